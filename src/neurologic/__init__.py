@@ -1,0 +1,1 @@
+"""Logic rules that tell what a neural network has learned."""
