@@ -1,0 +1,1 @@
+"""The only code that touches a model: layers, hooks, pooling, batching and masking."""
