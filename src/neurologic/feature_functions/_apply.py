@@ -1,0 +1,95 @@
+"""Running feature functions on one row, with errors that name the function and the row."""
+
+import reprlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+FeatureFunction = Callable[[Any], Any]
+
+
+def check_functions(functions: Any, parameter: str = "functions") -> list[FeatureFunction]:
+    """Return ``functions`` as a list, or say why it is not one."""
+    if not isinstance(functions, list | tuple) or not all(map(callable, functions)):
+        raise TypeError(
+            f"{parameter} must be a list of callables, such as [a_but_b]; got {functions!r}."
+        )
+    return list(functions)
+
+
+def function_names(functions: Sequence[FeatureFunction]) -> list[str]:
+    """Return a different name for each function. Namesakes, such as lambdas, get their index."""
+    unwrapped = [getattr(function, "func", function) for function in functions]  # partial
+    names = [getattr(function, "__name__", type(function).__name__) for function in unwrapped]
+    return [name if names.count(name) == 1 else f"{name}[{i}]" for i, name in enumerate(names)]
+
+
+def rewrite(functions: Sequence[FeatureFunction], row: Any, label: Any) -> Any:
+    """Return ``row`` after all the functions. ``label`` identifies it in an error."""
+    return [row, *versions(functions, row, label)][-1]
+
+
+def versions(functions: Sequence[FeatureFunction], row: Any, label: Any) -> Iterator[Any]:
+    """Yield ``row`` as it stands after each function."""
+    for position, function in enumerate(functions):
+        try:
+            # A copy, because editing a row in place is the natural way to write a function.
+            row = _usable(function(_copy(row)), like=row)
+        except Exception as error:
+            shown = reprlib.repr(row.to_dict() if isinstance(row, pd.Series) else row)
+            raise ValueError(
+                f"Feature function {function_names(functions)[position]} failed on row {label!r} "
+                f"({shown}). {type(error).__name__}: {error}"
+            ) from error
+        yield row
+
+
+def same(first: Any, second: Any) -> bool:
+    """Return whether two rows hold equal values. A missing value equals a missing value."""
+    if isinstance(first, str) and isinstance(second, str):
+        return first == second
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        return first.keys() == second.keys() and all(same(first[k], second[k]) for k in first)
+    nested = [pd.api.types.is_list_like(row) for row in (first, second)]
+    if any(nested):
+        return all(nested) and len(first) == len(second) and all(map(same, first, second))
+    missing = [pd.isna(first), pd.isna(second)]
+    return all(missing) if any(missing) else bool(first == second)
+
+
+def _copy(row: Any) -> Any:
+    if isinstance(row, pd.Series):  # its own deep copy shares the lists and dicts in its cells
+        return pd.Series(deepcopy(row.to_numpy()), row.index, dtype=object, name=row.name)
+    return deepcopy(row)
+
+
+def _usable(result: Any, like: Any) -> Any:
+    """Return a function's result in the form of its input, or say why it cannot replace it."""
+    if result is None and like is not None:
+        raise TypeError("it returned None. Return the row, also when there is nothing to change.")
+    if isinstance(like, str) and not isinstance(result, str):
+        raise TypeError(f"it must return a str for a str, and returned {reprlib.repr(result)}.")
+    if isinstance(like, pd.Series):
+        return _usable_table_row(result, like)
+    if isinstance(like, np.ndarray):
+        result = np.asarray(result, dtype=object if like.dtype == object else None)
+        if result.shape != like.shape:
+            raise ValueError(f"it must keep the shape {like.shape}, and returned {result.shape}.")
+    return result
+
+
+def _usable_table_row(result: Any, like: pd.Series) -> pd.Series:
+    if not isinstance(result, pd.Series | Mapping):
+        raise TypeError(f"it must return a Series or a dict, and returned {reprlib.repr(result)}.")
+    result = pd.Series(result, dtype=object, name=like.name)
+    if result.index.equals(like.index):
+        return result
+    if differing := set(result.index) ^ set(like.index):
+        raise ValueError(
+            f"it must keep the same columns, and added or dropped {sorted(differing, key=str)}. "
+            "To change the columns, use scikit-learn's FunctionTransformer."
+        )
+    return result[like.index]

@@ -1,0 +1,75 @@
+"""Taking rows out of a list, array, Series or DataFrame, and putting them back."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ._apply import same
+
+
+def labelled_rows(X: Any) -> list[tuple[Any, Any]]:
+    """Return (index label or position, row) pairs."""
+    if isinstance(X, pd.DataFrame):
+        # As objects, or one float column would turn a row's integers into floats.
+        rows = zip(X.index, X.astype(object).to_numpy(), strict=True)
+        return [(label, pd.Series(row, X.columns, dtype=object, name=label)) for label, row in rows]
+    if isinstance(X, pd.Series):
+        return list(X.items())
+    if isinstance(X, np.ndarray) and X.ndim > 0:
+        # Fixed-width strings would cut a longer replacement short.
+        return list(enumerate(X.astype(object) if X.dtype.kind == "U" else X))
+    if isinstance(X, list | tuple):
+        return list(enumerate(X))
+    raise TypeError(
+        f"X must be a list, NumPy array, or pandas Series or DataFrame; got {type(X).__name__}. "
+        "Convert it to one of those, and put a single text in a list."
+    )
+
+
+def like(X: Any, rows: list[Any]) -> Any:
+    """Return ``rows`` in the kind of container that ``X`` is."""
+    if isinstance(X, list | tuple):
+        return rows if isinstance(X, list) else tuple(rows)
+    if X.size == 0:
+        return X.copy()
+    if isinstance(X, pd.Series):
+        return _column_like(X, rows)
+    if isinstance(X, pd.DataFrame):
+        cells = zip(X.items(), np.array([row.to_numpy() for row in rows]).T, strict=True)
+        columns = [_column_like(column, list(values)) for (_, column), values in cells]
+        return pd.concat(columns, axis=1).set_axis(X.columns, axis=1)
+    if X.dtype == object and X.ndim == 1:
+        return np.fromiter(rows, dtype=object)
+    return np.array(rows, dtype={"O": object, "U": str, "T": X.dtype}.get(X.dtype.kind))
+
+
+def check_texts(X: Any) -> list[str]:
+    """Return ``X`` as a list of strings, or name what is not one."""
+    if getattr(X, "ndim", 1) != 1:
+        raise ValueError(
+            f"Expected one text per row; got shape {X.shape}. Pass the text column alone, as in "
+            "X['text']."
+        )
+    rows = labelled_rows(X)
+    for label, text in rows:
+        if not isinstance(text, str):
+            raise TypeError(
+                f"Expected texts, but row {label!r} is {text!r:.60}. Drop that row or give it a "
+                "text, which may be empty."
+            )
+    return [text for _, text in rows]
+
+
+def _column_like(column: pd.Series, values: list[Any]) -> pd.Series:
+    """Return ``values`` with the column's index and name, and its dtype if that loses nothing."""
+    result = pd.Series(values, column.index, dtype=object, name=column.name)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        new = result[~result.isin(column.cat.categories)].dropna().unique().tolist()
+        return result.astype(column.cat.add_categories(new).dtype if new else column.dtype)
+    with suppress(TypeError, ValueError, OverflowError):
+        cast = result.astype(column.dtype)
+        if same(cast, result):
+            return cast
+    return result.infer_objects()

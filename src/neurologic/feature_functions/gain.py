@@ -1,0 +1,178 @@
+"""Whether a feature function helps a classifier, by paired cross-validation."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import norm
+from sklearn.base import clone, is_classifier
+from sklearn.model_selection import check_cv, cross_val_predict
+from sklearn.utils import check_consistent_length, check_scalar, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from .._progress import progress_bar
+from ._apply import FeatureFunction, check_functions, function_names, same
+from ._containers import labelled_rows
+from .transformer import FeatureFunctionTransformer
+
+_Z_95 = norm.ppf(0.975)
+_MOST_FUNCTIONS_UNASKED = 6
+
+
+def feature_function_gain(
+    estimator: Any,
+    functions: Sequence[FeatureFunction],
+    X: Any,
+    y: Any,
+    *,
+    cv: Any = 5,
+    max_size: int | None = None,
+    n_jobs: int | None = None,
+) -> pd.DataFrame:
+    """Measure the accuracy that each function, and each combination of them, gains or loses.
+
+    The classifier is cross-validated on the rewritten rows and on the original ones, with the same
+    folds and seed, and the two are compared row by row.
+
+    Parameters
+    ----------
+    estimator : classifier or Pipeline
+        Anything that fits ``X``. It is cloned, and any ``random_state`` left at None becomes 0.
+    functions : list of callable
+        The candidates. A combination applies its functions in this order.
+    X : list, array, Series or DataFrame
+        Texts or table rows.
+    y : array-like
+        Their labels.
+    cv : int, splitter or iterable of splits, default=5
+        As in ``cross_val_predict``: each row must be tested exactly once.
+    max_size : int, optional
+        The most functions in a combination. No limit by default, for up to six candidates.
+    n_jobs : int, optional
+        Folds to fit in parallel.
+
+    Returns
+    -------
+    DataFrame
+        A row for ``"none"`` and for each combination, such as ``"a_but_b + lower"``. Columns:
+
+        - ``accuracy``: cross-validated, from 0 to 1.
+        - ``gain``, ``gain_low``, ``gain_high``: accuracy minus that of none, and its 95% interval.
+        - ``n_changed``: the number of rows that the combination changed.
+        - ``changed_gain``, ``changed_gain_low``, ``changed_gain_high``: the gain on those rows.
+        - ``best``: True on one row. That is none, unless a gain's interval lies above zero. Of
+          the combinations whose does, it is the smallest not clearly beaten by the most accurate.
+        - ``functions``: the combination, as a list to give to `FeatureFunctionTransformer`.
+
+    Examples
+    --------
+    >>> from sklearn.feature_extraction.text import CountVectorizer
+    >>> from sklearn.naive_bayes import MultinomialNB
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from neurologic.feature_functions.builtin import a_but_b
+    >>> texts = ["good", "bad", "bad but good", "good but bad"] * 25
+    >>> labels = ["liked", "disliked"] * 50
+    >>> model = make_pipeline(CountVectorizer(), MultinomialNB())
+    >>> gains = feature_function_gain(model, [a_but_b], texts, labels)
+    >>> gains[["accuracy", "gain", "n_changed", "changed_gain", "best"]]
+                 accuracy  gain  n_changed  changed_gain   best
+    combination
+    none             0.75  0.00          0           NaN  False
+    a_but_b          1.00  0.25         50           0.5   True
+    """
+    candidates = _combinations(check_functions(functions), max_size)
+    estimator = _seeded_classifier(estimator)
+    original = [row for _, row in labelled_rows(X)]
+    y = column_or_1d(y, warn=True)
+    check_consistent_length(X, y)
+    check_classification_targets(y)
+    folds = list(check_cv(cv, y, classifier=True).split(X, y))
+    for function in functions:  # a broken one should fail now, not after the others' training
+        FeatureFunctionTransformer([function]).transform(X)
+
+    def correct_rows(rows: Any) -> np.ndarray:
+        return (cross_val_predict(estimator, rows, y, cv=folds, n_jobs=n_jobs) == y).astype(int)
+
+    correct, records = {}, {}
+    with progress_bar("Cross-validating", len(candidates), "combination") as bar:
+        baseline = correct_rows(X)
+        for name, combination in candidates.items():
+            rewritten = FeatureFunctionTransformer(combination).transform(X)
+            rows = (row for _, row in labelled_rows(rewritten))
+            changed = ~np.array(list(map(same, original, rows)))
+            correct[name] = correct_rows(rewritten) if changed.any() else baseline
+            records[name] = _summary(correct[name], baseline, changed)
+            bar.update()
+    table = pd.DataFrame.from_dict(records, orient="index").rename_axis("combination")
+    table["functions"] = list(candidates.values())
+    table.insert(table.shape[1] - 1, "best", table.index == _best(table, correct))
+    return table
+
+
+def _combinations(
+    functions: list[FeatureFunction], max_size: int | None
+) -> dict[str, list[FeatureFunction]]:
+    """Return the combinations by name, the empty one first."""
+    if not functions:
+        raise ValueError("functions is empty. Give one or more candidates, such as [a_but_b].")
+    if max_size is None and len(functions) > _MOST_FUNCTIONS_UNASKED:
+        raise ValueError(
+            f"{len(functions)} functions make {2 ** len(functions) - 1} combinations to "
+            f"cross-validate. Set max_size: 1 tries each alone, and {len(functions)} tries all."
+        )
+    largest = len(functions) if max_size is None else max_size
+    check_scalar(largest, "max_size", Integral, min_val=1)
+    named = dict(zip(function_names(functions), functions, strict=True))
+    return {
+        " + ".join(names) or "none": [named[name] for name in names]
+        for size in range(largest + 1)
+        for names in combinations(named, size)
+    }
+
+
+def _seeded_classifier(estimator: Any) -> Any:
+    """Return a clone whose fits differ only by their data."""
+    estimator = clone(estimator)
+    if not is_classifier(estimator):
+        raise TypeError(f"estimator must be a classifier; got {type(estimator).__name__}.")
+    unseeded = [
+        name
+        for name, value in estimator.get_params().items()
+        if name.split("__")[-1] == "random_state" and value is None
+    ]
+    return estimator.set_params(**dict.fromkeys(unseeded, 0))
+
+
+def _summary(correct: np.ndarray, baseline: np.ndarray, changed: np.ndarray) -> dict[str, float]:
+    differences = correct - baseline
+    # With no row changed, the two classifiers are one and the same.
+    overall = _paired_gain(differences) if changed.any() else (0.0, 0.0, 0.0)
+    on_changed = _paired_gain(differences[changed]) if changed.any() else (np.nan,) * 3
+    columns = ["gain", "gain_low", "gain_high"]
+    return {
+        "accuracy": correct.mean(),
+        **dict(zip(columns, overall, strict=True)),
+        "n_changed": changed.sum(),
+        **{f"changed_{name}": value for name, value in zip(columns, on_changed, strict=True)},
+    }
+
+
+def _paired_gain(differences: np.ndarray) -> tuple[float, float, float]:
+    """Return the mean of per-row wins (1), losses (-1) and draws (0), and its 95% interval."""
+    # One imagined win and one loss, so that a few rows that all agree do not look like certainty.
+    padded = np.append(differences, [1, -1])
+    margin = _Z_95 * padded.std() / np.sqrt(len(padded))
+    return differences.mean(), max(padded.mean() - margin, -1), min(padded.mean() + margin, 1)
+
+
+def _best(table: pd.DataFrame, correct: dict[str, np.ndarray]) -> str:
+    helpful = table[table.gain_low > 0]
+    if helpful.empty:
+        return "none"
+    top = correct[helpful.gain.idxmax()]
+    # Prefer few functions, so that a useless one cannot ride along on a lucky row or two.
+    close = [name for name in helpful.index if _paired_gain(top - correct[name])[1] <= 0]
+    return min(close, key=lambda name: (len(table.functions[name]), -table.gain[name]))
