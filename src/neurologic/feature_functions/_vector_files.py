@@ -1,0 +1,97 @@
+"""Reading word2vec and GloVe files, text or binary, gzipped or not, a word at a time."""
+
+import codecs
+import gzip
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+# A word, and a way to get its vector. Most entries are not wanted, so they are never parsed.
+Entry = tuple[str, Callable[[], np.ndarray]]
+
+_HEADER = re.compile(rb"\s*(\d+)[ \t]+(\d+)[ \t\r]*\n")
+_CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+_EXPECTED = "Expected a word and then its numbers, parted by spaces, as GloVe and word2vec write."
+
+
+def file_entries(path: Path) -> Iterator[Entry]:
+    """Yield the words of the file in order."""
+    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+        sample = file.read(4096)
+        if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise ValueError(f"{path} is UTF-16. Save it as UTF-8.")
+        is_binary = ".bin" in path.suffixes or _CONTROL_BYTE.search(sample)
+        start = len(codecs.BOM_UTF8) if sample.startswith(codecs.BOM_UTF8) else 0
+        if header := _HEADER.match(sample, start):  # word2vec's count of words and of dimensions
+            file.seek(header.end())
+            size = int(header[2])
+            entries = _binary(file, path, size) if is_binary else _text(file, path, size, 2)
+            yield from _counted(entries, int(header[1]), path)
+        elif ".bin" in path.suffixes or b"\0" in sample:
+            raise ValueError(
+                f"{path} is neither text nor word2vec's binary format. Unpack it if it is an "
+                "archive, or export its vectors as text."
+            )
+        else:
+            file.seek(start)
+            yield from _text(file, path, None, 1)
+
+
+def _text(file: Any, path: Path, size: int | None, first_line: int) -> Iterator[Entry]:
+    for number, line in enumerate(file, first_line):
+        if not line.strip():
+            continue
+        word, *fields = line.split()
+        place = f"{path}, line {number},"
+        if size is None:
+            size = len(_vector(fields, place))
+        if len(fields) == size:
+            yield _decode(word, path), partial(_vector, fields, place)
+        # GloVe has a few entries with spaces inside, such as ". . .". No token can match them.
+        elif len(fields) < size or re.fullmatch(rb"-?\.?\d[\d.eE+-]*", fields[0]):
+            raise ValueError(f"{place} has {len(fields)} numbers, not {size}. {_EXPECTED}")
+
+
+def _binary(file: Any, path: Path, size: int) -> Iterator[Entry]:
+    while word := b"".join(iter(lambda: file.read(1).strip(b" "), b"")).strip():
+        content = file.read(4 * size)
+        if len(content) < 4 * size:
+            raise ValueError(f"{path} ends in the middle of a vector. Download it again.")
+        values = np.frombuffer(content, "<f4")
+        yield _decode(word, path), partial(_vector, values, f"{path}, at {word!r},")
+
+
+def _counted(entries: Iterator[Entry], expected: int, path: Path) -> Iterator[Entry]:
+    found = 0
+    for entry in entries:
+        found += 1
+        yield entry
+    if found != expected:
+        raise ValueError(
+            f"{path} announces {expected} words and holds {found}. Download it again, or correct "
+            "its first line if you shortened it."
+        )
+
+
+def _vector(values: Any, place: str) -> np.ndarray:
+    try:
+        vector = np.array(values, dtype=np.float32)
+    except ValueError as error:
+        raise ValueError(f"{place} is not a word vector ({error}). {_EXPECTED}") from error
+    if vector.size == 0 or not np.isfinite(vector).all():
+        raise ValueError(f"{place} has missing or infinite numbers. {_EXPECTED}")
+    return vector
+
+
+def _decode(word: bytes, path: Path) -> str:
+    try:
+        return word.decode()
+    except UnicodeDecodeError:
+        # Not an error: word2vec itself cuts long words in the middle of a character.
+        warnings.warn(f"{path} has words that are not UTF-8; they will not be used.", stacklevel=1)
+        return word.decode(errors="replace")

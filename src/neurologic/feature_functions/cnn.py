@@ -1,0 +1,337 @@
+"""A sentence classifier that takes in knowledge through feature functions or distillation."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from math import ceil
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.model_selection import train_test_split
+from sklearn.utils import Tags, check_random_state, check_scalar, column_or_1d, gen_batches
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
+from torch.nn.functional import cross_entropy
+
+from .._progress import progress_bar
+from ..networks.devices import on_device, resolve_device
+from ._apply import FeatureFunction, check_functions, rewrite
+from ._containers import check_texts
+from ._network import ConvolutionalNetwork
+from ._optimizer import LazyAdadelta
+from ._vocabulary import (
+    distinct_words,
+    initial_vocabulary,
+    number_words,
+    random_vectors,
+    word_ids,
+)
+
+_DROPOUT = 0.5
+_MAX_NORM = 3.0
+_LABEL_WEIGHT_DECAY = 0.95
+
+
+class SentenceCNN(ClassifierMixin, BaseEstimator):
+    """Kim's (2014) convolutional classifier of raw text, with fine-tuned word vectors.
+
+    Parameters
+    ----------
+    functions : list of callable, default=()
+        Feature functions from text to text, run in order on each mini-batch and at prediction.
+        They may be changed with ``set_params`` between calls to `partial_fit`.
+    distill : list of callable, default=()
+        Rules to distil into the weights (Hu et al. 2016). Each says: where this function changes
+        a text, the text's class is that of the result. `predict` then gives the student's answer
+        and `teacher_predict` the teacher's.
+    rule_strength : float, default=6.0
+        How hard the teacher follows the rules in ``distill``.
+    vectors : str, path or spaCy model, optional
+        A word2vec or GloVe file, or a spaCy model or its name. Random vectors by default.
+    max_epochs : int, default=25
+        The most passes that `fit` makes over the texts.
+    patience : int, default=5
+        `fit` stops after this many epochs without a better validation score, and keeps the best.
+    validation_fraction : float or None, default=0.1
+        The share of texts held out when `fit` gets no ``X_val``. With None, all are trained on
+        for ``max_epochs``.
+    batch_size : int, default=50
+        Texts per step.
+    device : str or torch.device, optional
+        CUDA if there is one, by default. Between calls the weights rest on the CPU.
+    verbose : bool, default=True
+        Whether a long fit shows a progress bar.
+    random_state : int or RandomState, optional
+        Seeds the starting weights, the validation split, the batches and dropout.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels, in the order of `predict_proba`'s columns.
+    module_ : torch.nn.Module
+        Maps the word ids from `encode` to logits.
+    n_epochs_ : int
+        The epochs behind the current weights.
+    validation_scores_ : list of float
+        Validation accuracy after each epoch of `fit`.
+
+    Examples
+    --------
+    >>> from neurologic.feature_functions.builtin import a_but_b
+    >>> texts = ["a good film", "a bad film", "bad start but good", "good start but bad"] * 25
+    >>> labels = ["liked", "disliked"] * 50
+    >>> cnn = SentenceCNN([a_but_b], max_epochs=5, random_state=0).fit(texts, labels)
+    >>> cnn.predict(["A bad idea, but a good film."]).tolist()
+    ['liked']
+    """
+
+    def __init__(
+        self,
+        functions: Sequence[FeatureFunction] = (),
+        *,
+        distill: Sequence[FeatureFunction] = (),
+        rule_strength: float = 6.0,
+        vectors: Any = None,
+        max_epochs: int = 25,
+        patience: int = 5,
+        validation_fraction: float | None = 0.1,
+        batch_size: int = 50,
+        device: str | torch.device | None = None,
+        verbose: bool = True,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.functions = functions
+        self.distill = distill
+        self.rule_strength = rule_strength
+        self.vectors = vectors
+        self.max_epochs = max_epochs
+        self.patience = patience
+        self.validation_fraction = validation_fraction
+        self.batch_size = batch_size
+        self.device = device
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, *, X_val: Any = None, y_val: Any = None) -> Self:
+        """Train from the start, stopping early on ``X_val`` and ``y_val`` or on held-out texts."""
+        self._check_parameters()
+        texts, labels = _check_labelled(X, y)
+        if (X_val is None) != (y_val is None):
+            raise ValueError("Pass X_val and y_val together, or neither.")
+        self._reset(labels)
+        targets = self._targets(labels)
+        rows = np.arange(len(texts))
+        validation = None
+        if X_val is not None:
+            texts_val, labels_val = _check_labelled(X_val, y_val)
+            validation = self._rewrite(texts_val), self._targets(labels_val)
+        elif self.validation_fraction is not None:
+            rows, held_out = self._split(labels)
+            validation = self._rewrite(texts, held_out), targets[held_out]
+        self._build(self._rewrite(texts, rows))
+
+        module = self._working_module()
+        best_score, best_epoch, best_weights = (-np.inf, -np.inf), 0, None
+        for epoch in range(1, self.max_epochs + 1):
+            self._train_epoch(module, texts, targets, rows)
+            if validation is None:
+                continue
+            score = self._validation_score(module, *validation)
+            self.validation_scores_.append(score[0])
+            if score > best_score:
+                best_score, best_epoch, best_weights = score, epoch, deepcopy(module.state_dict())
+            elif epoch - best_epoch >= self.patience:
+                break
+        if best_weights is not None:
+            module.load_state_dict(best_weights)
+            self.n_epochs_ = best_epoch
+        self.module_ = module.cpu()
+        # Its state is twice the model's size, and belongs to the last epoch, not the best.
+        self._optimizer = LazyAdadelta()
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Train for one more epoch on these texts, keeping the weights and adding new words.
+
+        The first call takes the ``classes``, if its ``y`` does not hold them all.
+        """
+        self._check_parameters()
+        texts, labels = _check_labelled(X, y)
+        rewritten = self._rewrite(texts)
+        if not hasattr(self, "module_"):
+            self._reset(labels if classes is None else classes)
+            self._build(rewritten)
+        elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+            raise ValueError(f"classes must stay {self.classes_.tolist()}; got {classes!r}.")
+        targets = self._targets(labels)
+        if n_new := number_words(self._vocabulary, distinct_words(rewritten)):
+            size = self.module_.embedding.embedding_dim
+            self.module_.add_words(random_vectors(n_new, size, self._rng))
+        module = self._working_module()
+        self._train_epoch(module, texts, targets, np.arange(len(texts)))
+        self.module_ = module.cpu()
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the most likely class of each text."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return the probability of each class for each text."""
+        check_is_fitted(self)
+        texts = self._rewrite(check_texts(X))
+        return self._logits(self._working_module(), texts).double().softmax(1).cpu().numpy()
+
+    def teacher_predict(self, X: Any) -> np.ndarray:
+        """Return the most likely class of each text once the rules in ``distill`` have a say."""
+        best = self.teacher_predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def teacher_predict_proba(self, X: Any) -> np.ndarray:
+        """Return the teacher's probabilities: the student's, wherever no rule applies."""
+        check_is_fitted(self)
+        if not check_functions(self.distill, "distill"):
+            raise ValueError("There is no teacher without a rule. Set distill=[a_but_b], say.")
+        module, texts = self._working_module(), self._rewrite(check_texts(X))
+        support = self._rule_support(module, texts, np.arange(len(texts)))
+        return (self._logits(module, texts) + support).double().softmax(1).cpu().numpy()
+
+    def encode(self, texts: Any) -> torch.Tensor:
+        """Return the input of ``module_``: word ids after the feature functions, padded with 0."""
+        check_is_fitted(self)
+        return word_ids(self._vocabulary, self._rewrite(check_texts(texts)))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "module_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = True
+        tags.input_tags.two_d_array = False
+        return tags
+
+    def _check_parameters(self) -> None:
+        check_functions(self.functions)
+        check_functions(self.distill, "distill")
+        resolve_device(self.device)
+        for name in ["max_epochs", "patience", "batch_size"]:
+            check_scalar(getattr(self, name), name, Integral, min_val=1)
+        check_scalar(self.rule_strength, "rule_strength", Real, min_val=0)
+        if not np.isfinite(self.rule_strength):
+            raise ValueError(f"rule_strength must be finite; got {self.rule_strength}.")
+
+    def _reset(self, labels: Any) -> None:
+        classes = np.unique(labels)
+        if len(classes) < 2:
+            raise ValueError(
+                f"Two or more classes are needed; got {classes.tolist()}. "
+                "In partial_fit, list them all in classes=."
+            )
+        self.__dict__.pop("module_", None)  # a fit that fails must not pair it with new classes
+        self.classes_ = classes
+        self._rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+
+    def _targets(self, labels: np.ndarray) -> np.ndarray:
+        if unknown := set(labels.tolist()) - set(self.classes_.tolist()):
+            raise ValueError(f"Labels {unknown} are not among {self.classes_.tolist()}.")
+        return np.searchsorted(self.classes_, labels)
+
+    def _split(self, labels: np.ndarray) -> list[np.ndarray]:
+        try:
+            return train_test_split(
+                np.arange(len(labels)),
+                test_size=self.validation_fraction,
+                stratify=labels,
+                random_state=self._rng.integers(2**31),
+            )
+        except ValueError as error:
+            raise ValueError(
+                f"Cannot hold out validation_fraction={self.validation_fraction} of {len(labels)} "
+                f"texts. Change it, set it to None, or pass X_val and y_val. {error}"
+            ) from error
+
+    def _build(self, texts: list[str]) -> None:
+        self._vocabulary, vectors = initial_vocabulary(texts, self.vectors, self._rng)
+        self.module_ = ConvolutionalNetwork(vectors, len(self.classes_), self._rng).eval()
+        self._optimizer = LazyAdadelta()
+        self.n_epochs_ = 0
+        self.validation_scores_: list[float] = []
+
+    def _working_module(self) -> Any:
+        """Return ``module_``, or a copy of it on the GPU. Pickles thus always load on a CPU."""
+        return on_device(self.module_, resolve_device(self.device))
+
+    def _rewrite(self, texts: list[str], rows: np.ndarray | None = None) -> list[str]:
+        functions = check_functions(self.functions)
+        chosen = range(len(texts)) if rows is None else rows.tolist()
+        return [rewrite(functions, texts[row], row) for row in chosen]
+
+    def _train_epoch(
+        self, module: ConvolutionalNetwork, texts: list[str], targets: np.ndarray, rows: np.ndarray
+    ) -> None:
+        epoch, device = self.n_epochs_ + 1, module.bias.device
+        optimizer = self._optimizer.to(device)
+        imitation = 1 - _LABEL_WEIGHT_DECAY**epoch
+        rows = self._rng.permutation(rows)
+        n_batches = ceil(len(rows) / self.batch_size)
+        with progress_bar(f"Epoch {epoch}", n_batches, "batch", self.verbose) as bar:
+            for batch in gen_batches(len(rows), self.batch_size):
+                rewritten = self._rewrite(texts, rows[batch])
+                features = module.pool(word_ids(self._vocabulary, rewritten).to(device))
+                # Drawn by numpy, so the same on every device and free of torch's global seed.
+                kept = features.new_tensor(self._rng.random(features.shape) >= _DROPOUT)
+                logits = module.head(features * kept / (1 - _DROPOUT))
+                loss = cross_entropy(logits, torch.tensor(targets[rows[batch]], device=device))
+                if self.distill:
+                    support = self._rule_support(module, rewritten, rows[batch])
+                    teacher = (logits.detach() + support).softmax(1)
+                    loss = (1 - imitation) * loss + imitation * cross_entropy(logits, teacher)
+                loss.backward()
+                optimizer.step(module)
+                module.head.weight.data.renorm_(2, 0, _MAX_NORM)
+                bar.update()
+        self._optimizer = optimizer.to(torch.device("cpu"))
+        self.n_epochs_ = epoch
+
+    def _rule_support(
+        self, module: ConvolutionalNetwork, texts: list[str], rows: np.ndarray
+    ) -> torch.Tensor:
+        """Return what the teacher adds to the student's logits."""
+        support = module.bias.new_zeros(len(texts), len(self.classes_))
+        for rule in self.distill:
+            parts = [rewrite([rule], *pair) for pair in zip(texts, rows.tolist(), strict=True)]
+            if changed := [index for index, text in enumerate(texts) if parts[index] != text]:
+                support[changed] += self._logits(module, [parts[i] for i in changed]).softmax(1)
+        return self.rule_strength * support
+
+    @torch.no_grad()
+    def _logits(self, module: ConvolutionalNetwork, texts: list[str]) -> torch.Tensor:
+        logits = module.bias.new_empty(len(texts), len(self.classes_))
+        for start in range(0, len(texts), self.batch_size):
+            batch = slice(start, start + self.batch_size)
+            logits[batch] = module(word_ids(self._vocabulary, texts[batch]).to(logits.device))
+        return logits
+
+    def _validation_score(
+        self, module: ConvolutionalNetwork, texts: list[str], targets: np.ndarray
+    ) -> tuple[float, float]:
+        """Return accuracy, then minus the loss to break its ties, which small sets often have."""
+        logits, expected = self._logits(module, texts).cpu(), torch.from_numpy(targets)
+        accuracy = (logits.argmax(1) == expected).double().mean()
+        return accuracy.item(), -cross_entropy(logits, expected).item()
+
+
+def _check_labelled(X: Any, y: Any) -> tuple[list[str], np.ndarray]:
+    if y is None:
+        raise ValueError("SentenceCNN requires y to be passed, but the target y is None.")
+    texts, labels = check_texts(X), column_or_1d(y, warn=True)
+    if len(texts) != len(labels) or not texts:
+        raise ValueError(
+            f"Expected one label for each of one or more texts; got {len(texts)} texts and "
+            f"{len(labels)} labels."
+        )
+    check_classification_targets(labels)
+    return texts, labels
