@@ -1,0 +1,32 @@
+"""Checks of parameters, worded one way across the library."""
+
+from collections.abc import Collection
+from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any
+
+
+def suggestion(value: Any, options: Collection[Any]) -> str:
+    close = get_close_matches(str(value), [str(option) for option in options], n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def check_option(name: str, value: Any, options: Collection[Any]) -> None:
+    if not any(type(value) is type(option) and value == option for option in options):
+        raise ValueError(
+            f"{name} must be one of {list(options)}, got {value!r}.{suggestion(value, options)}"
+        )
+
+
+def check_count(name: str, value: Any, least: int = 1, *, optional: bool = False) -> None:
+    if value is None and optional:
+        return
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(
+            f"{name} must be an integer of at least {least}{' or None' * optional}, got {value!r}."
+        )
+
+
+def check_number(name: str, value: Any, low: float, high: float) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
+        raise ValueError(f"{name} must be a number from {low} to {high}, got {value!r}.")

@@ -1,0 +1,217 @@
+"""The conditions that a clause joins with "and". ``~condition`` is its exact opposite."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+import numpy as np
+
+from neurologic.logic.formulas import Column, Formula, show_name, show_number
+from neurologic.logic.rows import Rows, Scalar
+from neurologic.logic.templates import TEMPLATES, Template
+
+
+@dataclass(frozen=True)
+class Compare:
+    """``formula <= threshold`` or ``formula > threshold``.
+
+    Where the formula is missing or undefined, the result is ``or_missing``.
+    """
+
+    formula: Formula
+    operator: Literal["<=", ">"]
+    threshold: float
+    or_missing: bool = False
+
+    def __post_init__(self) -> None:
+        if self.operator not in ("<=", ">") or not np.isfinite(self.threshold):
+            raise ValueError(
+                f"Expected <= or > and a finite number, got {self.operator} {self.threshold}."
+            )
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.formula.columns
+
+    def holds(self, rows: Rows) -> np.ndarray:
+        values = self.formula.values(rows)
+        held = values <= self.threshold if self.operator == "<=" else values > self.threshold
+        return held | np.isnan(values) if self.or_missing else held
+
+    def __invert__(self) -> "Compare":
+        opposite: Literal["<=", ">"] = ">" if self.operator == "<=" else "<="
+        return Compare(self.formula, opposite, self.threshold, not self.or_missing)
+
+    def __str__(self) -> str:
+        return self._or_missing(f"{self.formula} {self.operator} {show_number(self.threshold)}")
+
+    def _or_missing(self, text: str) -> str:
+        lacking = "missing" if isinstance(self.formula, Column) else "undefined"
+        return f"({text} or is {lacking})" if self.or_missing else text
+
+
+@dataclass(frozen=True)
+class _OnColumn:
+    column: str
+    negated: bool = field(default=False, kw_only=True)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.column,)
+
+    def __invert__(self) -> Self:
+        return replace(self, negated=not self.negated)
+
+
+@dataclass(frozen=True)
+class OneOf(_OnColumn):
+    """The column's category is among ``values``. Where it is missing, the result is ``or_missing``."""
+
+    values: tuple[Scalar, ...]
+    or_missing: bool = False
+
+    def holds(self, rows: Rows) -> np.ndarray:
+        codes, seen = rows.categories(self.column)
+        kinds = ({isinstance(value, str) for value in group} for group in (seen, self.values))
+        if seen and set.isdisjoint(*kinds):
+            raise ValueError(
+                f"Column {self.column!r} holds values such as {seen[0]!r}, but the rules expect "
+                f"ones such as {self.values[0]!r}. Convert it to the type used in fit."
+            )
+        wanted = set(self.values)
+        outcomes = [(value in wanted) != self.negated for value in seen]
+        return np.array([*outcomes, self.or_missing])[codes]
+
+    def __invert__(self) -> Self:
+        return replace(self, negated=not self.negated, or_missing=not self.or_missing)
+
+    def __str__(self) -> str:
+        listed = ", ".join(map(repr, self.values))
+        if len(self.values) == 1:
+            test = f"is not {listed}" if self.negated else f"is {listed}"
+        else:
+            test = f"{'not in' if self.negated else 'in'} {{{listed}}}"
+        text = f"{show_name(self.column)} {test}"
+        return f"({text} or is missing)" if self.or_missing else text
+
+
+@dataclass(frozen=True)
+class IsMissing(_OnColumn):
+    """The column has no value."""
+
+    def holds(self, rows: Rows) -> np.ndarray:
+        return rows.missing(self.column) != self.negated
+
+    def __str__(self) -> str:
+        return f"{show_name(self.column)} is {'not ' * self.negated}missing"
+
+
+@dataclass(frozen=True)
+class IsTrue(_OnColumn):
+    """A boolean column holds."""
+
+    def holds(self, rows: Rows) -> np.ndarray:
+        return rows.truth(self.column) != self.negated
+
+    def __str__(self) -> str:
+        return "not " * self.negated + show_name(self.column)
+
+
+@dataclass(frozen=True)
+class Fires(IsTrue):
+    """A truth table's column holds. It prints as the predicate that it stands for."""
+
+    neuron: int
+    threshold: float
+
+    def __str__(self) -> str:
+        return f"n{self.neuron} {'<' if self.negated else '>='} {show_number(self.threshold)}"
+
+
+@dataclass(frozen=True)
+class AtLeast:
+    """At least ``count`` of the members hold. ``group`` names them in print."""
+
+    count: int
+    members: tuple[IsTrue, ...]
+    group: str
+    negated: bool = False
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(member.column for member in self.members)
+
+    def holds(self, rows: Rows) -> np.ndarray:
+        votes = np.count_nonzero([member.holds(rows) for member in self.members], axis=0)
+        return (votes >= self.count) != self.negated
+
+    def __invert__(self) -> Self:
+        return replace(self, negated=not self.negated)
+
+    def __str__(self) -> str:
+        return f"{'fewer than' if self.negated else 'at least'} {self.count} of [{self.group}]"
+
+
+@dataclass(frozen=True)
+class HasWord:
+    """The text has the word, in any letter case or as a hashtag, where the template holds.
+
+    ``template`` names a built-in template, or else the user's own ``function``.
+    """
+
+    word: str
+    template: str = "exists"
+    negated: bool = False
+    function: Template | None = field(default=None, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if (self.function is None) != (self.template in TEMPLATES):
+            raise ValueError(
+                f"The template {self.template!r} must either be one of {list(TEMPLATES)}, or have "
+                "another name and come with its code."
+            )
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return ()
+
+    def holds(self, rows: Rows) -> np.ndarray:
+        held = np.zeros(len(rows), dtype=bool)
+        held[rows.corpus.rows_with(self.word, self.function or TEMPLATES[self.template])] = True
+        return held != self.negated
+
+    def __invert__(self) -> Self:
+        return replace(self, negated=not self.negated)
+
+    def __str__(self) -> str:
+        place = "" if self.template == "exists" else f" ({show_name(self.template)})"
+        return f"text {'lacks' if self.negated else 'has'} {self.word!r}{place}"
+
+
+Condition = Compare | OneOf | IsMissing | IsTrue | AtLeast | HasWord
+
+
+def show_conditions(conditions: Sequence[Condition]) -> list[str]:
+    """Write a clause's conditions, with two bounds on one formula as an interval."""
+    texts, left = [], list(conditions)
+    while left:
+        first = left.pop(0)
+        bounds = (other for other in left if _form_interval(first, other))
+        second = next(bounds, None)
+        if isinstance(first, Compare) and isinstance(second, Compare):
+            left.remove(second)
+            low, high = (first, second) if first.operator == ">" else (second, first)
+            text = f"{show_number(low.threshold)} < {replace(high, or_missing=False)}"
+            texts.append(low._or_missing(text) if high.or_missing else text)
+        else:
+            texts.append(str(first))
+    return texts
+
+
+def _form_interval(one: Condition, other: Condition) -> bool:
+    return (
+        isinstance(one, Compare)
+        and isinstance(other, Compare)
+        and one.formula == other.formula
+        and one.operator != other.operator
+    )

@@ -1,0 +1,108 @@
+"""Rules as plain text, and as HTML that needs no JavaScript. All user text is escaped."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+
+from neurologic.logic.clause import Clause
+from neurologic.logic.conditions import AtLeast, show_conditions
+from neurologic.logic.rows import Scalar
+
+_LINE_WIDTH = 100
+
+# Colours are inherited or translucent, so one style suits light and dark pages.
+STYLE = """
+.neurologic table{border-collapse:collapse;color:inherit;font-size:.9em;table-layout:auto}
+.neurologic :is(td,th){padding:.35em .7em;text-align:left!important;vertical-align:top;
+border:0;border-bottom:1px solid #8884;background:none;white-space:normal}
+.neurologic td.number{text-align:right!important;font-variant-numeric:tabular-nums}
+.neurologic code{color:inherit;background:#8882;padding:.1em .3em;border-radius:3px;
+line-height:1.8;white-space:pre-wrap;overflow-wrap:anywhere}
+.neurologic mark{color:inherit;background:#f9a82566;border-radius:3px;padding:0 .1em}
+.neurologic .quiet{opacity:.7}
+"""
+
+
+class Html(str):
+    """Markup that is already safe."""
+
+
+def styled(body: str) -> str:
+    return f'<div class="neurologic"><style>{STYLE}</style>{body}</div>'
+
+
+def table_html(header: Iterable[object], rows: Iterable[Iterable[object]]) -> Html:
+    """Return a table. Every cell that is not Html is escaped."""
+    head = "".join(f"<th>{escape(str(name))}</th>" for name in header)
+    body = "".join(f"<tr>{''.join(map(_cell, row))}</tr>" for row in rows)
+    return Html(f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>")
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, Html):
+        return f"<td>{value}</td>"
+    if isinstance(value, float):
+        return f'<td class="number">{"" if value != value else f"{value:.4g}"}</td>'
+    return f"<td>{escape(str(value))}</td>"
+
+
+def highlighted(text: str, spans: Iterable[tuple[int, int]]) -> Html:
+    pieces, done = [], 0
+    for start, end in sorted(spans):
+        pieces += [escape(text[done:start]), f"<mark>{escape(text[start:end])}</mark>"]
+        done = end
+    return Html("".join(pieces) + escape(text[done:]))
+
+
+def rules_text(clauses: Sequence[Clause], class_names: Mapping[Scalar, str]) -> str:
+    lines = []
+    for index, clause in enumerate(clauses):
+        outcome = _class_name(clause, class_names)
+        if clause.coverage is not None:
+            precision = "" if clause.precision is None else f", precision {clause.precision:.1%}"
+            outcome += f"  [covers {clause.coverage:.1%}{precision}]"
+        opening = "else if" if index else "if"
+        line = f"{opening} {clause.premise} then {outcome}"
+        if not clause.conditions:
+            line = f"otherwise {outcome}"
+        elif len(line) > _LINE_WIDTH:
+            premise = "\n    and ".join(show_conditions(clause.conditions))
+            line = f"{opening} {premise}\n    then {outcome}"
+        lines.append(line)
+    return "\n".join(lines + _legend(clauses))
+
+
+def rules_html(clauses: Sequence[Clause], class_names: Mapping[Scalar, str]) -> Html:
+    rows = []
+    for index, clause in enumerate(clauses):
+        parts = (f"<code>{escape(text)}</code>" for text in show_conditions(clause.conditions))
+        premise = " and ".join(parts) or "otherwise"
+        shares = ["" if x is None else f"{x:.1%}" for x in (clause.coverage, clause.precision)]
+        rows.append([index, Html(premise), _class_name(clause, class_names), *shares])
+    table = table_html(["", "first that holds", "class", "covers", "precision"], rows)
+    return Html(table + "".join(f'<p class="quiet">{escape(x)}</p>' for x in _legend(clauses)))
+
+
+def _class_name(clause: Clause, class_names: Mapping[Scalar, str]) -> str:
+    name = str(class_names.get(clause.label, clause.label))
+    return name if name.isprintable() else repr(name)
+
+
+def _legend(clauses: Sequence[Clause]) -> list[str]:
+    votes = (c for clause in clauses for c in clause.conditions if isinstance(c, AtLeast))
+    lines = (f"where [{vote.group}] is {', '.join(map(str, vote.members))}" for vote in votes)
+    return list(dict.fromkeys(lines))
+
+
+class NotebookDisplay:
+    """Gives an estimator a notebook view without the JavaScript of scikit-learn's own."""
+
+    def _fitted_html(self) -> str:
+        """Return safe markup of what was learned, or "" before fit."""
+        raise NotImplementedError
+
+    def _repr_html_(self) -> str:
+        learned = self._fitted_html() or '<p class="quiet">Not fitted yet.</p>'
+        return styled(f"<p><b>{escape(type(self).__name__)}</b></p>{learned}")
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}

@@ -1,0 +1,26 @@
+"""Short numbers that select the same rows as long ones."""
+
+import math
+
+
+def shortest_between(low: float, high: float, *, or_low: bool = False) -> float:
+    """Return a number with few digits above ``low`` (or equal, if allowed) and below ``high``.
+
+    Of equally short numbers it takes the most central. If there is no room it returns ``low``.
+
+    >>> shortest_between(0.4812, 0.5177), shortest_between(30, 31, or_low=True)
+    (0.5, 30.0)
+    """
+    low, high = float(low), float(high)
+    if math.isinf(low) or math.isinf(high):
+        finite = [value for value in (low, high) if math.isfinite(value)] or [0.0]
+        room = abs(finite[0]) / 2 + 1
+        low, high = max(low, finite[0] - room), min(high, finite[0] + room)
+    middle, largest = low / 2 + high / 2, max(abs(low), abs(high))
+    first = -math.floor(math.log10(largest)) - 1 if 0 < largest < 1e307 else 0
+    for digits in range(first, first + 18):
+        if low < (number := round(middle, digits)) < high:
+            return number + 0.0
+        if or_low and round(low, digits) == low:
+            return low
+    return low

@@ -1,0 +1,202 @@
+"""The one rule model, for neurons, columns and words alike."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neurologic.logic import display, export, storage
+from neurologic.logic.clause import Clause
+from neurologic.logic.conditions import HasWord
+from neurologic.logic.rows import Rows, Scalar, as_texts, is_text, require_columns, scalar
+
+
+@dataclass(frozen=True, repr=False)
+class RuleSet:
+    """Rules read from top to bottom: the first clause that holds decides.
+
+    Estimators give one as ``rules_``. It runs without the network.
+
+    Parameters
+    ----------
+    clauses : sequence of Clause
+        The last, and only the last, has no conditions: it gives the default class.
+    columns : sequence of str, optional
+        The columns of the table it was fitted on, by which an array is read.
+    class_names : mapping, optional
+        What to print for a label, where that is not the label itself.
+    nlp : str or spacy.Language, optional
+        The pipeline that places words for their templates. None only splits sentences.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from neurologic.logic import Clause, Column, Compare, RuleSet
+    >>> fever = Compare(Column("temperature"), ">", 38)
+    >>> rules = RuleSet([Clause((fever,), "ill"), Clause((), "well")])
+    >>> print(rules)
+    if temperature > 38 then ill
+    otherwise well
+    >>> rules.predict(pd.DataFrame({"temperature": [36.5, 39.1]})).tolist()
+    ['well', 'ill']
+    """
+
+    clauses: tuple[Clause, ...]
+    columns: tuple[str, ...] = ()
+    class_names: Mapping[Scalar, str] = field(default_factory=dict, hash=False)
+    nlp: Any = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        clauses = tuple(replace(clause, label=scalar(clause.label)) for clause in self.clauses)
+        object.__setattr__(self, "clauses", clauses)
+        object.__setattr__(self, "columns", tuple(self.columns))
+        if not clauses or clauses[-1].conditions or not all(c.conditions for c in clauses[:-1]):
+            raise ValueError("The last clause, and only the last, must have no conditions.")
+
+    @property
+    def n_clauses(self) -> int:
+        """The number of clauses, with the default."""
+        return len(self.clauses)
+
+    @property
+    def n_conditions(self) -> int:
+        """The number of conditions in all. An interval counts as two."""
+        return sum(len(clause.conditions) for clause in self.clauses)
+
+    @property
+    def mean_length(self) -> float:
+        """Conditions per clause, without the default."""
+        return self.n_conditions / max(self.n_clauses - 1, 1)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the label of the first clause that holds, for each row.
+
+        A data frame's columns are matched by name, and only those in the rules are needed.
+        """
+        return self._labels()[self.decide(X)]
+
+    def decide(self, X: Any) -> np.ndarray:
+        """Return the index of the first clause that holds, for each row."""
+        rows = self._read(X)
+        deciding = np.full(len(rows), self.n_clauses - 1)
+        for index in reversed(range(self.n_clauses - 1)):
+            deciding[self.clauses[index].holds(rows)] = index
+        return deciding
+
+    def explain(self, X: Any) -> pd.DataFrame:
+        """Say why each row gets its label.
+
+        Returns
+        -------
+        DataFrame
+            For each row: ``prediction``, the ``clause`` that decided (its index in
+            :meth:`to_frame`), that clause's ``rule`` and ``precision``, and the row's ``values``
+            in the columns that it reads. For the default, those are all the columns in the rules.
+        """
+        rows = self._read(X)
+        deciding = self.decide(rows)
+        values = np.empty(len(rows), dtype=object)
+        for index in np.unique(deciding):
+            at, clause = np.flatnonzero(deciding == index), self.clauses[index]
+            names = list(clause.columns or self._used_columns())
+            if self._reads_words():
+                values[at] = [{"text": rows.corpus.texts[row]} for row in at]
+            else:
+                values[at] = rows.frame[names].iloc[at].to_dict("records") or [{} for _ in at]
+        described = self.to_frame()
+        columns = {
+            "prediction": self._labels()[deciding],
+            "clause": deciding,
+            "rule": described["rule"].to_numpy()[deciding],
+            "precision": described["precision"].to_numpy()[deciding],
+            "values": values,
+        }
+        return pd.DataFrame(columns, index=X.index if hasattr(X, "iloc") else None)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return a row per clause: ``rule``, ``class``, ``length``, ``coverage``, ``precision``."""
+        records = [
+            (c.premise, c.label, len(c.conditions), c.coverage, c.precision) for c in self.clauses
+        ]
+        frame = pd.DataFrame(records, columns=["rule", "class", "length", "coverage", "precision"])
+        return frame.astype({"coverage": float, "precision": float}).rename_axis("clause")
+
+    def measured(self, X: Any, y: Any) -> "RuleSet":
+        """Return the same rules, with coverage and precision measured on these rows and labels."""
+        deciding, y = self.decide(X), np.asarray(y)
+        if y.shape != deciding.shape or not len(y):
+            raise ValueError(f"Expected a label for each of {len(deciding)} rows, got {y.shape}.")
+        decided = np.bincount(deciding, minlength=self.n_clauses).tolist()
+        right = np.bincount(deciding, self._labels()[deciding] == y, self.n_clauses).tolist()
+        clauses = (
+            replace(clause, coverage=count / len(y), precision=hits / count if count else None)
+            for clause, count, hits in zip(self.clauses, decided, right, strict=True)
+        )
+        return replace(self, clauses=tuple(clauses))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the rules as JSON. A file already there is replaced whole or not at all."""
+        storage.save(path, self.clauses, self.columns, self.class_names, self.nlp)
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        functions: Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]] = (),
+        nlp: Any = None,
+    ) -> "RuleSet":
+        """Read rules written by :meth:`save`. This runs no code from the file.
+
+        Parameters
+        ----------
+        path : path
+            The JSON file.
+        functions : list or dict of callables, optional
+            Your own functions and templates, which the file holds only by name.
+        nlp : str or spacy.Language, optional
+            The spaCy pipeline, if word rules were fitted with your own.
+        """
+        return storage.load(path, cls, functions, nlp)
+
+    def to_python(self, name: str = "predict") -> str:
+        """Return the source of a function of one row (a dict), which needs only ``math``.
+
+        If the rules use your own functions, it takes a dict of them as its second argument.
+        """
+        return export.to_python(self.clauses, name)
+
+    def to_sql(self, table: str | None = None) -> str:
+        """Return a standard SQL ``CASE`` expression, its columns qualified by ``table`` if given."""
+        return export.to_sql(self.clauses, table)
+
+    def __str__(self) -> str:
+        return display.rules_text(self.clauses, self.class_names)
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return display.styled(display.rules_html(self.clauses, self.class_names))
+
+    def _labels(self) -> np.ndarray:
+        labels = [clause.label for clause in self.clauses]
+        mixed = len({isinstance(label, str) for label in labels}) > 1
+        return np.array(labels, dtype=object if mixed else None)
+
+    def _used_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for clause in self.clauses for name in clause.columns))
+
+    def _reads_words(self) -> bool:
+        return any(isinstance(c, HasWord) for clause in self.clauses for c in clause.conditions)
+
+    def _read(self, X: Any) -> Rows:
+        if isinstance(X, Rows):
+            return X
+        if not (self.columns or self._used_columns()):
+            return Rows(as_texts(X) if self._reads_words() or is_text(X) else X, nlp=self.nlp)
+        rows = Rows(X, self.columns)
+        require_columns(self._used_columns(), list(rows.frame.columns))
+        return rows

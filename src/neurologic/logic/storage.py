@@ -1,0 +1,253 @@
+"""The JSON format of saved rules. docs/saving.md describes it for users."""
+
+import json
+import math
+import os
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from neurologic.logic.clause import Clause
+from neurologic.logic.conditions import AtLeast, Compare, Fires, HasWord, IsMissing, IsTrue, OneOf
+from neurologic.logic.formulas import OPERATIONS, Call, Column, Sum
+from neurologic.logic.rows import Scalar, scalar
+from neurologic.logic.templates import ENGLISH, TEMPLATES
+
+FORMAT = "neurologic-rules"
+VERSION = 1
+MAX_BYTES = 64 * 2**20
+MAX_DEPTH = 16
+
+Functions = Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
+Built = TypeVar("Built")
+
+# kind: (class, {field: what it holds}). A list means one or more; a tuple, exactly those.
+_FLAG = {"column": "text", "negated": "flag"}
+_FORMULAS: dict[str, tuple[type, dict[str, Any]]] = {
+    "column": (Column, {"name": "text"}),
+    "call": (Call, {"name": "text", "arguments": ["formula"]}),
+    "sum": (Sum, {"terms": [("number", "formula")], "constant": "number"}),
+}
+_MEMBERS: dict[str, tuple[type, dict[str, Any]]] = {
+    "is_true": (IsTrue, _FLAG),
+    "fires": (Fires, _FLAG | {"neuron": "integer", "threshold": "number"}),
+}
+_CONDITIONS = _MEMBERS | {
+    "compare": (
+        Compare,
+        {"formula": "formula", "operator": "text", "threshold": "number", "or_missing": "flag"},
+    ),
+    "one_of": (OneOf, _FLAG | {"values": ["value"], "or_missing": "flag"}),
+    "is_missing": (IsMissing, _FLAG),
+    "at_least": (
+        AtLeast,
+        {"count": "integer", "members": ["member"], "group": "text", "negated": "flag"},
+    ),
+    "has_word": (HasWord, {"word": "text", "template": "text", "negated": "flag"}),
+}
+_NODES = {"formula": _FORMULAS, "member": _MEMBERS, "condition": _CONDITIONS}
+_KINDS = {cls: (kind, fields) for kind, (cls, fields) in (_FORMULAS | _CONDITIONS).items()}
+_PLAIN = {
+    "text": (str,),
+    "flag": (bool,),
+    "integer": (int,),
+    "number": (int, float),
+    "share": (int, float, type(None)),
+    "value": (str, bool, int, float),
+    "list": (list,),
+    "optional text": (str, type(None)),
+}
+
+
+def by_name(functions: Functions) -> dict[str, Callable[..., Any]]:
+    """Name the user's functions, as rules and files refer to them."""
+    if isinstance(functions, Mapping):
+        named = dict(functions)
+    else:
+        listed = [functions] if callable(functions) else list(functions)
+        named = {getattr(function, "__name__", "<lambda>"): function for function in listed}
+        if "<lambda>" in named or len(named) < len(listed):
+            raise ValueError(
+                "Each function needs a name of its own, by which rules print and save it. Define "
+                "it with def, or pass a dict of name: function."
+            )
+    for name, function in named.items():
+        if not callable(function):
+            raise TypeError(f"Expected a function for {name!r}, got {function!r}.")
+    return named
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Any]:
+    """Open a binary file that takes the place of ``path`` only once it is complete."""
+    target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: create the folder {target.parent} first.")
+    draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            if target.is_file():
+                draft.chmod(target.stat().st_mode)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def save(
+    path: str | os.PathLike[str],
+    clauses: Sequence[Clause],
+    columns: Sequence[str],
+    class_names: Mapping[Scalar, str],
+    nlp: Any,
+) -> None:
+    if not isinstance(nlp, str | None):
+        nlp = f"your own {nlp.meta['lang']}_{nlp.meta['name']}"
+    head = {
+        "format": FORMAT,
+        "version": VERSION,
+        "columns": list(columns),
+        "class_names": [[scalar(label), name] for label, name in class_names.items()],
+        "nlp": nlp,
+    }
+    lines = (
+        {
+            "if": _encode(clause.conditions, 0),
+            "then": clause.label,
+            "coverage": clause.coverage,
+            "precision": clause.precision,
+        }
+        for clause in clauses
+    )
+    body = ",\n".join(json.dumps(line, allow_nan=False) for line in lines)
+    data = f'{json.dumps(head)[:-1]}, "clauses": [\n{body}\n]}}\n'.encode()
+    if len(data) > MAX_BYTES:
+        raise ValueError(
+            f"These rules take over {MAX_BYTES // 2**20} MiB, which load refuses. Set max_clauses."
+        )
+    with replacing(path) as file:
+        file.write(data)
+
+
+def _encode(value: Any, depth: int) -> Any:
+    if isinstance(value, tuple | list):
+        return [_encode(item, depth) for item in value]
+    if type(value) not in _KINDS:
+        return scalar(value)
+    _check_depth(depth)
+    kind, fields = _KINDS[type(value)]
+    return {"kind": kind} | {name: _encode(getattr(value, name), depth + 1) for name in fields}
+
+
+def _check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise ValueError(f"a formula is nested more than {MAX_DEPTH} deep.")
+
+
+def load(
+    path: str | os.PathLike[str], build: Callable[..., Built], functions: Functions, nlp: Any
+) -> Built:
+    reader = _Reader(by_name(functions))
+    with open(Path(path).expanduser(), "rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    try:
+        document = _parse(data)
+        names = reader.field(document, "class_names", "list")
+        return build(
+            clauses=[reader.clause(item) for item in reader.field(document, "clauses", "list")],
+            columns=[reader.read(x, "text") for x in reader.field(document, "columns", "list")],
+            class_names=dict(reader.read(pair, ("value", "text")) for pair in names),
+            nlp=_pipeline(reader.field(document, "nlp", "optional text"), nlp),
+        )
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"Cannot load rules from {path}: {error}") from None
+
+
+def _parse(data: bytes) -> dict[str, Any]:
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"it is larger than the limit of {MAX_BYTES // 2**20} MiB.")
+    try:
+        document = json.loads(data, object_pairs_hook=_distinct_keys)
+    except RecursionError:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep.") from None
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise ValueError(f"it is cut short, or is not JSON ({error}). Save it again.") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError("it was not written by RuleSet.save.")
+    version = document.get("version")
+    if type(version) is not int or not 1 <= version <= VERSION:
+        raise ValueError(
+            f"it has format version {version!r:.20}, and this release reads up to version "
+            f"{VERSION}. Upgrade neurologic."
+        )
+    return document
+
+
+def _distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(record := dict(pairs)) < len(pairs):
+        raise ValueError(f"an object repeats one of the keys {list(record)!r:.80}.")
+    return record
+
+
+def _pipeline(saved: str | None, given: Any) -> Any:
+    # spaCy imports whatever a name points to, so a file may choose only the standard pipeline.
+    if given is None and saved not in (None, ENGLISH):
+        raise ValueError(f"it needs the spaCy pipeline {saved!r:.80}. Pass it as nlp=.")
+    return saved if given is None else given
+
+
+class _Reader:
+    """Builds clauses from parsed JSON, checking every field on the way."""
+
+    def __init__(self, functions: dict[str, Callable[..., Any]]) -> None:
+        self.functions = functions
+
+    def clause(self, record: Any) -> Clause:
+        return Clause(
+            tuple(self.read(item, "condition") for item in self.field(record, "if", "list")),
+            self.field(record, "then", "value"),
+            self.field(record, "coverage", "share"),
+            self.field(record, "precision", "share"),
+        )
+
+    def field(self, record: Any, name: str, shape: Any, depth: int = 0) -> Any:
+        if not isinstance(record, dict) or name not in record:
+            raise ValueError(f"{name!r} is missing from {record!r:.80}.")
+        return self.read(record[name], shape, depth)
+
+    def read(self, value: Any, shape: Any, depth: int = 0) -> Any:
+        if isinstance(shape, list | tuple):
+            if isinstance(value, list) and value:
+                shapes = shape * len(value) if isinstance(shape, list) else shape
+                if len(shapes) == len(value):
+                    return tuple(self.read(v, s, depth) for v, s in zip(value, shapes, strict=True))
+        elif shape in _NODES:
+            return self._node(value, _NODES[shape], depth)
+        elif type(value) in _PLAIN[shape] and (type(value) is not float or math.isfinite(value)):
+            return float(value) if shape == "number" else value
+        raise ValueError(f"expected {shape}, got {value!r:.80}.")
+
+    def _node(self, record: Any, kinds: dict[str, tuple[type, dict[str, Any]]], depth: int) -> Any:
+        _check_depth(depth)
+        kind = self.field(record, "kind", "text")
+        if kind not in kinds:
+            raise ValueError(f"expected one of the kinds {list(kinds)}, got {kind!r:.80}.")
+        cls, shapes = kinds[kind]
+        fields = {name: self.field(record, name, s, depth + 1) for name, s in shapes.items()}
+        if cls is Call and fields["name"] not in OPERATIONS:
+            fields["function"] = self._function(fields["name"])
+        if cls is HasWord and fields["template"] not in TEMPLATES:
+            fields["function"] = self._function(fields["template"])
+        return cls(**fields)
+
+    def _function(self, name: str) -> Callable[..., Any]:
+        if name not in self.functions:
+            raise ValueError(
+                f"it uses your own function {name!r:.80}. Pass it again, as "
+                "RuleSet.load(path, functions=[...])."
+            )
+        return self.functions[name]

@@ -1,0 +1,133 @@
+"""Templates: where in its sentence a word stands.
+
+A template is a function of one word, given as a spaCy ``Span``, since spaCy may see several
+tokens in it ("don't"). They live beside the rules so that saved word rules can run. spaCy is
+imported only when one is evaluated.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+Template = Callable[[Any], bool]
+
+ENGLISH = "en_core_web_sm"
+INSTALL_ENGLISH = f"python -m spacy download {ENGLISH}"
+_EDGE_SHARE = 0.2
+_WINDOW = 6
+
+
+def exists(word: Any) -> bool:
+    return True
+
+
+def is_hashtag(word: Any) -> bool:
+    return word.text.startswith("#")
+
+
+def at_start(word: Any) -> bool:
+    tokens = _sentence(word)
+    return sum(token.i < word.start for token in tokens) < _EDGE_SHARE * len(tokens)
+
+
+def at_end(word: Any) -> bool:
+    tokens = _sentence(word)
+    return sum(token.i >= word.end for token in tokens) < _EDGE_SHARE * len(tokens)
+
+
+def before_subject(word: Any) -> bool:
+    return -_WINDOW <= _offset(word, _is_subject) < 0
+
+
+def after_subject(word: Any) -> bool:
+    return 0 < _offset(word, _is_subject) <= _WINDOW
+
+
+def before_verb(word: Any) -> bool:
+    return -_WINDOW <= _offset(word, _is_verb) < 0
+
+
+def after_verb(word: Any) -> bool:
+    return 0 < _offset(word, _is_verb) <= _WINDOW
+
+
+def _sentence(word: Any) -> list[Any]:
+    return [token for token in word[0].sent if not token.is_space]
+
+
+def _is_subject(token: Any) -> bool:
+    return token.dep_ in ("nsubj", "nsubjpass")
+
+
+def _is_verb(token: Any) -> bool:
+    return token.pos_ == "VERB"
+
+
+def _offset(word: Any, is_anchor: Callable[[Any], bool]) -> int:
+    """Count tokens from the sentence's first anchor to the word; 0 if none, or the word itself."""
+    tokens = _sentence(word)
+    anchor = next((token.i for token in tokens if is_anchor(token)), word.start)
+    after = sum(anchor < token.i <= word.start for token in tokens) if anchor < word.start else 0
+    return after - sum(word.end <= token.i <= anchor for token in tokens)
+
+
+def _by_name(*templates: Template) -> dict[str, Template]:
+    return {template.__name__: template for template in templates}
+
+
+SPELLING_TEMPLATES = _by_name(is_hashtag, exists)
+PARSE_TEMPLATES = _by_name(before_subject, after_subject, before_verb, after_verb)
+TEMPLATES = _by_name(is_hashtag, at_start, at_end, *PARSE_TEMPLATES.values(), exists)
+
+
+@cache
+def load_pipeline(name: str | None) -> Any:
+    """Load a spaCy pipeline that keeps #tags whole. None gives one that only splits sentences."""
+    import spacy
+
+    if name is None:
+        nlp = spacy.blank("en")
+        nlp.add_pipe("sentencizer")
+    else:
+        try:
+            nlp = spacy.load(name, **({"exclude": ["ner"]} if name == ENGLISH else {}))
+        except OSError as error:
+            raise OSError(
+                f"spaCy's model {name!r} is not installed. Run: python -m spacy download {name}"
+            ) from error
+    prefixes = [prefix for prefix in nlp.Defaults.prefixes if prefix != "#"]
+    nlp.tokenizer.prefix_search = spacy.util.compile_prefix_regex(prefixes).search
+    return nlp
+
+
+def locate(
+    texts: Sequence[str], words: Sequence[Sequence[Any]], templates: Sequence[Template], nlp: Any
+) -> Iterator[np.ndarray]:
+    """Yield, for each text, a (words, templates) array of which templates each word matches."""
+    if not texts or all(template in SPELLING_TEMPLATES.values() for template in templates):
+        docs = [None] * len(texts)
+    else:
+        docs = (load_pipeline(nlp) if isinstance(nlp, str | None) else nlp).pipe(texts)
+    for doc, found in zip(docs, words, strict=True):
+        if doc is not None and len(doc) and not doc.has_annotation("SENT_START"):
+            for token in doc:  # a pipeline with no sentence splitter: the text is one sentence
+                token.is_sent_start = token.i == 0
+        held = np.zeros((len(found), len(templates)), dtype=bool)
+        for row, word in enumerate(found):
+            for column, template in enumerate(templates):
+                held[row, column] = _holds(template, word, doc)
+        yield held
+
+
+def _holds(template: Template, word: Any, doc: Any) -> bool:
+    if template in SPELLING_TEMPLATES.values():
+        return template(word)
+    try:
+        return bool(template(doc.char_span(word.start, word.end, alignment_mode="expand")))
+    except Exception as error:
+        raise ValueError(
+            f"The template {getattr(template, '__name__', template)!r} failed on {word.text!r} in "
+            f"{doc.text!r:.80}: {error!r}. A template takes a spaCy Span and returns a bool."
+        ) from error

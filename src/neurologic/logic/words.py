@@ -1,0 +1,80 @@
+"""What a word is, and where the words of some texts stand."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neurologic.logic.templates import SPELLING_TEMPLATES, Template, locate
+
+_LETTER = r"[[\w\p{M}]--[\p{Han}\p{Extended_Pictographic}\u200d\ufe0f]]"
+_WORD = rf"""(?xV1)
+    (?i:https?://|www\.) \S* [\w/]                                   # a URL
+  | (?=[\p{{Extended_Pictographic}}\p{{Regional_Indicator}}\p{{Han}}]) \X    # an emoji or ideograph
+  | (?:(?<!\w)[\#@])? {_LETTER}+ (?:['\u2019]{_LETTER}+ | (?<=\d)[.,]\d+)*  # don't, #tag, 3.5
+"""
+
+
+class Word(NamedTuple):
+    """One occurrence: the word in lower case, and its character offsets."""
+
+    text: str
+    start: int
+    end: int
+
+
+@cache
+def _pattern() -> Any:
+    import regex  # re knows neither emoji nor combining marks
+
+    return regex.compile(_WORD)
+
+
+def find_words(text: str) -> list[Word]:
+    """Split a text into words. Punctuation is not a word.
+
+    >>> [word.text for word in find_words("Don't be #sad, @Ann!")]
+    ["don't", 'be', '#sad', '@ann']
+    """
+    return [Word(match[0].lower(), *match.span()) for match in _pattern().finditer(text)]
+
+
+def spellings(word: str) -> set[str]:
+    """Return the rule words that an occurrence satisfies: #sad is also an occurrence of sad."""
+    return {word, word.removeprefix("#")}
+
+
+class Corpus:
+    """Texts indexed by word. A text is parsed only if a template asks about it."""
+
+    def __init__(self, texts: Sequence[str], nlp: Any = None) -> None:
+        self.texts, self._nlp = texts, nlp
+        self._matches: dict[Template, dict[int, set[str]]] = defaultdict(dict)
+
+    @cached_property
+    def _rows_with(self) -> dict[str, list[int]]:
+        index = defaultdict(list)
+        for row, text in enumerate(self.texts):
+            for word in {form for found in find_words(text) for form in spellings(found.text)}:
+                index[word].append(row)
+        return dict(index)
+
+    def rows_with(self, word: str, template: Template) -> np.ndarray:
+        """Return the rows in which the word occurs at a place that matches the template."""
+        rows = self._rows_with.get(word, [])
+        if template is not SPELLING_TEMPLATES["exists"]:
+            self.match(rows, [template])
+            rows = [row for row in rows if word in self._matches[template][row]]
+        return np.array(rows, dtype=np.intp)
+
+    def match(self, rows: Iterable[int], templates: Sequence[Template]) -> None:
+        """Work out several templates for some rows, from one parse of each."""
+        new = [row for row in rows if any(row not in self._matches[t] for t in templates)]
+        texts = [self.texts[row] for row in new]
+        words = [find_words(text) for text in texts]
+        for row, found, held in zip(new, words, locate(texts, words, templates, self._nlp), strict=True):
+            for template, marks in zip(templates, held.T, strict=True):
+                matched = (word for word, mark in zip(found, marks, strict=True) if mark)
+                self._matches[template][row] = {s for word in matched for s in spellings(word.text)}

@@ -1,0 +1,217 @@
+"""A user's model behind one interface. This base class serves plain torch modules."""
+
+import copy
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from neurologic.logic.words import Word
+from neurologic.networks.devices import device_of, on_device, portable, resolve_device
+from neurologic.networks.hooks import borrowed, capture, first_tensor
+from neurologic.networks.inputs import as_tensors, count_rows, take
+from neurologic.networks.layers import Layer, find_layer, hidden_layers, is_convolution
+from neurologic.networks.pooling import by_position, pool
+
+Batches = Iterator[tuple[np.ndarray, Any]]
+
+_TABLE_BATCH = 4096
+_OTHER_BATCH = 32
+
+
+class Reading(NamedTuple):
+    """Activations per layer, and the output scores if the model has a head and was run to it."""
+
+    activations: list[np.ndarray]
+    scores: np.ndarray | None
+
+
+@dataclass(eq=False)
+class Network:
+    """A borrowed module, with the way from raw rows to its input."""
+
+    module: nn.Module
+    preprocessors: Sequence[Any] = ()
+    class_names: Sequence[Any] | None = None
+    pooling: str | None = None
+    batch_size: int | None = None
+    devices: Sequence[torch.device] = field(default=())  # none: wherever the module is
+
+    def layers(self) -> list[Layer]:
+        return hidden_layers(self.module)
+
+    def layer(self, wanted: Any) -> Layer:
+        return find_layer(self.module, self.layers(), wanted)
+
+    def for_worker(self, index: int) -> Self:
+        """Return this network on the device that falls to one worker."""
+        if not self.devices:
+            return self
+        twin = copy.copy(self)
+        twin.module = on_device(self.module, self.devices[index % len(self.devices)])
+        return twin
+
+    def plan(self, rows: Any) -> list[np.ndarray]:
+        """Split rows into shards. It ignores the number of workers, so that results do too."""
+        size = self._batch_rows(rows) * 8
+        n_rows = count_rows(rows)
+        return [np.arange(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+
+    def read(
+        self, rows: Any, layers: Sequence[Layer], neurons: np.ndarray | None = None
+    ) -> Reading:
+        """Run the whole network on some rows. ``neurons`` keeps only those columns."""
+        return self._run(self._batches(rows), layers, neurons, stop_early=False)
+
+    # -- Masking words. This general way deletes them from the text itself.
+
+    @property
+    def masking(self) -> str:
+        """Say what happens to a masked word."""
+        return "deleted"
+
+    def lengths(self, texts: Sequence[str]) -> np.ndarray:
+        """Measure texts so that those of one length batch well together."""
+        return np.array([len(text) for text in texts])
+
+    def maskable(self, texts: Sequence[str], words: Sequence[Sequence[Word]]) -> list[list[bool]]:
+        """Tell which words of each text the network sees."""
+        return [[True] * len(found) for found in words]
+
+    def read_masked(
+        self, cases: Sequence[tuple[str, Word]], layer: Layer, neurons: np.ndarray
+    ) -> np.ndarray:
+        """Return a row of activations for each (text, word to mask), running only to the layer."""
+        return self._run(self._masked_batches(cases), [layer], neurons, True).activations[0]
+
+    def masked_inputs(self, cases: Sequence[tuple[str, Word]]) -> Iterator[np.ndarray]:
+        """Yield all that the module would receive for these cases, without running it."""
+        for at, inputs in self._masked_batches(cases):
+            yield at
+            yield from map(_to_numpy, inputs.values() if isinstance(inputs, Mapping) else [inputs])
+
+    def _masked_batches(self, cases: Sequence[tuple[str, Word]]) -> Batches:
+        return self._batches([text[: word.start] + text[word.end :] for text, word in cases])
+
+    # -- Running
+
+    def _run(
+        self, batches: Batches, layers: Sequence[Layer], neurons: np.ndarray | None, stop_early: bool
+    ) -> Reading:
+        positions, found, scores = [], [], []
+        with borrowed(self.module):
+            for at, inputs in batches:
+                reduce = partial(self._reduce, inputs, len(at), neurons)
+                forward = partial(self._forward, inputs)
+                values, output = capture(self.module, forward, layers, reduce, stop_early)
+                positions.append(at)
+                found.append([_to_numpy(tensor) for tensor in values])
+                if (logits := self._logits(output)) is not None and len(logits) == len(at):
+                    scores.append(_to_numpy(logits))
+        order = np.concatenate(positions).argsort()
+        activations = [np.concatenate(parts)[order] for parts in zip(*found, strict=True)]
+        return Reading(activations, np.concatenate(scores)[order] if scores else None)
+
+    def _batch_rows(self, rows: Any) -> int:
+        return self.batch_size or (_TABLE_BATCH if getattr(rows, "ndim", 1) == 2 else _OTHER_BATCH)
+
+    def _preprocess(self, rows: Any) -> Any:
+        for step in self.preprocessors:
+            rows = step.transform(rows) if hasattr(step, "transform") else step(rows)
+        return rows
+
+    def _batches(self, rows: Any) -> Batches:
+        floats = (weight.dtype for weight in self.module.parameters() if weight.is_floating_point())
+        dtype, device = next(floats, torch.float32), device_of(self.module)
+        embeds = any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in self.module.modules())
+        n_rows, size = count_rows(rows), self._batch_rows(rows)
+        for start in range(0, n_rows, size):
+            at = np.arange(start, min(start + size, n_rows))
+            yield at, as_tensors(self._preprocess(take(rows, at)), dtype, device, embeds)
+
+    def _forward(self, inputs: Any) -> Any:
+        try:
+            return self.module(**inputs) if isinstance(inputs, Mapping) else self.module(inputs)
+        except RuntimeError as error:
+            shape = tuple(getattr(first_tensor(inputs), "shape", ()))
+            error.add_note(
+                f"The network failed on a batch of shape {shape}. X, after any preprocessor, must "
+                "hold exactly the inputs that it was trained on."
+            )
+            raise
+
+    def _logits(self, output: Any) -> Tensor | None:
+        named = isinstance(output, Mapping) and "logits" in output
+        logits = output["logits"] if named else first_tensor(output)
+        if logits is None or logits.ndim > 2:
+            return None
+        return logits if logits.ndim == 2 else logits.reshape(-1, 1)
+
+    def _reduce(
+        self, inputs: Any, n_rows: int, neurons: np.ndarray | None, values: Tensor, layer: Layer
+    ) -> Tensor:
+        values = self._arrange(values, layer)
+        if values.ndim < 2 or len(values) != n_rows:
+            raise ValueError(
+                f"Layer {layer.name!r} gave shape {tuple(values.shape)} for {n_rows} rows, not one "
+                "entry per row. Choose another layer."
+            )
+        if values.ndim == 3:
+            values = self._pool(values, inputs)
+        return values if neurons is None else values[:, neurons]
+
+    def _arrange(self, values: Tensor, layer: Layer) -> Tensor:
+        """Return (rows, neurons) or (rows, positions, neurons)."""
+        source = self.module.get_submodule(layer.follows or "")
+        if values.ndim == 2 and is_convolution(source):
+            # A flattened feature map is pooled like any other, if it comes from this layer alone.
+            channels = getattr(source, "out_channels", 1)
+            if values.shape[1] % channels == 0 and layer.reads_input and _one_path(self.module):
+                values = values.reshape(len(values), channels, -1)
+        if values.ndim < 3:
+            return values
+        attention = getattr(source, "self_attn", source)
+        if getattr(attention, "batch_first", True) is False:
+            values = values.transpose(0, 1)
+        return by_position(values, channels_first=is_convolution(source))
+
+    def _pool(self, values: Tensor, inputs: Any) -> Tensor:
+        return pool(values, self.pooling or "mean")
+
+    # -- Pickling
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        home = device_of(self.module)
+        devices = self.devices or ([] if home.type == "cpu" else [home])
+        return vars(self) | {"module": portable(self.module), "devices": devices}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        try:
+            self.devices = [resolve_device(device) for device in self.devices]
+        except ValueError:
+            warnings.warn(
+                f"This network ran on {self.devices[0]}, which is not here, so it will use the CPU.",
+                stacklevel=2,
+            )
+            self.devices = []
+
+
+def _one_path(module: nn.Module) -> bool:
+    """Tell whether each convolution can feed the next, as opposed to running side by side."""
+    convolutions: list[Any] = [child for child in module.modules() if is_convolution(child)]
+    return len(convolutions) < 2 or convolutions[-2].out_channels == convolutions[-1].in_channels
+
+
+def _to_numpy(values: Tensor) -> np.ndarray:
+    return values.to("cpu", torch.promote_types(values.dtype, torch.float32)).numpy()

@@ -1,0 +1,144 @@
+"""The tensor work of the purity search. Each function stays on the device of its input."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Chunks = Iterable[tuple[Tensor, Tensor]]
+
+_NARROWING_CELLS = 2**20
+_NARROWING_EDGES = 4096
+
+
+class Cuts(NamedTuple):
+    """The best cut ``z >= value`` per (class, neuron). ``below`` is the next lower value."""
+
+    neuron: Tensor
+    score: Tensor
+    value: Tensor
+    below: Tensor
+    support: Tensor
+
+    @classmethod
+    def none(cls, n_classes: int, n_neurons: int, dtype: torch.dtype) -> "Cuts":
+        """Return placeholders that lose to every real cut, whose score is at least 0."""
+        kinds = torch.int64, torch.int64, dtype, dtype, torch.int64
+        return cls(*(torch.full((n_classes, n_neurons), -1, dtype=kind) for kind in kinds))
+
+    @classmethod
+    def top(cls, parts: list["Cuts"], k: int) -> "Cuts":
+        """Keep each class's k best. Ties go to the earlier part."""
+        fields = [
+            torch.cat([tensor.to(same[0]) for tensor in same], dim=1)
+            for same in zip(*parts, strict=True)
+        ]
+        order = cls(*fields).score.argsort(dim=1, descending=True, stable=True)[:, :k]
+        return cls(*(field.gather(1, order) for field in fields))
+
+
+def histogram(sample: Tensor, chunks: Chunks, n_classes: int, bins: int) -> Tensor:
+    """Count rows by (class, neuron, bin).
+
+    The bounds hold for any binning that keeps order, so a sample may set the range, and values
+    outside it fall in the end bins.
+    """
+    low, high = sample.amin(0), sample.amax(0)
+    limits = torch.finfo(sample.dtype)
+    scale = ((bins - 1) / (high - low)).clamp(limits.tiny, limits.max)
+    counts = sample.new_zeros((len(low), n_classes * bins), dtype=torch.int64)
+    one = counts.new_ones(())
+    for values, labels in chunks:
+        cells = (values - low).mul_(scale).clamp_(0, bins - 1).long().add_(labels[:, None] * bins)
+        counts.scatter_add_(1, cells.T, one.expand(cells.T.shape))
+    return counts.view(len(low), n_classes, bins).transpose(0, 1)
+
+
+def cell_bounds(counts: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the score of cutting at each bin's floor, and the most a cut inside could score."""
+    descending = counts.flip(-1)
+    own = descending.cumsum(-1)
+    total = own.sum(0, keepdim=True)
+    size, n_rows = own[..., -1:], total[..., -1:]
+    at_floor = own * n_rows - total * size
+    # At best, a cut inside the bin keeps the class's own rows and sheds all the others.
+    others = descending.sum(0, keepdim=True) - descending
+    return at_floor.flip(-1), others.mul_(size).add_(at_floor).flip(-1)
+
+
+def bounds(counts: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a lower and an upper bound on the best score of each (class, neuron)."""
+    lower, upper = cell_bounds(counts)
+    return lower.amax(-1), upper.amax(-1)
+
+
+def sort(rows: Tensor) -> Tensor:
+    if rows.device.type == "cpu":  # numpy's SIMD sort is several times as fast as torch's
+        return torch.from_numpy(np.sort(rows.numpy()))
+    return rows.sort().values
+
+
+def scan(ranked: Tensor, own: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Find one class's best cut on each sorted column: (score, value, below, support).
+
+    The best cut always sits at one of the class's own values, so only those are tried.
+    """
+    n_rows, size = ranked.shape[1], own.shape[1]
+    own = sort(own).flip(1).contiguous()
+    n_below = torch.searchsorted(ranked, own)
+    # This undercounts all but the last of equal values, so a cut inside a tie never wins.
+    n_own = torch.arange(1, size + 1, device=own.device)
+    score, at = (n_below - n_rows).mul_(size).add_(n_own * n_rows).max(1, keepdim=True)
+    n_below = n_below.gather(1, at)
+    below = ranked.gather(1, (n_below - 1).clamp(min=0))
+    return score[:, 0], own.gather(1, at)[:, 0], below[:, 0], n_rows - n_below[:, 0]
+
+
+def narrow(read: Callable[[], Chunks], sizes: Tensor, neuron: int) -> Cuts:
+    """Find every class's best cut on one column that is too tall to sort.
+
+    Bins are split at sampled values until each either cannot beat the best cut so far, or holds
+    a single value.
+    """
+    n_classes, n_rows = len(sizes), int(sizes.sum())
+    budget = max(min(_NARROWING_CELLS // n_classes, _NARROWING_EDGES), 2)
+    stride = max(n_rows // budget, 1)
+    edges = torch.cat([values[::stride, 0].clone() for values, _ in read()]).unique()
+    edges = torch.cat([edges.new_tensor([-torch.inf]), edges])
+    unsettled = torch.ones_like(edges, dtype=torch.bool)
+    while True:
+        counts = sizes.new_zeros(n_classes * len(edges))
+        tops = torch.full_like(edges, -torch.inf)
+        for values, labels in read():
+            cell = torch.bucketize(values[:, 0].contiguous(), edges, right=True) - 1
+            counts += (labels * len(edges) + cell).bincount(minlength=len(counts))
+            tops.scatter_reduce_(0, cell, values[:, 0], "amax")
+        counts = counts.view(n_classes, -1)
+        lower, upper = cell_bounds(counts)
+        score, from_top = lower.flip(1).max(1)
+        at = len(edges) - 1 - from_top
+        unsettled &= (upper >= score[:, None]).any(0) & (tops > edges)
+        if not unsettled.any():
+            break
+        stride = max(int(counts[:, unsettled].sum()) // budget, 1)
+        # Settled bins merge with their neighbours, which keeps the number of edges small.
+        keep = unsettled | unsettled.roll(1)
+        keep[0] = keep[at] = True
+        fresh = _values_inside(read(), edges, unsettled, stride)
+        finer = torch.cat([edges[keep], fresh]).unique()
+        edges, unsettled = finer, unsettled[torch.bucketize(finer, edges, right=True) - 1]
+
+    support = counts.sum(0).flip(0).cumsum(0).flip(0)[at]
+    fields = torch.full_like(at, neuron), score, edges[at], tops[at - 1], support
+    return Cuts(*(field[:, None].cpu() for field in fields))
+
+
+def _values_inside(chunks: Chunks, edges: Tensor, marked: Tensor, stride: int) -> Tensor:
+    found = []
+    for values, _ in chunks:
+        column = values[:, 0].contiguous()
+        cell = torch.bucketize(column, edges, right=True) - 1
+        found.append(column[marked[cell] & (column > edges[cell])][::stride].clone())
+    return torch.cat(found)

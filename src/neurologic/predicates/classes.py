@@ -1,0 +1,126 @@
+"""How a network's outputs, the user's labels and the printed class names line up."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, column_or_1d
+
+from neurologic.logic.rows import Scalar, scalar
+
+
+def check_labels(y: Any, n_rows: int) -> np.ndarray:
+    """Return ``y`` as a vector with one class for each row."""
+    y = column_or_1d(np.asarray(y.cpu() if hasattr(y, "cpu") else y), warn=True)
+    if len(y) != n_rows:
+        raise ValueError(f"X has {n_rows} rows but y has {len(y)} labels. Pass one for each row.")
+    if (gaps := pd.isna(y)).any():
+        raise ValueError(f"y contains NaN or None, as at row {gaps.argmax()}. Drop those rows.")
+    if y.dtype.kind == "f":
+        check_array(y, ensure_2d=False, input_name="y")
+    check_classification_targets(y)
+    return y
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """The ``labels`` that estimators predict and the ``names`` that they print, by output."""
+
+    labels: np.ndarray
+    names: tuple[Scalar, ...]
+    cut: float = 0.0  # where a network with a single output changes its mind
+
+    @classmethod
+    def of_labels(cls, y: np.ndarray, names: Sequence[Any] | None) -> "Classes":
+        """Where nothing predicts, the classes are those of ``y``."""
+        if names is None:
+            labels = np.unique(y)
+            return cls(labels, tuple(map(scalar, labels)))
+        return cls._named(names, len(names))._spoken_as(y)
+
+    @classmethod
+    def of_network(cls, scores: np.ndarray, names: Sequence[Any] | None, y: Any) -> "Classes":
+        count = max(scores.shape[1], 2)
+        # A single output is a probability if it never leaves [0, 1], and else a logit.
+        cut = 0.5 if scores.min() >= 0 and scores.max() <= 1 else 0.0
+        classes = cls._named(range(count) if names is None else names, count, cut)
+        if y is None:
+            return classes
+        spoken = classes._spoken_as(y)
+        if classes._unnamed:
+            _warn_if_shuffled(spoken.decide(scores), y)
+        return spoken
+
+    @classmethod
+    def _named(cls, names: Sequence[Any], count: int, cut: float = 0.0) -> "Classes":
+        listed = tuple(map(scalar, names))
+        if len(set(listed)) != count or len(listed) != count or isinstance(names, str | dict | set):
+            raise ValueError(
+                f"class_names must list {count} distinct names, in the order of the network's "
+                f"outputs, got {names!r:.200}."
+            )
+        return cls(np.array(listed), listed, cut)
+
+    @property
+    def _unnamed(self) -> bool:
+        return all(name in (index, f"LABEL_{index}") for index, name in enumerate(self.names))
+
+    def _spoken_as(self, y: np.ndarray) -> "Classes":
+        """Return the same classes, labelled as ``y`` labels them."""
+        seen, count = np.unique(y), len(self.names)
+        by_name = set(seen.tolist()) <= set(self.names)
+        if self._unnamed and len(seen) == count and not by_name:
+            return Classes(seen, tuple(map(scalar, seen)), self.cut)  # LabelEncoder's order
+        self.translate(y)  # refuses labels that are neither names nor positions
+        labels = self.labels if by_name else np.arange(count)
+        same_kind = y.dtype.kind in "biuf" and (count == 2 or y.dtype != bool)
+        labels = labels.astype(y.dtype) if same_kind else labels
+        return Classes(labels, tuple(map(scalar, labels)) if by_name else self.names, self.cut)
+
+    def decide(self, scores: np.ndarray) -> np.ndarray:
+        """Return the network's predictions."""
+        if np.isnan(scores).any():
+            raise ValueError(
+                f"The network's output is NaN at row {np.isnan(scores).any(1).argmax()}. Check "
+                "that row for missing values, or pass a preprocessor that fills them."
+            )
+        index = scores.argmax(1) if scores.shape[1] > 1 else (scores[:, 0] > self.cut).astype(int)
+        return self.labels[index]
+
+    def translate(self, y: Any) -> np.ndarray:
+        """Return ``y`` as labels, whether it holds labels, names, or positions of text labels."""
+        codes, seen = pd.factorize(np.asarray(y))
+        spellings = [self.labels.tolist(), self.names]
+        if all(isinstance(label, str) for label in spellings[0]):
+            spellings.append(range(len(self.names)))
+        for spelling in spellings:
+            position = {value: index for index, value in enumerate(spelling)}
+            if all(value in position for value in seen.tolist()):
+                return self.labels[[position[value] for value in seen.tolist()]][codes]
+        raise ValueError(
+            f"The labels {sorted(seen.tolist(), key=str)!r:.200} do not match the network's classes "
+            f"{list(self.names)!r:.200}. Use those, or give PredicateExtractor class_names in the "
+            "order of the network's outputs."
+        )
+
+    @property
+    def printed(self) -> dict[Scalar, str]:
+        """The names that differ from their labels."""
+        pairs = zip(self.labels.tolist(), self.names, strict=True)
+        return {label: str(name) for label, name in pairs if label != name}
+
+
+def _warn_if_shuffled(predictions: np.ndarray, y: np.ndarray) -> None:
+    confusion = pd.crosstab(predictions, y).to_numpy()
+    best = confusion[linear_sum_assignment(confusion, maximize=True)].sum() / len(y)
+    if best > (agreement := np.mean(predictions == y)) + 0.3:
+        warnings.warn(
+            f"With y's labels in sorted order the network is right on {agreement:.0%} of rows, but "
+            f"in another order on {best:.0%}. Pass class_names in the order of its outputs.",
+            stacklevel=2,
+        )

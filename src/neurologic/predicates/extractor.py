@@ -1,0 +1,238 @@
+"""PredicateExtractor: the first step, from a network's neurons to a truth table."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+from torch import nn
+
+from neurologic._checks import check_count
+from neurologic.logic.display import NotebookDisplay, table_html
+from neurologic.logic.rows import column_names
+from neurologic.networks.devices import portable, resolve_device
+from neurologic.networks.inputs import count_rows
+from neurologic.networks.loading import open_network
+from neurologic.networks.shards import read_rows
+from neurologic.predicates.classes import Classes, check_labels
+from neurologic.predicates.probe import Probe
+from neurologic.predicates.reader import Reader, check_rows, ready_activations
+from neurologic.predicates.table import TruthTable
+
+_BORROWED = ("model", "tokenizer", "preprocessor")
+
+
+class Survey(NamedTuple):
+    """One pass of the network over the training rows."""
+
+    reader: Reader
+    rows: Any
+    layers: list[Any]
+    activations: list[Any]
+    predictions: np.ndarray | None
+    target: np.ndarray
+    device: Any
+
+
+class PredicateExtractor(NotebookDisplay, TransformerMixin, BaseEstimator):
+    """Turn a layer's purest neurons into predicates of the form ``neuron >= threshold``.
+
+    Without ``y`` it learns the network's own predictions. The network is only borrowed: it is
+    left as it was found, and ``clone`` shares it. Refit after training it further.
+
+    Parameters
+    ----------
+    model : object, optional
+        A torch module; a Hugging Face model, name or folder; a fitted ``MLPClassifier``, skorch
+        net or ``SentenceCNN``; or a fitted ``Pipeline`` that ends in one of those. With None,
+        ``X`` is already activations, and ``y`` is required.
+    layer : int or str, default=-1
+        1 is the first hidden layer (after its activation) or block, and -1 the last. Or a dotted
+        name. :func:`~neurologic.list_layers` shows the choices.
+    top_k : int or None, default=15
+        Predicates per class. None keeps every neuron.
+    pooling : {"first", "last", "mean", "max"}, optional
+        How to reduce tokens or pixels to one value per neuron. By default, as a Hugging Face
+        model's head does, and the mean for any other model.
+    tokenizer : Hugging Face tokenizer or str, optional
+        By default the one saved with the model.
+    preprocessor : fitted transformer or callable, optional
+        From a batch of raw rows to the network's input. Grounders see the raw rows.
+    class_names : list, optional
+        In the order of the network's outputs. By default ``id2label``, ``classes_``, or 0, 1, 2...
+    batch_size : int, optional
+        Rows per forward pass. By default it suits the input.
+    device : str, torch.device or list of them, optional
+        Where to run. By default a model stays where it is, and one loaded by name uses CUDA if
+        there is one. On any other device a copy runs. A list spreads the work over several.
+    n_jobs : int, optional
+        joblib workers that share the rows, here and when masking words.
+
+    Attributes
+    ----------
+    predicates_ : DataFrame
+        ``name``, ``class``, ``neuron``, ``threshold``, ``purity`` and ``support``, purest first
+        within each class.
+    layer_ : str or None
+        The name of the layer that was read.
+
+    Examples
+    --------
+    >>> from neurologic import PredicateExtractor
+    >>> activations = [[0.0, 5.0], [1.0, 3.0], [2.0, 1.0]]
+    >>> PredicateExtractor(top_k=1).fit(activations, ["cat", "cat", "dog"]).predicates_
+         name class  neuron  threshold  purity  support
+    0  n1_cat   cat       1        2.0     2.0        2
+    1  n0_dog   dog       0        1.5     2.0        1
+    """
+
+    def __init__(
+        self,
+        model: Any = None,
+        *,
+        layer: int | str = -1,
+        top_k: int | None = 15,
+        pooling: str | None = None,
+        tokenizer: Any = None,
+        preprocessor: Any = None,
+        class_names: Sequence[Any] | None = None,
+        batch_size: int | None = None,
+        device: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.model = model
+        self.layer = layer
+        self.top_k = top_k
+        self.pooling = pooling
+        self.tokenizer = tokenizer
+        self.preprocessor = preprocessor
+        self.class_names = class_names
+        self.batch_size = batch_size
+        self.device = device
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the predicates for ``y``, or without it for the network's predictions."""
+        self.fit_transform(X, y)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> TruthTable:
+        """Fit, and return the truth table, from one pass of the network."""
+        check_count("top_k", self.top_k, optional=True)
+        reader, rows, (layer,), (values,), predictions, target, device = survey(
+            self, X, y, [self.layer]
+        )
+        self._probe = Probe.fit(reader, layer, values, target, self.top_k, device)
+        self.predicates_ = self._probe.predicates.copy()
+        self.layer_ = None if layer is None else layer.name
+        vars(self).pop("n_features_in_", None)
+        vars(self).pop("feature_names_in_", None)
+        if reader.n_features is not None:
+            self.n_features_in_ = reader.n_features
+        if reader.columns is not None and all(isinstance(name, str) for name in reader.columns):
+            self.feature_names_in_ = reader.columns.to_numpy(dtype=object)
+        return self._probe.tabulate(X, rows, values, predictions)
+
+    def transform(self, X: Any) -> TruthTable:
+        """Return a boolean DataFrame with a column for each predicate."""
+        check_is_fitted(self)
+        return self._probe.transform(X)
+
+    def activations(self, X: Any) -> np.ndarray:
+        """Return the layer's pooled activations, with a row per input and a column per neuron."""
+        check_is_fitted(self)
+        reader = self._probe.reader
+        return reader.read(reader.prepare(X), [self._probe.layer])[0][0]
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return the names of the predicates."""
+        check_is_fitted(self)
+        return np.array(list(self._probe.conditions), dtype=object)
+
+    def _fitted_html(self) -> str:
+        if not hasattr(self, "predicates_"):
+            return ""
+        purest = self.predicates_.groupby("class", sort=False).head(3)
+        note = f'<p class="quiet">The purest of {len(self.predicates_)} predicates.</p>'
+        return table_html(purest.columns, purest.itertuples(index=False)) + note
+
+    def __sklearn_clone__(self) -> Self:
+        # The default would deep-copy a torch module, and unfit a scikit-learn one.
+        shell = object.__new__(type(self))
+        vars(shell).update(vars(self) | dict.fromkeys(_BORROWED))
+        twin = BaseEstimator.__sklearn_clone__(shell)
+        vars(twin).update({name: getattr(self, name) for name in _BORROWED})
+        return twin
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = self.model is None
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        model = portable(self.model) if isinstance(self.model, nn.Module) else self.model
+        return super().__getstate__() | {"model": model}
+
+
+def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] | None) -> Survey:
+    """Check the input, and run the network once over it. ``wanted=None`` reads every layer."""
+    if extractor.model is None and y is None:
+        raise ValueError(
+            "With model=None, PredicateExtractor requires y to be passed, but the target y is None. "
+            "Pass the network's predictions, or the true labels."
+        )
+    devices = extractor.device if isinstance(extractor.device, list | tuple) else [extractor.device]
+    device = resolve_device(next(iter(devices), None))
+    column_names(X)
+    rows = check_rows(X, ready=extractor.model is None)
+    y = None if y is None else check_labels(y, count_rows(rows))
+    names = extractor.class_names
+    if extractor.model is None:
+        network, layers, activations, scores = None, [None], [ready_activations(rows)], None
+    else:
+        options = ("tokenizer", "preprocessor", "pooling", "batch_size", "device")
+        network = open_network(extractor.model, rows, **{k: getattr(extractor, k) for k in options})
+        names = network.class_names if names is None else names
+        every = range(1, max(len(network.layers()), 1) + 1)
+        layers = [network.layer(one) for one in (every if wanted is None else wanted)]
+        if y is not None and names is not None:
+            Classes.of_labels(y, names)  # refuses wrong labels before a long pass, not after it
+        activations, scores = read_rows(network, rows, layers, n_jobs=extractor.n_jobs)
+
+    if scores is not None:
+        classes = Classes.of_network(scores, names, y)
+    elif y is not None:
+        classes = Classes.of_labels(y, names)
+    else:
+        raise ValueError(
+            "This model gives no class scores of shape (rows, classes), so there are no "
+            "predictions to explain. Pass y, or a model with a classification head."
+        )
+    predictions = None if scores is None else classes.decide(scores)
+    target = predictions if y is None else classes.translate(y)
+    _check_variety(target, classes, "y holds" if y is not None else "the network predicts")
+    columns = rows.columns if isinstance(rows, pd.DataFrame) else None
+    n_features = rows.shape[1] if getattr(rows, "ndim", 1) == 2 else None
+    reader = Reader(network, extractor.n_jobs, columns, n_features, classes)
+    return Survey(reader, rows, layers, activations, predictions, target, device)
+
+
+def _check_variety(target: Any, classes: Classes, subject: str) -> None:
+    present = np.isin(classes.labels, pd.unique(target))
+    names = np.array(classes.names, dtype=object)
+    if present.sum() < 2:
+        raise ValueError(
+            f"On these rows {subject} only one class, {names[present][0]!r}, so there is nothing "
+            "to tell apart. Pass rows of at least two classes, scaled as the network expects."
+        )
+    if not present.all():
+        warnings.warn(
+            f"On these rows {subject} none of the classes {list(names[~present])!r:.200}, so they "
+            "get no predicates and no rules. Add rows of those classes.",
+            stacklevel=2,
+        )

@@ -1,0 +1,115 @@
+"""A fitted set of predicates on one layer, with the means to evaluate them on new rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from neurologic.logic import Fires
+from neurologic.logic.rounding import shortest_between
+from neurologic.logic.rows import Scalar
+from neurologic.networks.layers import Layer
+from neurologic.predicates.purity import purity_search
+from neurologic.predicates.reader import Reader
+from neurologic.predicates.table import Source, TruthTable
+
+_CHUNK_VALUES = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """Predicates on one layer. It never changes, so refitting an extractor cannot upset it."""
+
+    reader: Reader
+    layer: Layer | None
+    predicates: pd.DataFrame
+    conditions: dict[str, Fires]
+
+    @classmethod
+    def fit(
+        cls,
+        reader: Reader,
+        layer: Layer | None,
+        activations: Any,
+        target: np.ndarray,
+        top_k: int | None,
+        device: Any,
+    ) -> "Probe":
+        labels, codes = np.unique(target, return_inverse=True)
+        found = purity_search(activations, codes, top_k=top_k, device=device)
+        predicates = pd.DataFrame(
+            {
+                "class": np.repeat(labels, found.neuron.shape[1]),
+                "neuron": found.neuron.flatten().numpy(),
+                "threshold": found.threshold.flatten().double().numpy(),
+                "purity": found.purity.flatten().numpy(),
+                "support": found.support.flatten().numpy(),
+            }
+        )
+        printed = reader.classes.printed
+        pairs = zip(predicates["neuron"].tolist(), predicates["class"].tolist(), strict=True)
+        names = [f"n{neuron}_{printed.get(label, label)}" for neuron, label in pairs]
+        predicates.insert(0, "name", names)
+        shown = _short_thresholds(activations, predicates)
+        conditions = map(Fires, names, predicates["neuron"].tolist(), shown)
+        return cls(reader, layer, predicates, dict(zip(names, conditions, strict=True)))
+
+    @property
+    def neurons(self) -> np.ndarray:
+        return self.predicates["neuron"].to_numpy(copy=True)
+
+    @property
+    def thresholds(self) -> np.ndarray:
+        return self.predicates["threshold"].to_numpy()
+
+    def equals(self, other: "Probe") -> bool:
+        return self is other or self.predicates.equals(other.predicates)
+
+    def names_by_class(self) -> dict[Scalar, list[str]]:
+        """Return each class's predicates, purest first."""
+        owners = self.predicates["class"].tolist()
+        pairs = list(zip(owners, self.predicates["name"], strict=True))
+        return {label: [name for owner, name in pairs if owner == label] for label in dict.fromkeys(owners)}
+
+    def transform(self, X: Any) -> TruthTable:
+        rows = self.reader.prepare(X)
+        (values,), predictions = self.reader.read(rows, [self.layer], self.neurons)
+        selected = self.reader.network is not None
+        return self.tabulate(X, rows, values, predictions, selected)
+
+    def tabulate(
+        self, X: Any, rows: Any, values: Any, predictions: np.ndarray | None, selected: bool = False
+    ) -> TruthTable:
+        """Build the truth table from a layer's activations, or just the ``selected`` neurons'."""
+        truth = np.empty((len(values), len(self.predicates)), dtype=bool, order="F")
+        for at, chunk in _chunks(values, slice(None) if selected else self.neurons):
+            truth[at] = chunk >= self.thresholds
+        index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
+        frame = pd.DataFrame(truth, index=index, columns=list(self.conditions), copy=False)
+        return TruthTable.carrying(frame, Source(self, rows, predictions))
+
+
+def _chunks(values: Any, neurons: Any) -> Iterator[tuple[slice, np.ndarray]]:
+    step = max(_CHUNK_VALUES // values.shape[1], 1)
+    for start in range(0, len(values), step):
+        chunk = values[start : start + step]
+        if isinstance(chunk, torch.Tensor):
+            chunk = chunk.detach().cpu().double().numpy()
+        if not (finite := np.isfinite(chunk).all(1)).all():
+            raise ValueError(
+                f"Activations hold NaN or infinity at row {start + finite.argmin()}. Check the "
+                "input for missing values, and the network for overflow."
+            )
+        yield slice(start, start + step), chunk[:, neurons]
+
+
+def _short_thresholds(activations: Any, predicates: pd.DataFrame) -> list[float]:
+    """Round each threshold for print, keeping to the middle half of the gap that it lies in."""
+    exact = predicates["threshold"].to_numpy()
+    room = np.full(len(exact), np.inf)
+    for _, chunk in _chunks(activations, predicates["neuron"].to_numpy()):
+        room = np.minimum(room, np.abs(chunk - exact).min(0) / 2)
+    return list(map(shortest_between, exact - room, exact + room))

@@ -1,0 +1,1 @@
+"""Rules over predicates, and the measures of any rules."""

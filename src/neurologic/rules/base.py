@@ -1,0 +1,129 @@
+"""What every estimator that ends in a RuleSet shares."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils.validation import check_is_fitted
+
+from neurologic.logic import Clause, RuleSet
+from neurologic.logic.display import NotebookDisplay, rules_html
+from neurologic.logic.rows import Rows
+from neurologic.networks.inputs import count_rows
+from neurologic.predicates.classes import check_labels
+from neurologic.predicates.probe import Probe
+from neurologic.predicates.table import Source, source_of
+from neurologic.rules.measures import measures
+
+
+class RuleClassifier(NotebookDisplay, ClassifierMixin, BaseEstimator):
+    """A classifier that predicts with ``rules_``."""
+
+    rules_: RuleSet
+    _probe: Probe | None
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the class that the rules give each row."""
+        check_is_fitted(self)
+        return self.rules_.predict(self._rule_input(X)).astype(self.classes_.dtype)
+
+    def explain(self, X: Any) -> pd.DataFrame:
+        """Say why each row gets its class. See :meth:`RuleSet.explain`."""
+        check_is_fitted(self)
+        return self.rules_.explain(self._rule_input(X))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return accuracy on ``y``, or without it fidelity: agreement with the network."""
+        predicted = self.predict(X)
+        return float(accuracy_score(self._expected(X, y), predicted, sample_weight=sample_weight))
+
+    def evaluate(self, X: Any, y: Any = None) -> pd.DataFrame:
+        """Measure each stage's rules, and the majority baseline, on held-out rows.
+
+        Parameters
+        ----------
+        X : raw rows, or their truth table
+            Rows that played no part in ``fit``.
+        y : array, optional
+            True labels, for an ``accuracy`` column.
+
+        Returns
+        -------
+        DataFrame
+            A row per stage, with ``fidelity``, ``balanced_fidelity``, ``clauses``, ``conditions``
+            and ``length``. Where no network predicts, ``y`` is needed, and the first two are
+            named ``accuracy`` and ``balanced_accuracy``.
+        """
+        check_is_fitted(self)
+        X = self._with_source(X)
+        source = source_of(X)
+        predicts = y is None or (source is not None and source.predictions is not None)
+        expected = self._expected(X, None if predicts else y)
+        truth = self._expected(X, y) if predicts and y is not None else None
+        majority = RuleSet((Clause((), pd.Series(expected).mode()[0]),))
+        stages = {**self._stages(X), "majority baseline": (majority, expected)}
+        name = "fidelity" if predicts else "accuracy"
+        rows = {key: measures(*stage, expected, truth, name) for key, stage in stages.items()}
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("stage")
+
+    def _stages(self, X: Any) -> dict[str, tuple[RuleSet, Any]]:
+        """Name each rule set that this estimator stands on, with the input that it takes."""
+        raise NotImplementedError
+
+    def _rule_input(self, X: Any) -> Any:
+        raise NotImplementedError
+
+    def _with_source(self, X: Any) -> Any:
+        """Return X as a truth table that carries its source, running the network if need be."""
+        if source_of(X) is not None or self._probe is None:
+            return X
+        if list(getattr(X, "columns", ())) == list(self._probe.conditions):
+            return X  # a table cut loose from its rows, which no network can run on
+        return self._probe.transform(X)
+
+    def _expected(self, X: Any, y: Any) -> np.ndarray:
+        if y is not None:
+            y = check_labels(y, count_rows(X))
+            return y if self._probe is None else self._probe.reader.classes.translate(y)
+        return target_of(self, source_of(self._with_source(X)), None, 0)
+
+    def _publish(self, clauses: Sequence[Clause], rows: Rows, target: np.ndarray) -> None:
+        self.rules_ = self._rule_set(clauses, rows, target)
+        self.classes_ = np.unique(target)
+        if self.rules_.n_clauses == 1:
+            warnings.warn(
+                f"The rules of {type(self).__name__} are only a constant: every row gets "
+                f"{clauses[0].label!r}. Allow more or longer clauses, or try a later layer or more "
+                "rows.",
+                stacklevel=3,
+            )
+
+    def _rule_set(self, clauses: Sequence[Clause], rows: Rows, target: np.ndarray) -> RuleSet:
+        names = {} if self._probe is None else self._probe.reader.classes.printed
+        return RuleSet(tuple(clauses), rows.columns, names, rows.nlp).measured(rows, target)
+
+    def _fitted_html(self) -> str:
+        if not hasattr(self, "rules_"):
+            return ""
+        return rules_html(self.rules_.clauses, self.rules_.class_names)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "rules_")
+
+
+def target_of(estimator: Any, source: Source | None, y: Any, n_rows: int) -> np.ndarray:
+    """Return what to learn: ``y`` if given, and else the network's predictions."""
+    if y is not None:
+        y = check_labels(y, n_rows)
+        return y if source is None else source.probe.reader.classes.translate(y)
+    if source is None or source.predictions is None:
+        raise ValueError(
+            f"{type(estimator).__name__} requires y to be passed, but the target y is None, and X "
+            "carries no predictions of a network. Pass y, or the whole, unsliced truth table of a "
+            "PredicateExtractor that has a model."
+        )
+    return source.predictions

@@ -1,0 +1,200 @@
+"""DNFRuleLearner: the second step, from a truth table to rules over predicates."""
+
+import math
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import TransformerMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_array, check_is_fitted
+
+from neurologic._checks import check_count, check_option
+from neurologic.logic import AtLeast, Clause, Condition, IsTrue, RuleSet
+from neurologic.logic.rows import Rows, Scalar, as_frame, column_names, require_columns
+from neurologic.logic.simplify import RowSets, shrink, simplify
+from neurologic.predicates.table import TruthTable, source_of
+from neurologic.rules.base import RuleClassifier, target_of
+from neurologic.rules.patterns import pattern_clauses, positive_clauses
+from neurologic.rules.trees import tree_clauses
+
+_METHODS = ("tree", "vote", "patterns", "positive")
+_GROUP_SIZE = 15
+
+
+def make_rng(random_state: Any) -> np.random.Generator:
+    return np.random.default_rng(check_random_state(random_state).randint(2**31))
+
+
+class DNFRuleLearner(TransformerMixin, RuleClassifier):
+    """Learn rules over the predicates of a truth table.
+
+    Without ``y`` it learns the predictions that the table carries. With ``y`` it fits any boolean
+    matrix. ``transform`` passes the table on, with the rules, to a grounder.
+
+    Parameters
+    ----------
+    method : {"tree", "vote", "patterns", "positive"}, default="tree"
+        - ``"tree"``: the leaves of a pruned decision tree, simplified.
+        - ``"vote"``: the same over conditions "at least m of a class's predicates hold". It is
+          the most faithful for its size where predicates are near copies, as in transformers.
+        - ``"patterns"``: every distinct truth vector of a class's predicates on its rows.
+        - ``"positive"``: the minimal sets of true predicates among those patterns.
+    max_clauses : int, optional
+        Counts the default clause too. Left unset, "tree" and "vote" choose a size by
+        cross-validation, and the other two keep every clause.
+    max_length : int, optional
+        Conditions per clause.
+    min_length : int, default=3
+        For "positive", the fewest true predicates that make a clause.
+    random_state : int or RandomState, optional
+        Seeds the tree's ties and the folds.
+
+    Attributes
+    ----------
+    rules_ : RuleSet
+        Rules that run on the truth table.
+    classes_ : ndarray
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from neurologic import DNFRuleLearner
+    >>> table = pd.DataFrame({"wings": [1, 1, 0, 0], "fur": [0, 1, 0, 1]})
+    >>> DNFRuleLearner().fit(table, ["bird", "other", "other", "other"]).rules_
+    if ... then bird  [covers 25.0%, precision 100.0%]
+    otherwise other  [covers 75.0%, precision 100.0%]
+    """
+
+    def __init__(
+        self,
+        *,
+        method: str = "tree",
+        max_clauses: int | None = None,
+        max_length: int | None = None,
+        min_length: int = 3,
+        random_state: Any = None,
+    ) -> None:
+        self.method = method
+        self.max_clauses = max_clauses
+        self.max_length = max_length
+        self.min_length = min_length
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn ``y``, or without it the network's predictions."""
+        check_option("method", self.method, _METHODS)
+        check_count("max_clauses", self.max_clauses, optional=True)
+        check_count("max_length", self.max_length, optional=True)
+        check_count("min_length", self.min_length)
+        if self.method == "positive" and self.min_length > (self.max_length or self.min_length):
+            raise ValueError("min_length exceeds max_length, so no clause fits. Lower min_length.")
+        source = source_of(X)
+        rows = Rows(_check_table(X))
+        target = target_of(self, source, y, len(rows))
+        if len(np.unique(target)) < 2:
+            raise ValueError("y holds only one class. Pass rows of at least two classes.")
+        truth = np.column_stack([rows.truth(name) for name in rows.columns])
+
+        self._probe = None if source is None else source.probe
+        sets = RowSets(rows)
+        self._publish(self._learn(truth, target, sets), rows, target)
+        self.n_features_in_ = truth.shape[1]
+        vars(self).pop("feature_names_in_", None)
+        if all(isinstance(name, str) for name in getattr(X, "columns", [0])):
+            self.feature_names_in_ = np.array(rows.columns, dtype=object)
+        return self
+
+    def transform(self, X: Any) -> pd.DataFrame:
+        """Return the same truth table, carrying these rules too."""
+        check_is_fitted(self)
+        source, table = source_of(X), self._rule_input(X)
+        if source is None:
+            return table
+        return TruthTable.carrying(table, replace(source, hidden_rules=self.rules_))
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return the names of the truth table's columns."""
+        check_is_fitted(self)
+        renamed = input_features is not None and not hasattr(self, "feature_names_in_")
+        return np.array(input_features if renamed else self.rules_.columns, dtype=object)
+
+    def _learn(self, truth: np.ndarray, target: np.ndarray, sets: RowSets) -> list[Clause]:
+        known = {} if self._probe is None else self._probe.conditions
+        flags: list[IsTrue] = [known.get(name) or IsTrue(name) for name in sets.rows.columns]
+        caps, rng = (self.max_clauses, self.max_length), make_rng(self.random_state)
+        if self.method == "tree":
+            return tree_clauses(truth, target, lambda j, *_: flags[j], sets, *caps, rng)
+
+        columns = self._columns_by_class(truth, target, sets.rows.columns)
+        groups = {label: tuple(flags[j] for j in own) for label, own in columns.items()}
+        if self.method == "vote":
+            names = {} if self._probe is None else self._probe.reader.classes.printed
+            votes = [AtLeast(0, own, str(names.get(label, label))) for label, own in groups.items()]
+            counts = np.column_stack([truth[:, own].sum(1) for own in columns.values()])
+
+            def at_least(group: int, threshold: float, _: bool) -> Condition:
+                return replace(votes[group], count=math.floor(threshold) + 1)
+
+            return tree_clauses(counts, target, at_least, sets, *caps, rng)
+        if self.method == "patterns":
+            clauses = pattern_clauses(groups, sets, target, self.max_length)
+        else:
+            clauses = positive_clauses(groups, sets, target, self.min_length, self.max_length)
+        if self.max_clauses is None or len(clauses) <= self.max_clauses:
+            return clauses
+        return simplify(shrink(clauses, sets, target, *caps), sets)
+
+    def _columns_by_class(
+        self, truth: np.ndarray, target: np.ndarray, names: tuple[str, ...]
+    ) -> dict[Scalar, list[int]]:
+        """Return each class's predicates, purest first. In a plain matrix, find them."""
+        if self._probe is not None:
+            # A narrow layer runs out of useful neurons, and the rest hold on every row.
+            position = {name: j for j, name in enumerate(names) if not truth[:, j].all()}
+            return {
+                label: [position[name] for name in own if name in position] or [names.index(own[0])]
+                for label, own in self._probe.names_by_class().items()
+            }
+        columns = {}
+        for label in np.unique(target).tolist():
+            lift = truth[target == label].mean(0) - truth[target != label].mean(0)
+            order = np.argsort(-lift, kind="stable")
+            n_kept = len(order) if self.method == "patterns" else max(np.count_nonzero(lift > 0), 1)
+            columns[label] = order[: min(n_kept, _GROUP_SIZE)].tolist()
+        return columns
+
+    def _rule_input(self, X: Any) -> pd.DataFrame:
+        source = source_of(X)
+        if source is not None and self._probe is not None and not source.probe.equals(self._probe):
+            raise ValueError(
+                "This truth table holds other predicates than the rules were learned on. Refit the "
+                "DNFRuleLearner after refitting the PredicateExtractor."
+            )
+        table = _check_table(X)
+        if column_names(table) is None and table.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input. Pass the truth table's columns."
+            )
+        frame = as_frame(table, self.rules_.columns)
+        require_columns(self.rules_.columns, list(frame.columns))
+        return frame[list(self.rules_.columns)]
+
+    def _stages(self, X: Any) -> dict[str, tuple[RuleSet, Any]]:
+        return {"hidden rules": (self.rules_, self._rule_input(X))}
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = False
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+
+def _check_table(X: Any) -> Any:
+    if not isinstance(X, pd.DataFrame):
+        return check_array(X, input_name="X")
+    if X.empty:
+        raise ValueError(f"X has no rows or no columns: its shape is {X.shape}.")
+    return X

@@ -1,0 +1,42 @@
+"""How well rules agree with a network, and how large they are."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neurologic.logic import RuleSet
+
+
+def balanced_agreement(expected: np.ndarray, predicted: np.ndarray) -> float:
+    """Return the mean, over the expected classes, of the share of rows that agree."""
+    return float(pd.Series(expected == predicted).groupby(expected).mean().mean())
+
+
+def balancing_weights(codes: np.ndarray, balance: float) -> np.ndarray:
+    """Weigh rows so that agreement is (1 - balance) * plain + balance * balanced, and sums to 1."""
+    sizes = np.bincount(codes)
+    return (1 - balance) / len(codes) + balance / (np.count_nonzero(sizes) * sizes[codes])
+
+
+def smallest_good_size(scores: np.ndarray, n_rows: int) -> int:
+    """Return the first position whose held-out score is within a standard error of the best."""
+    best = min(float(scores.max()), 1.0)
+    tolerance = max(np.sqrt(best * (1 - best) / n_rows), 0.005)
+    return int(np.argmax(scores >= best - tolerance))
+
+
+def measures(
+    rules: RuleSet, X: Any, expected: np.ndarray, truth: np.ndarray | None, name: str = "fidelity"
+) -> dict[str, float]:
+    constant = rules.n_clauses == 1
+    predicted = np.full(len(expected), rules.clauses[0].label) if constant else rules.predict(X)
+    accuracy = {} if truth is None else {"accuracy": float(np.mean(predicted == truth))}
+    return {
+        name: float(np.mean(predicted == expected)),
+        f"balanced_{name}": balanced_agreement(expected, predicted),
+        **accuracy,
+        "clauses": rules.n_clauses,
+        "conditions": rules.n_conditions,
+        "length": rules.mean_length,
+    }

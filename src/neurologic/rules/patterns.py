@@ -1,0 +1,61 @@
+"""The paper's two enumerations: every truth pattern of a class, and its minimal positive ones."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from neurologic.logic import Clause, IsTrue
+from neurologic.logic.rows import Scalar
+from neurologic.logic.simplify import RowSets, to_bits
+
+Groups = Mapping[Scalar, Sequence[IsTrue]]
+
+
+def pattern_clauses(
+    groups: Groups, sets: RowSets, target: np.ndarray, max_length: int | None
+) -> list[Clause]:
+    """Make a clause of each distinct truth vector, over the ``max_length`` purest predicates."""
+    clauses = []
+    for label, members in groups.items():
+        literals = [(~member, member) for member in members[:max_length]]
+        for pattern in _distinct(members[:max_length], sets, target == label):
+            clauses.append(Clause(tuple(pair[int(x)] for pair, x in zip(literals, pattern, strict=True)), label))
+    return _in_order(clauses, sets, target)
+
+
+def positive_clauses(
+    groups: Groups, sets: RowSets, target: np.ndarray, min_length: int, max_length: int | None
+) -> list[Clause]:
+    """Keep each pattern's true predicates, then drop the short ones and all that hold another."""
+    clauses = []
+    for label, members in groups.items():
+        patterns = _distinct(members, sets, target == label)
+        held = {frozenset(np.flatnonzero(pattern)[:max_length].tolist()) for pattern in patterns}
+        minimal: list[frozenset[int]] = []
+        for indices in sorted(held, key=lambda found: (len(found), sorted(found))):
+            if len(indices) >= min_length and not any(other <= indices for other in minimal):
+                minimal.append(indices)
+        clauses += [Clause(tuple(members[i] for i in sorted(found)), label) for found in minimal]
+    return _in_order(clauses, sets, target)
+
+
+def _distinct(members: Sequence[IsTrue], sets: RowSets, own: np.ndarray) -> Iterator[np.ndarray]:
+    if members:
+        truth = np.column_stack([member.holds(sets.rows)[own] for member in members])
+        yield from pd.DataFrame(truth).drop_duplicates().to_numpy()
+
+
+def _in_order(clauses: list[Clause], sets: RowSets, target: np.ndarray) -> list[Clause]:
+    """Put the most precise first, since classes overlap, and end with the commonest class left."""
+    own = {label: to_bits(target == label) for label in np.unique(target).tolist()}
+
+    def merit(clause: Clause) -> tuple[float, int]:
+        rows = sets.of_all(clause.conditions)
+        return (rows & own[clause.label]).bit_count() / rows.bit_count(), rows.bit_count()
+
+    left = sets.everything
+    for clause in clauses:
+        left &= ~sets.of_all(clause.conditions)
+    default = max(own, key=lambda label: (own[label] & (left or sets.everything)).bit_count())
+    return [*sorted(clauses, key=merit, reverse=True), Clause((), default)]

@@ -1,0 +1,62 @@
+"""Fidelity and its baseline, as scikit-learn scorers: ``scorer(estimator, X, y)``."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.pipeline import Pipeline
+
+from neurologic.predicates.table import source_of
+from neurologic.rules.base import RuleClassifier
+from neurologic.rules.measures import balanced_agreement
+
+
+def fidelity(estimator: Any, X: Any, y: Any = None) -> float:
+    """Return the share of rows on which the rules agree with the network.
+
+    Pass it as ``scoring=`` to ``cross_validate`` or ``GridSearchCV``, or call it.
+
+    Parameters
+    ----------
+    estimator : fitted estimator
+        A pipeline with a :class:`~neurologic.PredicateExtractor` in it, or a grounder.
+    X : rows
+        Held-out input.
+    y : ignored
+        Except where no network predicts, as with ready activations: then it must hold the
+        network's predictions.
+    """
+    expected, predicted = _compare(estimator, X, y)
+    return float(np.mean(expected == predicted))
+
+
+def balanced_fidelity(estimator: Any, X: Any, y: Any = None) -> float:
+    """Return the mean of :func:`fidelity` over the network's classes."""
+    return balanced_agreement(*_compare(estimator, X, y))
+
+
+def majority_baseline(estimator: Any, X: Any, y: Any = None) -> float:
+    """Return the :func:`fidelity` of the best constant: the network's commonest class on ``X``."""
+    return float(pd.Series(_compare(estimator, X, y)[0]).value_counts(normalize=True).iloc[0])
+
+
+def last_step(estimator: Any, X: Any) -> tuple[Any, Any]:
+    """Return the final estimator, and what it receives for ``X`` with the source attached."""
+    estimator = getattr(estimator, "best_estimator_", estimator)
+    while isinstance(estimator, Pipeline):
+        X = estimator[:-1].transform(X) if len(estimator) > 1 else X
+        estimator = estimator[-1]
+    return estimator, estimator._with_source(X) if isinstance(estimator, RuleClassifier) else X
+
+
+def _compare(estimator: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    final, table = last_step(estimator, X)
+    source = source_of(table)
+    if source is not None and source.predictions is not None:
+        return source.predictions, source.probe.reader.classes.translate(final.predict(table))
+    if not isinstance(final, RuleClassifier):
+        raise ValueError(
+            "Fidelity compares with a network, but none was found. Pass a fitted pipeline whose "
+            "last step directly follows a PredicateExtractor or a DNFRuleLearner."
+        )
+    return final._expected(table, y), final.predict(table)

@@ -1,0 +1,115 @@
+"""Comparing layers and numbers of predicates from one pass of the network."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from neurologic._checks import check_count
+from neurologic.logic import RuleSet
+from neurologic.networks.inputs import count_rows
+from neurologic.predicates.classes import check_labels
+from neurologic.predicates.extractor import PredicateExtractor, survey
+from neurologic.predicates.probe import Probe
+from neurologic.rules.learner import DNFRuleLearner
+from neurologic.rules.measures import measures
+
+
+def sweep_layers(
+    extractor: PredicateExtractor,
+    X_train: Any,
+    X_test: Any,
+    *,
+    y_train: Any = None,
+    y_test: Any = None,
+    layers: Sequence[int | str] | None = None,
+    top_k: int | Sequence[int] | None = None,
+    learner: DNFRuleLearner | Sequence[DNFRuleLearner] | None = None,
+) -> pd.DataFrame:
+    """Learn rules at each layer and ``top_k``, and measure them on held-out rows.
+
+    The network runs once per row. Every layer's pooled activations are held in memory.
+
+    Parameters
+    ----------
+    extractor : PredicateExtractor
+        Gives the model and how to run it. It is not changed, and need not be fitted.
+    X_train, X_test : rows
+        To learn from, and to measure on.
+    y_train : array, optional
+        Labels to learn in place of the network's predictions.
+    y_test : array, optional
+        True labels, for the ``accuracy`` column.
+    layers : list, optional
+        Numbers or names. Every numbered layer by default.
+    top_k : int or list of int, optional
+        The extractor's own by default.
+    learner : DNFRuleLearner or list of them, optional
+        ``DNFRuleLearner(random_state=0)`` by default.
+
+    Returns
+    -------
+    DataFrame
+        A row for each ``layer``, ``top_k`` and learner's ``method``. ``purity`` is the mean over
+        the predicates of their purity on the held-out rows, and ``purity_CLASS`` that of each
+        class's. Then come ``fidelity``, ``balanced_fidelity``, ``accuracy``, ``clauses``,
+        ``conditions``, ``length``, the majority ``baseline``, and ``top_rule_accuracy``: the
+        largest share of a class's rows that one of its clauses covers, averaged over classes.
+    """
+    if not isinstance(extractor, PredicateExtractor) or extractor.model is None:
+        raise TypeError("Pass a PredicateExtractor that has a model, as PredicateExtractor(model).")
+    sizes = _listed(extractor.top_k if top_k is None else top_k)
+    for size in sizes:
+        check_count("top_k", size, optional=True)
+    learners = _listed(learner or DNFRuleLearner(random_state=0))
+    wanted = None if layers is None else _listed(layers)
+    y_test = None if y_test is None else check_labels(y_test, count_rows(X_test))
+
+    train = survey(extractor, X_train, y_train, wanted)
+    reader = train.reader
+    test_rows = reader.prepare(X_test)
+    test_values, expected = reader.read(test_rows, train.layers)
+    if expected is None:
+        raise ValueError("This model predicts no classes, so there is no fidelity to compare.")
+    truth = None if y_test is None else reader.classes.translate(y_test)
+    target = expected if y_train is None or truth is None else truth
+    baseline = pd.Series(expected).value_counts(normalize=True).iloc[0]
+
+    records = []
+    for index, layer in enumerate(train.layers):
+        for size in sizes:
+            values = train.activations[index]
+            probe = Probe.fit(reader, layer, values, train.target, size, train.device)
+            table = probe.tabulate(None, train.rows, values, train.predictions)
+            held_out = probe.tabulate(None, test_rows, test_values[index], expected)
+            place = {"layer": index + 1 if wanted is None else wanted[index], "top_k": size}
+            purities = _purities(probe, held_out, target)
+            for one in learners:
+                rules = clone(one).fit(table, train.target).rules_
+                scores = measures(rules, held_out, expected, truth)
+                top = _top_rule_accuracy(rules, held_out, target)
+                extras = {"baseline": baseline, "top_rule_accuracy": top}
+                records.append(place | {"method": one.method} | purities | scores | extras)
+    return pd.DataFrame(records)
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if np.iterable(value) and not isinstance(value, str) else [value]
+
+
+def _purities(probe: Probe, table: pd.DataFrame, target: np.ndarray) -> dict[str, float]:
+    printed, by_class = probe.reader.classes.printed, {}
+    for label, names in probe.names_by_class().items():
+        own, truth = target == label, table[names]
+        purity = truth[own].mean() + 1 - truth[~own].mean()
+        by_class[f"purity_{printed.get(label, label)}"] = float(purity.mean())
+    return {"purity": float(pd.Series(by_class).mean()), **by_class}
+
+
+def _top_rule_accuracy(rules: RuleSet, table: pd.DataFrame, target: np.ndarray) -> float:
+    """In a list read from the top, a clause covers the rows that it decides."""
+    deciding, right = rules.decide(table), rules.predict(table) == target
+    owns = (target == label for label in np.unique(target))
+    return float(np.mean([np.bincount(deciding[own & right], minlength=1).max() / own.sum() for own in owns]))
