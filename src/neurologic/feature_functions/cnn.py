@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from math import ceil
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -14,6 +13,7 @@ from sklearn.utils import Tags, check_random_state, check_scalar, column_or_1d, 
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 from torch.nn.functional import cross_entropy
+from tqdm.auto import tqdm
 
 from .._progress import progress_bar
 from ..networks.devices import on_device, resolve_device
@@ -134,16 +134,18 @@ class SentenceCNN(ClassifierMixin, BaseEstimator):
 
         module = self._working_module()
         best_score, best_epoch, best_weights = (-np.inf, -np.inf), 0, None
-        for epoch in range(1, self.max_epochs + 1):
-            self._train_epoch(module, texts, targets, rows)
-            if validation is None:
-                continue
-            score = self._validation_score(module, *validation)
-            self.validation_scores_.append(score[0])
-            if score > best_score:
-                best_score, best_epoch, best_weights = score, epoch, deepcopy(module.state_dict())
-            elif epoch - best_epoch >= self.patience:
-                break
+        with progress_bar("Training", self.max_epochs * len(rows), "text", self.verbose) as bar:
+            for epoch in range(1, self.max_epochs + 1):
+                self._train_epoch(module, texts, targets, rows, bar)
+                if validation is None:
+                    continue
+                score = self._validation_score(module, *validation)
+                self.validation_scores_.append(score[0])
+                if score > best_score:
+                    best_score, best_epoch = score, epoch
+                    best_weights = deepcopy(module.state_dict())
+                elif epoch - best_epoch >= self.patience:
+                    break
         if best_weights is not None:
             module.load_state_dict(best_weights)
             self.n_epochs_ = best_epoch
@@ -170,7 +172,8 @@ class SentenceCNN(ClassifierMixin, BaseEstimator):
             size = self.module_.embedding.embedding_dim
             self.module_.add_words(random_vectors(n_new, size, self._rng))
         module = self._working_module()
-        self._train_epoch(module, texts, targets, np.arange(len(texts)))
+        with progress_bar("Training", len(texts), "text", self.verbose) as bar:
+            self._train_epoch(module, texts, targets, np.arange(len(texts)), bar)
         self.module_ = module.cpu()
         return self
 
@@ -270,29 +273,32 @@ class SentenceCNN(ClassifierMixin, BaseEstimator):
         return [rewrite(functions, texts[row], row) for row in chosen]
 
     def _train_epoch(
-        self, module: ConvolutionalNetwork, texts: list[str], targets: np.ndarray, rows: np.ndarray
+        self,
+        module: ConvolutionalNetwork,
+        texts: list[str],
+        targets: np.ndarray,
+        rows: np.ndarray,
+        bar: tqdm,
     ) -> None:
         epoch, device = self.n_epochs_ + 1, module.bias.device
         optimizer = self._optimizer.to(device)
         imitation = 1 - _LABEL_WEIGHT_DECAY**epoch
         rows = self._rng.permutation(rows)
-        n_batches = ceil(len(rows) / self.batch_size)
-        with progress_bar(f"Epoch {epoch}", n_batches, "batch", self.verbose) as bar:
-            for batch in gen_batches(len(rows), self.batch_size):
-                rewritten = self._rewrite(texts, rows[batch])
-                features = module.pool(word_ids(self._vocabulary, rewritten).to(device))
-                # Drawn by numpy, so the same on every device and free of torch's global seed.
-                kept = features.new_tensor(self._rng.random(features.shape) >= _DROPOUT)
-                logits = module.head(features * kept / (1 - _DROPOUT))
-                loss = cross_entropy(logits, torch.tensor(targets[rows[batch]], device=device))
-                if self.distill:
-                    support = self._rule_support(module, rewritten, rows[batch])
-                    teacher = (logits.detach() + support).softmax(1)
-                    loss = (1 - imitation) * loss + imitation * cross_entropy(logits, teacher)
-                loss.backward()
-                optimizer.step(module)
-                module.head.weight.data.renorm_(2, 0, _MAX_NORM)
-                bar.update()
+        for batch in gen_batches(len(rows), self.batch_size):
+            rewritten = self._rewrite(texts, rows[batch])
+            features = module.pool(word_ids(self._vocabulary, rewritten).to(device))
+            # Drawn by numpy, so the same on every device and free of torch's global seed.
+            kept = features.new_tensor(self._rng.random(features.shape) >= _DROPOUT)
+            logits = module.head(features * kept / (1 - _DROPOUT))
+            loss = cross_entropy(logits, torch.tensor(targets[rows[batch]], device=device))
+            if self.distill:
+                support = self._rule_support(module, rewritten, rows[batch])
+                teacher = (logits.detach() + support).softmax(1)
+                loss = (1 - imitation) * loss + imitation * cross_entropy(logits, teacher)
+            loss.backward()
+            optimizer.step(module)
+            module.head.weight.data.renorm_(2, 0, _MAX_NORM)
+            bar.update(len(rewritten))
         self._optimizer = optimizer.to(torch.device("cpu"))
         self.n_epochs_ = epoch
 
