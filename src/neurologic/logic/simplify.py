@@ -89,7 +89,10 @@ def shrink(
         if max_length is not None and len(clause.conditions) > max_length:
             reach = reduce(int.__or__, sets.decided(current)[index:])
             later = _agreement_from(current, sets, wanted)[index + 1]
-            gains, losses = reach & wanted[clause.label] & ~later, reach & later & ~wanted[clause.label]
+            gains, losses = (
+                reach & wanted[clause.label] & ~later,
+                reach & later & ~wanted[clause.label],
+            )
             current[index] = _shortened(clause, sets, gains, losses, max_length)
     if max_clauses is None:
         return current
@@ -150,6 +153,7 @@ def _drop_conditions(
 
 def _plainest(condition: Condition, sets: RowSets, judged: int) -> Condition:
     """Leave out "or is missing", and categories, where no row that matters needs them."""
+
     def same(other: Condition) -> bool:
         return not (sets.of(other) ^ sets.of(condition)) & judged
 

@@ -74,7 +74,9 @@ class Corpus:
         new = [row for row in rows if any(row not in self._matches[t] for t in templates)]
         texts = [self.texts[row] for row in new]
         words = [find_words(text) for text in texts]
-        for row, found, held in zip(new, words, locate(texts, words, templates, self._nlp), strict=True):
+        for row, found, held in zip(
+            new, words, locate(texts, words, templates, self._nlp), strict=True
+        ):
             for template, marks in zip(templates, held.T, strict=True):
                 matched = (word for word, mark in zip(found, marks, strict=True) if mark)
                 self._matches[template][row] = {s for word in matched for s in spellings(word.text)}

@@ -66,7 +66,11 @@ def capture(
     with ExitStack() as hooks:
         for index, layer in enumerate(layers):
             child = module.get_submodule(layer.path)
-            add = child.register_forward_pre_hook if layer.reads_input else child.register_forward_hook
+            add = (
+                child.register_forward_pre_hook
+                if layer.reads_input
+                else child.register_forward_hook
+            )
             hooks.enter_context(add(partial(record, index), with_kwargs=True))
         defined = weighted_paths(module) if any(layer.number for layer in layers) else []
         for path in defined:

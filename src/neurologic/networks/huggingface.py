@@ -60,7 +60,9 @@ class HubNetwork(Network):
     @cached_property
     def _head_pooling(self) -> str:
         has_cls = any(name.endswith("cls_token") for name, _ in self.module.named_parameters())
-        return "first" if has_cls and not getattr(self.config, "use_mean_pooling", False) else "mean"
+        return (
+            "first" if has_cls and not getattr(self.config, "use_mean_pooling", False) else "mean"
+        )
 
     def _last_position(self, inputs: Any) -> Tensor | None:
         return None
@@ -148,10 +150,15 @@ class TokenNetwork(HubNetwork):
 
     @cached_property
     def _max_tokens(self) -> int:
-        limits = [self.tokenizer.model_max_length, getattr(self.config, "max_position_embeddings", 0)]
+        limits = [
+            self.tokenizer.model_max_length,
+            getattr(self.config, "max_position_embeddings", 0),
+        ]
         for name, child in self.module.named_modules():
             if name.endswith("position_embeddings") and getattr(child, "padding_idx", None):
-                limits.append(len(child.weight) - child.padding_idx - 1)  # RoBERTa counts from there
+                limits.append(
+                    len(child.weight) - child.padding_idx - 1
+                )  # RoBERTa counts from there
         return int(min([limit for limit in limits if limit and limit > 0] + [_NO_LIMIT]))
 
     def _encode(self, texts: Sequence[str], **options: bool) -> tuple[list[np.ndarray], Any]:

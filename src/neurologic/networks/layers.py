@@ -74,7 +74,9 @@ def hidden_layers(module: nn.Module) -> list[Layer]:
     layers = []
     weighted = [index for index, (_, child) in enumerate(units) if _has_weights(child)]
     for this, following in pairwise(weighted):
-        between = [path for path, child in units[this + 1 : following] if surely_runs_here(path, child)]
+        between = [
+            path for path, child in units[this + 1 : following] if surely_runs_here(path, child)
+        ]
         # An activation that is a function, or shared, shows only in what the next layer receives.
         path = between[0] if between else units[following][0]
         layers.append(Layer(path, reads_input=not between, follows=units[this][0]))

@@ -20,7 +20,12 @@ from neurologic.networks.huggingface import HubNetwork, TokenNetwork
 from neurologic.networks.network import Network
 from neurologic.networks.pooling import POOLINGS
 
-_MLP_ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "logistic": nn.Sigmoid, "identity": nn.Identity}
+_MLP_ACTIVATIONS = {
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "logistic": nn.Sigmoid,
+    "identity": nn.Identity,
+}
 
 
 def list_layers(model: Any) -> pd.DataFrame:
@@ -85,7 +90,9 @@ def open_network(
         if takes == "input_ids" and tokenizer is None and is_text(rows):
             tokenizer = _companion("AutoTokenizer", network.config.name_or_path, "tokenizer")
         elif takes == "pixel_values" and _are_pictures(rows):
-            processor = _companion("AutoImageProcessor", network.config.name_or_path, "preprocessor")
+            processor = _companion(
+                "AutoImageProcessor", network.config.name_or_path, "preprocessor"
+            )
             network.preprocessors = [_Pictures(processor)]
     if tokenizer is None:
         return network
@@ -124,7 +131,9 @@ def _wrap(model: Any) -> Network:
         encode = [model.encode] if hasattr(model, "encode") else []
         return Network(model.module_, encode, _classes_of(model))
     if hasattr(model, "fit"):
-        check_is_fitted(model, msg="This %(name)s is not fitted yet. Train it before explaining it.")
+        check_is_fitted(
+            model, msg="This %(name)s is not fitted yet. Train it before explaining it."
+        )
     raise TypeError(
         f"Cannot read the layers of a {type(model).__name__}. model must be a torch Module, a "
         "Hugging Face model, name or folder, a fitted MLPClassifier, skorch net or SentenceCNN, or "
@@ -152,7 +161,9 @@ def _companion(loader: str, name: str, parameter: str) -> Any:
 
     advice = f"Pass the one that the model was trained with as {parameter}=."
     if not name:
-        raise ValueError(f"This model was not loaded by name, so it brings no {parameter}. {advice}")
+        raise ValueError(
+            f"This model was not loaded by name, so it brings no {parameter}. {advice}"
+        )
     try:
         found = getattr(transformers, loader).from_pretrained(name)
     except (ImportError, OSError, TypeError, ValueError) as error:

@@ -101,7 +101,11 @@ class Network:
     # -- Running
 
     def _run(
-        self, batches: Batches, layers: Sequence[Layer], neurons: np.ndarray | None, stop_early: bool
+        self,
+        batches: Batches,
+        layers: Sequence[Layer],
+        neurons: np.ndarray | None,
+        stop_early: bool,
     ) -> Reading:
         positions, found, scores = [], [], []
         with borrowed(self.module):

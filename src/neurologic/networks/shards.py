@@ -89,7 +89,9 @@ class Masking:
         values = network.read_masked(cases, self.layer, self.neurons)
         if not np.isfinite(values).all():
             text, word = cases[int(np.isfinite(values).all(1).argmin())]
-            raise ValueError(f"Activations are NaN or infinite with {word.text!r} masked in {text!r}.")
+            raise ValueError(
+                f"Activations are NaN or infinite with {word.text!r} masked in {text!r}."
+            )
         return np.packbits(values >= self.thresholds, axis=1)
 
 

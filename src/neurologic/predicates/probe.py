@@ -72,7 +72,10 @@ class Probe:
         """Return each class's predicates, purest first."""
         owners = self.predicates["class"].tolist()
         pairs = list(zip(owners, self.predicates["name"], strict=True))
-        return {label: [name for owner, name in pairs if owner == label] for label in dict.fromkeys(owners)}
+        return {
+            label: [name for owner, name in pairs if owner == label]
+            for label in dict.fromkeys(owners)
+        }
 
     def transform(self, X: Any) -> TruthTable:
         rows = self.reader.prepare(X)

@@ -82,7 +82,9 @@ def purity_search(
         wanted = _contenders(data, block, bins, k, best.score)
         kept = wanted.any(0).nonzero()[:, 0]
         step = max(_SORTED_VALUES // data.n_rows, 1) if data.n_rows <= _TALL_ROWS else 1
-        cuts = [_search(data, start + part, wanted[:, part]) for part in kept.split(step) if len(part)]
+        cuts = [
+            _search(data, start + part, wanted[:, part]) for part in kept.split(step) if len(part)
+        ]
         best = _scans.Cuts.top([best, *cuts], k)
 
     pairs = (data.sizes * (data.n_rows - data.sizes))[:, None]

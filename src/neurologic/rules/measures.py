@@ -13,10 +13,15 @@ def balanced_agreement(expected: np.ndarray, predicted: np.ndarray) -> float:
     return float(pd.Series(expected == predicted).groupby(expected).mean().mean())
 
 
-def balancing_weights(codes: np.ndarray, balance: float) -> np.ndarray:
-    """Weigh rows so that agreement is (1 - balance) * plain + balance * balanced, and sums to 1."""
-    sizes = np.bincount(codes)
-    return (1 - balance) / len(codes) + balance / (np.count_nonzero(sizes) * sizes[codes])
+def balancing_weights(codes: np.ndarray, balance: float, counts: np.ndarray) -> np.ndarray:
+    """Weigh rows so that agreement is (1 - balance) * plain + balance * balanced, and sums to 1.
+
+    ``counts`` says how many rows each one stands for.
+    """
+    sizes = np.bincount(codes, counts)
+    return counts * (
+        (1 - balance) / sizes.sum() + balance / (np.count_nonzero(sizes) * sizes[codes])
+    )
 
 
 def smallest_good_size(scores: np.ndarray, n_rows: int) -> int:

@@ -20,7 +20,11 @@ def pattern_clauses(
     for label, members in groups.items():
         literals = [(~member, member) for member in members[:max_length]]
         for pattern in _distinct(members[:max_length], sets, target == label):
-            clauses.append(Clause(tuple(pair[int(x)] for pair, x in zip(literals, pattern, strict=True)), label))
+            clauses.append(
+                Clause(
+                    tuple(pair[int(x)] for pair, x in zip(literals, pattern, strict=True)), label
+                )
+            )
     return _in_order(clauses, sets, target)
 
 

@@ -112,4 +112,6 @@ def _top_rule_accuracy(rules: RuleSet, table: pd.DataFrame, target: np.ndarray) 
     """In a list read from the top, a clause covers the rows that it decides."""
     deciding, right = rules.decide(table), rules.predict(table) == target
     owns = (target == label for label in np.unique(target))
-    return float(np.mean([np.bincount(deciding[own & right], minlength=1).max() / own.sum() for own in owns]))
+    return float(
+        np.mean([np.bincount(deciding[own & right], minlength=1).max() / own.sum() for own in owns])
+    )

@@ -85,11 +85,15 @@ def tree_clauses(
     return clauses
 
 
-def _validated_size(grower: DecisionTreeClassifier, features: np.ndarray, target: np.ndarray) -> int:
+def _validated_size(
+    grower: DecisionTreeClassifier, features: np.ndarray, target: np.ndarray
+) -> int:
     codes = np.unique(target, return_inverse=True)[1]
     if len(codes) < 10 * _FOLDS:  # too few rows to hold any out
         return len(codes)
-    weights = balancing_weights(codes, 0.5)  # so that a rare class is worth a clause
+    weights = balancing_weights(
+        codes, 0.5, np.ones(len(codes))
+    )  # so that a rare class is worth a clause
     fold = codes.argsort(kind="stable").argsort() % _FOLDS
     scores = np.zeros(grower.max_leaf_nodes)
     for held in (fold == index for index in range(_FOLDS)):

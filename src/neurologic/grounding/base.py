@@ -1,0 +1,43 @@
+"""What every grounder shares: it fits on a carried truth table, and predicts from raw rows."""
+
+from typing import Any
+
+from neurologic.logic import RuleSet
+from neurologic.predicates.table import Source, source_of
+from neurologic.rules.base import RuleClassifier
+
+
+class Grounder(RuleClassifier):
+    """A classifier whose rules restate the hidden rules over the network's input."""
+
+    hidden_rules_: RuleSet
+
+    def _open(self, X: Any) -> tuple[Source, RuleSet]:
+        """Return what the earlier steps handed on."""
+        source = source_of(X)
+        if source is None or source.hidden_rules is None:
+            name = type(self).__name__
+            raise ValueError(
+                f"{name} needs the whole truth table from the two steps that must come before it: "
+                f"make_pipeline(PredicateExtractor(model), DNFRuleLearner(), {name}()).fit(X). A "
+                "table that was sliced or converted no longer carries the rows."
+            )
+        return source, source.hidden_rules
+
+    def _rule_input(self, X: Any) -> Any:
+        if (source := source_of(X)) is not None:
+            return source.rows
+        if self._probe and list(getattr(X, "columns", ())) == list(self._probe.conditions):
+            raise ValueError(
+                "This truth table was sliced or converted, so it no longer carries the rows that "
+                "the rules read. Pass the raw rows instead."
+            )
+        return X
+
+    def _stages(self, X: Any) -> dict[str, tuple[RuleSet, Any]]:
+        rows = self._rule_input(X)
+        grounded = {name: (rules, rows) for name, rules in self._grounded_rules().items()}
+        return {"hidden rules": (self.hidden_rules_, X), **grounded}
+
+    def _grounded_rules(self) -> dict[str, RuleSet]:
+        raise NotImplementedError

@@ -1,0 +1,123 @@
+"""SynthesisGrounder: conditions on short formulas."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neurologic._checks import check_count, check_number, check_option
+from neurologic.grounding.columns import by_relevance, kinds_of
+from neurologic.grounding.combinations import Combinations
+from neurologic.grounding.cuts import Cuts
+from neurologic.grounding.refinement import Refinement
+from neurologic.grounding.table import SEARCH_COLUMNS, TableGrounder
+from neurologic.grounding.terms import arity, candidate_terms
+from neurologic.logic import Column, Formula, RuleSet
+from neurologic.logic.formulas import OPERATIONS
+from neurologic.logic.rows import Rows
+from neurologic.logic.storage import by_name
+
+Function = Callable[..., np.ndarray]
+
+_GROUNDING_ROWS = 2000
+_GROUNDING_CLAUSES = 3
+_GROUNDING_LENGTH = 2
+
+
+class SynthesisGrounder(TableGrounder):
+    """Ground the hidden rules in short formulas, such as ``weight / height^2 > 30``.
+
+    A condition puts a threshold on a weighted sum of a few terms. A term is a column, a product
+    or ratio of two, a square, cube, root, absolute value, logarithm, sine or cosine, or one of your
+    own functions. The search minimises ``loss + penalty * size``. Where a formula is undefined
+    (a missing value, division by zero, the logarithm of a negative) its condition is false, unless
+    it says "or is undefined".
+
+    The other parameters, and the attributes, are those of :class:`~neurologic.TableGrounder`.
+
+    Parameters
+    ----------
+    max_columns : int, default=3
+        Distinct columns in one condition.
+    penalty : float, default=0.0003
+        The share of rows that each column or function in the rules must win to earn its place.
+    functions : list or dict of callables, optional
+        Your own functions, to use beside the built-in ones. Each takes one numpy array per column
+        and returns an array. Rules print and save them by name.
+    operations : list of str, optional
+        Limit the built-in ones to some of "product", "ratio", "square", "cube", "sqrt", "abs",
+        "log", "sin" and "cos". With ``[]``, sums are linear.
+    """
+
+    def __init__(
+        self,
+        *,
+        max_clauses: int | None = None,
+        max_length: int | None = None,
+        max_columns: int = 3,
+        penalty: float = 0.0003,
+        functions: Sequence[Function] | Mapping[str, Function] | None = None,
+        operations: Sequence[str] | None = None,
+        refine: bool = True,
+        scope: str = "all",
+        balance: float = 0.25,
+        synthetic_rows: int = 20_000,
+        effort: float = 1.0,
+        random_state: Any = None,
+    ) -> None:
+        super().__init__(
+            max_clauses=max_clauses,
+            max_length=max_length,
+            refine=refine,
+            scope=scope,
+            balance=balance,
+            synthetic_rows=synthetic_rows,
+            effort=effort,
+            random_state=random_state,
+        )
+        self.max_columns = max_columns
+        self.penalty = penalty
+        self.functions = functions
+        self.operations = operations
+
+    def ground(self, X: pd.DataFrame, holds: np.ndarray, rng: np.random.Generator) -> RuleSet:
+        """Search briefly for a small formula that predicts one predicate."""
+        rows, codes = Rows(X.iloc[:_GROUNDING_ROWS]), holds[:_GROUNDING_ROWS].astype(int)
+        columns = by_relevance(rows, kinds_of(X).numeric, codes, SEARCH_COLUMNS)
+        cuts = self._cuts(rows, [*map(Column, columns)], codes, rng)
+        weights = np.full(len(codes), 1 / len(codes))
+        search = Refinement(
+            cuts, np.array([False, True]), codes, weights, _GROUNDING_LENGTH, effort=0
+        )
+        return RuleSet(tuple(search.at_size([], _GROUNDING_CLAUSES)))
+
+    def _cuts(
+        self, rows: Rows, formulas: list[Formula], codes: np.ndarray, rng: np.random.Generator
+    ) -> Cuts:
+        kinds = kinds_of(rows.frame)
+        operations = set(OPERATIONS if self.operations is None else self.operations)
+        terms = candidate_terms(
+            rows, kinds.numeric, codes, operations, self._own_functions(), self.max_columns
+        )
+        penalty = max(self.penalty, 0.5 / len(rows))
+        return Combinations(
+            rows, formulas, kinds.categorical, penalty, rng, terms, self.max_columns
+        )
+
+    def _own_functions(self) -> dict[str, Function]:
+        return by_name(self.functions or ())
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_count("max_columns", self.max_columns)
+        check_number("penalty", self.penalty, 0, 1)
+        for name in self.operations or ():
+            check_option("An operation", name, OPERATIONS)
+        for name, function in self._own_functions().items():
+            if name in OPERATIONS:
+                raise ValueError(f"{name!r} is built in already. Leave it out, or rename yours.")
+            if arity(name, function) > self.max_columns:
+                raise ValueError(
+                    f"{name!r} takes more columns than max_columns. Raise max_columns."
+                )
