@@ -138,7 +138,7 @@ def main() -> None:
     parser.add_argument(
         "--vectors", default="en_core_web_lg", help="word2vec or GloVe file, spaCy model, or random"
     )
-    parser.add_argument("--seeds", type=int, default=5, help="runs of each method on SST-2")
+    parser.add_argument("--seeds", type=int, default=3, help="runs of each method on SST-2")
     parser.add_argument("--jobs", type=int, default=-1, help="processes; one per core by default")
     parser.add_argument("--output", type=Path, default=Path("results/feature-functions"))
     options = parser.parse_args()
