@@ -53,7 +53,7 @@ def standardised(values: np.ndarray) -> np.ndarray:
 
 
 def by_relevance(rows: Rows, names: list[str], codes: np.ndarray, count: int) -> list[str]:
-    """Pick ``count`` numeric columns: telling alone, telling beside the others, or only in pairs."""
+    """Pick ``count`` numeric columns: those that tell alone, beside others, or only in pairs."""
     if len(names) <= count:
         return names
     at = slice(None, None, max(len(codes) // _SCREENING_ROWS, 1))

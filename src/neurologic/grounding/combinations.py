@@ -67,15 +67,9 @@ class Combinations(Cuts):
             return
         start = current or (plain[-1] if plain else None)
         condition = start.condition if start else None
-        warm = (
-            isinstance(condition, Compare)
-            and condition.formula in self._fitted
-            and self.rng.random() < 0.75
-        )
-        if warm:
-            fits = self._refits(condition, at, gain)
-        else:
-            fits = self._fresh(at, gain)
+        known = isinstance(condition, Compare) and self._fitted.get(condition.formula)
+        warm = known and self.rng.random() < 0.75
+        fits = self._refits(*known, at, gain) if known and warm else self._fresh(at, gain)
         best = max(fits, key=lambda fit: self._worth(fit, at, gain), default=None)
         if best is None:
             return
@@ -116,8 +110,9 @@ class Combinations(Cuts):
         if fit.chosen:
             yield model.fitted(fit, robust=True, steps=4)
 
-    def _refits(self, condition: Compare, at: np.ndarray, gain: np.ndarray) -> Iterator["_Fit"]:
-        chosen, weights = self._fitted[condition.formula]
+    def _refits(
+        self, chosen: list[int], weights: np.ndarray, at: np.ndarray, gain: np.ndarray
+    ) -> Iterator["_Fit"]:
         values = self._z[at[:, None], chosen] @ weights
         order = values.argsort()
         running = gain[order].cumsum()
@@ -132,8 +127,9 @@ class Combinations(Cuts):
             fit = model.fitted(model.without_weakest(fit, self.rng), robust=True)
             yield fit
         for _ in range(3):
-            if (fit := self._extended(model, fit, robust=True)) is None:
+            if (longer := self._extended(model, fit, robust=True)) is None:
                 break
+            fit = longer
             yield fit
 
     def _extended(self, model: "_Model", fit: "_Fit", robust: bool) -> "_Fit | None":

@@ -146,7 +146,7 @@ class Search:
         return best
 
     def _grown(self, opening: list[Atom], label: int, at: np.ndarray, gain: np.ndarray) -> Rule:
-        """Grow a clause greedily. Losses count for little at first, or a rare class never starts."""
+        """Grow a clause greedily. Losses count little at first, or a rare class never starts."""
         rule = self.rule(opening[: self.max_length], label)
         eagerness = self.rng.uniform(0.4, 1.0)
         for room in range(self.max_length - len(rule.atoms), 0, -1):
@@ -164,7 +164,7 @@ class Search:
     def _improved(
         self, rule: Rule, at: np.ndarray, gain: np.ndarray, rich: bool
     ) -> tuple[Rule, float]:
-        """Replace or drop each condition in turn, then try one more. Also return what it is worth."""
+        """Replace or drop each condition in turn, then try one more. Also return its worth."""
         kept: list[Atom] = []
         waiting: list[Atom] = list(rule.atoms)
         for _ in range(len(rule.atoms) + 1):

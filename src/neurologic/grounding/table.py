@@ -191,7 +191,7 @@ class TableGrounder(Grounder):
                     c.label not in (True, False) for c in found.clauses
                 ):
                     raise TypeError(
-                        f"ground must return a RuleSet that predicts True or False, got {found!r:.200}."
+                        f"ground must return a RuleSet of True and False, got {found!r:.200}."
                     )
                 rules = RuleSet(found.clauses, everything.columns).measured(everything, truth)
                 agreement = sum((c.coverage or 0) * (c.precision or 0) for c in rules.clauses)
@@ -216,7 +216,7 @@ class TableGrounder(Grounder):
         if explains_network and wanted > 0:
             near, anchors = rows_near(frame, wanted, rng)
             reader = source.probe.reader
-            labelled = reader.read(in_form_of(source.rows, near), [])[1]
+            labelled = np.asarray(reader.read(in_form_of(source.rows, near), [])[1])
             known = np.isin(labelled, target)
             frame = pd.concat([frame, near[known]], ignore_index=True)
             target, origins = np.append(target, labelled[known]), np.append(origins, anchors[known])
@@ -264,24 +264,14 @@ def _sample_by_class(
 
 def _formula(rules: RuleSet) -> str:
     """Write rules that predict True or False as one formula of not, and, or."""
-    text = "true" if rules.clauses[-1].label else "false"
-    is_disjunction = False
-    for clause in rules.clauses[-2::-1]:
-        premise = f"({clause.premise})"
-        if clause.label:
-            text, is_disjunction = (
-                (clause.premise, False)
-                if text == "false"
-                else (
-                    f"{premise} or ({text})" if not is_disjunction else f"{premise} or {text}",
-                    True,
-                )
-            )
-        else:
-            text = (
-                f"not {premise}"
-                if text == "true"
-                else f"not {premise} and " + (f"({text})" if is_disjunction else text)
-            )
-            is_disjunction = False
-    return text
+    *clauses, default = rules.clauses
+    text, joint = "", ""
+    for clause in reversed(clauses):
+        bare = clause.label and len(clause.conditions) == 1
+        part = "not " * (not clause.label) + (clause.premise if bare else f"({clause.premise})")
+        inner, joint = joint, "or" if clause.label else "and"
+        if text:
+            text = f"{part} {joint} " + (text if inner in ("", joint) else f"({text})")
+        elif clause.label != default.label:
+            text, joint = part, ""
+    return text or str(bool(default.label)).lower()

@@ -74,7 +74,7 @@ def arity(name: str, function: Callable[..., np.ndarray]) -> int:
 
 
 def _angles(rows: Rows, names: Sequence[str], codes: np.ndarray) -> Iterator[Formula]:
-    """Yield ``frequency * column`` wherever a wave explains the classes better than a cubic does."""
+    """Yield ``frequency * column`` wherever a wave explains the classes better than a cubic."""
     if not names:
         return
     at = slice(None, None, max(len(codes) // _WAVE_ROWS, 1))

@@ -1,7 +1,6 @@
 """CausalTokenGrounder: which words, in which places, make the hidden rules fire."""
 
 import os
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from neurologic._checks import check_count, check_number, check_option
 from neurologic.grounding.base import Grounder
+from neurologic.grounding.highlights import TextExplanation
 from neurologic.grounding.occurrences import (
     FLIPS,
     Experiment,
@@ -21,6 +21,7 @@ from neurologic.grounding.occurrences import (
     texts_per_word,
     within_budget,
 )
+from neurologic.grounding.template_choice import choose_templates
 from neurologic.grounding.word_evidence import (
     COUNT_COLUMNS,
     causal_conditions,
@@ -29,47 +30,17 @@ from neurologic.grounding.word_evidence import (
     word_clauses,
 )
 from neurologic.logic import RuleSet
-from neurologic.logic.display import Html, highlighted, styled, table_html
+from neurologic.logic.display import table_html
 from neurologic.logic.rows import Rows, Scalar, as_texts, is_text, scalar
 from neurologic.logic.simplify import RowSets, shrink, simplify
-from neurologic.logic.storage import by_name
 from neurologic.logic.templates import (
-    ENGLISH,
-    INSTALL_ENGLISH,
-    PARSE_TEMPLATES,
-    SPELLING_TEMPLATES,
     TEMPLATES,
     Template,
-    load_pipeline,
 )
 from neurologic.logic.words import spellings
 from neurologic.predicates.probe import Probe
 from neurologic.predicates.table import Source
 from neurologic.rules.base import target_of
-
-
-class TextExplanation(pd.DataFrame):
-    """Explanations of texts, which a notebook shows with the causal words highlighted."""
-
-    @property
-    def _constructor(self) -> type[pd.DataFrame]:
-        return pd.DataFrame
-
-    def _repr_html_(self) -> str:
-        shown = self.head(pd.get_option("display.max_rows") or len(self))
-        rows = (
-            [
-                row.Index,
-                highlighted(row.text, row.spans),
-                row.hidden_prediction,
-                row.prediction,
-                row.rule,
-            ]
-            for row in shown.itertuples()
-        )
-        header = ["", "text and its causal words", "hidden rules", "word rules", "word rule"]
-        more = f'<p class="quiet">{len(shown)} of {len(self)} texts.</p>' * (len(shown) < len(self))
-        return styled(table_html(header, rows) + more)
 
 
 class CausalTokenGrounder(Grounder):
@@ -208,13 +179,16 @@ class CausalTokenGrounder(Grounder):
         """Return up to ``k`` causal words that together best pick out the texts of a class."""
         check_is_fitted(self)
         check_count("k", k)
+        return self._rankings[self._label(cls)][:k]
+
+    def _label(self, cls: Any) -> Scalar:
         assert self._probe is not None
         label = scalar(self._probe.reader.classes.translate([cls])[0])
         if label not in self._rankings:
             raise ValueError(
                 f"Only {list(self._rankings)} were tested. Add {cls!r} to classes, and fit again."
             )
-        return self._rankings[label][:k]
+        return label
 
     def explain(self, X: Any) -> pd.DataFrame:
         """Say why each text gets its class, masking each of its words.
@@ -306,7 +280,8 @@ class CausalTokenGrounder(Grounder):
         deciding: np.ndarray,
         probe: Probe,
     ) -> None:
-        by_class, by_predicate, by_clause, by_tenth = [], [], [], []
+        by_class, by_predicate, by_tenth = [], [], []
+        by_clause: list[pd.DataFrame] = []
 
         def report(
             label: Scalar, applies: np.ndarray, flipped: np.ndarray, **keys: Any
@@ -345,7 +320,7 @@ class CausalTokenGrounder(Grounder):
         if not hasattr(self, "rules_"):
             return ""
         rows = ([label, ", ".join(words[:10])] for label, words in self._rankings.items())
-        return table_html(["class", "top words"], rows) + Html(super()._fitted_html())
+        return table_html(["class", "top words"], rows) + super()._fitted_html()
 
 
 def _texts_of(source: Source) -> list[str]:
@@ -355,41 +330,3 @@ def _texts_of(source: Source) -> list[str]:
             "be a list or Series of texts. For a table, use DecisionTreeGrounder."
         )
     return as_texts(source.rows)
-
-
-def choose_templates(asked: Any, nlp: Any) -> tuple[dict[str, Template], Any]:
-    """Return the templates that can run, by name, and the spaCy pipeline to run them on."""
-    templates: dict[str, Template] = {}
-    items = asked.items() if isinstance(asked, Mapping) else ((None, x) for x in asked or TEMPLATES)
-    for key, item in items:
-        if isinstance(item, str):
-            check_option("A template's name", item, TEMPLATES)
-            name, template = item, TEMPLATES[item]
-        else:
-            ((name, template),) = by_name([item] if key is None else {key: item}).items()
-        if name in templates or TEMPLATES.get(name, template) is not template:
-            raise ValueError(f"The template name {name!r} is taken. Give each its own name.")
-        templates[name] = template
-
-    if templates.keys() <= SPELLING_TEMPLATES.keys():
-        return templates, None
-    try:
-        pipeline = load_pipeline(nlp or ENGLISH) if isinstance(nlp, str | None) else nlp
-        nlp, advice = nlp or ENGLISH, "Pass a pipeline with a parser as nlp."
-    except OSError:
-        if nlp is not None:
-            raise
-        pipeline, advice = (
-            load_pipeline(None),
-            f"To get spaCy's English model, run: {INSTALL_ENGLISH}",
-        )
-    if not pipeline("We test it.").has_annotation("DEP"):
-        skipped = [name for name in templates if name in PARSE_TEMPLATES]
-        templates = {name: one for name, one in templates.items() if name not in skipped}
-        if not templates:
-            raise ValueError(f"The templates {skipped} all need a parse. {advice}")
-        if skipped:
-            warnings.warn(
-                f"The templates {skipped} need a parse, and are skipped. {advice}", stacklevel=3
-            )
-    return templates, nlp

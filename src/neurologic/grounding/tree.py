@@ -5,16 +5,15 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from sklearn.tree import DecisionTreeClassifier
 
-from neurologic.grounding.columns import by_relevance, kinds_of
+from neurologic.grounding.columns import kinds_of
 from neurologic.grounding.table import TableGrounder
 from neurologic.logic import Column, Compare, Condition, IsMissing, OneOf, RuleSet
 from neurologic.logic.rounding import shortest_between
 from neurologic.logic.rows import Rows, Scalar
 from neurologic.logic.simplify import RowSets, from_leaves
 from neurologic.rules.trees import leaf_clauses, prunings
-
-from sklearn.tree import DecisionTreeClassifier
 
 _LEAVES = 8
 _COMMONEST_CATEGORIES = 32

@@ -69,7 +69,8 @@ def rank_words(overall: pd.DataFrame, sets: RowSets, in_class: np.ndarray) -> li
     rows = {
         word: sets.of(HasWord(word)) for word in overall["word"][_is_causal(overall, _MIN_FLIPS)]
     }
-    chosen, covered = [], 0
+    chosen: list[str] = []
+    covered = 0
 
     def f1(word: str) -> float:
         union = covered | rows[word]

@@ -65,7 +65,7 @@ class _OnColumn:
 
 @dataclass(frozen=True)
 class OneOf(_OnColumn):
-    """The column's category is among ``values``. Where it is missing, the result is ``or_missing``."""
+    """The category is among ``values``. Where it is missing, the result is ``or_missing``."""
 
     values: tuple[Scalar, ...]
     or_missing: bool = False

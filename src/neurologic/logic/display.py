@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
+import pandas as pd
+
 from neurologic.logic.clause import Clause
 from neurologic.logic.conditions import AtLeast, show_conditions
 from neurologic.logic.rows import Scalar
@@ -14,7 +16,6 @@ STYLE = """
 .neurologic table{border-collapse:collapse;color:inherit;font-size:.9em;table-layout:auto}
 .neurologic :is(td,th){padding:.35em .7em;text-align:left!important;vertical-align:top;
 border:0;border-bottom:1px solid #8884;background:none;white-space:normal}
-.neurologic td.number{text-align:right!important;font-variant-numeric:tabular-nums}
 .neurologic code{color:inherit;background:#8882;padding:.1em .3em;border-radius:3px;
 line-height:1.8;white-space:pre-wrap;overflow-wrap:anywhere}
 .neurologic mark{color:inherit;background:#f9a82566;border-radius:3px;padding:0 .1em}
@@ -37,12 +38,16 @@ def table_html(header: Iterable[object], rows: Iterable[Iterable[object]]) -> Ht
     return Html(f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>")
 
 
+def frame_html(frame: pd.DataFrame, percent: Iterable[str] = ()) -> Html:
+    """Return a data frame's columns as a table, some of them as percentages."""
+    shown = frame.assign(**{name: frame[name].map("{:.1%}".format) for name in percent})
+    return table_html((name.replace("_", " ") for name in shown), shown.itertuples(index=False))
+
+
 def _cell(value: object) -> str:
     if isinstance(value, Html):
         return f"<td>{value}</td>"
-    if isinstance(value, float):
-        return f'<td class="number">{"" if value != value else f"{value:.4g}"}</td>'
-    return f"<td>{escape(str(value))}</td>"
+    return f"<td>{escape(f'{value:.4g}' if isinstance(value, float) else str(value))}</td>"
 
 
 def highlighted(text: str, spans: Iterable[tuple[int, int]]) -> Html:

@@ -101,7 +101,7 @@ class Call:
             if self.function is None:
                 return _defined(OPERATIONS[self.name].compute(*inputs))
             known = ~np.isnan(inputs).any(0)
-            result = np.full(len(known), np.nan)
+            result = np.full(len(rows), np.nan)
             try:
                 result[known] = self.function(*(values[known] for values in inputs))
             except Exception as error:

@@ -91,7 +91,7 @@ def as_frame(X: Any, columns: Sequence[str] = ()) -> pd.DataFrame:
     if columns and values.shape[1] != len(columns):
         raise ValueError(
             f"X has {values.shape[1]} features, but RuleSet is expecting {len(columns)} features "
-            "as input. Pass the columns used in fit, in that order, or a DataFrame with their names."
+            "as input. Pass the columns used in fit, in that order, or a named DataFrame."
         )
     return pd.DataFrame(values, columns=list(columns or _numbered(values.shape[1])), copy=False)
 
@@ -135,6 +135,8 @@ class Rows:
         """Return a column as float64, with NaN where it is missing."""
         if name not in self._numbers:
             try:
+                if self.frame[name].dtype.kind in "mMc":
+                    raise TypeError(f"its type is {self.frame[name].dtype}.")
                 values = pd.to_numeric(self.frame[name]).to_numpy(np.float64, na_value=np.nan)
             except (TypeError, ValueError) as error:
                 raise ValueError(f"Column {name!r} must hold numbers: {error}") from None
@@ -156,8 +158,8 @@ class Rows:
             column = self.frame[name]
             if column.dtype != bool and not column.isin([0, 1]).all():
                 raise ValueError(
-                    f"Column {name!r} must hold only true and false, with no NaN or inf. Rules over "
-                    "predicates run on the truth table that PredicateExtractor.transform gives."
+                    f"Column {name!r} must hold only true and false, with no NaN or inf. Rules "
+                    "over predicates run on the truth table from PredicateExtractor.transform."
                 )
             self._truths[name] = np.ascontiguousarray(column.to_numpy(dtype=bool))
         return self._truths[name]

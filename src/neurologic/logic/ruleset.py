@@ -103,7 +103,7 @@ class RuleSet:
             at, clause = np.flatnonzero(deciding == index), self.clauses[index]
             names = list(clause.columns or self._used_columns())
             if self._reads_words():
-                values[at] = [{"text": rows.corpus.texts[row]} for row in at]
+                values[at] = [{"text": rows.corpus.texts[row]} for row in at.tolist()]
             else:
                 values[at] = rows.frame[names].iloc[at].to_dict("records") or [{} for _ in at]
         described = self.to_frame()
@@ -170,7 +170,7 @@ class RuleSet:
         return export.to_python(self.clauses, name)
 
     def to_sql(self, table: str | None = None) -> str:
-        """Return a standard SQL ``CASE`` expression, its columns qualified by ``table`` if given."""
+        """Return a standard SQL ``CASE`` expression. ``table`` qualifies its columns."""
         return export.to_sql(self.clauses, table)
 
     def __str__(self) -> str:

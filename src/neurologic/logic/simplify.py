@@ -100,10 +100,12 @@ def shrink(
         sizes = [-rows.bit_count() for rows in sets.decided(current)[:-1]]
         current = [current[i] for i in sorted(np.argsort(sizes)[: most - 1])] + current[-1:]
     while len(current) > max_clauses:
-        later = _agreement_from(current, sets, wanted)[1:]
+        without = _agreement_from(current, sets, wanted)[1:]
         worth = [
             (rows & wanted[clause.label]).bit_count() - (rows & right).bit_count()
-            for clause, rows, right in zip(current[:-1], sets.decided(current), later, strict=False)
+            for clause, rows, right in zip(
+                current[:-1], sets.decided(current), without, strict=False
+            )
         ]
         del current[int(np.argmin(worth))]
     return current

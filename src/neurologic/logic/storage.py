@@ -22,19 +22,20 @@ MAX_DEPTH = 16
 
 Functions = Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 Built = TypeVar("Built")
+_Kinds = dict[str, tuple[type, dict[str, Any]]]
 
 # kind: (class, {field: what it holds}). A list means one or more; a tuple, exactly those.
 _FLAG = {"column": "text", "negated": "flag"}
-_FORMULAS: dict[str, tuple[type, dict[str, Any]]] = {
+_FORMULAS: _Kinds = {
     "column": (Column, {"name": "text"}),
     "call": (Call, {"name": "text", "arguments": ["formula"]}),
     "sum": (Sum, {"terms": [("number", "formula")], "constant": "number"}),
 }
-_MEMBERS: dict[str, tuple[type, dict[str, Any]]] = {
+_MEMBERS: _Kinds = {
     "is_true": (IsTrue, _FLAG),
     "fires": (Fires, _FLAG | {"neuron": "integer", "threshold": "number"}),
 }
-_CONDITIONS = _MEMBERS | {
+_CONDITIONS: _Kinds = _MEMBERS | {
     "compare": (
         Compare,
         {"formula": "formula", "operator": "text", "threshold": "number", "or_missing": "flag"},
@@ -228,10 +229,10 @@ class _Reader:
         elif shape in _NODES:
             return self._node(value, _NODES[shape], depth)
         elif type(value) in _PLAIN[shape] and (type(value) is not float or math.isfinite(value)):
-            return float(value) if shape == "number" else value
+            return float(value) if shape in ("number", "share") and value is not None else value
         raise ValueError(f"expected {shape}, got {value!r:.80}.")
 
-    def _node(self, record: Any, kinds: dict[str, tuple[type, dict[str, Any]]], depth: int) -> Any:
+    def _node(self, record: Any, kinds: _Kinds, depth: int) -> Any:
         _check_depth(depth)
         kind = self.field(record, "kind", "text")
         if kind not in kinds:

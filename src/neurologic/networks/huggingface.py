@@ -90,7 +90,7 @@ class TokenNetwork(HubNetwork):
         lengths = self.lengths(rows if self.preprocessors else as_texts(rows))
         if too_long := np.count_nonzero(lengths > self._max_tokens):
             warnings.warn(
-                f"{too_long} of {len(lengths)} texts are longer than the model's {self._max_tokens} "
+                f"{too_long} of {len(lengths)} texts exceed the model's {self._max_tokens} "
                 "tokens, and were truncated. The words that were cut off play no part.",
                 stacklevel=2,
             )

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from numbers import Integral
 from typing import Any
@@ -106,7 +106,7 @@ def find_layer(module: nn.Module, numbered: Sequence[Layer], wanted: Any) -> Lay
         number = int(wanted)
         if 1 <= abs(number) <= len(numbered):
             layer = numbered[number - (number > 0)]
-            return Layer(**vars(layer) | {"number": number if layer.follows else None})
+            return replace(layer, number=number if layer.follows else None)
     paths = [path for path, _ in module.named_modules(remove_duplicate=False) if path]
     if isinstance(wanted, str):
         for layer in numbered:
@@ -122,5 +122,5 @@ def find_layer(module: nn.Module, numbered: Sequence[Layer], wanted: Any) -> Lay
     raise ValueError(
         f"This model has no layer {wanted!r}.{suggestion(wanted, paths) * isinstance(wanted, str)} "
         f"Its numbered layers are {numbers}; -1 is the last. A submodule's dotted name works too, "
-        f"such as {paths[-1] if paths else 'hidden'!r}, with {INPUT!r} after it for what it receives."
+        f"such as {paths[-1] if paths else 'hidden'!r}, with {INPUT!r} after it for its input."
     )

@@ -207,7 +207,7 @@ def _from_mlp(mlp: MLPClassifier) -> Network:
         weights[-1], biases[-1] = np.pad(weights[-1], [(0, 0), (1, 0)]), np.pad(biases[-1], (1, 0))
     module = nn.Sequential()
     for weight, bias in zip(weights, biases, strict=True):
-        linear = nn.Linear(*weight.shape, device="meta")  # draws nothing from the user's seed
+        linear = nn.Linear(len(weight), len(bias), device="meta")  # leaves the user's seed alone
         linear.weight, linear.bias = (nn.Parameter(torch.tensor(x)) for x in (weight.T, bias))
         module.extend([linear, _MLP_ACTIVATIONS[mlp.activation]()])
     names = getattr(mlp, "feature_names_in_", None)

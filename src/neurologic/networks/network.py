@@ -205,7 +205,7 @@ class Network:
             self.devices = [resolve_device(device) for device in self.devices]
         except ValueError:
             warnings.warn(
-                f"This network ran on {self.devices[0]}, which is not here, so it will use the CPU.",
+                f"This network ran on {self.devices[0]}, which is absent, so it will use the CPU.",
                 stacklevel=2,
             )
             self.devices = []

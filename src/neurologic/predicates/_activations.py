@@ -27,7 +27,7 @@ class Activations:
                 "Expected activations of shape (rows, neurons), with at least one of each, got "
                 f"{tuple(self.values.shape)}."
             )
-        self.n_rows, self.n_neurons = self.values.shape
+        self.n_rows, self.n_neurons = len(self.values), int(self.values.shape[1])
         if tuple(self.labels.shape) != (self.n_rows,):
             raise ValueError(
                 f"Expected one label for each of the {self.n_rows} rows of activations, got "

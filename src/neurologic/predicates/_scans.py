@@ -13,7 +13,7 @@ _NARROWING_CELLS = 2**20
 _NARROWING_EDGES = 4096
 
 
-class Cuts(NamedTuple):
+class Splits(NamedTuple):
     """The best cut ``z >= value`` per (class, neuron). ``below`` is the next lower value."""
 
     neuron: Tensor
@@ -23,13 +23,13 @@ class Cuts(NamedTuple):
     support: Tensor
 
     @classmethod
-    def none(cls, n_classes: int, n_neurons: int, dtype: torch.dtype) -> "Cuts":
+    def none(cls, n_classes: int, n_neurons: int, dtype: torch.dtype) -> "Splits":
         """Return placeholders that lose to every real cut, whose score is at least 0."""
         kinds = torch.int64, torch.int64, dtype, dtype, torch.int64
         return cls(*(torch.full((n_classes, n_neurons), -1, dtype=kind) for kind in kinds))
 
     @classmethod
-    def top(cls, parts: list["Cuts"], k: int) -> "Cuts":
+    def top(cls, parts: list["Splits"], k: int) -> "Splits":
         """Keep each class's k best. Ties go to the earlier part."""
         fields = [
             torch.cat([tensor.to(same[0]) for tensor in same], dim=1)
@@ -51,7 +51,8 @@ def histogram(sample: Tensor, chunks: Chunks, n_classes: int, bins: int) -> Tens
     counts = sample.new_zeros((len(low), n_classes * bins), dtype=torch.int64)
     one = counts.new_ones(())
     for values, labels in chunks:
-        cells = (values - low).mul_(scale).clamp_(0, bins - 1).long().add_(labels[:, None] * bins)
+        cells = (values - low).mul_(scale).clamp_(0, bins - 1).long()
+        cells.add_(labels.unsqueeze(1) * bins)
         counts.scatter_add_(1, cells.T, one.expand(cells.T.shape))
     return counts.view(len(low), n_classes, bins).transpose(0, 1)
 
@@ -61,7 +62,7 @@ def cell_bounds(counts: Tensor) -> tuple[Tensor, Tensor]:
     descending = counts.flip(-1)
     own = descending.cumsum(-1)
     total = own.sum(0, keepdim=True)
-    size, n_rows = own[..., -1:], total[..., -1:]
+    size, n_rows = own.narrow(-1, -1, 1), total.narrow(-1, -1, 1)
     at_floor = own * n_rows - total * size
     # At best, a cut inside the bin keeps the class's own rows and sheds all the others.
     others = descending.sum(0, keepdim=True) - descending
@@ -86,17 +87,17 @@ def scan(ranked: Tensor, own: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     The best cut always sits at one of the class's own values, so only those are tried.
     """
     n_rows, size = ranked.shape[1], own.shape[1]
-    own = sort(own).flip(1).contiguous()
+    own = sort(own).flip(1)
     n_below = torch.searchsorted(ranked, own)
     # This undercounts all but the last of equal values, so a cut inside a tie never wins.
     n_own = torch.arange(1, size + 1, device=own.device)
     score, at = (n_below - n_rows).mul_(size).add_(n_own * n_rows).max(1, keepdim=True)
     n_below = n_below.gather(1, at)
     below = ranked.gather(1, (n_below - 1).clamp(min=0))
-    return score[:, 0], own.gather(1, at)[:, 0], below[:, 0], n_rows - n_below[:, 0]
+    return score.flatten(), own.gather(1, at).flatten(), below.flatten(), n_rows - n_below.flatten()
 
 
-def narrow(read: Callable[[], Chunks], sizes: Tensor, neuron: int) -> Cuts:
+def narrow(read: Callable[[], Chunks], sizes: Tensor, neuron: int) -> Splits:
     """Find every class's best cut on one column that is too tall to sort.
 
     Bins are split at sampled values until each either cannot beat the best cut so far, or holds
@@ -132,7 +133,7 @@ def narrow(read: Callable[[], Chunks], sizes: Tensor, neuron: int) -> Cuts:
 
     support = counts.sum(0).flip(0).cumsum(0).flip(0)[at]
     fields = torch.full_like(at, neuron), score, edges[at], tops[at - 1], support
-    return Cuts(*(field[:, None].cpu() for field in fields))
+    return Splits(*(field[:, None].cpu() for field in fields))
 
 
 def _values_inside(chunks: Chunks, edges: Tensor, marked: Tensor, stride: int) -> Tensor:

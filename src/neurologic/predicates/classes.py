@@ -103,9 +103,9 @@ class Classes:
             if all(value in position for value in seen.tolist()):
                 return self.labels[[position[value] for value in seen.tolist()]][codes]
         raise ValueError(
-            f"The labels {sorted(seen.tolist(), key=str)!r:.200} do not match the network's classes "
-            f"{list(self.names)!r:.200}. Use those, or give PredicateExtractor class_names in the "
-            "order of the network's outputs."
+            f"The labels {sorted(seen.tolist(), key=str)!r:.200} do not match the network's "
+            f"classes {list(self.names)!r:.200}. Use those, or give PredicateExtractor class_names "
+            "in the order of the network's outputs."
         )
 
     @property

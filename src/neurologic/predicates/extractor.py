@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from neurologic._checks import check_count
-from neurologic.logic.display import NotebookDisplay, table_html
+from neurologic.logic.display import NotebookDisplay, frame_html
 from neurologic.logic.rows import column_names
 from neurologic.networks.devices import portable, resolve_device
 from neurologic.networks.inputs import count_rows
@@ -129,8 +129,8 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, BaseEstimator):
         self._probe = Probe.fit(reader, layer, values, target, self.top_k, device)
         self.predicates_ = self._probe.predicates.copy()
         self.layer_ = None if layer is None else layer.name
-        vars(self).pop("n_features_in_", None)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("n_features_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if reader.n_features is not None:
             self.n_features_in_ = reader.n_features
         if reader.columns is not None and all(isinstance(name, str) for name in reader.columns):
@@ -158,12 +158,12 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, BaseEstimator):
             return ""
         purest = self.predicates_.groupby("class", sort=False).head(3)
         note = f'<p class="quiet">The purest of {len(self.predicates_)} predicates.</p>'
-        return table_html(purest.columns, purest.itertuples(index=False)) + note
+        return frame_html(purest) + note
 
     def __sklearn_clone__(self) -> Self:
         # The default would deep-copy a torch module, and unfit a scikit-learn one.
         shell = object.__new__(type(self))
-        vars(shell).update(vars(self) | dict.fromkeys(_BORROWED))
+        shell.__dict__.update(vars(self) | dict.fromkeys(_BORROWED))
         twin = BaseEstimator.__sklearn_clone__(shell)
         vars(twin).update({name: getattr(self, name) for name in _BORROWED})
         return twin
@@ -183,8 +183,8 @@ def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] 
     """Check the input, and run the network once over it. ``wanted=None`` reads every layer."""
     if extractor.model is None and y is None:
         raise ValueError(
-            "With model=None, PredicateExtractor requires y to be passed, but the target y is None. "
-            "Pass the network's predictions, or the true labels."
+            "With model=None, PredicateExtractor requires y to be passed, but the target y is "
+            "None. Pass the network's predictions, or the true labels."
         )
     devices = extractor.device if isinstance(extractor.device, list | tuple) else [extractor.device]
     device = resolve_device(next(iter(devices), None))
@@ -192,6 +192,7 @@ def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] 
     rows = check_rows(X, ready=extractor.model is None)
     y = None if y is None else check_labels(y, count_rows(rows))
     names = extractor.class_names
+    layers: list[Any]
     if extractor.model is None:
         network, layers, activations, scores = None, [None], [ready_activations(rows)], None
     else:
@@ -214,7 +215,7 @@ def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] 
             "predictions to explain. Pass y, or a model with a classification head."
         )
     predictions = None if scores is None else classes.decide(scores)
-    target = predictions if y is None else classes.translate(y)
+    target = classes.translate(predictions if y is None else y)
     _check_variety(target, classes, "y holds" if y is not None else "the network predicts")
     columns = rows.columns if isinstance(rows, pd.DataFrame) else None
     n_features = rows.shape[1] if getattr(rows, "ndim", 1) == 2 else None

@@ -76,16 +76,16 @@ def purity_search(
     # Finer bins prune more, but only pay while they hold many rows.
     bins = min(max(int((data.n_rows / n_classes) ** 0.5), 32), 256)
     width = max(_HISTOGRAM_CELLS // (n_classes * bins), 1)
-    best = _scans.Cuts.none(n_classes, 0, data.dtype)
+    best = _scans.Splits.none(n_classes, 0, data.dtype)
     for start in range(0, data.n_neurons, width):
         block = slice(start, min(start + width, data.n_neurons))
         wanted = _contenders(data, block, bins, k, best.score)
         kept = wanted.any(0).nonzero()[:, 0]
         step = max(_SORTED_VALUES // data.n_rows, 1) if data.n_rows <= _TALL_ROWS else 1
-        cuts = [
+        splits = [
             _search(data, start + part, wanted[:, part]) for part in kept.split(step) if len(part)
         ]
-        best = _scans.Cuts.top([best, *cuts], k)
+        best = _scans.Splits.top([best, *splits], k)
 
     pairs = (data.sizes * (data.n_rows - data.sizes))[:, None]
     purity = 1 + best.score.double() / pairs
@@ -103,12 +103,12 @@ def _contenders(data: Activations, block: slice, bins: int, k: int, leaders: Ten
     return upper >= floor
 
 
-def _search(data: Activations, neurons: Tensor, wanted: Tensor) -> _scans.Cuts:
+def _search(data: Activations, neurons: Tensor, wanted: Tensor) -> _scans.Splits:
     if data.n_rows > _TALL_ROWS:
         column = slice(int(neurons), int(neurons) + 1)
         return _scans.narrow(lambda: data.chunks(column), data.sizes.to(data.device), int(neurons))
-    cuts = _scans.Cuts.none(*wanted.shape, data.dtype)
-    cuts.neuron[:] = neurons
+    splits = _scans.Splits.none(len(wanted), len(neurons), data.dtype)
+    splits.neuron[:] = neurons
     columns = data.columns(neurons)
     ranked = _scans.sort(columns)
     for label, rows in enumerate(data.rows_by_class):
@@ -116,9 +116,9 @@ def _search(data: Activations, neurons: Tensor, wanted: Tensor) -> _scans.Cuts:
         if len(picked):
             there = picked.to(data.device)
             found = _scans.scan(ranked[there], columns[there[:, None], rows])
-            for field, values in zip(cuts[1:], found, strict=True):
+            for field, values in zip(splits[1:], found, strict=True):
                 field[label, picked] = values.to("cpu", field.dtype)
-    return cuts
+    return splits
 
 
 def _midway(below: Tensor, value: Tensor) -> Tensor:

@@ -62,12 +62,12 @@ class Reader:
             X = as_frame(X)[wanted].set_axis(self.columns, axis=1)
         rows = check_rows(X, ready=self.network is None)
         if self.n_features is not None:
-            shape = getattr(rows, "shape", ())
+            shape: Sequence[int] = getattr(rows, "shape", ())
             if len(shape) != 2 or shape[1] != self.n_features:
                 raise ValueError(
-                    f"X has {shape[1] if len(shape) > 1 else 'no'} features, but PredicateExtractor "
-                    f"is expecting {self.n_features} features as input. Reshape your data to a "
-                    "table with the columns used in fit."
+                    f"X has {shape[1] if len(shape) > 1 else 'no'} features, but "
+                    f"PredicateExtractor is expecting {self.n_features} features as input. Reshape "
+                    "your data to a table with the columns used in fit."
                 )
             if self.columns is not None and not isinstance(rows, pd.DataFrame):
                 rows = as_frame(rows).set_axis(self.columns, axis=1)

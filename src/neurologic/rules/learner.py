@@ -101,7 +101,7 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         sets = RowSets(rows)
         self._publish(self._learn(truth, target, sets), rows, target)
         self.n_features_in_ = truth.shape[1]
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in getattr(X, "columns", [0])):
             self.feature_names_in_ = np.array(rows.columns, dtype=object)
         return self

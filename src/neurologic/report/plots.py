@@ -1,0 +1,183 @@
+"""Matplotlib plots of what the estimators found."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from neurologic._checks import check_option
+from neurologic.grounding.table import TableGrounder
+from neurologic.grounding.tokens import CausalTokenGrounder
+from neurologic.grounding.word_evidence import wilson_low
+from neurologic.predicates.extractor import PredicateExtractor
+from neurologic.predicates.table import Source
+from neurologic.rules.base import target_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def plot_layers(sweep: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
+    """Plot purity and fidelity by layer, from :func:`~neurologic.sweep_layers`.
+
+    A sweep of several settings is shown at its largest ``top_k`` and its first method.
+    """
+    rows = _first_method(sweep)
+    rows = rows[_sizes(rows) == _sizes(rows).max()]
+    ax, at = _axes(ax), np.arange(len(rows))
+    for name in (name for name in ("fidelity", "accuracy") if name in rows):
+        ax.plot(at, rows[name], marker="o", label=name)
+    ax.plot(at, rows["purity"] - 1, marker="s", linestyle="--", label="mean purity (right)")
+    ax.axhline(rows["baseline"].iloc[0], color="grey", linestyle=":", label="majority baseline")
+    ax.secondary_yaxis("right", functions=(lambda y: y + 1, lambda y: y - 1)).set_ylabel("purity")
+    ax.set_xticks(at, _literal(rows["layer"]))
+    ax.set(xlabel="layer", ylabel="share of held-out rows", ylim=(0, 1.02))
+    ax.legend()
+    return ax
+
+
+def plot_top_k(sweep: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
+    """Plot accuracy by ``top_k`` for each layer of a sweep, or fidelity if it had no labels."""
+    ax, measure = _axes(ax), "accuracy" if "accuracy" in sweep else "fidelity"
+    rows = _first_method(sweep).dropna(subset="top_k").sort_values("top_k", kind="stable")
+    for layer, one in rows.groupby("layer", sort=False):
+        ax.plot(one["top_k"], one[measure], marker="o", label=_literal([f"layer {layer}"])[0])
+    ax.set_xticks(rows["top_k"].unique().astype(int))
+    ax.set(xlabel="predicates per class (top_k)", ylabel=f"held-out {measure}")
+    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    return ax
+
+
+def plot_neuron(
+    extractor: PredicateExtractor,
+    X: Any,
+    y: Any = None,
+    *,
+    predicate: str | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Plot one neuron's activations by class, with its threshold.
+
+    ``predicate`` is a name in ``predicates_``, the purest by default. Without ``y`` the classes
+    are the network's predictions.
+    """
+    check_is_fitted(extractor)
+    probe, known = extractor._probe, extractor.predicates_.set_index("name")
+    predicate = known["purity"].idxmax() if predicate is None else predicate
+    check_option("predicate", predicate, list(known.index))
+    chosen, rows = known.loc[predicate], probe.reader.prepare(X)
+    (values,), predictions = probe.reader.read(rows, [probe.layer])
+    values = np.array(values[:, chosen["neuron"]].tolist())
+    classes = target_of(extractor, Source(probe, rows, predictions), y, len(values))
+
+    ax, bins = _axes(ax), np.histogram_bin_edges(values, 40).tolist()
+    for label in np.unique(classes).tolist():
+        own = values[classes == label]
+        name = _literal([f"class {probe.reader.classes.printed.get(label, label)}"])[0]
+        ax.hist(own, bins, weights=np.full(len(own), 1 / len(own)), alpha=0.5, label=name)
+    ax.axvline(chosen["threshold"], color="grey", linestyle="--", label="threshold")
+    ax.set(xlabel=f"activation of neuron {chosen['neuron']}", ylabel="share of the class")
+    ax.set_title(_literal([f"{predicate}: purity {chosen['purity']:.2f}"])[0])
+    ax.legend()
+    return ax
+
+
+def plot_size_curve(grounder: TableGrounder, *, ax: "Axes | None" = None) -> "Axes":
+    """Plot held-out fidelity against the number of clauses, marking the size that was chosen."""
+    check_is_fitted(grounder)
+    if (curve := grounder.size_curve_) is None:
+        raise ValueError(
+            "This grounder chose no size. Fit it with refine=True and no max_clauses, on at least "
+            "50 rows."
+        )
+    ax = _axes(ax)
+    for name in ("fidelity", "balanced_fidelity"):
+        ax.plot(curve["clauses"], curve[name], marker="o", label=name.replace("_", " "))
+    ax.axvline(
+        curve["clauses"][curve["chosen"]].item(), color="grey", linestyle=":", label="chosen"
+    )
+    ax.locator_params(axis="x", integer=True)
+    ax.set(xlabel="clauses", ylabel="on held-out rows")
+    ax.legend()
+    return ax
+
+
+def plot_top_words(
+    grounder: CausalTokenGrounder, cls: Any, k: int = 10, *, ax: "Axes | None" = None
+) -> "Axes":
+    """Plot the flip rate of a class's top words, with 95% intervals."""
+    words, cells = _top_cells(grounder, cls, k)
+    counts = cells.groupby("word")[["flips", "total"]].sum().loc[words]
+    flips, total = counts["flips"].to_numpy(), counts["total"].to_numpy()
+    rate, high = flips / total, 1 - wilson_low(total - flips, total)
+    errors = np.clip([rate - wilson_low(flips, total), high - rate], 0, None)
+    ax, at = _axes(ax), -np.arange(len(words))
+    ax.barh(at, rate, xerr=errors, ecolor="grey")
+    ax.set_yticks(
+        at, _literal(f"{w} ({f}/{t})" for w, f, t in zip(words, flips, total, strict=True))
+    )
+    ax.set(xlabel="share of maskings that flip", xlim=(0, 1), title=_literal([cls])[0])
+    return ax
+
+
+def plot_positions(
+    grounder: CausalTokenGrounder, cls: Any, k: int = 10, *, ax: "Axes | None" = None
+) -> "Axes":
+    """Plot flip rate by top word and tenth of the text. A blank cell had no occurrence."""
+    words, cells = _top_cells(grounder, cls, k)
+    grid = cells.pivot(index="word", columns="tenth", values="rate").reindex(
+        words, columns=range(10)
+    )
+    ax = _axes(ax)
+    image = ax.imshow(grid, vmin=0, vmax=1, aspect="auto", extent=(0, 100, len(words) - 0.5, -0.5))
+    ax.figure.colorbar(image, ax=ax, label="share of maskings that flip")
+    ax.set_yticks(range(len(words)), _literal(words))
+    ax.set(xlabel="position in the text (%)", title=_literal([cls])[0])
+    return ax
+
+
+def plot_gain(gains: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
+    """Plot the result of :func:`~neurologic.feature_function_gain`, with its 95% intervals."""
+    rows = gains[gains["functions"].map(len) > 0]
+    ax, at = _axes(ax), -np.arange(len(rows))
+    for name, label, shift in (("gain", "all rows", 0.12), ("changed_gain", "changed rows", -0.12)):
+        low, gain, high = (100 * rows[name + end].to_numpy() for end in ("_low", "", "_high"))
+        ax.errorbar(gain, at + shift, xerr=np.abs([gain - low, high - gain]), fmt="o", label=label)
+    ax.axvline(0, color="grey", linestyle=":")
+    names = (f"{name} (best)" if best else name for name, best in rows["best"].items())
+    ax.set_yticks(at, _literal(names))
+    ax.set(xlabel="gain in accuracy (points)", ylim=(0.4 - len(rows), 0.6))
+    ax.legend()
+    return ax
+
+
+def _axes(ax: "Axes | None") -> "Axes":
+    if ax is not None:
+        return ax
+    try:
+        import matplotlib.pyplot as plt
+    except ImportError as error:
+        raise ImportError("Plots need matplotlib. Run: pip install matplotlib") from error
+    return plt.subplots(figsize=(6.4, 4), layout="constrained")[1]
+
+
+def _literal(texts: Iterable[Any]) -> list[str]:
+    """Keep matplotlib from reading the user's dollar signs as mathematics."""
+    return [str(text).replace("$", r"\$") for text in texts]
+
+
+def _first_method(sweep: pd.DataFrame) -> pd.DataFrame:
+    return sweep.drop_duplicates(["layer", "top_k"])
+
+
+def _sizes(sweep: pd.DataFrame) -> pd.Series:
+    return sweep["top_k"].astype(float).fillna(np.inf)
+
+
+def _top_cells(grounder: CausalTokenGrounder, cls: Any, k: int) -> tuple[list[str], pd.DataFrame]:
+    if not (words := grounder.top_words(cls, k)):
+        raise ValueError(f"No word flipped for {cls!r}, so there is nothing to plot.")
+    cells = grounder.positions_
+    return words, cells[(cells["class"] == grounder._label(cls)) & cells["word"].isin(words)]

@@ -1,0 +1,128 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import spacy
+from hypothesis import given
+from hypothesis import strategies as st
+from sample_rules import FUNCTIONS, KINDS, TABLE_RULES, WORD_RULES, rows_for
+
+from neurologic import RuleSet
+from neurologic.logic import storage
+
+SAVED = Path(__file__).parent / "saved"  # written by released versions: never regenerate these
+TABLE = (SAVED / "table-v1.json").read_bytes()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_round_trip_and_version_1_files(kind, tmp_path):
+    rules, rows = KINDS[kind], rows_for(kind)
+    rules.save(tmp_path / "rules.json")
+    for path in (tmp_path / "rules.json", SAVED / f"{kind}-v1.json"):
+        loaded = RuleSet.load(path, functions=FUNCTIONS)
+        assert loaded == rules
+        assert str(loaded) == str(rules)
+        assert repr(loaded.predict(rows).tolist()) == repr(rules.predict(rows).tolist())
+
+
+@pytest.mark.parametrize(
+    "data",
+    [b"\xef\xbb\xbf" + TABLE, TABLE.replace(b"\n", b"\r\n"), TABLE.decode().encode("utf-16")],
+)
+def test_bom_and_crlf(data, tmp_path):
+    (tmp_path / "rules.json").write_bytes(data)
+    assert RuleSet.load(tmp_path / "rules.json") == TABLE_RULES
+
+
+def nested(depth):
+    formula = {"kind": "column", "name": "a"}
+    for _ in range(depth):
+        formula = {"kind": "call", "name": "abs", "arguments": [formula]}
+    document = json.loads(TABLE)
+    document["clauses"][0]["if"][0]["formula"] = formula
+    return json.dumps(document).encode()
+
+
+BAD_FILES = {
+    "cut short": TABLE[:-20],
+    "not JSON": b"\x80\x04\x95 a pickle",
+    "not written by RuleSet.save": b'{"clauses": []}',
+    "version 2.*Upgrade": TABLE.replace(b'"version": 1', b'"version": 2'),
+    "it is nested more than 16": b"[" * 100_000,
+    "formula is nested more than 16": nested(40),
+    "expected number, got nan": TABLE.replace(b"2.5", b"NaN"),
+    "expected flag": TABLE.replace(b"false", b'"no"'),
+    "one of the kinds": TABLE.replace(b"one_of", b"eval"),
+    "repeats one of the keys": TABLE.replace(b'"then"', b'"then": 1, "then"'),
+    "needs the spaCy pipeline 'os'": TABLE.replace(b'"nlp": null', b'"nlp": "os"'),
+    "your own function 'halve'": (SAVED / "formulas-v1.json").read_bytes(),
+}
+
+
+@pytest.mark.parametrize("message", BAD_FILES)
+def test_bad_files(message, tmp_path):
+    (tmp_path / "rules.json").write_bytes(BAD_FILES[message])
+    with pytest.raises(ValueError, match=f"Cannot load rules from .*{message}"):
+        RuleSet.load(tmp_path / "rules.json")
+
+
+@given(st.data())
+def test_any_damaged_field_is_refused_cleanly_or_still_prints(tmp_path_factory, data):
+    node = document = json.loads(
+        (SAVED / f"{data.draw(st.sampled_from(list(KINDS)))}-v1.json").read_bytes()
+    )
+    key = "clauses"
+    while isinstance(node[key], dict | list) and node[key] and data.draw(st.integers(0, 5)):
+        node = node[key]
+        key = data.draw(st.sampled_from(list(node) if isinstance(node, dict) else range(len(node))))
+    node[key] = data.draw(st.sampled_from([None, [], {}, "x", -1, 10**400, True, [[]]]))
+    path = tmp_path_factory.getbasetemp() / "damaged.json"
+    path.write_text(json.dumps(document))
+    try:
+        outcome = str(RuleSet.load(path, functions=FUNCTIONS))
+    except ValueError as error:
+        outcome = str(error)
+    assert outcome.startswith(("Cannot load rules", "if "))
+
+
+def test_the_size_limit_holds_for_saving_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "MAX_BYTES", 100)
+    with pytest.raises(ValueError, match="larger than the limit"):
+        RuleSet.load(SAVED / "table-v1.json")
+    with pytest.raises(ValueError, match="which load refuses"):
+        TABLE_RULES.save(tmp_path / "rules.json")
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError("disk full")
+
+    (tmp_path / "rules.json").write_bytes(TABLE)
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="disk full"):
+        WORD_RULES.save(tmp_path / "rules.json")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [TABLE]
+
+
+def test_ones_own_pipeline_is_passed_again(tmp_path):
+    nlp = spacy.blank("de")
+    replace(WORD_RULES, nlp=nlp).save(tmp_path / "rules.json")
+    with pytest.raises(ValueError, match="Pass it as nlp="):
+        RuleSet.load(tmp_path / "rules.json", functions=FUNCTIONS)
+    assert RuleSet.load(tmp_path / "rules.json", functions=FUNCTIONS, nlp=nlp).nlp is nlp
+
+
+def test_loading_and_running_import_nothing_heavy():
+    code = f"""
+import sys
+from neurologic import RuleSet
+RuleSet.load({str(SAVED / "words-v1.json")!r}, functions={{"shouted": bool}})
+rules = RuleSet.load({str(SAVED / "table-v1.json")!r})
+assert rules.predict([[2, 0, "x", True, 0]]).tolist() == ["one"]
+assert not {{"torch", "transformers", "spacy", "sklearn"}} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

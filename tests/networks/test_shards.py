@@ -1,0 +1,109 @@
+import os
+
+import joblib
+import numpy as np
+import pytest
+import torch
+from dask.distributed import Client, LocalCluster
+from sklearn.pipeline import make_pipeline
+from toys import sentences, tiny_bert, word_tokenizer
+
+from neurologic import CausalTokenGrounder, DNFRuleLearner, PredicateExtractor
+from neurologic.networks.network import Network
+
+TEXTS = sentences(600)
+
+
+class Witness:
+    """Rides on the model, and leaves a file for each process that unpickles it.
+
+    If ``fatal``, the first process to run the model dies.
+    """
+
+    def __init__(self, folder, fatal=False):
+        self.folder, self.fatal = folder, fatal
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+        with open(self.folder / f"arrived-{os.getpid()}", "a") as file:
+            file.write("x")
+
+    def __call__(self, *_):
+        if self.fatal:
+            try:
+                (self.folder / "died").touch(exist_ok=False)
+            except FileExistsError:
+                return
+            os._exit(1)
+
+
+def fit(n_jobs=None, witness=None, cache=None, texts=TEXTS, nudge=0.0):
+    tokenizer = word_tokenizer()
+    model = tiny_bert(tokenizer, TEXTS[:60])
+    with torch.no_grad():
+        model.bert.embeddings.word_embeddings.weight[4] += torch.arange(16) * nudge
+    if witness:
+        model.register_forward_pre_hook(witness)
+    return make_pipeline(
+        PredicateExtractor(model, tokenizer=tokenizer, n_jobs=n_jobs),
+        DNFRuleLearner(random_state=0),
+        CausalTokenGrounder(templates=["exists"], cache=cache),
+    ).fit(texts)
+
+
+@pytest.fixture(scope="module")
+def serial():
+    return fit()
+
+
+def assert_same(one, other):
+    assert one[0].predicates_.equals(other[0].predicates_)
+    assert len(one[-1].groundings_) > 0
+    assert one[-1].groundings_.equals(other[-1].groundings_)
+    assert one[-1].rules_ == other[-1].rules_
+
+
+def test_processes_match_serial_and_get_the_model_once_a_step(serial, tmp_path):
+    with joblib.parallel_config("loky", inner_max_num_threads=1):
+        assert_same(fit(2, Witness(tmp_path)), serial)
+    arrivals = sum(len(path.read_text()) for path in tmp_path.glob("arrived-*"))
+    assert arrivals == 2 * 2  # two workers, for the activations and for the masking
+
+
+def test_threads_match_serial(serial):
+    with joblib.parallel_config("threading"):
+        assert_same(fit(3), serial)
+
+
+def test_dask_matches_serial_even_if_a_worker_is_lost(serial, tmp_path):
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster):
+        with joblib.parallel_config("dask"):
+            assert_same(fit(2, Witness(tmp_path, fatal=True)), serial)
+            assert (tmp_path / "died").exists()
+            assert_same(fit(2), serial)
+
+
+def test_an_interrupted_run_resumes(serial, tmp_path, monkeypatch):
+    real, calls, allowed = Network.read_masked, [], [3]
+
+    def counted(*args):
+        if len(calls) == allowed[0]:
+            raise KeyboardInterrupt
+        calls.append(len(args[1]))
+        return real(*args)
+
+    monkeypatch.setattr(Network, "read_masked", counted)
+    with pytest.raises(KeyboardInterrupt):
+        fit(cache=tmp_path)
+    allowed[0] = np.inf
+    assert_same(fit(cache=tmp_path), serial)
+    assert sum(calls) == serial[-1].n_maskings_
+
+    calls.clear()
+    next(tmp_path.iterdir()).write_bytes(b"\x93NUMPY damaged")
+    assert_same(fit(cache=tmp_path), serial)
+    assert len(calls) == 1
+
+    calls.clear()  # only the mask token's embedding differs, so predicates and texts are the same
+    assert fit(cache=tmp_path, nudge=0.1)[-1].n_maskings_ == sum(calls)

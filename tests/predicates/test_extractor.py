@@ -1,0 +1,133 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+from toys import a_and_b, identity_network, mlp, planted_pipeline, uniform_table
+
+from neurologic import DecisionTreeGrounder, DNFRuleLearner, PredicateExtractor
+
+X = np.array([[-3.0], [-1.0], [2.0], [4.0]])
+
+
+def test_hand_worked_network():
+    extractor = PredicateExtractor(identity_network(), top_k=1, class_names=["minus", "plus"])
+    table = extractor.fit_transform(X)
+    assert extractor.predicates_.to_numpy().tolist() == [
+        ["n1_minus", "minus", 1, 0.5, 2.0, 2],
+        ["n0_plus", "plus", 0, 1.0, 2.0, 2],
+    ]
+    assert table.to_numpy().tolist() == [[True, False]] * 2 + [[False, True]] * 2
+    assert extractor.transform([[0.9], [1.0]]).to_numpy().tolist() == [[0, 0], [0, 1]]
+
+
+@pytest.mark.parametrize("convert", [list, torch.tensor, pd.DataFrame, np.int64, np.ndarray.tolist])
+def test_containers(convert):
+    table = PredicateExtractor(identity_network(), top_k=1).fit_transform(convert(X))
+    assert table["n0_1"].tolist() == [False, False, True, True]
+
+
+def test_the_network_runs_once_per_row():
+    seen = []
+    pipe = planted_pipeline(a_and_b, DecisionTreeGrounder(synthetic_rows=0, effort=0), batch_size=7)
+    pipe[0].model.register_forward_hook(lambda _, args, __: seen.append(len(args[0])))
+    pipe.fit(uniform_table(100))
+    assert (sum(seen), max(seen)) == (100, 7)
+
+
+@pytest.mark.parametrize(
+    ("names", "y", "printed"),
+    [
+        (None, ["a", "a", "b", "b"], "b"),
+        (None, [False, False, True, True], "True"),
+        (None, [-1, -1, 1, 1], "1"),
+        (["z", "b"], ["z", "z", "b", "b"], "b"),
+        (["z", "b"], [0, 0, 1, 1], "b"),
+    ],
+)
+def test_labels_come_back_as_given(names, y, printed):
+    table = PredicateExtractor(identity_network(), class_names=names).fit_transform(X, y)
+    learner = DNFRuleLearner().fit(table, y)
+    assert learner.predict(table).tolist() == y
+    assert learner.predict(table).dtype.kind == np.array(y).dtype.kind
+    assert learner.score(table) == learner.score(table, y) == 1
+    assert f" {printed}  [" in str(learner.rules_)
+
+
+def test_accuracy_takes_positions_for_named_classes():
+    table = PredicateExtractor(identity_network(), class_names=["z", "b"]).fit_transform(X)
+    learner = DNFRuleLearner().fit(table)
+    assert learner.score(table, [0, 1, 1, 1]) == 0.75
+    with pytest.raises(ValueError, match="do not match the network's classes"):
+        learner.score(table, ["z", "z", "q", "q"])
+
+
+def test_labels_in_another_order_than_the_outputs_warn():
+    with pytest.warns(UserWarning, match="in another order on 100%"):
+        PredicateExtractor(identity_network()).fit(X, ["z", "z", "b", "b"])
+
+
+@pytest.mark.parametrize("squash", [nn.Identity(), nn.Sigmoid(), nn.Flatten(0)])
+def test_a_single_output_is_a_logit_or_a_probability(squash):
+    network = identity_network()
+    network[2] = nn.Linear(2, 1)
+    network[2].load_state_dict({"weight": torch.tensor([[0.1, -0.1]]), "bias": torch.zeros(1)})
+    table = PredicateExtractor(network.append(squash)).fit_transform(X)
+    assert table.source.predictions.tolist() == [0, 0, 1, 1]
+
+
+def test_columns_are_matched_by_name():
+    frame = uniform_table(200)
+    extractor = PredicateExtractor(mlp(5, 8, 2, seed=1)).fit(frame, frame["a"] > 0)
+    expected = extractor.transform(frame)
+    assert extractor.transform(frame[list("edcba")].assign(extra="x")).equals(expected)
+    assert extractor.transform(frame.to_numpy()).equals(expected)
+    with pytest.raises(ValueError, match=r"lacks the columns \['c'\]"):
+        extractor.transform(frame.drop(columns="c"))
+    with pytest.raises(ValueError, match="has 4 features"):
+        extractor.transform(frame.to_numpy()[:, :4])
+
+
+def test_a_class_that_is_never_predicted_warns():
+    network = identity_network()
+    network[2] = nn.Linear(2, 3, bias=False)
+    network[2].weight.data = torch.tensor([[0.0, 1], [-1, -1], [1, 0]])
+    with pytest.warns(UserWarning, match=r"predicts none of the classes \['b'\]"):
+        extractor = PredicateExtractor(network, class_names=["a", "b", "c"]).fit(X)
+    assert set(extractor.predicates_["class"]) == {"a", "c"}
+
+
+@pytest.mark.parametrize(
+    ("options", "rows", "y", "message"),
+    [
+        ({}, [[1.0], [np.nan]], None, "NaN at row 1"),
+        ({}, [[1.0], [2.0]], None, "predicts only one class"),
+        ({}, np.empty((0, 1)), None, "no rows"),
+        ({}, X, [0, 1], "4 rows but y has 2"),
+        ({}, X, [0, 1, 2, 2], "do not match the network's classes"),
+        ({}, X, [0, 1, None, 1], "NaN or None, as at row 2"),
+        ({}, pd.DataFrame({"a": ["u", "v"]}), None, "Pass the preprocessor"),
+        ({}, pd.DataFrame([[1, 2]], columns=["a", "a"]), None, "distinct names"),
+        ({"class_names": ["a", "b", "c"]}, X, None, "must list 2 distinct names"),
+        ({"layer": 2}, X, None, r"no layer 2. Its numbered layers are 1 \('1'\)"),
+        ({"layer": 0}, X, None, "no layer 0"),
+        ({"pooling": "maen"}, X, None, "Did you mean 'mean'"),
+        ({"device": "cuda:99"}, X, None, "not available here"),
+        ({"model": None}, X, None, "requires y"),
+        ({"model": None}, [[0.0], [np.inf]], [0, 1], "NaN or infinity"),
+        ({"model": None}, ["a", "b"], [0, 1], "pass a model"),
+    ],
+)
+def test_bad_input(options, rows, y, message):
+    with pytest.raises(ValueError, match=message):
+        PredicateExtractor(**{"model": identity_network()} | options).fit(rows, y)
+
+
+@pytest.mark.filterwarnings("ignore:The inplace keyword")
+def test_derived_tables_are_plain_and_edits_in_place_are_noticed():
+    table = PredicateExtractor(identity_network()).fit_transform(X)
+    derived = table.iloc[::-1], table.copy(), table[table.columns[:2]], ~table, table.head(2)
+    assert {type(frame) for frame in derived} == {pd.DataFrame}
+    table.sort_values("n0_1", ascending=False, inplace=True, ignore_index=True)
+    with pytest.raises(ValueError, match="changed in place"):
+        DNFRuleLearner().fit(table)

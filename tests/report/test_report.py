@@ -1,0 +1,127 @@
+import shutil
+from html.parser import HTMLParser
+
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from playwright.sync_api import sync_playwright
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.naive_bayes import MultinomialNB
+from sklearn.pipeline import make_pipeline
+from toys import planted_pipeline, sentences, trigger_pipeline, uniform_table
+
+from neurologic import (
+    CausalTokenGrounder,
+    DecisionTreeGrounder,
+    a_but_b,
+    feature_function_gain,
+    report,
+    sweep_layers,
+    write_report,
+)
+
+matplotlib.use("agg")
+MARKUP = "<script>document.title='ran'</script><img src=x> $\\bad{$"
+TRAIN, TEST = (uniform_table(300, [MARKUP, "b"], seed) for seed in (0, 1))
+TEXTS = [f"{text} {MARKUP}" for text in sentences(30)]
+
+
+def disc(rows):
+    return rows[MARKUP] ** 2 + rows["b"] ** 2 < 0.6
+
+
+@pytest.fixture(scope="module")
+def table_pipe():
+    grounder = DecisionTreeGrounder(synthetic_rows=0, effort=0, random_state=0)
+    return planted_pipeline(disc, grounder, class_names=[MARKUP, "inside"]).fit(TRAIN)
+
+
+@pytest.fixture(scope="module")
+def text_pipe():
+    pipe = trigger_pipeline(CausalTokenGrounder(templates=["exists"]))
+    return pipe.set_params(predicateextractor__class_names=["fine", MARKUP]).fit(TEXTS)
+
+
+class Parsed(HTMLParser):
+    def __init__(self, markup):
+        super().__init__()
+        self.tags, self.text = set(), ""
+        self.feed(markup)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_notebook_views_keep_user_text_as_text(table_pipe, text_pipe):
+    explained = text_pipe[-1].explain(TEXTS[:2])
+    for shown in (*table_pipe, *text_pipe, table_pipe[-1].rules_, explained):
+        parsed = Parsed(shown._repr_html_())
+        assert not parsed.tags & {"script", "img"}
+        assert MARKUP in parsed.text
+    assert "<mark>awful</mark>" in explained._repr_html_()
+    assert "Not fitted" in DecisionTreeGrounder()._repr_mimebundle_()["text/html"]
+
+
+def test_text_report_quotes_the_disagreements(text_pipe, tmp_path):
+    held_out = [*TEXTS, f"lawful awfulx {MARKUP} #awful", "awfulful"]
+    parsed = Parsed(write_report(text_pipe, held_out, tmp_path / "r.html").read_text("utf-8"))
+    assert not parsed.tags & {"script", "img"}
+    assert "1 of 32 rows" in parsed.text
+    assert "awfulful" in parsed.text
+
+
+def test_report_in_a_browser(table_pipe, tmp_path, out_of_reach):
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        out_of_reach("no chromium on PATH")
+    path = write_report(table_pipe, TEST, tmp_path / "r.html", title=MARKUP, max_rows=1000)
+    wrong = (table_pipe.predict(TEST) == "inside") != disc(TEST)
+    with sync_playwright() as playwright:
+        page, requests, colours = (
+            playwright.chromium.launch(executable_path=chromium).new_page(),
+            [],
+            [],
+        )
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(path.as_uri())
+        assert requests == [path.as_uri()]
+        assert page.title() == page.inner_text("h1") == MARKUP
+        assert f"{1 - wrong.mean():.1%}" in page.inner_text("tr:has-text('refined rules')")
+        quoted = page.locator("section:last-of-type tbody td:first-child").all_inner_texts()
+        assert list(map(int, quoted)) == np.flatnonzero(wrong).tolist() != []
+        for scheme in ("light", "dark"):
+            page.emulate_media(color_scheme=scheme)
+            colours.append(page.eval_on_selector("code", "e => getComputedStyle(e).color"))
+    assert colours == ["rgb(0, 0, 0)", "rgb(255, 255, 255)"]
+
+
+def drawn(plot, *args, **options):
+    ax = Figure().subplots()
+    assert plot(*args, ax=ax, **options) is ax
+    ax.figure.draw_without_rendering()  # fails if a label is read as mathematics
+    return ax
+
+
+def test_table_plots(table_pipe):
+    sweep = sweep_layers(table_pipe[0], TRAIN, TEST, y_test=1 * (TEST["b"] > 0), top_k=[1, 2])
+    assert drawn(report.plot_layers, sweep).lines[0].get_ydata().tolist() == [1]
+    assert (
+        drawn(report.plot_top_k, sweep).lines[0].get_ydata().tolist() == sweep["accuracy"].tolist()
+    )
+    assert drawn(report.plot_neuron, table_pipe[0], TEST).lines[0].get_xdata()[0] == 0.5
+    curve = drawn(report.plot_size_curve, table_pipe[-1]).lines[0]
+    assert curve.get_ydata().tolist() == table_pipe[-1].size_curve_["fidelity"].tolist()
+
+
+def test_text_plots(text_pipe):
+    ax = drawn(report.plot_top_words, text_pipe[-1], MARKUP)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["awful (10/10)"]
+    assert drawn(report.plot_positions, text_pipe[-1], MARKUP).images[0].get_array().min() == 1
+    model = make_pipeline(CountVectorizer(), MultinomialNB())
+    texts = ["good", "bad", "bad but good", "good but bad"] * 25
+    gains = feature_function_gain(model, [a_but_b], texts, [1, 0] * 50)
+    assert drawn(report.plot_gain, gains).lines[0].get_xdata().tolist() == [25]
+    assert report.plot_gain(gains).get_xlabel().startswith("gain")

@@ -1,0 +1,114 @@
+"""One rule set of each kind, between them holding every kind of condition and formula."""
+
+import numpy as np
+import pandas as pd
+
+from neurologic.logic import (
+    AtLeast,
+    Call,
+    Clause,
+    Column,
+    Compare,
+    Fires,
+    HasWord,
+    IsMissing,
+    IsTrue,
+    OneOf,
+    RuleSet,
+    Sum,
+)
+
+ODD = 'it\'s "odd"\n; -- <b>'
+A, B = Column("a"), Column(ODD)
+
+
+def halve(x):
+    return x / 2
+
+
+def shouted(word):
+    return word.text.isupper()
+
+
+def call(name, *arguments):
+    return Call(name, arguments)
+
+
+FUNCTIONS = [halve, shouted]
+TABLE_RULES = RuleSet(
+    [
+        Clause(
+            (Compare(A, ">", 1), Compare(A, "<=", 2.5), OneOf("kind", ("x", "o'clock"))),
+            "one",
+            0.25,
+            1.0,
+        ),
+        Clause((IsMissing("a"), OneOf("kind", ("x",), True, negated=True)), "it's two"),
+        Clause((Compare(B, ">", 2, or_missing=True), IsMissing("kind", negated=True)), "three"),
+        Clause((OneOf("member", (True,)), OneOf("grade", (1, 2))), "one"),
+        Clause((), "none"),
+    ],
+    columns=["a", ODD, "kind", "member", "grade"],
+)
+FORMULA_RULES = RuleSet(
+    [
+        Clause((Compare(call("ratio", A, B), ">", 1.2),), 1),
+        Clause((Compare(Sum(((1, call("log", A)), (-0.5, call("sqrt", B)))), "<=", -0.3),), 2),
+        Clause(
+            (
+                Compare(call("square", Sum(((1, A),), -1)), ">", 4),
+                Compare(call("product", A, B), "<=", 1),
+            ),
+            3,
+        ),
+        Clause(
+            (Compare(Sum(((1, call("sin", Sum(((3, A),)))), (2, call("cos", B)))), ">", 1.1),), 4
+        ),
+        Clause((Compare(call("cube", A), ">", 0.5), Compare(call("abs", B), "<=", 2)), 5),
+        Clause((Compare(Call("halve", (B,), halve), ">", 0.6),), 6),
+        Clause((Compare(call("ratio", B, A), "<=", -2, or_missing=True),), 7),
+        Clause((), 0),
+    ],
+    class_names={0: "nothing"},
+)
+NEURON_RULES = RuleSet(
+    [
+        Clause(
+            (AtLeast(2, (Fires("n1_a", 1, 0.5), Fires("n2_a", 2, -1.0), IsTrue("flag")), "a"),),
+            True,
+        ),
+        Clause((~Fires("n1_a", 1, 0.5), ~AtLeast(1, (IsTrue("flag"),), "flag")), True),
+        Clause((), False),
+    ]
+)
+WORD_RULES = RuleSet(
+    [
+        Clause((HasWord("sad", "at_start"),), "opening"),
+        Clause((HasWord("sad", "shouted", function=shouted), ~HasWord("not")), "loud"),
+        Clause((HasWord("\U0001f62d"),), "tears"),
+        Clause((), "other"),
+    ]
+)
+KINDS = {
+    "table": TABLE_RULES,
+    "formulas": FORMULA_RULES,
+    "neurons": NEURON_RULES,
+    "words": WORD_RULES,
+}
+
+
+def rows_for(kind, n_rows=600):
+    rng = np.random.default_rng(0)
+    if kind == "words":
+        return ["Sad to see it all go", "it is SAD", "it is not SAD", "oh \U0001f62d", ""]
+    if kind == "neurons":
+        return pd.DataFrame(rng.random((n_rows, 3)) < 0.5, columns=["n1_a", "n2_a", "flag"])
+    return pd.DataFrame(
+        {
+            "a": rng.choice([np.nan, -2, -0.5, 0, 0.3, 1, 2, 2.5, 4], n_rows),
+            ODD: pd.array(rng.choice([None, -3, -1, 0, 1, 2, 3], n_rows), dtype="Int64"),
+            "kind": rng.choice([None, "x", "y", "o'clock"], n_rows),
+            "member": rng.random(n_rows) < 0.5,
+            "grade": rng.integers(4, size=n_rows),
+        }
+    )
