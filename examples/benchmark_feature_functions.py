@@ -14,14 +14,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from datasets import load_sentiment
 from joblib import Parallel, delayed, parallel_config
+from loaders import load_sentiment
 from scipy import stats
 from sklearn.metrics import accuracy_score, precision_recall_fscore_support
 from sklearn.model_selection import StratifiedKFold
 
-from neurologic.feature_functions.builtin import a_but_b
-from neurologic.feature_functions.cnn import SentenceCNN
+from neurologic import SentenceCNN, a_but_b
 
 DATA_SETS = ["sst2", "mr", "cr"]
 METHODS: dict[str, dict[str, Any]] = {

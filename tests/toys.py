@@ -1,5 +1,7 @@
 """Small networks whose answers are known, and data for them."""
 
+import os
+
 import numpy as np
 import pandas as pd
 import torch
@@ -122,3 +124,26 @@ def tiny_bert(tokenizer, texts):
         )
         model.classifier.bias[1] -= (logits[:, 1] - logits[:, 0]).quantile(0.51)
     return model
+
+
+class Witness:
+    """Rides on the model, and leaves a file for each process that unpickles it.
+
+    If ``fatal``, the first process to run the model dies.
+    """
+
+    def __init__(self, folder, fatal=False):
+        self.folder, self.fatal = folder, fatal
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+        with open(self.folder / f"arrived-{os.getpid()}", "a") as file:
+            file.write("x")
+
+    def __call__(self, *_):
+        if self.fatal:
+            try:
+                (self.folder / "died").touch(exist_ok=False)
+            except FileExistsError:
+                return
+            os._exit(1)

@@ -144,7 +144,7 @@ def test_words_that_were_cut_off_are_not_counted():
     texts = ["awful the film was good"] * 3 + ["the film was awful"] * 3
     with pytest.warns(UserWarning, match="truncated") as caught:
         grounder = fit(texts, word_tokenizer(max_length=5), min_score=0)
-    assert len(caught) == 1
+    assert sum("truncated" in str(warning.message) for warning in caught) == 1
     tested = grounder.token_rules_.groupby("class")["word"].agg(set).to_dict()
     assert tested == {"bad": {"awful", "the"}, "fine": {"the", "film", "was"}}
 

@@ -42,7 +42,8 @@ def test_hand_worked_rows():
 
 def test_print_and_size():
     assert str(TABLE_RULES).splitlines()[:2] == [
-        """if 1 < a <= 2.5 and kind in {'x', "o'clock"} then one  [covers 25.0%, precision 100.0%]""",
+        """if 1 < a <= 2.5 and kind in {'x', "o'clock"} then one"""
+        "  [covers 25.0%, precision 100.0%]",
         "else if a is missing and (kind is not 'x' or is missing) then it's two",
     ]
     assert str(FORMULA_RULES).endswith("\notherwise nothing")

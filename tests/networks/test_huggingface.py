@@ -76,7 +76,7 @@ def test_pools_where_the_head_reads(kind, tokenizer):
     model.get_submodule(head).register_forward_pre_hook(lambda _, args: read.append(args[0]))
     with torch.no_grad():
         for text in TEXTS:  # one at a time, so that padding plays no part
-            inputs = {key: tokenizer(text, return_tensors="pt")[key] for key in ["input_ids"]}
+            inputs = tokenizer(text, return_tensors="pt", return_token_type_ids=kind == "gpt2")
             expected.append(int(model(**inputs).logits.argmax()))
         found = model.get_submodule(norm)(found) if norm else found
     heads = torch.stack([one.reshape(-1, 16)[-1] for one in read])
@@ -163,9 +163,7 @@ def test_sst2_distilbert(from_hub):
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     from_hub(AutoModelForSequenceClassification, name)
     words = ["great", "dull", "lovely", "awful", "superb", "boring"]
-    pipe = make_pipeline(PredicateExtractor(name), DNFRuleLearner(random_state=0))
-    pipe.fit([f"The {noun} was {word}." for noun in ("film", "cast") for word in words])
-    assert pipe.predict(["A wonderful story.", "A terrible story."]).tolist() == [
-        "POSITIVE",
-        "NEGATIVE",
-    ]
+    pipe = make_pipeline(PredicateExtractor(name), DNFRuleLearner(method="vote", random_state=0))
+    texts = [f"The {noun} was {word}." for noun in ("film", "cast") for word in words]
+    assert pipe.fit(texts).predict(texts).tolist() == ["POSITIVE", "NEGATIVE"] * 6
+    assert pipe.score(["The story was wonderful.", "The story was terrible."]) == 1

@@ -1,40 +1,15 @@
-import os
-
 import joblib
 import numpy as np
 import pytest
 import torch
 from dask.distributed import Client, LocalCluster
 from sklearn.pipeline import make_pipeline
-from toys import sentences, tiny_bert, word_tokenizer
+from toys import Witness, sentences, tiny_bert, word_tokenizer
 
 from neurologic import CausalTokenGrounder, DNFRuleLearner, PredicateExtractor
 from neurologic.networks.network import Network
 
 TEXTS = sentences(600)
-
-
-class Witness:
-    """Rides on the model, and leaves a file for each process that unpickles it.
-
-    If ``fatal``, the first process to run the model dies.
-    """
-
-    def __init__(self, folder, fatal=False):
-        self.folder, self.fatal = folder, fatal
-
-    def __setstate__(self, state):
-        vars(self).update(state)
-        with open(self.folder / f"arrived-{os.getpid()}", "a") as file:
-            file.write("x")
-
-    def __call__(self, *_):
-        if self.fatal:
-            try:
-                (self.folder / "died").touch(exist_ok=False)
-            except FileExistsError:
-                return
-            os._exit(1)
 
 
 def fit(n_jobs=None, witness=None, cache=None, texts=TEXTS, nudge=0.0):
@@ -77,11 +52,14 @@ def test_threads_match_serial(serial):
 
 def test_dask_matches_serial_even_if_a_worker_is_lost(serial, tmp_path):
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster):
-        with joblib.parallel_config("dask"):
-            assert_same(fit(2, Witness(tmp_path, fatal=True)), serial)
-            assert (tmp_path / "died").exists()
-            assert_same(fit(2), serial)
+    with (
+        LocalCluster(n_workers=2, **options) as cluster,
+        Client(cluster),
+        joblib.parallel_config("dask"),
+    ):
+        assert_same(fit(2, Witness(tmp_path, fatal=True)), serial)
+        assert (tmp_path / "died").exists()
+        assert_same(fit(2), serial)
 
 
 def test_an_interrupted_run_resumes(serial, tmp_path, monkeypatch):

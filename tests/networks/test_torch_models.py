@@ -160,7 +160,7 @@ def test_mlp_classifier_gets_its_columns_by_name():
 
 def test_skorch():
     net = NeuralNetClassifier(
-        mlp(4, 6, 2), nn.CrossEntropyLoss, lr=0.5, train_split=None, verbose=0
+        mlp(4, 6, 2), criterion=nn.CrossEntropyLoss, lr=0.5, train_split=None, verbose=0
     )
     net.fit(X, (X[:, 0] > 0).long())
     table = PredicateExtractor(net).fit_transform(X)

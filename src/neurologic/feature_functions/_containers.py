@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ._apply import same
+from neurologic.feature_functions._apply import same
 
 
 def labelled_rows(X: Any) -> list[tuple[Any, Any]]:

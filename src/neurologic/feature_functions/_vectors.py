@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ._vector_files import Entry, file_entries
+from neurologic.feature_functions._vector_files import Entry, file_entries
 
 
 def load_vectors(source: Any, words: Collection[str], n_extra: int) -> dict[str, np.ndarray]:

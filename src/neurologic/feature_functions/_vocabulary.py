@@ -7,8 +7,8 @@ import numpy as np
 import regex
 import torch
 
-from ._network import PADDING_ID
-from ._vectors import load_vectors
+from neurologic.feature_functions._network import PADDING_ID
+from neurologic.feature_functions._vectors import load_vectors
 
 # Contractions split as in the Penn Treebank, so raw and tokenised text give the same words.
 _TOKEN = regex.compile(r"\w+(?=n't\b)|n't\b|'(?:s|t|d|m|re|ve|ll)\b|\w+|\S")

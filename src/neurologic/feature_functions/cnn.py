@@ -15,19 +15,19 @@ from sklearn.utils.validation import check_is_fitted
 from torch.nn.functional import cross_entropy
 from tqdm.auto import tqdm
 
-from .._progress import progress_bar
-from ..networks.devices import on_device, resolve_device
-from ._apply import FeatureFunction, check_functions, rewrite
-from ._containers import check_texts
-from ._network import ConvolutionalNetwork
-from ._optimizer import LazyAdadelta
-from ._vocabulary import (
+from neurologic._progress import progress_bar
+from neurologic.feature_functions._apply import FeatureFunction, check_functions, rewrite
+from neurologic.feature_functions._containers import check_texts
+from neurologic.feature_functions._network import ConvolutionalNetwork
+from neurologic.feature_functions._optimizer import LazyAdadelta
+from neurologic.feature_functions._vocabulary import (
     distinct_words,
     initial_vocabulary,
     number_words,
     random_vectors,
     word_ids,
 )
+from neurologic.networks.devices import on_device, resolve_device
 
 _DROPOUT = 0.5
 _MAX_NORM = 3.0

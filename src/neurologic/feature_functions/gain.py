@@ -13,10 +13,15 @@ from sklearn.model_selection import check_cv, cross_val_predict
 from sklearn.utils import check_consistent_length, check_scalar, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from .._progress import progress_bar
-from ._apply import FeatureFunction, check_functions, function_names, same
-from ._containers import labelled_rows
-from .transformer import FeatureFunctionTransformer
+from neurologic._progress import progress_bar
+from neurologic.feature_functions._apply import (
+    FeatureFunction,
+    check_functions,
+    function_names,
+    same,
+)
+from neurologic.feature_functions._containers import labelled_rows
+from neurologic.feature_functions.transformer import FeatureFunctionTransformer
 
 _Z_95 = norm.ppf(0.975)
 _MOST_FUNCTIONS_UNASKED = 6

@@ -10,8 +10,15 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from ._apply import FeatureFunction, check_functions, function_names, rewrite, same, versions
-from ._containers import labelled_rows, like
+from neurologic.feature_functions._apply import (
+    FeatureFunction,
+    check_functions,
+    function_names,
+    rewrite,
+    same,
+    versions,
+)
+from neurologic.feature_functions._containers import labelled_rows, like
 
 
 # scikit-learn's output wrapping is off: it would turn texts into a one-column table, of which a

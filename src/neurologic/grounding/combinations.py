@@ -14,7 +14,6 @@ from neurologic.logic.rows import Rows
 FIT_ROWS = 3000
 _CLIP = 8  # standard deviations; a ratio's outliers would otherwise steer the fit
 RIDGE = 1e-4
-MAX_TERMS = 6
 
 
 class Combinations(Cuts):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from neurologic._progress import progress_bar
 from neurologic.grounding.cuts import Atom, Cuts
 
 _TINY = 1e-12
@@ -97,12 +98,14 @@ class Search:
         """Knock clauses out and rebuild, until the work is spent or it stops helping."""
         best, best_score = rules, self.score(rules)
         limit, stale = self.cuts.work + work, 0
-        while self.cuts.work < limit and stale < patience:
-            trial = self.tune(self.extend(self._damaged(best, n_clauses), n_clauses))
-            score = self.score(trial)
-            stale = 0 if score > best_score + self.penalty / 2 else stale + 1
-            if score >= best_score:
-                best, best_score = trial, score
+        with progress_bar("Refining", None, "round") as bar:
+            while self.cuts.work < limit and stale < patience:
+                trial = self.tune(self.extend(self._damaged(best, n_clauses), n_clauses))
+                score = self.score(trial)
+                stale = 0 if score > best_score + self.penalty / 2 else stale + 1
+                if score >= best_score:
+                    best, best_score = trial, score
+                bar.update()
         return best
 
     def _damaged(self, rules: Rules, n_clauses: int) -> Rules:
@@ -133,10 +136,7 @@ class Search:
                 deciding[seed] if self.rng.random() < 0.5 else self.rng.integers(deciding[seed] + 1)
             )
             at, gain = self._stakes(deciding >= position, own, right)
-            opening = [] if start % 3 == 0 else self.cuts.around(seed)
-            rule = self._grown(
-                self.cuts.corner(at, gain) if start == 1 else opening, label, at, gain
-            )
+            rule = self._grown(self._opening(start, seed, at, gain), label, at, gain)
             at, gain = self._stakes(rule.mask, own, right)
             by_position = np.bincount(deciding[at], gain, len(rules))[::-1].cumsum()
             worth = by_position.max() - self.penalty * sum(atom.size for atom in rule.atoms)
@@ -144,6 +144,16 @@ class Search:
                 position = len(rules) - 1 - int(by_position.argmax())
                 best, best_worth = [*rules[:position], rule, *rules[position:]], worth
         return best
+
+    def _opening(self, start: int, seed: int, at: np.ndarray, gain: np.ndarray) -> list[Atom]:
+        """Open each start another way: greedily, by a corner, by a formula, or at random."""
+        if start == 0:
+            return []
+        if start == 1:
+            return self.cuts.corner(at, gain)
+        if start == 2:  # grown cut by cut, a box would stand where one formula could
+            return [atom] if (atom := self._best(at, gain, None, rich=True)) else []
+        return self.cuts.around(seed)
 
     def _grown(self, opening: list[Atom], label: int, at: np.ndarray, gain: np.ndarray) -> Rule:
         """Grow a clause greedily. Losses count little at first, or a rare class never starts."""

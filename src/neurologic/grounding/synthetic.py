@@ -7,10 +7,13 @@ import pandas as pd
 import torch
 from scipy.special import ndtr, ndtri
 from scipy.stats import rankdata
+from sklearn.utils.extmath import randomized_svd
 
 from neurologic.grounding.columns import kinds_of
 
-STEP = 0.5  # how far a row moves towards another, as a share of the data's spread
+STEP = 0.25  # the share of a row's variance that is drawn afresh, at the least
+FACTORS = 100
+NOISE = 3  # factors with less variance than this many columns per row may be chance
 
 
 def rows_near(
@@ -18,31 +21,43 @@ def rows_near(
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """Return ``count`` new rows, and the position of the real row that each one stands near.
 
-    Each blends two real rows by rank, in a way that keeps every column's distribution and the
-    correlations between columns. Every value is one that occurs in its column, so counts stay
-    whole. Categories, two-valued columns and missing values come from the first row alone, so
-    their combinations stay valid too.
+    Numbers move by rank, in a way that keeps each column's distribution and the correlations
+    between columns. Every value is one that occurs in its column, so counts stay whole.
+    Categories, two-valued columns and missing values stay as they are in the real row, so their
+    combinations stay valid too.
     """
     anchors = np.resize(rng.permutation(len(frame)), count)
-    others = rng.integers(len(frame), size=count)
-    numeric, columns = set(kinds_of(frame).numeric), {}
-    for name, column in frame.items():
-        donors = anchors
-        if name in numeric and column.nunique() > 2:
-            donors = _blend(column.to_numpy(np.float64, na_value=np.nan), anchors, others)
-        columns[name] = pd.Series(column.array.take(donors), dtype=column.dtype)
+    donors = dict.fromkeys(frame.columns, anchors)
+    if graded := [name for name in kinds_of(frame).numeric if frame[name].nunique() > 2]:
+        values = frame[graded].to_numpy(np.float64, na_value=np.nan)
+        known = ~np.isnan(values)
+        n_known = known.sum(0)
+        shares = (rankdata(values, axis=0, nan_policy="omit") - 0.5) / n_known
+        moved = _moved(np.nan_to_num(ndtri(shares)).astype(np.float32), anchors, rng)
+        ranks = np.minimum((ndtr(moved) * n_known).astype(int), n_known - 1)
+        holders = np.take_along_axis(values.argsort(0, kind="stable"), ranks, 0)
+        donors |= zip(graded, np.where(known[anchors], holders, anchors[:, None]).T, strict=True)
+    columns = {
+        name: pd.Series(column.array.take(donors[name]), dtype=column.dtype)
+        for name, column in frame.items()
+    }
     return pd.DataFrame(columns), anchors
 
 
-def _blend(values: np.ndarray, anchors: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Return the rows whose values lie between those of each anchor and its other row."""
-    known = ~np.isnan(values)
-    n_known = int(known.sum())
-    scores = np.zeros(len(values))
-    scores[known] = ndtri((rankdata(values[known]) - 0.5) / n_known)
-    blended = np.sqrt(1 - STEP**2) * scores[anchors] + STEP * scores[others]
-    ranks = np.minimum((ndtr(blended) * n_known).astype(int), n_known - 1)
-    return np.where(known[anchors], values.argsort(kind="stable")[ranks], anchors)
+def _moved(scores: np.ndarray, anchors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Redraw what the columns do not share, and move what they share towards another row.
+
+    In a wide table a network memorises its training rows by their noise. Rows that kept that noise
+    would not be labelled as new rows are.
+    """
+    n_rows, n_columns = scores.shape
+    left, sizes, right = randomized_svd(scores, FACTORS, random_state=int(rng.integers(2**31)))
+    shared = (left * np.where(sizes**2 > NOISE * n_columns, sizes, 0)) @ right
+    noise = (scores - shared).std(0)
+    step = max(STEP - np.mean(noise**2), 0)
+    others = rng.integers(n_rows, size=len(anchors))
+    moved = (1 - step) ** 0.5 * shared[anchors] + step**0.5 * shared[others]
+    return moved + noise * rng.standard_normal(moved.shape, dtype=np.float32)
 
 
 def in_form_of(original: Any, frame: pd.DataFrame) -> Any:

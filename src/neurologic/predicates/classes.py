@@ -19,10 +19,10 @@ def check_labels(y: Any, n_rows: int) -> np.ndarray:
     y = column_or_1d(np.asarray(y.cpu() if hasattr(y, "cpu") else y), warn=True)
     if len(y) != n_rows:
         raise ValueError(f"X has {n_rows} rows but y has {len(y)} labels. Pass one for each row.")
-    if (gaps := pd.isna(y)).any():
-        raise ValueError(f"y contains NaN or None, as at row {gaps.argmax()}. Drop those rows.")
     if y.dtype.kind == "f":
         check_array(y, ensure_2d=False, input_name="y")
+    if (gaps := pd.isna(y)).any():
+        raise ValueError(f"y contains NaN or None, as at row {gaps.argmax()}. Drop those rows.")
     check_classification_targets(y)
     return y
 

@@ -19,7 +19,9 @@ from neurologic.predicates.classes import Classes
 
 def check_rows(X: Any, ready: bool) -> Any:
     """Return the rows in a container that can be indexed. ``ready`` rows are activations."""
-    if not (hasattr(X, "__len__") or hasattr(X, "__array__")) or isinstance(X, dict):
+    if sparse.issparse(X):
+        X = X.tocsr()
+    elif not (hasattr(X, "__len__") or hasattr(X, "__array__")) or isinstance(X, dict):
         raise TypeError(
             f"X must be an array, a tensor, a DataFrame or a list, got a {type(X).__name__}."
         )
@@ -27,8 +29,6 @@ def check_rows(X: Any, ready: bool) -> Any:
         raise TypeError(f"X is a {type(X).__name__}. Stack its inputs into one tensor first.")
     if hasattr(X, "columns"):  # a copy, lazy in pandas 3, so that later edits cannot reach it
         X = X.copy(deep=False) if isinstance(X, pd.DataFrame) else as_frame(X)
-    elif sparse.issparse(X) and not ready:
-        X = X.tocsr()
     elif hasattr(X, "__iter__") and not sparse.issparse(X) and is_text(X):
         if ready:
             raise ValueError("With model=None, X must be activations. To read text, pass a model.")

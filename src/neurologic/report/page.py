@@ -79,7 +79,7 @@ def write_report(
     final, table = last_step(pipeline, X)
     if not isinstance(final, RuleClassifier):
         raise TypeError(
-            f"The pipeline must end in a DNFRuleLearner or a grounder, not a {type(final).__name__}."
+            f"The pipeline must end in a DNFRuleLearner or a grounder, not {type(final).__name__}."
         )
     sections = "\n".join(
         f'<section><h2>{escape(heading)}</h2><p class="quiet">{escape(note)}</p>{body}</section>'
