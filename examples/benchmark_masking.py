@@ -72,7 +72,9 @@ def under_budget(model: str) -> pd.DataFrame:
     table, _ = truth_table(model, -1, load_tweets("train")[0])
     rows = []
     for budget in (None, BUDGET):
-        grounder, seconds = timed(CausalTokenGrounder(classes=["sadness"], budget=budget).fit, table)
+        grounder, seconds = timed(
+            CausalTokenGrounder(classes=["sadness"], budget=budget).fit, table
+        )
         words = ", ".join(grounder.top_words("sadness"))
         rows.append((str(budget), grounder.n_maskings_, seconds, words))
     return pd.DataFrame(rows, columns=["budget", "maskings", "seconds", "top ten words"])

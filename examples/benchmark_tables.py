@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import torch
 from harness import markdown, saved, timed
+from sklearn.feature_selection import SelectKBest
 from sklearn.metrics import recall_score
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
@@ -59,14 +60,16 @@ def cart(n_leaves: int, fold: Fold) -> Outcome:
     return Outcome(tree.predict(fold.X_test), tree.apply(fold.X_test), len(depths), conditions)
 
 
-def ripper(n_clauses: int, fold: Fold) -> Outcome:
+def ripper(fold: Fold) -> Outcome:
+    """RIPPER at its own size. It would take hours on 1,000 columns, so it gets the best 20."""
     from wittgenstein import RIPPER
 
     target = ask(fold, fold.X_train)
     rare = int(np.bincount(target).argmin())
-    learner = RIPPER(max_rules=n_clauses - 1, random_state=0)
-    learner.fit(fold.X_train, target == rare, pos_class=True)
-    covered, reasons = learner.predict(fold.X_test, give_reasons=True)
+    screen = SelectKBest(k=min(fold.X_train.shape[1], 20)).fit(fold.X_train, target)
+    columns, learner = screen.get_feature_names_out(), RIPPER(random_state=0)
+    learner.fit(fold.X_train[columns], target == rare, pos_class=True)
+    covered, reasons = learner.predict(fold.X_test[columns], give_reasons=True)
     deciding = np.array([str(rules[:1]) for rules in reasons])
     size = learner.ruleset_.count_rules() + 1, learner.ruleset_.count_conds()
     return Outcome(np.where(covered, rare, 1 - rare), deciding, *size)
@@ -90,7 +93,7 @@ def methods(table: str) -> dict[str, Callable[[Fold], Outcome]]:
     if many:
         grounders = {name: grounders[name] for name in ("tree", "tree, refine=False")}
     found = {name: partial(grounded, grounder) for name, grounder in grounders.items()}
-    binary_only = {} if many else {"RIPPER": partial(ripper, size)}
+    binary_only = {} if many else {"RIPPER": ripper}
     return found | {"CART": partial(cart, size)} | binary_only | {"majority": majority}
 
 
@@ -101,7 +104,8 @@ def measure(method: Callable[[Fold], Outcome], fold: Fold) -> dict[str, float]:
     by_clause = pd.crosstab(expected, outcome.deciding, right, aggfunc="sum")
     return {
         "fidelity": 100 * right.mean(),
-        "balanced": 100 * recall_score(expected, outcome.predicted, labels=classes, average="macro"),
+        "balanced": 100
+        * recall_score(expected, outcome.predicted, labels=classes, average="macro"),
         "accuracy": 100 * np.mean(outcome.predicted == fold.y_test),
         "top_rule": 100 * np.mean(by_clause.max(axis=1) / np.bincount(expected)[classes]),
         "clauses": outcome.clauses,

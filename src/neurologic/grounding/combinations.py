@@ -11,9 +11,9 @@ from neurologic.grounding.terms import written
 from neurologic.logic import Compare, Formula
 from neurologic.logic.rows import Rows
 
-FIT_ROWS = 3000
+_FIT_ROWS = 3000
 _CLIP = 8  # standard deviations; a ratio's outliers would otherwise steer the fit
-RIDGE = 1e-4
+_RIDGE = 1e-4
 
 
 class Combinations(Cuts):
@@ -91,8 +91,8 @@ class Combinations(Cuts):
 
     def _sample(self, at: np.ndarray, gain: np.ndarray, chance: np.ndarray) -> "_Model":
         chance = (
-            np.minimum(chance * (FIT_ROWS / chance.sum()), 1)
-            if len(at) > FIT_ROWS
+            np.minimum(chance * (_FIT_ROWS / chance.sum()), 1)
+            if len(at) > _FIT_ROWS
             else np.ones(len(at))
         )
         kept = np.flatnonzero(self.rng.random(len(at)) < chance)
@@ -179,7 +179,7 @@ class _Model:
 
     def _hessian(self, design: np.ndarray, curvature: np.ndarray) -> np.ndarray:
         hessian = (design * curvature) @ design.T
-        return hessian + np.eye(len(design)) * (RIDGE * curvature.sum() + 1e-12)
+        return hessian + np.eye(len(design)) * (_RIDGE * curvature.sum() + 1e-12)
 
     def fitted(self, fit: _Fit, robust: bool, steps: int = 3) -> _Fit:
         """Take a few Newton steps, each shortened until it lowers the loss."""
@@ -204,7 +204,9 @@ class _Model:
         products = np.vstack([pull, design * curvature]).astype(np.float32) @ self.z
         shared = inverse @ products[1:]
         own = curvature.astype(np.float32) @ self._squares
-        novel = (own - (shared * products[1:]).sum(0)).clip(min=0) + RIDGE * (own + curvature.sum())
+        novel = (own - (shared * products[1:]).sum(0)).clip(min=0) + _RIDGE * (
+            own + curvature.sum()
+        )
         return (products[0] - (design @ pull) @ shared) ** 2 / (novel + 1e-20)
 
     def without_weakest(self, fit: _Fit, rng: np.random.Generator) -> _Fit:

@@ -45,7 +45,7 @@ class Cuts:
         ]
         self._bins = np.ascontiguousarray(np.array(bins, dtype=np.uint8).T)
         self._offsets = np.arange(len(bins)) * _BINS
-        self._costs = penalty * np.array([f.size for f in formulas] + [1] * len(categorical))
+        self._feature_sizes = np.array([f.size for f in formulas] + [1] * len(categorical))
 
     def atom(self, condition: Condition) -> Atom:
         return Atom(condition, condition.holds(self.rows), size_of(condition))
@@ -65,7 +65,8 @@ class Cuts:
         ordered, unordered = sums[: len(self.formulas)], sums[len(self.formulas) :]
         below = ordered[:, :-1].cumsum(1)
         best = np.maximum(below.max(1), below[:, -1] - below.min(1)) + ordered[:, -1].clip(min=0)
-        feature = int((np.concatenate([best, unordered.clip(min=0).sum(1)]) - self._costs).argmax())
+        best = np.concatenate([best, unordered.clip(min=0).sum(1)])
+        feature = int((best - self.penalty * self._feature_sizes).argmax())
         if feature < len(self.formulas):
             yield from self.cut(self.formulas[feature], self._values[feature], at, gain)
         else:

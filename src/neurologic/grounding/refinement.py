@@ -1,6 +1,7 @@
 """Refining input rules against the target, at a given size or at one chosen from held-out rows."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,11 +13,12 @@ from neurologic.grounding.search import Rules, Search
 from neurologic.logic import Clause
 from neurologic.rules.measures import balanced_agreement, smallest_good_size
 
-WORK = 1.0e9  # at effort=1; a few seconds on one core
+_WORK = 1.0e9  # at effort=1; a few seconds on one core
 _PATIENCE = 40
 _HELD_OUT_SHARE = 0.2
 _FEWEST_TO_HOLD_OUT = 50
-_SIZES_WITHOUT_GAIN = 3
+_SIZES_WITHOUT_GAIN = 2
+_TRIMMING_COST = 0.005
 
 
 @dataclass
@@ -32,17 +34,15 @@ class Refinement:
 
     def at_size(self, seed: Sequence[Clause], n_clauses: int) -> list[Clause]:
         """Return the best list found, from the seed or from nothing."""
-        search = Search(self.cuts, self.codes, self.weights, self.max_length)
+        search = self._search(self.weights)
         code = {label: index for index, label in enumerate(self.labels.tolist())}
         seeded = [search.rule([*map(self.cuts.atom, c.conditions)], code[c.label]) for c in seed]
         starts = [search.tune(seeded), search.constant()] if seed else [search.constant()]
         best = max((self._grown(search, rules, n_clauses) for rules in starts), key=search.score)
-        work = self.effort * WORK * max(n_clauses / 16, 1) ** 0.7
-        best = search.explore(best, n_clauses, work, round(_PATIENCE * self.effort))
-        return self._clauses(search.tune(best, 4))
+        return self._clauses(self._polished(best, n_clauses, self.effort))
 
     def by_size(self, origins: np.ndarray, n_real: int) -> tuple[list[Clause], pd.DataFrame | None]:
-        """Grow a list on most rows, and return the smallest that does well on the others.
+        """Grow a list on most rows, and refine the smallest that does well on the others.
 
         The real rows come first. ``origins`` gives the real row that each row stands near, so that
         a held-out row's synthetic neighbours are held out with it.
@@ -51,28 +51,46 @@ class Refinement:
             return self.at_size([], 2 * len(self.labels)), None
         shuffled = self.cuts.rng.permutation(n_real)
         by_class = shuffled[self.codes[shuffled].argsort(kind="stable")]
-        held = by_class[2 :: round(1 / _HELD_OUT_SHARE)]
-        weights = np.where(np.isin(origins, held), 0, self.weights)
-        search = Search(self.cuts, self.codes, weights / weights.sum(), self.max_length)
+        held_real = by_class[2 :: round(1 / _HELD_OUT_SHARE)]
+        held = np.isin(origins, held_real)
+        weights = np.where(held, 0, self.weights)
+        search = self._search(weights / weights.sum())
 
         found, scores, records = [search.constant()], [], []
         sizes = list(_sizes(max(16, 5 * len(self.labels))))
         with progress_bar("Choosing a size", len(sizes), "size") as bar:
             for size in sizes:
                 rules = self._grown(search, found[-1], size)
-                found.append(search.explore(rules, size, self.effort * WORK / 16, 8))
+                found.append(search.explore(rules, size, self.effort * _WORK / 16, 8))
                 predicted, expected = search.predict(found[-1])[held], self.codes[held]
                 scores.append(np.average(predicted == expected, weights=self.weights[held]))
                 records.append(self._record(found[-1], predicted, expected))
                 bar.update()
-                if (
-                    len(scores) - smallest_good_size(np.array(scores), len(held))
-                    > _SIZES_WITHOUT_GAIN
-                ):
+                best = smallest_good_size(np.array(scores), len(held_real))
+                if len(scores) - best > _SIZES_WITHOUT_GAIN:
                     break
-        best = smallest_good_size(np.array(scores), len(held))
         curve = pd.DataFrame(records).assign(chosen=np.arange(len(records)) == best)
-        return self._clauses(found[best + 1]), curve
+        rules = self._polished(found[best + 1], sizes[best], self.effort / 3)
+        return self._clauses(self._trimmed(rules)), curve
+
+    def _search(self, weights: np.ndarray, strictness: float = 1) -> Search:
+        cuts = copy(self.cuts)
+        cuts.penalty *= strictness
+        return Search(cuts, self.codes, weights, self.max_length)
+
+    def _polished(self, rules: Rules, n_clauses: int, effort: float) -> Rules:
+        search, work = self._search(self.weights), effort * _WORK * max(n_clauses / 16, 1) ** 0.7
+        return search.tune(search.explore(rules, n_clauses, work, round(_PATIENCE * effort)), 4)
+
+    def _trimmed(self, rules: Rules) -> Rules:
+        """Raise the penalty on size for as long as that costs hardly any agreement."""
+        floor = self._search(self.weights).agreement(rules) - _TRIMMING_COST
+        for strictness in (3, 9, 27):
+            search = self._search(self.weights, strictness)
+            if search.agreement(shorter := search.tune(rules)) < floor:
+                break
+            rules = shorter
+        return rules
 
     def _record(
         self, rules: Rules, predicted: np.ndarray, expected: np.ndarray

@@ -15,7 +15,7 @@ from neurologic._progress import progress_bar
 from neurologic.grounding.cuts import Atom, Cuts
 
 _TINY = 1e-12
-STARTS = 6
+_STARTS = 6
 
 
 class Rule(NamedTuple):
@@ -58,9 +58,12 @@ class Search:
     def predict(self, rules: Rules) -> np.ndarray:
         return np.array([rule.label for rule in rules])[self.deciding(rules)]
 
+    def agreement(self, rules: Rules) -> float:
+        return float(self.weights @ (self.predict(rules) == self.codes))
+
     def score(self, rules: Rules) -> float:
         size = sum(atom.size for rule in rules for atom in rule.atoms)
-        return float(self.weights @ (self.predict(rules) == self.codes)) - self.penalty * size
+        return self.agreement(rules) - self.penalty * size
 
     def extend(self, rules: Rules, n_clauses: int) -> Rules:
         """Add clauses up to a size, for as long as they pay."""
@@ -129,7 +132,9 @@ class Search:
         if not errors.any():
             return None
         best, best_worth = None, _TINY
-        for start, seed in enumerate(self.rng.choice(len(errors), STARTS, p=errors / errors.sum())):
+        for start, seed in enumerate(
+            self.rng.choice(len(errors), _STARTS, p=errors / errors.sum())
+        ):
             # Aim at one misjudged row, from anywhere above the clause that misjudges it.
             label, own = int(self.codes[seed]), self._is[self.codes[seed]]
             position = (

@@ -20,7 +20,7 @@ from neurologic.logic.storage import by_name
 
 Function = Callable[..., np.ndarray]
 
-_GROUNDING_ROWS = 2000
+_GROUNDING_ROWS = 1500
 _GROUNDING_CLAUSES = 3
 _GROUNDING_LENGTH = 2
 

@@ -11,9 +11,9 @@ from sklearn.utils.extmath import randomized_svd
 
 from neurologic.grounding.columns import kinds_of
 
-STEP = 0.25  # the share of a row's variance that is drawn afresh, at the least
-FACTORS = 100
-NOISE = 3  # factors with less variance than this many columns per row may be chance
+_STEP = 0.25  # the share of a row's variance that is drawn afresh, at the least
+_FACTORS = 100
+_NOISE = 3  # factors with less variance than this many columns per row may be chance
 
 
 def rows_near(
@@ -51,10 +51,10 @@ def _moved(scores: np.ndarray, anchors: np.ndarray, rng: np.random.Generator) ->
     would not be labelled as new rows are.
     """
     n_rows, n_columns = scores.shape
-    left, sizes, right = randomized_svd(scores, FACTORS, random_state=int(rng.integers(2**31)))
-    shared = (left * np.where(sizes**2 > NOISE * n_columns, sizes, 0)) @ right
+    left, sizes, right = randomized_svd(scores, _FACTORS, random_state=int(rng.integers(2**31)))
+    shared = (left * np.where(sizes**2 > _NOISE * n_columns, sizes, 0)) @ right
     noise = (scores - shared).std(0)
-    step = max(STEP - np.mean(noise**2), 0)
+    step = max(_STEP - np.mean(noise**2), 0)
     others = rng.integers(n_rows, size=len(anchors))
     moved = (1 - step) ** 0.5 * shared[anchors] + step**0.5 * shared[others]
     return moved + noise * rng.standard_normal(moved.shape, dtype=np.float32)

@@ -26,7 +26,7 @@ _SEARCH_CELLS = 30_000_000
 _GROUNDING_ROWS = 10_000
 SEARCH_COLUMNS = 48
 _DEFAULT_LENGTH = 5
-PENALTY = 1e-4
+_PENALTY = 1e-4
 
 
 class TableGrounder(Grounder):
@@ -144,10 +144,10 @@ class TableGrounder(Grounder):
                 source, frame, target[sample], shares, y is None, rng
             )
             if self.max_clauses is None:
-                seed, self.size_curve_ = search.by_size(origins, len(frame))
+                clauses, self.size_curve_ = search.by_size(origins, len(frame))
             else:
                 seed = within(self.max_clauses, search.max_length)
-            clauses = search.at_size(seed, self.max_clauses or max(len(seed), 2))
+                clauses = search.at_size(seed, self.max_clauses)
         self._publish(simplify(clauses, RowSets(everything)), everything, target)
         return self
 
@@ -241,7 +241,7 @@ class TableGrounder(Grounder):
         self, rows: Rows, formulas: list[Formula], codes: np.ndarray, rng: np.random.Generator
     ) -> Cuts:
         return Cuts(
-            rows, formulas, kinds_of(rows.frame).categorical, max(PENALTY, 1.5 / len(rows)), rng
+            rows, formulas, kinds_of(rows.frame).categorical, max(_PENALTY, 1.5 / len(rows)), rng
         )
 
     def _grounded_rules(self) -> dict[str, RuleSet]:
