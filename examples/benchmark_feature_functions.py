@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from harness import markdown
 from joblib import Parallel, delayed, parallel_config
 from loaders import load_sentiment
 from scipy import stats
@@ -115,7 +116,7 @@ def report(scores: pd.DataFrame) -> str:
     lines = []
     for subset, part in scores.groupby("sentences", sort=False):
         headings = ["data", "method", *MEASURES, "gain over CNN"]
-        lines += [f"\n{subset} sentences\n", _table_row(headings), "|---" * len(headings) + "|"]
+        rows = []
         for (data, method), runs in part.groupby(["data", "method"], sort=False):
             cells = [mean_and_interval(runs[measure]) for measure in MEASURES]
             if published := PUBLISHED.get((subset, data, method)):
@@ -123,12 +124,9 @@ def report(scores: pd.DataFrame) -> str:
             plain = part.accuracy.xs((data, "CNN"), level=["data", "method"])
             gains = runs.accuracy.droplevel(["data", "method"]) - plain
             gain = "" if method == "CNN" else mean_and_interval(gains, sign="+")
-            lines.append(_table_row([data, method, *cells, gain]))
+            rows.append([data, method, *cells, gain])
+        lines += [f"{subset} sentences\n", markdown(pd.DataFrame(rows, columns=headings))]
     return "\n".join(lines)
-
-
-def _table_row(cells: list[str]) -> str:
-    return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
@@ -139,13 +137,13 @@ def main() -> None:
     )
     parser.add_argument("--seeds", type=int, default=3, help="runs of each method on SST-2")
     parser.add_argument("--jobs", type=int, default=-1, help="processes; one per core by default")
-    parser.add_argument("--output", type=Path, default=Path("results/feature-functions"))
+    parser.add_argument("--results", type=Path, default=Path("results/feature-functions"))
     options = parser.parse_args()
     if options.seeds < 2:
         parser.error("--seeds must be 2 or more, to give an interval")
 
     # A folder per source of vectors, so that runs with different ones never mix.
-    folder = options.output / re.sub(r"\W+", "-", Path(options.vectors).name)
+    folder = options.results / re.sub(r"\W+", "-", Path(options.vectors).name)
     folder.mkdir(parents=True, exist_ok=True)
     paths = {
         (data, method, run): folder / f"{data}-{method}-{run}.csv"

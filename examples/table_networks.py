@@ -19,7 +19,7 @@ from sklearn.model_selection import StratifiedKFold
 from torch import nn
 
 N_FOLDS = 5
-# Hidden sizes and activations follow Espinosa Zarlenga et al. 2021. Then come epochs and batch size.
+# Hidden sizes and activation, after Espinosa Zarlenga et al. 2021; then epochs and batch size.
 RECIPES = {
     "xor": ((64, 32, 16), "Tanh", 150, 32),
     "magic": ((64, 32, 16), "ReLU", 30, 128),

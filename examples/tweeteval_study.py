@@ -26,7 +26,7 @@ from neurologic import CausalTokenGrounder, DNFRuleLearner, PredicateExtractor, 
 
 PAPERS_MODEL = "philschmid/DistilBERT-tweet-eval-emotion"
 EMOTIONS = ["anger", "joy", "optimism", "sadness"]
-TOP_KS = [1, 2, 5, 10, 15, 20, 30]
+TOP_KS = [1, 5, 10, 15, 25, 40]
 LEARNERS = {
     "tree": DNFRuleLearner(max_clauses=12, random_state=0),
     "vote": DNFRuleLearner(method="vote", max_clauses=8, random_state=0),

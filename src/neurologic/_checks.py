@@ -5,6 +5,13 @@ from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+from sklearn.utils import check_random_state
+
+
+def make_rng(random_state: Any) -> np.random.Generator:
+    return np.random.default_rng(check_random_state(random_state).randint(2**31))
+
 
 def suggestion(value: Any, options: Collection[Any]) -> str:
     close = get_close_matches(str(value), [str(option) for option in options], n=1)

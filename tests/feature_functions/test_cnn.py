@@ -128,9 +128,9 @@ def test_the_student_learns_the_rule_where_labels_say_nothing():
 @pytest.mark.parametrize(
     ("options", "X", "y", "message"),
     [
-        ({}, ["good", None], [0, 1], "row 1 is None"),
-        ({}, pd.DataFrame({"text": TEXTS}), LABELS, "text column alone"),
-        ({}, "ab", [0, 1], "single text in a list"),
+        ({}, ["good", None], [0, 1], "Row 1 is None"),
+        ({}, pd.DataFrame({"text": TEXTS, "id": 0}), LABELS, "pass the text column"),
+        ({}, "ab", [0, 1], "Wrap it in a list"),
         ({}, TEXTS, LABELS[1:], "40 texts and 39 labels"),
         ({}, TEXTS, ["pos"] * 40, "Two or more classes"),
         ({}, ["", " "], [0, 1], "Every training text is empty"),

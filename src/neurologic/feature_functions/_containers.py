@@ -45,23 +45,6 @@ def like(X: Any, rows: list[Any]) -> Any:
     return np.array(rows, dtype={"O": object, "U": str, "T": X.dtype}.get(X.dtype.kind))
 
 
-def check_texts(X: Any) -> list[str]:
-    """Return ``X`` as a list of strings, or name what is not one."""
-    if getattr(X, "ndim", 1) != 1:
-        raise ValueError(
-            f"Expected one text per row; got shape {X.shape}. Pass the text column alone, as in "
-            "X['text']."
-        )
-    rows = labelled_rows(X)
-    for label, text in rows:
-        if not isinstance(text, str):
-            raise TypeError(
-                f"Expected texts, but row {label!r} is {text!r:.60}. Drop that row or give it a "
-                "text, which may be empty."
-            )
-    return [text for _, text in rows]
-
-
 def _column_like(column: pd.Series, values: list[Any]) -> pd.Series:
     """Return ``values`` with the column's index and name, and its dtype if that loses nothing."""
     result = pd.Series(values, column.index, dtype=object, name=column.name)

@@ -2,22 +2,21 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.model_selection import train_test_split
-from sklearn.utils import Tags, check_random_state, check_scalar, column_or_1d, gen_batches
+from sklearn.utils import Tags, column_or_1d, gen_batches
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 from torch.nn.functional import cross_entropy
 from tqdm.auto import tqdm
 
+from neurologic._checks import check_count, check_number, make_rng
 from neurologic._progress import progress_bar
 from neurologic.feature_functions._apply import FeatureFunction, check_functions, rewrite
-from neurologic.feature_functions._containers import check_texts
 from neurologic.feature_functions._network import ConvolutionalNetwork
 from neurologic.feature_functions._optimizer import LazyAdadelta
 from neurologic.feature_functions._vocabulary import (
@@ -27,6 +26,7 @@ from neurologic.feature_functions._vocabulary import (
     random_vectors,
     word_ids,
 )
+from neurologic.logic.rows import as_texts
 from neurologic.networks.devices import on_device, resolve_device
 
 _DROPOUT = 0.5
@@ -79,7 +79,7 @@ class SentenceCNN(ClassifierMixin, BaseEstimator):
 
     Examples
     --------
-    >>> from neurologic.feature_functions.builtin import a_but_b
+    >>> from neurologic import a_but_b
     >>> texts = ["a good film", "a bad film", "bad start but good", "good start but bad"] * 25
     >>> labels = ["liked", "disliked"] * 50
     >>> cnn = SentenceCNN([a_but_b], max_epochs=5, random_state=0).fit(texts, labels)
@@ -185,7 +185,7 @@ class SentenceCNN(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the probability of each class for each text."""
         check_is_fitted(self)
-        texts = self._rewrite(check_texts(X))
+        texts = self._rewrite(as_texts(X))
         return self._logits(self._working_module(), texts).double().softmax(1).cpu().numpy()
 
     def teacher_predict(self, X: Any) -> np.ndarray:
@@ -198,14 +198,14 @@ class SentenceCNN(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         if not check_functions(self.distill, "distill"):
             raise ValueError("There is no teacher without a rule. Set distill=[a_but_b], say.")
-        module, texts = self._working_module(), self._rewrite(check_texts(X))
+        module, texts = self._working_module(), self._rewrite(as_texts(X))
         support = self._rule_support(module, texts, np.arange(len(texts)))
         return (self._logits(module, texts) + support).double().softmax(1).cpu().numpy()
 
     def encode(self, texts: Any) -> torch.Tensor:
         """Return the input of ``module_``: word ids after the feature functions, padded with 0."""
         check_is_fitted(self)
-        return word_ids(self._vocabulary, self._rewrite(check_texts(texts)))
+        return word_ids(self._vocabulary, self._rewrite(as_texts(texts)))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "module_")
@@ -221,10 +221,8 @@ class SentenceCNN(ClassifierMixin, BaseEstimator):
         check_functions(self.distill, "distill")
         resolve_device(self.device)
         for name in ["max_epochs", "patience", "batch_size"]:
-            check_scalar(getattr(self, name), name, Integral, min_val=1)
-        check_scalar(self.rule_strength, "rule_strength", Real, min_val=0)
-        if not np.isfinite(self.rule_strength):
-            raise ValueError(f"rule_strength must be finite; got {self.rule_strength}.")
+            check_count(name, getattr(self, name))
+        check_number("rule_strength", self.rule_strength, 0, 1e6)
 
     def _reset(self, labels: Any) -> None:
         classes = np.unique(labels)
@@ -235,7 +233,7 @@ class SentenceCNN(ClassifierMixin, BaseEstimator):
             )
         self.__dict__.pop("module_", None)  # a fit that fails must not pair it with new classes
         self.classes_ = classes
-        self._rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        self._rng = make_rng(self.random_state)
 
     def _targets(self, labels: np.ndarray) -> np.ndarray:
         if unknown := set(labels.tolist()) - set(self.classes_.tolist()):
@@ -333,7 +331,7 @@ class SentenceCNN(ClassifierMixin, BaseEstimator):
 def _check_labelled(X: Any, y: Any) -> tuple[list[str], np.ndarray]:
     if y is None:
         raise ValueError("SentenceCNN requires y to be passed, but the target y is None.")
-    texts, labels = check_texts(X), column_or_1d(y, warn=True)
+    texts, labels = as_texts(X), column_or_1d(y, warn=True)
     if len(texts) != len(labels) or not texts:
         raise ValueError(
             f"Expected one label for each of one or more texts; got {len(texts)} texts and "

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import combinations
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,10 @@ import pandas as pd
 from scipy.stats import norm
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import check_cv, cross_val_predict
-from sklearn.utils import check_consistent_length, check_scalar, column_or_1d
+from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from neurologic._checks import check_count
 from neurologic._progress import progress_bar
 from neurologic.feature_functions._apply import (
     FeatureFunction,
@@ -77,7 +77,7 @@ def feature_function_gain(
     >>> from sklearn.feature_extraction.text import CountVectorizer
     >>> from sklearn.naive_bayes import MultinomialNB
     >>> from sklearn.pipeline import make_pipeline
-    >>> from neurologic.feature_functions.builtin import a_but_b
+    >>> from neurologic import a_but_b
     >>> texts = ["good", "bad", "bad but good", "good but bad"] * 25
     >>> labels = ["liked", "disliked"] * 50
     >>> model = make_pipeline(CountVectorizer(), MultinomialNB())
@@ -129,7 +129,7 @@ def _combinations(
             f"cross-validate. Set max_size: 1 tries each alone, and {len(functions)} tries all."
         )
     largest = len(functions) if max_size is None else max_size
-    check_scalar(largest, "max_size", Integral, min_val=1)
+    check_count("max_size", largest)
     named = dict(zip(function_names(functions), functions, strict=True))
     return {
         " + ".join(names) or "none": [named[name] for name in names]

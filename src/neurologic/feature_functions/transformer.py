@@ -43,7 +43,7 @@ class FeatureFunctionTransformer(
 
     Examples
     --------
-    >>> from neurologic.feature_functions.builtin import a_but_b
+    >>> from neurologic import a_but_b
     >>> transformer = FeatureFunctionTransformer([a_but_b, str.lower])
     >>> transformer.fit_transform(["Long but FUN", "dull"])
     ['fun', 'dull']

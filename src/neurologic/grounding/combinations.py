@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from neurologic.grounding.cuts import Atom, Cuts
 from neurologic.grounding.terms import written
@@ -41,10 +40,11 @@ class Combinations(Cuts):
         for term in terms:
             values = term.values(rows)
             known = np.isfinite(values)
-            if known.mean() > 0.5 and 0 < (spread := _spread(values[known])) < np.inf:
+            centre, spread = _centre_and_spread(values[known]) if known.mean() > 0.5 else (0, 0)
+            if 0 < spread < np.inf:
                 self._terms.append(term)
                 spreads.append(spread)
-                centred = np.where(known, values - np.median(values[known][::8]), 0) / spread
+                centred = np.where(known, values - centre, 0) / spread
                 scaled.append(centred.clip(-_CLIP, _CLIP).astype(np.float32))
         self._spreads = np.array(spreads)
         self._z = np.ascontiguousarray(np.array(scaled).reshape(-1, len(rows)).T)
@@ -143,10 +143,15 @@ class Combinations(Cuts):
         return model.fitted(longer, robust)
 
 
-def _spread(values: np.ndarray) -> float:
-    low, high = np.quantile(values[:: max(len(values) // 2000, 1)], [0.02, 0.98])
+def _centre_and_spread(values: np.ndarray) -> tuple[float, float]:
+    ranked = np.sort(values[:: max(len(values) // 2000, 1)])
+    tail = len(ranked) // 50
     with np.errstate(over="ignore"):
-        return float((high - low) / 4 or values.std())
+        return ranked[len(ranked) // 2], (ranked[-1 - tail] - ranked[tail]) / 4 or values.std()
+
+
+def _sigmoid(scores: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-scores.clip(-60, 60)))  # vectorised, which scipy's expit is not
 
 
 class _Fit(NamedTuple):
@@ -168,13 +173,13 @@ class _Model:
         self, design: np.ndarray, weights: np.ndarray, robust: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's pull on the fit, and its curvature."""
-        p = expit(weights @ design)
+        p = _sigmoid(weights @ design)
         slope = p * (1 - p)
         scale = self.weights * (4 * slope if robust else 1)
         return scale * (self.wanted - p), scale * slope
 
     def _loss(self, design: np.ndarray, weights: np.ndarray, robust: bool) -> float:
-        error = np.abs(self.wanted - expit(weights @ design))
+        error = np.abs(self.wanted - _sigmoid(weights @ design))
         return self.weights @ (2 * error**2 if robust else -np.log(1 - error + 1e-12))
 
     def _hessian(self, design: np.ndarray, curvature: np.ndarray) -> np.ndarray:

@@ -34,7 +34,7 @@ class SynthesisGrounder(TableGrounder):
     (a missing value, division by zero, the logarithm of a negative) its condition is false, unless
     it says "or is undefined".
 
-    The other parameters, and the attributes, are those of :class:`~neurologic.TableGrounder`.
+    The other parameters, and the attributes, are those of ``TableGrounder``.
 
     Parameters
     ----------

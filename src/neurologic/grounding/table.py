@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from neurologic._checks import check_count, check_number, check_option
+from neurologic._checks import check_count, check_number, check_option, make_rng
 from neurologic._progress import progress_bar
 from neurologic.grounding.base import Grounder
 from neurologic.grounding.columns import by_relevance, kinds_of, usable_columns
@@ -18,7 +18,6 @@ from neurologic.logic.rows import Rows, as_frame, is_text
 from neurologic.logic.simplify import RowSets, shrink, simplify
 from neurologic.predicates.table import Source
 from neurologic.rules.base import target_of
-from neurologic.rules.learner import make_rng
 from neurologic.rules.measures import balancing_weights
 
 _SEARCH_ROWS = 50_000
@@ -30,7 +29,7 @@ _PENALTY = 1e-4
 
 
 class TableGrounder(Grounder):
-    """Restate the hidden rules over a table's own columns. Subclass it, and write :meth:`ground`.
+    """Restate the hidden rules over a table's own columns. Subclass it, and write ``ground``.
 
     It grounds each predicate that the hidden rules use, substitutes those formulas, and then
     refines the result against the target.
@@ -64,7 +63,7 @@ class TableGrounder(Grounder):
         Per ``predicate`` in the hidden rules: its ``formula`` as text, the same as ``rules`` that
         predict True or False, and its ``agreement`` with the predicate on the training rows.
     hidden_rules_, substituted_rules_ : RuleSet
-        The earlier stages. :meth:`evaluate` compares all three on held-out rows.
+        The earlier stages. ``evaluate`` compares all three on held-out rows.
     size_curve_ : DataFrame or None
         Where refinement chose the size: ``clauses``, ``conditions``, ``fidelity`` and
         ``balanced_fidelity`` on the fifth of the rows that it held out, and which was ``chosen``.

@@ -33,10 +33,7 @@ from neurologic.logic import RuleSet
 from neurologic.logic.display import table_html
 from neurologic.logic.rows import Rows, Scalar, as_texts, is_text, scalar
 from neurologic.logic.simplify import RowSets, shrink, simplify
-from neurologic.logic.templates import (
-    TEMPLATES,
-    Template,
-)
+from neurologic.logic.templates import TEMPLATES, Template
 from neurologic.logic.words import spellings
 from neurologic.predicates.probe import Probe
 from neurologic.predicates.table import Source
@@ -46,8 +43,8 @@ from neurologic.rules.base import target_of
 class CausalTokenGrounder(Grounder):
     """Ground the hidden rules in words, by masking each word and running the network again.
 
-    It follows a :class:`~neurologic.PredicateExtractor` that reads text and a
-    :class:`~neurologic.DNFRuleLearner`. The extractor's ``device`` and ``n_jobs`` apply here too.
+    It follows a ``PredicateExtractor`` that reads text and a
+    ``DNFRuleLearner``. The extractor's ``device`` and ``n_jobs`` apply here too.
 
     Parameters
     ----------
@@ -196,7 +193,7 @@ class CausalTokenGrounder(Grounder):
         Returns
         -------
         DataFrame
-            The columns of :meth:`RuleSet.explain` for the word rules, with the ``text``, the
+            The columns of ``RuleSet.explain`` for the word rules, with the ``text``, the
             hidden rules' class ``hidden_prediction``, the ``causal_words`` for that class, and
             their character ``spans``. A notebook highlights them.
         """

@@ -23,7 +23,7 @@ class DecisionTreeGrounder(TableGrounder):
     """Ground the hidden rules in conditions on single columns.
 
     Each predicate gets a decision tree of up to eight leaves. The parameters and attributes are
-    those of :class:`~neurologic.TableGrounder`.
+    those of ``TableGrounder``.
 
     Examples
     --------

@@ -1,4 +1,4 @@
-"""Rules as data: the parts from which a :class:`~neurologic.RuleSet` is built.
+"""Rules as data: the parts from which a ``RuleSet`` is built.
 
 Nothing here needs torch or a network.
 """

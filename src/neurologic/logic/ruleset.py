@@ -93,7 +93,7 @@ class RuleSet:
         -------
         DataFrame
             For each row: ``prediction``, the ``clause`` that decided (its index in
-            :meth:`to_frame`), that clause's ``rule`` and ``precision``, and the row's ``values``
+            ``to_frame``), that clause's ``rule`` and ``precision``, and the row's ``values``
             in the columns that it reads. For the default, those are all the columns in the rules.
         """
         rows = self._read(X)
@@ -149,7 +149,7 @@ class RuleSet:
         functions: Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]] = (),
         nlp: Any = None,
     ) -> "RuleSet":
-        """Read rules written by :meth:`save`. This runs no code from the file.
+        """Read rules written by ``save``. This runs no code from the file.
 
         Parameters
         ----------

@@ -156,9 +156,8 @@ class TokenNetwork(HubNetwork):
         ]
         for name, child in self.module.named_modules():
             if name.endswith("position_embeddings") and getattr(child, "padding_idx", None):
-                limits.append(
-                    len(child.weight) - child.padding_idx - 1
-                )  # RoBERTa counts from there
+                # RoBERTa counts positions from its padding index.
+                limits.append(len(child.weight) - child.padding_idx - 1)
         return int(min([limit for limit in limits if limit and limit > 0] + [_NO_LIMIT]))
 
     def _encode(self, texts: Sequence[str], **options: bool) -> tuple[list[np.ndarray], Any]:

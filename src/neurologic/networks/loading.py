@@ -37,7 +37,7 @@ def list_layers(model: Any) -> pd.DataFrame:
     Parameters
     ----------
     model : object
-        Any model that :class:`~neurologic.PredicateExtractor` takes.
+        Any model that ``PredicateExtractor`` takes.
 
     Returns
     -------

@@ -52,7 +52,7 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, BaseEstimator):
         ``X`` is already activations, and ``y`` is required.
     layer : int or str, default=-1
         1 is the first hidden layer (after its activation) or block, and -1 the last. Or a dotted
-        name. :func:`~neurologic.list_layers` shows the choices.
+        name. ``list_layers`` shows the choices.
     top_k : int or None, default=15
         Predicates per class. None keeps every neuron.
     pooling : {"first", "last", "mean", "max"}, optional

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def plot_layers(sweep: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
-    """Plot purity and fidelity by layer, from :func:`~neurologic.sweep_layers`.
+    """Plot purity and fidelity by layer, from ``sweep_layers``.
 
     A sweep of several settings is shown at its largest ``top_k`` and its first method.
     """
@@ -139,7 +139,7 @@ def plot_positions(
 
 
 def plot_gain(gains: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
-    """Plot the result of :func:`~neurologic.feature_function_gain`, with its 95% intervals."""
+    """Plot the result of ``feature_function_gain``, with its 95% intervals."""
     rows = gains[gains["functions"].map(len) > 0]
     ax, at = _axes(ax), -np.arange(len(rows))
     for name, label, shift in (("gain", "all rows", 0.12), ("changed_gain", "changed rows", -0.12)):

@@ -32,7 +32,7 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, BaseEstimator):
         return self.rules_.predict(self._rule_input(X)).astype(self.classes_.dtype)
 
     def explain(self, X: Any) -> pd.DataFrame:
-        """Say why each row gets its class. See :meth:`RuleSet.explain`."""
+        """Say why each row gets its class. See ``RuleSet.explain``."""
         check_is_fitted(self)
         return self.rules_.explain(self._rule_input(X))
 

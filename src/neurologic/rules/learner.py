@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import TransformerMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from neurologic._checks import check_count, check_option
+from neurologic._checks import check_count, check_option, make_rng
 from neurologic.logic import AtLeast, Clause, Condition, IsTrue, RuleSet
 from neurologic.logic.rows import Rows, Scalar, as_frame, column_names, require_columns
 from neurologic.logic.simplify import RowSets, shrink, simplify
@@ -21,10 +21,6 @@ from neurologic.rules.trees import tree_clauses
 
 _METHODS = ("tree", "vote", "patterns", "positive")
 _GROUP_SIZE = 15
-
-
-def make_rng(random_state: Any) -> np.random.Generator:
-    return np.random.default_rng(check_random_state(random_state).randint(2**31))
 
 
 class DNFRuleLearner(TransformerMixin, RuleClassifier):

@@ -19,7 +19,7 @@ def fidelity(estimator: Any, X: Any, y: Any = None) -> float:
     Parameters
     ----------
     estimator : fitted estimator
-        A pipeline with a :class:`~neurologic.PredicateExtractor` in it, or a grounder.
+        A pipeline with a ``PredicateExtractor`` in it, or a grounder.
     X : rows
         Held-out input.
     y : ignored
@@ -31,12 +31,12 @@ def fidelity(estimator: Any, X: Any, y: Any = None) -> float:
 
 
 def balanced_fidelity(estimator: Any, X: Any, y: Any = None) -> float:
-    """Return the mean of :func:`fidelity` over the network's classes."""
+    """Return the mean of ``fidelity`` over the network's classes."""
     return balanced_agreement(*_compare(estimator, X, y))
 
 
 def majority_baseline(estimator: Any, X: Any, y: Any = None) -> float:
-    """Return the :func:`fidelity` of the best constant: the network's commonest class on ``X``."""
+    """Return the ``fidelity`` of the best constant: the network's commonest class on ``X``."""
     return float(pd.Series(_compare(estimator, X, y)[0]).value_counts(normalize=True).iloc[0])
 
 

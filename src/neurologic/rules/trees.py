@@ -91,9 +91,7 @@ def _validated_size(
     codes = np.unique(target, return_inverse=True)[1]
     if len(codes) < 10 * _FOLDS:  # too few rows to hold any out
         return len(codes)
-    weights = balancing_weights(
-        codes, 0.5, np.ones(len(codes))
-    )  # so that a rare class is worth a clause
+    weights = balancing_weights(codes, 0.5, np.ones(len(codes)))  # a rare class is worth a clause
     fold = codes.argsort(kind="stable").argsort() % _FOLDS
     scores = np.zeros(grower.max_leaf_nodes)
     for held in (fold == index for index in range(_FOLDS)):

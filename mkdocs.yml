@@ -1,0 +1,48 @@
+site_name: neurologic
+theme:
+  name: readthedocs
+strict: true
+validation:
+  links:
+    anchors: warn
+  nav:
+    omitted_files: warn
+nav:
+  - index.md
+  - Guide:
+      - tables.md
+      - transformers.md
+      - feature-functions.md
+      - models.md
+      - choosing.md
+      - trust.md
+      - pictures.md
+      - saving.md
+      - scaling.md
+      - departures.md
+      - limits.md
+  - Benchmarks:
+      - benchmarks/tables.md
+      - benchmarks/tweeteval.md
+      - benchmarks/feature-functions.md
+      - benchmarks/speed.md
+  - architecture.md
+  - reference.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            docstring_options: { warnings: false }
+            heading_level: 3
+            inherited_members: true
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+            filters: ["!^_"]

@@ -1,0 +1,61 @@
+"""The manual's code, the README's, and the notebooks all run."""
+
+import re
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from transformers import AutoConfig
+
+import neurologic
+from neurologic import report
+
+ROOT = Path(__file__).parent.parent
+CODE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    if CODE.search(page.read_text("utf-8"))
+]
+
+
+@pytest.fixture
+def text_of(from_hub, tmp_path, monkeypatch):
+    """Read a page that is about to run, skipping it if its model is out of reach."""
+    monkeypatch.chdir(tmp_path)
+
+    def read(path):
+        text = path.read_text("utf-8")
+        for name in set(re.findall(r"distilbert/[\w-]+", text)):
+            from_hub(AutoConfig, name)
+        return text
+
+    return read
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page_runs_and_prints_where_it_shows_output(page, text_of, capsys):
+    plt.switch_backend("agg")
+    text, namespace = text_of(page), {"__name__": "page"}
+    for block in CODE.finditer(text):
+        exec(compile(block[1], page.name, "exec"), namespace)
+        shows_output = text[block.end() :].startswith("\n\n```text")
+        assert bool(capsys.readouterr().out) == shows_output, block[1]
+    plt.close("all")
+
+
+@pytest.mark.parametrize("name", ["table", "transformer"])
+def test_notebook_runs_and_shows_rules_and_plots(name, text_of):
+    notebook = nbformat.reads(text_of(ROOT / f"examples/{name}.ipynb"), as_version=4)
+    NotebookClient(notebook, timeout=300).execute()
+    shown = [out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", [])]
+    assert any("otherwise" in data.get("text/html", "") for data in shown)
+    assert any("image/png" in data for data in shown)
+
+
+def test_the_reference_lists_every_public_name():
+    listed = re.findall(r"^::: \S+\.(\w+)$", (ROOT / "docs/reference.md").read_text(), re.MULTILINE)
+    public = {*neurologic.__all__, *report.__all__, *neurologic.logic.__all__}
+    assert set(listed) == public - {"Condition", "Formula"}  # those two are type aliases
