@@ -14,6 +14,6 @@ def test_the_report_matches_counted_scores():
     overall, on_but = benchmark.report(benchmark.score_runs(predictions)).split("A-but-B")
     assert "| CNN | 66.7 ± 0.0 (88.1) | 100.0 ± 0.0 (88.1) | 80.0 ± 0.0 (88.0) | 75.0" in overall
     assert overall.strip().endswith("+25.0 ± 0.0 |")
-    assert on_but.endswith("+50.0 ± 0.0 |")
+    assert on_but.strip().endswith("+50.0 ± 0.0 |")
     # t(0.975, 2) = 4.303, and the standard error is 1 / sqrt(3).
     assert benchmark.mean_and_interval(pd.Series([1, 2, 3])) == "2.0 ± 2.5"

@@ -1,6 +1,8 @@
 import numpy as np
+import pandas as pd
 import pytest
 import spacy
+import torch
 from scipy.stats import binomtest
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.model_selection import GridSearchCV
@@ -8,6 +10,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from toys import (
     a_and_b,
+    identity_network,
     planted_pipeline,
     sentences,
     tiny_bert,
@@ -257,3 +260,32 @@ def test_misuse():
         planted_pipeline(a_and_b, CausalTokenGrounder()).fit(uniform_table(50))
     with pytest.warns(UserWarning, match="only a constant"):
         assert fit(lexicon=["absent"]).top_words("bad") == []
+
+
+class Bag(torch.nn.Module):
+    """Takes flat word flags and each text's length. Like an RNN, it fails on an empty text."""
+
+    def __init__(self):
+        super().__init__()
+        self.body = identity_network()
+
+    def forward(self, flags, lengths):
+        found = torch.stack([part.max() for part in flags.split(lengths.tolist())])
+        return self.body(2.0 * found[:, None] - 1)
+
+
+def flags_and_lengths(texts):
+    words = [text.split() for text in texts]
+    return [word == "awful" for text in words for word in text], list(map(len, words))
+
+
+def test_a_preprocessor_of_several_arguments_one_word_texts_and_a_frame(tmp_path):
+    pipe = make_pipeline(
+        PredicateExtractor(Bag(), preprocessor=flags_and_lengths),
+        DNFRuleLearner(),
+        CausalTokenGrounder(templates=["exists"], cache=tmp_path),
+    ).fit([*sentences(30), "awful"])
+    assert pipe[-1].top_words(1) == ["awful"]
+    assert pipe[:-1].predict(pd.DataFrame({"text": ["an awful film"]})).tolist() == [1]
+    with pytest.raises(ValueError, match="takes a truth table"):
+        pipe[1].predict(["an awful film"])

@@ -2,10 +2,11 @@ import math
 import sqlite3
 from contextlib import closing
 
+import pandas as pd
 import pytest
 from sample_rules import KINDS, WORD_RULES, halve, rows_for
 
-from neurologic.logic import Clause, RuleSet
+from neurologic.logic import Clause, OneOf, RuleSet
 
 TABLE_KINDS = pytest.mark.parametrize("kind", ["table", "formulas", "neurons"])
 
@@ -51,3 +52,11 @@ def test_refusals():
         WORD_RULES.to_sql()
     with pytest.raises(ValueError, match="valid name"):
         KINDS["table"].to_python("f(): pass #")
+
+
+def test_python_reads_categories_of_any_type_as_the_rules_do():
+    frame = pd.DataFrame({"band": pd.cut([10, 70], [0, 60, 90])})
+    rules, namespace = RuleSet([Clause((OneOf("band", ("(60, 90]",)),), 1), Clause((), 0)]), {}
+    exec(rules.to_python(), namespace)
+    records = frame.to_dict("records")
+    assert list(map(namespace["predict"], records)) == rules.predict(records).tolist() == [0, 1]

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sample_rules import FORMULA_RULES, KINDS, ODD, TABLE_RULES, WORD_RULES, halve, rows_for
 
-from neurologic.logic import Call, Clause, Column, Compare, RuleSet
+from neurologic.logic import Call, Clause, Column, Compare, HasWord, IsTrue, RuleSet
 from neurologic.logic.rounding import shortest_between
 from neurologic.logic.rows import Rows
 
@@ -128,3 +128,15 @@ def test_bad_rows(rows, message):
 def test_needs_one_default():
     with pytest.raises(ValueError, match="only the last"):
         RuleSet([Clause((), "a"), Clause((), "b")])
+
+
+def test_measuring_refuses_labels_of_another_kind():
+    rules = RuleSet([Clause((IsTrue("a"),), "yes"), Clause((), "no")])
+    with pytest.raises(ValueError, match="labels such as 1, but the rules predict"):
+        rules.measured(pd.DataFrame({"a": [True, False]}), [1, 0])
+
+
+@pytest.mark.parametrize("word", ["Sad", "", " sad", "so sad"])
+def test_a_word_that_could_never_match_is_refused(word):
+    with pytest.raises(ValueError, match="one word in lower case"):
+        HasWord(word)

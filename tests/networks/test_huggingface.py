@@ -167,3 +167,13 @@ def test_sst2_distilbert(from_hub):
     texts = [f"The {noun} was {word}." for noun in ("film", "cast") for word in words]
     assert pipe.fit(texts).predict(texts).tolist() == ["POSITIVE", "NEGATIVE"] * 6
     assert pipe.score(["The story was wonderful.", "The story was terrible."]) == 1
+
+
+def test_tokenised_input_is_refused(tokenizer):
+    names = {1: "high", 0: "low"}
+    extractor = PredicateExtractor(tiny_bert(tokenizer, TEXTS), tokenizer=tokenizer)
+    extractor.set_params(class_names=names).fit(TEXTS)
+    assert set(extractor.predicates_["class"]) == {"low", "high"}
+    for call in (extractor.transform, extractor.fit):
+        with pytest.raises(TypeError, match="not tokenised"):
+            call(tokenizer(TEXTS))

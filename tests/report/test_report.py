@@ -125,3 +125,10 @@ def test_text_plots(text_pipe):
     gains = feature_function_gain(model, [a_but_b], texts, [1, 0] * 50)
     assert drawn(report.plot_gain, gains).lines[0].get_xdata().tolist() == [25]
     assert report.plot_gain(gains).get_xlabel().startswith("gain")
+
+
+def test_misplaced_arguments_are_named(table_pipe):
+    with pytest.raises(TypeError, match=r"pass that step, such as pipe\[0\]"):
+        report.plot_neuron(table_pipe, TEST)
+    with pytest.raises(TypeError, match="Pass labels as y="):
+        write_report(table_pipe, TEST, disc(TEST))

@@ -91,10 +91,7 @@ class Cuts:
         below = running[places]
         keep_low = below.max() >= running[-1] - below.min()
         place = places[below.argmax() if keep_low else below.argmin()]
-        # Only a column's own value is exact enough to sit on the boundary.
-        threshold = shortest_between(
-            here[place], here[place + 1], or_low=isinstance(formula, Column)
-        )
+        threshold = _threshold(formula, here[place], here[place + 1])
         if np.isfinite(threshold):
             mask = values <= threshold if keep_low else values > threshold
             or_missing = bool(missing_gain > 0)
@@ -141,7 +138,7 @@ class Cuts:
         own, other = values[row], values[self.rng.integers(len(values))]
         if not np.isfinite(own - other) or own == other:
             return []
-        threshold = shortest_between(min(own, other), max(own, other))
+        threshold = _threshold(self.formulas[feature], min(own, other), max(own, other))
         return [self.atom(Compare(self.formulas[feature], "<=" if own < other else ">", threshold))]
 
     @cached_property
@@ -151,9 +148,8 @@ class Cuts:
             if len(distinct := np.unique(values[np.isfinite(values)])) > 1:
                 median = np.median(values[np.isfinite(values)])
                 place = min(np.searchsorted(distinct, median, side="right"), len(distinct) - 1)
-                halves.append(
-                    Compare(formula, ">", shortest_between(*distinct[place - 1 : place + 1]))
-                )
+                low, high = distinct[place - 1 : place + 1]
+                halves.append(Compare(formula, ">", _threshold(formula, low, high)))
         for name in self.categorical:
             codes, names = self.rows.categories(name)
             if names:
@@ -177,6 +173,11 @@ def size_of(condition: Condition) -> float:
     if isinstance(condition, Compare):
         return condition.formula.size
     return (1 + len(condition.values)) / 2 if isinstance(condition, OneOf) else 1
+
+
+def _threshold(formula: Formula, low: float, high: float) -> float:
+    # Only a column's own value is exact enough to sit on the boundary.
+    return shortest_between(low, high, or_low=isinstance(formula, Column))
 
 
 def _quantile_bins(values: np.ndarray) -> np.ndarray:

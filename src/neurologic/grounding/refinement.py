@@ -57,7 +57,7 @@ class Refinement:
         search = self._search(weights / weights.sum())
 
         found, scores, records = [search.constant()], [], []
-        sizes = list(_sizes(max(16, 5 * len(self.labels))))
+        sizes = list(_sizes(max(13, 5 * len(self.labels))))
         with progress_bar("Choosing a size", len(sizes), "size") as bar:
             for size in sizes:
                 rules = self._grown(search, found[-1], size)

@@ -10,8 +10,10 @@ from scipy.stats import rankdata
 from sklearn.utils.extmath import randomized_svd
 
 from neurologic.grounding.columns import kinds_of
+from neurologic.predicates.table import Source
 
 _STEP = 0.25  # the share of a row's variance that is drawn afresh, at the least
+_SHUFFLED_ROWS = 200
 _FACTORS = 100
 _NOISE = 3  # factors with less variance than this many columns per row may be chance
 
@@ -58,6 +60,22 @@ def _moved(scores: np.ndarray, anchors: np.ndarray, rng: np.random.Generator) ->
     others = rng.integers(n_rows, size=len(anchors))
     moved = (1 - step) ** 0.5 * shared[anchors] + step**0.5 * shared[others]
     return moved + noise * rng.standard_normal(moved.shape, dtype=np.float32)
+
+
+def unread_columns(
+    frame: pd.DataFrame, names: list[str], source: Source, rng: np.random.Generator
+) -> list[str]:
+    """Return the columns that can be shuffled without any effect on the network."""
+    rows = frame.iloc[rng.permutation(len(frame))[:_SHUFFLED_ROWS]].reset_index(drop=True)
+    names = [name for name in names if rows[name].nunique(dropna=False) > 1]
+    shuffled = [rows.copy() for _ in names]
+    for name, copy in zip(names, shuffled, strict=True):
+        copy[name] = rows[name].array.take(np.roll(np.arange(len(rows)), 1))
+    stacked = in_form_of(source.rows, pd.concat([rows, *shuffled], ignore_index=True))
+    (values,), predictions = source.probe.reader.read(stacked, [source.probe.layer])
+    verdicts = pd.factorize(predictions)[0]
+    before, *after = np.split(np.column_stack([values, verdicts]), len(names) + 1)
+    return [name for name, one in zip(names, after, strict=True) if np.allclose(one, before, 1e-6)]
 
 
 def in_form_of(original: Any, frame: pd.DataFrame) -> Any:

@@ -1,5 +1,6 @@
 """TableGrounder: the steps that every grounder of tables takes."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from neurologic.grounding.columns import by_relevance, kinds_of, usable_columns
 from neurologic.grounding.cuts import Cuts
 from neurologic.grounding.refinement import Refinement
 from neurologic.grounding.substitution import substitute
-from neurologic.grounding.synthetic import in_form_of, rows_near
+from neurologic.grounding.synthetic import in_form_of, rows_near, unread_columns
 from neurologic.logic import Clause, Column, Compare, Formula, RuleSet
 from neurologic.logic.rows import Rows, as_frame, is_text
 from neurologic.logic.simplify import RowSets, shrink, simplify
@@ -148,6 +149,14 @@ class TableGrounder(Grounder):
                 seed = within(self.max_clauses, search.max_length)
                 clauses = search.at_size(seed, self.max_clauses)
         self._publish(simplify(clauses, RowSets(everything)), everything, target)
+        if self.refine and self.synthetic_rows and y is None:  # so it may be given made-up rows
+            used = dict.fromkeys(name for clause in self.rules_.clauses for name in clause.columns)
+            if unread := unread_columns(frame, list(used), source, rng):
+                warnings.warn(
+                    f"The rules use the columns {unread}, which the network does not seem to "
+                    "read. They only stand in for what it does read. Drop them from X.",
+                    stacklevel=2,
+                )
         return self
 
     def _check_parameters(self) -> None:

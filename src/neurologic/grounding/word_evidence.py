@@ -61,10 +61,12 @@ def _is_causal(counts: pd.DataFrame, min_flips: int) -> pd.Series:
 def rank_words(overall: pd.DataFrame, sets: RowSets, in_class: np.ndarray) -> list[str]:
     """Order a class's causal words so that each adds most to the F1 of "has any of these".
 
-    The paper's score alone would put rare noise first. Words with less evidence follow, by the
-    lower bound of their flip rate.
+    The paper's score alone would put rare noise first. Words with too few flips for that
+    follow, by the lower bound of their rate.
     """
-    overall = overall[overall["flips"] > 0].sort_values("rate_low", ascending=False, kind="stable")
+    overall = overall[_is_causal(overall, 1)].sort_values(
+        "rate_low", ascending=False, kind="stable"
+    )
     own = to_bits(in_class)
     rows = {
         word: sets.of(HasWord(word)) for word in overall["word"][_is_causal(overall, _MIN_FLIPS)]

@@ -165,6 +165,8 @@ class HasWord:
     function: Template | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
+        if self.word.lower().split() != [self.word]:
+            raise ValueError(f"Expected one word in lower case, got {self.word!r}.")
         if (self.function is None) != (self.template in TEMPLATES):
             raise ValueError(
                 f"The template {self.template!r} must either be one of {list(TEMPLATES)}, or have "

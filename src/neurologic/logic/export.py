@@ -22,6 +22,10 @@ _PYTHON_HELPERS = '''\
     def number(name):
         return math.nan if missing(name) else float(row[name])
 
+    def category(name):
+        value = row[name].item() if hasattr(row[name], "item") else row[name]
+        return value if isinstance(value, (str, int, float)) else str(value)
+
     def defined(value):
         return value if math.isfinite(value) else math.nan
 
@@ -106,8 +110,8 @@ class _Python(_Language):
         "undefined": "math.isnan({})",
         "true": "bool(row[{}])",
         "count": "int({})",
-        "in": "(not missing({0}) and row[{0}] in [{1}])",
-        "not in": "(not missing({0}) and row[{0}] not in [{1}])",
+        "in": "(not missing({0}) and category({0}) in [{1}])",
+        "not in": "(not missing({0}) and category({0}) not in [{1}])",
         "sum": "defined({})",
         "product": "defined({} * {})",
         "ratio": "call(lambda a, b: a / b, {}, {})",

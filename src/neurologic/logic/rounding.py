@@ -2,6 +2,8 @@
 
 import math
 
+_FLOAT32_STEP = 2**-23
+
 
 def shortest_between(low: float, high: float, *, or_low: bool = False) -> float:
     """Return a number with few digits above ``low`` (or equal, if allowed) and below ``high``.
@@ -18,8 +20,11 @@ def shortest_between(low: float, high: float, *, or_low: bool = False) -> float:
         low, high = max(low, finite[0] - room), min(high, finite[0] + room)
     middle, largest = low / 2 + high / 2, max(abs(low), abs(high))
     first = -math.floor(math.log10(largest)) - 1 if 0 < largest < 1e307 else 0
+    # Keep clear of the ends: the float32 that prints as 0.4 is a little above 0.4.
+    half_gap = high / 2 - low / 2
+    margin = min(max(half_gap / 100, largest * _FLOAT32_STEP), half_gap / 2)
     for digits in range(first, first + 18):
-        if low < (number := round(middle, digits)) < high:
+        if low + margin < (number := round(middle, digits)) < high - margin:
             return number + 0.0
         if or_low and round(low, digits) == low:
             return low

@@ -1,7 +1,7 @@
 """The one reader of what rules run on: tables by column name, and texts by word."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
@@ -35,7 +35,7 @@ def as_texts(X: Any) -> list[str]:
         raise TypeError("Expected a sequence of texts, got one string. Wrap it in a list: [text].")
     if getattr(X, "ndim", 1) == 2 and X.shape[1] == 1:
         X = np.asarray(X, dtype=object)[:, 0]
-    if getattr(X, "ndim", 1) != 1 or isinstance(X, dict | set):
+    if getattr(X, "ndim", 1) != 1 or isinstance(X, Mapping | set):
         raise ValueError("Expected a list or Series of texts. From a table, pass the text column.")
     texts = list(X)
     for row, text in enumerate(texts):
@@ -71,6 +71,8 @@ def as_frame(X: Any, columns: Sequence[str] = ()) -> pd.DataFrame:
 
     An array takes the names in ``columns`` by position, or else x0, x1, ...
     """
+    if isinstance(X, list) and X and isinstance(X[0], Mapping):
+        X = pd.DataFrame(X)
     names = column_names(X)
     if names is not None:
         frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X.to_dict(as_series=False))

@@ -129,6 +129,14 @@ class RuleSet:
         deciding, y = self.decide(X), np.asarray(y)
         if y.shape != deciding.shape or not len(y):
             raise ValueError(f"Expected a label for each of {len(deciding)} rows, got {y.shape}.")
+        kinds = (
+            {isinstance(label, str) for label in pd.unique(side)} for side in (y, self._labels())
+        )
+        if set.isdisjoint(*kinds):
+            raise ValueError(
+                f"y holds labels such as {scalar(y[0])!r}, but the rules predict ones such as "
+                f"{self.clauses[0].label!r}. Convert y to those."
+            )
         decided = np.bincount(deciding, minlength=self.n_clauses).tolist()
         right = np.bincount(deciding, self._labels()[deciding] == y, self.n_clauses).tolist()
         clauses = (

@@ -179,8 +179,10 @@ def _parse(data: bytes) -> dict[str, Any]:
         raise ValueError(f"it is cut short, or is not JSON ({error}). Save it again.") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError("it was not written by RuleSet.save.")
-    version = document.get("version")
-    if type(version) is not int or not 1 <= version <= VERSION:
+    version: Any = document.get("version")
+    if type(version) not in (int, float) or version % 1 or version < 1:
+        raise ValueError(f"its format version, {version!r:.20}, is not a whole number above 0.")
+    if version > VERSION:
         raise ValueError(
             f"it has format version {version!r:.20}, and this release reads up to version "
             f"{VERSION}. Upgrade neurologic."

@@ -23,9 +23,11 @@ def take(X: Any, rows: np.ndarray) -> Any:
 
 
 def as_tensors(values: Any, dtype: torch.dtype, device: torch.device, keep_integers: bool) -> Any:
-    """Return a fresh tensor, or a dict of them, so that a model cannot alter the user's rows."""
+    """Return a tensor, or a dict or tuple of them: copies, which the model is free to alter."""
     if isinstance(values, Mapping):
         return {key: as_tensors(item, dtype, device, True) for key, item in values.items()}
+    if isinstance(values, tuple):
+        return tuple(as_tensors(item, dtype, device, True) for item in values)
     if isinstance(values, list) and all(isinstance(item, Tensor) for item in values):
         values = torch.stack(values)
     if not isinstance(values, Tensor):

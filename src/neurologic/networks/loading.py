@@ -110,6 +110,7 @@ def open_network(
 def _wrap(model: Any) -> Network:
     if isinstance(model, str | os.PathLike):
         model = _load(os.fspath(model))
+    model = getattr(model, "best_estimator_", model)
     if isinstance(model, Pipeline):
         network = _wrap(model[-1])
         steps = [step for _, step in model.steps[:-1] if hasattr(step, "transform")]
@@ -137,7 +138,8 @@ def _wrap(model: Any) -> Network:
     raise TypeError(
         f"Cannot read the layers of a {type(model).__name__}. model must be a torch Module, a "
         "Hugging Face model, name or folder, a fitted MLPClassifier, skorch net or SentenceCNN, or "
-        "a fitted Pipeline that ends in one. For anything else, pass model=None and activations."
+        "a fitted scikit-learn Pipeline that ends in one. Of a transformers pipeline, pass its "
+        ".model. For anything else, pass model=None and activations."
     )
 
 

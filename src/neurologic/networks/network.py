@@ -80,8 +80,8 @@ class Network:
         return np.array([len(text) for text in texts])
 
     def maskable(self, texts: Sequence[str], words: Sequence[Sequence[Word]]) -> list[list[bool]]:
-        """Tell which words of each text the network sees."""
-        return [[True] * len(found) for found in words]
+        """Tell which words of each text can be masked. Many models fail on a text with none."""
+        return [[len(found) > 1] * len(found) for found in words]
 
     def read_masked(
         self, cases: Sequence[tuple[str, Word]], layer: Layer, neurons: np.ndarray
@@ -93,7 +93,7 @@ class Network:
         """Yield all that the module would receive for these cases, without running it."""
         for at, inputs in self._masked_batches(cases):
             yield at
-            yield from map(_to_numpy, inputs.values() if isinstance(inputs, Mapping) else [inputs])
+            yield from map(_to_numpy, _arguments(inputs))
 
     def _masked_batches(self, cases: Sequence[tuple[str, Word]]) -> Batches:
         return self._batches([text[: word.start] + text[word.end :] for text, word in cases])
@@ -140,7 +140,9 @@ class Network:
 
     def _forward(self, inputs: Any) -> Any:
         try:
-            return self.module(**inputs) if isinstance(inputs, Mapping) else self.module(inputs)
+            if isinstance(inputs, Mapping):
+                return self.module(**inputs)
+            return self.module(*_arguments(inputs))
         except RuntimeError as error:
             shape = tuple(getattr(first_tensor(inputs), "shape", ()))
             error.add_note(
@@ -163,7 +165,8 @@ class Network:
         if values.ndim < 2 or len(values) != n_rows:
             raise ValueError(
                 f"Layer {layer.name!r} gave shape {tuple(values.shape)} for {n_rows} rows, not one "
-                "entry per row. Choose another layer."
+                "entry per row. Check that any preprocessor returns one for each row, or choose "
+                "another layer."
             )
         if values.ndim == 3:
             values = self._pool(values, inputs)
@@ -209,6 +212,12 @@ class Network:
                 stacklevel=2,
             )
             self.devices = []
+
+
+def _arguments(inputs: Any) -> tuple[Tensor, ...]:
+    if isinstance(inputs, Mapping):
+        return tuple(inputs.values())
+    return inputs if isinstance(inputs, tuple) else (inputs,)
 
 
 def _one_path(module: nn.Module) -> bool:

@@ -1,7 +1,7 @@
 """PredicateExtractor: the first step, from a network's neurons to a truth table."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from torch import nn
 
 from neurologic._checks import check_count
 from neurologic.logic.display import NotebookDisplay, frame_html
-from neurologic.logic.rows import column_names
+from neurologic.logic.rows import column_names, is_text
 from neurologic.networks.devices import portable, resolve_device
 from neurologic.networks.inputs import count_rows
 from neurologic.networks.loading import open_network
@@ -61,8 +61,9 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, BaseEstimator):
     tokenizer : Hugging Face tokenizer or str, optional
         By default the one saved with the model.
     preprocessor : fitted transformer or callable, optional
-        From a batch of raw rows to the network's input. Grounders see the raw rows.
-    class_names : list, optional
+        From a batch of raw rows to the network's input: an array or tensor, or a tuple or dict of
+        them as arguments to ``forward``. Grounders see the raw rows.
+    class_names : list or dict, optional
         In the order of the network's outputs. By default ``id2label``, ``classes_``, or 0, 1, 2...
     batch_size : int, optional
         Rows per forward pass. By default it suits the input.
@@ -99,7 +100,7 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, BaseEstimator):
         pooling: str | None = None,
         tokenizer: Any = None,
         preprocessor: Any = None,
-        class_names: Sequence[Any] | None = None,
+        class_names: Sequence[Any] | Mapping[int, Any] | None = None,
         batch_size: int | None = None,
         device: Any = None,
         n_jobs: int | None = None,
@@ -192,6 +193,8 @@ def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] 
     rows = check_rows(X, ready=extractor.model is None)
     y = None if y is None else check_labels(y, count_rows(rows))
     names = extractor.class_names
+    if isinstance(names, Mapping) and set(names) == set(range(len(names))):  # as id2label is
+        names = [names[index] for index in range(len(names))]
     layers: list[Any]
     if extractor.model is None:
         network, layers, activations, scores = None, [None], [ready_activations(rows)], None
@@ -219,7 +222,7 @@ def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] 
     _check_variety(target, classes, "y holds" if y is not None else "the network predicts")
     columns = rows.columns if isinstance(rows, pd.DataFrame) else None
     n_features = rows.shape[1] if getattr(rows, "ndim", 1) == 2 else None
-    reader = Reader(network, extractor.n_jobs, columns, n_features, classes)
+    reader = Reader(network, extractor.n_jobs, columns, n_features, classes, is_text(rows))
     return Survey(reader, rows, layers, activations, predictions, target, device)
 
 
@@ -229,7 +232,8 @@ def _check_variety(target: Any, classes: Classes, subject: str) -> None:
     if present.sum() < 2:
         raise ValueError(
             f"On these rows {subject} only one class, {names[present][0]!r}, so there is nothing "
-            "to tell apart. Pass rows of at least two classes, scaled as the network expects."
+            "to tell apart. Pass a classifier, not a regressor, and rows of at least two classes, "
+            "scaled as it expects."
         )
     if not present.all():
         warnings.warn(

@@ -1,6 +1,6 @@
 """From the user's input to activations and predictions, the same way in fit and afterwards."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,9 +21,10 @@ def check_rows(X: Any, ready: bool) -> Any:
     """Return the rows in a container that can be indexed. ``ready`` rows are activations."""
     if sparse.issparse(X):
         X = X.tocsr()
-    elif not (hasattr(X, "__len__") or hasattr(X, "__array__")) or isinstance(X, dict):
+    elif not (hasattr(X, "__len__") or hasattr(X, "__array__")) or isinstance(X, Mapping):
         raise TypeError(
-            f"X must be an array, a tensor, a DataFrame or a list, got a {type(X).__name__}."
+            f"X must be an array, a tensor, a DataFrame or a list, got a {type(X).__name__}. Pass "
+            "texts as they are, not tokenised."
         )
     if isinstance(X, torch.utils.data.DataLoader | torch.utils.data.Dataset):
         raise TypeError(f"X is a {type(X).__name__}. Stack its inputs into one tensor first.")
@@ -53,6 +54,7 @@ class Reader:
     columns: pd.Index | None
     n_features: int | None
     classes: Classes
+    reads_text: bool
 
     def prepare(self, X: Any) -> Any:
         """Check new rows against those of fit, and put their columns in the same order."""
@@ -61,6 +63,8 @@ class Reader:
             require_columns(wanted, names)
             X = as_frame(X)[wanted].set_axis(self.columns, axis=1)
         rows = check_rows(X, ready=self.network is None)
+        if self.reads_text:
+            return as_texts(rows)
         if self.n_features is not None:
             shape: Sequence[int] = getattr(rows, "shape", ())
             if len(shape) != 2 or shape[1] != self.n_features:

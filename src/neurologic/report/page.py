@@ -76,6 +76,10 @@ def write_report(
     Path
     """
     check_count("max_rows", max_rows, 0)
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(
+            f"path must name a file, not be a {type(path).__name__}. Pass labels as y=."
+        )
     final, table = last_step(pipeline, X)
     if not isinstance(final, RuleClassifier):
         raise TypeError(

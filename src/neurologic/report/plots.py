@@ -31,7 +31,8 @@ def plot_layers(sweep: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
         ax.plot(at, rows[name], marker="o", label=name)
     ax.plot(at, rows["purity"] - 1, marker="s", linestyle="--", label="mean purity (right)")
     ax.axhline(rows["baseline"].iloc[0], color="grey", linestyle=":", label="majority baseline")
-    ax.secondary_yaxis("right", functions=(lambda y: y + 1, lambda y: y - 1)).set_ylabel("purity")
+    shift = (lambda y: np.add(y, 1), lambda y: np.subtract(y, 1))
+    ax.secondary_yaxis("right", functions=shift).set_ylabel("purity")
     ax.set_xticks(at, _literal(rows["layer"]))
     ax.set(xlabel="layer", ylabel="share of held-out rows", ylim=(0, 1.02))
     ax.legend()
@@ -63,7 +64,7 @@ def plot_neuron(
     ``predicate`` is a name in ``predicates_``, the purest by default. Without ``y`` the classes
     are the network's predictions.
     """
-    check_is_fitted(extractor)
+    _check_step(extractor, PredicateExtractor)
     probe, known = extractor._probe, extractor.predicates_.set_index("name")
     predicate = known["purity"].idxmax() if predicate is None else predicate
     check_option("predicate", predicate, list(known.index))
@@ -86,7 +87,7 @@ def plot_neuron(
 
 def plot_size_curve(grounder: TableGrounder, *, ax: "Axes | None" = None) -> "Axes":
     """Plot held-out fidelity against the number of clauses, marking the size that was chosen."""
-    check_is_fitted(grounder)
+    _check_step(grounder, TableGrounder)
     if (curve := grounder.size_curve_) is None:
         raise ValueError(
             "This grounder chose no size. Fit it with refine=True and no max_clauses, on at least "
@@ -153,6 +154,15 @@ def plot_gain(gains: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
+def _check_step(step: Any, kind: type) -> None:
+    if not isinstance(step, kind):
+        raise TypeError(
+            f"This plot takes a {kind.__name__}, not a {type(step).__name__}. From a pipeline, "
+            "pass that step, such as pipe[0] or pipe[-1]."
+        )
+    check_is_fitted(step)
+
+
 def _axes(ax: "Axes | None") -> "Axes":
     if ax is not None:
         return ax
@@ -177,6 +187,7 @@ def _sizes(sweep: pd.DataFrame) -> pd.Series:
 
 
 def _top_cells(grounder: CausalTokenGrounder, cls: Any, k: int) -> tuple[list[str], pd.DataFrame]:
+    _check_step(grounder, CausalTokenGrounder)
     if not (words := grounder.top_words(cls, k)):
         raise ValueError(f"No word flipped for {cls!r}, so there is nothing to plot.")
     cells = grounder.positions_

@@ -19,6 +19,8 @@ from neurologic.predicates.probe import Probe
 from neurologic.predicates.table import Source, source_of
 from neurologic.rules.measures import measures
 
+_MANY_ROWS = 20
+
 
 class RuleClassifier(NotebookDisplay, ClassifierMixin, BaseEstimator):
     """A classifier that predicts with ``rules_``."""
@@ -47,7 +49,8 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, BaseEstimator):
         Parameters
         ----------
         X : raw rows, or their truth table
-            Rows that played no part in ``fit``.
+            Rows that played no part in ``fit``, as the ``PredicateExtractor`` takes them. If any
+            step comes before that, pass ``pipe[:-1].transform(X)``.
         y : array, optional
             True labels, for an ``accuracy`` column.
 
@@ -64,6 +67,13 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, BaseEstimator):
         predicts = y is None or (source is not None and source.predictions is not None)
         expected = self._expected(X, None if predicts else y)
         truth = self._expected(X, y) if predicts and y is not None else None
+        if predicts and len(expected) >= _MANY_ROWS and len(np.unique(expected)) == 1:
+            warnings.warn(
+                f"The network gives all {len(expected)} rows one class, so these figures say "
+                "little. If any step comes before the PredicateExtractor, the rows must go through "
+                "it too: pass pipe[:-1].transform(X).",
+                stacklevel=2,
+            )
         majority = RuleSet((Clause((), pd.Series(expected).mode()[0]),))
         stages = {**self._stages(X), "majority baseline": (majority, expected)}
         name = "fidelity" if predicts else "accuracy"

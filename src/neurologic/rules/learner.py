@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 
 from neurologic._checks import check_count, check_option, make_rng
 from neurologic.logic import AtLeast, Clause, Condition, IsTrue, RuleSet
-from neurologic.logic.rows import Rows, Scalar, as_frame, column_names, require_columns
+from neurologic.logic.rows import Rows, Scalar, as_frame, column_names, is_text, require_columns
 from neurologic.logic.simplify import RowSets, shrink, simplify
 from neurologic.predicates.table import TruthTable, source_of
 from neurologic.rules.base import RuleClassifier, target_of
@@ -189,6 +189,11 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
 
 
 def _check_table(X: Any) -> Any:
+    if getattr(X, "ndim", 2) > 2 or (isinstance(X, list | pd.Series) and is_text(X)):
+        raise ValueError(
+            "DNFRuleLearner takes a truth table, not raw rows. Pass PredicateExtractor's "
+            "transform(X), or call the pipeline."
+        )
     if not isinstance(X, pd.DataFrame):
         return check_array(X, input_name="X")
     if X.empty:
