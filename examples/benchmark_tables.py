@@ -61,13 +61,13 @@ def cart(n_leaves: int, fold: Fold) -> Outcome:
 
 
 def ripper(fold: Fold) -> Outcome:
-    """RIPPER at its own size. It would take hours on 1,000 columns, so it gets the best 20."""
+    """RIPPER is slow on many rules or columns, so it gets 16 clauses and the best 20 columns."""
     from wittgenstein import RIPPER
 
     target = ask(fold, fold.X_train)
     rare = int(np.bincount(target).argmin())
     screen = SelectKBest(k=min(fold.X_train.shape[1], 20)).fit(fold.X_train, target)
-    columns, learner = screen.get_feature_names_out(), RIPPER(random_state=0)
+    columns, learner = screen.get_feature_names_out(), RIPPER(max_rules=15, random_state=0)
     learner.fit(fold.X_train[columns], target == rare, pos_class=True)
     covered, reasons = learner.predict(fold.X_test[columns], give_reasons=True)
     deciding = np.array([str(rules[:1]) for rules in reasons])

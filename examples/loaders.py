@@ -131,7 +131,9 @@ def load_table(name: str, path: str | Path | None = None) -> tuple[pd.DataFrame,
     if name == "adult":
         table = pd.read_csv(path, names=_ADULT_COLUMNS, skipinitialspace=True, na_values="?")
     else:
-        table = pd.read_csv(path)
+        # Letter's header is one name short, so its first column is read as an index. That is
+        # dropped, which leaves the 15 columns that the benchmark's networks take.
+        table = pd.read_csv(path).reset_index(drop=True)
     if table.shape[1] < 2 or table.iloc[:, -1].isna().any():
         raise ValueError(f"{path} must be comma-separated, with a label last on every row.")
     return table.iloc[:, :-1], table.iloc[:, -1]

@@ -52,3 +52,9 @@ def test_tables_by_path(source):
     X, y = loaders.load_table("adult", source)
     assert X.columns[X.isna().any()].tolist() == ["workclass"]
     assert (X["hours-per-week"].tolist(), y.tolist()) == ([40], [">50K"])
+
+
+def test_an_unnamed_first_column_does_not_become_the_index(tmp_path):
+    (tmp_path / "letter.csv").write_text("width,letter\n7,1,A\n7,2,B\n")
+    X, _ = loaders.load_table("letter", tmp_path / "letter.csv")
+    assert X.to_dict() == {"width": {0: 1, 1: 2}}

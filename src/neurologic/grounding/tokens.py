@@ -164,9 +164,7 @@ class CausalTokenGrounder(Grounder):
                 counts = pd.concat(
                     [counts[counts["template"] != "exists"], overall], ignore_index=True
                 )
-            candidates[label] = causal_conditions(
-                counts, overall, own_templates, min(self.min_count, 2)
-            )
+            candidates[label] = causal_conditions(counts, overall, own_templates)
         clauses = simplify(word_clauses(candidates, sets, target), sets)
         clauses = simplify(shrink(clauses, sets, target, self.max_clauses, None), sets)
         self._publish(clauses, sets.rows, target)

@@ -14,6 +14,7 @@ COUNT_COLUMNS = ["word", "template", "flips", "total", "rate", "rate_low", "scor
 _Z = 1.96
 _MIN_RATE = 0.15
 _MIN_FLIPS = 3
+_MIN_RULE_RATE = 0.05  # lower, since a word must also be precise to become a clause
 _GREEDY_WORDS = 50
 
 
@@ -88,13 +89,13 @@ def causal_conditions(
     counts: pd.DataFrame,
     overall: pd.DataFrame,
     own_templates: Mapping[str, Template],
-    min_flips: int,
 ) -> list[HasWord]:
     """Return the words that flip, with a place only where that clearly raises the rate."""
-    causal = counts[_is_causal(counts, min_flips)]
+    causal = counts[counts["rate"] >= _MIN_RULE_RATE]
     anywhere = causal["word"].map(overall.set_index("word")["rate"])
     if (counts["template"] == "exists").any():
-        causal = causal[(causal["template"] == "exists") | (causal["rate_low"] > anywhere)]
+        placed = _is_causal(causal, _MIN_FLIPS) & (causal["rate_low"] > anywhere)
+        causal = causal[(causal["template"] == "exists") | placed]
     pairs = zip(causal["word"], causal["template"], strict=True)
     return [HasWord(word, name, function=own_templates.get(name)) for word, name in pairs]
 
