@@ -8,7 +8,7 @@ import pandas as pd
 from neurologic.logic import Clause, HasWord
 from neurologic.logic.rows import Scalar
 from neurologic.logic.simplify import RowSets, to_bits
-from neurologic.logic.templates import Template
+from neurologic.logic.templates import TEMPLATES, Template
 
 COUNT_COLUMNS = ["word", "template", "flips", "total", "rate", "rate_low", "score"]
 _Z = 1.96
@@ -106,6 +106,7 @@ def word_clauses(
     """List the surest word first, then the surest on the texts left, while it beats a guess."""
     own = {label: to_bits(target == label) for label in np.unique(target).tolist()}
     pool = [(label, one) for label, conditions in candidates.items() for one in conditions]
+    sets.rows.corpus.place([(one.word, one.function or TEMPLATES[one.template]) for _, one in pool])
     rows = [sets.of(condition) for _, condition in pool]
     clauses, left = [], sets.everything
     while pool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neurologic.logic.templates import SPELLING_TEMPLATES, Template, locate
+from neurologic.logic.templates import Template, exists, locate
 
 _LETTER = r"[[\w\p{M}]--[\p{Han}\p{Extended_Pictographic}\u200d\ufe0f]]"
 _WORD = rf"""(?xV1)
@@ -64,14 +64,17 @@ class Corpus:
     def rows_with(self, word: str, template: Template) -> np.ndarray:
         """Return the rows in which the word occurs at a place that matches the template."""
         rows = self._rows_with.get(word, [])
-        if template is not SPELLING_TEMPLATES["exists"]:
-            self.match(rows, [template])
+        if template is not exists:
+            self.place([(word, template)])
             rows = [row for row in rows if word in self._matches[template][row]]
         return np.array(rows, dtype=np.intp)
 
-    def match(self, rows: Iterable[int], templates: Sequence[Template]) -> None:
-        """Work out several templates for some rows, from one parse of each."""
-        new = [row for row in rows if any(row not in self._matches[t] for t in templates)]
+    def place(self, questions: Iterable[tuple[str, Template]]) -> None:
+        """Get ready for several (word, template) questions, from one parse of each text."""
+        placed = [(word, template) for word, template in questions if template is not exists]
+        templates = list(dict.fromkeys(template for _, template in placed))
+        rows = {row for word, _ in placed for row in self._rows_with.get(word, [])}
+        new = [row for row in sorted(rows) if any(row not in self._matches[t] for t in templates)]
         texts = [self.texts[row] for row in new]
         words = [find_words(text) for text in texts]
         for row, found, held in zip(
