@@ -192,7 +192,7 @@ def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] 
     column_names(X)
     rows = check_rows(X, ready=extractor.model is None)
     y = None if y is None else check_labels(y, count_rows(rows))
-    names = extractor.class_names
+    names: Any = extractor.class_names
     if isinstance(names, Mapping) and set(names) == set(range(len(names))):  # as id2label is
         names = [names[index] for index in range(len(names))]
     layers: list[Any]
