@@ -13,7 +13,8 @@ _LINE_WIDTH = 100
 
 # Colours are inherited or translucent, so one style suits light and dark pages.
 STYLE = """
-.neurologic table{border-collapse:collapse;color:inherit;font-size:.9em;table-layout:auto}
+.neurologic table{border-collapse:collapse;color:inherit;font-size:.9em;table-layout:auto;
+margin-bottom:.8em}
 .neurologic :is(td,th){padding:.35em .7em;text-align:left!important;vertical-align:top;
 border:0;border-bottom:1px solid #8884;background:none;white-space:normal}
 .neurologic code{color:inherit;background:#8882;padding:.1em .3em;border-radius:3px;
