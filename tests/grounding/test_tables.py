@@ -14,8 +14,8 @@ from neurologic import (
     TableGrounder,
 )
 from neurologic.grounding import table as table_module
-from neurologic.grounding.substitution import substitute
-from neurologic.grounding.synthetic import rows_near
+from neurologic.grounding.columns.substitution import substitute
+from neurologic.grounding.columns.synthetic import rows_near
 from neurologic.logic import AtLeast, Clause, Column, Compare, IsTrue
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets

@@ -191,7 +191,7 @@ def test_without_the_english_model_it_warns_once(monkeypatch):
 
     monkeypatch.setattr(spacy, "load", absent)
     monkeypatch.setattr(
-        "neurologic.grounding.template_choice.load_pipeline", templates.load_pipeline.__wrapped__
+        "neurologic.grounding.words.templates.load_pipeline", templates.load_pipeline.__wrapped__
     )
     with pytest.warns(UserWarning, match="python -m spacy download en_core_web_sm") as caught:
         grounder = fit(templates=None)

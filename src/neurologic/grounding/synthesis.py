@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from neurologic._checks import check_count, check_number, check_option
-from neurologic.grounding.columns import by_relevance, kinds_of
-from neurologic.grounding.combinations import Combinations
-from neurologic.grounding.cuts import Cuts
-from neurologic.grounding.refinement import Refinement
+from neurologic.grounding.columns.kinds import by_relevance, kinds_of
+from neurologic.grounding.columns.terms import arity, candidate_terms
+from neurologic.grounding.search.combinations import Combinations
+from neurologic.grounding.search.cuts import Cuts
+from neurologic.grounding.search.refinement import Refinement
 from neurologic.grounding.table import SEARCH_COLUMNS, TableGrounder
-from neurologic.grounding.terms import arity, candidate_terms
 from neurologic.logic import Column, Formula, RuleSet
 from neurologic.logic.formulas import OPERATIONS
 from neurologic.logic.rows import Rows

@@ -9,11 +9,11 @@ import pandas as pd
 from neurologic._checks import check_count, check_number, check_option, make_rng
 from neurologic._progress import progress_bar
 from neurologic.grounding.base import Grounder
-from neurologic.grounding.columns import by_relevance, kinds_of, usable_columns
-from neurologic.grounding.cuts import Cuts
-from neurologic.grounding.refinement import Refinement
-from neurologic.grounding.substitution import substitute
-from neurologic.grounding.synthetic import in_form_of, rows_near, unread_columns
+from neurologic.grounding.columns.kinds import by_relevance, kinds_of, usable_columns
+from neurologic.grounding.columns.substitution import substitute
+from neurologic.grounding.columns.synthetic import in_form_of, rows_near, unread_columns
+from neurologic.grounding.search.cuts import Cuts
+from neurologic.grounding.search.refinement import Refinement
 from neurologic.logic import Clause, Column, Compare, Formula, RuleSet
 from neurologic.logic.rows import Rows, as_frame, is_text
 from neurologic.logic.simplify import RowSets, shrink, simplify

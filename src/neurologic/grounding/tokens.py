@@ -11,8 +11,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from neurologic._checks import check_count, check_number, check_option
 from neurologic.grounding.base import Grounder
-from neurologic.grounding.highlights import TextExplanation
-from neurologic.grounding.occurrences import (
+from neurologic.grounding.words.evidence import (
+    COUNT_COLUMNS,
+    causal_conditions,
+    count_flips,
+    rank_words,
+    word_clauses,
+)
+from neurologic.grounding.words.highlights import TextExplanation
+from neurologic.grounding.words.occurrences import (
     FLIPS,
     Experiment,
     Flips,
@@ -21,14 +28,7 @@ from neurologic.grounding.occurrences import (
     texts_per_word,
     within_budget,
 )
-from neurologic.grounding.template_choice import choose_templates
-from neurologic.grounding.word_evidence import (
-    COUNT_COLUMNS,
-    causal_conditions,
-    count_flips,
-    rank_words,
-    word_clauses,
-)
+from neurologic.grounding.words.templates import choose_templates
 from neurologic.logic import RuleSet
 from neurologic.logic.display import table_html
 from neurologic.logic.rows import Rows, Scalar, as_texts, is_text, scalar

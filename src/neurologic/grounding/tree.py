@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.tree import DecisionTreeClassifier
 
-from neurologic.grounding.columns import kinds_of
+from neurologic.grounding.columns.kinds import kinds_of
 from neurologic.grounding.table import TableGrounder
 from neurologic.logic import Column, Compare, Condition, IsMissing, OneOf, RuleSet
 from neurologic.logic.rounding import shortest_between

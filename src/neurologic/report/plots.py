@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from neurologic._checks import check_option
 from neurologic.grounding.table import TableGrounder
 from neurologic.grounding.tokens import CausalTokenGrounder
-from neurologic.grounding.word_evidence import wilson_low
+from neurologic.grounding.words.evidence import wilson_low
 from neurologic.predicates.extractor import PredicateExtractor
 from neurologic.predicates.table import Source
 from neurologic.rules.base import target_of

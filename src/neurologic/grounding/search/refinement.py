@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from neurologic._progress import progress_bar
-from neurologic.grounding.cuts import Cuts
-from neurologic.grounding.search import Rules, Search
+from neurologic.grounding.search.cuts import Cuts
+from neurologic.grounding.search.search import Rules, Search
 from neurologic.logic import Clause
 from neurologic.rules.measures import balanced_agreement, smallest_good_size
 

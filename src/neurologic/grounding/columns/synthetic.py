@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri
 from scipy.stats import rankdata
 from sklearn.utils.extmath import randomized_svd
 
-from neurologic.grounding.columns import kinds_of
+from neurologic.grounding.columns.kinds import kinds_of
 from neurologic.predicates.table import Source
 
 _STEP = 0.25  # the share of a row's variance that is drawn afresh, at the least

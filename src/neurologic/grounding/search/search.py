@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from neurologic._progress import progress_bar
-from neurologic.grounding.cuts import Atom, Cuts
+from neurologic.grounding.search.cuts import Atom, Cuts
 
 _TINY = 1e-12
 _STARTS = 6

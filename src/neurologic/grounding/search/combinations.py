@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurologic.grounding.cuts import Atom, Cuts
-from neurologic.grounding.terms import written
+from neurologic.grounding.columns.terms import written
+from neurologic.grounding.search.cuts import Atom, Cuts
 from neurologic.logic import Compare, Formula
 from neurologic.logic.rows import Rows
 

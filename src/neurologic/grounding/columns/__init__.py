@@ -1,0 +1,1 @@
+"""What table grounders do with columns: sort, screen, combine and vary them."""

@@ -1,0 +1,1 @@
+"""What word grounders do with texts: mask words, weigh the evidence and show it."""
