@@ -58,4 +58,4 @@ def test_notebook_runs_and_shows_rules_and_plots(name, text_of):
 def test_the_reference_lists_every_public_name():
     listed = re.findall(r"^::: \S+\.(\w+)$", (ROOT / "docs/reference.md").read_text(), re.MULTILINE)
     public = {*neurologic.__all__, *report.__all__, *neurologic.logic.__all__}
-    assert set(listed) == public - {"Condition", "Formula"}  # those two are type aliases
+    assert set(listed) == public - {"logic", "report", "Condition", "Formula"}  # modules, aliases

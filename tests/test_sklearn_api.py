@@ -145,6 +145,6 @@ def test_any_estimator_can_follow():
 
 
 def test_public_names_resolve_and_import_is_light():
-    assert all(getattr(neurologic, name).__name__ == name for name in neurologic.__all__)
+    assert all(getattr(neurologic, name).__name__.endswith(name) for name in neurologic.__all__)
     code = "import sys, neurologic; assert not {'torch', 'sklearn', 'pandas'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -3,8 +3,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from sample_rules import FORMULA_RULES, KINDS, ODD, TABLE_RULES, WORD_RULES, halve, rows_for
 
 from neurologic.logic import Call, Clause, Column, Compare, HasWord, IsTrue, RuleSet

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 import spacy
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from sample_rules import FUNCTIONS, KINDS, TABLE_RULES, WORD_RULES, rows_for
 
 from neurologic import RuleSet

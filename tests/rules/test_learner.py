@@ -4,8 +4,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from sklearn.exceptions import NotFittedError
 from sklearn.tree import DecisionTreeClassifier
 from toys import a_and_b, planted_pipeline, uniform_table

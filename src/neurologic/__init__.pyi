@@ -1,0 +1,27 @@
+from . import logic as logic, report as report
+from .feature_functions.builtin import (
+    a_but_b as a_but_b,
+    after_contrast as after_contrast,
+    drop_words as drop_words,
+)
+from .feature_functions.cnn import SentenceCNN as SentenceCNN
+from .feature_functions.gain import feature_function_gain as feature_function_gain
+from .feature_functions.transformer import FeatureFunctionTransformer as FeatureFunctionTransformer
+from .grounding.synthesis import SynthesisGrounder as SynthesisGrounder
+from .grounding.table import TableGrounder as TableGrounder
+from .grounding.tokens import CausalTokenGrounder as CausalTokenGrounder
+from .grounding.tree import DecisionTreeGrounder as DecisionTreeGrounder
+from .logic.ruleset import RuleSet as RuleSet
+from .networks.loading import list_layers as list_layers
+from .predicates.extractor import PredicateExtractor as PredicateExtractor
+from .predicates.purity import purity_search as purity_search
+from .report.page import write_report as write_report
+from .rules.learner import DNFRuleLearner as DNFRuleLearner
+from .rules.scoring import (
+    balanced_fidelity as balanced_fidelity,
+    fidelity as fidelity,
+    majority_baseline as majority_baseline,
+)
+from .rules.sweep import sweep_layers as sweep_layers
+
+__version__: str
