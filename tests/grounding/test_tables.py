@@ -13,8 +13,7 @@ from neurologic import (
     SynthesisGrounder,
     TableGrounder,
 )
-from neurologic.grounding import table as table_module
-from neurologic.grounding.columns.substitution import substitute
+from neurologic.grounding.columns.substitution import as_formula, substitute
 from neurologic.grounding.columns.synthetic import rows_near
 from neurologic.logic import AtLeast, Clause, Column, Compare, IsTrue
 from neurologic.logic.rows import Rows
@@ -155,7 +154,7 @@ def test_size_is_chosen_from_the_curve():
 
 
 def test_a_rare_class_survives_sampling(monkeypatch):
-    monkeypatch.setattr(table_module, "_SEARCH_ROWS", 2000)
+    monkeypatch.setattr("neurologic.grounding.columns.sample._MAX_ROWS", 2000)
 
     def corner(t):
         return (t.a > 0.85) & (t.b > 0.85)
@@ -217,7 +216,7 @@ def test_substitution_equals_running_one_stage_after_the_other():
     truth = pd.DataFrame({name: rules.predict(TRAIN) for name, rules in groundings.items()})
     substituted = RuleSet(substitute(hidden, groundings, RowSets(Rows(TRAIN))))
     assert substituted.predict(TRAIN).tolist() == hidden.predict(truth).tolist()
-    assert [table_module._formula(rules) for rules in groundings.values()] == [
+    assert [as_formula(rules) for rules in groundings.values()] == [
         "(a > 0 and b > 0)",
         "not (c > 0.5) and a > -0.5",
         "not (d > 0 and e > 0)",

@@ -26,7 +26,7 @@ from neurologic.feature_functions._vocabulary import (
     random_vectors,
     word_ids,
 )
-from neurologic.logic.rows import as_texts
+from neurologic.logic.inputs import as_texts
 from neurologic.networks.devices import on_device, resolve_device
 
 _DROPOUT = 0.5

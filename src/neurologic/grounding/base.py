@@ -3,6 +3,8 @@
 from typing import Any
 
 from neurologic.logic import RuleSet
+from neurologic.logic.display import Html
+from neurologic.predicates.probe import Probe
 from neurologic.predicates.table import Source, source_of
 from neurologic.rules.base import RuleClassifier
 
@@ -11,9 +13,10 @@ class Grounder(RuleClassifier):
     """A classifier whose rules restate the hidden rules over the network's input."""
 
     hidden_rules_: RuleSet
+    _probe: Probe
 
-    def _open(self, X: Any) -> tuple[Source, RuleSet]:
-        """Return what the earlier steps handed on."""
+    def _open(self, X: Any) -> Source:
+        """Take over what the earlier steps handed on."""
         source = source_of(X)
         if source is None or source.hidden_rules is None:
             name = type(self).__name__
@@ -22,12 +25,13 @@ class Grounder(RuleClassifier):
                 f"make_pipeline(PredicateExtractor(model), DNFRuleLearner(), {name}()).fit(X). A "
                 "table that was sliced or converted no longer carries the rows."
             )
-        return source, source.hidden_rules
+        self._probe, self.hidden_rules_ = source.probe, source.hidden_rules
+        return source
 
     def _rule_input(self, X: Any) -> Any:
         if (source := source_of(X)) is not None:
             return source.rows
-        if self._probe and list(getattr(X, "columns", ())) == list(self._probe.conditions):
+        if list(getattr(X, "columns", ())) == list(self._probe.conditions):
             raise ValueError(
                 "This truth table was sliced or converted, so it no longer carries the rows that "
                 "the rules read. Pass the raw rows instead."
@@ -40,4 +44,8 @@ class Grounder(RuleClassifier):
         return {"hidden rules": (self.hidden_rules_, X), **grounded}
 
     def _grounded_rules(self) -> dict[str, RuleSet]:
+        raise NotImplementedError
+
+    def _report_section(self, table: Any) -> tuple[str, Html]:
+        """Return a note and a table on the groundings, given the held-out rows' truth table."""
         raise NotImplementedError

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from neurologic._checks import check_count, check_number, check_option
-from neurologic.grounding.columns.kinds import by_relevance, kinds_of
+from neurologic.grounding.columns.kinds import kinds_of
+from neurologic.grounding.columns.screening import by_relevance
 from neurologic.grounding.columns.terms import arity, candidate_terms
 from neurologic.grounding.search.combinations import Combinations
 from neurologic.grounding.search.cuts import Cuts
@@ -84,29 +85,24 @@ class SynthesisGrounder(TableGrounder):
     def ground(self, X: pd.DataFrame, holds: np.ndarray, rng: np.random.Generator) -> RuleSet:
         """Search briefly for a small formula that predicts one predicate."""
         rows, codes = Rows(X.iloc[:_GROUNDING_ROWS]), holds[:_GROUNDING_ROWS].astype(int)
-        columns = by_relevance(rows, kinds_of(X).numeric, codes, SEARCH_COLUMNS)
+        columns = by_relevance(rows, kinds_of(rows).numeric, codes, SEARCH_COLUMNS)
         cuts = self._cuts(rows, [*map(Column, columns)], codes, rng)
         weights = np.full(len(codes), 1 / len(codes))
-        search = Refinement(
-            cuts, np.array([False, True]), codes, weights, _GROUNDING_LENGTH, effort=0
-        )
+        labels = np.array([False, True])
+        search = Refinement(cuts, labels, codes, weights, _GROUNDING_LENGTH, effort=0)
         return RuleSet(tuple(search.at_size([], _GROUNDING_CLAUSES)))
 
     def _cuts(
         self, rows: Rows, formulas: list[Formula], codes: np.ndarray, rng: np.random.Generator
     ) -> Cuts:
-        kinds = kinds_of(rows.frame)
+        kinds = kinds_of(rows)
         operations = set(OPERATIONS if self.operations is None else self.operations)
-        terms = candidate_terms(
-            rows, kinds.numeric, codes, operations, self._own_functions(), self.max_columns
-        )
+        own = by_name(self.functions or ())
+        terms = candidate_terms(rows, kinds.numeric, codes, operations, own, self.max_columns)
         penalty = max(self.penalty, 0.5 / len(rows))
         return Combinations(
             rows, formulas, kinds.categorical, penalty, rng, terms, self.max_columns
         )
-
-    def _own_functions(self) -> dict[str, Function]:
-        return by_name(self.functions or ())
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -114,7 +110,7 @@ class SynthesisGrounder(TableGrounder):
         check_number("penalty", self.penalty, 0, 1)
         for name in self.operations or ():
             check_option("An operation", name, OPERATIONS)
-        for name, function in self._own_functions().items():
+        for name, function in by_name(self.functions or ()).items():
             if name in OPERATIONS:
                 raise ValueError(f"{name!r} is built in already. Leave it out, or rename yours.")
             if arity(name, function) > self.max_columns:

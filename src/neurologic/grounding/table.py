@@ -9,22 +9,23 @@ import pandas as pd
 from neurologic._checks import check_count, check_number, check_option, make_rng
 from neurologic._progress import progress_bar
 from neurologic.grounding.base import Grounder
-from neurologic.grounding.columns.kinds import by_relevance, kinds_of, usable_columns
-from neurologic.grounding.columns.substitution import substitute
-from neurologic.grounding.columns.synthetic import in_form_of, rows_near, unread_columns
+from neurologic.grounding.columns.kinds import kinds_of
+from neurologic.grounding.columns.sample import MAX_CELLS, Sample, sample_rows
+from neurologic.grounding.columns.screening import by_relevance
+from neurologic.grounding.columns.substitution import as_formula, substitute
+from neurologic.grounding.columns.synthetic import rows_near, unread_columns
 from neurologic.grounding.search.cuts import Cuts
 from neurologic.grounding.search.refinement import Refinement
 from neurologic.logic import Clause, Column, Compare, Formula, RuleSet
-from neurologic.logic.rows import Rows, as_frame, is_text
-from neurologic.logic.simplify import RowSets, shrink, simplify
-from neurologic.predicates.table import Source
+from neurologic.logic.display import Html, frame_html
+from neurologic.logic.rows import Rows
+from neurologic.logic.simplify import RowSets, shorten, simplify
 from neurologic.rules.base import target_of
 from neurologic.rules.measures import balancing_weights
 
-_SEARCH_ROWS = 50_000
-_SEARCH_CELLS = 30_000_000
 _GROUNDING_ROWS = 10_000
 SEARCH_COLUMNS = 48
+_SEARCH_FORMULAS = 16
 _DEFAULT_LENGTH = 5
 _PENALTY = 1e-4
 
@@ -110,53 +111,30 @@ class TableGrounder(Grounder):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Ground the hidden rules, and refine them for ``y`` or else the network's predictions."""
         self._check_parameters()
-        source, hidden = self._open(X)
-        if is_text(source.rows) or np.ndim(source.rows[:1]) > 2:
+        source = self._open(X)
+        if not source.rows.is_table:
             raise ValueError(
                 f"{type(self).__name__} needs rows of a table. For texts use CausalTokenGrounder; "
                 "for images pass flat rows, and a preprocessor that reshapes them."
             )
         target, rng = target_of(self, source, y, len(X)), make_rng(self.random_state)
-        everything = Rows(as_frame(source.rows))
-        most = int(np.clip(_SEARCH_CELLS // len(everything.columns), 2000, _SEARCH_ROWS))
-        sample, shares = _sample_by_class(target, most, rng)
-        frame = everything.frame.iloc[sample].reset_index(drop=True)
-        usable = usable_columns(frame)
+        training = Rows(source.rows)
+        sample = sample_rows(training, target, rng)
+        self.groundings_ = self._ground_all(X, training, sample, rng)
 
-        self._probe, self.hidden_rules_ = source.probe, hidden
-        self.groundings_ = self._ground_all(X, everything, usable, sample, target, rng)
-        sets = RowSets(everything if len(sample) == len(target) else Rows(frame))
-        groundings = dict(
-            zip(self.groundings_["predicate"], self.groundings_["rules"], strict=True)
-        )
-        order = slice(None) if len(sample) == len(target) else sample
-        substituted = simplify(substitute(hidden, groundings, sets), sets)
-        self.substituted_rules_ = self._rule_set(substituted, everything, target)
-
-        def within(n_clauses: int | None, length: int | None) -> list[Clause]:
-            return simplify(shrink(substituted, sets, target[order], n_clauses, length), sets)
+        sets = RowSets(sample.rows)
+        groundings = self.groundings_.set_index("predicate")["rules"].to_dict()
+        substituted = simplify(substitute(self.hidden_rules_, groundings, sets), sets)
+        self.substituted_rules_ = self._rule_set(substituted, training, target)
 
         self.size_curve_, self.n_synthetic_ = None, 0
-        if not self.refine or self.max_clauses == 1:
-            clauses = within(self.max_clauses, self.max_length)
+        if self.refine and self.max_clauses != 1:
+            clauses = self._refine(substituted, sample, y is None, rng)
         else:
-            search, origins = self._refinement(
-                source, frame, target[sample], shares, y is None, rng
-            )
-            if self.max_clauses is None:
-                clauses, self.size_curve_ = search.by_size(origins, len(frame))
-            else:
-                seed = within(self.max_clauses, search.max_length)
-                clauses = search.at_size(seed, self.max_clauses)
-        self._publish(simplify(clauses, RowSets(everything)), everything, target)
+            clauses = shorten(substituted, sets, sample.target, self.max_clauses, self.max_length)
+        self._publish(simplify(clauses, RowSets(training)), training, target)
         if self.refine and self.synthetic_rows and y is None:  # so it may be given made-up rows
-            used = dict.fromkeys(name for clause in self.rules_.clauses for name in clause.columns)
-            if unread := unread_columns(frame, list(used), source, rng):
-                warnings.warn(
-                    f"The rules use the columns {unread}, which the network does not seem to "
-                    "read. They only stand in for what it does read. Drop them from X.",
-                    stacklevel=2,
-                )
+            self._warn_of_unread_columns(sample, rng)
         return self
 
     def _check_parameters(self) -> None:
@@ -169,117 +147,93 @@ class TableGrounder(Grounder):
         check_number("effort", self.effort, 0, 1000)
 
     def _ground_all(
-        self,
-        table: pd.DataFrame,
-        everything: Rows,
-        frame: pd.DataFrame,
-        sample: np.ndarray,
-        target: np.ndarray,
-        rng: np.random.Generator,
+        self, table: pd.DataFrame, training: Rows, sample: Sample, rng: np.random.Generator
     ) -> pd.DataFrame:
-        assert self._probe is not None
         used = {name for clause in self.hidden_rules_.clauses for name in clause.columns}
         predicates = self._probe.predicates[self._probe.predicates["name"].isin(used)]
         records = []
         with progress_bar("Grounding predicates", len(predicates), "predicate") as bar:
             for name, label in zip(predicates["name"], predicates["class"], strict=True):
-                in_scope = target[sample] == label if self.scope == "class" else sample >= 0
-                at, truth = (
-                    rng.permutation(np.flatnonzero(in_scope))[:_GROUNDING_ROWS],
-                    table[name].to_numpy(),
-                )
-                holds = truth[sample[at]]
-                constant = holds.all() or not holds.any()
-                found = (
-                    RuleSet((Clause((), holds.all()),))
-                    if constant
-                    else self.ground(frame.iloc[at], holds, rng)
-                )
-                if not isinstance(found, RuleSet) or any(
-                    c.label not in (True, False) for c in found.clauses
-                ):
-                    raise TypeError(
-                        f"ground must return a RuleSet of True and False, got {found!r:.200}."
-                    )
-                rules = RuleSet(found.clauses, everything.columns).measured(everything, truth)
+                truth, at = table[name].to_numpy(), np.arange(len(sample.at))
+                if self.scope == "class":
+                    at = at[sample.target == label]
+                at = rng.permutation(at)[:_GROUNDING_ROWS]
+                clauses = self._ground_one(sample.frame.iloc[at], truth[sample.at[at]], rng)
+                rules = RuleSet(clauses, training.columns).measured(training, truth)
                 agreement = sum((c.coverage or 0) * (c.precision or 0) for c in rules.clauses)
-                records.append((name, label, _formula(rules), agreement, rules))
+                records.append((name, label, as_formula(rules), agreement, rules))
                 bar.update()
-        return pd.DataFrame(
-            records, columns=["predicate", "class", "formula", "agreement", "rules"]
-        )
+        columns = ["predicate", "class", "formula", "agreement", "rules"]
+        return pd.DataFrame(records, columns=columns)
 
-    def _refinement(
-        self,
-        source: Source,
-        frame: pd.DataFrame,
-        target: np.ndarray,
-        shares: np.ndarray,
-        explains_network: bool,
-        rng: np.random.Generator,
-    ) -> tuple[Refinement, np.ndarray]:
-        """Gather the rows to search on, real and synthetic, and the conditions to search among."""
-        origins = np.arange(len(frame))
-        wanted = min(self.synthetic_rows, _SEARCH_CELLS // frame.shape[1]) - len(frame)
-        if explains_network and wanted > 0:
+    def _ground_one(
+        self, X: pd.DataFrame, holds: np.ndarray, rng: np.random.Generator
+    ) -> tuple[Clause, ...]:
+        if holds.all() or not holds.any():
+            return (Clause((), bool(holds.all())),)
+        found = self.ground(X, holds, rng)
+        if isinstance(found, RuleSet) and all(c.label in (True, False) for c in found.clauses):
+            return found.clauses
+        raise TypeError(f"ground must return a RuleSet of True and False, got {found!r:.200}.")
+
+    def _refine(
+        self, start: list[Clause], sample: Sample, may_ask_network: bool, rng: np.random.Generator
+    ) -> list[Clause]:
+        """Search on the sample, topped up with synthetic rows that the network labels."""
+        frame, target, origins = sample.frame, sample.target, np.arange(len(sample.at))
+        wanted = min(self.synthetic_rows, MAX_CELLS // frame.shape[1]) - len(frame)
+        if may_ask_network and wanted > 0:
             near, anchors = rows_near(frame, wanted, rng)
-            reader = source.probe.reader
-            labelled = np.asarray(reader.read(in_form_of(source.rows, near), [])[1])
+            labelled = self._probe.predict(sample.rows.take(anchors).edited(near))
             known = np.isin(labelled, target)
             frame = pd.concat([frame, near[known]], ignore_index=True)
             target, origins = np.append(target, labelled[known]), np.append(origins, anchors[known])
             self.n_synthetic_ = wanted
+
         labels, codes = np.unique(target, return_inverse=True)
-        weights = balancing_weights(codes, self.balance, shares[origins])
-        rows = Rows(frame)
+        weights = balancing_weights(codes, self.balance, sample.counts[origins])
+        rows, length = Rows(frame), self.max_length or _DEFAULT_LENGTH
         cuts = self._cuts(rows, self._formulas(rows, codes), codes, rng)
-        length = self.max_length or _DEFAULT_LENGTH
-        return Refinement(cuts, labels, codes, weights, length, self.effort), origins
+        search = Refinement(cuts, labels, codes, weights, length, self.effort)
+        if self.max_clauses is None:
+            clauses, self.size_curve_ = search.by_size(origins, len(sample.at))
+            return clauses
+        start = shorten(start, RowSets(sample.rows), sample.target, self.max_clauses, length)
+        return search.at_size(start, self.max_clauses)
 
     def _formulas(self, rows: Rows, codes: np.ndarray) -> list[Formula]:
         """Return what to put thresholds on: the likeliest columns, and what the groundings use."""
-        numeric = by_relevance(rows, kinds_of(rows.frame).numeric, codes, SEARCH_COLUMNS)
-        clauses = (clause for rules in self.groundings_["rules"] for clause in rules.clauses)
-        grounded = [
-            c.formula for clause in clauses for c in clause.conditions if isinstance(c, Compare)
-        ]
-        return list(dict.fromkeys([*map(Column, numeric), *grounded]))[: len(numeric) + 16]
+        numeric = by_relevance(rows, kinds_of(rows).numeric, codes, SEARCH_COLUMNS)
+        formulas: list[Formula] = [Column(name) for name in numeric]
+        for rules in self.groundings_["rules"]:
+            for clause in rules.clauses:
+                formulas += [c.formula for c in clause.conditions if isinstance(c, Compare)]
+        return list(dict.fromkeys(formulas))[: len(numeric) + _SEARCH_FORMULAS]
 
     def _cuts(
         self, rows: Rows, formulas: list[Formula], codes: np.ndarray, rng: np.random.Generator
     ) -> Cuts:
-        return Cuts(
-            rows, formulas, kinds_of(rows.frame).categorical, max(_PENALTY, 1.5 / len(rows)), rng
-        )
+        penalty = max(_PENALTY, 1.5 / len(rows))
+        return Cuts(rows, formulas, kinds_of(rows).categorical, penalty, rng)
+
+    def _warn_of_unread_columns(self, sample: Sample, rng: np.random.Generator) -> None:
+        used = dict.fromkeys(name for clause in self.rules_.clauses for name in clause.columns)
+        if unread := unread_columns(sample.rows, list(used), self._probe, rng):
+            warnings.warn(
+                f"The rules use the columns {unread}, which the network does not seem to read. "
+                "They only stand in for what it does read. Drop them from X.",
+                stacklevel=3,
+            )
 
     def _grounded_rules(self) -> dict[str, RuleSet]:
         final = "refined rules" if self.refine else "final rules"
         return {"substituted rules": self.substituted_rules_, final: self.rules_}
 
-
-def _sample_by_class(
-    target: np.ndarray, most: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return about ``most`` rows, sparing rare classes, and how many rows each one stands for."""
-    if len(target) <= most:
-        return np.arange(len(target)), np.ones(len(target))
-    codes = pd.factorize(target)[0]
-    sizes = np.bincount(codes)
-    chance = np.minimum(np.maximum(most / len(target), most / (10 * len(sizes) * sizes)), 1)[codes]
-    sample = np.flatnonzero(rng.random(len(target)) < chance)
-    return sample, 1 / chance[sample]
-
-
-def _formula(rules: RuleSet) -> str:
-    """Write rules that predict True or False as one formula of not, and, or."""
-    *clauses, default = rules.clauses
-    text, joint = "", ""
-    for clause in reversed(clauses):
-        bare = clause.label and len(clause.conditions) == 1
-        part = "not " * (not clause.label) + (clause.premise if bare else f"({clause.premise})")
-        inner, joint = joint, "or" if clause.label else "and"
-        if text:
-            text = f"{part} {joint} " + (text if inner in ("", joint) else f"({text})")
-        elif clause.label != default.label:
-            text, joint = part, ""
-    return text or str(bool(default.label)).lower()
+    def _report_section(self, table: pd.DataFrame) -> tuple[str, Html]:
+        rows, records = self._rule_input(table), []
+        for found in self.groundings_.itertuples():
+            agreement = np.mean(found.rules.predict(rows) == table[found.predicate])
+            records.append((self._probe.conditions[found.predicate], found.formula, agreement))
+        frame = pd.DataFrame(records, columns=["predicate", "holds where", "agreement"])
+        note = "What each predicate means in the input, with its agreement on the held-out rows."
+        return note, frame_html(frame, percent=["agreement"])

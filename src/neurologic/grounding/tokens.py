@@ -12,9 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 from neurologic._checks import check_count, check_number, check_option
 from neurologic.grounding.base import Grounder
 from neurologic.grounding.words.evidence import (
-    COUNT_COLUMNS,
+    Evidence,
     causal_conditions,
-    count_flips,
     rank_words,
     word_clauses,
 )
@@ -22,7 +21,6 @@ from neurologic.grounding.words.highlights import TextExplanation
 from neurologic.grounding.words.occurrences import (
     FLIPS,
     Experiment,
-    Flips,
     find_occurrences,
     match_templates,
     texts_per_word,
@@ -30,14 +28,15 @@ from neurologic.grounding.words.occurrences import (
 )
 from neurologic.grounding.words.templates import choose_templates
 from neurologic.logic import RuleSet
-from neurologic.logic.display import table_html
-from neurologic.logic.rows import Rows, Scalar, as_texts, is_text, scalar
-from neurologic.logic.simplify import RowSets, shrink, simplify
+from neurologic.logic.display import Html, frame_html, table_html
+from neurologic.logic.inputs import Texts, as_texts
+from neurologic.logic.rows import Rows, Scalar, scalar
+from neurologic.logic.simplify import RowSets, shorten, simplify
 from neurologic.logic.templates import TEMPLATES, Template
 from neurologic.logic.words import spellings
-from neurologic.predicates.probe import Probe
-from neurologic.predicates.table import Source
 from neurologic.rules.base import target_of
+
+_WORDS_SHOWN = 15
 
 
 class CausalTokenGrounder(Grounder):
@@ -124,50 +123,34 @@ class CausalTokenGrounder(Grounder):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the causal words for ``y``, or without it for the network's predictions."""
         self._check_parameters()
-        source, hidden = self._open(X)
-        probe, network = source.probe, source.probe.reader.network
-        texts = _texts_of(source)
-        assert network is not None
-        target = target_of(self, source, y, len(X))
-        labels = self._tested_labels(probe)
+        source = self._open(X)
+        if not isinstance(source.rows, Texts):
+            raise ValueError(
+                "CausalTokenGrounder masks words, so the PredicateExtractor needs a model, and X "
+                "must be a list or Series of texts. For a table, use DecisionTreeGrounder."
+            )
+        texts, target = source.rows.data, target_of(self, source, y, len(X))
+        labels = self._tested_labels()
         templates, nlp = choose_templates(self.templates, self.nlp)
 
         cache = None if self.cache is None else Path(self.cache).expanduser()
-        experiment = Experiment(probe, hidden, X, texts, self.flip, cache)
-        everything = find_occurrences(texts, network)
+        masking, self._flip = self._probe.word_masking(cache), self.flip
+        experiment = Experiment(self._probe, masking, self.hidden_rules_, X, texts, self.flip)
+        everything = find_occurrences(texts, masking)
         in_all = texts_per_word(everything)
-        groups = {
-            label: experiment.in_running_order(self._to_test(everything, in_all, target == label))
-            for label in labels
-        }
-        # Templates come first, so that a faulty one fails before the long work.
-        matches = {
-            label: self._match(group, texts, templates, nlp) for label, group in groups.items()
-        }
+        groups, matches = {}, {}
+        for label in labels:
+            chosen = self._to_test(everything, in_all, target == label)
+            groups[label] = experiment.in_running_order(chosen)
+            # Templates come first, so that a faulty one fails before the long work.
+            matches[label] = self._match(groups[label], texts, templates, nlp)
         flips = experiment.run(groups)
 
-        self._probe, self.hidden_rules_, self._flip = probe, hidden, self.flip
-        self.masking_, self.n_maskings_ = network.masking, sum(map(len, groups.values()))
+        self.masking_, self.n_maskings_ = masking.description, sum(map(len, groups.values()))
         idf = np.log((len(texts) + 1) / (in_all + 1))
-        self._tabulate(groups, matches, flips, idf, hidden.decide(X), probe)
-
-        sets = RowSets(Rows(texts, nlp=nlp))
-        own_templates = {name: one for name, one in templates.items() if name not in TEMPLATES}
-        self._rankings, candidates = {}, {}
-        for label, group in groups.items():
-            tally = flips[label].applies, flips[label].flipped, idf
-            anywhere = pd.DataFrame({"exists": np.ones(len(group), dtype=bool)})
-            overall = count_flips(group["word"], anywhere, *tally)
-            self._rankings[label] = rank_words(overall, sets, target == label)
-            counts = count_flips(group["word"], matches[label], *tally)
-            if self.match == "first" and "exists" in templates:  # in a rule, it means anywhere
-                counts = pd.concat(
-                    [counts[counts["template"] != "exists"], overall], ignore_index=True
-                )
-            candidates[label] = causal_conditions(counts, overall, own_templates)
-        clauses = simplify(word_clauses(candidates, sets, target), sets)
-        clauses = simplify(shrink(clauses, sets, target, self.max_clauses, None), sets)
-        self._publish(clauses, sets.rows, target)
+        evidence = {c: Evidence(groups[c], matches[c], flips[c], idf) for c in labels}
+        self._tabulate(evidence, self.hidden_rules_.decide(X))
+        self._learn_rules(evidence, templates, Rows(texts, nlp=nlp), target)
         return self
 
     def top_words(self, cls: Any, k: int = 10) -> list[str]:
@@ -177,8 +160,7 @@ class CausalTokenGrounder(Grounder):
         return self._rankings[self._label(cls)][:k]
 
     def _label(self, cls: Any) -> Scalar:
-        assert self._probe is not None
-        label = scalar(self._probe.reader.classes.translate([cls])[0])
+        label = scalar(self._probe.classes.translate([cls])[0])
         if label not in self._rankings:
             raise ValueError(
                 f"Only {list(self._rankings)} were tested. Add {cls!r} to classes, and fit again."
@@ -198,15 +180,12 @@ class CausalTokenGrounder(Grounder):
         check_is_fitted(self)
         table = self._with_source(X)
         texts = as_texts(self._rule_input(table))
-        assert self._probe is not None
-        assert self._probe.reader.network is not None
-        experiment = Experiment(self._probe, self.hidden_rules_, table, texts, self._flip)
-        found = experiment.in_running_order(find_occurrences(texts, self._probe.reader.network))
+        masking = self._probe.word_masking()
+        experiment = Experiment(self._probe, masking, self.hidden_rules_, table, texts, self._flip)
+        found = experiment.in_running_order(find_occurrences(texts, masking))
         predicted = self.hidden_rules_.predict(table)
-        groups = {
-            label: found[predicted[found["row"]] == label]
-            for label in np.unique(predicted).tolist()
-        }
+        owners = predicted[found["row"]]
+        groups = {label: found[owners == label] for label in np.unique(predicted).tolist()}
         words: list[list[str]] = [[] for _ in texts]
         spans: list[list[tuple[int, int]]] = [[] for _ in texts]
         for label, flips in experiment.run(groups).items():
@@ -214,13 +193,8 @@ class CausalTokenGrounder(Grounder):
                 words[hit.row].append(hit.word)
                 spans[hit.row].append((hit.start, hit.end))
         frame = self.rules_.explain(texts).drop(columns="values").set_index(table.index)
-        extra = {
-            "text": texts,
-            "hidden_prediction": predicted,
-            "causal_words": words,
-            "spans": spans,
-        }
-        return TextExplanation(frame.assign(**extra))
+        frame = frame.assign(text=texts, hidden_prediction=predicted)
+        return TextExplanation(frame.assign(causal_words=words, spans=spans))
 
     def _check_parameters(self) -> None:
         check_option("flip", self.flip, FLIPS)
@@ -232,16 +206,15 @@ class CausalTokenGrounder(Grounder):
             check_number("budget", self.budget, 0.001, 1)
         for name in ("classes", "lexicon", "templates"):
             value = getattr(self, name)
-            if value is not None and (
-                isinstance(value, str) or not isinstance(value, Collection) or not len(value)
-            ):
+            is_list = isinstance(value, Collection) and not isinstance(value, str)
+            if value is not None and not (is_list and len(value)):
                 raise ValueError(f"{name} must be a list with at least one item, got {value!r}.")
 
-    def _tested_labels(self, probe: Probe) -> list[Scalar]:
-        known = list(probe.names_by_class())
+    def _tested_labels(self) -> list[Scalar]:
+        known = list(self._probe.names_by_class())
         if self.classes is None:
             return known
-        labels = list(dict.fromkeys(probe.reader.classes.translate(list(self.classes)).tolist()))
+        labels = list(dict.fromkeys(self._probe.classes.translate(list(self.classes)).tolist()))
         if absent := [label for label in labels if label not in known]:
             raise ValueError(f"No text here has the classes {absent}. Choose from {known}.")
         return labels
@@ -266,47 +239,53 @@ class CausalTokenGrounder(Grounder):
             held &= held.cumsum(1) == 1
         return pd.DataFrame(held, columns=list(templates))
 
-    def _tabulate(
-        self,
-        groups: dict[Scalar, pd.DataFrame],
-        matches: dict[Scalar, pd.DataFrame],
-        flips: dict[Scalar, Flips],
-        idf: pd.Series,
-        deciding: np.ndarray,
-        probe: Probe,
-    ) -> None:
+    def _tabulate(self, evidence: dict[Scalar, Evidence], deciding: np.ndarray) -> None:
+        def reported(counts: pd.DataFrame, label: Scalar, **keys: Any) -> pd.DataFrame:
+            kept = (counts["total"] >= self.min_count) & (counts["score"] >= self.min_score)
+            keys["class"] = label
+            return counts[kept].assign(**keys)[[*keys, *counts.columns]]
+
         by_class, by_predicate, by_tenth = [], [], []
         by_clause: list[pd.DataFrame] = []
-
-        def report(
-            label: Scalar, applies: np.ndarray, flipped: np.ndarray, **keys: Any
-        ) -> pd.DataFrame:
-            counts = count_flips(groups[label]["word"], matches[label], applies, flipped, idf)
-            counts = counts[
-                (counts["total"] >= self.min_count) & (counts["score"] >= self.min_score)
-            ]
-            return counts.assign(**keys, **{"class": label})[[*keys, "class", *COUNT_COLUMNS]]
-
-        for label, found in flips.items():
-            by_class.append(report(label, found.applies, found.flipped))
-            for j, name in enumerate(probe.names_by_class()[label]):
-                by_predicate.append(
-                    report(label, found.held[:, j], found.lost[:, j], predicate=name)
-                )
-            clause_of = deciding[groups[label]["row"]]
+        for label, found in evidence.items():
+            by_class.append(reported(found.by_template(), label))
+            for j, name in enumerate(self._probe.names_by_class()[label]):
+                by_predicate.append(reported(found.for_predicate(j), label, predicate=name))
+            clause_of = deciding[found.occurrences["row"]]
             for index, clause in enumerate(self.hidden_rules_.clauses):
-                applies = found.applies & (clause_of == index) & (clause.label == label)
-                if applies.any() or not by_clause:
-                    by_clause.append(report(label, applies, found.flipped, clause=index))
-            tested = groups[label].assign(**{"class": label, "flipped": found.flipped})[
-                found.applies
-            ]
-            cells = tested.groupby(["class", "word", "tenth"], observed=True)["flipped"]
-            by_tenth.append(cells.agg(flips="sum", total="size", rate="mean").reset_index())
+                within = found.flips.applies & (clause_of == index) & (clause.label == label)
+                if within.any() or not by_clause:  # one table at least, to give the columns
+                    by_clause.append(reported(found.by_template(within), label, clause=index))
+            by_tenth.append(found.by_tenth(label))
         self.token_rules_ = pd.concat(by_class, ignore_index=True)
         self.groundings_ = pd.concat(by_predicate, ignore_index=True)
         self.clause_groundings_ = pd.concat(by_clause, ignore_index=True)
         self.positions_ = pd.concat(by_tenth, ignore_index=True).astype({"word": str})
+
+    def _learn_rules(
+        self, evidence: dict[Scalar, Evidence], templates: dict, rows: Rows, target: np.ndarray
+    ) -> None:
+        own_templates = {name: one for name, one in templates.items() if name not in TEMPLATES}
+        sets, self._rankings, candidates = RowSets(rows), {}, {}
+        for label, found in evidence.items():
+            overall, counts = found.anywhere(), found.by_template()
+            self._rankings[label] = rank_words(overall, sets, target == label)
+            if self.match == "first" and "exists" in templates:  # in a rule, it means anywhere
+                placed = counts[counts["template"] != "exists"]
+                counts = pd.concat([placed, overall], ignore_index=True)
+            candidates[label] = causal_conditions(counts, overall, own_templates)
+        clauses = simplify(word_clauses(candidates, sets, target), sets)
+        self._publish(shorten(clauses, sets, target, self.max_clauses, None), rows, target)
+
+    def _report_section(self, table: Any) -> tuple[str, Html]:
+        cells = self.positions_.groupby(["class", "word"])[["flips", "total"]].sum()
+        labels = cells.index.unique("class")
+        top = [(label, word) for label in labels for word in self._rankings[label][:_WORDS_SHOWN]]
+        words = cells.loc[top].reset_index()
+        words["rate"] = words["flips"] / words["total"]
+        words["class"] = words["class"].map(self._probe.classes.name_of)
+        note = f"Each class's top words in training. A masked word was {self.masking_}."
+        return note, frame_html(words, percent=["rate"])
 
     def _grounded_rules(self) -> dict[str, RuleSet]:
         return {"word rules": self.rules_}
@@ -316,12 +295,3 @@ class CausalTokenGrounder(Grounder):
             return ""
         rows = ([label, ", ".join(words[:10])] for label, words in self._rankings.items())
         return table_html(["class", "top words"], rows) + super()._fitted_html()
-
-
-def _texts_of(source: Source) -> list[str]:
-    if source.probe.reader.network is None or not is_text(source.rows):
-        raise ValueError(
-            "CausalTokenGrounder masks words, so the PredicateExtractor needs a model, and X must "
-            "be a list or Series of texts. For a table, use DecisionTreeGrounder."
-        )
-    return as_texts(source.rows)

@@ -43,7 +43,8 @@ class DecisionTreeGrounder(TableGrounder):
 
     def ground(self, X: pd.DataFrame, holds: np.ndarray, rng: np.random.Generator) -> RuleSet:
         """Fit a small tree to one predicate, and return it as rules."""
-        rows, kinds = Rows(X), kinds_of(X)
+        rows = Rows(X)
+        kinds = kinds_of(rows)
         features: list[np.ndarray] = []
         splits: list[Callable[[float, bool], Condition]] = []
         for name in kinds.numeric:
@@ -55,19 +56,16 @@ class DecisionTreeGrounder(TableGrounder):
         for name in kinds.categorical:
             codes, categories = rows.categories(name)
             counts = np.bincount(codes + 1)
-            for code in np.argsort(-counts, kind="stable")[
-                : min(_COMMONEST_CATEGORIES, np.count_nonzero(counts))
-            ]:
+            commonest = np.argsort(-counts, kind="stable")[:_COMMONEST_CATEGORIES]
+            for code in commonest[counts[commonest] > 0]:
                 features.append(codes + 1 == code)
                 splits.append(partial(_is, name, categories[code - 1] if code else None))
 
-        grower = DecisionTreeClassifier(
-            max_leaf_nodes=_LEAVES, random_state=int(rng.integers(2**31))
-        )
+        seed = int(rng.integers(2**31))
+        grower = DecisionTreeClassifier(max_leaf_nodes=_LEAVES, random_state=seed)
         tree = grower.fit(np.array(features, dtype=np.float32).T, holds).tree_
-        leaves = leaf_clauses(
-            tree, prunings(tree)[-1], lambda j, *cut: splits[j](*cut), [False, True]
-        )
+        ends = prunings(tree)[-1]
+        leaves = leaf_clauses(tree, ends, lambda j, *cut: splits[j](*cut), [False, True])
         return RuleSet(tuple(from_leaves(leaves, RowSets(rows))))
 
 
@@ -76,9 +74,8 @@ def _above(name: str, values: np.ndarray, rank: float, missing_goes_left: bool) 
     if rank >= len(distinct) - 1:
         return IsMissing(name)
     threshold = shortest_between(distinct[int(rank)], distinct[int(rank) + 1], or_low=True)
-    return Compare(
-        Column(name), ">", threshold, not missing_goes_left and bool(np.isnan(values).any())
-    )
+    or_missing = not missing_goes_left and bool(np.isnan(values).any())
+    return Compare(Column(name), ">", threshold, or_missing)
 
 
 def _is(name: str, category: Scalar | None, *_: object) -> Condition:

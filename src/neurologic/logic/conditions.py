@@ -2,17 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from neurologic.logic.formulas import Column, Formula, show_name, show_number
-from neurologic.logic.rows import Rows, Scalar
+from neurologic.logic.rows import Rows, Scalar, comparable
 from neurologic.logic.templates import TEMPLATES, Template
 
 
+class _Condition:
+    """A condition says what it reads: its ``columns``, or the text."""
+
+    reads_text: ClassVar[bool] = False
+
+    def __invert__(self: Any) -> Any:
+        return replace(self, negated=not self.negated)
+
+
 @dataclass(frozen=True)
-class Compare:
+class Compare(_Condition):
     """``formula <= threshold`` or ``formula > threshold``.
 
     Where the formula is missing or undefined, the result is ``or_missing``.
@@ -51,16 +60,13 @@ class Compare:
 
 
 @dataclass(frozen=True)
-class _OnColumn:
+class _OnColumn(_Condition):
     column: str
     negated: bool = field(default=False, kw_only=True)
 
     @property
     def columns(self) -> tuple[str, ...]:
         return (self.column,)
-
-    def __invert__(self) -> Self:
-        return replace(self, negated=not self.negated)
 
 
 @dataclass(frozen=True)
@@ -72,8 +78,7 @@ class OneOf(_OnColumn):
 
     def holds(self, rows: Rows) -> np.ndarray:
         codes, seen = rows.categories(self.column)
-        kinds = ({isinstance(value, str) for value in group} for group in (seen, self.values))
-        if seen and set.isdisjoint(*kinds):
+        if seen and not comparable(seen, self.values):
             raise ValueError(
                 f"Column {self.column!r} holds values such as {seen[0]!r}, but the rules expect "
                 f"ones such as {self.values[0]!r}. Convert it to the type used in fit."
@@ -103,7 +108,7 @@ class IsMissing(_OnColumn):
         return rows.missing(self.column) != self.negated
 
     def __str__(self) -> str:
-        return f"{show_name(self.column)} is {'not ' * self.negated}missing"
+        return f"{show_name(self.column)} {'is not' if self.negated else 'is'} missing"
 
 
 @dataclass(frozen=True)
@@ -114,7 +119,7 @@ class IsTrue(_OnColumn):
         return rows.truth(self.column) != self.negated
 
     def __str__(self) -> str:
-        return "not " * self.negated + show_name(self.column)
+        return f"not {show_name(self.column)}" if self.negated else show_name(self.column)
 
 
 @dataclass(frozen=True)
@@ -129,7 +134,7 @@ class Fires(IsTrue):
 
 
 @dataclass(frozen=True)
-class AtLeast:
+class AtLeast(_Condition):
     """At least ``count`` of the members hold. ``group`` names them in print."""
 
     count: int
@@ -145,15 +150,12 @@ class AtLeast:
         votes = np.count_nonzero([member.holds(rows) for member in self.members], axis=0)
         return (votes >= self.count) != self.negated
 
-    def __invert__(self) -> Self:
-        return replace(self, negated=not self.negated)
-
     def __str__(self) -> str:
         return f"{'fewer than' if self.negated else 'at least'} {self.count} of [{self.group}]"
 
 
 @dataclass(frozen=True)
-class HasWord:
+class HasWord(_Condition):
     """The text has the word, in any letter case or as a hashtag, where the template holds.
 
     ``template`` names a built-in template, or else the user's own ``function``.
@@ -163,6 +165,8 @@ class HasWord:
     template: str = "exists"
     negated: bool = False
     function: Template | None = field(default=None, compare=False, repr=False)
+    reads_text: ClassVar[bool] = True
+    columns: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         if self.word.lower().split() != [self.word]:
@@ -173,17 +177,10 @@ class HasWord:
                 "another name and come with its code."
             )
 
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return ()
-
     def holds(self, rows: Rows) -> np.ndarray:
         held = np.zeros(len(rows), dtype=bool)
         held[rows.corpus.rows_with(self.word, self.function or TEMPLATES[self.template])] = True
         return held != self.negated
-
-    def __invert__(self) -> Self:
-        return replace(self, negated=not self.negated)
 
     def __str__(self) -> str:
         place = "" if self.template == "exists" else f" ({show_name(self.template)})"

@@ -1,7 +1,6 @@
 """The one reader of what rules run on: tables by column name, and texts by word."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from neurologic.logic.inputs import Inputs, Texts, as_inputs, as_texts, column_names
 from neurologic.logic.words import Corpus
 
 Scalar = str | bool | int | float
@@ -22,38 +22,9 @@ def scalar(value: Any) -> Scalar:
     return value if isinstance(value, Scalar) else str(value)
 
 
-def is_text(X: Any) -> bool:
-    """Tell a sequence of texts from a table."""
-    if isinstance(X, pd.DataFrame) or getattr(X, "ndim", 1) != 1 or hasattr(X, "detach"):
-        return False
-    return isinstance(X, str) or any(isinstance(item, str) for item in X)
-
-
-def as_texts(X: Any) -> list[str]:
-    """Return the texts as a list, or say which row is not one."""
-    if isinstance(X, str | bytes):
-        raise TypeError("Expected a sequence of texts, got one string. Wrap it in a list: [text].")
-    if getattr(X, "ndim", 1) == 2 and X.shape[1] == 1:
-        X = np.asarray(X, dtype=object)[:, 0]
-    if getattr(X, "ndim", 1) != 1 or isinstance(X, Mapping | set):
-        raise ValueError("Expected a list or Series of texts. From a table, pass the text column.")
-    texts = list(X)
-    for row, text in enumerate(texts):
-        if not isinstance(text, str):
-            raise ValueError(
-                f"Row {row} is {text!r:.40}, not a text. Drop the row, or fill it with ''."
-            )
-    return [str(text) for text in texts]
-
-
-def column_names(X: Any) -> tuple[str, ...] | None:
-    """Return the names by which rules know a data frame's columns. Arrays have none."""
-    if not hasattr(X, "columns"):
-        return None
-    names = tuple(map(str, X.columns))
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"Columns must have distinct names, but {repeated} repeat. Rename them.")
-    return names
+def comparable(some: Iterable[Any], others: Iterable[Any]) -> bool:
+    """Return False if one side holds only text and the other none, so that nothing can match."""
+    return bool({isinstance(x, str) for x in some} & {isinstance(x, str) for x in others})
 
 
 def require_columns(needed: Sequence[str], present: Sequence[str]) -> None:
@@ -66,42 +37,6 @@ def require_columns(needed: Sequence[str], present: Sequence[str]) -> None:
         )
 
 
-def as_frame(X: Any, columns: Sequence[str] = ()) -> pd.DataFrame:
-    """Return a table with string column names.
-
-    An array takes the names in ``columns`` by position, or else x0, x1, ...
-    """
-    if isinstance(X, list) and X and isinstance(X[0], Mapping):
-        X = pd.DataFrame(X)
-    names = column_names(X)
-    if names is not None:
-        frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X.to_dict(as_series=False))
-        # Rules fitted on an array know positions only, so any frame of that width is read in order.
-        if columns and tuple(columns) == _numbered(len(names)) and set(names).isdisjoint(columns):
-            names = tuple(columns)
-        return pd.DataFrame(frame).set_axis(list(names), axis=1)
-    if hasattr(X, "detach"):
-        X = (X.double() if X.is_floating_point() else X).detach().cpu()
-    values = X.toarray() if hasattr(X, "toarray") else np.asarray(X)
-    if values.dtype.kind == "U":  # numpy would have turned the numbers into text too
-        values = np.asarray(X, dtype=object)
-    if values.ndim != 2:
-        raise ValueError(
-            f"Expected a table of shape (rows, columns), got shape {values.shape}. Reshape your "
-            "data: a single row is a table of one row, such as X.iloc[[0]]."
-        )
-    if columns and values.shape[1] != len(columns):
-        raise ValueError(
-            f"X has {values.shape[1]} features, but RuleSet is expecting {len(columns)} features "
-            "as input. Pass the columns used in fit, in that order, or a named DataFrame."
-        )
-    return pd.DataFrame(values, columns=list(columns or _numbered(values.shape[1])), copy=False)
-
-
-def _numbered(count: int) -> tuple[str, ...]:
-    return tuple(f"x{index}" for index in range(count))
-
-
 def holds_numbers(column: pd.Series) -> bool:
     if column.dtype == object:
         return pd.api.types.infer_dtype(column, skipna=True) in _NUMBER_KINDS
@@ -109,37 +44,70 @@ def holds_numbers(column: pd.Series) -> bool:
 
 
 class Rows:
-    """An input as conditions see it. Each column is converted once, when first asked for."""
+    """An input as conditions see it. Each column is converted once, when first asked for.
+
+    An array takes the names in ``columns`` by position, or else x0, x1, ...
+    """
 
     def __init__(self, X: Any, columns: Sequence[str] = (), nlp: Any = None) -> None:
-        self._input, self._columns, self.nlp = X, columns, nlp
+        self.inputs, self._given, self.nlp = as_inputs(X), tuple(columns), nlp
         self._numbers: dict[str, np.ndarray] = {}
         self._truths: dict[str, np.ndarray] = {}
         self._categories: dict[str, tuple[np.ndarray, list[Scalar]]] = {}
 
     def __len__(self) -> int:
-        return self._input.shape[0] if hasattr(self._input, "shape") else len(self._input)
-
-    @cached_property
-    def frame(self) -> pd.DataFrame:
-        return as_frame(self._input, self._columns)
+        return len(self.inputs)
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
         """The names of a table's columns. Texts have none."""
-        return () if is_text(self._input) else tuple(self.frame.columns)
+        if isinstance(self.inputs, Texts) and not self._given:
+            return ()
+        width = self.inputs.width or self.inputs.table.shape[1]
+        numbered = tuple(f"x{index}" for index in range(width))
+        if self.inputs.labels is not None:
+            names = column_names(self.inputs.labels)
+            # Rules fitted on an array know only positions, so they read any frame in order.
+            return numbered if self._given == numbered and not set(names) & set(numbered) else names
+        if self._given and width != len(self._given):
+            raise ValueError(
+                f"X has {width} features, but RuleSet is expecting {len(self._given)} features as "
+                "input. Pass the columns used in fit, in that order, or a named DataFrame."
+            )
+        return self._given or numbered
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.columns)}
 
     @cached_property
     def corpus(self) -> Corpus:
-        return Corpus(as_texts(self._input), self.nlp)
+        return Corpus(as_texts(self.inputs), self.nlp)
+
+    def column(self, name: str) -> pd.Series:
+        return self.inputs.column(self.positions[name])
+
+    def frame(self, names: Sequence[str]) -> pd.DataFrame:
+        """Return some columns under these names."""
+        require_columns(names, self.columns)
+        chosen = self.inputs.select([self.positions[name] for name in names])
+        return chosen.set_axis(list(names), axis=1)
+
+    def take(self, at: np.ndarray) -> "Rows":
+        return Rows(self.inputs.take(at), self.columns)
+
+    def edited(self, changes: pd.DataFrame) -> Inputs:
+        """Return the rows in the user's own container, with new values in some columns."""
+        return self.inputs.edited({self.positions[name]: new for name, new in changes.items()})
 
     def numbers(self, name: str) -> np.ndarray:
         """Return a column as float64, with NaN where it is missing."""
         if name not in self._numbers:
+            column = self.column(name)
             try:
-                if self.frame[name].dtype.kind in "mMc":
-                    raise TypeError(f"its type is {self.frame[name].dtype}.")
-                values = pd.to_numeric(self.frame[name]).to_numpy(np.float64, na_value=np.nan)
+                if column.dtype.kind in "mMc":
+                    raise TypeError(f"its type is {column.dtype}.")
+                values = pd.to_numeric(column).to_numpy(np.float64, na_value=np.nan)
             except (TypeError, ValueError) as error:
                 raise ValueError(f"Column {name!r} must hold numbers: {error}") from None
             self._numbers[name] = np.ascontiguousarray(values)
@@ -148,16 +116,16 @@ class Rows:
     def categories(self, name: str) -> tuple[np.ndarray, list[Scalar]]:
         """Return each row's code (-1 where missing), and the value that each code stands for."""
         if name not in self._categories:
-            codes, values = pd.factorize(self.frame[name])
+            codes, values = pd.factorize(self.column(name))
             self._categories[name] = codes, [scalar(value) for value in values]
         return self._categories[name]
 
     def missing(self, name: str) -> np.ndarray:
-        return self.frame[name].isna().to_numpy()
+        return self.column(name).isna().to_numpy()
 
     def truth(self, name: str) -> np.ndarray:
         if name not in self._truths:
-            column = self.frame[name]
+            column = self.column(name)
             if column.dtype != bool and not column.isin([0, 1]).all():
                 raise ValueError(
                     f"Column {name!r} must hold only true and false, with no NaN or inf. Rules "

@@ -10,8 +10,8 @@ import pandas as pd
 
 from neurologic.logic import display, export, storage
 from neurologic.logic.clause import Clause
-from neurologic.logic.conditions import HasWord
-from neurologic.logic.rows import Rows, Scalar, as_texts, is_text, require_columns, scalar
+from neurologic.logic.inputs import as_texts
+from neurologic.logic.rows import Rows, Scalar, comparable, require_columns, scalar
 
 
 @dataclass(frozen=True, repr=False)
@@ -101,11 +101,12 @@ class RuleSet:
         values = np.empty(len(rows), dtype=object)
         for index in np.unique(deciding):
             at, clause = np.flatnonzero(deciding == index), self.clauses[index]
-            names = list(clause.columns or self._used_columns())
-            if self._reads_words():
+            if self._reads_text():
                 values[at] = [{"text": rows.corpus.texts[row]} for row in at.tolist()]
+            elif names := clause.columns or self._used_columns():
+                values[at] = rows.frame(names).iloc[at].to_dict("records")
             else:
-                values[at] = rows.frame[names].iloc[at].to_dict("records") or [{} for _ in at]
+                values[at] = [{} for _ in at]
         described = self.to_frame()
         columns = {
             "prediction": self._labels()[deciding],
@@ -114,7 +115,7 @@ class RuleSet:
             "precision": described["precision"].to_numpy()[deciding],
             "values": values,
         }
-        return pd.DataFrame(columns, index=X.index if hasattr(X, "iloc") else None)
+        return pd.DataFrame(columns, index=rows.inputs.index)
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row per clause: ``rule``, ``class``, ``length``, ``coverage``, ``precision``."""
@@ -129,10 +130,7 @@ class RuleSet:
         deciding, y = self.decide(X), np.asarray(y)
         if y.shape != deciding.shape or not len(y):
             raise ValueError(f"Expected a label for each of {len(deciding)} rows, got {y.shape}.")
-        kinds = (
-            {isinstance(label, str) for label in pd.unique(side)} for side in (y, self._labels())
-        )
-        if set.isdisjoint(*kinds):
+        if not comparable(pd.unique(y), self._labels()):
             raise ValueError(
                 f"y holds labels such as {scalar(y[0])!r}, but the rules predict ones such as "
                 f"{self.clauses[0].label!r}. Convert y to those."
@@ -197,14 +195,13 @@ class RuleSet:
     def _used_columns(self) -> list[str]:
         return list(dict.fromkeys(name for clause in self.clauses for name in clause.columns))
 
-    def _reads_words(self) -> bool:
-        return any(isinstance(c, HasWord) for clause in self.clauses for c in clause.conditions)
+    def _reads_text(self) -> bool:
+        return any(part.reads_text for clause in self.clauses for part in clause.conditions)
 
     def _read(self, X: Any) -> Rows:
         if isinstance(X, Rows):
             return X
-        if not (self.columns or self._used_columns()):
-            return Rows(as_texts(X) if self._reads_words() or is_text(X) else X, nlp=self.nlp)
-        rows = Rows(X, self.columns)
-        require_columns(self._used_columns(), list(rows.frame.columns))
+        rows = Rows(as_texts(X) if self._reads_text() else X, self.columns, self.nlp)
+        if self.columns or self._used_columns():
+            require_columns(self._used_columns(), rows.columns)
         return rows

@@ -75,43 +75,38 @@ def from_leaves(leaves: Sequence[Clause], sets: RowSets) -> list[Clause]:
     return min(lists, key=lambda found: (len(found), sum(len(c.conditions) for c in found)))
 
 
-def shrink(
+def shorten(
     clauses: Sequence[Clause],
     sets: RowSets,
     target: np.ndarray,
     max_clauses: int | None,
     max_length: int | None,
 ) -> list[Clause]:
-    """Meet the size caps by dropping what costs least agreement with the target."""
+    """Meet the size caps by dropping what costs least agreement with the target, and simplify."""
     wanted = {label: to_bits(target == label) for label in {c.label for c in clauses}}
     current = list(clauses)
     for index, clause in enumerate(current):
         if max_length is not None and len(clause.conditions) > max_length:
             reach = reduce(int.__or__, sets.decided(current)[index:])
             later = _agreement_from(current, sets, wanted)[index + 1]
-            gains, losses = (
-                reach & wanted[clause.label] & ~later,
-                reach & later & ~wanted[clause.label],
-            )
-            current[index] = _shortened(clause, sets, gains, losses, max_length)
+            gains = reach & wanted[clause.label] & ~later
+            losses = reach & later & ~wanted[clause.label]
+            current[index] = _cut_down(clause, sets, gains, losses, max_length)
     if max_clauses is None:
-        return current
+        return simplify(current, sets)
     if len(current) > (most := max(max_clauses, _WEIGHED_CLAUSES)):
         sizes = [-rows.bit_count() for rows in sets.decided(current)[:-1]]
         current = [current[i] for i in sorted(np.argsort(sizes)[: most - 1])] + current[-1:]
     while len(current) > max_clauses:
         without = _agreement_from(current, sets, wanted)[1:]
-        worth = [
-            (rows & wanted[clause.label]).bit_count() - (rows & right).bit_count()
-            for clause, rows, right in zip(
-                current[:-1], sets.decided(current), without, strict=False
-            )
-        ]
+        worth = []
+        for clause, rows, right in zip(current[:-1], sets.decided(current), without, strict=False):
+            worth.append((rows & wanted[clause.label]).bit_count() - (rows & right).bit_count())
         del current[int(np.argmin(worth))]
-    return current
+    return simplify(current, sets)
 
 
-def _shortened(clause: Clause, sets: RowSets, gains: int, losses: int, length: int) -> Clause:
+def _cut_down(clause: Clause, sets: RowSets, gains: int, losses: int, length: int) -> Clause:
     def worth(conditions: tuple[Condition, ...]) -> int:
         rows = sets.of_all(conditions)
         return (rows & gains).bit_count() - (rows & losses).bit_count()
@@ -127,8 +122,8 @@ def _agreement_from(clauses: list[Clause], sets: RowSets, wanted: dict[Scalar, i
     right = [0]
     for clause in reversed(clauses):
         rows = sets.of_all(clause.conditions)
-        right.append(rows & wanted[clause.label] | right[-1] & ~rows)
-    return right[:0:-1]
+        right.append((rows & wanted[clause.label]) | (right[-1] & ~rows))
+    return list(reversed(right[1:]))
 
 
 def _drop_conditions(
@@ -173,11 +168,12 @@ def _plainest(condition: Condition, sets: RowSets, judged: int) -> Condition:
 
 def _drop_clauses(clauses: list[Clause], sets: RowSets, wanted: dict[Scalar, int]) -> list[Clause]:
     kept, right = [clauses[-1]], wanted[clauses[-1].label]
-    for clause, rows in zip(clauses[-2::-1], sets.decided(clauses)[-2::-1], strict=True):
+    pairs = list(zip(clauses, sets.decided(clauses), strict=True))
+    for clause, rows in reversed(pairs[:-1]):
         if rows & ~right:
             kept.append(clause)
             held = sets.of_all(clause.conditions)
-            right = held & wanted[clause.label] | right & ~held
+            right = (held & wanted[clause.label]) | (right & ~held)
     return kept[::-1]
 
 

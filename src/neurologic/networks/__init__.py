@@ -1,1 +1,1 @@
-"""The only code that touches a model: layers, hooks, pooling, batching and masking."""
+"""The only code that touches a model: reading its layers, masking its input, and workers."""

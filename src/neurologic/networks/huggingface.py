@@ -13,11 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurologic.logic.rows import as_texts
-from neurologic.logic.words import Word
+from neurologic.logic.inputs import Inputs, as_inputs, as_texts
 from neurologic.networks.devices import device_of
 from neurologic.networks.layers import Layer, transformer_blocks
-from neurologic.networks.network import Batches, Network
+from neurologic.networks.network import Batches, Network, runs
 from neurologic.networks.pooling import by_position, pool
 
 _SHARD_TEXTS = 256
@@ -78,15 +77,15 @@ class TokenNetwork(HubNetwork):
 
     tokenizer: Any = None
 
-    def lengths(self, texts: Sequence[str]) -> np.ndarray:
+    def lengths(self, texts: Any) -> np.ndarray:
         lengths = np.zeros(len(texts), dtype=int)
-        for start in range(0, len(texts), _SHARD_TEXTS):
-            chunk = as_texts(self._preprocess(texts[start : start + _SHARD_TEXTS]))
-            ids = self.tokenizer(chunk, verbose=False)["input_ids"]
-            lengths[start : start + len(ids)] = list(map(len, ids))
+        rows = as_inputs(texts)
+        for at in runs(len(rows), _SHARD_TEXTS):
+            chunk = as_texts(self._preprocess(rows.take(at)))
+            lengths[at] = list(map(len, self.tokenizer(chunk, verbose=False)["input_ids"]))
         return lengths
 
-    def plan(self, rows: Any) -> list[np.ndarray]:
+    def plan(self, rows: Inputs) -> list[np.ndarray]:
         lengths = self.lengths(rows if self.preprocessors else as_texts(rows))
         if too_long := np.count_nonzero(lengths > self._max_tokens):
             warnings.warn(
@@ -95,45 +94,7 @@ class TokenNetwork(HubNetwork):
                 stacklevel=2,
             )
         order = lengths.argsort(kind="stable")
-        return np.split(order, range(_SHARD_TEXTS, len(order), _SHARD_TEXTS))
-
-    @property
-    def masking(self) -> str:
-        if self.preprocessors or self._stand_in is None:
-            return "deleted"
-        return f"replaced by {self.tokenizer.convert_ids_to_tokens(self._stand_in)}"
-
-    def maskable(self, texts: Sequence[str], words: Sequence[Sequence[Word]]) -> list[list[bool]]:
-        if self.preprocessors:  # offsets would refer to the rewritten text
-            return super().maskable(texts, words)
-        return [
-            [bool(_overlaps(offsets, word).any()) for word in found]
-            for (_, offsets), found in zip(self._encode_with_offsets(texts), words, strict=True)
-        ]
-
-    def _masked_batches(self, cases: Sequence[tuple[str, Word]]) -> Batches:
-        if self.preprocessors:
-            return super()._masked_batches(cases)
-        texts = list(dict.fromkeys(text for text, _ in cases))
-        encoded = dict(zip(texts, self._encode_with_offsets(texts), strict=True))
-        return self._group(self._mask(*encoded[text], word) for text, word in cases)
-
-    def _mask(self, fields: np.ndarray, offsets: np.ndarray, word: Word) -> np.ndarray:
-        pieces = _overlaps(offsets, word)
-        if self._stand_in is None:
-            return fields[:, ~pieces]
-        fields = fields.copy()
-        fields[0, pieces] = self._stand_in
-        return fields
-
-    @cached_property
-    def _stand_in(self) -> int | None:
-        """The id that replaces a masked word. GPT-2's "unknown" is its end of text, so is none."""
-        tokenizer = self.tokenizer
-        if tokenizer.mask_token_id is not None:
-            return tokenizer.mask_token_id
-        taken = tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer.pad_token_id
-        return None if tokenizer.unk_token_id in taken else tokenizer.unk_token_id
+        return [order[at] for at in runs(len(order), _SHARD_TEXTS)]
 
     # -- Encoding. A text becomes a (fields, tokens) array whose first row is its token ids.
 
@@ -165,7 +126,7 @@ class TokenNetwork(HubNetwork):
         rows = zip(*(made[key] for key in self._fields), strict=True)
         return [np.array(fields, dtype=np.int64) for fields in rows], made
 
-    def _encode_with_offsets(self, texts: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def encode_with_offsets(self, texts: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         if not getattr(self.tokenizer, "is_fast", False):
             raise ValueError(
                 "Masking words needs character offsets, which only a fast tokenizer gives. Load "
@@ -178,10 +139,10 @@ class TokenNetwork(HubNetwork):
             offsets[np.isin(fields[0], special)] = 0  # a literal "[MASK]" is no word
             yield fields, offsets
 
-    def _batches(self, rows: Any) -> Batches:
-        return self._group(self._encode(as_texts(self._preprocess(rows)))[0])
+    def batches(self, rows: Inputs) -> Batches:
+        return self.group(self._encode(as_texts(self._preprocess(rows)))[0])
 
-    def _group(self, encoded: Iterable[np.ndarray]) -> Batches:
+    def group(self, encoded: Iterable[np.ndarray]) -> Batches:
         groups = defaultdict(list)
         for index, fields in enumerate(encoded):
             fields = fields if fields.size else self._empty_text()
@@ -245,7 +206,3 @@ class TokenNetwork(HubNetwork):
         else:
             return None
         return (torch.arange(ids.shape[1], device=ids.device) * counts).argmax(1)
-
-
-def _overlaps(offsets: np.ndarray, word: Word) -> np.ndarray:
-    return (offsets[:, 0] < word.end) & (offsets[:, 1] > word.start)

@@ -14,7 +14,8 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from neurologic._checks import check_count, check_option
-from neurologic.logic.rows import is_text, require_columns
+from neurologic.logic.inputs import Inputs, Texts
+from neurologic.logic.rows import require_columns
 from neurologic.networks.devices import resolve_device
 from neurologic.networks.huggingface import HubNetwork, TokenNetwork
 from neurologic.networks.network import Network
@@ -61,7 +62,7 @@ def list_layers(model: Any) -> pd.DataFrame:
 
 def open_network(
     model: Any,
-    rows: Any,
+    rows: Inputs,
     *,
     tokenizer: Any = None,
     preprocessor: Any = None,
@@ -87,7 +88,7 @@ def open_network(
 
     takes = getattr(network.module, "main_input_name", None)
     if isinstance(network, HubNetwork) and preprocessor is None:
-        if takes == "input_ids" and tokenizer is None and is_text(rows):
+        if takes == "input_ids" and tokenizer is None and isinstance(rows, Texts):
             tokenizer = _companion("AutoTokenizer", network.config.name_or_path, "tokenizer")
         elif takes == "pixel_values" and _are_pictures(rows):
             processor = _companion(
@@ -176,8 +177,8 @@ def _companion(loader: str, name: str, parameter: str) -> Any:
     return found
 
 
-def _are_pictures(rows: Any) -> bool:
-    first = rows[0]
+def _are_pictures(rows: Inputs) -> bool:
+    first = rows.data[0]
     return hasattr(first, "getpixel") or getattr(first, "dtype", None) in (np.uint8, torch.uint8)
 
 

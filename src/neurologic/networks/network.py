@@ -11,17 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from neurologic.logic.words import Word
+from neurologic.logic.inputs import Inputs
 from neurologic.networks.devices import device_of, on_device, portable, resolve_device
 from neurologic.networks.hooks import borrowed, capture, first_tensor
-from neurologic.networks.inputs import as_tensors, count_rows, take
 from neurologic.networks.layers import Layer, find_layer, hidden_layers, is_convolution
 from neurologic.networks.pooling import by_position, pool
+from neurologic.networks.tensors import arguments, as_tensors, to_numpy
 
 Batches = Iterator[tuple[np.ndarray, Any]]
 
 _TABLE_BATCH = 4096
 _OTHER_BATCH = 32
+_SHARD_BATCHES = 8
 
 
 class Reading(NamedTuple):
@@ -56,57 +57,30 @@ class Network:
         twin.module = on_device(self.module, self.devices[index % len(self.devices)])
         return twin
 
-    def plan(self, rows: Any) -> list[np.ndarray]:
+    def plan(self, rows: Inputs) -> list[np.ndarray]:
         """Split rows into shards. It ignores the number of workers, so that results do too."""
-        size = self._batch_rows(rows) * 8
-        n_rows = count_rows(rows)
-        return [np.arange(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
-
-    def read(
-        self, rows: Any, layers: Sequence[Layer], neurons: np.ndarray | None = None
-    ) -> Reading:
-        """Run the whole network on some rows. ``neurons`` keeps only those columns."""
-        return self._run(self._batches(rows), layers, neurons, stop_early=False)
-
-    # -- Masking words. This general way deletes them from the text itself.
-
-    @property
-    def masking(self) -> str:
-        """Say what happens to a masked word."""
-        return "deleted"
+        return runs(len(rows), self._batch_rows(rows) * _SHARD_BATCHES)
 
     def lengths(self, texts: Sequence[str]) -> np.ndarray:
         """Measure texts so that those of one length batch well together."""
         return np.array([len(text) for text in texts])
 
-    def maskable(self, texts: Sequence[str], words: Sequence[Sequence[Word]]) -> list[list[bool]]:
-        """Tell which words of each text can be masked. Many models fail on a text with none."""
-        return [[len(found) > 1] * len(found) for found in words]
+    def batches(self, rows: Inputs) -> Batches:
+        """Yield the positions of some rows, and what the module takes for them."""
+        floats = (weight.dtype for weight in self.module.parameters() if weight.is_floating_point())
+        dtype, device = next(floats, torch.float32), device_of(self.module)
+        embeds = any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in self.module.modules())
+        for at in runs(len(rows), self._batch_rows(rows)):
+            yield at, as_tensors(self._preprocess(rows.take(at)), dtype, device, embeds)
 
-    def read_masked(
-        self, cases: Sequence[tuple[str, Word]], layer: Layer, neurons: np.ndarray
-    ) -> np.ndarray:
-        """Return a row of activations for each (text, word to mask), running only to the layer."""
-        return self._run(self._masked_batches(cases), [layer], neurons, True).activations[0]
-
-    def masked_inputs(self, cases: Sequence[tuple[str, Word]]) -> Iterator[np.ndarray]:
-        """Yield all that the module would receive for these cases, without running it."""
-        for at, inputs in self._masked_batches(cases):
-            yield at
-            yield from map(_to_numpy, _arguments(inputs))
-
-    def _masked_batches(self, cases: Sequence[tuple[str, Word]]) -> Batches:
-        return self._batches([text[: word.start] + text[word.end :] for text, word in cases])
-
-    # -- Running
-
-    def _run(
+    def read(
         self,
         batches: Batches,
         layers: Sequence[Layer],
-        neurons: np.ndarray | None,
-        stop_early: bool,
+        neurons: np.ndarray | None = None,
+        stop_early: bool = False,
     ) -> Reading:
+        """Run the network, to its end or to the last layer. ``neurons`` keeps only those."""
         positions, found, scores = [], [], []
         with borrowed(self.module):
             for at, inputs in batches:
@@ -114,35 +88,27 @@ class Network:
                 forward = partial(self._forward, inputs)
                 values, output = capture(self.module, forward, layers, reduce, stop_early)
                 positions.append(at)
-                found.append([_to_numpy(tensor) for tensor in values])
+                found.append([to_numpy(tensor) for tensor in values])
                 if (logits := self._logits(output)) is not None and len(logits) == len(at):
-                    scores.append(_to_numpy(logits))
+                    scores.append(to_numpy(logits))
         order = np.concatenate(positions).argsort()
         activations = [np.concatenate(parts)[order] for parts in zip(*found, strict=True)]
         return Reading(activations, np.concatenate(scores)[order] if scores else None)
 
-    def _batch_rows(self, rows: Any) -> int:
-        return self.batch_size or (_TABLE_BATCH if getattr(rows, "ndim", 1) == 2 else _OTHER_BATCH)
+    def _batch_rows(self, rows: Inputs) -> int:
+        return self.batch_size or (_OTHER_BATCH if rows.width is None else _TABLE_BATCH)
 
-    def _preprocess(self, rows: Any) -> Any:
+    def _preprocess(self, rows: Inputs) -> Any:
+        data = rows.data
         for step in self.preprocessors:
-            rows = step.transform(rows) if hasattr(step, "transform") else step(rows)
-        return rows
-
-    def _batches(self, rows: Any) -> Batches:
-        floats = (weight.dtype for weight in self.module.parameters() if weight.is_floating_point())
-        dtype, device = next(floats, torch.float32), device_of(self.module)
-        embeds = any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in self.module.modules())
-        n_rows, size = count_rows(rows), self._batch_rows(rows)
-        for start in range(0, n_rows, size):
-            at = np.arange(start, min(start + size, n_rows))
-            yield at, as_tensors(self._preprocess(take(rows, at)), dtype, device, embeds)
+            data = step.transform(data) if hasattr(step, "transform") else step(data)
+        return data
 
     def _forward(self, inputs: Any) -> Any:
         try:
             if isinstance(inputs, Mapping):
                 return self.module(**inputs)
-            return self.module(*_arguments(inputs))
+            return self.module(*arguments(inputs))
         except RuntimeError as error:
             shape = tuple(getattr(first_tensor(inputs), "shape", ()))
             error.add_note(
@@ -214,17 +180,12 @@ class Network:
             self.devices = []
 
 
-def _arguments(inputs: Any) -> tuple[Tensor, ...]:
-    if isinstance(inputs, Mapping):
-        return tuple(inputs.values())
-    return inputs if isinstance(inputs, tuple) else (inputs,)
+def runs(count: int, size: int) -> list[np.ndarray]:
+    """Split the positions up to ``count`` into runs of ``size``."""
+    return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 def _one_path(module: nn.Module) -> bool:
     """Tell whether each convolution can feed the next, as opposed to running side by side."""
     convolutions: list[Any] = [child for child in module.modules() if is_convolution(child)]
     return len(convolutions) < 2 or convolutions[-2].out_channels == convolutions[-1].in_channels
-
-
-def _to_numpy(values: Tensor) -> np.ndarray:
-    return values.to("cpu", torch.promote_types(values.dtype, torch.float32)).numpy()

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class Classes:
         if names is None:
             labels = np.unique(y)
             return cls(labels, tuple(map(scalar, labels)))
-        return cls._named(names, len(names))._spoken_as(y)
+        return cls._named(names, len(names))._relabelled_like(y)
 
     @classmethod
     def of_network(cls, scores: np.ndarray, names: Sequence[Any] | None, y: Any) -> "Classes":
@@ -51,10 +52,10 @@ class Classes:
         classes = cls._named(range(count) if names is None else names, count, cut)
         if y is None:
             return classes
-        spoken = classes._spoken_as(y)
+        relabelled = classes._relabelled_like(y)
         if classes._unnamed:
-            _warn_if_shuffled(spoken.decide(scores), y)
-        return spoken
+            _warn_if_shuffled(relabelled.decide(scores), y)
+        return relabelled
 
     @classmethod
     def _named(cls, names: Sequence[Any], count: int, cut: float = 0.0) -> "Classes":
@@ -70,7 +71,7 @@ class Classes:
     def _unnamed(self) -> bool:
         return all(name in (index, f"LABEL_{index}") for index, name in enumerate(self.names))
 
-    def _spoken_as(self, y: np.ndarray) -> "Classes":
+    def _relabelled_like(self, y: np.ndarray) -> "Classes":
         """Return the same classes, labelled as ``y`` labels them."""
         seen, count = np.unique(y), len(self.names)
         by_name = set(seen.tolist()) <= set(self.names)
@@ -108,7 +109,10 @@ class Classes:
             "in the order of the network's outputs."
         )
 
-    @property
+    def name_of(self, label: Scalar) -> Scalar:
+        return self.printed.get(label, label)
+
+    @cached_property
     def printed(self) -> dict[Scalar, str]:
         """The names that differ from their labels."""
         pairs = zip(self.labels.tolist(), self.names, strict=True)

@@ -13,11 +13,10 @@ from torch import nn
 
 from neurologic._checks import check_count
 from neurologic.logic.display import NotebookDisplay, frame_html
-from neurologic.logic.rows import column_names, is_text
+from neurologic.logic.inputs import Frame, Inputs, Texts
 from neurologic.networks.devices import portable, resolve_device
-from neurologic.networks.inputs import count_rows
 from neurologic.networks.loading import open_network
-from neurologic.networks.shards import read_rows
+from neurologic.networks.workers import read_rows
 from neurologic.predicates.classes import Classes, check_labels
 from neurologic.predicates.probe import Probe
 from neurologic.predicates.reader import Reader, check_rows, ready_activations
@@ -30,7 +29,7 @@ class Survey(NamedTuple):
     """One pass of the network over the training rows."""
 
     reader: Reader
-    rows: Any
+    rows: Inputs
     layers: list[Any]
     activations: list[Any]
     predictions: np.ndarray | None
@@ -136,7 +135,7 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, BaseEstimator):
             self.n_features_in_ = reader.n_features
         if reader.columns is not None and all(isinstance(name, str) for name in reader.columns):
             self.feature_names_in_ = reader.columns.to_numpy(dtype=object)
-        return self._probe.tabulate(X, rows, values, predictions)
+        return self._probe.tabulate(rows, values, predictions)
 
     def transform(self, X: Any) -> TruthTable:
         """Return a boolean DataFrame with a column for each predicate."""
@@ -146,8 +145,7 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, BaseEstimator):
     def activations(self, X: Any) -> np.ndarray:
         """Return the layer's pooled activations, with a row per input and a column per neuron."""
         check_is_fitted(self)
-        reader = self._probe.reader
-        return reader.read(reader.prepare(X), [self._probe.layer])[0][0]
+        return self._probe.observe(X)[0]
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the predicates."""
@@ -189,9 +187,8 @@ def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] 
         )
     devices = extractor.device if isinstance(extractor.device, list | tuple) else [extractor.device]
     device = resolve_device(next(iter(devices), None))
-    column_names(X)
-    rows = check_rows(X, ready=extractor.model is None)
-    y = None if y is None else check_labels(y, count_rows(rows))
+    rows = check_rows(X, has_model=extractor.model is not None)
+    y = None if y is None else check_labels(y, len(rows))
     names: Any = extractor.class_names
     if isinstance(names, Mapping) and set(names) == set(range(len(names))):  # as id2label is
         names = [names[index] for index in range(len(names))]
@@ -220,9 +217,10 @@ def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] 
     predictions = None if scores is None else classes.decide(scores)
     target = classes.translate(predictions if y is None else y)
     _check_variety(target, classes, "y holds" if y is not None else "the network predicts")
-    columns = rows.columns if isinstance(rows, pd.DataFrame) else None
-    n_features = rows.shape[1] if getattr(rows, "ndim", 1) == 2 else None
-    reader = Reader(network, extractor.n_jobs, columns, n_features, classes, is_text(rows))
+    columns = rows.labels if isinstance(rows, Frame) else None
+    reader = Reader(
+        network, extractor.n_jobs, columns, rows.width, classes, isinstance(rows, Texts)
+    )
     return Survey(reader, rows, layers, activations, predictions, target, device)
 
 

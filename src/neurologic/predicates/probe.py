@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,12 @@ import pandas as pd
 import torch
 
 from neurologic.logic import Fires
+from neurologic.logic.inputs import Inputs
 from neurologic.logic.rounding import shortest_between
 from neurologic.logic.rows import Scalar
 from neurologic.networks.layers import Layer
+from neurologic.networks.word_masking import WordMasking, word_masking_for
+from neurologic.predicates.classes import Classes
 from neurologic.predicates.purity import purity_search
 from neurologic.predicates.reader import Reader
 from neurologic.predicates.table import Source, TruthTable
@@ -49,13 +53,16 @@ class Probe:
                 "support": found.support.flatten().numpy(),
             }
         )
-        printed = reader.classes.printed
         pairs = zip(predicates["neuron"].tolist(), predicates["class"].tolist(), strict=True)
-        names = [f"n{neuron}_{printed.get(label, label)}" for neuron, label in pairs]
+        names = [f"n{neuron}_{reader.classes.name_of(label)}" for neuron, label in pairs]
         predicates.insert(0, "name", names)
         shown = _short_thresholds(activations, predicates)
         conditions = map(Fires, names, predicates["neuron"].tolist(), shown)
         return cls(reader, layer, predicates, dict(zip(names, conditions, strict=True)))
+
+    @property
+    def classes(self) -> Classes:
+        return self.reader.classes
 
     @property
     def neurons(self) -> np.ndarray:
@@ -70,28 +77,44 @@ class Probe:
 
     def names_by_class(self) -> dict[Scalar, list[str]]:
         """Return each class's predicates, purest first."""
-        owners = self.predicates["class"].tolist()
-        pairs = list(zip(owners, self.predicates["name"], strict=True))
-        return {
-            label: [name for owner, name in pairs if owner == label]
-            for label in dict.fromkeys(owners)
-        }
+        names: dict[Scalar, list[str]] = {}
+        for label, name in zip(self.predicates["class"].tolist(), self.conditions, strict=True):
+            names.setdefault(label, []).append(name)
+        return names
+
+    def observe(self, X: Any) -> tuple[Any, np.ndarray | None]:
+        """Return all of the layer's activations, and the network's predictions if it makes any."""
+        (activations,), predictions = self.reader.read(self.reader.prepare(X), [self.layer])
+        return activations, predictions
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the network's predictions."""
+        predictions = self.reader.read(self.reader.prepare(X), [])[1]
+        if predictions is None:
+            raise ValueError("No network predicts here. Pass a model with a classification head.")
+        return predictions
+
+    def word_masking(self, cache: Path | None = None) -> WordMasking:
+        """Return the means to evaluate these predicates on texts with a word masked."""
+        network, n_jobs = self.reader.network, self.reader.n_jobs
+        if network is None or self.layer is None:
+            raise ValueError("Masking runs the network, so the PredicateExtractor needs a model.")
+        masking = word_masking_for(network)
+        return masking(network, self.layer, self.neurons, self.thresholds, n_jobs, cache)
 
     def transform(self, X: Any) -> TruthTable:
         rows = self.reader.prepare(X)
         (values,), predictions = self.reader.read(rows, [self.layer], self.neurons)
-        selected = self.reader.network is not None
-        return self.tabulate(X, rows, values, predictions, selected)
+        return self.tabulate(rows, values, predictions, selected=self.reader.network is not None)
 
     def tabulate(
-        self, X: Any, rows: Any, values: Any, predictions: np.ndarray | None, selected: bool = False
+        self, rows: Inputs, values: Any, predictions: np.ndarray | None, selected: bool = False
     ) -> TruthTable:
         """Build the truth table from a layer's activations, or just the ``selected`` neurons'."""
         truth = np.empty((len(values), len(self.predicates)), dtype=bool, order="F")
         for at, chunk in _chunks(values, slice(None) if selected else self.neurons):
             truth[at] = chunk >= self.thresholds
-        index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
-        frame = pd.DataFrame(truth, index=index, columns=list(self.conditions), copy=False)
+        frame = pd.DataFrame(truth, index=rows.index, columns=list(self.conditions), copy=False)
         return TruthTable.carrying(frame, Source(self, rows, predictions))
 
 

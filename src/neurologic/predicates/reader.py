@@ -1,48 +1,44 @@
 """From the user's input to activations and predictions, the same way in fit and afterwards."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy import sparse
 from sklearn.utils.validation import check_array
 
-from neurologic.logic.rows import as_frame, as_texts, column_names, is_text, require_columns
-from neurologic.networks.inputs import count_rows
+from neurologic.logic.inputs import Frame, Inputs, Texts, as_inputs, as_texts, column_names
+from neurologic.logic.rows import Rows
 from neurologic.networks.network import Network
-from neurologic.networks.shards import read_rows
+from neurologic.networks.workers import read_rows
 from neurologic.predicates.classes import Classes
 
 
-def check_rows(X: Any, ready: bool) -> Any:
-    """Return the rows in a container that can be indexed. ``ready`` rows are activations."""
-    if sparse.issparse(X):
-        X = X.tocsr()
-    elif not (hasattr(X, "__len__") or hasattr(X, "__array__")) or isinstance(X, Mapping):
-        raise TypeError(
-            f"X must be an array, a tensor, a DataFrame or a list, got a {type(X).__name__}. Pass "
-            "texts as they are, not tokenised."
-        )
+def check_rows(X: Any, has_model: bool) -> Inputs:
+    """Return the rows, or say why they can be neither a model's input nor ready activations."""
     if isinstance(X, torch.utils.data.DataLoader | torch.utils.data.Dataset):
         raise TypeError(f"X is a {type(X).__name__}. Stack its inputs into one tensor first.")
-    if hasattr(X, "columns"):  # a copy, lazy in pandas 3, so that later edits cannot reach it
-        X = X.copy(deep=False) if isinstance(X, pd.DataFrame) else as_frame(X)
-    elif hasattr(X, "__iter__") and not sparse.issparse(X) and is_text(X):
-        if ready:
+    rows = as_inputs(X)
+    if isinstance(rows, Frame):
+        column_names(rows.labels)
+    if isinstance(rows, Texts):
+        if not has_model:
             raise ValueError("With model=None, X must be activations. To read text, pass a model.")
-        X = as_texts(X)
-    elif isinstance(X, list | tuple | pd.Series):
-        X = list(X)
-        X = as_frame(X).to_numpy() if X and isinstance(X[0], list | tuple) else X
-    if ready and not isinstance(X, torch.Tensor):
-        checked = check_array(X, ensure_all_finite=False, input_name="X")  # does not copy a memmap
-        return X if isinstance(X, pd.DataFrame) else checked
-    if count_rows(X) == 0:
+        return Texts(as_texts(rows), rows.index)
+    if not has_model:
+        checked = ready_activations(rows)
+        return rows if isinstance(rows, Frame) else as_inputs(checked)
+    if len(rows) == 0:
         raise ValueError("X has no rows. Pass at least one.")
-    return X
+    return rows
+
+
+def ready_activations(rows: Inputs) -> Any:
+    if isinstance(rows.data, torch.Tensor):
+        return rows.data
+    return check_array(rows.data, ensure_all_finite=False, input_name="X")  # copies no memmap
 
 
 @dataclass(eq=False)
@@ -56,36 +52,28 @@ class Reader:
     classes: Classes
     reads_text: bool
 
-    def prepare(self, X: Any) -> Any:
+    def prepare(self, X: Any) -> Inputs:
         """Check new rows against those of fit, and put their columns in the same order."""
-        if self.columns is not None and (names := column_names(X)) is not None:
-            wanted = list(map(str, self.columns))
-            require_columns(wanted, names)
-            X = as_frame(X)[wanted].set_axis(self.columns, axis=1)
-        rows = check_rows(X, ready=self.network is None)
+        if self.columns is not None and hasattr(X, "columns"):
+            X = Rows(X).frame(column_names(self.columns)).set_axis(self.columns, axis=1)
+        rows = check_rows(X, has_model=self.network is not None)
         if self.reads_text:
-            return as_texts(rows)
-        if self.n_features is not None:
-            shape: Sequence[int] = getattr(rows, "shape", ())
-            if len(shape) != 2 or shape[1] != self.n_features:
-                raise ValueError(
-                    f"X has {shape[1] if len(shape) > 1 else 'no'} features, but "
-                    f"PredicateExtractor is expecting {self.n_features} features as input. Reshape "
-                    "your data to a table with the columns used in fit."
-                )
-            if self.columns is not None and not isinstance(rows, pd.DataFrame):
-                rows = as_frame(rows).set_axis(self.columns, axis=1)
+            return Texts(as_texts(rows), rows.index)
+        if self.n_features is not None and rows.width != self.n_features:
+            raise ValueError(
+                f"X has {rows.width or 'no'} features, but PredicateExtractor is expecting "
+                f"{self.n_features} features as input. Reshape your data to a table with the "
+                "columns used in fit."
+            )
+        if self.columns is not None and not isinstance(rows, Frame):
+            return Frame(rows.table.set_axis(self.columns, axis=1))
         return rows
 
     def read(
-        self, rows: Any, layers: Sequence[Any], neurons: np.ndarray | None = None
+        self, rows: Inputs, layers: Sequence[Any], neurons: np.ndarray | None = None
     ) -> tuple[list[Any], np.ndarray | None]:
         """Return each layer's activations, and the network's predictions if it makes any."""
         if self.network is None:
             return [ready_activations(rows)], None
         activations, scores = read_rows(self.network, rows, layers, neurons, self.n_jobs)
         return activations, None if scores is None else self.classes.decide(scores)
-
-
-def ready_activations(rows: Any) -> Any:
-    return check_array(rows, ensure_all_finite=False) if isinstance(rows, pd.DataFrame) else rows

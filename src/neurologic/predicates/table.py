@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from neurologic.logic import RuleSet
+from neurologic.logic.inputs import Inputs
 
 if TYPE_CHECKING:
     from neurologic.predicates.probe import Probe
@@ -18,7 +19,7 @@ class Source:
     """Where a truth table came from, row for row."""
 
     probe: "Probe"
-    rows: Any
+    rows: Inputs
     predictions: np.ndarray | None
     hidden_rules: RuleSet | None = None
     seal: tuple[pd.Index, int] | None = field(default=None, repr=False)

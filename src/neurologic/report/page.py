@@ -11,11 +11,9 @@ import pandas as pd
 
 from neurologic._checks import check_count
 from neurologic.grounding.base import Grounder
-from neurologic.grounding.table import TableGrounder
-from neurologic.grounding.tokens import CausalTokenGrounder
 from neurologic.logic import RuleSet
 from neurologic.logic.display import STYLE, frame_html, rules_html
-from neurologic.logic.rows import is_text
+from neurologic.logic.inputs import Texts
 from neurologic.logic.storage import replacing
 from neurologic.predicates.table import source_of
 from neurologic.rules.base import RuleClassifier
@@ -38,7 +36,6 @@ section{{overflow-x:auto}} h2{{margin:2rem 0 .3rem}} p{{margin:.3rem 0 .8rem}}
 </body>
 </html>
 """
-_WORDS_SHOWN = 15
 
 Section = tuple[str, str, str]  # heading, note, and markup that is already safe
 
@@ -112,38 +109,12 @@ def _sections(final: RuleClassifier, table: Any, y: Any, max_rows: int) -> Itera
     if isinstance(final, Grounder):
         note = f"Over the neurons. {note}"
         yield "The hidden rules", note, _rules(final.hidden_rules_.measured(table, expected))
-        yield _groundings(final, table, rows)
+        yield "Groundings", *final._report_section(table)
     yield _disagreements(final, table, expected, judge, max_rows)
 
 
 def _rules(rules: RuleSet) -> str:
     return rules_html(rules.clauses, rules.class_names)
-
-
-def _groundings(grounder: Grounder, table: pd.DataFrame, rows: Any) -> Section:
-    if isinstance(grounder, CausalTokenGrounder):
-        cells = grounder.positions_.groupby(["class", "word"])[["flips", "total"]].sum()
-        labels = cells.index.unique("class")
-        top = [
-            (label, word) for label in labels for word in grounder.top_words(label, _WORDS_SHOWN)
-        ]
-        words = cells.loc[top].assign(rate=lambda f: f["flips"] / f["total"]).reset_index()
-        words["class"] = _named(words["class"], grounder)
-        note = f"Each class's top words in training. A masked word was {grounder.masking_}."
-        return "Groundings", note, frame_html(words, percent=["rate"])
-    assert isinstance(grounder, TableGrounder)
-    assert grounder._probe is not None
-    found = grounder.groundings_
-    pairs = zip(found["predicate"], found["rules"], strict=True)
-    frame = pd.DataFrame(
-        {
-            "predicate": [str(grounder._probe.conditions[name]) for name in found["predicate"]],
-            "holds where": found["formula"],
-            "agreement": [np.mean(rules.predict(rows) == table[name]) for name, rules in pairs],
-        }
-    )
-    note = "What each predicate means in the input, with its agreement on the held-out rows."
-    return "Groundings", note, frame_html(frame, percent=["agreement"])
 
 
 def _disagreements(
@@ -153,8 +124,8 @@ def _disagreements(
     wrong = np.flatnonzero(explained["prediction"].to_numpy() != expected)
     quoted = explained.iloc[wrong[:max_rows]]
     inputs = [", ".join(map(_shown, values.items())) for values in quoted["values"]]
-    if (source := source_of(table)) is not None and is_text(source.rows):
-        inputs = [source.rows[row] for row in wrong[:max_rows]]
+    if (source := source_of(table)) is not None and isinstance(source.rows, Texts):
+        inputs = [source.rows.data[row] for row in wrong[:max_rows]]
     frame = pd.DataFrame(
         {
             "row": quoted.index,
@@ -165,7 +136,11 @@ def _disagreements(
         }
     )
     note = f"{len(wrong):,} of {len(expected):,} rows; {len(frame):,} are shown."
-    return f"Where the rules and the {judge} disagree", note, frame_html(frame) * (len(frame) > 0)
+    return (
+        f"Where the rules and the {judge} disagree",
+        note,
+        frame_html(frame) if len(frame) else "",
+    )
 
 
 def _shown(item: tuple[str, Any]) -> str:

@@ -11,6 +11,7 @@ from neurologic._checks import check_option
 from neurologic.grounding.table import TableGrounder
 from neurologic.grounding.tokens import CausalTokenGrounder
 from neurologic.grounding.words.evidence import wilson_low
+from neurologic.logic.inputs import as_inputs
 from neurologic.predicates.extractor import PredicateExtractor
 from neurologic.predicates.table import Source
 from neurologic.rules.base import target_of
@@ -68,15 +69,14 @@ def plot_neuron(
     probe, known = extractor._probe, extractor.predicates_.set_index("name")
     predicate = known["purity"].idxmax() if predicate is None else predicate
     check_option("predicate", predicate, list(known.index))
-    chosen, rows = known.loc[predicate], probe.reader.prepare(X)
-    (values,), predictions = probe.reader.read(rows, [probe.layer])
+    chosen, (values, predictions) = known.loc[predicate], probe.observe(X)
     values = np.array(values[:, chosen["neuron"]].tolist())
-    classes = target_of(extractor, Source(probe, rows, predictions), y, len(values))
+    classes = target_of(extractor, Source(probe, as_inputs(X), predictions), y, len(values))
 
     ax, bins = _axes(ax), np.histogram_bin_edges(values, 40).tolist()
     for label in np.unique(classes).tolist():
         own = values[classes == label]
-        name = _literal([f"class {probe.reader.classes.printed.get(label, label)}"])[0]
+        name = _literal([f"class {probe.classes.name_of(label)}"])[0]
         ax.hist(own, bins, weights=np.full(len(own), 1 / len(own)), alpha=0.5, label=name)
     ax.axvline(chosen["threshold"], color="grey", linestyle="--", label="threshold")
     ax.set(xlabel=f"activation of neuron {chosen['neuron']}", ylabel="share of the class")

@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from neurologic.logic import Clause, RuleSet
 from neurologic.logic.display import NotebookDisplay, rules_html
+from neurologic.logic.inputs import as_inputs
 from neurologic.logic.rows import Rows
-from neurologic.networks.inputs import count_rows
 from neurologic.predicates.classes import check_labels
 from neurologic.predicates.probe import Probe
 from neurologic.predicates.table import Source, source_of
@@ -97,8 +97,8 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, BaseEstimator):
 
     def _expected(self, X: Any, y: Any) -> np.ndarray:
         if y is not None:
-            y = check_labels(y, count_rows(X))
-            return y if self._probe is None else self._probe.reader.classes.translate(y)
+            y = check_labels(y, len(as_inputs(X)))
+            return y if self._probe is None else self._probe.classes.translate(y)
         return target_of(self, source_of(self._with_source(X)), None, 0)
 
     def _publish(self, clauses: Sequence[Clause], rows: Rows, target: np.ndarray) -> None:
@@ -113,7 +113,7 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, BaseEstimator):
             )
 
     def _rule_set(self, clauses: Sequence[Clause], rows: Rows, target: np.ndarray) -> RuleSet:
-        names = {} if self._probe is None else self._probe.reader.classes.printed
+        names = {} if self._probe is None else self._probe.classes.printed
         return RuleSet(tuple(clauses), rows.columns, names, rows.nlp).measured(rows, target)
 
     def _fitted_html(self) -> str:
@@ -129,7 +129,7 @@ def target_of(estimator: Any, source: Source | None, y: Any, n_rows: int) -> np.
     """Return what to learn: ``y`` if given, and else the network's predictions."""
     if y is not None:
         y = check_labels(y, n_rows)
-        return y if source is None else source.probe.reader.classes.translate(y)
+        return y if source is None else source.probe.classes.translate(y)
     if source is None or source.predictions is None:
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is None, and X "

@@ -12,8 +12,9 @@ from sklearn.utils.validation import check_array, check_is_fitted
 
 from neurologic._checks import check_count, check_option, make_rng
 from neurologic.logic import AtLeast, Clause, Condition, IsTrue, RuleSet
-from neurologic.logic.rows import Rows, Scalar, as_frame, column_names, is_text, require_columns
-from neurologic.logic.simplify import RowSets, shrink, simplify
+from neurologic.logic.inputs import Texts, as_inputs
+from neurologic.logic.rows import Rows, Scalar
+from neurologic.logic.simplify import RowSets, shorten
 from neurologic.predicates.table import TruthTable, source_of
 from neurologic.rules.base import RuleClassifier, target_of
 from neurologic.rules.patterns import pattern_clauses, positive_clauses
@@ -126,7 +127,7 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         columns = self._columns_by_class(truth, target, sets.rows.columns)
         groups = {label: tuple(flags[j] for j in own) for label, own in columns.items()}
         if self.method == "vote":
-            names = {} if self._probe is None else self._probe.reader.classes.printed
+            names = {} if self._probe is None else self._probe.classes.printed
             votes = [AtLeast(0, own, str(names.get(label, label))) for label, own in groups.items()]
             counts = np.column_stack([truth[:, own].sum(1) for own in columns.values()])
 
@@ -140,7 +141,7 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
             clauses = positive_clauses(groups, sets, target, self.min_length, self.max_length)
         if self.max_clauses is None or len(clauses) <= self.max_clauses:
             return clauses
-        return simplify(shrink(clauses, sets, target, *caps), sets)
+        return shorten(clauses, sets, target, *caps)
 
     def _columns_by_class(
         self, truth: np.ndarray, target: np.ndarray, names: tuple[str, ...]
@@ -169,14 +170,12 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
                 "DNFRuleLearner after refitting the PredicateExtractor."
             )
         table = _check_table(X)
-        if column_names(table) is None and table.shape[1] != self.n_features_in_:
+        if not isinstance(table, pd.DataFrame) and table.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input. Pass the truth table's columns."
             )
-        frame = as_frame(table, self.rules_.columns)
-        require_columns(self.rules_.columns, list(frame.columns))
-        return frame[list(self.rules_.columns)]
+        return Rows(table, self.rules_.columns).frame(self.rules_.columns)
 
     def _stages(self, X: Any) -> dict[str, tuple[RuleSet, Any]]:
         return {"hidden rules": (self.rules_, self._rule_input(X))}
@@ -189,7 +188,7 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
 
 
 def _check_table(X: Any) -> Any:
-    if getattr(X, "ndim", 2) > 2 or (isinstance(X, list | pd.Series) and is_text(X)):
+    if getattr(X, "ndim", 2) > 2 or isinstance(as_inputs(X), Texts):
         raise ValueError(
             "DNFRuleLearner takes a truth table, not raw rows. Pass PredicateExtractor's "
             "transform(X), or call the pipeline."

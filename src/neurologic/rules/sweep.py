@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from neurologic._checks import check_count
 from neurologic.logic import RuleSet
-from neurologic.networks.inputs import count_rows
+from neurologic.logic.inputs import as_inputs
 from neurologic.predicates.classes import check_labels
 from neurologic.predicates.extractor import PredicateExtractor, survey
 from neurologic.predicates.probe import Probe
@@ -65,7 +65,7 @@ def sweep_layers(
         check_count("top_k", size, optional=True)
     learners = _listed(learner or DNFRuleLearner(random_state=0))
     wanted = None if layers is None else _listed(layers)
-    y_test = None if y_test is None else check_labels(y_test, count_rows(X_test))
+    y_test = None if y_test is None else check_labels(y_test, len(as_inputs(X_test)))
 
     train = survey(extractor, X_train, y_train, wanted)
     reader = train.reader
@@ -82,8 +82,8 @@ def sweep_layers(
         for size in sizes:
             values = train.activations[index]
             probe = Probe.fit(reader, layer, values, train.target, size, train.device)
-            table = probe.tabulate(None, train.rows, values, train.predictions)
-            held_out = probe.tabulate(None, test_rows, test_values[index], expected)
+            table = probe.tabulate(train.rows, values, train.predictions)
+            held_out = probe.tabulate(test_rows, test_values[index], expected)
             place = {"layer": index + 1 if wanted is None else wanted[index], "top_k": size}
             purities = _purities(probe, held_out, target)
             for one in learners:
@@ -100,18 +100,19 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _purities(probe: Probe, table: pd.DataFrame, target: np.ndarray) -> dict[str, float]:
-    printed, by_class = probe.reader.classes.printed, {}
+    by_class = {}
     for label, names in probe.names_by_class().items():
         own, truth = target == label, table[names]
         purity = truth[own].mean() + 1 - truth[~own].mean()
-        by_class[f"purity_{printed.get(label, label)}"] = float(purity.mean())
+        by_class[f"purity_{probe.classes.name_of(label)}"] = float(purity.mean())
     return {"purity": float(pd.Series(by_class).mean()), **by_class}
 
 
 def _top_rule_accuracy(rules: RuleSet, table: pd.DataFrame, target: np.ndarray) -> float:
     """In a list read from the top, a clause covers the rows that it decides."""
     deciding, right = rules.decide(table), rules.predict(table) == target
-    owns = (target == label for label in np.unique(target))
-    return float(
-        np.mean([np.bincount(deciding[own & right], minlength=1).max() / own.sum() for own in owns])
-    )
+    shares = []
+    for label in np.unique(target):
+        own = target == label
+        shares.append(np.bincount(deciding[own & right], minlength=1).max() / own.sum())
+    return float(np.mean(shares))

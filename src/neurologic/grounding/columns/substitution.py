@@ -1,9 +1,9 @@
 """The paper's step from hidden rules to input rules: put each predicate's formula in its place."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from neurologic.logic import AtLeast, Clause, Condition, IsTrue, RuleSet
+from neurologic.logic import AtLeast, Clause, Condition, RuleSet
 from neurologic.logic.simplify import RowSets
 
 _MAX_BRANCHES = 64  # per hidden clause; a product of DNFs grows exponentially
@@ -24,7 +24,6 @@ def substitute(hidden: RuleSet, groundings: Mapping[str, RuleSet], sets: RowSets
     for clause in hidden.clauses[:-1]:
         branches = [_Branch((), left, 0)]
         for condition in clause.conditions:
-            assert isinstance(condition, AtLeast | IsTrue)
             branches = _where_holds(condition, branches, outcomes, widest)
         for branch in branches:
             clauses.append(Clause(branch.conditions, clause.label))
@@ -33,33 +32,28 @@ def substitute(hidden: RuleSet, groundings: Mapping[str, RuleSet], sets: RowSets
 
 
 def _where_holds(
-    condition: AtLeast | IsTrue,
-    branches: list[_Branch],
-    outcomes: Mapping[str, list[_Branch]],
-    widest: int,
+    condition: Any, branches: list[_Branch], outcomes: Mapping[str, list[_Branch]], widest: int
 ) -> list[_Branch]:
     """Split branches member by member until each is sure of the vote. One predicate is 1 of 1."""
     needed = condition.count if isinstance(condition, AtLeast) else 1
     undecided, sure = [branch._replace(votes=0) for branch in branches], []
-    for to_come, name in reversed(list(enumerate(reversed(condition.columns)))):
+    for seen, name in enumerate(condition.columns, 1):
+        remaining = len(condition.columns) - seen
         split = [part for branch in undecided for part in _split(branch, outcomes[name])]
-        undecided = _largest([b for b in split if needed - to_come <= b.votes < needed], widest)
-        sure += [
-            b
-            for b in split
-            if (b.votes + to_come < needed if condition.negated else b.votes >= needed)
-        ]
+        won = [branch for branch in split if branch.votes >= needed]
+        lost = [branch for branch in split if branch.votes + remaining < needed]
+        undecided = _largest([b for b in split if needed - remaining <= b.votes < needed], widest)
+        sure += lost if condition.negated else won
     return _largest(sure, widest)
 
 
 def _split(branch: _Branch, outcomes: list[_Branch]) -> list[_Branch]:
-    return [
-        _Branch(
-            tuple(dict.fromkeys(branch.conditions + one.conditions)), rows, branch.votes + one.votes
-        )
-        for one in outcomes
-        if (rows := branch.rows & one.rows)
-    ]
+    parts = []
+    for outcome in outcomes:
+        if rows := branch.rows & outcome.rows:
+            conditions = tuple(dict.fromkeys(branch.conditions + outcome.conditions))
+            parts.append(_Branch(conditions, rows, branch.votes + outcome.votes))
+    return parts
 
 
 def _largest(branches: list[_Branch], count: int) -> list[_Branch]:
@@ -74,11 +68,28 @@ def _branches(rules: RuleSet, sets: RowSets) -> list[_Branch]:
         failures = [(*whole[:index], ~condition) for index, condition in enumerate(whole)]
         holds = [_Branch(whole, sets.of_all(whole), int(bool(clause.label)))]
         fails = [_Branch(conditions, sets.of_all(conditions), 0) for conditions in failures]
-        done += [part for branch in undecided for part in _split(branch, holds)]
-        undecided = [
-            part
-            for branch in undecided
-            for part in (_split(branch, fails) if branch.rows & holds[0].rows else [branch])
-        ]
-        undecided = _largest(undecided, _MAX_BRANCHES)
+        following = []
+        for branch in undecided:
+            decided = _split(branch, holds)
+            done += decided
+            following += _split(branch, fails) if decided else [branch]
+        undecided = _largest(following, _MAX_BRANCHES)
     return done
+
+
+def as_formula(rules: RuleSet) -> str:
+    """Write rules that predict True or False as one formula of not, and, or."""
+    *clauses, default = rules.clauses
+    text, last_joint = "", None
+    for clause in reversed(clauses):
+        if clause.label:
+            part = clause.premise if len(clause.conditions) == 1 else f"({clause.premise})"
+        else:
+            part = f"not ({clause.premise})"
+        if text:
+            joint = "or" if clause.label else "and"
+            rest = text if last_joint in (None, joint) else f"({text})"
+            text, last_joint = f"{part} {joint} {rest}", joint
+        elif clause.label != default.label:
+            text = part
+    return text or str(bool(default.label)).lower()

@@ -1,16 +1,13 @@
 """New rows near the data, for the network to label."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
-import torch
 from scipy.special import ndtr, ndtri
 from scipy.stats import rankdata
 from sklearn.utils.extmath import randomized_svd
 
-from neurologic.grounding.columns.kinds import kinds_of
-from neurologic.predicates.table import Source
+from neurologic.logic.rows import Rows, holds_numbers
+from neurologic.predicates.probe import Probe
 
 _STEP = 0.25  # the share of a row's variance that is drawn afresh, at the least
 _SHUFFLED_ROWS = 200
@@ -30,7 +27,8 @@ def rows_near(
     """
     anchors = np.resize(rng.permutation(len(frame)), count)
     donors = dict.fromkeys(frame.columns, anchors)
-    if graded := [name for name in kinds_of(frame).numeric if frame[name].nunique() > 2]:
+    graded = [name for name, one in frame.items() if holds_numbers(one) and one.nunique() > 2]
+    if graded:
         values = frame[graded].to_numpy(np.float64, na_value=np.nan)
         known = ~np.isnan(values)
         n_known = known.sum(0)
@@ -63,26 +61,20 @@ def _moved(scores: np.ndarray, anchors: np.ndarray, rng: np.random.Generator) ->
 
 
 def unread_columns(
-    frame: pd.DataFrame, names: list[str], source: Source, rng: np.random.Generator
+    rows: Rows, names: list[str], probe: Probe, rng: np.random.Generator
 ) -> list[str]:
     """Return the columns that can be shuffled without any effect on the network."""
-    rows = frame.iloc[rng.permutation(len(frame))[:_SHUFFLED_ROWS]].reset_index(drop=True)
-    names = [name for name in names if rows[name].nunique(dropna=False) > 1]
-    shuffled = [rows.copy() for _ in names]
-    for name, copy in zip(names, shuffled, strict=True):
-        copy[name] = rows[name].array.take(np.roll(np.arange(len(rows)), 1))
-    stacked = in_form_of(source.rows, pd.concat([rows, *shuffled], ignore_index=True))
-    (values,), predictions = source.probe.reader.read(stacked, [source.probe.layer])
-    verdicts = pd.factorize(predictions)[0]
-    before, *after = np.split(np.column_stack([values, verdicts]), len(names) + 1)
+    rows = rows.take(rng.permutation(len(rows))[:_SHUFFLED_ROWS])
+    count, own = len(rows), np.arange(len(rows))
+    names = [name for name in names if rows.column(name).nunique(dropna=False) > 1]
+    # One block of the rows as they are, and then one for each column, with that one shifted.
+    blocks = np.tile(own, len(names) + 1)
+    changes = {}
+    for block, name in enumerate(names, 1):
+        donors = blocks.copy()
+        donors[block * count : (block + 1) * count] = np.roll(own, 1)
+        changes[name] = rows.column(name).iloc[donors].reset_index(drop=True)
+    activations, predictions = probe.observe(rows.take(blocks).edited(pd.DataFrame(changes)))
+    results = np.column_stack([activations, pd.factorize(predictions)[0]])
+    before, *after = np.split(results, len(names) + 1)
     return [name for name, one in zip(names, after, strict=True) if np.allclose(one, before, 1e-6)]
-
-
-def in_form_of(original: Any, frame: pd.DataFrame) -> Any:
-    """Put rows back into the kind of container that the user's own rows came in."""
-    if isinstance(original, pd.DataFrame):
-        return frame.set_axis(original.columns, axis=1)
-    if isinstance(original, torch.Tensor):
-        return torch.tensor(frame.to_numpy()).to(original)
-    values = frame.to_numpy(dtype=getattr(original, "dtype", None))
-    return type(original)(values) if hasattr(original, "toarray") else values

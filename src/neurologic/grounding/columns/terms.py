@@ -6,7 +6,7 @@ from itertools import combinations, permutations
 
 import numpy as np
 
-from neurologic.grounding.columns.kinds import by_relevance, standardised
+from neurologic.grounding.columns.screening import by_relevance, standardised
 from neurologic.logic import Call, Column, Formula, Sum
 from neurologic.logic.rows import Rows
 

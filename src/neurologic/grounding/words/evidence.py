@@ -1,16 +1,18 @@
 """From flips to evidence: counts and scores per word, the words worth listing, and word rules."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from neurologic.grounding.words.occurrences import Flips
 from neurologic.logic import Clause, HasWord
 from neurologic.logic.rows import Scalar
 from neurologic.logic.simplify import RowSets, to_bits
 from neurologic.logic.templates import TEMPLATES, Template
 
-COUNT_COLUMNS = ["word", "template", "flips", "total", "rate", "rate_low", "score"]
 _Z = 1.96
 _MIN_RATE = 0.15
 _MIN_FLIPS = 3
@@ -24,35 +26,47 @@ def wilson_low(hits: np.ndarray, total: np.ndarray, z: float = _Z) -> np.ndarray
     return np.maximum((hits + z**2 / 2 - spread) / (total + z**2), 0)
 
 
-def count_flips(
-    words: pd.Series,
-    matches: pd.DataFrame,
-    applies: np.ndarray,
-    flipped: np.ndarray,
-    idf: pd.Series,
-) -> pd.DataFrame:
-    """Tally the occurrences that a test applies to, by word and by each template they match."""
-    codes, names = words.cat.codes.to_numpy(), words.cat.categories.to_numpy(dtype=object)
-    parts = []
-    for template, matched in matches.items():
-        counted = applies & matched.to_numpy()
-        total = np.bincount(codes[counted], minlength=len(names))
-        flips = np.bincount(codes[counted & flipped], minlength=len(names))
-        seen = np.flatnonzero(total)
-        flips, total = flips[seen], total[seen]
-        rate = flips / total
-        values = (
-            names[seen],
-            template,
-            flips,
-            total,
-            rate,
-            wilson_low(flips, total),
-            rate * idf.to_numpy()[seen],
-        )
-        parts.append(pd.DataFrame(dict(zip(COUNT_COLUMNS, values, strict=True))))
-    order = ["score", "flips", "word"]
-    return pd.concat(parts).sort_values(order, ascending=[False, False, True], ignore_index=True)
+@dataclass
+class Evidence:
+    """One class's masked occurrences, the templates that each matches, and what flipped."""
+
+    occurrences: pd.DataFrame
+    matches: pd.DataFrame
+    flips: Flips
+    idf: pd.Series
+
+    def by_template(self, within: np.ndarray | None = None) -> pd.DataFrame:
+        applies = self.flips.applies if within is None else within
+        return self._count(self.matches, applies, self.flips.flipped)
+
+    def anywhere(self) -> pd.DataFrame:
+        exists = pd.DataFrame({"exists": np.ones(len(self.occurrences), dtype=bool)})
+        return self._count(exists, self.flips.applies, self.flips.flipped)
+
+    def for_predicate(self, j: int) -> pd.DataFrame:
+        return self._count(self.matches, self.flips.held[:, j], self.flips.lost[:, j])
+
+    def by_tenth(self, label: Scalar) -> pd.DataFrame:
+        tested = self.occurrences.assign(**{"class": label, "flipped": self.flips.flipped})
+        cells = tested[self.flips.applies].groupby(["class", "word", "tenth"], observed=True)
+        return cells["flipped"].agg(flips="sum", total="size", rate="mean").reset_index()
+
+    def _count(self, matches: Any, applies: np.ndarray, flipped: np.ndarray) -> pd.DataFrame:
+        """Tally the occurrences that a test applies to, by word and by each template."""
+        words = self.occurrences["word"].cat
+        codes, names = words.codes.to_numpy(), words.categories.to_numpy(dtype=object)
+        parts = []
+        for template, matched in matches.items():
+            counted = applies & matched.to_numpy()
+            total = np.bincount(codes[counted], minlength=len(names))
+            flips = np.bincount(codes[counted & flipped], minlength=len(names))
+            seen = np.flatnonzero(total)
+            flips, total = flips[seen], total[seen]
+            part = {"word": names[seen], "template": template, "flips": flips, "total": total}
+            part |= {"rate": flips / total, "rate_low": wilson_low(flips, total)}
+            parts.append(pd.DataFrame(part).assign(score=part["rate"] * self.idf.to_numpy()[seen]))
+        order, ascending = ["score", "flips", "word"], [False, False, True]
+        return pd.concat(parts).sort_values(order, ascending=ascending, ignore_index=True)
 
 
 def _is_causal(counts: pd.DataFrame, min_flips: int) -> pd.Series:
@@ -65,13 +79,9 @@ def rank_words(overall: pd.DataFrame, sets: RowSets, in_class: np.ndarray) -> li
     The paper's score alone would put rare noise first. Words with too few flips for that
     follow, by the lower bound of their rate.
     """
-    overall = overall[_is_causal(overall, 1)].sort_values(
-        "rate_low", ascending=False, kind="stable"
-    )
-    own = to_bits(in_class)
-    rows = {
-        word: sets.of(HasWord(word)) for word in overall["word"][_is_causal(overall, _MIN_FLIPS)]
-    }
+    overall = overall.sort_values("rate_low", ascending=False, kind="stable")
+    words, own = overall["word"], to_bits(in_class)
+    rows = {word: sets.of(HasWord(word)) for word in words[_is_causal(overall, _MIN_FLIPS)]}
     chosen: list[str] = []
     covered = 0
 
@@ -82,13 +92,11 @@ def rank_words(overall: pd.DataFrame, sets: RowSets, in_class: np.ndarray) -> li
     while rows and len(chosen) < _GREEDY_WORDS:
         chosen.append(max(rows, key=f1))
         covered |= rows.pop(chosen[-1])
-    return list(dict.fromkeys([*chosen, *rows, *overall["word"]]))
+    return list(dict.fromkeys([*chosen, *rows, *words[_is_causal(overall, 1)]]))
 
 
 def causal_conditions(
-    counts: pd.DataFrame,
-    overall: pd.DataFrame,
-    own_templates: Mapping[str, Template],
+    counts: pd.DataFrame, overall: pd.DataFrame, own_templates: Mapping[str, Template]
 ) -> list[HasWord]:
     """Return the words that flip, with a place only where that clearly raises the rate."""
     causal = counts[counts["rate"] >= _MIN_RULE_RATE]
@@ -108,18 +116,19 @@ def word_clauses(
     pool = [(label, one) for label, conditions in candidates.items() for one in conditions]
     sets.rows.corpus.place([(one.word, one.function or TEMPLATES[one.template]) for _, one in pool])
     rows = [sets.of(condition) for _, condition in pool]
+    right = [sets.of(condition) & own[label] for label, condition in pool]
     clauses, left = [], sets.everything
     while pool:
         total = np.array([(bits & left).bit_count() for bits in rows])
-        hits = np.array(
-            [(bits & left & own[c]).bit_count() for bits, (c, _) in zip(rows, pool, strict=True)]
-        )
-        sureness = wilson_low(hits, np.maximum(total, 1), z=1.0) * (2 * hits > total)
-        if sureness[best := int(sureness.argmax())] <= 1 / len(own):
+        hits = np.array([(bits & left).bit_count() for bits in right])
+        sureness = np.where(2 * hits > total, wilson_low(hits, np.maximum(total, 1), z=1.0), 0)
+        best = int(sureness.argmax())
+        if sureness[best] <= 1 / len(own):
             break
         label, condition = pool.pop(best)
         clauses.append(Clause((condition,), label))
         left &= ~rows.pop(best)
+        del right[best]
     unworded = [label for label in own if label not in candidates] or list(own)
     default = max(unworded, key=lambda label: (own[label] & left).bit_count())
     return [*clauses, Clause((), default)]

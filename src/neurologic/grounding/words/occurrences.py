@@ -7,7 +7,7 @@ Occurrences are the rows of a DataFrame: the text's ``row``, the ``word``, its `
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,8 @@ from neurologic._progress import progress_bar
 from neurologic.logic import RuleSet
 from neurologic.logic.templates import Template, locate
 from neurologic.logic.words import Word, find_words
-from neurologic.networks.network import Network
-from neurologic.networks.shards import Case, Masking
+from neurologic.networks.masking import Case
+from neurologic.networks.word_masking import WordMasking
 from neurologic.predicates.probe import Probe
 
 FLIPS = ("class", "clause", "predicate")
@@ -27,22 +27,19 @@ _SHARD_CASES = 512
 _TESTS_PER_WORD = 24  # under a budget; enough to tell a rate of 0.15 from none
 
 
-def find_occurrences(texts: Sequence[str], network: Network) -> pd.DataFrame:
+def find_occurrences(texts: Sequence[str], masking: WordMasking) -> pd.DataFrame:
     """List every word that the network sees."""
     vocabulary: dict[str, int] = {}
     numbers = array("i")
     for first in range(0, len(texts), _CHUNK_TEXTS):
         chunk = texts[first : first + _CHUNK_TEXTS]
         words = [find_words(text) for text in chunk]
-        for row, (found, seen) in enumerate(
-            zip(words, network.maskable(chunk, words), strict=True), first
-        ):
-            kept = [word for word, is_seen in zip(found, seen, strict=True) if is_seen]
+        for offset, seen in enumerate(masking.maskable(chunk, words)):
+            kept = list(compress(words[offset], seen))
             for place, word in enumerate(kept):
                 code = vocabulary.setdefault(word.text, len(vocabulary))
-                numbers.extend(
-                    (row, code, word.start, word.end, int(10 * (place + 0.5) / len(kept)))
-                )
+                tenth = int(10 * (place + 0.5) / len(kept))
+                numbers.extend((first + offset, code, word.start, word.end, tenth))
     columns = ["row", "word", "start", "end", "tenth"]
     frame = pd.DataFrame(np.array(numbers, dtype=np.int32).reshape(-1, 5), columns=columns)
     return frame.assign(word=pd.Categorical.from_codes(frame["word"], list(vocabulary)))
@@ -83,25 +80,21 @@ class Experiment:
     """Masks words in some texts, and judges each result against the unmasked text."""
 
     probe: Probe
+    masking: WordMasking
     rules: RuleSet
     table: pd.DataFrame
     texts: Sequence[str]
     flip: str
-    cache: Path | None = None
 
     def run(self, groups: dict[Any, pd.DataFrame]) -> dict[Any, Flips]:
         """Mask each class's occurrences, which ``in_running_order`` has sorted."""
-        network, layer = self.probe.reader.network, self.probe.layer
-        assert network is not None
-        assert layer is not None
         shards = [
             (label, slice(start, start + _SHARD_CASES))
             for label, cases in groups.items()
             for start in range(0, len(cases), _SHARD_CASES)
         ]
-        job = Masking(layer, self.probe.neurons, self.probe.thresholds, self.cache)
         cases = (self._cases(groups[label].iloc[at]) for label, at in shards)
-        results = job.run(network, cases, len(shards), self.probe.reader.n_jobs)
+        results = self.masking.run(cases, len(shards))
 
         names, owned = list(self.probe.conditions), self.probe.names_by_class()
         labels = np.array([clause.label for clause in self.rules.clauses])
@@ -127,9 +120,7 @@ class Experiment:
     def in_running_order(self, occurrences: pd.DataFrame) -> pd.DataFrame:
         """Sort by the length of the text, so that each shard fills its batches."""
         rows = np.unique(occurrences["row"])
-        network = self.probe.reader.network
-        assert network is not None
-        lengths = network.lengths([self.texts[row] for row in rows])
+        lengths = self.masking.network.lengths([self.texts[row] for row in rows])
         length = lengths[np.searchsorted(rows, occurrences["row"])]
         return occurrences.iloc[np.argsort(length, kind="stable")].reset_index(drop=True)
 

@@ -7,7 +7,7 @@ from sklearn.pipeline import make_pipeline
 from toys import Witness, sentences, tiny_bert, word_tokenizer
 
 from neurologic import CausalTokenGrounder, DNFRuleLearner, PredicateExtractor
-from neurologic.networks.network import Network
+from neurologic.networks.masking import Masking
 
 TEXTS = sentences(600)
 
@@ -63,15 +63,15 @@ def test_dask_matches_serial_even_if_a_worker_is_lost(serial, tmp_path):
 
 
 def test_an_interrupted_run_resumes(serial, tmp_path, monkeypatch):
-    real, calls, allowed = Network.read_masked, [], [3]
+    real, calls, allowed = Masking._compute, [], [3]
 
     def counted(*args):
         if len(calls) == allowed[0]:
             raise KeyboardInterrupt
-        calls.append(len(args[1]))
+        calls.append(len(args[2]))
         return real(*args)
 
-    monkeypatch.setattr(Network, "read_masked", counted)
+    monkeypatch.setattr(Masking, "_compute", counted)
     with pytest.raises(KeyboardInterrupt):
         fit(cache=tmp_path)
     allowed[0] = np.inf

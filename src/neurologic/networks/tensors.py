@@ -1,4 +1,4 @@
-"""Rows in the user's own container, and their conversion to tensors."""
+"""From what a preprocessor returns to the tensors that a module takes, and back to numpy."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,19 +7,6 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-
-
-def count_rows(X: Any) -> int:
-    return X.shape[0] if hasattr(X, "shape") else len(X)
-
-
-def take(X: Any, rows: np.ndarray) -> Any:
-    """Select rows by position, keeping the container."""
-    in_a_run = len(rows) > 0 and bool((np.diff(rows) == 1).all())
-    index = slice(rows[0], rows[-1] + 1) if in_a_run else rows  # a slice copies nothing
-    if isinstance(X, pd.DataFrame | pd.Series):
-        return X.iloc[index]
-    return [X[row] for row in rows] if isinstance(X, list) else X[index]
 
 
 def as_tensors(values: Any, dtype: torch.dtype, device: torch.device, keep_integers: bool) -> Any:
@@ -34,6 +21,16 @@ def as_tensors(values: Any, dtype: torch.dtype, device: torch.device, keep_integ
         values = torch.from_numpy(_numbers(values))
     whole = keep_integers and not values.is_floating_point()
     return values.detach().to(device, torch.int64 if whole else dtype, copy=True)
+
+
+def arguments(batch: Any) -> tuple[Tensor, ...]:
+    if isinstance(batch, Mapping):
+        return tuple(batch.values())
+    return batch if isinstance(batch, tuple) else (batch,)
+
+
+def to_numpy(values: Tensor) -> np.ndarray:
+    return values.to("cpu", torch.promote_types(values.dtype, torch.float32)).numpy()
 
 
 def _numbers(values: Any) -> np.ndarray:

@@ -1,0 +1,186 @@
+"""Rows in the user's own container. ``as_inputs`` decides their kind, and the rest ask it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass(eq=False)
+class Inputs:
+    """Some rows, with pandas' index if they had one. This base class serves a list of anything."""
+
+    data: Any
+    index: pd.Index | None = None
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    @property
+    def width(self) -> int | None:
+        """The number of columns, if the container has them."""
+        return self.data.shape[1] if getattr(self.data, "ndim", 1) == 2 else None
+
+    @property
+    def labels(self) -> pd.Index | None:
+        """The user's own names for the columns, if there are any."""
+        return self.table.columns if self._holds_records() else None
+
+    @property
+    def is_table(self) -> bool:
+        return self._holds_records() or np.ndim(self.data[:1]) == 2
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        if self._holds_records():
+            return pd.DataFrame(self.data)
+        return pd.DataFrame(_matrix(self.data), copy=False)
+
+    def column(self, position: int) -> pd.Series:
+        return self.table.iloc[:, position]
+
+    def select(self, positions: list[int]) -> pd.DataFrame:
+        return self.table.iloc[:, positions]
+
+    def take(self, at: np.ndarray) -> Self:
+        """Select rows by position."""
+        return type(self)([self.data[row] for row in at])
+
+    def edited(self, changes: Mapping[int, pd.Series]) -> "Inputs":
+        """Return the same kind of table, with new values in the columns at some positions."""
+        columns = (column.reset_index(drop=True) for _, column in self.table.items())
+        table = pd.DataFrame(dict(enumerate(columns)) | dict(changes))
+        return as_inputs(self._contain(table.set_axis(self.table.columns, axis=1)))
+
+    def _contain(self, table: pd.DataFrame) -> Any:
+        return table.to_numpy()
+
+    def _holds_records(self) -> bool:
+        return isinstance(self.data, list) and len(self) > 0 and isinstance(self.data[0], Mapping)
+
+
+class Texts(Inputs):
+    """A list with strings in it. ``as_texts`` says if any row is something else."""
+
+
+class Array(Inputs):
+    """A numpy array or a tensor, of any shape."""
+
+    def take(self, at: np.ndarray) -> Self:
+        return type(self)(self.data[_as_slice(at)])
+
+    def _contain(self, table: pd.DataFrame) -> Any:
+        if hasattr(self.data, "new_tensor"):
+            return self.data.new_tensor(table.to_numpy())
+        return table.to_numpy(dtype=self.data.dtype)
+
+
+class Sparse(Array):
+    """A scipy matrix or array, in compressed rows."""
+
+    is_table = True
+
+    def __len__(self) -> int:
+        return self.data.shape[0]
+
+    def _contain(self, table: pd.DataFrame) -> Any:
+        return type(self.data)(super()._contain(table))
+
+
+class Frame(Inputs):
+    """A pandas DataFrame."""
+
+    is_table = True
+
+    @property
+    def labels(self) -> pd.Index:
+        return self.data.columns
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return self.data
+
+    def take(self, at: np.ndarray) -> Self:
+        return type(self)(self.data.iloc[_as_slice(at)])
+
+    def _contain(self, table: pd.DataFrame) -> Any:
+        return table
+
+
+def as_inputs(X: Any) -> Inputs:
+    """Wrap whatever the user passed as rows."""
+    if isinstance(X, Inputs):
+        return X
+    if isinstance(X, pd.DataFrame):
+        # A shallow copy, which in pandas 3 later edits of the user's frame cannot reach.
+        return Frame(X.copy(deep=False), X.index)
+    if hasattr(X, "columns"):  # polars
+        return Frame(pd.DataFrame(X.to_dict(as_series=False)))
+    if hasattr(X, "tocsr"):
+        return Sparse(X.tocsr())
+    if hasattr(X, "detach"):
+        return Array(X)
+    if isinstance(X, pd.Series):
+        return replace(as_inputs(list(X)), index=X.index)
+    if isinstance(X, str | bytes):
+        raise TypeError("Expected a sequence of rows, got one string. Wrap it in a list: [text].")
+    if isinstance(X, Mapping | set) or not (hasattr(X, "__len__") or hasattr(X, "__array__")):
+        raise TypeError(
+            f"X must be an array, a tensor, a DataFrame or a list, got a {type(X).__name__}. Pass "
+            "texts as they are, not tokenised."
+        )
+    if hasattr(X, "__iter__") and getattr(X, "ndim", 1) == 1 and _has_text(X):
+        return Texts(list(X))
+    if not isinstance(X, list | tuple):
+        return Array(X if hasattr(X, "shape") else np.asarray(X))
+    return Array(_matrix(X)) if X and isinstance(X[0], list | tuple) else Inputs(list(X))
+
+
+def as_texts(X: Any) -> list[str]:
+    """Return the texts as a list, or say which row is not one."""
+    inputs = as_inputs(list(X) if hasattr(X, "__next__") else X)
+    if getattr(inputs.data, "ndim", 1) != 1 and inputs.width != 1:
+        raise ValueError("Expected a list or Series of texts. From a table, pass the text column.")
+    texts = list(inputs.column(0) if inputs.width == 1 else inputs.data)
+    for row, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise ValueError(
+                f"Row {row} is {text!r:.40}, not a text. Drop the row, or fill it with ''."
+            )
+    return [str(text) for text in texts]
+
+
+def column_names(labels: pd.Index) -> tuple[str, ...]:
+    """Return the names by which rules know a data frame's columns."""
+    names = tuple(map(str, labels))
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"Columns must have distinct names, but {repeated} repeat. Rename them.")
+    return names
+
+
+def _has_text(items: Any) -> bool:
+    return any(isinstance(item, str) for item in items)
+
+
+def _as_slice(at: np.ndarray) -> slice | np.ndarray:
+    """Write consecutive positions as a slice, which copies nothing."""
+    consecutive = len(at) > 0 and bool((np.diff(at) == 1).all())
+    return slice(at[0], at[-1] + 1) if consecutive else at
+
+
+def _matrix(X: Any) -> np.ndarray:
+    if hasattr(X, "detach"):
+        X = (X.double() if X.is_floating_point() else X).detach().cpu()
+    values = X.toarray() if hasattr(X, "toarray") else np.asarray(X)
+    if values.dtype.kind == "U":  # numpy would have turned the numbers into text too
+        values = np.asarray(X, dtype=object)
+    if values.ndim != 2:
+        raise ValueError(
+            f"Expected a table of shape (rows, columns), got shape {values.shape}. Reshape your "
+            "data: a single row is a table of one row, such as X.iloc[[0]]."
+        )
+    return values

@@ -1,0 +1,79 @@
+"""The two ways to hide a word: in the text, or in its tokens."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from neurologic.logic.inputs import Texts
+from neurologic.logic.words import Word
+from neurologic.networks.huggingface import TokenNetwork
+from neurologic.networks.masking import Case, Masking
+from neurologic.networks.network import Batches, Network
+
+
+class WordMasking(Masking):
+    """Deletes the word from the text itself, which suits any model."""
+
+    @property
+    def description(self) -> str:
+        """Say what happens to a masked word."""
+        return "deleted"
+
+    def maskable(self, texts: Sequence[str], words: Sequence[Sequence[Word]]) -> list[list[bool]]:
+        """Tell which words of each text can be masked. Many models fail on a text with none."""
+        return [[len(found) > 1] * len(found) for found in words]
+
+    def batches(self, network: Network, cases: Sequence[Case]) -> Batches:
+        return network.batches(Texts([text[: at.start] + text[at.end :] for text, at in cases]))
+
+
+class TokenMasking(WordMasking):
+    """Replaces the word's tokens by the mask token, or drops them if there is none."""
+
+    network: TokenNetwork
+
+    @property
+    def description(self) -> str:
+        if (stand_in := self._stand_in()) is None:
+            return "deleted"
+        return f"replaced by {self.network.tokenizer.convert_ids_to_tokens(stand_in)}"
+
+    def maskable(self, texts: Sequence[str], words: Sequence[Sequence[Word]]) -> list[list[bool]]:
+        encoded = self.network.encode_with_offsets(texts)
+        return [
+            [bool(_overlaps(offsets, word).any()) for word in found]
+            for (_, offsets), found in zip(encoded, words, strict=True)
+        ]
+
+    def batches(self, network: Any, cases: Sequence[Case]) -> Batches:
+        texts, stand_in = list(dict.fromkeys(text for text, _ in cases)), self._stand_in()
+        encoded = dict(zip(texts, network.encode_with_offsets(texts), strict=True))
+        return network.group(_mask(*encoded[text], word, stand_in) for text, word in cases)
+
+    def _stand_in(self) -> int | None:
+        """The id that replaces a masked word. GPT-2's "unknown" is its end of text, so is none."""
+        tokenizer = self.network.tokenizer
+        if tokenizer.mask_token_id is not None:
+            return tokenizer.mask_token_id
+        taken = tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer.pad_token_id
+        return None if tokenizer.unk_token_id in taken else tokenizer.unk_token_id
+
+
+def word_masking_for(network: Network) -> type[WordMasking]:
+    # After a preprocessor, the tokens' offsets would refer to the rewritten text.
+    by_token = isinstance(network, TokenNetwork) and not network.preprocessors
+    return TokenMasking if by_token else WordMasking
+
+
+def _mask(fields: np.ndarray, offsets: np.ndarray, word: Word, stand_in: int | None) -> np.ndarray:
+    pieces = _overlaps(offsets, word)
+    if stand_in is None:
+        return fields[:, ~pieces]
+    fields = fields.copy()
+    fields[0, pieces] = stand_in
+    return fields
+
+
+def _overlaps(offsets: np.ndarray, word: Word) -> np.ndarray:
+    return (offsets[:, 0] < word.end) & (offsets[:, 1] > word.start)

@@ -1,0 +1,81 @@
+"""Running a network over shards of rows: here, or on whatever workers joblib has."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import joblib
+import numpy as np
+
+from neurologic._progress import progress_bar
+from neurologic.logic.inputs import Inputs
+from neurologic.networks.layers import Layer
+from neurologic.networks.network import Network, Reading
+
+
+def read_rows(
+    network: Network,
+    rows: Inputs,
+    layers: Sequence[Layer],
+    neurons: np.ndarray | None = None,
+    n_jobs: int | None = None,
+) -> Reading:
+    """Return the layers' activations and the scores for every row, in the rows' order."""
+    plan, n_rows = network.plan(rows), len(rows)
+    job = partial(_read, layers=layers, neurons=neurons)
+    results = map_shards(network, job, map(rows.take, plan), len(plan), n_jobs)
+    merged: list[np.ndarray] = []
+    with progress_bar("Running the network", n_rows, "row") as bar:
+        for at, (activations, scores) in zip(plan, results, strict=True):
+            parts = activations if scores is None else [*activations, scores]
+            merged = merged or [np.empty((n_rows, part.shape[1]), part.dtype) for part in parts]
+            for whole, part in zip(merged, parts, strict=True):
+                whole[at] = part
+            bar.update(len(at))
+    return Reading(merged[: len(layers)], merged[-1] if len(merged) > len(layers) else None)
+
+
+def _read(network: Network, rows: Inputs, layers: Sequence[Layer], neurons: Any) -> Reading:
+    return network.read(network.batches(rows), layers, neurons)
+
+
+@dataclass
+class _Share:
+    """All the shards of one worker, as one task, so that the model travels there once.
+
+    It is one opaque object because joblib would park large arguments on a Dask worker, where they
+    would be lost with it.
+    """
+
+    network: Network
+    job: Callable[[Network, Any], Any]
+    shards: Iterable[Any]
+    worker: int
+
+    def results(self) -> Iterator[Any]:
+        network = self.network.for_worker(self.worker)
+        return (self.job(network, shard) for shard in self.shards)
+
+
+def _finish(share: _Share) -> list[Any]:
+    return list(share.results())
+
+
+def map_shards(
+    network: Network,
+    job: Callable[[Network, Any], Any],
+    shards: Iterable[Any],
+    n_shards: int,
+    n_jobs: int | None,
+) -> Iterator[Any]:
+    """Yield the job's result for each shard, in order."""
+    if n_jobs is None and len(network.devices) > 1:
+        n_jobs = len(network.devices)
+    n_workers = min(joblib.effective_n_jobs(n_jobs), n_shards)
+    if n_workers <= 1:
+        return _Share(network, job, shards, 0).results()
+    dealt = list(shards)
+    shares = (_Share(network, job, dealt[index::n_workers], index) for index in range(n_workers))
+    done = joblib.Parallel(n_workers, batch_size=1)(map(joblib.delayed(_finish), shares))
+    return (done[index % n_workers][index // n_workers] for index in range(n_shards))
