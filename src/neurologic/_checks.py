@@ -20,18 +20,16 @@ def suggestion(value: Any, options: Collection[Any]) -> str:
 
 def check_option(name: str, value: Any, options: Collection[Any]) -> None:
     if not any(type(value) is type(option) and value == option for option in options):
-        raise ValueError(
-            f"{name} must be one of {list(options)}, got {value!r}.{suggestion(value, options)}"
-        )
+        hint = suggestion(value, options)
+        raise ValueError(f"{name} must be one of {list(options)}, got {value!r}.{hint}")
 
 
 def check_count(name: str, value: Any, least: int = 1, *, optional: bool = False) -> None:
     if value is None and optional:
         return
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(
-            f"{name} must be an integer of at least {least}{' or None' * optional}, got {value!r}."
-        )
+        or_none = " or None" if optional else ""
+        raise ValueError(f"{name} must be an integer of at least {least}{or_none}, got {value!r}.")
 
 
 def check_number(name: str, value: Any, low: float, high: float) -> None:

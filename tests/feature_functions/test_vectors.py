@@ -66,9 +66,8 @@ def test_broken_files(write, content, message):
         read(write(content))
 
 
-def test_words_in_another_encoding_give_a_warning(write):
-    with pytest.warns(UserWarning, match="not UTF-8"):
-        assert list(read(write(GLOVE.decode().encode("latin-1")))) == ["good", "bad"]
+def test_a_word_cut_in_the_middle_of_a_character_is_passed_over(write):
+    assert read(write(b"na\xc3 7 7\n" + GLOVE), n_extra=5) == VECTORS
 
 
 def test_lower_case_wins_and_extra_words_come_from_the_top(write):

@@ -52,11 +52,8 @@ class LazyAdadelta:
     def _state_of(self, name: str, parameter: torch.Tensor) -> list[torch.Tensor]:
         if name not in self._state:
             last_used = parameter.new_zeros(len(parameter), dtype=torch.long)
-            self._state[name] = [
-                torch.zeros_like(parameter),
-                torch.zeros_like(parameter),
-                last_used,
-            ]
+            squares, changes = torch.zeros_like(parameter), torch.zeros_like(parameter)
+            self._state[name] = [squares, changes, last_used]
         # The vocabulary grows when partial_fit meets new words.
         if n_new_rows := len(parameter) - len(self._state[name][0]):
             self._state[name] = [

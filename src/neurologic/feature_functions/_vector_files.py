@@ -1,9 +1,7 @@
 """Reading word2vec and GloVe files, text or binary, gzipped or not, a word at a time."""
 
-import codecs
 import gzip
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -14,7 +12,7 @@ import numpy as np
 # A word, and a way to get its vector. Most entries are not wanted, so they are never parsed.
 Entry = tuple[str, Callable[[], np.ndarray]]
 
-_HEADER = re.compile(rb"\s*(\d+)[ \t]+(\d+)[ \t\r]*\n")
+_HEADER = re.compile(r"\s*(\d+)[ \t]+(\d+)\s*")  # word2vec's count of words and of dimensions
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _EXPECTED = "Expected a word and then its numbers, parted by spaces, as GloVe and word2vec write."
 
@@ -23,22 +21,19 @@ def file_entries(path: Path) -> Iterator[Entry]:
     """Yield the words of the file in order."""
     with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
         sample = file.read(4096)
-        if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise ValueError(f"{path} is UTF-16. Save it as UTF-8.")
+        file.seek(0)
         is_binary = ".bin" in path.suffixes or _CONTROL_BYTE.search(sample)
-        start = len(codecs.BOM_UTF8) if sample.startswith(codecs.BOM_UTF8) else 0
-        if header := _HEADER.match(sample, start):  # word2vec's count of words and of dimensions
-            file.seek(header.end())
+        if header := _HEADER.fullmatch(_decode(sample.partition(b"\n")[0])):
+            file.readline()
             size = int(header[2])
             entries = _binary(file, path, size) if is_binary else _text(file, path, size, 2)
             yield from _counted(entries, int(header[1]), path)
         elif ".bin" in path.suffixes or b"\0" in sample:
             raise ValueError(
-                f"{path} is neither text nor word2vec's binary format. Unpack it if it is an "
-                "archive, or export its vectors as text."
+                f"{path} is neither UTF-8 text nor word2vec's binary format. Unpack it if it is an "
+                "archive. Save it as UTF-8 if it is text."
             )
         else:
-            file.seek(start)
             yield from _text(file, path, None, 1)
 
 
@@ -51,19 +46,26 @@ def _text(file: Any, path: Path, size: int | None, first_line: int) -> Iterator[
         if size is None:
             size = len(_vector(fields, place))
         if len(fields) == size:
-            yield _decode(word, path), partial(_vector, fields, place)
+            yield _decode(word), partial(_vector, fields, place)
         # GloVe has a few entries with spaces inside, such as ". . .". No token can match them.
         elif len(fields) < size or re.fullmatch(rb"-?\.?\d[\d.eE+-]*", fields[0]):
             raise ValueError(f"{place} has {len(fields)} numbers, not {size}. {_EXPECTED}")
 
 
 def _binary(file: Any, path: Path, size: int) -> Iterator[Entry]:
-    while word := b"".join(iter(lambda: file.read(1).strip(b" "), b"")).strip():
+    while word := _read_word(file):
         content = file.read(4 * size)
         if len(content) < 4 * size:
             raise ValueError(f"{path} ends in the middle of a vector. Download it again.")
         values = np.frombuffer(content, "<f4")
-        yield _decode(word, path), partial(_vector, values, f"{path}, at {word!r},")
+        yield _decode(word), partial(_vector, values, f"{path}, at {word!r},")
+
+
+def _read_word(file: Any) -> bytes:
+    word = b""
+    while (byte := file.read(1)) not in (b" ", b""):
+        word += byte
+    return word.strip()
 
 
 def _counted(entries: Iterator[Entry], expected: int, path: Path) -> Iterator[Entry]:
@@ -88,10 +90,6 @@ def _vector(values: Any, place: str) -> np.ndarray:
     return vector
 
 
-def _decode(word: bytes, path: Path) -> str:
-    try:
-        return word.decode()
-    except UnicodeDecodeError:
-        # Not an error: word2vec itself cuts long words in the middle of a character.
-        warnings.warn(f"{path} has words that are not UTF-8; they will not be used.", stacklevel=1)
-        return word.decode(errors="replace")
+def _decode(content: bytes) -> str:
+    # Not strict, since word2vec itself cuts long words in the middle of a character.
+    return content.decode("utf-8-sig", errors="replace")

@@ -26,7 +26,8 @@ def load_vectors(source: Any, words: Collection[str], n_extra: int) -> dict[str,
                 stand_ins.remove(word)
         elif word in words or (n_extra > 0 and word.isalpha()):
             found[word] = read()
-            n_extra -= word not in words
+            if word not in words:
+                n_extra -= 1
             if entry != word:
                 stand_ins.add(word)
     if not any(word in found for word in words):

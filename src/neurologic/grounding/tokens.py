@@ -291,7 +291,5 @@ class CausalTokenGrounder(Grounder):
         return {"word rules": self.rules_}
 
     def _fitted_html(self) -> str:
-        if not hasattr(self, "rules_"):
-            return ""
         rows = ([label, ", ".join(words[:10])] for label, words in self._rankings.items())
         return table_html(["class", "top words"], rows) + super()._fitted_html()

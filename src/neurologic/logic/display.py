@@ -103,11 +103,12 @@ class NotebookDisplay:
     """Gives an estimator a notebook view without the JavaScript of scikit-learn's own."""
 
     def _fitted_html(self) -> str:
-        """Return safe markup of what was learned, or "" before fit."""
+        """Return safe markup of what was learned."""
         raise NotImplementedError
 
     def _repr_html_(self) -> str:
-        learned = self._fitted_html() or '<p class="quiet">Not fitted yet.</p>'
+        is_fitted = any(name.endswith("_") for name in vars(self))
+        learned = self._fitted_html() if is_fitted else '<p class="quiet">Not fitted yet.</p>'
         return styled(f"<p><b>{escape(type(self).__name__)}</b></p>{learned}")
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:

@@ -79,15 +79,13 @@ class _Language:
         if isinstance(part, Compare):
             value = self.formula(part.formula)
             test = f"{value} {part.operator} {float(part.threshold)!r}"
-            return (
-                self.write("or", test, self.write("undefined", value)) if part.or_missing else test
-            )
+            undefined = self.write("undefined", value)
+            return self.write("or", test, undefined) if part.or_missing else test
         if isinstance(part, OneOf):
             column, values = self.name(part.column), ", ".join(map(self.literal, part.values))
             test = self.write("not in" if part.negated else "in", column, values)
-            return (
-                self.write("or", self.write("missing", column), test) if part.or_missing else test
-            )
+            missing = self.write("missing", column)
+            return self.write("or", missing, test) if part.or_missing else test
         if isinstance(part, IsMissing):
             test = self.write("missing", self.name(part.column))
         elif isinstance(part, IsTrue):

@@ -93,7 +93,8 @@ class Call:
 
     @property
     def size(self) -> int:
-        return sum(part.size for part in self.arguments) + (len(self.arguments) == 1)
+        own = 1 if len(self.arguments) == 1 else 0  # a product costs only its columns
+        return own + sum(part.size for part in self.arguments)
 
     def values(self, rows: Rows) -> np.ndarray:
         inputs = [part.values(rows) for part in self.arguments]
@@ -148,7 +149,7 @@ class Sum:
         if self.constant:
             pieces.append((self.constant, show_number(abs(self.constant))))
         text = "".join(f" {'-' if sign < 0 else '+'} {piece}" for sign, piece in pieces)
-        return ("-" if pieces[0][0] < 0 else "") + text[3:]
+        return ("-" if pieces[0][0] < 0 else "") + text.removeprefix(" + ").removeprefix(" - ")
 
 
 Formula = Column | Call | Sum

@@ -115,23 +115,20 @@ def save(
         "class_names": [[scalar(label), name] for label, name in class_names.items()],
         "nlp": nlp,
     }
-    lines = (
-        {
-            "if": _encode(clause.conditions, 0),
-            "then": clause.label,
-            "coverage": clause.coverage,
-            "precision": clause.precision,
-        }
-        for clause in clauses
-    )
-    body = ",\n".join(json.dumps(line, allow_nan=False) for line in lines)
-    data = f'{json.dumps(head)[:-1]}, "clauses": [\n{body}\n]}}\n'.encode()
+    body = ",\n".join(json.dumps(_encode_clause(clause), allow_nan=False) for clause in clauses)
+    opening = json.dumps(head).removesuffix("}")  # by hand, so that each clause gets a line
+    data = f'{opening}, "clauses": [\n{body}\n]}}\n'.encode()
     if len(data) > MAX_BYTES:
         raise ValueError(
             f"These rules take over {MAX_BYTES // 2**20} MiB, which load refuses. Set max_clauses."
         )
     with replacing(path) as file:
         file.write(data)
+
+
+def _encode_clause(clause: Clause) -> dict[str, Any]:
+    record = {"if": _encode(clause.conditions, 0), "then": clause.label}
+    return record | {"coverage": clause.coverage, "precision": clause.precision}
 
 
 def _encode(value: Any, depth: int) -> Any:

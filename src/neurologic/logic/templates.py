@@ -69,8 +69,9 @@ def _offset(word: Any, is_anchor: Callable[[Any], bool]) -> int:
     """Count tokens from the sentence's first anchor to the word; 0 if none, or the word itself."""
     tokens = _sentence(word)
     anchor = next((token.i for token in tokens if is_anchor(token)), word.start)
-    after = sum(anchor < token.i <= word.start for token in tokens) if anchor < word.start else 0
-    return after - sum(word.end <= token.i <= anchor for token in tokens)
+    if anchor < word.start:
+        return sum(anchor < token.i <= word.start for token in tokens)
+    return -sum(word.end <= token.i <= anchor for token in tokens)
 
 
 def _by_name(*templates: Template) -> dict[str, Template]:

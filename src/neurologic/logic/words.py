@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,9 +78,8 @@ class Corpus:
         new = [row for row in sorted(rows) if any(row not in self._matches[t] for t in templates)]
         texts = [self.texts[row] for row in new]
         words = [find_words(text) for text in texts]
-        for row, found, held in zip(
-            new, words, locate(texts, words, templates, self._nlp), strict=True
-        ):
+        located = locate(texts, words, templates, self._nlp)
+        for row, found, held in zip(new, words, located, strict=True):
             for template, marks in zip(templates, held.T, strict=True):
-                matched = (word for word, mark in zip(found, marks, strict=True) if mark)
+                matched = compress(found, marks)
                 self._matches[template][row] = {s for word in matched for s in spellings(word.text)}

@@ -16,7 +16,7 @@ from neurologic.networks.layers import INPUT, Layer, weighted_paths
 _turns: "WeakKeyDictionary[nn.Module, threading.RLock]" = WeakKeyDictionary()
 
 
-class _EnoughError(Exception):
+class _StopForward(Exception):
     """Raised from a hook to skip the layers after the wanted ones."""
 
 
@@ -61,16 +61,14 @@ def capture(
                 raise ValueError(f"Layer {layer.name!r} gives no tensor. Choose another layer.")
             found[index] = reduce(values, layer).clone()  # before an in-place ReLU changes it
             if stop_early and len(found) == len(layers):
-                raise _EnoughError
+                raise _StopForward
 
     with ExitStack() as hooks:
         for index, layer in enumerate(layers):
             child = module.get_submodule(layer.path)
-            add = (
-                child.register_forward_pre_hook
-                if layer.reads_input
-                else child.register_forward_hook
-            )
+            add = child.register_forward_hook
+            if layer.reads_input:
+                add = child.register_forward_pre_hook  # type: ignore[assignment]
             hooks.enter_context(add(partial(record, index), with_kwargs=True))
         defined = weighted_paths(module) if any(layer.number for layer in layers) else []
         for path in defined:
@@ -78,7 +76,7 @@ def capture(
             hooks.enter_context(module.get_submodule(path).register_forward_pre_hook(note))
         try:
             output = forward()
-        except _EnoughError:
+        except _StopForward:
             return [found[index] for index in range(len(layers))], None
 
     for index, layer in enumerate(layers):
@@ -103,7 +101,7 @@ def _check_order(layer: Layer, defined: list[str], ran: list[str]) -> None:
     if layer.number is None:
         return
     at = layer.number - 1
-    pair = slice(at, at + 2 or None)
+    pair = slice(at, None) if layer.number == -1 else slice(at, at + 2)
     if ran[pair] != defined[pair]:
         raise ValueError(
             f"layer={layer.number} is ambiguous, since this model defines its layers as {defined} "

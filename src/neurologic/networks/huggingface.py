@@ -59,9 +59,8 @@ class HubNetwork(Network):
     @cached_property
     def _head_pooling(self) -> str:
         has_cls = any(name.endswith("cls_token") for name, _ in self.module.named_parameters())
-        return (
-            "first" if has_cls and not getattr(self.config, "use_mean_pooling", False) else "mean"
-        )
+        averages = getattr(self.config, "use_mean_pooling", False)
+        return "first" if has_cls and not averages else "mean"
 
     def _last_position(self, inputs: Any) -> Tensor | None:
         return None
@@ -111,10 +110,8 @@ class TokenNetwork(HubNetwork):
 
     @cached_property
     def _max_tokens(self) -> int:
-        limits = [
-            self.tokenizer.model_max_length,
-            getattr(self.config, "max_position_embeddings", 0),
-        ]
+        positions = getattr(self.config, "max_position_embeddings", 0)
+        limits = [self.tokenizer.model_max_length, positions]
         for name, child in self.module.named_modules():
             if name.endswith("position_embeddings") and getattr(child, "padding_idx", None):
                 # RoBERTa counts positions from its padding index.

@@ -33,7 +33,7 @@ class Layer:
     @property
     def name(self) -> str:
         run = "" if self.call is None else f":{self.call + 1}"
-        return self.path + INPUT * self.reads_input + run
+        return self.path + (INPUT if self.reads_input else "") + run
 
 
 def is_convolution(module: nn.Module) -> bool:
@@ -74,9 +74,7 @@ def hidden_layers(module: nn.Module) -> list[Layer]:
     layers = []
     weighted = [index for index, (_, child) in enumerate(units) if _has_weights(child)]
     for this, following in pairwise(weighted):
-        between = [
-            path for path, child in units[this + 1 : following] if surely_runs_here(path, child)
-        ]
+        between = [unit[0] for unit in units[this + 1 : following] if surely_runs_here(*unit)]
         # An activation that is a function, or shared, shows only in what the next layer receives.
         path = between[0] if between else units[following][0]
         layers.append(Layer(path, reads_input=not between, follows=units[this][0]))
@@ -105,7 +103,7 @@ def find_layer(module: nn.Module, numbered: Sequence[Layer], wanted: Any) -> Lay
     if isinstance(wanted, Integral) and not isinstance(wanted, bool):
         number = int(wanted)
         if 1 <= abs(number) <= len(numbered):
-            layer = numbered[number - (number > 0)]
+            layer = numbered[number - 1 if number > 0 else number]
             return replace(layer, number=number if layer.follows else None)
     paths = [path for path, _ in module.named_modules(remove_duplicate=False) if path]
     if isinstance(wanted, str):
@@ -119,8 +117,9 @@ def find_layer(module: nn.Module, numbered: Sequence[Layer], wanted: Any) -> Lay
             follows = [p for p in weighted_paths(module) if p in earlier]
             return Layer(path, reads_input, follows=follows[-1] if follows else None)
     numbers = ", ".join(f"{n} ({layer.name!r})" for n, layer in enumerate(numbered, 1)) or "none"
+    hint = suggestion(wanted, paths) if isinstance(wanted, str) else ""
     raise ValueError(
-        f"This model has no layer {wanted!r}.{suggestion(wanted, paths) * isinstance(wanted, str)} "
+        f"This model has no layer {wanted!r}.{hint} "
         f"Its numbered layers are {numbers}; -1 is the last. A submodule's dotted name works too, "
         f"such as {paths[-1] if paths else 'hidden'!r}, with {INPUT!r} after it for its input."
     )

@@ -21,6 +21,7 @@ from neurologic.networks.huggingface import HubNetwork, TokenNetwork
 from neurologic.networks.network import Network
 from neurologic.networks.pooling import POOLINGS
 
+_UNFITTED = "This %(name)s is not fitted yet. Train it before explaining it."
 _MLP_ACTIVATIONS = {
     "relu": nn.ReLU,
     "tanh": nn.Tanh,
@@ -88,12 +89,11 @@ def open_network(
 
     takes = getattr(network.module, "main_input_name", None)
     if isinstance(network, HubNetwork) and preprocessor is None:
+        name = network.config.name_or_path
         if takes == "input_ids" and tokenizer is None and isinstance(rows, Texts):
-            tokenizer = _companion("AutoTokenizer", network.config.name_or_path, "tokenizer")
+            tokenizer = _companion("AutoTokenizer", name, "tokenizer")
         elif takes == "pixel_values" and _are_pictures(rows):
-            processor = _companion(
-                "AutoImageProcessor", network.config.name_or_path, "preprocessor"
-            )
+            processor = _companion("AutoImageProcessor", name, "preprocessor")
             network.preprocessors = [_Pictures(processor)]
     if tokenizer is None:
         return network
@@ -131,22 +131,15 @@ def _wrap(model: Any) -> Network:
         return HubNetwork(model, class_names=names if network.has_head and len(names) > 1 else None)
     if isinstance(getattr(model, "module_", None), nn.Module):  # skorch, and SentenceCNN
         encode = [model.encode] if hasattr(model, "encode") else []
-        return Network(model.module_, encode, _classes_of(model))
+        return Network(model.module_, encode, list(getattr(model, "classes_", ())) or None)
     if hasattr(model, "fit"):
-        check_is_fitted(
-            model, msg="This %(name)s is not fitted yet. Train it before explaining it."
-        )
+        check_is_fitted(model, msg=_UNFITTED)
     raise TypeError(
         f"Cannot read the layers of a {type(model).__name__}. model must be a torch Module, a "
         "Hugging Face model, name or folder, a fitted MLPClassifier, skorch net or SentenceCNN, or "
         "a fitted scikit-learn Pipeline that ends in one. Of a transformers pipeline, pass its "
         ".model. For anything else, pass model=None and activations."
     )
-
-
-def _classes_of(model: Any) -> list[Any] | None:
-    classes = list(getattr(model, "classes_", ()))
-    return classes or None
 
 
 def _load(name: str) -> nn.Module:
@@ -202,7 +195,7 @@ class _ByName:
 
 
 def _from_mlp(mlp: MLPClassifier) -> Network:
-    check_is_fitted(mlp, msg="This %(name)s is not fitted yet. Train it before explaining it.")
+    check_is_fitted(mlp, msg=_UNFITTED)
     if mlp.out_activation_ == "logistic" and mlp.n_outputs_ > 1:
         raise ValueError("This MLPClassifier is multilabel, but rules give one class per row.")
     weights, biases = list(mlp.coefs_), list(mlp.intercepts_)

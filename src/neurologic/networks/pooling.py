@@ -11,11 +11,7 @@ def pool(values: Tensor, how: str, last: Tensor | None = None) -> Tensor:
     if how == "first":
         return values[:, 0]
     if how == "last":
-        return (
-            values[:, -1]
-            if last is None
-            else values[torch.arange(len(last), device=last.device), last]
-        )
+        return values[torch.arange(len(values), device=values.device), -1 if last is None else last]
     if how == "max":
         return values.amax(1)
     return values.mean(1, dtype=torch.promote_types(values.dtype, torch.float32))

@@ -49,7 +49,7 @@ class TokenMasking(WordMasking):
     def batches(self, network: Any, cases: Sequence[Case]) -> Batches:
         texts, stand_in = list(dict.fromkeys(text for text, _ in cases)), self._stand_in()
         encoded = dict(zip(texts, network.encode_with_offsets(texts), strict=True))
-        return network.group(_mask(*encoded[text], word, stand_in) for text, word in cases)
+        return network.group(_mask(encoded[text], word, stand_in) for text, word in cases)
 
     def _stand_in(self) -> int | None:
         """The id that replaces a masked word. GPT-2's "unknown" is its end of text, so is none."""
@@ -66,7 +66,8 @@ def word_masking_for(network: Network) -> type[WordMasking]:
     return TokenMasking if by_token else WordMasking
 
 
-def _mask(fields: np.ndarray, offsets: np.ndarray, word: Word, stand_in: int | None) -> np.ndarray:
+def _mask(encoded: tuple[np.ndarray, np.ndarray], word: Word, stand_in: int | None) -> np.ndarray:
+    fields, offsets = encoded
     pieces = _overlaps(offsets, word)
     if stand_in is None:
         return fields[:, ~pieces]

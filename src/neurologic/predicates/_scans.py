@@ -31,10 +31,8 @@ class Splits(NamedTuple):
     @classmethod
     def top(cls, parts: list["Splits"], k: int) -> "Splits":
         """Keep each class's k best. Ties go to the earlier part."""
-        fields = [
-            torch.cat([tensor.to(same[0]) for tensor in same], dim=1)
-            for same in zip(*parts, strict=True)
-        ]
+        by_field = zip(*parts, strict=True)
+        fields = [torch.cat([tensor.to(same[0]) for tensor in same], dim=1) for same in by_field]
         order = cls(*fields).score.argsort(dim=1, descending=True, stable=True)[:, :k]
         return cls(*(field.gather(1, order) for field in fields))
 

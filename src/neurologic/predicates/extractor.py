@@ -123,10 +123,9 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, BaseEstimator):
     def fit_transform(self, X: Any, y: Any = None) -> TruthTable:
         """Fit, and return the truth table, from one pass of the network."""
         check_count("top_k", self.top_k, optional=True)
-        reader, rows, (layer,), (values,), predictions, target, device = survey(
-            self, X, y, [self.layer]
-        )
-        self._probe = Probe.fit(reader, layer, values, target, self.top_k, device)
+        found = survey(self, X, y, [self.layer])
+        reader, (layer,), (values,) = found.reader, found.layers, found.activations
+        self._probe = Probe.fit(reader, layer, values, found.target, self.top_k, found.device)
         self.predicates_ = self._probe.predicates.copy()
         self.layer_ = None if layer is None else layer.name
         self.__dict__.pop("n_features_in_", None)
@@ -135,7 +134,7 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, BaseEstimator):
             self.n_features_in_ = reader.n_features
         if reader.columns is not None and all(isinstance(name, str) for name in reader.columns):
             self.feature_names_in_ = reader.columns.to_numpy(dtype=object)
-        return self._probe.tabulate(rows, values, predictions)
+        return self._probe.tabulate(found.rows, values, found.predictions)
 
     def transform(self, X: Any) -> TruthTable:
         """Return a boolean DataFrame with a column for each predicate."""
@@ -153,8 +152,6 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, BaseEstimator):
         return np.array(list(self._probe.conditions), dtype=object)
 
     def _fitted_html(self) -> str:
-        if not hasattr(self, "predicates_"):
-            return ""
         purest = self.predicates_.groupby("class", sort=False).head(3)
         note = f'<p class="quiet">The purest of {len(self.predicates_)} predicates.</p>'
         return frame_html(purest) + note
@@ -218,9 +215,8 @@ def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] 
     target = classes.translate(predictions if y is None else y)
     _check_variety(target, classes, "y holds" if y is not None else "the network predicts")
     columns = rows.labels if isinstance(rows, Frame) else None
-    reader = Reader(
-        network, extractor.n_jobs, columns, rows.width, classes, isinstance(rows, Texts)
-    )
+    reads_text = isinstance(rows, Texts)
+    reader = Reader(network, extractor.n_jobs, columns, rows.width, classes, reads_text)
     return Survey(reader, rows, layers, activations, predictions, target, device)
 
 

@@ -44,15 +44,9 @@ class Probe:
     ) -> "Probe":
         labels, codes = np.unique(target, return_inverse=True)
         found = purity_search(activations, codes, top_k=top_k, device=device)
-        predicates = pd.DataFrame(
-            {
-                "class": np.repeat(labels, found.neuron.shape[1]),
-                "neuron": found.neuron.flatten().numpy(),
-                "threshold": found.threshold.flatten().double().numpy(),
-                "purity": found.purity.flatten().numpy(),
-                "support": found.support.flatten().numpy(),
-            }
-        )
+        found = found._replace(threshold=found.threshold.double())
+        predicates = pd.DataFrame({key: x.flatten().numpy() for key, x in found._asdict().items()})
+        predicates.insert(0, "class", np.repeat(labels, found.neuron.shape[1]))
         pairs = zip(predicates["neuron"].tolist(), predicates["class"].tolist(), strict=True)
         names = [f"n{neuron}_{reader.classes.name_of(label)}" for neuron, label in pairs]
         predicates.insert(0, "name", names)

@@ -7,12 +7,12 @@ A histogram bounds every neuron's score in one pass. Only the neurons that could
 class's top k are then searched exactly: by sorting, or by narrowing if a column is too tall.
 """
 
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from neurologic._checks import check_count
 from neurologic.networks.devices import Device, resolve_device
 from neurologic.predicates import _scans
 from neurologic.predicates._activations import Activations
@@ -67,8 +67,7 @@ def purity_search(
     >>> found.neuron.tolist(), found.threshold.tolist(), found.purity.tolist()
     ([[1], [0]], [[2.0], [1.5]], [[2.0], [2.0]])
     """
-    if top_k is not None and (not isinstance(top_k, Integral) or top_k < 1):
-        raise ValueError(f"top_k must be a positive integer or None, got {top_k!r}.")
+    check_count("top_k", top_k, optional=True)
     data = Activations(activations, labels, resolve_device(device))
     k = min(top_k or data.n_neurons, data.n_neurons)
     n_classes = len(data.sizes)

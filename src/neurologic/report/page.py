@@ -136,11 +136,8 @@ def _disagreements(
         }
     )
     note = f"{len(wrong):,} of {len(expected):,} rows; {len(frame):,} are shown."
-    return (
-        f"Where the rules and the {judge} disagree",
-        note,
-        frame_html(frame) if len(frame) else "",
-    )
+    body = frame_html(frame) if len(frame) else ""
+    return f"Where the rules and the {judge} disagree", note, body
 
 
 def _shown(item: tuple[str, Any]) -> str:

@@ -1,6 +1,5 @@
 """Matplotlib plots of what the estimators found."""
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,7 +33,7 @@ def plot_layers(sweep: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     ax.axhline(rows["baseline"].iloc[0], color="grey", linestyle=":", label="majority baseline")
     shift = (lambda y: np.add(y, 1), lambda y: np.subtract(y, 1))
     ax.secondary_yaxis("right", functions=shift).set_ylabel("purity")
-    ax.set_xticks(at, _literal(rows["layer"]))
+    ax.set_xticks(at, map(_literal, rows["layer"]))
     ax.set(xlabel="layer", ylabel="share of held-out rows", ylim=(0, 1.02))
     ax.legend()
     return ax
@@ -45,7 +44,7 @@ def plot_top_k(sweep: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     ax, measure = _axes(ax), "accuracy" if "accuracy" in sweep else "fidelity"
     rows = _first_method(sweep).dropna(subset="top_k").sort_values("top_k", kind="stable")
     for layer, one in rows.groupby("layer", sort=False):
-        ax.plot(one["top_k"], one[measure], marker="o", label=_literal([f"layer {layer}"])[0])
+        ax.plot(one["top_k"], one[measure], marker="o", label=_literal(f"layer {layer}"))
     ax.set_xticks(rows["top_k"].unique().astype(int))
     ax.set(xlabel="predicates per class (top_k)", ylabel=f"held-out {measure}")
     ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
@@ -76,11 +75,11 @@ def plot_neuron(
     ax, bins = _axes(ax), np.histogram_bin_edges(values, 40).tolist()
     for label in np.unique(classes).tolist():
         own = values[classes == label]
-        name = _literal([f"class {probe.classes.name_of(label)}"])[0]
+        name = _literal(f"class {probe.classes.name_of(label)}")
         ax.hist(own, bins, weights=np.full(len(own), 1 / len(own)), alpha=0.5, label=name)
     ax.axvline(chosen["threshold"], color="grey", linestyle="--", label="threshold")
     ax.set(xlabel=f"activation of neuron {chosen['neuron']}", ylabel="share of the class")
-    ax.set_title(_literal([f"{predicate}: purity {chosen['purity']:.2f}"])[0])
+    ax.set_title(_literal(f"{predicate}: purity {chosen['purity']:.2f}"))
     ax.legend()
     return ax
 
@@ -96,9 +95,8 @@ def plot_size_curve(grounder: TableGrounder, *, ax: "Axes | None" = None) -> "Ax
     ax = _axes(ax)
     for name in ("fidelity", "balanced_fidelity"):
         ax.plot(curve["clauses"], curve[name], marker="o", label=name.replace("_", " "))
-    ax.axvline(
-        curve["clauses"][curve["chosen"]].item(), color="grey", linestyle=":", label="chosen"
-    )
+    chosen = curve["clauses"][curve["chosen"]].item()
+    ax.axvline(chosen, color="grey", linestyle=":", label="chosen")
     ax.locator_params(axis="x", integer=True)
     ax.set(xlabel="clauses", ylabel="on held-out rows")
     ax.legend()
@@ -116,10 +114,9 @@ def plot_top_words(
     errors = np.clip([rate - wilson_low(flips, total), high - rate], 0, None)
     ax, at = _axes(ax), -np.arange(len(words))
     ax.barh(at, rate, xerr=errors, ecolor="grey")
-    ax.set_yticks(
-        at, _literal(f"{w} ({f}/{t})" for w, f, t in zip(words, flips, total, strict=True))
-    )
-    ax.set(xlabel="share of maskings that flip", xlim=(0, 1), title=_literal([cls])[0])
+    labels = [f"{row.Index} ({row.flips}/{row.total})" for row in counts.itertuples()]
+    ax.set_yticks(at, map(_literal, labels))
+    ax.set(xlabel="share of maskings that flip", xlim=(0, 1), title=_literal(cls))
     return ax
 
 
@@ -128,14 +125,13 @@ def plot_positions(
 ) -> "Axes":
     """Plot flip rate by top word and tenth of the text. A blank cell had no occurrence."""
     words, cells = _top_cells(grounder, cls, k)
-    grid = cells.pivot(index="word", columns="tenth", values="rate").reindex(
-        words, columns=range(10)
-    )
+    rates = cells.pivot(index="word", columns="tenth", values="rate")
+    grid = rates.reindex(words, columns=range(10))
     ax = _axes(ax)
     image = ax.imshow(grid, vmin=0, vmax=1, aspect="auto", extent=(0, 100, len(words) - 0.5, -0.5))
     ax.figure.colorbar(image, ax=ax, label="share of maskings that flip")
-    ax.set_yticks(range(len(words)), _literal(words))
-    ax.set(xlabel="position in the text (%)", title=_literal([cls])[0])
+    ax.set_yticks(range(len(words)), map(_literal, words))
+    ax.set(xlabel="position in the text (%)", title=_literal(cls))
     return ax
 
 
@@ -148,7 +144,7 @@ def plot_gain(gains: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
         ax.errorbar(gain, at + shift, xerr=np.abs([gain - low, high - gain]), fmt="o", label=label)
     ax.axvline(0, color="grey", linestyle=":")
     names = (f"{name} (best)" if best else name for name, best in rows["best"].items())
-    ax.set_yticks(at, _literal(names))
+    ax.set_yticks(at, map(_literal, names))
     ax.set(xlabel="gain in accuracy (points)", ylim=(0.4 - len(rows), 0.6))
     ax.legend()
     return ax
@@ -173,9 +169,9 @@ def _axes(ax: "Axes | None") -> "Axes":
     return plt.subplots(figsize=(6.4, 4), layout="constrained")[1]
 
 
-def _literal(texts: Iterable[Any]) -> list[str]:
+def _literal(text: Any) -> str:
     """Keep matplotlib from reading the user's dollar signs as mathematics."""
-    return [str(text).replace("$", r"\$") for text in texts]
+    return str(text).replace("$", r"\$")
 
 
 def _first_method(sweep: pd.DataFrame) -> pd.DataFrame:

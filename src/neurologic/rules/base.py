@@ -99,7 +99,7 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, BaseEstimator):
         if y is not None:
             y = check_labels(y, len(as_inputs(X)))
             return y if self._probe is None else self._probe.classes.translate(y)
-        return target_of(self, source_of(self._with_source(X)), None, 0)
+        return target_of(self, source_of(self._with_source(X)))
 
     def _publish(self, clauses: Sequence[Clause], rows: Rows, target: np.ndarray) -> None:
         self.rules_ = self._rule_set(clauses, rows, target)
@@ -117,15 +117,13 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, BaseEstimator):
         return RuleSet(tuple(clauses), rows.columns, names, rows.nlp).measured(rows, target)
 
     def _fitted_html(self) -> str:
-        if not hasattr(self, "rules_"):
-            return ""
         return rules_html(self.rules_.clauses, self.rules_.class_names)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "rules_")
 
 
-def target_of(estimator: Any, source: Source | None, y: Any, n_rows: int) -> np.ndarray:
+def target_of(estimator: Any, source: Source | None, y: Any = None, n_rows: int = 0) -> np.ndarray:
     """Return what to learn: ``y`` if given, and else the network's predictions."""
     if y is not None:
         y = check_labels(y, n_rows)

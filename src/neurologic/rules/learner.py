@@ -99,7 +99,7 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         self._publish(self._learn(truth, target, sets), rows, target)
         self.n_features_in_ = truth.shape[1]
         self.__dict__.pop("feature_names_in_", None)
-        if all(isinstance(name, str) for name in getattr(X, "columns", [0])):
+        if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = np.array(rows.columns, dtype=object)
         return self
 
@@ -147,14 +147,14 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         self, truth: np.ndarray, target: np.ndarray, names: tuple[str, ...]
     ) -> dict[Scalar, list[int]]:
         """Return each class's predicates, purest first. In a plain matrix, find them."""
+        columns = {}
         if self._probe is not None:
             # A narrow layer runs out of useful neurons, and the rest hold on every row.
             position = {name: j for j, name in enumerate(names) if not truth[:, j].all()}
-            return {
-                label: [position[name] for name in own if name in position] or [names.index(own[0])]
-                for label, own in self._probe.names_by_class().items()
-            }
-        columns = {}
+            for label, own in self._probe.names_by_class().items():
+                useful = [position[name] for name in own if name in position]
+                columns[label] = useful or [names.index(own[0])]
+            return columns
         for label in np.unique(target).tolist():
             lift = truth[target == label].mean(0) - truth[target != label].mean(0)
             order = np.argsort(-lift, kind="stable")

@@ -19,9 +19,8 @@ def balancing_weights(codes: np.ndarray, balance: float, counts: np.ndarray) -> 
     ``counts`` says how many rows each one stands for.
     """
     sizes = np.bincount(codes, counts)
-    return counts * (
-        (1 - balance) / sizes.sum() + balance / (np.count_nonzero(sizes) * sizes[codes])
-    )
+    balanced = balance / (np.count_nonzero(sizes) * sizes[codes])
+    return counts * ((1 - balance) / sizes.sum() + balanced)
 
 
 def smallest_good_size(scores: np.ndarray, n_rows: int) -> int:

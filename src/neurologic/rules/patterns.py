@@ -18,13 +18,10 @@ def pattern_clauses(
     """Make a clause of each distinct truth vector, over the ``max_length`` purest predicates."""
     clauses = []
     for label, members in groups.items():
-        literals = [(~member, member) for member in members[:max_length]]
-        for pattern in _distinct(members[:max_length], sets, target == label):
-            clauses.append(
-                Clause(
-                    tuple(pair[int(x)] for pair, x in zip(literals, pattern, strict=True)), label
-                )
-            )
+        members = members[:max_length]
+        for pattern in _distinct(members, sets, target == label):
+            pairs = zip(members, pattern, strict=True)
+            clauses.append(Clause(tuple(one if holds else ~one for one, holds in pairs), label))
     return _in_order(clauses, sets, target)
 
 

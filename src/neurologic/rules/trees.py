@@ -85,9 +85,7 @@ def tree_clauses(
     return clauses
 
 
-def _validated_size(
-    grower: DecisionTreeClassifier, features: np.ndarray, target: np.ndarray
-) -> int:
+def _validated_size(grower: Any, features: np.ndarray, target: np.ndarray) -> int:
     codes = np.unique(target, return_inverse=True)[1]
     if len(codes) < 10 * _FOLDS:  # too few rows to hold any out
         return len(codes)

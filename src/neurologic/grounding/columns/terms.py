@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import combinations, permutations
+from itertools import combinations, islice, permutations
 
 import numpy as np
 
@@ -31,43 +31,37 @@ def candidate_terms(
     paired = [Column(name) for name in by_relevance(rows, bent, codes, _PAIRED_COLUMNS)]
     terms: list[Formula] = [*map(Column, by_relevance(rows, numeric, codes, _LINEAR_COLUMNS))]
     for column in map(Column, bent):
-        values = column.values(rows)
-        if len(np.unique(values[np.isfinite(values)])) > 2:
-            low = np.nanmin(values)
-            suits = {
-                "square": True,
-                "abs": low < 0 < np.nanmax(values),
-                "log": low > 0,
-                "sqrt": low == 0,
-                "cube": True,
-            }
-            terms += [Call(name, (column,)) for name in suits if suits[name] and name in operations]
-    if max_columns > 1:
-        terms += [
-            Call("product", pair) for pair in combinations(paired, 2) if "product" in operations
-        ]
-        terms += [Call("ratio", pair) for pair in permutations(paired, 2) if "ratio" in operations]
+        terms += [Call(name, (column,)) for name in _bends(column, rows) if name in operations]
+    if max_columns > 1 and "product" in operations:
+        terms += [Call("product", pair) for pair in combinations(paired, 2)]
+    if max_columns > 1 and "ratio" in operations:
+        terms += [Call("ratio", pair) for pair in permutations(paired, 2)]
     if waves := sorted(operations & {"sin", "cos"}, reverse=True):
         terms += [Call(name, (angle,)) for angle in _angles(rows, bent, codes) for name in waves]
     for name, function in own.items():
         count = arity(name, function)
         if count <= max_columns:
             groups = permutations(paired if count > 1 else map(Column, bent), count)
-            terms += [
-                Call(name, group, function)
-                for group, _ in zip(groups, range(_MAX_OWN_TERMS), strict=False)
-            ]
+            terms += [Call(name, group, function) for group in islice(groups, _MAX_OWN_TERMS)]
     return terms
+
+
+def _bends(column: Column, rows: Rows) -> list[str]:
+    """Name the functions of one column that suit its range."""
+    values = column.values(rows)
+    if len(np.unique(values[np.isfinite(values)])) <= 2:
+        return []
+    low, high = np.nanmin(values), np.nanmax(values)
+    suits = {"abs": low < 0 < high, "log": low > 0, "sqrt": low == 0}
+    return ["square", *(name for name in suits if suits[name]), "cube"]
 
 
 def arity(name: str, function: Callable[..., np.ndarray]) -> int:
     if isinstance(function, np.ufunc):
         return function.nin
     parameters = inspect.signature(function).parameters.values()
-    count = sum(
-        p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
-        for p in parameters
-    )
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    count = sum(p.default is p.empty for p in positional)
     if not count:
         raise ValueError(f"The function {name!r} must name an argument for each column it takes.")
     return count
@@ -90,9 +84,8 @@ def _angles(rows: Rows, names: Sequence[str], codes: np.ndarray) -> Iterator[For
 
     def share_explained(values: np.ndarray) -> np.ndarray:
         left = unexplained(values)
-        return (
-            ((left @ target.T) ** 2).sum(1) / ((left**2).sum(1) + 1e-3) / ((target**2).sum() + 1e-9)
-        )
+        explained = ((left @ target.T) ** 2).sum(1) / ((left**2).sum(1) + 1e-3)
+        return explained / ((target**2).sum() + 1e-9)
 
     for name, values, line in zip(names, raw, lines, strict=True):
         known = np.isfinite(values)
@@ -100,9 +93,8 @@ def _angles(rows: Rows, names: Sequence[str], codes: np.ndarray) -> Iterator[For
             continue
         low, high = np.quantile(values[known], [0.01, 0.99])
         if high > low:
-            frequencies = np.unique(
-                [significant(2 * np.pi * c / (high - low), 2) for c in _WAVE_CYCLES]
-            )
+            exact = 2 * np.pi * _WAVE_CYCLES / (high - low)
+            frequencies = np.unique([significant(frequency, 2) for frequency in exact])
             phases = np.outer(frequencies, np.where(known, values, low) - low).astype(np.float32)
             shares = share_explained(np.sin(phases)) + share_explained(np.cos(phases))
             peak = int(shares.argmax())
@@ -127,18 +119,12 @@ def written(
             (line,) = square.arguments
             centre = -weight.pop(line) / (2 * weight[square])
             places = digits - 1 - int(np.floor(np.log10(max(spread[line], abs(centre) / 10))))
-            shifted = (
-                Call("square", (Sum(((1.0, line),), -round(centre, places)),))
-                if round(centre, places)
-                else square
-            )
-            weight[shifted], strength[shifted] = (
-                weight.pop(square),
-                max(strength[square], strength[line]),
-            )
+            shift = -round(centre, places)
+            shifted = Call("square", (Sum(((1.0, line),), shift),)) if shift else square
+            weight[shifted] = weight.pop(square)
+            strength[shifted] = max(strength[square], strength[line])
     order = sorted(weight, key=lambda term: -strength[term])
     if len(order) == 1:
         return order[0]
-    return Sum(
-        tuple((significant(weight[term] / weight[order[0]], digits), term) for term in order)
-    )
+    unit = weight[order[0]]
+    return Sum(tuple((significant(weight[term] / unit, digits), term) for term in order))

@@ -13,6 +13,7 @@ from neurologic.logic.rows import Rows
 _FIT_ROWS = 3000
 _CLIP = 8  # standard deviations; a ratio's outliers would otherwise steer the fit
 _RIDGE = 1e-4
+_WARM_STARTS = 0.75
 
 
 class Combinations(Cuts):
@@ -53,22 +54,22 @@ class Combinations(Cuts):
         self._uses = np.zeros((len(self._terms), len(number)), dtype=np.float32)
         for index, term in enumerate(self._terms):
             self._uses[index, [number[name] for name in term.columns]] = 1
-        self._fitted: dict[Formula, tuple[list[int], np.ndarray]] = {
-            term: ([index], np.ones(1)) for index, term in enumerate(self._terms)
-        }
+        self._fitted = {term: ([index], np.ones(1)) for index, term in enumerate(self._terms)}
 
     def propose(
-        self, at: np.ndarray, gain: np.ndarray, current: Atom | None, rich: bool
+        self, at: np.ndarray, gain: np.ndarray, current: Atom | None, try_sums: bool
     ) -> Iterator[Atom]:
-        plain = list(super().propose(at, gain, current, rich))
+        plain = list(super().propose(at, gain, current, try_sums))
         yield from plain
-        if not rich or not self._terms or len(at) < 8:
+        if not try_sums or not self._terms or len(at) < 8:
             return
         start = current or (plain[-1] if plain else None)
         condition = start.condition if start else None
-        known = isinstance(condition, Compare) and self._fitted.get(condition.formula)
-        warm = known and self.rng.random() < 0.75
-        fits = self._refits(*known, at, gain) if known and warm else self._fresh(at, gain)
+        known = self._fitted.get(condition.formula) if isinstance(condition, Compare) else None
+        if known and self.rng.random() < _WARM_STARTS:
+            fits = self._refits(*known, at, gain)
+        else:
+            fits = self._fresh(at, gain)
         best = max(fits, key=lambda fit: self._worth(fit, at, gain), default=None)
         if best is None:
             return
@@ -79,22 +80,21 @@ class Combinations(Cuts):
         for digits in (1, 2, 3):
             formula = written([self._terms[i] for i in chosen], weights / spreads, spreads, digits)
             self._fitted.setdefault(formula, (chosen, weights))
-            self.work += 10 * len(at) + 2 * len(chosen) * len(self._z)
+            self.budget.spend(rounded_rows=len(at), summed_values=len(chosen) * len(self._z))
             for atom in self.cut(formula, formula.values(self.rows), at, gain):
                 yield atom._replace(size=atom.size + (digits - 1) * 0.1 * (len(chosen) - 1))
 
     def _worth(self, fit: "_Fit", at: np.ndarray, gain: np.ndarray) -> float:
         values = self._z[at[:, None], fit.chosen] @ fit.weights[1:]
         running = gain[(-values).argsort()].cumsum()
-        self.work += len(at) * (6 + 2 * len(fit.chosen))
+        self.budget.spend(ranked_rows=len(at), summed_values=len(at) * len(fit.chosen))
         return running.max() - self.penalty * self._sizes[fit.chosen].sum()
 
     def _sample(self, at: np.ndarray, gain: np.ndarray, chance: np.ndarray) -> "_Model":
-        chance = (
-            np.minimum(chance * (_FIT_ROWS / chance.sum()), 1)
-            if len(at) > _FIT_ROWS
-            else np.ones(len(at))
-        )
+        if len(at) > _FIT_ROWS:
+            chance = np.minimum(chance * (_FIT_ROWS / chance.sum()), 1)
+        else:
+            chance = np.ones(len(at))
         kept = np.flatnonzero(self.rng.random(len(at)) < chance)
         weights = np.abs(gain[kept]) / chance[kept]
         return _Model(self._z[at[kept]], gain[kept] > 0, weights / weights.sum())
@@ -137,9 +137,9 @@ class Combinations(Cuts):
         allowed[fit.chosen] = False
         if len(fit.chosen) >= max(self.max_columns, 4) or not allowed.any():
             return None
-        self.work += 150_000 + model.z.size // 2
-        promise = np.where(allowed, model.promise(fit, robust) / self._sizes**0.5, -1)
-        longer = _Fit([*fit.chosen, int(promise.argmax())], np.append(fit.weights, 0))
+        self.budget.spend(score_test=1, tested_values=model.z.size)
+        scores = np.where(allowed, model.score_test(fit, robust) / self._sizes**0.5, -1)
+        longer = _Fit([*fit.chosen, int(scores.argmax())], np.append(fit.weights, 0))
         return model.fitted(longer, robust)
 
 
@@ -147,7 +147,8 @@ def _centre_and_spread(values: np.ndarray) -> tuple[float, float]:
     ranked = np.sort(values[:: max(len(values) // 2000, 1)])
     tail = len(ranked) // 50
     with np.errstate(over="ignore"):
-        return ranked[len(ranked) // 2], (ranked[-1 - tail] - ranked[tail]) / 4 or values.std()
+        spread = (ranked[-1 - tail] - ranked[tail]) / 4
+        return ranked[len(ranked) // 2], spread if spread else values.std()
 
 
 def _sigmoid(scores: np.ndarray) -> np.ndarray:
@@ -172,7 +173,7 @@ class _Model:
     def _slopes(
         self, design: np.ndarray, weights: np.ndarray, robust: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's pull on the fit, and its curvature."""
+        """Return the gradient and the curvature, row by row."""
         p = _sigmoid(weights @ design)
         slope = p * (1 - p)
         scale = self.weights * (4 * slope if robust else 1)
@@ -191,8 +192,8 @@ class _Model:
         design, weights = self._design(fit), fit.weights
         loss = self._loss(design, weights, robust)
         for _ in range(steps):
-            pull, curvature = self._slopes(design, weights, robust)
-            step = np.linalg.solve(self._hessian(design, curvature), design @ pull)
+            gradient, curvature = self._slopes(design, weights, robust)
+            step = np.linalg.solve(self._hessian(design, curvature), design @ gradient)
             for length in (1, 0.3, 0.1):
                 if (lower := self._loss(design, weights + length * step, robust)) < loss:
                     weights, loss = weights + length * step, lower
@@ -201,18 +202,17 @@ class _Model:
                 break
         return _Fit(fit.chosen, weights)
 
-    def promise(self, fit: _Fit, robust: bool) -> np.ndarray:
+    def score_test(self, fit: _Fit, robust: bool) -> np.ndarray:
         """Estimate how far each further term would lower the loss, with the others refitted."""
         design = self._design(fit)
-        pull, curvature = self._slopes(design, fit.weights, robust)
+        gradient, curvature = self._slopes(design, fit.weights, robust)
         inverse = np.linalg.inv(self._hessian(design, curvature))
-        products = np.vstack([pull, design * curvature]).astype(np.float32) @ self.z
+        products = np.vstack([gradient, design * curvature]).astype(np.float32) @ self.z
         shared = inverse @ products[1:]
         own = curvature.astype(np.float32) @ self._squares
-        novel = (own - (shared * products[1:]).sum(0)).clip(min=0) + _RIDGE * (
-            own + curvature.sum()
-        )
-        return (products[0] - (design @ pull) @ shared) ** 2 / (novel + 1e-20)
+        unexplained = (own - (shared * products[1:]).sum(0)).clip(min=0)
+        variance = unexplained + _RIDGE * (own + curvature.sum())
+        return (products[0] - (design @ gradient) @ shared) ** 2 / (variance + 1e-20)
 
     def without_weakest(self, fit: _Fit, rng: np.random.Generator) -> _Fit:
         """Drop a term that matters little, letting the others make up for it."""

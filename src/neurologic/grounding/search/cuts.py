@@ -1,11 +1,13 @@
 """The best single condition for some rows, each of which gains or loses by being covered."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from neurologic.grounding.search.budget import Budget
 from neurologic.logic import Column, Compare, Condition, Formula, IsMissing, OneOf
 from neurologic.logic.rounding import shortest_between
 from neurologic.logic.rows import Rows
@@ -13,7 +15,7 @@ from neurologic.logic.rows import Rows
 _BINS = 64  # the last is for missing values
 _SCREENED_CELLS = 120_000
 _MAX_LISTED = 8
-_CALL_WORK = 40_000  # the fixed cost of one call, in the time that a histogram takes per value
+_PAIRED_ROWS = 4000
 
 
 class Atom(NamedTuple):
@@ -37,12 +39,10 @@ class Cuts:
     ) -> None:
         self.rows, self.penalty, self.rng = rows, penalty, rng
         self.formulas, self.categorical = list(formulas), list(categorical)
-        self.work = 0  # counted, not timed, so that a bounded search is reproducible
+        self.budget = Budget()
         self._values = [formula.values(rows) for formula in formulas]
-        bins = [
-            *map(_quantile_bins, self._values),
-            *(_common_bins(rows.categories(name)[0]) for name in categorical),
-        ]
+        bins = [_quantile_bins(values) for values in self._values]
+        bins += [_common_bins(rows.categories(name)[0]) for name in categorical]
         self._bins = np.ascontiguousarray(np.array(bins, dtype=np.uint8).T)
         self._offsets = np.arange(len(bins)) * _BINS
         self._feature_sizes = np.array([f.size for f in formulas] + [1] * len(categorical))
@@ -51,16 +51,16 @@ class Cuts:
         return Atom(condition, condition.holds(self.rows), size_of(condition))
 
     def propose(
-        self, at: np.ndarray, gain: np.ndarray, current: Atom | None, rich: bool
+        self, at: np.ndarray, gain: np.ndarray, current: Atom | None, try_sums: bool
     ) -> Iterator[Atom]:
-        """Yield promising conditions for the rows ``at``. ``rich`` allows slow proposals."""
-        step = -(-len(at) * len(self._offsets) // _SCREENED_CELLS)
+        """Yield promising conditions for the rows ``at``. Sums are slow, so are optional."""
+        n_features = len(self._offsets)
+        step = math.ceil(len(at) * n_features / _SCREENED_CELLS)
         part = slice(int(self.rng.integers(step)), None, step)
         cells = (self._bins[at[part]] + self._offsets).ravel()
-        self.work += _CALL_WORK + len(cells) + 8 * len(at) + 2 * len(self._bins)
-        sums = np.bincount(
-            cells, np.repeat(gain[part], len(self._offsets)), len(self._offsets) * _BINS
-        )
+        self.budget.spend(call=1, binned_values=len(cells))
+        self.budget.spend(sorted_rows=len(at), masked_rows=len(self._bins))
+        sums = np.bincount(cells, np.repeat(gain[part], n_features), n_features * _BINS)
         sums = sums.reshape(-1, _BINS) * step
         ordered, unordered = sums[: len(self.formulas)], sums[len(self.formulas) :]
         below = ordered[:, :-1].cumsum(1)
@@ -106,26 +106,25 @@ class Cuts:
             yield self.atom(IsMissing(name, negated=bool(missing_gain < 0)))
         for negated, worth in ((False, sums), (True, -sums)):
             best = np.argsort(-worth, kind="stable")[:_MAX_LISTED]
-            listed = sorted(
-                (values[code] for code in best if worth[code] > self.penalty / 2), key=str
-            )
-            if listed:
-                yield self.atom(OneOf(name, tuple(listed), bool(missing_gain > 0), negated=negated))
+            paying = best[worth[best] > self.penalty / 2]
+            if listed := tuple(sorted((values[code] for code in paying), key=str)):
+                yield self.atom(OneOf(name, listed, bool(missing_gain > 0), negated=negated))
 
     def corner(self, at: np.ndarray, gain: np.ndarray) -> list[Atom]:
         """Return two halves that gain only together, as in XOR, which no single cut can see."""
-        step = -(-len(at) // 4000)
+        step = math.ceil(len(at) / _PAIRED_ROWS)
         halves, signs = self._halves, self._signs[at[::step]].astype(np.float32)
         if len(halves) < 2:
             return []
         signs -= signs.mean(0)
         together = (signs * (gain[::step] - gain.mean()).astype(np.float32)[:, None]).T @ signs
-        self.work += _CALL_WORK + 3 * signs.size
+        self.budget.spend(call=1, paired_values=signs.size)
         np.fill_diagonal(together, 0)
         pair = np.unravel_index(np.abs(together).argmax(), together.shape)
         first = bool(self.rng.integers(2))
-        sides = first, first == (together[pair] > 0)
-        return [self._side(halves[index], side) for index, side in zip(pair, sides, strict=True)]
+        second = first if together[pair] > 0 else not first
+        one, other = halves[pair[0]], halves[pair[1]]
+        return [self.atom(one if first else ~one), self.atom(other if second else ~other)]
 
     def around(self, row: int) -> list[Atom]:
         """Return a random condition that holds on one row."""
@@ -158,14 +157,8 @@ class Cuts:
 
     @cached_property
     def _signs(self) -> np.ndarray:
-        return (
-            np.array([half.holds(self.rows) for half in self._halves])
-            .reshape(-1, len(self.rows))
-            .T.copy()
-        )
-
-    def _side(self, half: Condition, side: bool) -> Atom:
-        return self.atom(half if side else ~half)
+        held = np.array([half.holds(self.rows) for half in self._halves])
+        return held.reshape(-1, len(self.rows)).T.copy()
 
 
 def size_of(condition: Condition) -> float:

@@ -61,10 +61,10 @@ class Refinement:
         with progress_bar("Choosing a size", len(sizes), "size") as bar:
             for size in sizes:
                 rules = self._grown(search, found[-1], size)
-                found.append(search.explore(rules, size, self.effort * _WORK / 16, 8))
+                found.append(search.explore(rules, size, self.effort * _WORK / 16, patience=8))
                 predicted, expected = search.predict(found[-1])[held], self.codes[held]
                 scores.append(np.average(predicted == expected, weights=self.weights[held]))
-                records.append(self._record(found[-1], predicted, expected))
+                records.append(_record(found[-1], predicted, expected))
                 bar.update()
                 best = smallest_good_size(np.array(scores), len(held_real))
                 if len(scores) - best > _SIZES_WITHOUT_GAIN:
@@ -80,7 +80,8 @@ class Refinement:
 
     def _polished(self, rules: Rules, n_clauses: int, effort: float) -> Rules:
         search, work = self._search(self.weights), effort * _WORK * max(n_clauses / 16, 1) ** 0.7
-        return search.tune(search.explore(rules, n_clauses, work, round(_PATIENCE * effort)), 4)
+        rules = search.explore(rules, n_clauses, work, round(_PATIENCE * effort))
+        return search.tune(rules, sweeps=4)
 
     def _trimmed(self, rules: Rules) -> Rules:
         """Raise the penalty on size for as long as that costs hardly any agreement."""
@@ -92,16 +93,6 @@ class Refinement:
             rules = shorter
         return rules
 
-    def _record(
-        self, rules: Rules, predicted: np.ndarray, expected: np.ndarray
-    ) -> dict[str, float]:
-        return {
-            "clauses": len(rules),
-            "conditions": sum(len(rule.atoms) for rule in rules),
-            "fidelity": float(np.mean(predicted == expected)),
-            "balanced_fidelity": balanced_agreement(expected, predicted),
-        }
-
     def _grown(self, search: Search, rules: Rules, n_clauses: int) -> Rules:
         for size in [*_sizes(n_clauses - 1), n_clauses]:
             if size > len(rules):
@@ -111,6 +102,15 @@ class Refinement:
     def _clauses(self, rules: Rules) -> list[Clause]:
         labels = self.labels.tolist()
         return [Clause(tuple(atom.condition for atom in r.atoms), labels[r.label]) for r in rules]
+
+
+def _record(rules: Rules, predicted: np.ndarray, expected: np.ndarray) -> dict[str, float]:
+    return {
+        "clauses": len(rules),
+        "conditions": sum(len(rule.atoms) for rule in rules),
+        "fidelity": float(np.mean(predicted == expected)),
+        "balanced_fidelity": balanced_agreement(expected, predicted),
+    }
 
 
 def _sizes(most: int) -> Iterator[int]:

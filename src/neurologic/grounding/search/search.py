@@ -34,7 +34,7 @@ class Search:
 
     def __init__(self, cuts: Cuts, codes: np.ndarray, weights: np.ndarray, max_length: int) -> None:
         self.cuts, self.codes, self.weights, self.max_length = cuts, codes, weights, max_length
-        self.rng, self.penalty = cuts.rng, cuts.penalty
+        self.rng, self.penalty, self.budget = cuts.rng, cuts.penalty, cuts.budget
         self._is = [codes == label for label in range(codes.max() + 1)]
         self._everything = np.ones(len(codes), dtype=bool)
 
@@ -48,7 +48,7 @@ class Search:
         return [self.rule([], int(np.bincount(self.codes, self.weights).argmax()))]
 
     def deciding(self, rules: Rules) -> np.ndarray:
-        self.cuts.work += len(rules) * len(self.codes) // 8
+        self.budget.spend(decided_rows=len(rules) * len(self.codes))
         deciding, left = np.zeros(len(self.codes), dtype=np.int32), self._everything
         for rule in rules[:-1]:
             left = left & ~rule.mask
@@ -69,9 +69,10 @@ class Search:
         """Add clauses up to a size, for as long as they pay."""
         failures = 0
         while len(rules) < n_clauses and failures < 2:
-            longer = self._with_another(rules)
-            failures += longer is None
-            rules = longer or rules
+            if longer := self._with_another(rules):
+                rules = longer
+            else:
+                failures += 1
         return rules
 
     def tune(self, rules: Rules, sweeps: int = 2) -> Rules:
@@ -84,9 +85,8 @@ class Search:
             right = self._is[tuned[0].label]
             for index in reversed(range(len(rules) - 1)):
                 own = self._is[rules[index].label]
-                rule, worth = self._improved(
-                    rules[index], *self._stakes(deciding >= index, own, right), True
-                )
+                at, gain = self._stakes(deciding >= index, own, right)
+                rule, worth = self._improved(rules[index], at, gain, try_sums=True)
                 if not rule.atoms:
                     tuned, right = [rule], own
                 elif worth > _TINY:
@@ -100,9 +100,9 @@ class Search:
     def explore(self, rules: Rules, n_clauses: int, work: float, patience: int) -> Rules:
         """Knock clauses out and rebuild, until the work is spent or it stops helping."""
         best, best_score = rules, self.score(rules)
-        limit, stale = self.cuts.work + work, 0
+        limit, stale = self.budget.spent + work, 0
         with progress_bar("Refining", None, "round") as bar:
-            while self.cuts.work < limit and stale < patience:
+            while self.budget.spent < limit and stale < patience:
                 trial = self.tune(self.extend(self._damaged(best, n_clauses), n_clauses))
                 score = self.score(trial)
                 stale = 0 if score > best_score + self.penalty / 2 else stale + 1
@@ -132,14 +132,13 @@ class Search:
         if not errors.any():
             return None
         best, best_worth = None, _TINY
-        for start, seed in enumerate(
-            self.rng.choice(len(errors), _STARTS, p=errors / errors.sum())
-        ):
+        seeds = self.rng.choice(len(errors), _STARTS, p=errors / errors.sum())
+        for start, seed in enumerate(seeds):
             # Aim at one misjudged row, from anywhere above the clause that misjudges it.
             label, own = int(self.codes[seed]), self._is[self.codes[seed]]
-            position = (
-                deciding[seed] if self.rng.random() < 0.5 else self.rng.integers(deciding[seed] + 1)
-            )
+            position = deciding[seed]
+            if self.rng.random() >= 0.5:
+                position = self.rng.integers(position + 1)
             at, gain = self._stakes(deciding >= position, own, right)
             rule = self._grown(self._opening(start, seed, at, gain), label, at, gain)
             at, gain = self._stakes(rule.mask, own, right)
@@ -156,8 +155,9 @@ class Search:
             return []
         if start == 1:
             return self.cuts.corner(at, gain)
-        if start == 2:  # grown cut by cut, a box would stand where one formula could
-            return [atom] if (atom := self._best(at, gain, None, rich=True)) else []
+        if start == 2:  # try a formula first, or greedy cuts approximate it with a box
+            atom = self._best(at, gain, None, try_sums=True)
+            return [atom] if atom else []
         return self.cuts.around(seed)
 
     def _grown(self, opening: list[Atom], label: int, at: np.ndarray, gain: np.ndarray) -> Rule:
@@ -169,15 +169,15 @@ class Search:
             wins, losses = gain[inside].clip(min=0), gain[inside].clip(max=0)
             if not wins.any() or not losses.any():
                 break
-            discount = min(wins.sum() / -losses.sum(), 1) ** (eagerness * (room > 1))
-            atom = self._best(at[inside], wins + discount * losses, None, False)
+            discount = min(wins.sum() / -losses.sum(), 1) ** eagerness if room > 1 else 1
+            atom = self._best(at[inside], wins + discount * losses, None, try_sums=False)
             if atom is None:
                 break
             rule = Rule((*rule.atoms, atom), label, rule.mask & atom.mask)
-        return self._improved(rule, at, gain, False)[0]
+        return self._improved(rule, at, gain, try_sums=False)[0]
 
     def _improved(
-        self, rule: Rule, at: np.ndarray, gain: np.ndarray, rich: bool
+        self, rule: Rule, at: np.ndarray, gain: np.ndarray, try_sums: bool
     ) -> tuple[Rule, float]:
         """Replace or drop each condition in turn, then try one more. Also return its worth."""
         kept: list[Atom] = []
@@ -186,25 +186,24 @@ class Search:
             if len(kept) < self.max_length:
                 current = waiting.pop(0) if waiting else None
                 inside = self.rule(kept + waiting, rule.label).mask[at]
-                if (atom := self._best(at[inside], gain[inside], current, rich)) is not None:
+                if (atom := self._best(at[inside], gain[inside], current, try_sums)) is not None:
                     kept.append(atom)
         rule = self.rule(kept, rule.label)
         return rule, float(gain @ rule.mask[at]) - self.penalty * sum(atom.size for atom in kept)
 
     def _best(
-        self, at: np.ndarray, gain: np.ndarray, current: Atom | None, rich: bool
+        self, at: np.ndarray, gain: np.ndarray, current: Atom | None, try_sums: bool
     ) -> Atom | None:
         """Return the best condition on these rows, or None if having none is best."""
         if not (gain < 0).any():
             return None
         options = [] if current is None else [current]
         if (gain > 0).any():
-            options += self.cuts.propose(at, gain, current, rich)
+            options += self.cuts.propose(at, gain, current, try_sums)
         best, best_worth = None, gain.sum()
         for atom in options:
             worth = gain @ atom.mask[at] - self.penalty * atom.size
-            if worth > best_worth + _TINY or (
-                worth > best_worth - _TINY and best and atom.size < best.size
-            ):
+            is_smaller = best is not None and atom.size < best.size
+            if worth > best_worth + (-_TINY if is_smaller else _TINY):
                 best, best_worth = atom, worth
         return best

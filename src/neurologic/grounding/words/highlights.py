@@ -14,16 +14,10 @@ class TextExplanation(pd.DataFrame):
 
     def _repr_html_(self) -> str:
         shown = self.head(pd.get_option("display.max_rows") or len(self))
-        rows = (
-            [
-                row.Index,
-                highlighted(row.text, row.spans),
-                row.hidden_prediction,
-                row.prediction,
-                row.rule,
-            ]
-            for row in shown.itertuples()
-        )
+        marked = map(highlighted, shown["text"], shown["spans"])
+        columns = (shown[name] for name in ("hidden_prediction", "prediction", "rule"))
         header = ["", "text and its causal words", "hidden rules", "word rules", "word rule"]
-        more = f'<p class="quiet">{len(shown)} of {len(self)} texts.</p>' * (len(shown) < len(self))
-        return styled(table_html(header, rows) + more)
+        body: str = table_html(header, zip(shown.index, marked, *columns, strict=True))
+        if len(shown) < len(self):
+            body += f'<p class="quiet">{len(shown)} of {len(self)} texts.</p>'
+        return styled(body)

@@ -39,17 +39,14 @@ def choose_templates(asked: Any, nlp: Any) -> tuple[dict[str, Template], Any]:
     except OSError:
         if nlp is not None:
             raise
-        pipeline, advice = (
-            load_pipeline(None),
-            f"To get spaCy's English model, run: {INSTALL_ENGLISH}",
-        )
+        pipeline = load_pipeline(None)
+        advice = f"To get spaCy's English model, run: {INSTALL_ENGLISH}"
     if not pipeline("We test it.").has_annotation("DEP"):
         skipped = [name for name in templates if name in PARSE_TEMPLATES]
         templates = {name: one for name, one in templates.items() if name not in skipped}
         if not templates:
             raise ValueError(f"The templates {skipped} all need a parse. {advice}")
         if skipped:
-            warnings.warn(
-                f"The templates {skipped} need a parse, and are skipped. {advice}", stacklevel=3
-            )
+            message = f"The templates {skipped} need a parse, and are skipped. {advice}"
+            warnings.warn(message, stacklevel=3)
     return templates, nlp
