@@ -100,7 +100,7 @@ def causal_conditions(
 ) -> list[HasWord]:
     """Return the words that flip, with a place only where that clearly raises the rate."""
     causal = counts[counts["rate"] >= _MIN_RULE_RATE]
-    anywhere = causal["word"].map(overall.set_index("word")["rate"])
+    anywhere = overall.set_index("word")["rate"].reindex(causal["word"]).to_numpy()
     if (counts["template"] == "exists").any():
         placed = _is_causal(causal, _MIN_FLIPS) & (causal["rate_low"] > anywhere)
         causal = causal[(causal["template"] == "exists") | placed]
