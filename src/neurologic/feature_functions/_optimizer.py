@@ -43,6 +43,8 @@ class LazyAdadelta:
 
     def to(self, device: torch.device) -> "LazyAdadelta":
         """Return an optimiser that carries on from here, with its state on ``device``."""
+        if {tensors[0].device for tensors in self._state.values()} == {device}:
+            return self  # a twin would share the state but not the count of steps
         moved = LazyAdadelta()
         moved._n_steps = self._n_steps
         for name, tensors in self._state.items():

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.model_selection import train_test_split
 from sklearn.utils import Tags, column_or_1d, gen_batches
 from sklearn.utils.multiclass import check_classification_targets
@@ -15,6 +15,7 @@ from torch.nn.functional import cross_entropy
 from tqdm.auto import tqdm
 
 from neurologic._checks import check_count, check_number, make_rng
+from neurologic._estimator import Estimator, all_or_nothing
 from neurologic._progress import progress_bar
 from neurologic.feature_functions._apply import FeatureFunction, check_functions, rewrite
 from neurologic.feature_functions._network import ConvolutionalNetwork
@@ -34,7 +35,7 @@ _MAX_NORM = 3.0
 _LABEL_WEIGHT_DECAY = 0.95
 
 
-class SentenceCNN(ClassifierMixin, BaseEstimator):
+class SentenceCNN(ClassifierMixin, Estimator):
     """Kim's (2014) convolutional classifier of raw text, with fine-tuned word vectors.
 
     Parameters
@@ -114,6 +115,7 @@ class SentenceCNN(ClassifierMixin, BaseEstimator):
         self.verbose = verbose
         self.random_state = random_state
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any, *, X_val: Any = None, y_val: Any = None) -> Self:
         """Train from the start, stopping early on ``X_val`` and ``y_val`` or on held-out texts."""
         self._check_parameters()
@@ -154,6 +156,7 @@ class SentenceCNN(ClassifierMixin, BaseEstimator):
         self._optimizer = LazyAdadelta()
         return self
 
+    @all_or_nothing
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """Train for one more epoch on these texts, keeping the weights and adding new words.
 
@@ -231,7 +234,6 @@ class SentenceCNN(ClassifierMixin, BaseEstimator):
                 f"Two or more classes are needed; got {classes.tolist()}. "
                 "In partial_fit, list them all in classes=."
             )
-        self.__dict__.pop("module_", None)  # a fit that fails must not pair it with new classes
         self.classes_ = classes
         self._rng = make_rng(self.random_state)
 

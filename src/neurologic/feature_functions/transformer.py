@@ -6,10 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
+from neurologic._estimator import Estimator, all_or_nothing
 from neurologic.feature_functions._apply import (
     FeatureFunction,
     check_functions,
@@ -26,7 +27,7 @@ from neurologic.feature_functions._containers import labelled_rows, like
 class FeatureFunctionTransformer(
     OneToOneFeatureMixin,
     TransformerMixin,
-    BaseEstimator,
+    Estimator,
     auto_wrap_output_keys=None,  # type: ignore[call-arg]
 ):
     """Rewrite each text or table row with plain functions.
@@ -56,6 +57,7 @@ class FeatureFunctionTransformer(
     def __init__(self, functions: Sequence[FeatureFunction]) -> None:
         self.functions = functions
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check the functions, and note the columns of a table. ``y`` is ignored."""
         check_functions(self.functions)

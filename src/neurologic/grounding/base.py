@@ -39,9 +39,18 @@ class Grounder(RuleClassifier):
         return X
 
     def _stages(self, X: Any) -> dict[str, tuple[RuleSet, Any]]:
+        self._check_predicates(X)
         rows = self._rule_input(X)
         grounded = {name: (rules, rows) for name, rules in self._grounded_rules().items()}
         return {"hidden rules": (self.hidden_rules_, X), **grounded}
+
+    def _check_predicates(self, table: Any) -> None:
+        """The hidden rules would run on another fit's truth table too, and mean nothing."""
+        if (source := source_of(table)) is not None and not source.probe.equals(self._probe):
+            raise ValueError(
+                "This truth table holds other predicates than were grounded, as after a refit that "
+                f"was interrupted. Refit the {type(self).__name__} too."
+            )
 
     def _grounded_rules(self) -> dict[str, RuleSet]:
         raise NotImplementedError

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from neurologic._checks import check_count, check_number, check_option, make_rng
+from neurologic._estimator import all_or_nothing
 from neurologic._progress import progress_bar
 from neurologic.grounding.base import Grounder
 from neurologic.grounding.columns.kinds import kinds_of
@@ -108,6 +109,7 @@ class TableGrounder(Grounder):
         """
         raise NotImplementedError("Subclass TableGrounder and define ground(X, holds, rng).")
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Ground the hidden rules, and refine them for ``y`` or else the network's predictions."""
         self._check_parameters()
@@ -222,7 +224,7 @@ class TableGrounder(Grounder):
             warnings.warn(
                 f"The rules use the columns {unread}, which the network does not seem to read. "
                 "They only stand in for what it does read. Drop them from X.",
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def _grounded_rules(self) -> dict[str, RuleSet]:

@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from neurologic._checks import check_count, check_number, check_option
+from neurologic._estimator import all_or_nothing
 from neurologic.grounding.base import Grounder
 from neurologic.grounding.words.evidence import (
     Evidence,
@@ -120,6 +121,7 @@ class CausalTokenGrounder(Grounder):
         self.max_clauses = max_clauses
         self.cache = cache
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the causal words for ``y``, or without it for the network's predictions."""
         self._check_parameters()
@@ -179,6 +181,7 @@ class CausalTokenGrounder(Grounder):
         """
         check_is_fitted(self)
         table = self._with_source(X)
+        self._check_predicates(table)
         texts = as_texts(self._rule_input(table))
         masking = self._probe.word_masking()
         experiment = Experiment(self._probe, masking, self.hidden_rules_, table, texts, self._flip)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -50,6 +51,10 @@ class Inputs:
         """Select rows by position."""
         return type(self)([self.data[row] for row in at])
 
+    def copy(self) -> Any:
+        """Return the rows in a container that shares nothing with the user's."""
+        return deepcopy(self.data)
+
     def edited(self, changes: Mapping[int, pd.Series]) -> "Inputs":
         """Return the same kind of table, with new values in the columns at some positions."""
         columns = (column.reset_index(drop=True) for _, column in self.table.items())
@@ -72,6 +77,10 @@ class Array(Inputs):
 
     def take(self, at: np.ndarray) -> Self:
         return type(self)(self.data[_as_slice(at)])
+
+    def copy(self) -> Any:
+        # deepcopy would copy all the memory that a tensor is a slice of.
+        return self.data.detach().clone() if hasattr(self.data, "detach") else deepcopy(self.data)
 
     def _contain(self, table: pd.DataFrame) -> Any:
         if hasattr(self.data, "new_tensor"):
@@ -106,6 +115,13 @@ class Frame(Inputs):
 
     def take(self, at: np.ndarray) -> Self:
         return type(self)(self.data.iloc[_as_slice(at)])
+
+    def copy(self) -> Any:
+        frame = self.data.copy()
+        for position in np.flatnonzero(frame.dtypes == "object"):  # cells may be lists or arrays
+            column = frame.iloc[:, position]
+            frame.isetitem(position, pd.Series(deepcopy(column.to_numpy()), column.index, object))
+        return frame
 
     def _contain(self, table: pd.DataFrame) -> Any:
         return table

@@ -29,15 +29,32 @@ def resolve_device(device: Device | None) -> torch.device:
 def device_of(module: nn.Module) -> torch.device:
     """Return the device of the module's first tensor, where it expects its input."""
     tensors = chain(module.parameters(), module.buffers())
-    return next((tensor.device for tensor in tensors), torch.device("cpu"))
+    # Offloaded weights show as "meta", and are fetched when their layer runs.
+    return next((x.device for x in tensors if not x.is_meta), torch.device("cpu"))
+
+
+def is_spread(module: nn.Module) -> bool:
+    """Tell whether the weights are offloaded, or lie on several devices."""
+    devices = {weight.device for weight in module.parameters()}
+    return len(devices) > 1 or torch.device("meta") in devices
 
 
 def on_device(module: nn.Module, device: torch.device) -> nn.Module:
     """Return the module if it is on that device, or else a copy that is."""
     if device_of(module) == device:
         return module
+    if is_spread(module):
+        raise ValueError(
+            f"This model is offloaded or spread over several devices, so it cannot run on {device} "
+            "alone. Leave device unset."
+        )
     # Seeding deepcopy's memo moves the weights without doubling them where they are.
-    moved: dict[int, torch.Tensor] = {id(b): b.to(device) for b in module.buffers()}
+    moved: dict[int, torch.Tensor] = {}
+    for child in module.modules():
+        # Pruning keeps its computed weight as a plain attribute, which deepcopy would refuse.
+        for value in chain(child.buffers(recurse=False), vars(child).values()):
+            if isinstance(value, torch.Tensor):
+                moved[id(value)] = value.detach().to(device)
     for weight in module.parameters():
         moved[id(weight)] = nn.Parameter(weight.detach().to(device), weight.requires_grad)
     return copy.deepcopy(module, moved).to(device)
@@ -46,7 +63,7 @@ def on_device(module: nn.Module, device: torch.device) -> nn.Module:
 def portable(module: nn.Module) -> nn.Module:
     """Return what to pickle in the module's place, so that it loads without a GPU."""
     cpu = torch.device("cpu")
-    if device_of(module) == cpu:
+    if device_of(module) == cpu or is_spread(module):
         return module
     twin = _cpu_copies.get(id(module))
     if twin is None:

@@ -1,109 +1,112 @@
-"""Reading a borrowed module's layers, and leaving no trace."""
+"""Reading, editing or stopping one forward pass at some layers."""
 
+import copy
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
-import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 
-from neurologic.networks.layers import INPUT, Layer, weighted_paths
+from neurologic.networks.borrowing import Undo, undoing
+from neurologic.networks.layers import INPUT, Layer
+from neurologic.networks.layouts import Values
 
-# Hooks and flags belong to the module, so threads that share one take turns.
-_turns: "WeakKeyDictionary[nn.Module, threading.RLock]" = WeakKeyDictionary()
+# It gets a layer's values each time that the layer runs. On an output, it may return new ones.
+Hook = Callable[[Values | None], Tensor | None]
+
+OUTPUT = Layer("")  # of the whole module
 
 
-class _StopForward(Exception):
-    """Raised from a hook to skip the layers after the wanted ones."""
+class StopForward(Exception):
+    """Raised from a hook to skip the rest of the pass."""
 
 
-@contextmanager
-def borrowed(module: nn.Module) -> Iterator[None]:
-    """Run the module for inference, then restore each submodule's own train/eval flag."""
-    with _turns.setdefault(module, threading.RLock()), torch.no_grad():
-        flags = [(child, child.training) for child in module.modules()]
+def run_with_hooks(
+    module: nn.Module, forward: Callable[[], Any], hooks: Iterable[tuple[Layer, Hook]]
+) -> Any:
+    """Return what ``forward`` does, or None if a hook stopped it."""
+
+    def hooked(undo: Undo) -> Any:
+        for layer, hook in hooks:
+            child = module.get_submodule(layer.path)
+            call = partial(_call, threading.get_ident(), layer.reads_input, hook)
+            add = child.register_forward_hook
+            if layer.reads_input:
+                add = child.register_forward_pre_hook  # type: ignore[assignment]
+            # One expression, so that no interrupt comes between a hook and its way out.
+            undo.append(add(call, with_kwargs=True, prepend=layer == OUTPUT).remove)
         try:
-            module.eval()
-            yield
-        finally:
-            for child, flag in flags:
-                child.training = flag
+            return forward()
+        except StopForward:
+            return None
+
+    return undoing(hooked)
 
 
-def first_tensor(value: Any) -> Tensor | None:
+def _call(thread: int, reads_input: bool, hook: Hook, _: nn.Module, *passed: Any) -> Any:
+    if threading.get_ident() != thread:  # torch calls a hook in every thread that runs the module
+        return None
+    if reads_input:
+        args, kwargs = passed
+        hook(first_values(args or kwargs))
+        return None
+    edited = hook(first_values(passed[-1]))
+    return None if edited is None else _with_first(passed[-1], edited)
+
+
+def first_values(value: Any) -> Values | None:
     """Find the activations in what a module takes or returns."""
-    while isinstance(value, tuple | list | Mapping) and len(value):
-        value = next(iter(value.values())) if isinstance(value, Mapping) else value[0]
-    return value if isinstance(value, Tensor) else None
+    if isinstance(value, Tensor | PackedSequence):
+        return value
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    return first_values(value[0]) if isinstance(value, tuple | list) and value else None
+
+
+def _with_first(value: Any, new: Tensor) -> Any:
+    """Return a module's output with other activations. The old ones may be its own weights."""
+    if isinstance(value, Tensor):
+        return new
+    if isinstance(value, tuple):
+        items = _with_first(value[0], new), *value[1:]
+        return type(value)(*items) if hasattr(value, "_fields") else items
+    key, edited = next(iter(value)) if isinstance(value, Mapping) else 0, copy.copy(value)
+    edited[key] = _with_first(value[key], new)
+    return edited
 
 
 def capture(
     module: nn.Module,
     forward: Callable[[], Any],
     layers: Sequence[Layer],
-    reduce: Callable[[Tensor, Layer], Tensor],
+    reduce: Callable[[Values, Layer], Tensor],
     stop_early: bool = False,
 ) -> tuple[list[Tensor], Any]:
     """Call ``forward``; return each layer's reduced activations, and the output if it finished."""
     found: dict[int, Tensor] = {}
     runs = [0] * len(layers)
-    order: list[str] = []
+    may_stop = stop_early and all(layer.call != -1 for layer in layers)
 
-    def record(index: int, _: nn.Module, args: Any, kwargs: Any, output: Any = None) -> None:
-        layer = layers[index]
+    def record(index: int, values: Values | None) -> None:
+        layer, run = layers[index], runs[index]
         runs[index] += 1
-        if runs[index] - 1 == (layer.call or 0):
-            values = first_tensor((args or kwargs) if layer.reads_input else output)
-            if values is None:
-                raise ValueError(f"Layer {layer.name!r} gives no tensor. Choose another layer.")
+        if layer.call is None and run > 0:
+            raise ValueError(
+                f"Layer {layer.name!r} ran more than once in one pass, so its activations are "
+                f"ambiguous. Name one run, as in '{layer.name}:1'."
+            )
+        if layer.call in (None, -1, run) and values is not None:
             found[index] = reduce(values, layer).clone()  # before an in-place ReLU changes it
-            if stop_early and len(found) == len(layers):
-                raise _StopForward
+            if may_stop and len(found) == len(layers):
+                raise StopForward
 
-    with ExitStack() as hooks:
-        for index, layer in enumerate(layers):
-            child = module.get_submodule(layer.path)
-            add = child.register_forward_hook
-            if layer.reads_input:
-                add = child.register_forward_pre_hook  # type: ignore[assignment]
-            hooks.enter_context(add(partial(record, index), with_kwargs=True))
-        defined = weighted_paths(module) if any(layer.number for layer in layers) else []
-        for path in defined:
-            note = partial(lambda path, *_: order.append(path), path)
-            hooks.enter_context(module.get_submodule(path).register_forward_pre_hook(note))
-        try:
-            output = forward()
-        except _StopForward:
-            return [found[index] for index in range(len(layers))], None
-
-    for index, layer in enumerate(layers):
-        _check_runs(layer, runs[index], index in found, order)
-        _check_order(layer, defined, list(dict.fromkeys(order)))
+    hooks = [(layer, partial(record, index)) for index, layer in enumerate(layers)]
+    output = run_with_hooks(module, forward, hooks)
+    if absent := [layer.name for index, layer in enumerate(layers) if index not in found]:
+        raise ValueError(
+            f"Layer {absent[0]!r} never ran on some of these rows. Name one that always does, such "
+            f"as the last layer's input, 'head{INPUT}'."
+        )
     return [found[index] for index in range(len(layers))], output
-
-
-def _check_runs(layer: Layer, runs: int, seen: bool, order: list[str]) -> None:
-    if not seen:
-        hint = f", such as {order[-1] + INPUT!r}" if order else ""
-        raise ValueError(f"Layer {layer.name!r} never ran. Name a layer that forward calls{hint}.")
-    if runs > 1 and layer.call is None:
-        raise ValueError(
-            f"Layer {layer.name!r} ran {runs} times in one pass, so its activations are ambiguous. "
-            f"Name a layer that runs once, or the input of the next one, as in 'head{INPUT}'."
-        )
-
-
-def _check_order(layer: Layer, defined: list[str], ran: list[str]) -> None:
-    """Numbers come from the order of definition, which need not be the order of running."""
-    if layer.number is None:
-        return
-    at = layer.number - 1
-    pair = slice(at, None) if layer.number == -1 else slice(at, at + 2)
-    if ran[pair] != defined[pair]:
-        raise ValueError(
-            f"layer={layer.number} is ambiguous, since this model defines its layers as {defined} "
-            f"but runs {ran}. Pass a name instead, such as layer={ran[-1] + INPUT!r}."
-        )

@@ -3,10 +3,9 @@
 import inspect
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,14 +13,16 @@ import torch
 from torch import Tensor
 
 from neurologic.logic.inputs import Inputs, as_inputs, as_texts
+from neurologic.networks.borrowing import Undo, undoing
 from neurologic.networks.devices import device_of
+from neurologic.networks.hooks import first_values
 from neurologic.networks.layers import Layer, transformer_blocks
 from neurologic.networks.network import Batches, Network, runs
-from neurologic.networks.pooling import by_position, pool
 
 _SHARD_TEXTS = 256
 _CPU_BATCH_TOKENS = 2048
 _GPU_BATCH_TOKENS = 16384
+_SAMPLE_TOKENS = 16
 _NO_LIMIT = 10**9  # an unset model_max_length is about 1e30
 
 
@@ -32,13 +33,10 @@ class HubNetwork(Network):
     def config(self) -> Any:
         return getattr(self.module, "config", None)
 
-    def layers(self) -> list[Layer]:
-        if not hasattr(self.config, "model_type"):
-            return super().layers()
-        return transformer_blocks(self.module, self.config)
-
-    def _logits(self, output: Any) -> Tensor | None:
-        return super()._logits(output) if self.has_head else None
+    @property
+    def is_from_hub(self) -> bool:
+        """False for the user's own module, which only comes with a tokenizer."""
+        return hasattr(self.config, "model_type")
 
     @cached_property
     def has_head(self) -> bool:
@@ -46,24 +44,27 @@ class HubNetwork(Network):
         stock = type(self.module).__module__.startswith("transformers.")
         return not stock or "Classification" in type(self.module).__name__
 
-    def _arrange(self, values: Tensor, layer: Layer) -> Tensor:
-        if not hasattr(self.config, "model_type"):
-            return super()._arrange(values, layer)
-        if values.ndim == 3 and self.config.model_type == "xlnet":
-            values = values.transpose(0, 1)
-        return by_position(values, channels_first=True) if values.ndim > 3 else values
+    def layers(self, ran: Sequence[str] | None = None) -> list[Layer]:
+        blocks = transformer_blocks(self.module, self.config) if self.is_from_hub else []
+        return blocks or super().layers(ran)
 
-    def _pool(self, values: Tensor, inputs: Any) -> Tensor:
-        return pool(values, self.pooling or self._head_pooling, self._last_position(inputs))
+    def summary(self, output: Any) -> Tensor | None:
+        """Return what the head makes of a batch, or in a bare model the pooler."""
+        for name in ("logits", "pooler_output"):
+            found = output.get(name) if isinstance(output, Mapping) else None
+            if found is not None and found.ndim == 2:
+                return found.float()
+        found = first_values(output)
+        return found.float() if isinstance(found, Tensor) and found.ndim == 2 else None
 
-    @cached_property
-    def _head_pooling(self) -> str:
+    def usual_pooling(self) -> str:
+        """Return the convention for this kind of model, for where there is no head to ask."""
         has_cls = any(name.endswith("cls_token") for name, _ in self.module.named_parameters())
         averages = getattr(self.config, "use_mean_pooling", False)
         return "first" if has_cls and not averages else "mean"
 
-    def _last_position(self, inputs: Any) -> Tensor | None:
-        return None
+    def _logits(self, output: Any, n_rows: int) -> Tensor | None:
+        return super()._logits(output, n_rows) if self.has_head else None
 
 
 @dataclass(eq=False)
@@ -110,7 +111,7 @@ class TokenNetwork(HubNetwork):
 
     @cached_property
     def _max_tokens(self) -> int:
-        positions = getattr(self.config, "max_position_embeddings", 0)
+        positions = getattr(self._text_config, "max_position_embeddings", 0)
         limits = [self.tokenizer.model_max_length, positions]
         for name, child in self.module.named_modules():
             if name.endswith("position_embeddings") and getattr(child, "padding_idx", None):
@@ -139,6 +140,15 @@ class TokenNetwork(HubNetwork):
     def batches(self, rows: Inputs) -> Batches:
         return self.group(self._encode(as_texts(self._preprocess(rows)))[0])
 
+    def sample(self, rows: Inputs, count: int) -> Any:
+        texts = as_texts(self._preprocess(rows.take(np.arange(min(len(rows), _SAMPLE_TOKENS)))))
+        # Join short texts, until the two ends and the middle are well apart.
+        for n_texts in range(1, _SAMPLE_TOKENS + 1):
+            (fields,), _ = self._encode([" ".join((texts * _SAMPLE_TOKENS)[:n_texts])])
+            if fields.shape[1] >= _SAMPLE_TOKENS:
+                break
+        return next(replace(self, batch_size=count).group([fields] * count))[1]
+
     def group(self, encoded: Iterable[np.ndarray]) -> Batches:
         groups = defaultdict(list)
         for index, fields in enumerate(encoded):
@@ -163,43 +173,45 @@ class TokenNetwork(HubNetwork):
 
     # -- Running
 
-    def _forward(self, inputs: Any) -> Any:
+    def forward(self, batch: Any) -> Any:
         if "input_ids" not in self._parameters:
-            others = {key: value for key, value in inputs.items() if key != "input_ids"}
-            return self.module(inputs["input_ids"], **others)
+            others = {key: value for key, value in batch.items() if key != "input_ids"}
+            return self.module(batch["input_ids"], **others)
         options = {"use_cache": False} if "use_cache" in self._parameters else {}
-        with self._any_batch_size():
-            return self.module(**inputs, **options)
 
-    @contextmanager
-    def _any_batch_size(self) -> Iterator[None]:
-        """A decoder with no pad id refuses batches, so lend it an id that no token has."""
-        lend = self._head_pooling == "last" and getattr(self.config, "pad_token_id", 0) is None
-        try:
-            if lend:
-                self.config.pad_token_id = -1
-            yield
-        finally:
-            if lend:
-                self.config.pad_token_id = None
+        def with_pad_id(undo: Undo) -> Any:
+            # A decoder with no pad id refuses batches, so lend it an id that no token has.
+            for config in (self.config, self._text_config) if self.is_from_hub else ():
+                if getattr(config, "pad_token_id", 0) is None:
+                    undo.append(partial(setattr, config, "pad_token_id", None))
+                    config.pad_token_id = -1
+            return self.module(**batch, **options)
 
-    @cached_property
-    def _head_pooling(self) -> str:
+        return undoing(with_pad_id)
+
+    def usual_pooling(self) -> str:
         import transformers
 
-        config = self.config
-        if not hasattr(config, "model_type") or getattr(config, "classifier_pooling", "") == "mean":
+        if getattr(self.config, "classifier_pooling", "") == "mean":
             return "mean"
-        generates = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-        fills_in = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
-        return "last" if config.is_encoder_decoder or (generates and not fills_in) else "first"
+        kinds = type(self.config), type(self._text_config)
+        generates = any(kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING for kind in kinds)
+        fills_in = any(kind in transformers.MODEL_FOR_MASKED_LM_MAPPING for kind in kinds)
+        return "last" if self.config.is_encoder_decoder or (generates and not fills_in) else "first"
 
-    def _last_position(self, inputs: Any) -> Tensor | None:
-        ids, pad = inputs["input_ids"], getattr(self.config, "pad_token_id", None)
-        if getattr(self.config, "is_encoder_decoder", False):
-            counts = ids == self.config.eos_token_id
+    def lengths_read(self, batch: Any) -> Tensor | None:
+        ids, pad = batch["input_ids"], getattr(self._text_config, "pad_token_id", None)
+        end = getattr(self._text_config, "eos_token_id", None)
+        if getattr(self.config, "is_encoder_decoder", False) and isinstance(end, int):
+            counts = ids == end
         elif pad is not None:
             counts = ids != pad
         else:
             return None
-        return (torch.arange(ids.shape[1], device=ids.device) * counts).argmax(1)
+        return (torch.arange(ids.shape[1], device=ids.device) * counts).argmax(1) + 1
+
+    @property
+    def _text_config(self) -> Any:
+        """A model of several kinds of input keeps its text's settings apart."""
+        is_nested = self.is_from_hub and not getattr(self.config, "is_encoder_decoder", False)
+        return self.config.get_text_config() if is_nested else self.config

@@ -1,23 +1,26 @@
-"""Which layers a model has, and how a number or a name picks one."""
+"""Which layers a model has, and how they are numbered."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from itertools import pairwise
-from numbers import Integral
 from typing import Any
 
 from torch import nn
 
-from neurologic._checks import suggestion
+from neurologic.networks.layouts import Layout
 
 INPUT = ":input"
-_CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
+CONVOLUTIONS = (
+    *(nn.Conv1d, nn.Conv2d, nn.Conv3d),
+    *(nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d),
+)
+EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
 _ACTIVATIONS = (
     *(nn.CELU, nn.ELU, nn.GELU, nn.Hardswish, nn.Hardtanh, nn.LeakyReLU, nn.Mish, nn.PReLU),
     *(nn.ReLU, nn.SELU, nn.Sigmoid, nn.SiLU, nn.Softplus, nn.Softsign, nn.Tanh),
 )
-_WHOLE_UNITS = (nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)
+_WHOLE_UNITS = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)
 
 
 @dataclass(frozen=True)
@@ -26,24 +29,21 @@ class Layer:
 
     path: str
     reads_input: bool = False
-    call: int | None = None  # which run, where a model reuses one block by design
-    follows: str | None = None  # the weighted module that gives the activations their layout
-    number: int | None = None  # as the user gave it, if it counts on the order of definition
+    call: int | None = None  # which run of a submodule that runs several times; -1 for the last
+    # These two are found by running the model.
+    layout: Layout = field(default=Layout(), compare=False)
+    pooling: str = field(default="mean", compare=False)
 
     @property
     def name(self) -> str:
-        run = "" if self.call is None else f":{self.call + 1}"
-        return self.path + (INPUT if self.reads_input else "") + run
+        name = self.path + INPUT if self.reads_input else self.path
+        return name if self.call in (None, -1) else f"{name}:{self.call + 1}"
 
 
-def is_convolution(module: nn.Module) -> bool:
-    return isinstance(module, _CONVOLUTIONS)
-
-
-def _has_weights(module: nn.Module) -> bool:
-    if isinstance(module, (nn.Linear, *_CONVOLUTIONS, *_WHOLE_UNITS)):
+def has_weights(module: nn.Module) -> bool:
+    if isinstance(module, (nn.Linear, *CONVOLUTIONS, *_WHOLE_UNITS)):
         return True
-    is_leaf = next(module.children(), None) is None or isinstance(module, nn.MultiheadAttention)
+    is_leaf = next(module.children(), None) is None
     is_norm = isinstance(module, nn.LayerNorm)
     return is_leaf and not is_norm and any(weight.ndim > 1 for weight in module.parameters())
 
@@ -53,73 +53,73 @@ def _units(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
     inside = None
     for path, child in module.named_modules(remove_duplicate=False):
         if path and not (inside and path.startswith(inside)):
-            inside = path + "." if _has_weights(child) else None
+            inside = path + "." if has_weights(child) else None
             yield path, child
 
 
-def weighted_paths(module: nn.Module) -> list[str]:
-    return [path for path, child in _units(module) if _has_weights(child)]
+def hidden_layers(module: nn.Module, ran: Sequence[str] | None = None) -> list[Layer]:
+    """Number a plain module's layers: one after each weighted submodule but the last.
 
+    They follow the order in which the submodules ``ran``, or else the order of definition.
+    """
+    units = dict(_units(module))
+    uses = Counter(map(id, units.values()))
+    paths = list(units) if ran is None else [path for path in ran if path in units]
 
-def hidden_layers(module: nn.Module) -> list[Layer]:
-    """Number a plain module's layers: one after each weighted submodule but the last."""
-    units = list(_units(module))
-    uses = Counter(id(child) for _, child in units)
-
-    def surely_runs_here(path: str, child: nn.Module) -> bool:
+    def is_own_activation(path: str) -> bool:
         parent = module.get_submodule(path.rpartition(".")[0])
-        in_order = isinstance(parent, nn.Sequential) and uses[id(child)] == 1
-        return in_order and isinstance(child, _ACTIVATIONS)
+        in_order = isinstance(parent, nn.Sequential) and uses[id(units[path])] == 1
+        return in_order and isinstance(units[path], _ACTIVATIONS)
 
     layers = []
-    weighted = [index for index, (_, child) in enumerate(units) if _has_weights(child)]
+    weighted = [index for index, path in enumerate(paths) if has_weights(units[path])]
     for this, following in pairwise(weighted):
-        between = [unit[0] for unit in units[this + 1 : following] if surely_runs_here(*unit)]
-        # An activation that is a function, or shared, shows only in what the next layer receives.
-        path = between[0] if between else units[following][0]
-        layers.append(Layer(path, reads_input=not between, follows=units[this][0]))
+        if activations := list(filter(is_own_activation, paths[this + 1 : following])):
+            layers.append(Layer(activations[0]))
+        elif isinstance(units[paths[following]], EMBEDDINGS):  # it receives ids, not activations
+            layers.append(Layer(paths[this]))
+        else:  # an activation that is a function, or shared, shows only in what comes next
+            layers.append(Layer(paths[following], reads_input=True))
     return layers
 
 
 def transformer_blocks(model: nn.Module, config: Any) -> list[Layer]:
-    """Number a Hugging Face model's blocks: the decoder's, if it has both kinds."""
-    lists = [(path, m) for path, m in model.named_modules() if isinstance(m, nn.ModuleList)]
-    lists.sort(key=lambda item: item[0].count("."))
-    if getattr(config, "is_encoder_decoder", False):
-        path, blocks = next(item for item in lists if "decoder" in item[0].split("."))
-        return [Layer(f"{path}.{index}") for index in range(len(blocks))]
-    stages = getattr(config, "depths", None)
-    depth = len(stages) if stages else getattr(config.get_text_config(), "num_hidden_layers", 0)
+    """Number a Hugging Face model's blocks: the decoder's, or the text's, if it has two kinds."""
+    stacks = _stacks(model, config)
+    if not stacks:
+        return []
+    heaviest = max(stacks, key=lambda path: sum(x.numel() for x in stacks[path].parameters()))
     if groups := getattr(config, "num_hidden_groups", None):  # ALBERT runs each group many times
-        path = next(path for path, blocks in lists if len(blocks) == groups)
-        owners = [int(index / (depth / groups)) for index in range(depth)]
-        return [Layer(f"{path}.{g}", call=owners[:i].count(g)) for i, g in enumerate(owners)]
-    path = next((path for path, blocks in lists if len(blocks) == depth), "")
-    return [Layer(f"{path}.{index}") for index in range(depth)] if path else []
+        depth = config.num_hidden_layers
+        owners = [index * groups // depth for index in range(depth)]
+        return [Layer(f"{heaviest}.{g}", call=owners[:i].count(g)) for i, g in enumerate(owners)]
+    # Where each part of a block has a list of its own, the last list ends the block.
+    parent, depth = heaviest.rpartition(".")[0], len(stacks[heaviest])
+    siblings = [path for path in stacks if path.rpartition(".")[0] == parent]
+    ending = [path for path in siblings if len(stacks[path]) == depth][-1]
+    return [Layer(_runnable(model, f"{ending}.{index}")) for index in range(depth)]
 
 
-def find_layer(module: nn.Module, numbered: Sequence[Layer], wanted: Any) -> Layer:
-    """Resolve the user's ``layer``."""
-    if isinstance(wanted, Integral) and not isinstance(wanted, bool):
-        number = int(wanted)
-        if 1 <= abs(number) <= len(numbered):
-            layer = numbered[number - 1 if number > 0 else number]
-            return replace(layer, number=number if layer.follows else None)
-    paths = [path for path, _ in module.named_modules(remove_duplicate=False) if path]
-    if isinstance(wanted, str):
-        for layer in numbered:
-            if layer.name == wanted:
-                return layer
-        path, reads_input = wanted.removesuffix(INPUT), wanted.endswith(INPUT)
-        if path in paths:
-            last_inside = max(i for i, p in enumerate(paths) if f"{p}.".startswith(f"{path}."))
-            earlier = set(paths[: paths.index(path) if reads_input else last_inside + 1])
-            follows = [p for p in weighted_paths(module) if p in earlier]
-            return Layer(path, reads_input, follows=follows[-1] if follows else None)
-    numbers = ", ".join(f"{n} ({layer.name!r})" for n, layer in enumerate(numbered, 1)) or "none"
-    hint = suggestion(wanted, paths) if isinstance(wanted, str) else ""
-    raise ValueError(
-        f"This model has no layer {wanted!r}.{hint} "
-        f"Its numbered layers are {numbers}; -1 is the last. A submodule's dotted name works too, "
-        f"such as {paths[-1] if paths else 'hidden'!r}, with {INPUT!r} after it for its input."
-    )
+def _stacks(model: nn.Module, config: Any) -> dict[str, Any]:
+    """Return the outermost lists of submodules, in the part of the model that its head reads."""
+    modules = dict(model.named_modules())
+    if getattr(config, "is_encoder_decoder", False):
+        roots = [path for path in modules if path.rpartition(".")[2] == "decoder"]
+    else:
+        text = config.get_text_config()
+        roots = [path for path, one in modules.items() if getattr(one, "config", None) is text]
+    prefix = f"{roots[0]}." if roots and roots[0] else ""
+    stacks: dict[str, Any] = {}
+    for kind in (nn.ModuleList, nn.Sequential):
+        for path, child in modules.items():
+            is_inner = path.startswith(tuple(f"{outer}." for outer in stacks))
+            if isinstance(child, kind) and len(child) and path.startswith(prefix) and not is_inner:
+                stacks[path] = child
+    return stacks
+
+
+def _runnable(model: nn.Module, path: str) -> str:
+    """A ModuleList never runs, so its last member stands for it."""
+    while isinstance(child := model.get_submodule(path), nn.ModuleList):
+        path = f"{path}.{len(child) - 1}"
+    return path

@@ -2,12 +2,13 @@
 
 import copy
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.frozen import FrozenEstimator
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
@@ -18,8 +19,8 @@ from neurologic.logic.inputs import Inputs, Texts
 from neurologic.logic.rows import require_columns
 from neurologic.networks.devices import resolve_device
 from neurologic.networks.huggingface import HubNetwork, TokenNetwork
+from neurologic.networks.layouts import POOLINGS
 from neurologic.networks.network import Network
-from neurologic.networks.pooling import POOLINGS
 
 _UNFITTED = "This %(name)s is not fitted yet. Train it before explaining it."
 _MLP_ACTIVATIONS = {
@@ -35,6 +36,9 @@ def list_layers(model: Any) -> pd.DataFrame:
 
     Any other submodule can be given by its dotted name. ``"name:input"`` means what that
     submodule receives, which is where an activation written as a function can be seen.
+
+    With no rows to run, it follows the order in which the model defines its layers. The extractor
+    counts them in the order that they run, and warns where a number then means another layer.
 
     Parameters
     ----------
@@ -55,7 +59,7 @@ def list_layers(model: Any) -> pd.DataFrame:
     layer
     1        1   ReLU
     """
-    network = _wrap(model)
+    network = wrap(model)
     rows = [(x.name, type(network.module.get_submodule(x.path)).__name__) for x in network.layers()]
     index = pd.RangeIndex(1, len(rows) + 1, name="layer")
     return pd.DataFrame(rows, columns=["name", "module"], index=index)
@@ -80,8 +84,10 @@ def open_network(
         )
     asked = device if isinstance(device, list | tuple) else [device]
     devices = [resolve_device(one) for one in asked]
-    network = _wrap(model)
+    network = wrap(model)
     network.pooling, network.batch_size = pooling, batch_size
+    if not isinstance(model, nn.Module | str | os.PathLike):
+        network.estimator, network.preprocessor = model, preprocessor
     if device is not None or isinstance(model, str | os.PathLike):
         network.devices = devices
     if preprocessor is not None:
@@ -108,12 +114,31 @@ def open_network(
     return TokenNetwork(**vars(network), tokenizer=copy.deepcopy(tokenizer))
 
 
-def _wrap(model: Any) -> Network:
+def refreshed(network: Network) -> Network:
+    """Follow a scikit-learn model that was trained further, as a torch module is followed."""
+    if network.estimator is None:
+        return network
+    now = wrap(network.estimator)
+    if now.class_names != network.class_names:
+        raise ValueError(
+            f"The model's classes are now {now.class_names}, not {network.class_names}. Fit the "
+            "PredicateExtractor again."
+        )
+    given = [] if network.preprocessor is None else [network.preprocessor]
+    steps = [*given, *now.preprocessors]
+    return replace(network, module=now.module, preprocessors=steps, estimator=None)
+
+
+def wrap(model: Any) -> Network:
+    """Find the module in a model, with the steps before it and the names of its classes."""
     if isinstance(model, str | os.PathLike):
         model = _load(os.fspath(model))
-    model = getattr(model, "best_estimator_", model)
+    if isinstance(model, FrozenEstimator):
+        return wrap(model.estimator)
+    if hasattr(model, "best_estimator_"):
+        return wrap(model.best_estimator_)
     if isinstance(model, Pipeline):
-        network = _wrap(model[-1])
+        network = wrap(model[-1])
         steps = [step for _, step in model.steps[:-1] if hasattr(step, "transform")]
         network.preprocessors = [*steps, *network.preprocessors]
         return network
@@ -122,6 +147,7 @@ def _wrap(model: Any) -> Network:
     if isinstance(model, torch.jit.ScriptModule):
         raise TypeError("A TorchScript module's layers cannot be read. Pass the original module.")
     if isinstance(model, nn.Module):
+        model = _uncompiled(model)
         config = getattr(model, "config", None)
         if not hasattr(config, "model_type"):
             return Network(model)
@@ -131,7 +157,8 @@ def _wrap(model: Any) -> Network:
         return HubNetwork(model, class_names=names if network.has_head and len(names) > 1 else None)
     if isinstance(getattr(model, "module_", None), nn.Module):  # skorch, and SentenceCNN
         encode = [model.encode] if hasattr(model, "encode") else []
-        return Network(model.module_, encode, list(getattr(model, "classes_", ())) or None)
+        names = list(getattr(model, "classes_", ())) or None
+        return Network(_uncompiled(model.module_), encode, names, columns_by_name=True)
     if hasattr(model, "fit"):
         check_is_fitted(model, msg=_UNFITTED)
     raise TypeError(
@@ -140,6 +167,11 @@ def _wrap(model: Any) -> Network:
         "a fitted scikit-learn Pipeline that ends in one. Of a transformers pipeline, pass its "
         ".model. For anything else, pass model=None and activations."
     )
+
+
+def _uncompiled(module: nn.Module) -> nn.Module:
+    """Look through torch.compile's wrapper, which hides the model's class and signature."""
+    return next(module.children()) if type(module).__name__ == "OptimizedModule" else module
 
 
 def _load(name: str) -> nn.Module:

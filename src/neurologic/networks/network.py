@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -12,15 +12,17 @@ import torch
 from torch import Tensor, nn
 
 from neurologic.logic.inputs import Inputs
-from neurologic.networks.devices import device_of, on_device, portable, resolve_device
-from neurologic.networks.hooks import borrowed, capture, first_tensor
-from neurologic.networks.layers import Layer, find_layer, hidden_layers, is_convolution
-from neurologic.networks.pooling import by_position, pool
-from neurologic.networks.tensors import arguments, as_tensors, to_numpy
+from neurologic.networks.borrowing import borrowing
+from neurologic.networks.devices import device_of, is_spread, on_device, portable, resolve_device
+from neurologic.networks.hooks import capture, first_values
+from neurologic.networks.layers import EMBEDDINGS, Layer, hidden_layers
+from neurologic.networks.layouts import Values, padded, pool
+from neurologic.networks.tensors import arguments, as_keywords, as_tensors, to_numpy
 
 Batches = Iterator[tuple[np.ndarray, Any]]
 
 _TABLE_BATCH = 4096
+_TABLE_CELLS = 2**22  # in a batch, which is dense even if the table is sparse
 _OTHER_BATCH = 32
 _SHARD_BATCHES = 8
 
@@ -42,12 +44,13 @@ class Network:
     pooling: str | None = None
     batch_size: int | None = None
     devices: Sequence[torch.device] = field(default=())  # none: wherever the module is
+    columns_by_name: bool = False  # whether forward may take a DataFrame's columns as keywords
+    # What ``refreshed`` needs to follow a scikit-learn model that is trained further.
+    estimator: Any = None
+    preprocessor: Any = None
 
-    def layers(self) -> list[Layer]:
-        return hidden_layers(self.module)
-
-    def layer(self, wanted: Any) -> Layer:
-        return find_layer(self.module, self.layers(), wanted)
+    def layers(self, ran: Sequence[str] | None = None) -> list[Layer]:
+        return hidden_layers(self.module, ran)
 
     def for_worker(self, index: int) -> Self:
         """Return this network on the device that falls to one worker."""
@@ -69,9 +72,17 @@ class Network:
         """Yield the positions of some rows, and what the module takes for them."""
         floats = (weight.dtype for weight in self.module.parameters() if weight.is_floating_point())
         dtype, device = next(floats, torch.float32), device_of(self.module)
-        embeds = any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in self.module.modules())
+        embeds = any(isinstance(m, EMBEDDINGS) for m in self.module.modules())
         for at in runs(len(rows), self._batch_rows(rows)):
-            yield at, as_tensors(self._preprocess(rows.take(at)), dtype, device, embeds)
+            data = self._preprocess(rows.take(at))
+            if self.columns_by_name:
+                data = as_keywords(data, self.module)
+            yield at, as_tensors(data, dtype, device, embeds)
+
+    def sample(self, rows: Inputs, count: int) -> Any:
+        """Return a batch that holds one row ``count`` times."""
+        repeated = rows.take(np.zeros(count, dtype=int))
+        return next(replace(self, batch_size=count).batches(repeated))[1]
 
     def read(
         self,
@@ -82,79 +93,80 @@ class Network:
     ) -> Reading:
         """Run the network, to its end or to the last layer. ``neurons`` keeps only those."""
         positions, found, scores = [], [], []
-        with borrowed(self.module):
-            for at, inputs in batches:
-                reduce = partial(self._reduce, inputs, len(at), neurons)
-                forward = partial(self._forward, inputs)
+
+        def run_all() -> None:
+            for at, batch in batches:
+                reduce = partial(self._reduce, batch, len(at), neurons)
+                forward = partial(self.forward, batch)
                 values, output = capture(self.module, forward, layers, reduce, stop_early)
                 positions.append(at)
                 found.append([to_numpy(tensor) for tensor in values])
-                if (logits := self._logits(output)) is not None and len(logits) == len(at):
+                if (logits := self._logits(output, len(at))) is not None:
                     scores.append(to_numpy(logits))
+
+        borrowing(self.module, run_all)
         order = np.concatenate(positions).argsort()
         activations = [np.concatenate(parts)[order] for parts in zip(*found, strict=True)]
         return Reading(activations, np.concatenate(scores)[order] if scores else None)
 
+    def forward(self, batch: Any) -> Any:
+        try:
+            if isinstance(batch, Mapping):
+                return self.module(**batch)
+            return self.module(*arguments(batch))
+        except RuntimeError as error:
+            error.add_note(
+                f"The network failed on a batch of shape {_shape(batch)}. X, after any "
+                "preprocessor, must hold exactly the inputs that it was trained on."
+            )
+            raise
+
+    def lengths_read(self, batch: Any) -> Tensor | None:
+        """Return where the head takes each row to end, if that may be before its last position."""
+        return None
+
     def _batch_rows(self, rows: Inputs) -> int:
-        return self.batch_size or (_OTHER_BATCH if rows.width is None else _TABLE_BATCH)
+        if self.batch_size is not None:
+            return self.batch_size
+        return max(min(_TABLE_BATCH, _TABLE_CELLS // rows.width), 1) if rows.width else _OTHER_BATCH
 
     def _preprocess(self, rows: Inputs) -> Any:
-        data = rows.data
+        data = rows.copy() if self.preprocessors else rows.data  # a step may work in place
         for step in self.preprocessors:
             data = step.transform(data) if hasattr(step, "transform") else step(data)
         return data
 
-    def _forward(self, inputs: Any) -> Any:
-        try:
-            if isinstance(inputs, Mapping):
-                return self.module(**inputs)
-            return self.module(*arguments(inputs))
-        except RuntimeError as error:
-            shape = tuple(getattr(first_tensor(inputs), "shape", ()))
-            error.add_note(
-                f"The network failed on a batch of shape {shape}. X, after any preprocessor, must "
-                "hold exactly the inputs that it was trained on."
-            )
-            raise
-
-    def _logits(self, output: Any) -> Tensor | None:
+    def _logits(self, output: Any, n_rows: int) -> Tensor | None:
         named = isinstance(output, Mapping) and "logits" in output
-        logits = output["logits"] if named else first_tensor(output)
-        if logits is None or logits.ndim > 2:
+        logits = output["logits"] if named else first_values(output)
+        if not isinstance(logits, Tensor) or logits.ndim > 2:
             return None
-        return logits if logits.ndim == 2 else logits.reshape(-1, 1)
+        if logits.ndim < 2:  # one output for each row, or a single row's outputs, squeezed
+            logits = logits.reshape(1, -1) if n_rows == 1 else logits.reshape(-1, 1)
+        return logits if len(logits) == n_rows else None
 
     def _reduce(
-        self, inputs: Any, n_rows: int, neurons: np.ndarray | None, values: Tensor, layer: Layer
+        self, batch: Any, n_rows: int, neurons: np.ndarray | None, values: Values, layer: Layer
     ) -> Tensor:
-        values = self._arrange(values, layer)
-        if values.ndim < 2 or len(values) != n_rows:
+        tensor, lengths = padded(values)
+        arranged = layer.layout.arrange(tensor, n_rows, _shape(batch)[1:])
+        if arranged is None:
             raise ValueError(
-                f"Layer {layer.name!r} gave shape {tuple(values.shape)} for {n_rows} rows, not one "
+                f"Layer {layer.name!r} gave shape {tuple(tensor.shape)} for {n_rows} rows, not one "
                 "entry per row. Check that any preprocessor returns one for each row, or choose "
                 "another layer."
             )
-        if values.ndim == 3:
-            values = self._pool(values, inputs)
-        return values if neurons is None else values[:, neurons]
-
-    def _arrange(self, values: Tensor, layer: Layer) -> Tensor:
-        """Return (rows, neurons) or (rows, positions, neurons)."""
-        source = self.module.get_submodule(layer.follows or "")
-        if values.ndim == 2 and is_convolution(source):
-            # A flattened feature map is pooled like any other, if it comes from this layer alone.
-            channels = getattr(source, "out_channels", 1)
-            if values.shape[1] % channels == 0 and layer.reads_input and _one_path(self.module):
-                values = values.reshape(len(values), channels, -1)
-        if values.ndim < 3:
-            return values
-        attention = getattr(source, "self_attn", source)
-        if getattr(attention, "batch_first", True) is False:
-            values = values.transpose(0, 1)
-        return by_position(values, channels_first=is_convolution(source))
-
-    def _pool(self, values: Tensor, inputs: Any) -> Tensor:
-        return pool(values, self.pooling or "mean")
+        if layer.layout.width not in (None, arranged.shape[-1]):
+            raise ValueError(
+                f"Layer {layer.name!r} has {arranged.shape[-1]} neurons here, but had "
+                f"{layer.layout.width}. If the model has changed, fit the extractor again. If its "
+                "width follows the input, choose another layer."
+            )
+        how = self.pooling or layer.pooling
+        if how == "last" and lengths is None and (read := self.lengths_read(batch)) is not None:
+            lengths = read.to(arranged.device).clamp(max=arranged.shape[1])
+        pooled = pool(arranged, how, lengths)
+        return pooled if neurons is None else pooled[:, neurons]
 
     # -- Pickling
 
@@ -165,7 +177,7 @@ class Network:
 
     def __getstate__(self) -> dict[str, Any]:
         home = device_of(self.module)
-        devices = self.devices or ([] if home.type == "cpu" else [home])
+        devices = self.devices or ([] if home.type == "cpu" or is_spread(self.module) else [home])
         return vars(self) | {"module": portable(self.module), "devices": devices}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -185,7 +197,6 @@ def runs(count: int, size: int) -> list[np.ndarray]:
     return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-def _one_path(module: nn.Module) -> bool:
-    """Tell whether each convolution can feed the next, as opposed to running side by side."""
-    convolutions: list[Any] = [child for child in module.modules() if is_convolution(child)]
-    return len(convolutions) < 2 or convolutions[-2].out_channels == convolutions[-1].in_channels
+def _shape(batch: Any) -> tuple[int, ...]:
+    values = first_values(batch)
+    return () if values is None else tuple(padded(values)[0].shape)

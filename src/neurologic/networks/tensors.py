@@ -1,18 +1,24 @@
 """From what a preprocessor returns to the tensors that a module takes, and back to numpy."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 
 
 def as_tensors(values: Any, dtype: torch.dtype, device: torch.device, keep_integers: bool) -> Any:
     """Return a tensor, or a dict or tuple of them: copies, which the model is free to alter."""
     if isinstance(values, Mapping):
         return {key: as_tensors(item, dtype, device, True) for key, item in values.items()}
+    if isinstance(values, PackedSequence):
+        data = as_tensors(values.data, dtype, device, keep_integers)
+        orders = (None if order is None else order.to(device) for order in values[2:])
+        return PackedSequence(data, values.batch_sizes, *orders)
     if isinstance(values, tuple):
         return tuple(as_tensors(item, dtype, device, True) for item in values)
     if isinstance(values, list) and all(isinstance(item, Tensor) for item in values):
@@ -23,10 +29,27 @@ def as_tensors(values: Any, dtype: torch.dtype, device: torch.device, keep_integ
     return values.detach().to(device, torch.int64 if whole else dtype, copy=True)
 
 
-def arguments(batch: Any) -> tuple[Tensor, ...]:
-    if isinstance(batch, Mapping):
-        return tuple(batch.values())
-    return batch if isinstance(batch, tuple) else (batch,)
+def as_keywords(values: Any, module: nn.Module) -> Any:
+    """Split a DataFrame into columns of shape (rows, 1), as skorch does, if forward takes them."""
+    if not isinstance(values, pd.DataFrame):
+        return values
+    try:
+        inspect.signature(module.forward).bind(**dict.fromkeys(values.columns))
+    except TypeError:  # the net was trained on an array of these columns
+        return values
+    return {name: values[[name]] for name in values.columns}
+
+
+def arguments(batch: Any) -> tuple[Any, ...]:
+    return (batch,) if isinstance(batch, Tensor | PackedSequence) else batch
+
+
+def tensors_in(batch: Any) -> list[np.ndarray]:
+    """Return all the numbers in a batch, however it nests them."""
+    if isinstance(batch, Tensor):
+        return [to_numpy(batch) if batch.is_floating_point() else batch.cpu().numpy()]
+    items = batch.values() if isinstance(batch, Mapping) else batch
+    return [array for item in items if item is not None for array in tensors_in(item)]
 
 
 def to_numpy(values: Tensor) -> np.ndarray:
@@ -41,7 +64,7 @@ def _numbers(values: Any) -> np.ndarray:
         if array.dtype.kind != "O":
             raise TypeError(f"dtype {array.dtype}")
         return np.where(pd.isna(array), np.nan, array).astype(np.float64)
-    except (TypeError, ValueError) as error:
+    except (OverflowError, TypeError, ValueError) as error:
         raise ValueError(
             f"The network takes numbers, but its input holds something else ({error}). Pass the "
             "preprocessor, or the tokenizer, that turns raw rows into its input."

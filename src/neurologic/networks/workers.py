@@ -7,6 +7,7 @@ from typing import Any
 
 import joblib
 import numpy as np
+from sklearn.utils.parallel import Parallel, delayed  # these hand on scikit-learn's config
 
 from neurologic._progress import progress_bar
 from neurologic.logic.inputs import Inputs
@@ -77,5 +78,5 @@ def map_shards(
         return _Share(network, job, shards, 0).results()
     dealt = list(shards)
     shares = (_Share(network, job, dealt[index::n_workers], index) for index in range(n_workers))
-    done = joblib.Parallel(n_workers, batch_size=1)(map(joblib.delayed(_finish), shares))
+    done = Parallel(n_workers, batch_size=1)(map(delayed(_finish), shares))
     return (done[index % n_workers][index // n_workers] for index in range(n_shards))

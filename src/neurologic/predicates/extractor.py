@@ -12,10 +12,13 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from neurologic._checks import check_count
+from neurologic._estimator import Estimator, all_or_nothing
 from neurologic.logic.display import NotebookDisplay, frame_html
 from neurologic.logic.inputs import Frame, Inputs, Texts
 from neurologic.networks.devices import portable, resolve_device
-from neurologic.networks.loading import open_network
+from neurologic.networks.loading import open_network, refreshed
+from neurologic.networks.locating import locate_layers
+from neurologic.networks.released import follow_estimator
 from neurologic.networks.workers import read_rows
 from neurologic.predicates.classes import Classes, check_labels
 from neurologic.predicates.probe import Probe
@@ -37,7 +40,7 @@ class Survey(NamedTuple):
     device: Any
 
 
-class PredicateExtractor(NotebookDisplay, TransformerMixin, BaseEstimator):
+class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
     """Turn a layer's purest neurons into predicates of the form ``neuron >= threshold``.
 
     Without ``y`` it learns the network's own predictions. The network is only borrowed: it is
@@ -120,6 +123,7 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, BaseEstimator):
         self.fit_transform(X, y)
         return self
 
+    @all_or_nothing
     def fit_transform(self, X: Any, y: Any = None) -> TruthTable:
         """Fit, and return the truth table, from one pass of the network."""
         check_count("top_k", self.top_k, optional=True)
@@ -174,6 +178,11 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, BaseEstimator):
         model = portable(self.model) if isinstance(self.model, nn.Module) else self.model
         return super().__getstate__() | {"model": model}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if hasattr(self, "_probe") and (network := self._probe.reader.network) is not None:
+            follow_estimator(network, self.model, self.preprocessor)
+
 
 def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] | None) -> Survey:
     """Check the input, and run the network once over it. ``wanted=None`` reads every layer."""
@@ -196,11 +205,10 @@ def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] 
         options = ("tokenizer", "preprocessor", "pooling", "batch_size", "device")
         network = open_network(extractor.model, rows, **{k: getattr(extractor, k) for k in options})
         names = network.class_names if names is None else names
-        every = range(1, max(len(network.layers()), 1) + 1)
-        layers = [network.layer(one) for one in (every if wanted is None else wanted)]
         if y is not None and names is not None:
             Classes.of_labels(y, names)  # refuses wrong labels before a long pass, not after it
-        activations, scores = read_rows(network, rows, layers, n_jobs=extractor.n_jobs)
+        layers = locate_layers(network, rows, wanted)
+        activations, scores = read_rows(refreshed(network), rows, layers, n_jobs=extractor.n_jobs)
 
     if scores is not None:
         classes = Classes.of_network(scores, names, y)

@@ -14,6 +14,8 @@ from neurologic.logic.inputs import Inputs
 from neurologic.logic.rounding import shortest_between
 from neurologic.logic.rows import Scalar
 from neurologic.networks.layers import Layer
+from neurologic.networks.loading import refreshed
+from neurologic.networks.released import upgraded_layer
 from neurologic.networks.word_masking import WordMasking, word_masking_for
 from neurologic.predicates.classes import Classes
 from neurologic.predicates.purity import purity_search
@@ -94,7 +96,7 @@ class Probe:
         if network is None or self.layer is None:
             raise ValueError("Masking runs the network, so the PredicateExtractor needs a model.")
         masking = word_masking_for(network)
-        return masking(network, self.layer, self.neurons, self.thresholds, n_jobs, cache)
+        return masking(refreshed(network), self.layer, self.neurons, self.thresholds, n_jobs, cache)
 
     def transform(self, X: Any) -> TruthTable:
         rows = self.reader.prepare(X)
@@ -110,6 +112,11 @@ class Probe:
             truth[at] = chunk >= self.thresholds
         frame = pd.DataFrame(truth, index=rows.index, columns=list(self.conditions), copy=False)
         return TruthTable.carrying(frame, Source(self, rows, predictions))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self.layer is not None and self.reader.network is not None:
+            vars(self)["layer"] = upgraded_layer(self.reader.network, self.layer)
 
 
 def _chunks(values: Any, neurons: Any) -> Iterator[tuple[slice, np.ndarray]]:

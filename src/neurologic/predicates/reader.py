@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_array
 
 from neurologic.logic.inputs import Frame, Inputs, Texts, as_inputs, as_texts, column_names
 from neurologic.logic.rows import Rows
+from neurologic.networks.loading import refreshed
 from neurologic.networks.network import Network
 from neurologic.networks.workers import read_rows
 from neurologic.predicates.classes import Classes
@@ -75,5 +76,5 @@ class Reader:
         """Return each layer's activations, and the network's predictions if it makes any."""
         if self.network is None:
             return [ready_activations(rows)], None
-        activations, scores = read_rows(self.network, rows, layers, neurons, self.n_jobs)
+        activations, scores = read_rows(refreshed(self.network), rows, layers, neurons, self.n_jobs)
         return activations, None if scores is None else self.classes.decide(scores)

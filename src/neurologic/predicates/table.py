@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from neurologic.logic import RuleSet
-from neurologic.logic.inputs import Inputs
+from neurologic.logic.inputs import Inputs, as_inputs
 
 if TYPE_CHECKING:
     from neurologic.predicates.probe import Probe
@@ -23,6 +23,9 @@ class Source:
     predictions: np.ndarray | None
     hidden_rules: RuleSet | None = None
     seal: tuple[pd.Index, int] | None = field(default=None, repr=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, rows=as_inputs(state["rows"]))  # version 0.1 kept them bare
 
 
 class TruthTable(pd.DataFrame):

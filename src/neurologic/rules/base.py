@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
+from neurologic._estimator import Estimator
 from neurologic.logic import Clause, RuleSet
 from neurologic.logic.display import NotebookDisplay, rules_html
 from neurologic.logic.inputs import as_inputs
@@ -22,7 +23,7 @@ from neurologic.rules.measures import measures
 _MANY_ROWS = 20
 
 
-class RuleClassifier(NotebookDisplay, ClassifierMixin, BaseEstimator):
+class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
     """A classifier that predicts with ``rules_``."""
 
     rules_: RuleSet
@@ -109,7 +110,7 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, BaseEstimator):
                 f"The rules of {type(self).__name__} are only a constant: every row gets "
                 f"{clauses[0].label!r}. Allow more or longer clauses, or try a later layer or more "
                 "rows.",
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def _rule_set(self, clauses: Sequence[Clause], rows: Rows, target: np.ndarray) -> RuleSet:

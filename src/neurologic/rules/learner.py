@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from neurologic._checks import check_count, check_option, make_rng
+from neurologic._estimator import all_or_nothing
 from neurologic.logic import AtLeast, Clause, Condition, IsTrue, RuleSet
 from neurologic.logic.inputs import Texts, as_inputs
 from neurologic.logic.rows import Rows, Scalar
@@ -79,6 +80,7 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         self.min_length = min_length
         self.random_state = random_state
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn ``y``, or without it the network's predictions."""
         check_option("method", self.method, _METHODS)

@@ -48,5 +48,5 @@ def choose_templates(asked: Any, nlp: Any) -> tuple[dict[str, Template], Any]:
             raise ValueError(f"The templates {skipped} all need a parse. {advice}")
         if skipped:
             message = f"The templates {skipped} need a parse, and are skipped. {advice}"
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=4)
     return templates, nlp

@@ -1,0 +1,187 @@
+"""Finding which axes of a layer's tensor hold the rows and the neurons.
+
+The batch repeats one row, so the rows lie along the axis on which nothing varies. The neurons are
+known where a weighted submodule makes them. From there they are followed to the layer, by nudging
+the first and then the last of them, and seeing along which axis the change moves.
+"""
+
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+
+from neurologic.networks.layers import CONVOLUTIONS, EMBEDDINGS, INPUT, Layer, has_weights
+from neurologic.networks.layouts import Layout
+from neurologic.networks.trial import Trial
+
+_MAX_MAKERS = 8  # weighted submodules to try, going back from the layer
+
+
+class _Maker(NamedTuple):
+    """The output of a weighted submodule, whose neurons lie along a known axis."""
+
+    step: Layer
+    shape: tuple[int, ...]
+    axis: int
+
+    @property
+    def width(self) -> int:
+        return self.shape[self.axis]
+
+
+def find_layout(trial: Trial, layer: Layer) -> Layout:
+    shape, is_ragged = trial.steps[trial.step_of(layer)]
+    if not shape:
+        raise ValueError(f"Layer {layer.name!r} gives no tensor. Choose another layer.")
+    layout = Layout() if is_ragged else _find_rows(trial, layer, shape)
+    if len(shape) == 2 and layout == Layout() and layer.reads_input:
+        layout = _find_flattened_map(trial, layer, shape[1])
+    elif len(shape) > 2 and not is_ragged:
+        layout = replace(layout, neurons=_find_neurons(trial, layer, shape, layout))
+    example = layout.arrange(torch.empty(shape, device="meta"), trial.n_rows, ())
+    return replace(layout, width=None if example is None else example.shape[-1])
+
+
+def _find_rows(trial: Trial, layer: Layer, shape: tuple[int, ...]) -> Layout:
+    n_rows = trial.n_rows
+    axes = [axis for axis, size in enumerate(shape) if size == n_rows]
+    if axes == [0]:
+        return Layout()
+    values = trial.values(layer)
+    for axis in axes:
+        if _is_constant(values, axis):
+            return _with_rows(axis, shape)
+    if shape[0] % n_rows == 0:  # as where a layer is applied to each frame of a video
+        folded = shape[0] // n_rows
+        for axis, sizes in enumerate([(n_rows, folded), (folded, n_rows)]):
+            if _is_constant(values.unflatten(0, sizes), axis):
+                return Layout(rows=axis, folded=folded)
+    if isinstance(trial.module.get_submodule(layer.path), EMBEDDINGS):  # of positions
+        return Layout(rows=None)
+    if axes:  # the model is random, even in eval mode
+        return _with_rows(axes[0], shape)
+    raise ValueError(
+        f"Layer {layer.name!r} gave shape {shape} for {n_rows} rows, not one entry per row. Check "
+        "that any preprocessor returns one for each row, or choose another layer."
+    )
+
+
+def _with_rows(axis: int, shape: tuple[int, ...]) -> Layout:
+    return Layout(axis, neurons=(-2,) if 0 < axis == len(shape) - 1 else (-1,))
+
+
+def _is_constant(values: Tensor, axis: int) -> bool:
+    spread = (values - values.narrow(axis, 0, 1)).abs().max()
+    return bool(spread <= 0.01 * (values.max() - values.min()))
+
+
+def _find_neurons(
+    trial: Trial, layer: Layer, shape: tuple[int, ...], layout: Layout
+) -> tuple[int, ...]:
+    row_axis = 0 if layout.folded else layout.rows
+    axes = [axis - len(shape) for axis in range(len(shape)) if axis != row_axis]
+    for maker in _makers(trial, layer):
+        alike = [axis for axis in axes if shape[axis] == maker.width]
+        kept_its_place = len(maker.shape) == len(shape) and maker.axis in alike
+        if kept_its_place and (len(alike) == 1 or maker.width == 1):
+            return (maker.axis,)
+        if maker.step == trial.step_of(layer):
+            return (maker.axis,)
+        if maker.width > 1 and (changes := _changes(trial, layer, maker)):
+            moved = [axis for axis in axes if _overlap(*changes, axis) < 0.5]
+            if not moved:  # something on the way mixes the neurons
+                break
+            is_split = math.prod(shape[axis] for axis in moved) == maker.width  # as into heads
+            return tuple(moved) if is_split else (min(moved, key=partial(_overlap, *changes)),)
+    reader = trial.module.get_submodule(layer.path)
+    if layer.reads_input and has_weights(reader):
+        return (_neuron_axis(reader, shape),)
+    warnings.warn(
+        f"Could not tell which axis of layer {layer.name!r}, of shape {shape}, holds the neurons, "
+        "so the last is taken. If that is wrong, pass a layer that comes after the pooling, such "
+        f"as the last one's input, 'head{INPUT}'.",
+        stacklevel=2,
+    )
+    return layout.neurons
+
+
+def _find_flattened_map(trial: Trial, layer: Layer, size: int) -> Layout:
+    """A feature map that was flattened for the next layer is pooled like any other."""
+    maker = next(_makers(trial, layer), None)
+    if maker is None or maker.axis == -1 or size % maker.width or size == maker.width:
+        return Layout()
+    channels, positions = maker.width, size // maker.width
+    if changes := _changes(trial, layer, maker):
+        if _fills_ends(*(change[0].view(channels, positions) for change in changes)):
+            return Layout(neurons=(-2,), channels=channels)
+        # Two positions are more likely a channel's mean and its maximum.
+        if positions > 2 and _fills_ends(*(one[0].view(positions, channels).T for one in changes)):
+            return Layout(neurons=(-1,), channels=channels)
+    return Layout()
+
+
+def _fills_ends(first: Tensor, last: Tensor) -> bool:
+    """Tell whether the first and the last channel changed throughout, and more than any other."""
+    if len(first) == 1:
+        return bool(first.min() > 0)
+    return bool(first[0].min() > first[1:].max() and last[-1].min() > last[:-1].max())
+
+
+def _makers(trial: Trial, layer: Layer) -> Iterator[_Maker]:
+    """Yield the weighted submodules that ran up to the layer, the latest first."""
+    steps = list(trial.steps)
+    earlier = reversed(steps[: steps.index(trial.step_of(layer)) + 1])
+    outputs = (step for step in earlier if not step.reads_input and trial.steps[step].shape)
+    weighted = (step for step in outputs if has_weights(trial.module.get_submodule(step.path)))
+    for step in islice(weighted, _MAX_MAKERS):
+        shape = trial.steps[step].shape or ()
+        yield _Maker(step, shape, _neuron_axis(trial.module.get_submodule(step.path), shape))
+
+
+def _neuron_axis(module: nn.Module, shape: tuple[int, ...]) -> int:
+    """Convolutions, and modules with weights like theirs, put channels before the positions."""
+    if len(shape) < 3:
+        return -1
+    kernels = [weight for weight in module.parameters(recurse=False) if weight.ndim == len(shape)]
+    convolves = isinstance(module, CONVOLUTIONS) or any(x.shape[0] == shape[1] for x in kernels)
+    if not convolves:
+        return -1
+    channels = getattr(module, "in_channels", None), getattr(module, "out_channels", None)
+    return -1 if shape[1] not in channels and shape[-1] in channels else 1 - len(shape)
+
+
+def _changes(trial: Trial, layer: Layer, maker: _Maker) -> tuple[Tensor, Tensor] | None:
+    """Return where the layer answers to the first neuron, and where to the last, if it does."""
+    before, sizes = trial.values(layer), []
+    for neuron in (0, maker.width - 1):
+        # Both ways, since a ReLU passes only one of them.
+        nudges = (partial(_nudged, maker.axis, neuron, sign) for sign in (1, -1))
+        after = (trial.values(layer, (maker.step, nudge)) for nudge in nudges)
+        sizes.append(torch.stack([(values - before).abs() for values in after]).sum(0))
+    first, last = sizes
+    if not (first.any() and last.any()):
+        return None
+    if maker.width == 1:
+        return first, last
+    # What both nudges do alike, as through a LayerNorm, says nothing.
+    return (first - last).clamp(min=0), (last - first).clamp(min=0)
+
+
+def _nudged(axis: int, neuron: int, sign: int, values: Any) -> Tensor:
+    tensor = (values.data if isinstance(values, PackedSequence) else values).clone()
+    for part in tensor.unbind() if tensor.is_nested else [tensor]:
+        part.select(axis, neuron).add_(sign * (10 * part.abs().max() + 10))
+    return tensor
+
+
+def _overlap(first: Tensor, last: Tensor, axis: int) -> float:
+    """Return the share of two changes that falls in the same slices along an axis."""
+    profiles = [one.movedim(axis, 0).flatten(1).sum(1) / one.sum() for one in (first, last)]
+    return float(torch.minimum(*profiles).sum())

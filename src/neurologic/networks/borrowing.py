@@ -1,0 +1,105 @@
+"""Running the user's module for inference, and leaving no trace, even after Ctrl-C."""
+
+import sys
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import nn
+
+Result = TypeVar("Result")
+Undo = list[Callable[[], Any]]
+
+# Flags belong to the module, so threads that share one take turns.
+_turns: "WeakKeyDictionary[nn.Module, threading.RLock]" = WeakKeyDictionary()
+# The compiler's stance belongs to the process, so the last borrower to finish restores it.
+_stance_lock = threading.RLock()
+_borrowers: set[object] = set()
+_stances: list[Any] = []
+
+
+def undoing(work: Callable[[Undo], Result]) -> Result:
+    """Call ``work`` with a list for the steps that undo it, and then take those, last first.
+
+    Ctrl-C can land inside a ``with`` block's own exit and cut it short. Here the unwinding starts
+    again, so each step must be safe to repeat.
+    """
+    undo: Undo = []
+    try:
+        try:
+            return work(undo)
+        finally:
+            _unwind(undo)
+    finally:
+        _unwind(undo)
+
+
+def _unwind(undo: Undo) -> None:
+    while undo:
+        undo[-1]()
+        undo.pop()
+
+
+def borrowing(module: nn.Module, work: Callable[[], Result]) -> Result:
+    """Call ``work`` with the module in eval mode, uncompiled, and without gradients."""
+
+    def prepared(undo: Undo) -> Result:
+        undo.append(partial(torch.set_grad_enabled, torch.is_grad_enabled()))
+        torch.set_grad_enabled(False)
+        _switch_to_eval(module, undo)
+        _switch_to_eager(undo)
+        return work()
+
+    with _turns.setdefault(module, threading.RLock()):
+        return undoing(prepared)
+
+
+def _switch_to_eval(module: nn.Module, undo: Undo) -> None:
+    flags = [(child, child.training) for child in module.modules()]
+    if not any(flag for _, flag in flags):
+        return
+    # An adapter merges its weights on eval() and parts them on train(), which rounds them.
+    for adapter in filter(_may_merge_weights, module.modules()):
+        for weight in adapter.parameters():
+            undo.append(partial(_restore_weight, weight, weight.detach().clone()))
+    undo.append(partial(_restore_modes, flags))
+    module.eval()
+
+
+def _may_merge_weights(module: nn.Module) -> bool:
+    is_one_layer = not any(list(child.children()) for child in module.children())
+    return is_one_layer and type(module).train is not nn.Module.train
+
+
+def _restore_weight(weight: nn.Parameter, saved: torch.Tensor) -> None:
+    weight.data.copy_(saved)
+
+
+def _restore_modes(flags: list[tuple[nn.Module, bool]]) -> None:
+    for child, flag in flags:  # parents come first, since train() also sets their children
+        if child.training != flag:
+            child.train(flag)
+            child.training = flag
+
+
+def _switch_to_eager(undo: Undo) -> None:
+    """Compiled code skips hooks that were added after it was compiled."""
+    if "torch._dynamo" not in sys.modules:  # then nothing is compiled, and loading it is slow
+        return
+    borrower = object()
+    undo.append(partial(_restore_stance, borrower))
+    with _stance_lock:
+        _borrowers.add(borrower)
+        if not _stances:
+            _stances.append(torch.compiler.set_stance("force_eager"))
+
+
+def _restore_stance(borrower: object) -> None:
+    with _stance_lock:
+        _borrowers.discard(borrower)
+        if _stances and not _borrowers:
+            _stances[0].__exit__(None, None, None)
+            _stances.clear()

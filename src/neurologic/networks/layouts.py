@@ -1,0 +1,77 @@
+"""From a layer's tensor to one value per neuron and row."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence, pad_sequence
+
+Values = Tensor | PackedSequence
+
+POOLINGS = (None, "first", "last", "mean", "max")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Which axes of a layer's tensor hold the rows and the neurons. The others are positions."""
+
+    rows: int | None = 0  # None if all rows share the tensor
+    neurons: tuple[int, ...] = (-1,)  # counted from the end
+    folded: int | None = None  # positions per row, if they share the first axis with the rows
+    channels: int | None = None  # those of a feature map that was flattened
+    width: int | None = None  # the number of neurons
+
+    def arrange(self, values: Tensor, n_rows: int, input_sizes: Collection[int]) -> Tensor | None:
+        """Return (rows, positions, neurons), or None if the tensor does not have this layout."""
+        if self.folded is not None:
+            # Rows of unequal length could add up to a multiple of n_rows by chance.
+            if len(values) not in [n_rows * size for size in (self.folded, *input_sizes)]:
+                return None
+            values = values.unflatten(0, (n_rows, -1) if self.rows == 0 else (-1, n_rows))
+        if self.rows is None:
+            values = values.expand(n_rows, *values.shape)
+        if values.ndim == 1:
+            values = values[:, None]
+        if self.channels is not None:
+            sizes = (-1, self.channels) if self.neurons == (-1,) else (self.channels, -1)
+            values = values.unflatten(1, sizes)
+        rows, ends = self.rows or 0, range(-len(self.neurons), 0)
+        if values.shape[rows] != n_rows:
+            return None
+        width = math.prod(values.shape[axis] for axis in self.neurons)
+        return values.movedim((rows, *self.neurons), (0, *ends)).reshape(n_rows, -1, width)
+
+
+def is_ragged(values: Values) -> bool:
+    return isinstance(values, PackedSequence) or values.is_nested
+
+
+def padded(values: Values) -> tuple[Tensor, Tensor | None]:
+    """Return an ordinary tensor, and each row's length if the rows were packed or nested."""
+    if isinstance(values, PackedSequence):
+        tensor, lengths = pad_packed_sequence(values, batch_first=True)
+        return tensor, lengths.to(tensor.device)
+    if values.is_nested:
+        rows = list(values.unbind())
+        lengths = torch.tensor([len(row) for row in rows], device=values.device)
+        return pad_sequence(rows, batch_first=True), lengths
+    return values, None
+
+
+def pool(values: Tensor, how: str, lengths: Tensor | None = None) -> Tensor:
+    """Reduce (rows, positions, neurons), over each row's first ``lengths`` positions."""
+    n_rows, n_positions, _ = values.shape
+    if how == "first" or n_positions == 1:
+        return values[:, 0]
+    if how == "last":
+        last = -1 if lengths is None else lengths - 1
+        return values[torch.arange(n_rows, device=values.device), last]
+    wide = torch.promote_types(values.dtype, torch.float32)
+    if lengths is None:
+        return values.amax(1) if how == "max" else values.mean(1, dtype=wide)
+    is_padding = (torch.arange(n_positions, device=values.device) >= lengths[:, None])[:, :, None]
+    if how == "max":
+        return values.masked_fill(is_padding, -torch.inf).amax(1)
+    return values.masked_fill(is_padding, 0).sum(1, dtype=wide) / lengths[:, None]

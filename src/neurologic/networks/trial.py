@@ -1,0 +1,104 @@
+"""Small experiments on a network, which show what its names and classes cannot."""
+
+import copy
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
+
+from neurologic.logic.inputs import Inputs
+from neurologic.networks.borrowing import borrowing
+from neurologic.networks.hooks import OUTPUT, Hook, StopForward, run_with_hooks
+from neurologic.networks.layers import Layer
+from neurologic.networks.layouts import Values, is_ragged, padded
+from neurologic.networks.network import Network
+
+Edit = tuple[Layer, Callable[[Tensor], Tensor]]
+
+
+class Step(NamedTuple):
+    """What one submodule took or returned."""
+
+    shape: tuple[int, ...] | None
+    is_ragged: bool = False
+
+
+class Trial:
+    """A network with a batch that holds one row several times.
+
+    ``steps`` has every submodule's input and output in the order that they came, by run.
+    """
+
+    def __init__(self, network: Network, rows: Inputs) -> None:
+        self.network, self.module = network, network.module
+        try:
+            self._trace(rows, min(network.batch_size or 2, 2))
+        except RuntimeError:
+            if (network.batch_size or 0) <= 2:
+                raise
+            self._trace(rows, network.batch_size or 0)  # some models take only one size of batch
+
+    def runs_of(self, layer: Layer) -> int:
+        return self._runs[layer.path, layer.reads_input]
+
+    def step_of(self, layer: Layer) -> Layer:
+        """Return the key of ``steps`` at which a layer is read."""
+        return replace(layer, call=(layer.call or 0) % self.runs_of(layer))
+
+    def values(self, layer: Layer, edit: Edit | None = None) -> Tensor:
+        """Return a layer's tensor, perhaps after an edit to an earlier one."""
+        found = []
+
+        def keep(values: Any) -> None:
+            found.append(padded(values)[0].to(torch.float32, copy=True).nan_to_num())
+            raise StopForward
+
+        self._run([*self._editing(edit), (layer, _on_run(self.step_of(layer), keep))])
+        return found[0]
+
+    def output(self, edit: Edit | None = None) -> Any:
+        return self._run(self._editing(edit))
+
+    def _editing(self, edit: Edit | None) -> list[tuple[Layer, Hook]]:
+        return [] if edit is None else [(edit[0], _on_run(self.step_of(edit[0]), edit[1]))]
+
+    def _trace(self, rows: Inputs, n_rows: int) -> None:
+        self.n_rows, self.packs = n_rows, False
+        self.batch = borrowing(self.module, partial(self.network.sample, rows, n_rows))
+        self.steps: dict[Layer, Step] = {}
+        self._runs: Counter[tuple[str, bool]] = Counter()
+        layers = [
+            Layer(path, reads_input)
+            for path, child in self.module.named_modules(remove_duplicate=False)
+            if path and not isinstance(child, torch.jit.ScriptModule)  # which takes no hooks
+            for reads_input in (True, False)
+        ]
+        self._run([*((layer, partial(self._note, layer)) for layer in layers), (OUTPUT, _stop)])
+
+    def _note(self, layer: Layer, values: Values | None) -> None:
+        step = Step(None)
+        if values is not None:
+            step = Step(tuple(padded(values)[0].shape), is_ragged(values))
+        self.steps[replace(layer, call=self.runs_of(layer))] = step
+        self._runs[layer.path, layer.reads_input] += 1
+        self.packs |= isinstance(values, PackedSequence)
+
+    def _run(self, hooks: Iterable[tuple[Layer, Hook]]) -> Any:
+        forward = partial(self.network.forward, copy.deepcopy(self.batch))
+        return borrowing(self.module, partial(run_with_hooks, self.module, forward, hooks))
+
+
+def _on_run(step: Layer, hook: Callable[[Any], Tensor | None]) -> Hook:
+    """Limit a hook to one run of its submodule."""
+    runs = count()
+    return lambda values: hook(values) if next(runs) == step.call else None
+
+
+def _stop(_: Values | None) -> None:
+    raise StopForward
