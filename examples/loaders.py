@@ -107,6 +107,10 @@ _ADULT_COLUMNS = [
     "relationship", "race", "sex", "capital-gain", "capital-loss", "hours-per-week",
     "native-country", "income",
 ]  # fmt: skip
+_LETTER_COLUMNS = [
+    "x-box", "y-box", "width", "high", "onpix", "x-bar", "y-bar", "x2bar", "y2bar", "xybar",
+    "x2ybr", "xy2br", "x-ege", "xegvy", "y-ege", "yegvx", "letter",
+]  # fmt: skip
 _EMOTIONS = np.array(["anger", "joy", "optimism", "sadness"])
 _SENTIMENTS = np.array(["negative", "positive"])
 _SENTIMENT_FILES = {
@@ -130,10 +134,12 @@ def load_table(name: str, path: str | Path | None = None) -> tuple[pd.DataFrame,
         path = _fetch(f"tables/{_TABLES[name]}")
     if name == "adult":
         table = pd.read_csv(path, names=_ADULT_COLUMNS, skipinitialspace=True, na_values="?")
+    elif name == "letter":
+        # The file's header lacks "onpix", so its first names stand over the wrong columns. The
+        # benchmark's networks do not read the first column.
+        table = pd.read_csv(path, names=_LETTER_COLUMNS, skiprows=1).drop(columns="x-box")
     else:
-        # Letter's header is one name short, so its first column is read as an index. That is
-        # dropped, which leaves the 15 columns that the benchmark's networks take.
-        table = pd.read_csv(path).reset_index(drop=True)
+        table = pd.read_csv(path)
     if table.shape[1] < 2 or table.iloc[:, -1].isna().any():
         raise ValueError(f"{path} must be comma-separated, with a label last on every row.")
     return table.iloc[:, :-1], table.iloc[:, -1]

@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -19,22 +20,36 @@ _EXPECTED = "Expected a word and then its numbers, parted by spaces, as GloVe an
 
 def file_entries(path: Path) -> Iterator[Entry]:
     """Yield the words of the file in order."""
-    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-        sample = file.read(4096)
-        file.seek(0)
-        is_binary = ".bin" in path.suffixes or _CONTROL_BYTE.search(sample)
-        if header := _HEADER.fullmatch(_decode(sample.partition(b"\n")[0])):
-            file.readline()
-            size = int(header[2])
-            entries = _binary(file, path, size) if is_binary else _text(file, path, size, 2)
-            yield from _counted(entries, int(header[1]), path)
-        elif ".bin" in path.suffixes or b"\0" in sample:
-            raise ValueError(
-                f"{path} is neither UTF-8 text nor word2vec's binary format. Unpack it if it is an "
-                "archive. Save it as UTF-8 if it is text."
-            )
-        else:
-            yield from _text(file, path, None, 1)
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            yield from _entries(file, path)
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(
+            f"{path} is cut short, damaged or not gzipped ({error}). Download it again, or take "
+            "the .gz off its name if it is already unpacked."
+        ) from None
+
+
+def _entries(file: Any, path: Path) -> Iterator[Entry]:
+    first_line, _, rest = file.read(4096).partition(b"\n")
+    file.seek(0)
+    if header := _HEADER.fullmatch(_decode(first_line)):
+        file.readline()
+        size = int(header[2])
+        entries = _binary(file, path, size) if _is_binary(rest) else _text(file, path, size, 2)
+        return _counted(entries, int(header[1]), path)
+    if b"\0" in first_line + rest:
+        raise ValueError(
+            f"{path} is neither UTF-8 text nor word2vec's binary format. Unpack it if it is an "
+            "archive. Save it as UTF-8 if it is text."
+        )
+    return _text(file, path, None, 1)
+
+
+def _is_binary(start: bytes) -> bool:
+    """Judge by the content, since names mislead. In text, a word is followed by plain ASCII."""
+    first_numbers = b"".join(start.lstrip().partition(b"\n")[0].split()[1:])
+    return bool(_CONTROL_BYTE.search(start)) or not first_numbers.isascii()
 
 
 def _text(file: Any, path: Path, size: int | None, first_line: int) -> Iterator[Entry]:

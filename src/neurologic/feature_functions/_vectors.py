@@ -1,6 +1,7 @@
 """Pretrained word vectors from a word2vec or GloVe file or a spaCy model."""
 
 import os
+import warnings
 from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
@@ -18,8 +19,11 @@ def load_vectors(source: Any, words: Collection[str], n_extra: int) -> dict[str,
     """
     found: dict[str, np.ndarray] = {}
     stand_ins: set[str] = set()
+    n_garbled = 0
     for entry, read in _entries(source):
         word = entry.lower()
+        if "\N{REPLACEMENT CHARACTER}" in word:
+            n_garbled += 1
         if word in found:
             if entry == word and word in stand_ins:
                 found[word] = read()
@@ -35,14 +39,18 @@ def load_vectors(source: Any, words: Collection[str], n_extra: int) -> dict[str,
             f"vectors={source!r} is empty or has none of the training words. Use vectors for the "
             "texts' language, or vectors=None for random ones."
         )
+    if n_garbled:
+        message = f"{n_garbled} words in {source} are not UTF-8, and will not be used."
+        warnings.warn(message, stacklevel=2)
     return found
 
 
 def _entries(source: Any) -> Iterator[Entry]:
     if isinstance(source, str | os.PathLike):
-        if Path(source).is_file():
-            return file_entries(Path(source))
-        source = _load_spacy(source)
+        path = Path(source).expanduser()
+        if path.is_file():
+            return file_entries(path)
+        source = _load_spacy(os.path.expanduser(source))
     if not hasattr(source, "vocab") or not hasattr(source, "pipe_names"):
         raise TypeError(
             "vectors must be None, the path of a word2vec or GloVe file, or a spaCy model or its "

@@ -1,17 +1,22 @@
 """Ready-made feature functions for text."""
 
 from collections.abc import Callable
+from typing import Any
 
 import regex
+
+from neurologic.logic.words import Word, find_tokens, spellings
 
 # Letters or digits, so that punctuation alone is not a clause.
 _WORD = regex.compile(r"[\p{L}\p{N}]")
 # What parts the contrast word from its clause, short of the sign or point of a number.
 _LEADING_PUNCTUATION = regex.compile(r"^[\s,;:.…\p{Pd}]+(?<!-(?=\d)|\.(?=\d))")
+_OPENING = regex.compile(r"[\s\p{Ps}\p{Pi}]")
+_CLOSING = regex.compile(r"\p{P}+(?!\w)")
 
 
 class _WordFunction:
-    """A text function that looks for whole words. A class, because closures do not pickle."""
+    """A text function that looks for some words. A class, because closures do not pickle."""
 
     def __init__(self, factory_name: str, words: tuple[str, ...]) -> None:
         if not words or not all(isinstance(word, str) and word.strip() for word in words):
@@ -20,41 +25,87 @@ class _WordFunction:
                 f"{factory_name}('yet', 'however') or {factory_name}(*words); got {words!r}."
             )
         self.__name__ = f"{factory_name}({', '.join(map(repr, words))})"
-        longest_first = sorted(words, key=len, reverse=True)
-        choices = "|".join(r"\s+".join(map(regex.escape, word.split())) for word in longest_first)
-        # A hyphen or an apostrophe between letters joins them: "all-but-dead" is one word.
-        self._pattern = regex.compile(
-            rf"(?<!\w|\w[-'\u2019])(?:{choices})(?!\w|[-'\u2019]\w)", regex.IGNORECASE
-        )
 
     def __repr__(self) -> str:
         return self.__name__
 
-    def _matches(self, text: str) -> "list[regex.Match[str]]":
+    def __call__(self, text: str) -> str:
         if not isinstance(text, str):
             raise TypeError(
                 f"expected a text, got {type(text).__name__}. Pass the text column alone, with no "
                 "missing values."
             )
-        return list(self._pattern.finditer(text))
+        return self._rewrite(text)
+
+    def _rewrite(self, text: str) -> str:
+        raise NotImplementedError
 
 
 class _AfterContrast(_WordFunction):
-    def __call__(self, text: str) -> str:
-        for match in self._matches(text):
+    def __init__(self, words: tuple[str, ...]) -> None:
+        super().__init__("after_contrast", words)
+        longest_first = sorted(words, key=len, reverse=True)
+        choices = "|".join(r"\s+".join(map(regex.escape, word.split())) for word in longest_first)
+        # A hyphen or an apostrophe between letters joins them: "all-but-dead" draws no contrast.
+        self._pattern = regex.compile(
+            rf"(?<!\w|\w[-'\u2019])(?:{choices})(?!\w|[-'\u2019]\w)", regex.IGNORECASE
+        )
+
+    def _rewrite(self, text: str) -> str:
+        for match in self._pattern.finditer(text):
             before, after = text[: match.start()], text[match.end() :]
             if _WORD.search(before) and _WORD.search(after):
                 return _LEADING_PUNCTUATION.sub("", after).strip()
         return text
 
 
+class _DropAsRulesRead(_WordFunction):
+    def __init__(self, words: tuple[str, ...]) -> None:
+        super().__init__("drop_words", words)
+        self._phrases: dict[str, list[list[str]]] = {}  # by their first token
+        for tokens in sorted(map(find_tokens, words), key=len, reverse=True):
+            self._phrases.setdefault(tokens[0].text, []).append([token.text for token in tokens])
+
+    def _rewrite(self, text: str) -> str:
+        # Again, since dropping a word can bring those of a phrase together.
+        while spans := self._spans(find_tokens(text)):
+            for start, end in reversed(spans):
+                text = _rejoined(text[:start], text[end:])
+            text = text.strip()
+        return text
+
+    def _spans(self, tokens: list[Word]) -> list[tuple[int, int]]:
+        spans, at = [], 0
+        while at < len(tokens):
+            phrases = (one for s in spellings(tokens[at].text) for one in self._phrases.get(s, []))
+            length = max((len(one) for one in phrases if _spell(tokens, at, one)), default=0)
+            if length:
+                spans.append((tokens[at].start, tokens[at + length - 1].end))
+            at += max(length, 1)
+        return spans
+
+
+def _spell(tokens: list[Word], start: int, phrase: list[str]) -> bool:
+    found = [spellings(token.text) for token in tokens[start : start + len(phrase)]]
+    return len(found) == len(phrase) and all(map(set.__contains__, found, phrase))
+
+
+def _rejoined(before: str, after: str) -> str:
+    """Close the gap that a word left, without running its neighbours into a new word."""
+    if not before or _OPENING.fullmatch(before[-1]):
+        return before + after.lstrip(" ")
+    stands_alone = not after or after[0].isspace() or _CLOSING.match(after)
+    return before + after if stands_alone else f"{before} {after}"
+
+
 class _DropWords(_WordFunction):
-    def __call__(self, text: str) -> str:
-        if not self._matches(text):
-            return text
+    """``drop_words`` in pickles of version 0.1, whose models were trained on its results."""
+
+    _pattern: Any
+
+    def _rewrite(self, text: str) -> str:
         first, *pieces = self._pattern.split(text)
-        # Each dropped word takes the spaces after it along.
-        return "".join([first, *(piece.lstrip(" ") for piece in pieces)]).strip()
+        return "".join([first, *(one.lstrip(" ") for one in pieces)]).strip() if pieces else text
 
 
 def after_contrast(*words: str) -> Callable[[str], str]:
@@ -76,7 +127,7 @@ def after_contrast(*words: str) -> Callable[[str], str]:
     >>> after_contrast("however", "yet", "although")("It is slow. However, it works.")
     'it works.'
     """
-    return _AfterContrast("after_contrast", words)
+    return _AfterContrast(words)
 
 
 def drop_words(*words: str) -> Callable[[str], str]:
@@ -85,7 +136,8 @@ def drop_words(*words: str) -> Callable[[str], str]:
     Parameters
     ----------
     *words : str
-        Words or phrases, matched whole and in any letter case.
+        Words or phrases, matched as word rules match them: whole, in any letter case, also as a
+        hashtag or beside a hyphen.
 
     Returns
     -------
@@ -97,7 +149,7 @@ def drop_words(*words: str) -> Callable[[str], str]:
     >>> drop_words("spielberg", "#ad")("A fine Spielberg film #ad")
     'A fine film'
     """
-    return _DropWords("drop_words", words)
+    return _DropAsRulesRead(words)
 
 
 _after_but = after_contrast("but")

@@ -7,8 +7,10 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from neurologic.logic.formulas import Column, Formula, show_name, show_number
-from neurologic.logic.rows import Rows, Scalar, comparable
+from neurologic.logic.rows import EXACT_INTEGERS, Rows, Scalar, comparable
 from neurologic.logic.templates import TEMPLATES, Template
+
+MAX_LISTED = 8  # the most categories that a learned condition lists
 
 
 class _Condition:
@@ -44,6 +46,8 @@ class Compare(_Condition):
 
     def holds(self, rows: Rows) -> np.ndarray:
         values = self.formula.values(rows)
+        if isinstance(self.formula, Column) and abs(self.threshold) >= EXACT_INTEGERS:
+            self._refuse_rounded_ties(rows.column(self.formula.name)[values == self.threshold])
         held = values <= self.threshold if self.operator == "<=" else values > self.threshold
         return held | np.isnan(values) if self.or_missing else held
 
@@ -53,6 +57,13 @@ class Compare(_Condition):
 
     def __str__(self) -> str:
         return self._or_missing(f"{self.formula} {self.operator} {show_number(self.threshold)}")
+
+    def _refuse_rounded_ties(self, ties: Any) -> None:
+        if rounded := [value for value in ties.tolist() if value != self.threshold]:
+            raise ValueError(
+                f"Column {self.columns[0]!r} holds {rounded[0]}, which a float cannot tell from "
+                f"the threshold in {self}. Subtract an offset from the column, and fit again."
+            )
 
     def _or_missing(self, text: str) -> str:
         lacking = "missing" if isinstance(self.formula, Column) else "undefined"

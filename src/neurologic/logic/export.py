@@ -1,6 +1,9 @@
 """Table rules as standalone Python and as SQL. Names and values are always written as literals."""
 
 import keyword
+import math
+import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -13,18 +16,42 @@ _PYTHON_HELPERS = '''\
     """Return the class of one row, given as a mapping from column name to value."""
     import math
 
+    row = {str(name): row[name] for name in row.keys()}  # rules know every column by a string
+
     def missing(name):
+        if name not in row:
+            raise ValueError(f"The row lacks the column {name!r}. Name it as it was in fit.")
         try:
             return row[name] is None or bool(row[name] != row[name])
         except TypeError:  # pandas.NA has no truth value
             return True
 
     def number(name):
-        return math.nan if missing(name) else float(row[name])
+        if missing(name):
+            return math.nan
+        try:
+            if getattr(getattr(row[name], "dtype", None), "kind", "") in ("m", "M", "c"):
+                raise TypeError(f"its type is {row[name].dtype}.")
+            return float(row[name])
+        except (OverflowError, TypeError, ValueError) as error:
+            raise ValueError(f"Column {name!r} must hold numbers: {error}") from None
 
-    def category(name):
+    def truth(name):
+        if missing(name) or row[name] not in (0, 1):
+            raise ValueError(f"Column {name!r} must be true or false, got {row[name]!r}.")
+        return bool(row[name])
+
+    def listed(name, values):
         value = row[name].item() if hasattr(row[name], "item") else row[name]
-        return value if isinstance(value, (str, int, float)) else str(value)
+        if isinstance(value, (list, dict, set)):
+            raise ValueError(f"Column {name!r} must hold one value a row, got {value!r}.")
+        value = value if isinstance(value, (str, int, float)) else str(value)
+        if all(isinstance(value, str) != isinstance(other, str) for other in values):
+            raise ValueError(
+                f"Column {name!r} holds {value!r}, but the rules expect values such as "
+                f"{values[0]!r}. Convert it to the type used in fit."
+            )
+        return value in values
 
     def defined(value):
         return value if math.isfinite(value) else math.nan
@@ -41,6 +68,9 @@ _PYTHON_OWN_FUNCTIONS = """
 
         return lambda *values: float(functions[name](*numpy.array(values)[:, None])[0])
 """
+# Infinity fails this test, and so does NaN where a database has it.
+_SQL_DEFINED = f"CASE WHEN ABS({{0}}) <= {sys.float_info.max!r} THEN {{0}} END"
+_EXACT_DIGITS = 15
 
 
 class _Language:
@@ -54,7 +84,7 @@ class _Language:
     def name(self, name: str) -> str:
         raise NotImplementedError
 
-    def own(self, name: str, arguments: str) -> str:
+    def own(self, name: str, arguments: list[str]) -> str:
         raise NotImplementedError
 
     def write(self, word: str, *parts: object) -> str:
@@ -69,16 +99,16 @@ class _Language:
         if isinstance(formula, Call):
             arguments = [self.formula(part) for part in formula.arguments]
             if formula.function is None:
-                return self.write(formula.name, *arguments)
-            return self.own(formula.name, ", ".join(arguments))
-        terms = [f"{float(weight)!r} * {self.formula(part)}" for weight, part in formula.terms]
-        constant = [repr(float(formula.constant))] if formula.constant else []
-        return self.write("sum", " + ".join(terms + constant))
+                return self.write("defined", self.write(formula.name, *arguments))
+            return self.write("defined", self.own(formula.name, arguments))
+        terms = [f"{self.literal(float(x))} * {self.formula(part)}" for x, part in formula.terms]
+        constant = [self.literal(float(formula.constant))] if formula.constant else []
+        return self.write("defined", " + ".join(terms + constant))
 
     def condition(self, part: Condition) -> str:
         if isinstance(part, Compare):
             value = self.formula(part.formula)
-            test = f"{value} {part.operator} {float(part.threshold)!r}"
+            test = f"{value} {part.operator} {self.literal(float(part.threshold))}"
             undefined = self.write("undefined", value)
             return self.write("or", test, undefined) if part.or_missing else test
         if isinstance(part, OneOf):
@@ -106,12 +136,12 @@ class _Python(_Language):
         "number": "number({})",
         "missing": "missing({})",
         "undefined": "math.isnan({})",
-        "true": "bool(row[{}])",
+        "true": "truth({})",
         "count": "int({})",
-        "in": "(not missing({0}) and category({0}) in [{1}])",
-        "not in": "(not missing({0}) and category({0}) not in [{1}])",
-        "sum": "defined({})",
-        "product": "defined({} * {})",
+        "in": "(not missing({0}) and listed({0}, [{1}]))",
+        "not in": "(not missing({0}) and not listed({0}, [{1}]))",
+        "defined": "defined({})",
+        "product": "{} * {}",
         "ratio": "call(lambda a, b: a / b, {}, {})",
         "square": "call(lambda a: a * a, {})",
         "cube": "call(lambda a: a * a * a, {})",
@@ -121,14 +151,15 @@ class _Python(_Language):
     uses_own_functions = False
 
     def literal(self, value: Scalar) -> str:
-        return repr(scalar(value))
+        value = scalar(value)
+        return repr(value) if _is_finite(value) else f"float('{value}')"
 
     def name(self, name: str) -> str:
         return repr(name)
 
-    def own(self, name: str, arguments: str) -> str:
+    def own(self, name: str, arguments: list[str]) -> str:
         self.uses_own_functions = True
-        return f"call(own({name!r}), {arguments})"
+        return f"call(own({name!r}), {', '.join(arguments)})"
 
 
 class _Sql(_Language):
@@ -144,16 +175,16 @@ class _Sql(_Language):
         "count": "CASE WHEN {} THEN 1 ELSE 0 END",
         "in": "{} IN ({})",
         "not in": "{} NOT IN ({})",
-        "sum": "({})",
-        "product": "({} * {})",
-        "ratio": "({} / NULLIF({}, 0))",
-        "square": "({0} * {0})",
-        "cube": "({0} * {0} * {0})",
+        "defined": _SQL_DEFINED,
+        "product": "{} * {}",
+        "ratio": "{} / NULLIF({}, 0)",
+        "square": "{0} * {0}",
+        "cube": "{0} * {0} * {0}",
         "abs": "ABS({})",
         "sqrt": "SQRT(CASE WHEN {0} >= 0 THEN {0} END)",
         "log": "LN(CASE WHEN {0} > 0 THEN {0} END)",
-        "sin": "SIN({})",
-        "cos": "COS({})",
+        "sin": f"SIN({_SQL_DEFINED})",
+        "cos": f"COS({_SQL_DEFINED})",
     }
 
     def __init__(self, table: str | None) -> None:
@@ -161,13 +192,26 @@ class _Sql(_Language):
 
     def literal(self, value: Scalar) -> str:
         value = scalar(value)
-        return _quoted(value, "'") if isinstance(value, str) else repr(value).upper()
+        if isinstance(value, str):
+            return _quoted(value, "'")
+        if not _is_finite(value):
+            raise ValueError(f"SQL has no way to write {value}. Replace that value, and fit again.")
+        text = repr(value).upper()
+        # With no exponent it is read as a decimal, and a long one can round to another float.
+        is_long = isinstance(value, float) and "E" not in text and len(text) > _EXACT_DIGITS
+        return f"{text}E0" if is_long else text
 
     def name(self, name: str) -> str:
         return self.prefix + _quoted(name, '"')
 
-    def own(self, name: str, arguments: str) -> str:
-        return _quoted(name, '"') + f"({arguments})"
+    def own(self, name: str, arguments: list[str]) -> str:
+        known = " AND ".join(f"{argument} IS NOT NULL" for argument in arguments)
+        function = _quoted(name, '"')
+        return f"CASE WHEN {known} THEN {function}({', '.join(arguments)}) END"
+
+
+def _is_finite(value: Scalar) -> bool:
+    return not isinstance(value, float) or math.isfinite(value)
 
 
 def _quoted(text: str, mark: str) -> str:
@@ -181,17 +225,26 @@ def to_python(clauses: Sequence[Clause], name: str) -> str:
         raise ValueError(f"name must be a valid name for a Python function, got {name!r}.")
     python = _Python()
     body = "".join(
-        f"    if {python.premise(clause)}:\n        return {clause.label!r}\n"
+        f"    if {python.premise(clause)}:\n        return {python.literal(clause.label)}\n"
         for clause in clauses[:-1]
     )
     if python.uses_own_functions:
         head = f"def {name}(row, functions):\n{_PYTHON_HELPERS}{_PYTHON_OWN_FUNCTIONS}"
     else:
         head = f"def {name}(row):\n{_PYTHON_HELPERS}"
-    return f"{head}\n{body}    return {clauses[-1].label!r}\n"
+    return f"{head}\n{body}    return {python.literal(clauses[-1].label)}\n"
 
 
-def to_sql(clauses: Sequence[Clause], table: str | None) -> str:
+def to_sql(clauses: Sequence[Clause], columns: Sequence[str], table: str | None) -> str:
+    used = [name for clause in clauses for name in clause.columns]
+    spellings = defaultdict(set)
+    for name in (*columns, *used):
+        spellings[name.lower()].add(name)
+    if alike := [spellings[name.lower()] for name in used if len(spellings[name.lower()]) > 1]:
+        raise ValueError(
+            f"The columns {sorted(alike[0])} differ only in case, which many databases ignore. "
+            "Rename one, and fit again."
+        )
     sql = _Sql(table)
     cases = [f"  WHEN {sql.premise(c)} THEN {sql.literal(c.label)}" for c in clauses[:-1]]
     default = sql.literal(clauses[-1].label)

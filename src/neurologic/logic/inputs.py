@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,11 @@ class Inputs:
     def is_table(self) -> bool:
         return self._holds_records() or np.ndim(self.data[:1]) == 2
 
+    @property
+    def sparse(self) -> Any:
+        """The table as a scipy matrix, if it is stored without its zeros."""
+        return None
+
     @cached_property
     def table(self) -> pd.DataFrame:
         if self._holds_records():
@@ -47,7 +52,7 @@ class Inputs:
     def select(self, positions: list[int]) -> pd.DataFrame:
         return self.table.iloc[:, positions]
 
-    def take(self, at: np.ndarray) -> Self:
+    def take(self, at: np.ndarray) -> "Inputs":
         """Select rows by position."""
         return type(self)([self.data[row] for row in at])
 
@@ -59,10 +64,10 @@ class Inputs:
         """Return the same kind of table, with new values in the columns at some positions."""
         columns = (column.reset_index(drop=True) for _, column in self.table.items())
         table = pd.DataFrame(dict(enumerate(columns)) | dict(changes))
-        return as_inputs(self._contain(table.set_axis(self.table.columns, axis=1)))
+        return type(self)(self._contain(table.set_axis(self.table.columns, axis=1)))
 
     def _contain(self, table: pd.DataFrame) -> Any:
-        return table.to_numpy()
+        return table.to_dict("records") if self._holds_records() else list(table.to_numpy())
 
     def _holds_records(self) -> bool:
         return isinstance(self.data, list) and len(self) > 0 and isinstance(self.data[0], Mapping)
@@ -73,10 +78,10 @@ class Texts(Inputs):
 
 
 class Array(Inputs):
-    """A numpy array or a tensor, of any shape."""
+    """A numpy array, a tensor, or anything else that can be sliced, such as an HDF5 data set."""
 
-    def take(self, at: np.ndarray) -> Self:
-        return type(self)(self.data[_as_slice(at)])
+    def take(self, at: np.ndarray) -> Inputs:
+        return as_inputs(self.data[_as_slice(at)])
 
     def copy(self) -> Any:
         # deepcopy would copy all the memory that a tensor is a slice of.
@@ -89,15 +94,35 @@ class Array(Inputs):
 
 
 class Sparse(Array):
-    """A scipy matrix or array, in compressed rows."""
+    """A scipy matrix or array, in compressed rows. Only the columns asked for are made dense."""
 
     is_table = True
 
     def __len__(self) -> int:
         return self.data.shape[0]
 
-    def _contain(self, table: pd.DataFrame) -> Any:
-        return type(self.data)(super()._contain(table))
+    @property
+    def sparse(self) -> Any:
+        return self.data
+
+    def column(self, position: int) -> pd.Series:
+        return pd.Series(self._by_column[:, [position]].toarray()[:, 0])
+
+    def select(self, positions: list[int]) -> pd.DataFrame:
+        return pd.DataFrame(self._by_column[:, positions].toarray())
+
+    def edited(self, changes: Mapping[int, pd.Series]) -> "Inputs":
+        import scipy.sparse  # only here, so that saved rules load quickly
+
+        new = (column.to_numpy(self.data.dtype)[:, None] for column in changes.values())
+        blocks = [self._by_column, *map(scipy.sparse.csc_array, new)]
+        order = np.arange(self.data.shape[1])
+        order[list(changes)] = len(order) + np.arange(len(changes))
+        return Sparse(type(self.data)(scipy.sparse.hstack(blocks, format="csc")[:, order]))
+
+    @cached_property
+    def _by_column(self) -> Any:
+        return self.data.tocsc()
 
 
 class Frame(Inputs):
@@ -110,11 +135,17 @@ class Frame(Inputs):
         return self.data.columns
 
     @property
+    def sparse(self) -> Any:
+        types = self.data.dtypes
+        zero_filled = all(isinstance(one, pd.SparseDtype) and one.fill_value == 0 for one in types)
+        return self.data.sparse.to_coo().tocsr() if zero_filled else None
+
+    @property
     def table(self) -> pd.DataFrame:
         return self.data
 
-    def take(self, at: np.ndarray) -> Self:
-        return type(self)(self.data.iloc[_as_slice(at)])
+    def take(self, at: np.ndarray) -> Inputs:
+        return Frame(self.data.iloc[_as_slice(at)])
 
     def copy(self) -> Any:
         frame = self.data.copy()
@@ -134,11 +165,15 @@ def as_inputs(X: Any) -> Inputs:
     if isinstance(X, pd.DataFrame):
         # A shallow copy, which in pandas 3 later edits of the user's frame cannot reach.
         return Frame(X.copy(deep=False), X.index)
+    if type(X).__module__.startswith("pyarrow"):
+        return as_inputs(X.to_pandas())
     if hasattr(X, "columns"):  # polars
         return Frame(pd.DataFrame(X.to_dict(as_series=False)))
     if hasattr(X, "tocsr"):
         return Sparse(X.tocsr())
     if hasattr(X, "detach"):
+        if not str(X.layout).endswith("strided"):
+            raise TypeError("X is a sparse tensor. Pass a scipy sparse matrix, or X.to_dense().")
         return Array(X)
     if isinstance(X, pd.Series):
         return replace(as_inputs(list(X)), index=X.index)
@@ -152,7 +187,7 @@ def as_inputs(X: Any) -> Inputs:
     if hasattr(X, "__iter__") and getattr(X, "ndim", 1) == 1 and _has_text(X):
         return Texts(list(X))
     if not isinstance(X, list | tuple):
-        return Array(X if hasattr(X, "shape") else np.asarray(X))
+        return Array(X if hasattr(X, "__getitem__") else np.asarray(X))
     return Array(_matrix(X)) if X and isinstance(X[0], list | tuple) else Inputs(list(X))
 
 

@@ -13,6 +13,7 @@ from neurologic.logic.words import Corpus
 
 Scalar = str | bool | int | float
 
+EXACT_INTEGERS = 2**53  # up to here, a float holds every integer
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
 
@@ -38,9 +39,14 @@ def require_columns(needed: Sequence[str], present: Sequence[str]) -> None:
 
 
 def holds_numbers(column: pd.Series) -> bool:
-    if column.dtype == object:
-        return pd.api.types.infer_dtype(column, skipna=True) in _NUMBER_KINDS
+    if _may_hold_objects(column):
+        return pd.api.types.infer_dtype(column.astype(object), skipna=True) in _NUMBER_KINDS
     return column.dtype.kind in "iuf"
+
+
+def _may_hold_objects(column: pd.Series) -> bool:
+    """Python's own numbers, such as decimals, come in object columns and in Arrow's."""
+    return column.dtype.kind == "O" and isinstance(column.dtype, np.dtype | pd.ArrowDtype)
 
 
 class Rows:
@@ -107,8 +113,10 @@ class Rows:
             try:
                 if column.dtype.kind in "mMc":
                     raise TypeError(f"its type is {column.dtype}.")
+                if _may_hold_objects(column) and holds_numbers(column):
+                    column = column.astype(object).map(float, na_action="ignore")
                 values = pd.to_numeric(column).to_numpy(np.float64, na_value=np.nan)
-            except (TypeError, ValueError) as error:
+            except (OverflowError, TypeError, ValueError) as error:
                 raise ValueError(f"Column {name!r} must hold numbers: {error}") from None
             self._numbers[name] = np.ascontiguousarray(values)
         return self._numbers[name]
@@ -116,7 +124,10 @@ class Rows:
     def categories(self, name: str) -> tuple[np.ndarray, list[Scalar]]:
         """Return each row's code (-1 where missing), and the value that each code stands for."""
         if name not in self._categories:
-            codes, values = pd.factorize(self.column(name))
+            try:
+                codes, values = pd.factorize(self.column(name))
+            except (NotImplementedError, TypeError) as error:
+                raise ValueError(f"Column {name!r} must hold one value a row: {error}") from None
             self._categories[name] = codes, [scalar(value) for value in values]
         return self._categories[name]
 

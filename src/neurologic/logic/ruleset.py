@@ -176,8 +176,12 @@ class RuleSet:
         return export.to_python(self.clauses, name)
 
     def to_sql(self, table: str | None = None) -> str:
-        """Return a standard SQL ``CASE`` expression. ``table`` qualifies its columns."""
-        return export.to_sql(self.clauses, table)
+        """Return a standard SQL ``CASE`` expression.
+
+        Pass the ``table``, which qualifies the columns. Without it, SQLite reads the name of a
+        column that is absent as a string, and answers wrongly instead of failing.
+        """
+        return export.to_sql(self.clauses, self.columns, table)
 
     def __str__(self) -> str:
         return display.rules_text(self.clauses, self.class_names)

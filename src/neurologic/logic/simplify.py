@@ -11,7 +11,7 @@ from operator import and_
 import numpy as np
 
 from neurologic.logic.clause import Clause
-from neurologic.logic.conditions import Compare, Condition, IsMissing, OneOf
+from neurologic.logic.conditions import MAX_LISTED, Compare, Condition, IsMissing, OneOf
 from neurologic.logic.rows import Rows, Scalar
 
 _WEIGHED_CLAUSES = 300  # beyond this, the clauses that decide fewest rows go without weighing
@@ -178,15 +178,22 @@ def _drop_clauses(clauses: list[Clause], sets: RowSets, wanted: dict[Scalar, int
 
 
 def _merge_categories(conditions: Sequence[Condition]) -> tuple[Condition, ...]:
-    """Join "is not a" and "is not b" on one column into "not in {a, b}"."""
-    merged: dict[object, Condition] = {}
-    for condition in conditions:
-        key: object = condition
-        if isinstance(condition, OneOf) and condition.negated:
-            key = condition.column
-            if isinstance(earlier := merged.get(key), OneOf):
-                values = tuple(dict.fromkeys(earlier.values + condition.values))
-                or_missing = earlier.or_missing and condition.or_missing
-                condition = replace(earlier, values=values, or_missing=or_missing)
-        merged[key] = condition
-    return tuple(merged.values())
+    """Join "is not a" and "is not b" on one column into "not in {a, b}", while that stays short."""
+    merged: list[Condition] = []
+    for condition in dict.fromkeys(conditions):
+        for index, earlier in enumerate(merged):
+            if joined := _joined(earlier, condition):
+                merged[index] = joined
+                break
+        else:
+            merged.append(condition)
+    return tuple(merged)
+
+
+def _joined(one: Condition, other: Condition) -> OneOf | None:
+    if not (isinstance(one, OneOf) and isinstance(other, OneOf) and one.negated and other.negated):
+        return None
+    values = tuple(dict.fromkeys(one.values + other.values))
+    if one.column != other.column or len(values) > MAX_LISTED:
+        return None
+    return replace(one, values=values, or_missing=one.or_missing and other.or_missing)

@@ -135,6 +135,11 @@ def _encode(value: Any, depth: int) -> Any:
     if isinstance(value, tuple | list):
         return [_encode(item, depth) for item in value]
     if type(value) not in _KINDS:
+        if hasattr(value, "columns") or depth == 0:
+            raise TypeError(
+                f"Cannot save a {type(value).__name__}. Rule files hold only the conditions and "
+                "formulas of neurologic.logic."
+            )
         return scalar(value)
     _check_depth(depth)
     kind, fields = _KINDS[type(value)]

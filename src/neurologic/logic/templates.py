@@ -57,8 +57,13 @@ def _sentence(word: Any) -> list[Any]:
     return [token for token in word[0].sent if not token.is_space]
 
 
+def names_a_subject(label: str) -> bool:
+    """Know a subject's label in English, Universal Dependencies (``nsubj:pass``) and German."""
+    return label.partition(":")[0] in ("nsubj", "nsubjpass", "sb")
+
+
 def _is_subject(token: Any) -> bool:
-    return token.dep_ in ("nsubj", "nsubjpass")
+    return names_a_subject(token.dep_)
 
 
 def _is_verb(token: Any) -> bool:
@@ -79,8 +84,10 @@ def _by_name(*templates: Template) -> dict[str, Template]:
 
 
 SPELLING_TEMPLATES = _by_name(is_hashtag, exists)
-PARSE_TEMPLATES = _by_name(before_subject, after_subject, before_verb, after_verb)
-TEMPLATES = _by_name(is_hashtag, at_start, at_end, *PARSE_TEMPLATES.values(), exists)
+SUBJECT_TEMPLATES = _by_name(before_subject, after_subject)
+VERB_TEMPLATES = _by_name(before_verb, after_verb)
+TEMPLATES = _by_name(is_hashtag, at_start, at_end) | SUBJECT_TEMPLATES | VERB_TEMPLATES
+TEMPLATES |= _by_name(exists)
 
 
 @cache

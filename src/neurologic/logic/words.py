@@ -42,6 +42,15 @@ def find_words(text: str) -> list[Word]:
     return [Word(match[0].lower(), *match.span()) for match in _pattern().finditer(text)]
 
 
+def find_tokens(text: str) -> list[Word]:
+    """Return a text's words, and between them each mark that is no space."""
+    words = find_words(text)
+    inside = {index for word in words for index in range(word.start, word.end)}
+    marks = [Word(mark, at, at + 1) for at, mark in enumerate(text) if at not in inside]
+    tokens = words + [mark for mark in marks if not mark.text.isspace()]
+    return sorted(tokens, key=lambda token: token.start)
+
+
 def spellings(word: str) -> set[str]:
     """Return the rule words that an occurrence satisfies: #sad is also an occurrence of sad."""
     return {word, word.removeprefix("#")}

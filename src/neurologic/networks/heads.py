@@ -16,9 +16,9 @@ _STANDS_OUT = 2  # a position counts if it moves the output this many times as f
 def head_pooling(trial: Trial, network: HubNetwork, last_block: Layer) -> str:
     """Return "first" or "last" if the head singles that position out, and else "mean"."""
     shape, layout = trial.steps[trial.step_of(last_block)].shape or (), last_block.layout
-    if len(shape) != 3 or layout.rows is None or layout.folded or layout.neurons != (-1,):
+    if len(shape) != 3 or layout.rows is None or layout.folded or len(layout.neurons) > 1:
         return "mean"
-    axis = 1 - layout.rows
+    (axis,) = {0, 1, 2} - {layout.rows, layout.neurons[0] % 3}
     lengths = network.lengths_read(trial.batch)
     last = shape[axis] - 1 if lengths is None else min(int(lengths[0]), shape[axis]) - 1
 
@@ -47,6 +47,7 @@ def _marked(axis: int, position: int | None, values: Tensor) -> Tensor:
     """Make all positions equal, so that only their place tells them apart, and then mark one."""
     marked = values.mean(axis, keepdim=True).expand_as(values).clone()
     if position is not None:
-        pattern = torch.arange(values.shape[-1], device=values.device).cos()
-        marked.select(axis, position).add_((pattern * marked.abs().max()).to(values.dtype))
+        place = marked.select(axis, position)
+        pattern = torch.arange(place.numel(), device=place.device).cos().view(place.shape)
+        place.add_((pattern * marked.abs().max()).to(place.dtype))
     return marked

@@ -45,7 +45,7 @@ class HubNetwork(Network):
         return not stock or "Classification" in type(self.module).__name__
 
     def layers(self, ran: Sequence[str] | None = None) -> list[Layer]:
-        blocks = transformer_blocks(self.module, self.config) if self.is_from_hub else []
+        blocks = transformer_blocks(self.module, self.config, ran) if self.is_from_hub else []
         return blocks or super().layers(ran)
 
     def summary(self, output: Any) -> Tensor | None:

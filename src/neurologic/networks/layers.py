@@ -83,12 +83,14 @@ def hidden_layers(module: nn.Module, ran: Sequence[str] | None = None) -> list[L
     return layers
 
 
-def transformer_blocks(model: nn.Module, config: Any) -> list[Layer]:
+def transformer_blocks(model: nn.Module, config: Any, ran: Sequence[str] | None) -> list[Layer]:
     """Number a Hugging Face model's blocks: the decoder's, or the text's, if it has two kinds."""
     stacks = _stacks(model, config)
     if not stacks:
         return []
-    heaviest = max(stacks, key=lambda path: sum(x.numel() for x in stacks[path].parameters()))
+    declared = getattr(config.get_text_config(), "num_hidden_layers", None)
+    likely = [path for path in stacks if len(stacks[path]) == declared] or list(stacks)
+    heaviest = max(likely, key=lambda path: sum(x.numel() for x in stacks[path].parameters()))
     if groups := getattr(config, "num_hidden_groups", None):  # ALBERT runs each group many times
         depth = config.num_hidden_layers
         owners = [index * groups // depth for index in range(depth)]
@@ -97,7 +99,7 @@ def transformer_blocks(model: nn.Module, config: Any) -> list[Layer]:
     parent, depth = heaviest.rpartition(".")[0], len(stacks[heaviest])
     siblings = [path for path in stacks if path.rpartition(".")[0] == parent]
     ending = [path for path in siblings if len(stacks[path]) == depth][-1]
-    return [Layer(_runnable(model, f"{ending}.{index}")) for index in range(depth)]
+    return [Layer(_runnable(model, f"{ending}.{index}", ran)) for index in range(depth)]
 
 
 def _stacks(model: nn.Module, config: Any) -> dict[str, Any]:
@@ -118,8 +120,9 @@ def _stacks(model: nn.Module, config: Any) -> dict[str, Any]:
     return stacks
 
 
-def _runnable(model: nn.Module, path: str) -> str:
-    """A ModuleList never runs, so its last member stands for it."""
+def _runnable(model: nn.Module, path: str, ran: Sequence[str] | None) -> str:
+    """A block that is never called as a module, such as a ModuleList, ends with its last member."""
     while isinstance(child := model.get_submodule(path), nn.ModuleList):
         path = f"{path}.{len(child) - 1}"
-    return path
+    members = [one for one in ran or () if one.rpartition(".")[0] == path]
+    return members[-1] if ran and members and path not in ran else path

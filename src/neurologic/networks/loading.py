@@ -157,8 +157,8 @@ def wrap(model: Any) -> Network:
         return HubNetwork(model, class_names=names if network.has_head and len(names) > 1 else None)
     if isinstance(getattr(model, "module_", None), nn.Module):  # skorch, and SentenceCNN
         encode = [model.encode] if hasattr(model, "encode") else []
-        names = list(getattr(model, "classes_", ())) or None
-        return Network(_uncompiled(model.module_), encode, names, columns_by_name=True)
+        classes = list(getattr(model, "classes_", ())) or None
+        return Network(_uncompiled(model.module_), encode, classes, columns_by_name=True)
     if hasattr(model, "fit"):
         check_is_fitted(model, msg=_UNFITTED)
     raise TypeError(

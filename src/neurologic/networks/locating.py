@@ -74,7 +74,8 @@ def _by_number(listed: list[Layer], numbered: list[Layer], number: int) -> Layer
     if number < 0:
         return numbered[max(number, -len(numbered))]
     layer = numbered[min(number, len(numbered)) - 1]
-    if listed[number - 1 : number] != [layer]:
+    shown = listed[number - 1].name if number <= len(listed) else None
+    if layer.name != shown and not layer.name.startswith(f"{shown}."):
         warnings.warn(
             f"This model does not run its layers as it defines them, so layer={number} reads "
             f"{layer.name!r}, unlike what list_layers shows. They run as "

@@ -81,7 +81,8 @@ class Network:
 
     def sample(self, rows: Inputs, count: int) -> Any:
         """Return a batch that holds one row ``count`` times."""
-        repeated = rows.take(np.zeros(count, dtype=int))
+        first = rows.take(np.arange(1))  # a container on disk may give only slices
+        repeated = first.take(np.zeros(count, dtype=int))
         return next(replace(self, batch_size=count).batches(repeated))[1]
 
     def read(

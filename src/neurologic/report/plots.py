@@ -1,5 +1,7 @@
 """Matplotlib plots of what the estimators found."""
 
+import textwrap
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +19,10 @@ from neurologic.rules.base import target_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_BINS = 40
+_LABEL_WIDTH = 32  # characters to a line
+_LINE_INCHES = 0.19
 
 
 def plot_layers(sweep: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
@@ -72,7 +78,7 @@ def plot_neuron(
     values = np.array(values[:, chosen["neuron"]].tolist())
     classes = target_of(extractor, Source(probe, as_inputs(X), predictions), y, len(values))
 
-    ax, bins = _axes(ax), np.histogram_bin_edges(values, 40).tolist()
+    ax, bins = _axes(ax), _edges_through(chosen["threshold"], values)
     for label in np.unique(classes).tolist():
         own = values[classes == label]
         name = _literal(f"class {probe.classes.name_of(label)}")
@@ -112,9 +118,9 @@ def plot_top_words(
     flips, total = counts["flips"].to_numpy(), counts["total"].to_numpy()
     rate, high = flips / total, 1 - wilson_low(total - flips, total)
     errors = np.clip([rate - wilson_low(flips, total), high - rate], 0, None)
-    ax, at = _axes(ax), -np.arange(len(words))
-    ax.barh(at, rate, xerr=errors, ecolor="grey")
     labels = [f"{row.Index} ({row.flips}/{row.total})" for row in counts.itertuples()]
+    ax, at = _axes(ax, labels), -np.arange(len(words))
+    ax.barh(at, rate, xerr=errors, ecolor="grey")
     ax.set_yticks(at, map(_literal, labels))
     ax.set(xlabel="share of maskings that flip", xlim=(0, 1), title=_literal(cls))
     return ax
@@ -127,7 +133,7 @@ def plot_positions(
     words, cells = _top_cells(grounder, cls, k)
     rates = cells.pivot(index="word", columns="tenth", values="rate")
     grid = rates.reindex(words, columns=range(10))
-    ax = _axes(ax)
+    ax = _axes(ax, words)
     image = ax.imshow(grid, vmin=0, vmax=1, aspect="auto", extent=(0, 100, len(words) - 0.5, -0.5))
     ax.figure.colorbar(image, ax=ax, label="share of maskings that flip")
     ax.set_yticks(range(len(words)), map(_literal, words))
@@ -138,16 +144,24 @@ def plot_positions(
 def plot_gain(gains: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     """Plot the result of ``feature_function_gain``, with its 95% intervals."""
     rows = gains[gains["functions"].map(len) > 0]
-    ax, at = _axes(ax), -np.arange(len(rows))
+    names = [f"{name} (best)" if best else name for name, best in rows["best"].items()]
+    ax, at = _axes(ax, names), -np.arange(len(rows))
     for name, label, shift in (("gain", "all rows", 0.12), ("changed_gain", "changed rows", -0.12)):
         low, gain, high = (100 * rows[name + end].to_numpy() for end in ("_low", "", "_high"))
         ax.errorbar(gain, at + shift, xerr=np.abs([gain - low, high - gain]), fmt="o", label=label)
     ax.axvline(0, color="grey", linestyle=":")
-    names = (f"{name} (best)" if best else name for name, best in rows["best"].items())
     ax.set_yticks(at, map(_literal, names))
     ax.set(xlabel="gain in accuracy (points)", ylim=(0.4 - len(rows), 0.6))
     ax.legend()
     return ax
+
+
+def _edges_through(threshold: float, values: np.ndarray) -> list[float]:
+    """Return bins of which none straddles the threshold, so each bar stands on its own side."""
+    low, high = min(values.min(), threshold), max(values.max(), threshold)
+    width = (high - low) / _BINS or 1.0
+    steps = np.arange((low - threshold) // width - 1, (high - threshold) // width + 3)
+    return (threshold + width * steps).tolist()
 
 
 def _check_step(step: Any, kind: type) -> None:
@@ -159,19 +173,22 @@ def _check_step(step: Any, kind: type) -> None:
     check_is_fitted(step)
 
 
-def _axes(ax: "Axes | None") -> "Axes":
+def _axes(ax: "Axes | None", row_labels: Sequence[str] = ()) -> "Axes":
+    """Return the user's axes, or new ones that are tall enough for a row per label."""
     if ax is not None:
         return ax
     try:
         import matplotlib.pyplot as plt
     except ImportError as error:
         raise ImportError("Plots need matplotlib. Run: pip install matplotlib") from error
-    return plt.subplots(figsize=(6.4, 4), layout="constrained")[1]
+    lines = max((len(_literal(label).splitlines()) for label in row_labels), default=0)
+    height = max(4, 1 + len(row_labels) * (lines + 0.3) * _LINE_INCHES)
+    return plt.subplots(figsize=(6.4, height), layout="constrained")[1]
 
 
 def _literal(text: Any) -> str:
-    """Keep matplotlib from reading the user's dollar signs as mathematics."""
-    return str(text).replace("$", r"\$")
+    """Wrap the user's text, and keep matplotlib from reading its dollar signs as mathematics."""
+    return textwrap.fill(str(text), _LABEL_WIDTH).replace("$", r"\$")
 
 
 def _first_method(sweep: pd.DataFrame) -> pd.DataFrame:

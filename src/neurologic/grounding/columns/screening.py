@@ -1,6 +1,9 @@
 """Choosing the columns of a wide table that are worth searching."""
 
+from typing import Any
+
 import numpy as np
+from scipy import sparse
 from scipy.stats import rankdata
 
 from neurologic.logic.rows import Rows
@@ -33,6 +36,18 @@ def by_relevance(rows: Rows, names: list[str], codes: np.ndarray, count: int) ->
     pairwise = paired[np.argsort(-_pairwise_scores(x[paired], unexplained), kind="stable")]
     order = [*pairwise[: max(count // 8, 2)], *conditional, *marginal]
     return [names[index] for index in list(dict.fromkeys(order))[:count]]
+
+
+def telling_columns(matrix: Any, target: np.ndarray, count: int) -> np.ndarray:
+    """Pick the columns of a sparse matrix whose values, or presence, best go with the classes."""
+    values = sparse.csr_array(matrix, dtype=np.float64, copy=True)
+    values.data[~np.isfinite(values.data)] = 0
+    y = standardised((target == np.unique(target)[:, None]).astype(float))
+    scores = np.zeros(values.shape[1])
+    for x in (values, (values != 0).astype(float)):
+        variance = x.power(2).mean(0) - x.mean(0) ** 2
+        scores += ((x.T @ y.T) ** 2).sum(1) / np.where(variance > 0, variance, np.inf)
+    return np.sort(np.argsort(-scores, kind="stable")[:count])
 
 
 def _marginal_scores(x: np.ndarray, y: np.ndarray) -> np.ndarray:

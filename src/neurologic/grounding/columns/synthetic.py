@@ -29,7 +29,7 @@ def rows_near(
     donors = dict.fromkeys(frame.columns, anchors)
     graded = [name for name, one in frame.items() if holds_numbers(one) and one.nunique() > 2]
     if graded:
-        values = frame[graded].to_numpy(np.float64, na_value=np.nan)
+        values = np.array(list(map(Rows(frame).numbers, graded))).T
         known = ~np.isnan(values)
         n_known = known.sum(0)
         shares = (rankdata(values, axis=0, nan_policy="omit") - 0.5) / n_known

@@ -9,12 +9,12 @@ import numpy as np
 
 from neurologic.grounding.search.budget import Budget
 from neurologic.logic import Column, Compare, Condition, Formula, IsMissing, OneOf
+from neurologic.logic.conditions import MAX_LISTED
 from neurologic.logic.rounding import shortest_between
 from neurologic.logic.rows import Rows
 
 _BINS = 64  # the last is for missing values
 _SCREENED_CELLS = 120_000
-_MAX_LISTED = 8
 _PAIRED_ROWS = 4000
 
 
@@ -105,7 +105,7 @@ class Cuts:
         if missing_gain:
             yield self.atom(IsMissing(name, negated=bool(missing_gain < 0)))
         for negated, worth in ((False, sums), (True, -sums)):
-            best = np.argsort(-worth, kind="stable")[:_MAX_LISTED]
+            best = np.argsort(-worth, kind="stable")[:MAX_LISTED]
             paying = best[worth[best] > self.penalty / 2]
             if listed := tuple(sorted((values[code] for code in paying), key=str)):
                 yield self.atom(OneOf(name, listed, bool(missing_gain > 0), negated=negated))

@@ -9,11 +9,13 @@ from neurologic.logic.storage import by_name
 from neurologic.logic.templates import (
     ENGLISH,
     INSTALL_ENGLISH,
-    PARSE_TEMPLATES,
     SPELLING_TEMPLATES,
+    SUBJECT_TEMPLATES,
     TEMPLATES,
+    VERB_TEMPLATES,
     Template,
     load_pipeline,
+    names_a_subject,
 )
 
 
@@ -35,18 +37,27 @@ def choose_templates(asked: Any, nlp: Any) -> tuple[dict[str, Template], Any]:
         return templates, None
     try:
         pipeline = load_pipeline(nlp or ENGLISH) if isinstance(nlp, str | None) else nlp
-        nlp, advice = nlp or ENGLISH, "Pass a pipeline with a parser as nlp."
+        nlp = nlp or ENGLISH
+        advice = "Pass as nlp a pipeline that tags VERB, and labels subjects nsubj or sb."
     except OSError:
         if nlp is not None:
             raise
         pipeline = load_pipeline(None)
         advice = f"To get spaCy's English model, run: {INSTALL_ENGLISH}"
-    if not pipeline("We test it.").has_annotation("DEP"):
-        skipped = [name for name in templates if name in PARSE_TEMPLATES]
-        templates = {name: one for name, one in templates.items() if name not in skipped}
-        if not templates:
-            raise ValueError(f"The templates {skipped} all need a parse. {advice}")
-        if skipped:
-            message = f"The templates {skipped} need a parse, and are skipped. {advice}"
-            warnings.warn(message, stacklevel=4)
-    return templates, nlp
+    unanswered = _unanswered(pipeline)
+    skipped = [name for name in templates if name in unanswered]
+    if len(skipped) == len(templates):
+        raise ValueError(f"The templates {skipped} all need a parse. {advice}")
+    if skipped:
+        message = f"The templates {skipped} need a parse, and are skipped. {advice}"
+        warnings.warn(message, stacklevel=4)
+    return {name: one for name, one in templates.items() if name not in skipped}, nlp
+
+
+def _unanswered(pipeline: Any) -> list[str]:
+    """Name the templates that would never hold, since the pipeline marks no subjects or verbs."""
+    doc = pipeline("We test it.")
+    labels = pipeline.pipe_labels.get("parser")
+    has_subjects = doc.has_annotation("DEP") and (not labels or any(map(names_a_subject, labels)))
+    unanswered = [] if has_subjects else list(SUBJECT_TEMPLATES)
+    return unanswered if doc.has_annotation("POS") else [*unanswered, *VERB_TEMPLATES]
