@@ -1,4 +1,4 @@
-"""The manual's code, the README's, and the notebooks all run."""
+"""The manual's code, the README's, and the notebooks all run, and print what the pages show."""
 
 import re
 from pathlib import Path
@@ -14,11 +14,16 @@ from neurologic import report
 
 ROOT = Path(__file__).parent.parent
 CODE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+OUTPUT = re.compile(r"\n\n```text\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     if CODE.search(page.read_text("utf-8"))
 ]
+
+
+def lines(output):
+    return [line.rstrip() for line in output.rstrip().splitlines()]
 
 
 @pytest.fixture
@@ -36,13 +41,13 @@ def text_of(from_hub, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page_runs_and_prints_where_it_shows_output(page, text_of, capsys):
+def test_page_prints_the_output_that_it_shows(page, text_of, capsys):
     plt.switch_backend("agg")
     text, namespace = text_of(page), {"__name__": "page"}
     for block in CODE.finditer(text):
         exec(compile(block[1], page.name, "exec"), namespace)
-        shows_output = text[block.end() :].startswith("\n\n```text")
-        assert bool(capsys.readouterr().out) == shows_output, block[1]
+        shown = OUTPUT.match(text, block.end())
+        assert lines(capsys.readouterr().out) == lines(shown[1] if shown else ""), block[1]
     plt.close("all")
 
 

@@ -126,7 +126,10 @@ def test_metadata_routing(case):
     pipe, X, y = case
     with sklearn.config_context(enable_metadata_routing=True):
         pipe[-1].set_score_request(sample_weight=True)
-        assert pipe.fit(X).score(X, y, sample_weight=np.arange(len(y))) == 1
+        weights, labels = np.arange(len(y)), np.roll(y, 1)
+        expected = np.average(labels == y, weights=weights)
+        assert expected != pytest.approx(np.mean(labels == y))
+        assert pipe.fit(X).score(X, labels, sample_weight=weights) == pytest.approx(expected)
 
 
 def test_clone_shares_what_is_borrowed():

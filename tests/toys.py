@@ -129,11 +129,11 @@ def tiny_bert(tokenizer, texts):
 class Witness:
     """Rides on the model, and leaves a file for each process that unpickles it.
 
-    If ``fatal``, the first process to run the model dies.
+    If ``fatal``, the first of those to run the model dies.
     """
 
     def __init__(self, folder, fatal=False):
-        self.folder, self.fatal = folder, fatal
+        self.folder, self.fatal, self.home = folder, fatal, os.getpid()
 
     def __setstate__(self, state):
         vars(self).update(state)
@@ -141,7 +141,7 @@ class Witness:
             file.write("x")
 
     def __call__(self, *_):
-        if self.fatal:
+        if self.fatal and os.getpid() != self.home:
             try:
                 (self.folder / "died").touch(exist_ok=False)
             except FileExistsError:

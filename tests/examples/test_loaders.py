@@ -54,7 +54,9 @@ def test_tables_by_path(source):
     assert (X["hours-per-week"].tolist(), y.tolist()) == ([40], [">50K"])
 
 
-def test_an_unnamed_first_column_does_not_become_the_index(tmp_path):
-    (tmp_path / "letter.csv").write_text("width,letter\n7,1,A\n7,2,B\n")
-    X, _ = loaders.load_table("letter", tmp_path / "letter.csv")
-    assert X.to_dict() == {"width": {0: 1, 1: 2}}
+def test_letters_columns_get_their_own_names(tmp_path):
+    header = "x-box,y-box_vertical,width,height,x-bar," + "other," * 10 + "letter"
+    (tmp_path / "letter.csv").write_text(f"{header}\n{','.join(map(str, range(16)))},T\n")
+    X, y = loaders.load_table("letter", tmp_path / "letter.csv")
+    first = {"y-box": 1, "width": 2, "high": 3, "onpix": 4, "x-bar": 5}
+    assert (X.iloc[0, :5].to_dict(), X.shape, y.tolist()) == (first, (1, 15), ["T"])

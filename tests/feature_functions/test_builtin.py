@@ -1,11 +1,15 @@
 import pickle
+import re
 import subprocess
 import sys
 
 import pytest
-from hypothesis import given, strategies as st
+from hypothesis import assume, given, settings, strategies as st
 
 from neurologic.feature_functions.builtin import a_but_b, after_contrast, drop_words
+from neurologic.logic import HasWord
+from neurologic.logic.rows import Rows
+from neurologic.logic.words import find_words, spellings
 
 
 @pytest.mark.parametrize(
@@ -62,10 +66,32 @@ def test_after_contrast_uses_the_first_word_or_phrase_in_the_text():
         ("I like c++ the most", "I like most"),
         ("the the", ""),
         ("I can't, you can", "I can't, you"),
+        ("go #THE way", "go way"),
+        ("over-the-top, in-the way", "over- -top, in- way"),
+        ("(the end) @the https://x.org/the", "(end) @the https://x.org/the"),
     ],
 )
 def test_drop_words(text, expected):
     assert drop_words("the", "c++", "can")(text) == expected
+
+
+PIECES = [*"#@-'.,( 3", "sale", "SALE", "\u0130z", "\U0001f62d", "\u4f60", "x"]
+
+
+@settings(max_examples=1000)
+@given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join), st.data())
+def test_drop_words_takes_just_what_a_rule_finds(text, data):
+    assume(not re.search(r"\w[#@]", text))  # there, what follows becomes a tag once it is alone
+    words = [word.text for word in find_words(text)]
+    word = data.draw(st.sampled_from(sorted({"sale"}.union(*map(spellings, words)))))
+    dropped = drop_words(word)(text)
+    assert not HasWord(word).holds(Rows([dropped]))[0]
+    expected = [one for one in words if word not in spellings(one)]
+    assert [one.text for one in find_words(dropped)] == expected
+
+
+def test_drop_words_takes_phrases():
+    assert drop_words("even so", "so long")("Even  so long, even even so so") == "long,"
 
 
 @pytest.mark.parametrize("factory", [after_contrast, drop_words])

@@ -10,6 +10,7 @@ from neurologic.feature_functions.cnn import SentenceCNN
 
 VECTORS = {"good": [1.0, 0.5], "bad": [-1.0, 0.25], "café": [10.0, 0.0]}
 GLOVE = "good 1 0.5\nbad -1 2.5e-1\ncafé 10 0\n".encode()
+PACKED = gzip.compress(GLOVE, mtime=0)
 
 
 def binary(ending):
@@ -38,6 +39,9 @@ def write(tmp_path):
         ("windows.vec", b"\xef\xbb\xbf3 2\r\n" + GLOVE.replace(b"\n", b" \r\n") + b"\r\n"),
         ("tabs.txt", GLOVE.replace(b" ", b"\t")),
         ("word2vec.bin", binary(b"\n")),
+        ("exported.bin.txt", b"3 2\n" + GLOVE),
+        ("glove.bin", GLOVE),
+        ("binary.txt", binary(b"\n")),
         ("no-suffix", binary(b"")),
         ("word2vec.bin.gz", gzip.compress(binary(b"\n"), mtime=0)),
     ],
@@ -67,7 +71,20 @@ def test_broken_files(write, content, message):
 
 
 def test_a_word_cut_in_the_middle_of_a_character_is_passed_over(write):
-    assert read(write(b"na\xc3 7 7\n" + GLOVE), n_extra=5) == VECTORS
+    with pytest.warns(UserWarning, match="1 words .* are not UTF-8"):
+        assert read(write(b"na\xc3 7 7\n" + GLOVE), n_extra=5) == VECTORS
+
+
+def test_a_path_in_the_home_folder(write, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write(GLOVE)
+    assert read("~/vectors.txt") == VECTORS
+
+
+@pytest.mark.parametrize("content", [PACKED[:-12], PACKED[:12] + bytes(20) + PACKED[32:], GLOVE])
+def test_a_broken_gzip_file_is_named(write, content):
+    with pytest.raises(ValueError, match=r"vectors\.gz is cut short, damaged or not gzipped"):
+        read(write(content, "vectors.gz"))
 
 
 def test_lower_case_wins_and_extra_words_come_from_the_top(write):

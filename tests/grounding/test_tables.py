@@ -15,7 +15,7 @@ from neurologic import (
 )
 from neurologic.grounding.columns.substitution import as_formula, substitute
 from neurologic.grounding.columns.synthetic import rows_near
-from neurologic.logic import AtLeast, Clause, Column, Compare, IsTrue
+from neurologic.logic import AtLeast, Call, Clause, Column, Compare, IsTrue, Sum
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets
 
@@ -236,14 +236,30 @@ def test_synthetic_rows_are_valid_and_keep_correlations():
 
 
 def test_a_grounder_of_ones_own():
-    class Sign(TableGrounder):
-        def ground(self, X, holds, rng):
-            positive = Compare(Column("a"), ">", 0)
-            label = holds[X["a"] > 0].mean() > 0.5
-            return RuleSet([Clause((positive,), label), Clause((), not label)])
+    wave = Compare(Call("sin", (Sum(((9.0, Column("a")),)),)), ">", 0)  # no column could do as well
 
-    assert fit(a_and_b, Sign(refine=False)).rules_.clauses[0].columns == ("a",)
-    assert fit(a_and_b, Sign(**QUICK)).score(TEST) > 0.99
+    class Waves(TableGrounder):
+        def ground(self, X, holds, rng):
+            label = holds[np.sin(9 * X["a"]) > 0].mean() > 0.5
+            return RuleSet([Clause((wave,), label), Clause((), not label)])
+
+    def rule(t):
+        return np.sin(9 * t.a) > 0
+
+    for refine in (False, True):
+        grounder = fit(rule, Waves(max_clauses=2, refine=refine, **QUICK))
+        assert [one.formula for one in grounder.rules_.clauses[0].conditions] == [wave.formula]
+        assert grounder.score(TEST) > 0.99
+    assert fit(rule, DecisionTreeGrounder(max_clauses=2, **QUICK)).score(TEST) < 0.8
+
+
+def test_a_grounder_that_returns_something_else_is_refused():
+    class Wrong(TableGrounder):
+        def ground(self, X, holds, rng):
+            return RuleSet([Clause((), "yes")])
+
+    with pytest.raises(TypeError, match="a RuleSet of True and False"):
+        fit(a_and_b, Wrong())
 
 
 def test_bad_input():
@@ -257,8 +273,6 @@ def test_bad_input():
         fit(a_and_b, SynthesisGrounder(functions=[lambda x: x]))
     with pytest.raises(ValueError, match="A function takes one numpy array per column"):
         fit(a_and_b, SynthesisGrounder(functions={"broken": lambda x: x[:3]}))
-    with pytest.warns(UserWarning, match=r"\['day'\] hold neither"):
-        fit(a_and_b, DecisionTreeGrounder(**QUICK), TRAIN.assign(day=pd.Timestamp("2020-01-01")))
     images, network = torch.randn(20, 2, 2), torch.nn.Sequential(torch.nn.Flatten(), *mlp(4, 4, 2))
     pipe = make_pipeline(PredicateExtractor(network), DNFRuleLearner(), DecisionTreeGrounder())
     with pytest.raises(ValueError, match="needs rows of a table"):

@@ -199,6 +199,20 @@ def test_without_the_english_model_it_warns_once(monkeypatch):
     assert set(grounder.token_rules_["template"]) == {"at_start", "at_end", "exists"}
 
 
+@pytest.mark.parametrize("names", [None, ["exists"], ["exists", "is_hashtag"]])
+def test_a_class_without_a_causal_word(names, english):
+    grounder = fit([f"{text} #film" for text in TEXTS], templates=names)
+    assert (grounder.top_words("fine"), grounder.top_words("bad")) == ([], ["awful"])
+
+
+def test_a_parser_with_unknown_labels_is_said_so():
+    nlp = spacy.blank("xx")
+    nlp.add_pipe("parser").add_label("SUJ")
+    nlp.initialize()
+    with pytest.warns(UserWarning, match=r"\['after_subject'\].*labels subjects nsubj or sb"):
+        fit(templates=["exists", "after_subject"], nlp=nlp)
+
+
 def test_a_bag_of_words_pipeline():
     y = ["bad" if "awful" in text else "fine" for text in TEXTS]
     model = make_pipeline(

@@ -11,7 +11,7 @@ from hypothesis import given, strategies as st
 from sample_rules import FUNCTIONS, KINDS, TABLE_RULES, WORD_RULES, rows_for
 
 from neurologic import RuleSet
-from neurologic.logic import storage
+from neurologic.logic import Clause, Column, Compare, IsTrue, storage
 
 SAVED = Path(__file__).parent / "saved"  # written by released versions: never regenerate these
 TABLE = (SAVED / "table-v1.json").read_bytes()
@@ -125,3 +125,16 @@ assert rules.predict([[2, 0, "x", True, 0]]).tolist() == ["one"]
 assert not {{"torch", "transformers", "spacy", "sklearn"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_saving_refuses_an_unknown_kind(tmp_path):
+    class Even(IsTrue):
+        pass
+
+    class Doubled(Column):
+        pass
+
+    for condition in (Even("a"), Compare(Doubled("a"), ">", 0), "a > 0"):
+        with pytest.raises(TypeError, match=r"Cannot save a (Even|Doubled|str)"):
+            RuleSet([Clause((condition,), 1), Clause((), 0)]).save(tmp_path / "rules.json")
+    assert not list(tmp_path.iterdir())

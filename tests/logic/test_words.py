@@ -1,4 +1,6 @@
 import pytest
+import spacy
+from spacy.tokens import Doc
 
 from neurologic.logic.templates import TEMPLATES, locate
 from neurologic.logic.words import find_words
@@ -46,3 +48,14 @@ def test_templates_are_judged_within_the_sentence(english):
         "after_verb": "our neighbour across the wet and",
         "exists": " ".join(word.text for word in words),
     }
+
+
+@pytest.mark.parametrize(
+    ("label", "is_subject"),
+    [("nsubj", True), ("nsubjpass", True), ("nsubj:pass", True), ("sb", True), ("sbp", False)],
+)
+def test_subjects_in_other_languages(label, is_subject):
+    parse = {"heads": [2, 2, 2], "deps": ["mo", label, "ROOT"]}
+    doc = Doc(spacy.blank("de").vocab, ["Heute", "Anna", "lacht"], **parse)
+    assert TEMPLATES["before_subject"](doc[:1]) == is_subject
+    assert TEMPLATES["after_subject"](doc[2:]) == is_subject

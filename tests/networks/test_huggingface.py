@@ -19,6 +19,8 @@ from neurologic import DNFRuleLearner, PredicateExtractor, list_layers
 pytestmark = pytest.mark.filterwarnings("ignore:.*sorted order")
 TEXTS = [*sentences(15), ""]
 Y = np.arange(16) % 2
+PIXELS = torch.randn(16, 3, 16, 16, generator=torch.Generator().manual_seed(0))
+POOLINGS = [None, "first", "last", "mean"]
 SIZES = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2}
 DENSE = SIZES | {"intermediate_size": 16}
 SEQ2SEQ = {"d_model": 16, "eos_token_id": 3, "pad_token_id": 0, "decoder_start_token_id": 2}
@@ -72,16 +74,120 @@ def test_pools_where_the_head_reads(kind, tokenizer):
     assert len(list_layers(model)) == 3
     assert model.config.to_json_string() == before
 
-    read, expected = [], []
-    model.get_submodule(head).register_forward_pre_hook(lambda _, args: read.append(args[0]))
+    heard, expected = [], []
+    model.get_submodule(head).register_forward_pre_hook(lambda _, args: heard.append(args[0]))
     with torch.no_grad():
         for text in TEXTS:  # one at a time, so that padding plays no part
             inputs = tokenizer(text, return_tensors="pt", return_token_type_ids=kind == "gpt2")
             expected.append(int(model(**inputs).logits.argmax()))
         found = model.get_submodule(norm)(found) if norm else found
-    heads = torch.stack([one.reshape(-1, 16)[-1] for one in read])
+    heads = torch.stack([one.reshape(-1, 16)[-1] for one in heard])
     torch.testing.assert_close(found, heads, atol=1e-4, rtol=1e-4)
     assert predictions.tolist() == expected
+
+
+def small(kind, auto=AutoModelForSequenceClassification, **settings):
+    if kind not in transformers.CONFIG_MAPPING:
+        pytest.skip(f"this release of transformers has no {kind}")
+    torch.manual_seed(0)
+    return auto.from_config(AutoConfig.for_model(kind, **settings)).eval()
+
+
+def read(model, rows, **options):
+    return PredicateExtractor(model, **options).fit(rows, Y).activations(rows)
+
+
+XLNET, MODERN = TEXT_MODELS["xlnet"][0], TEXT_MODELS["modernbert"][0]
+GROUPED = DENSE | {"num_key_value_heads": 2, "pad_token_id": 0}
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "pooling"),
+    [
+        ("xlnet", XLNET | {"summary_type": "first"}, "first"),
+        ("xlnet", XLNET | {"summary_type": "mean"}, "mean"),
+        ("xlm", SIZES | {"summary_type": "last"}, "last"),
+        ("modernbert", MODERN | {"classifier_pooling": "mean"}, "mean"),
+        ("eurobert", GROUPED, "mean"),
+        ("eurobert", GROUPED | {"classifier_pooling": "bos"}, "first"),
+        ("squeezebert", DENSE | {"embedding_size": 16}, "first"),
+    ],
+)
+def test_pooling_follows_the_head_and_not_the_family(kind, settings, pooling, tokenizer):
+    model = small(kind, vocab_size=len(tokenizer), **settings)
+    model = model.bfloat16() if kind in ("eurobert", "modernbert") else model
+    found = {how: read(model, TEXTS, tokenizer=tokenizer, pooling=how) for how in POOLINGS}
+    assert [how for how in POOLINGS[1:] if np.array_equal(found[how], found[None])] == [pooling]
+
+
+def test_a_head_that_reads_elsewhere_is_said_so(tokenizer):
+    model = tiny_bert(tokenizer, TEXTS)
+    model.bert.pooler.register_forward_pre_hook(lambda _, args: args[0][:, 1:])
+    with pytest.warns(UserWarning, match="Pass pooling="):
+        PredicateExtractor(model, tokenizer=tokenizer).fit(TEXTS, Y)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "pooling"),
+    [("dinov2", {}, "first"), ("beit", {}, "mean"), ("beit", {"use_mean_pooling": False}, "first")],
+)
+def test_pooling_of_patches(kind, settings, pooling):
+    sizes = DENSE | {"image_size": 16, "patch_size": 4}
+    model, pixels = small(kind, AutoModelForImageClassification, **sizes, **settings), PIXELS
+    np.testing.assert_array_equal(read(model, pixels), read(model, pixels, pooling=pooling))
+
+
+@pytest.mark.parametrize(
+    ("kind", "count", "last"),
+    [
+        ("mobilenet_v2", 16, "mobilenet_v2.layer.15"),
+        ("efficientnet", 55, "efficientnet.encoder.blocks.54"),
+        ("poolformer", 4, "poolformer.encoder.block.3.1"),
+        ("pvt", 4, "pvt.encoder.block.3.1"),
+        ("swiftformer", 7, "swiftformer.encoder.network.6"),
+    ],
+)
+def test_blocks_of_other_families(kind, count, last):
+    with torch.device("meta"):
+        names = list_layers(small(kind, AutoModelForImageClassification))["name"]
+    assert (len(names), names.iloc[-1]) == (count, last)
+
+
+def test_a_block_whose_parts_are_listed_apart(tokenizer):
+    model = small("xlm", vocab_size=len(tokenizer), pad_index=0, **SIZES)
+    states = model(torch.tensor([tokenizer(TEXTS[0]).input_ids]), output_hidden_states=True)
+    found = read(model, TEXTS, tokenizer=tokenizer, layer=2)
+    torch.testing.assert_close(torch.tensor(found[0]), states.hidden_states[2][0, 0])
+
+
+def test_channels_last_inside_a_convolutional_model():
+    sizes = {"num_stages": 2, "depths": [1, 1], "hidden_sizes": [2, 4], "patch_size": 2}
+    model, seen = small("convnext", AutoModelForImageClassification, **sizes), []
+    name = [name for name, _ in model.named_modules() if name.endswith("pwconv2")][-1]
+    found = read(model, PIXELS, layer=name)
+    model.get_submodule(name).register_forward_hook(lambda *passed: seen.append(passed[-1]))
+    model(PIXELS)
+    assert seen[0].shape == (16, 4, 4, 4)
+    torch.testing.assert_close(torch.tensor(found), seen[0].mean((1, 2)))
+
+
+def test_a_model_of_text_and_pictures_reads_its_text_blocks(tokenizer):
+    text = GROUPED | {"vocab_size": len(tokenizer), "head_dim": 8, "pad_token_id": None}
+    vision = DENSE | {"intermediate_size": 512, "image_size": 16, "patch_size": 8}
+    model = small("gemma3", text_config=text, vision_config=vision, mm_tokens_per_image=4)
+    before = model.config.to_json_string()
+    assert list_layers(model)["name"].iloc[-1] == "model.language_model.layers.2"
+    found = read(model, TEXTS, tokenizer=tokenizer)
+    np.testing.assert_array_equal(found, read(model, TEXTS, tokenizer=tokenizer, pooling="last"))
+    assert model.config.to_json_string() == before
+
+
+def test_a_compiled_model_keeps_its_names_and_labels(tokenizer):
+    model = tiny_bert(tokenizer, TEXTS)
+    extractor = PredicateExtractor(torch.compile(model, backend="eager"), tokenizer=tokenizer)
+    expected = PredicateExtractor(model, tokenizer=tokenizer).fit(TEXTS).predicates_
+    for layer in (-1, "bert.encoder.layer.1", "_orig_mod.bert.encoder.layer.1"):
+        assert extractor.set_params(layer=layer).fit(TEXTS).predicates_.equals(expected)
 
 
 def test_albert_gives_each_run_of_its_block(tokenizer):
@@ -147,7 +253,9 @@ def test_image_models(kind, tmp_path):
         AutoConfig.for_model(kind, **settings[kind])
     )
     model.eval().save_pretrained(tmp_path)
-    processor = transformers.ViTImageProcessorPil(size={"height": 16, "width": 16})
+    # Later releases of transformers keep the plain name for the one that needs torchvision.
+    kind_of = getattr(transformers, "ViTImageProcessorPil", None) or transformers.ViTImageProcessor
+    processor = kind_of(size={"height": 16, "width": 16})
     processor.save_pretrained(tmp_path)
     noise = np.random.default_rng(0).integers(256, size=(16, 20, 20, 3), dtype=np.uint8)
     pictures = list(map(Image.fromarray, noise))

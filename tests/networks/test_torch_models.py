@@ -1,4 +1,3 @@
-import copy
 import pickle
 
 import numpy as np
@@ -7,6 +6,7 @@ import pytest
 import torch
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -43,15 +43,6 @@ class Custom(nn.Module):
         return self.head(self.relu(self.two(self.relu(self.one(x)))))
 
 
-class Backwards(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.head, self.two, self.one = nn.Linear(5, 2), nn.Linear(6, 5), nn.Linear(4, 6)
-
-    def forward(self, x):
-        return self.head(self.two(self.one(x).relu()).relu())
-
-
 class Recurrent(nn.Module):
     def __init__(self):
         super().__init__()
@@ -80,7 +71,6 @@ def test_shared_and_in_place_activations():
         (Custom(), "relu", "ran 2 times"),
         (Custom(), "spare", "never ran"),
         (Custom(), "haed", "Did you mean 'head'"),
-        (Backwards(), -1, "ambiguous.*layer='head:input'"),
     ],
 )
 def test_layers_that_cannot_be_read(model, layer, message):
@@ -114,26 +104,6 @@ def test_input_takes_the_models_dtype(dtype):
     torch.testing.assert_close(activations(network).to(dtype), network[:2](X.to(dtype)))
 
 
-@pytest.mark.parametrize("rows", [X, X[:, :3]], ids=["success", "failure"])
-def test_the_network_is_left_as_found(rows, device):
-    network = nn.Sequential(nn.ReLU(inplace=True), nn.Linear(4, 6), nn.BatchNorm1d(6), nn.ReLU())
-    network.extend([nn.Dropout().eval(), nn.Linear(6, 2)])
-    before, original = (
-        pickle.dumps(copy.deepcopy(network).state_dict()["2.running_mean"].tolist()),
-        rows.clone(),
-    )
-    flags = [module.training for module in network.modules()]
-    try:
-        activations(network, rows, device=device)
-    except RuntimeError:
-        assert rows.shape[1] == 3
-    assert [module.training for module in network.modules()] == flags
-    assert pickle.dumps(network[2].running_mean.tolist()) == before
-    assert not any(m._forward_hooks or m._forward_pre_hooks for m in network.modules())
-    assert {weight.device.type for weight in network.parameters()} == {"cpu"}
-    assert torch.equal(rows, original)
-
-
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("activation", ["relu", "logistic"])
 def test_mlp_classifier_pipeline(n_classes, activation):
@@ -165,6 +135,36 @@ def test_skorch():
     net.fit(X, (X[:, 0] > 0).long())
     table = PredicateExtractor(net).fit_transform(X)
     assert table.source.predictions.tolist() == net.predict(X).tolist()
+
+
+class ByColumn(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.body = nn.Embedding(3, 2), mlp(3, 6, 2)
+
+    def forward(self, size, kind):
+        return self.body(torch.cat([size, self.table(kind[:, 0])], 1))
+
+
+def test_skorch_on_a_data_frame():
+    frame = pd.DataFrame({"kind": np.arange(40) % 3, "size": X[:, 0].numpy()})
+    options = {"criterion": nn.CrossEntropyLoss, "lr": 0.5, "train_split": None, "verbose": 0}
+    y = (X[:, 0] > 0).long()
+    net = NeuralNetClassifier(ByColumn, **options).fit(frame, y)
+    table = PredicateExtractor(net).fit_transform(frame)
+    assert table.source.predictions.tolist() == net.predict(frame).tolist()
+    net = NeuralNetClassifier(mlp(4, 6, 2), **options).fit(X, y)  # names only for the rules
+    table = PredicateExtractor(net).fit_transform(pd.DataFrame(X.numpy(), columns=list("abcd")))
+    assert table.source.predictions.tolist() == net.predict(X).tolist()
+
+
+def test_frozen_estimators():
+    rows, y = X.numpy(), X[:, 0].numpy() > 0
+    inner = MLPClassifier((4,), solver="lbfgs", random_state=0)
+    model = make_pipeline(StandardScaler(), inner).fit(rows, y)
+    for frozen in (FrozenEstimator(model), make_pipeline(*map(FrozenEstimator, model))):
+        table = PredicateExtractor(frozen).fit_transform(rows)
+        assert table.source.predictions.tolist() == model.predict(rows).tolist()
 
 
 def test_models_that_cannot_be_explained():

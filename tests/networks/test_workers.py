@@ -1,10 +1,14 @@
 import joblib
 import numpy as np
 import pytest
+import sklearn
 import torch
 from dask.distributed import Client, LocalCluster
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from toys import Witness, sentences, tiny_bert, word_tokenizer
+from toys import Witness, sentences, tiny_bert, trigger_pipeline, uniform_table, word_tokenizer
 
 from neurologic import CausalTokenGrounder, DNFRuleLearner, PredicateExtractor
 from neurologic.networks.masking import Masking
@@ -79,9 +83,53 @@ def test_an_interrupted_run_resumes(serial, tmp_path, monkeypatch):
     assert sum(calls) == serial[-1].n_maskings_
 
     calls.clear()
-    next(tmp_path.iterdir()).write_bytes(b"\x93NUMPY damaged")
+    next(tmp_path.iterdir()).write_bytes(b"damaged")
     assert_same(fit(cache=tmp_path), serial)
     assert len(calls) == 1
 
     calls.clear()  # only the mask token's embedding differs, so predicates and texts are the same
     assert fit(cache=tmp_path, nudge=0.1)[-1].n_maskings_ == sum(calls)
+
+
+def flips(cache):
+    pipe = trigger_pipeline(CausalTokenGrounder(templates=["exists"], cache=cache))
+    return pipe.fit(TEXTS[:90])[-1].positions_["flips"].sum()
+
+
+def test_no_damage_to_the_cache_changes_a_result(tmp_path):
+    assert flips(tmp_path) == 30
+    files = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert len(files) == 2
+    for damage in (
+        lambda content: content[:-20],
+        lambda content: content[:200].ljust(len(content), b"\0"),
+        lambda content: content[:250] + bytes([content[250] ^ 255]) + content[251:],
+        lambda content: next(other for other in files.values() if other != content),
+    ):
+        for path, content in files.items():
+            path.write_bytes(damage(content))
+        assert flips(tmp_path) == 30
+
+
+@pytest.mark.filterwarnings("ignore:.*only a constant")
+def test_the_cache_notices_a_change_that_no_weight_shows(tmp_path):
+    def read_masks_as_the_trigger(_, args, kwargs):
+        return args, {"input_ids": kwargs["input_ids"].masked_fill(kwargs["input_ids"] == 4, 6)}
+
+    pipe = trigger_pipeline(CausalTokenGrounder(templates=["exists"], cache=tmp_path))
+    assert pipe.fit(TEXTS[:90])[-1].top_words("bad") == ["awful"]
+    pipe[0].model.register_forward_pre_hook(read_masks_as_the_trigger, with_kwargs=True)
+    cached = pipe.fit(TEXTS[:90])[-1].positions_
+    assert pipe[-1].top_words("bad") == []
+    pipe.set_params(causaltokengrounder__cache=None).fit(TEXTS[:90])
+    assert cached.equals(pipe[-1].positions_)
+
+
+def test_workers_keep_scikit_learns_config():
+    frame = uniform_table(100)
+    with sklearn.config_context(transform_output="pandas"):
+        by_name = make_column_transformer(("passthrough", ["c", "a"]))
+        last = MLPClassifier((4,), solver="lbfgs", random_state=0)
+        model = make_pipeline(SimpleImputer(), by_name, last).fit(frame, frame["a"] > 0)
+        table = PredicateExtractor(model, batch_size=4, n_jobs=2).fit_transform(frame)
+        assert table.source.predictions.tolist() == model.predict(frame).tolist()

@@ -27,7 +27,7 @@ def test_containers(convert):
     assert table["n0_1"].tolist() == [False, False, True, True]
 
 
-def test_the_network_runs_once_per_row():
+def test_without_synthetic_rows_the_network_answers_once_per_row():
     seen = []
     pipe = planted_pipeline(a_and_b, DecisionTreeGrounder(synthetic_rows=0, effort=0), batch_size=7)
     pipe[0].model.register_forward_hook(lambda _, args, __: seen.append(len(args[0])))

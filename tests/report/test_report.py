@@ -1,5 +1,6 @@
 import shutil
 from html.parser import HTMLParser
+from itertools import pairwise
 
 import matplotlib
 import numpy as np
@@ -9,12 +10,14 @@ from playwright.sync_api import sync_playwright
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
-from toys import planted_pipeline, sentences, trigger_pipeline, uniform_table
+from toys import identity_network, planted_pipeline, sentences, trigger_pipeline, uniform_table
 
 from neurologic import (
     CausalTokenGrounder,
     DecisionTreeGrounder,
+    PredicateExtractor,
     a_but_b,
+    drop_words,
     feature_function_gain,
     report,
     sweep_layers,
@@ -125,6 +128,32 @@ def test_text_plots(text_pipe):
     gains = feature_function_gain(model, [a_but_b], texts, [1, 0] * 50)
     assert drawn(report.plot_gain, gains).lines[0].get_xdata().tolist() == [25]
     assert report.plot_gain(gains).get_xlabel().startswith("gain")
+
+
+@pytest.mark.parametrize("rows", [[-1, -1, 0.001, 9], [-9, -9, 1, 1], [-1, 1e-30, 1e-30, 1e-30]])
+def test_each_class_is_drawn_on_its_own_side_of_the_threshold(rows):
+    rows = np.array(rows)[:, None]
+    extractor = PredicateExtractor(identity_network()).fit(rows)
+    ax = drawn(report.plot_neuron, extractor, rows, predicate="n0_1")
+    threshold = ax.lines[0].get_xdata()[0]
+    below, above = ([bar for bar in bars if bar.get_height()] for bars in ax.containers)
+    slack = 1e-6 * below[0].get_width()
+    assert all(bar.get_x() + bar.get_width() <= threshold + slack for bar in below)
+    assert all(bar.get_x() >= threshold - slack for bar in above)
+    assert [sum(bar.get_height() for bar in bars) for bars in (below, above)] == [1, 1]
+
+
+def test_long_labels_are_whole_and_apart():
+    functions = [drop_words(*[f"{letter}word{n}" for n in range(9)]) for letter in "abc"]
+    model = make_pipeline(CountVectorizer(), MultinomialNB())
+    gains = feature_function_gain(model, functions, ["good", "bad"] * 10, [1, 0] * 10, cv=2)
+    ax = report.plot_gain(gains)
+    ax.figure.draw_without_rendering()
+    labels = ax.get_yticklabels()
+    boxes = [label.get_window_extent() for label in labels]
+    assert [label.get_text().split() for label in labels] == list(map(str.split, gains.index[1:]))
+    assert all(ax.figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
+    assert not any(one.overlaps(other) for one, other in pairwise(boxes))
 
 
 def test_misplaced_arguments_are_named(table_pipe):

@@ -110,8 +110,10 @@ class Rows:
         """Return a column as float64, with NaN where it is missing."""
         if name not in self._numbers:
             column = self.column(name)
+            if isinstance(column.dtype, pd.CategoricalDtype):
+                column = column.astype(object)
             try:
-                if column.dtype.kind in "mMc":
+                if column.dtype.kind in "mMc" or isinstance(column.dtype, pd.PeriodDtype):
                     raise TypeError(f"its type is {column.dtype}.")
                 if _may_hold_objects(column) and holds_numbers(column):
                     column = column.astype(object).map(float, na_action="ignore")

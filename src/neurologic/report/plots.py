@@ -74,8 +74,9 @@ def plot_neuron(
     probe, known = extractor._probe, extractor.predicates_.set_index("name")
     predicate = known["purity"].idxmax() if predicate is None else predicate
     check_option("predicate", predicate, list(known.index))
-    chosen, (values, predictions) = known.loc[predicate], probe.observe(X)
-    values = np.array(values[:, chosen["neuron"]].tolist())
+    chosen = known.astype(object).loc[predicate]  # or a row of numbers would all become floats
+    activations, predictions = probe.observe(X)
+    values = np.array(activations[:, chosen["neuron"]].tolist())
     classes = target_of(extractor, Source(probe, as_inputs(X), predictions), y, len(values))
 
     ax, bins = _axes(ax), _edges_through(chosen["threshold"], values)

@@ -1,0 +1,56 @@
+"""What a release saved opens today, and answers alike. The release itself writes the files."""
+
+import io
+import os
+import pickle
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import released_fits
+from sklearn.base import clone
+
+from neurologic import DecisionTreeGrounder, RuleSet
+
+RELEASES = {"0.1.0": "d1f14740bef400cff2bf491a12ce8dd7ce1e7941"}
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="module", params=RELEASES)
+def folder(request, tmp_path_factory, out_of_reach):
+    folder = tmp_path_factory.mktemp("released")
+    command = ["git", "archive", "--format=zip", RELEASES[request.param], "src"]
+    archive = subprocess.run(command, cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        out_of_reach(f"this copy lacks the history of release {request.param}")
+    zipfile.ZipFile(io.BytesIO(archive.stdout)).extractall(folder)
+    environment = os.environ | {"PYTHONPATH": str(folder / "src")}
+    subprocess.run([sys.executable, released_fits.__file__, folder], env=environment, check=True)
+    return folder
+
+
+@pytest.mark.filterwarnings("ignore:.*(sorted order|one class|only a constant)")
+def test_pickles_and_rule_files_open_and_answer_alike(folder):
+    paths = sorted(folder.glob("*.pickle"))
+    assert len(paths) == 11
+    for path in paths:
+        pipe, rows, y, table, expected = pickle.loads(path.read_bytes())
+        assert released_fits.answers(pipe, rows, y) == expected, path.stem
+        assert released_fits.answers(pickle.loads(pickle.dumps(pipe)), rows, y) == expected
+        assert pipe[-1].predict(table).tolist() == expected["predictions"]
+        assert RuleSet.load(path.with_suffix(".json")) == pipe[-1].rules_
+        assert clone(pipe).fit(rows, y).predict(rows).shape == (len(rows),)
+
+    # An old pickle holds a copy of an MLPClassifier's weights, and must not go on using it.
+    pipe, rows, *_ = pickle.loads((folder / "tree.pickle").read_bytes())
+    predictions = pipe[0].model.fit(rows, rows["c"] > 0).predict(rows)
+    assert pipe[0].transform(rows).source.predictions.tolist() == predictions.tolist()
+
+
+def test_a_parameter_that_a_pickle_lacks_gets_its_default():
+    earlier = DecisionTreeGrounder(max_clauses=3, balance=0.5)
+    del earlier.balance
+    expected = DecisionTreeGrounder(max_clauses=3).get_params()
+    assert pickle.loads(pickle.dumps(earlier)).get_params() == expected
