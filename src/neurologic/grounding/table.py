@@ -34,8 +34,9 @@ _PENALTY = 1e-4
 class TableGrounder(Grounder):
     """Restate the hidden rules over a table's own columns. Subclass it, and write ``ground``.
 
-    It grounds each predicate that the hidden rules use, substitutes those formulas, and then
-    refines the result against the target.
+    It grounds each predicate that the hidden rules use, and substitutes those formulas. Then it
+    searches for rules that agree with the target, among the columns and those formulas. The search
+    starts from the substituted rules only if ``max_clauses`` is set.
 
     Parameters
     ----------

@@ -100,7 +100,7 @@ def _legend(clauses: Sequence[Clause]) -> list[str]:
 
 
 class NotebookDisplay:
-    """Gives an estimator a notebook view without the JavaScript of scikit-learn's own."""
+    """Gives an estimator a notebook view of its own. Inside a Pipeline, scikit-learn draws it."""
 
     def _fitted_html(self) -> str:
         """Return safe markup of what was learned."""

@@ -53,13 +53,13 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
         net or ``SentenceCNN``; or a fitted ``Pipeline`` that ends in one of those. With None,
         ``X`` is already activations, and ``y`` is required.
     layer : int or str, default=-1
-        1 is the first hidden layer (after its activation) or block, and -1 the last. Or a dotted
-        name. ``list_layers`` shows the choices.
+        1 is the first hidden layer (after its activation) or block to run, and -1 the last. Or a
+        dotted name. ``list_layers`` shows the choices.
     top_k : int or None, default=15
         Predicates per class. None keeps every neuron.
     pooling : {"first", "last", "mean", "max"}, optional
-        How to reduce tokens or pixels to one value per neuron. By default, as a Hugging Face
-        model's head does, and the mean for any other model.
+        How to reduce tokens or pixels to one value per neuron. By default, where a Hugging Face
+        model's head is found to read, and by the mean in any other model.
     tokenizer : Hugging Face tokenizer or str, optional
         By default the one saved with the model.
     preprocessor : fitted transformer or callable, optional

@@ -30,7 +30,7 @@ def sweep_layers(
 ) -> pd.DataFrame:
     """Learn rules at each layer and ``top_k``, and measure them on held-out rows.
 
-    The network runs once per row. Every layer's pooled activations are held in memory.
+    One pass over the rows serves all layers. Every layer's pooled activations are held in memory.
 
     Parameters
     ----------
