@@ -26,7 +26,8 @@ def folder(request, tmp_path_factory, out_of_reach):
     if archive.returncode:
         out_of_reach(f"this copy lacks the history of release {request.param}")
     zipfile.ZipFile(io.BytesIO(archive.stdout)).extractall(folder)
-    environment = os.environ | {"PYTHONPATH": str(folder / "src")}
+    paths = filter(None, [str(folder / "src"), os.environ.get("PYTHONPATH")])
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     subprocess.run([sys.executable, released_fits.__file__, folder], env=environment, check=True)
     return folder
 

@@ -78,7 +78,7 @@ def word_tokenizer(max_length=64):
     vocabulary = {
         token: i for i, token in enumerate([*special, "aw", "##ful", "#", "but", *FILLER])
     }
-    return BertTokenizer(vocab=vocabulary, model_max_length=max_length)
+    return BertTokenizer(vocab=vocabulary, do_lower_case=True, model_max_length=max_length)
 
 
 class TriggerNet(nn.Module):

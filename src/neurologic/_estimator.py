@@ -13,8 +13,11 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 class Estimator(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Give a pickle of an earlier release the defaults of the parameters added since."""
-        parameters = inspect.signature(type(self).__init__).parameters.values()
-        defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        defaults: dict[str, Any] = {}
+        for cls in reversed(type(self).__mro__):  # a user's subclass may not list them all
+            if issubclass(cls, Estimator):
+                parameters = inspect.signature(cls).parameters.values()
+                defaults |= {p.name: p.default for p in parameters if p.default is not p.empty}
         super().__setstate__(defaults | state)
 
 

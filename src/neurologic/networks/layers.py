@@ -112,12 +112,18 @@ def _stacks(model: nn.Module, config: Any) -> dict[str, Any]:
         roots = [path for path, one in modules.items() if getattr(one, "config", None) is text]
     prefix = f"{roots[0]}." if roots and roots[0] else ""
     stacks: dict[str, Any] = {}
-    for kind in (nn.ModuleList, nn.Sequential):
-        for path, child in modules.items():
-            is_inner = path.startswith(tuple(f"{outer}." for outer in stacks))
-            if isinstance(child, kind) and len(child) and path.startswith(prefix) and not is_inner:
-                stacks[path] = child
+    for path, child in modules.items():
+        is_inner = path.startswith(tuple(f"{outer}." for outer in stacks))
+        if _is_stack(child) and path.startswith(prefix) and not is_inner:
+            stacks[path] = child
     return stacks
+
+
+def _is_stack(module: nn.Module) -> bool:
+    kinds = {type(child) for child in module.children()}
+    if isinstance(module, nn.Sequential):
+        return len(module) > 1 and len(kinds) == 1
+    return isinstance(module, nn.ModuleList) and len(module) > 0
 
 
 def _runnable(model: nn.Module, path: str, ran: Sequence[str] | None) -> str:
