@@ -52,10 +52,12 @@ LEFT_OUT = {
     "Arrow times": (arrow(NUMBERS, pa.time64("us")), "dates"),
     "categories of dates": (DAYS.astype("category"), "dates"),
     "dates read from a CSV file": (DAYS.astype(str), "dates"),
+    "dates with the day first": (DAYS.dt.strftime("%d/%m/%Y").mask(TABLE["a"] > 0.9, ""), "dates"),
     "identifiers": (pd.Series(NUMBERS).map("id{}".format), "identifiers"),
     "identifiers, twice each": (pd.Series(NUMBERS // 2).map("id{}".format), "identifiers"),
     "categories of identifiers": (pd.Series(NUMBERS, dtype="category"), "identifiers"),
     "notes on some rows": (pd.Series(NUMBERS).map("call {}".format).where(LATE, ""), "free text"),
+    "notes or none": (pd.Series(NUMBERS).map("call no. {}".format).where(LATE, "-"), "free text"),
     "lists": (pd.Series([[late] for late in LATE]), "lists"),
     "Arrow lists": (arrow([[late] for late in LATE]), "lists"),
     "records": (pd.Series([{"late": late} for late in LATE]), "lists"),
@@ -88,15 +90,22 @@ def test_decimals_are_numbers(cls, convert):
     floats = (TABLE * 100).round(2).mask(TABLE.abs() > 0.95)
     decimals = floats.apply(lambda one: convert([None if x != x else Decimal(str(x)) for x in one]))
 
+    if convert is pd.Series:
+        floats.loc[0], decimals.loc[0] = 0, 0  # a plain integer among them
+
     def rule(rows):
         return rows["a"].to_numpy(float, na_value=np.nan) > 25
 
     assert fit(rule, decimals, cls).rules_ == fit(rule, floats, cls).rules_
 
 
-def test_dates_as_integers_and_declared_categories_are_used():
+def test_timestamps_long_tails_and_declared_categories_are_used():
     stamps = pd.DataFrame({"when": 1_700_000_000_123_456_789 + NUMBERS * 10**9})
     assert fit(lambda t: t["when"] > 1_700_000_500 * 10**9, stamps).score(stamps) == 1
+    stamps.loc[1, "when"] = stamps.loc[0, "when"] + 1  # one float for two is no great loss
+    assert fit(lambda t: t["when"] > 1_700_000_500 * 10**9, stamps).score(stamps) == 1
+    lands = pd.DataFrame({"land": np.where(np.arange(300) % 3, "home", NUMBERS.astype(str))})
+    assert fit(lambda t: t["land"] == "home", lands).rules_.n_conditions == 1
     shops = pd.DataFrame({"shop": pd.Categorical(np.arange(300) // 2).rename_categories(str)})
     assert fit(lambda t: t["shop"].isin(["3", "4"]), shops).score(shops) == 1
 
@@ -136,9 +145,10 @@ def test_a_pyarrow_table_is_a_data_frame():
 
 def test_records_reach_the_network_as_records():
     records, last = TABLE.to_dict("records"), MLPClassifier((8,), solver="lbfgs", random_state=0)
+    records = [{key: value for key, value in one.items() if value > -0.8} for one in records]
     model = make_pipeline(DictVectorizer(), last).fit(records, LATE)
     pipe = make_pipeline(PredicateExtractor(model), DNFRuleLearner(), DecisionTreeGrounder(**QUICK))
-    assert pipe.fit(records).score(records) > 0.95
+    assert pipe.fit(records).score(records) > 0.9
 
 
 def test_a_narrow_sparse_table_gives_the_rules_of_a_dense_one():

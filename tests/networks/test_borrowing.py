@@ -36,12 +36,14 @@ class Adapter(nn.Linear):
         if mode == self.merged:
             self.weight.data += -1000.1 if mode else 1000.1
             self.merged = not mode
+        self.bias.requires_grad_(mode)
         return super().train(mode)
 
 
 def awkward_network():
     torch.manual_seed(0)
     first = [nn.ReLU(inplace=True), Adapter(4, 6), nn.BatchNorm1d(6), nn.ReLU()]
+    first[1].bias.requires_grad_(False)
     return nn.Sequential(*first, nn.Dropout().eval(), Adapter(6, 2).eval())
 
 
@@ -51,7 +53,7 @@ def state_of(network):
         "weights": {name: value.tolist() for name, value in network.state_dict().items()},
         "flags": [(one.training, getattr(one, "merged", None)) for one in modules],
         "hooks": [len(one._forward_hooks) + len(one._forward_pre_hooks) for one in modules],
-        "devices": [weight.device for weight in network.parameters()],
+        "devices": [(weight.device, weight.requires_grad) for weight in network.parameters()],
         "gradients": torch.is_grad_enabled(),
     }
 

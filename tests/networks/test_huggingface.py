@@ -120,6 +120,28 @@ def test_pooling_follows_the_head_and_not_the_family(kind, settings, pooling, to
     assert [how for how in POOLINGS[1:] if np.array_equal(found[how], found[None])] == [pooling]
 
 
+def test_a_head_that_takes_the_maximum(tokenizer):
+    model = tiny_bert(tokenizer, TEXTS)
+    model.bert.pooler.register_forward_pre_hook(lambda _, args: args[0].amax(1, keepdim=True))
+    expected = read(model, TEXTS, tokenizer=tokenizer, pooling="max")
+    np.testing.assert_array_equal(read(model, TEXTS, tokenizer=tokenizer), expected)
+
+
+@pytest.mark.parametrize("pooling", [None, "last"])
+def test_a_soft_prompt_moves_the_last_token(tokenizer, pooling):
+    def prompted(_, args, kwargs):
+        embedded = model.transformer.wte(kwargs["input_ids"])
+        prompt = torch.ones(len(embedded), 4, 16)
+        return args, {"inputs_embeds": torch.cat([prompt, embedded], 1)}
+
+    model, seen = small("gpt2", vocab_size=len(tokenizer), pad_token_id=0, **SIZES), []
+    model.register_forward_pre_hook(prompted, with_kwargs=True)
+    found = read(model, TEXTS, tokenizer=tokenizer, pooling=pooling)
+    model.transformer.ln_f.register_forward_pre_hook(lambda _, args: seen.append(args[0]))
+    model(input_ids=torch.tensor([tokenizer(TEXTS[0]).input_ids]))
+    torch.testing.assert_close(torch.tensor(found[0]), seen[0][0, -1])
+
+
 def test_a_head_that_reads_elsewhere_is_said_so(tokenizer):
     model = tiny_bert(tokenizer, TEXTS)
     model.bert.pooler.register_forward_pre_hook(lambda _, args: args[0][:, 1:])

@@ -183,22 +183,42 @@ def test_an_axis_that_cannot_be_found_is_said_so():
     torch.testing.assert_close(found, values(SIGNALS).mean(1))
 
 
+def test_the_positions_that_a_mixer_mixes_are_not_its_neurons():
+    parts = {"tokens": nn.Linear(4, 4), "channels": nn.Linear(N, N), "head": nn.Linear(N, 2)}
+    model = Net(lambda m, x: m.head(m.channels(x + m.tokens(x.mT).mT).mean(1)), **parts)
+    rows = SIGNALS[:, :4]
+    expected = (rows + model.tokens(rows.mT).mT).mean(1)
+    torch.testing.assert_close(read(model, rows, layer=1), expected)
+
+
+def test_a_norm_of_the_raw_input():
+    model = nn.Sequential(nn.BatchNorm2d(N), nn.Flatten(), nn.Linear(N**3, 2)).eval()
+    torch.testing.assert_close(read(model, PICTURES, layer="0"), model[0](PICTURES).mean((2, 3)))
+
+
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)])
-def test_a_flattened_map_is_pooled_by_channel(order):
-    model = Net(
-        lambda m, x: m.head(m.a(x).relu().permute(order).flatten(1)),
-        a=conv(),
-        head=nn.Linear(N**3, 2),
-    )
-    torch.testing.assert_close(read(model, PICTURES), model.a(PICTURES).relu().mean((2, 3)))
+@pytest.mark.parametrize("after", [nn.Identity(), nn.GroupNorm(2, N), nn.ZeroPad2d((-1, 1, 0, 0))])
+def test_a_flattened_map_is_pooled_by_channel(order, after):
+    parts = {"a": conv(), "after": after, "head": nn.Linear(N**3, 2)}
+    model = Net(lambda m, x: m.head(m.after(m.a(x)).relu().permute(order).flatten(1)), **parts)
+    expected = after(model.a(PICTURES)).relu().mean((2, 3))
+    torch.testing.assert_close(read(model, PICTURES), expected)
 
 
-def test_pooled_branches_are_not_taken_for_a_flattened_map():
-    def features(m, x):
-        return torch.cat([branch(x).amax(2) for branch in m.branches], 1)
-
-    branches = nn.ModuleList(conv(nn.Conv1d) for _ in range(3))
-    model = Net(lambda m, x: m.head(features(m, x)), branches=branches, head=nn.Linear(3 * N, 2))
+@pytest.mark.parametrize(
+    "features",
+    [
+        lambda m, x: torch.cat([m.a(x).amax(2), m.b(x).amax(2)], 1),
+        lambda m, x: torch.stack([m.a(x).amax(2), m.b(x).amax(2)], 2).flatten(1),
+        lambda m, x: torch.cat([pool(m.a(x), 2) for pool in (torch.mean, torch.amax)], 1),
+        lambda m, x: (m.c(x) * m.gate(m.c(x)).sigmoid()).mean(2),
+    ],
+    ids=["branches", "stacked branches", "statistics", "gated"],
+)
+def test_what_is_pooled_already_is_not_taken_for_a_flattened_map(features):
+    parts = {name: conv(nn.Conv1d, 4) for name in "ab"} | {"c": conv(nn.Conv1d, 8)}
+    parts |= {"gate": nn.Conv1d(8, 1, 1), "head": nn.Linear(8, 2)}
+    model = Net(lambda m, x: m.head(features(m, x)), **parts)
     torch.testing.assert_close(read(model, SIGNALS), features(model, SIGNALS))
 
 
@@ -358,11 +378,38 @@ def test_numbers_follow_the_order_of_running():
         torch.testing.assert_close(read(model, rows, layer=2), expected)
 
 
-@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize("size", [1, 3, None])
 def test_a_model_that_takes_one_size_of_batch(size):
-    model = recurrent(lambda m, x: m.head(m.rnn(m.embed(x.T), torch.zeros(1, size, N))[0][-1]))
+    state = torch.zeros(1, size or N, N)
+    model = recurrent(lambda m, x: m.head(m.rnn(m.embed(x.view(size or N, -1).T), state)[0][-1]))
     expected = model.rnn(model.embed(IDS.T))[0].mean(0)
     torch.testing.assert_close(read(model, IDS, layer="rnn", batch_size=size), expected)
+
+
+def test_a_first_row_that_cannot_run_alone():
+    def pad(rows):
+        return nn.utils.rnn.pad_sequence(rows, batch_first=True)[:, None]
+
+    model = Net(lambda m, x: m.head(m.a(x).amax(2)), a=nn.Conv1d(1, 4, 3), head=nn.Linear(4, 2))
+    rows = [torch.arange(float(length)) for length in range(1, N + 1)]
+    torch.testing.assert_close(read(model, rows, preprocessor=pad), model.a(pad(rows)).amax(2))
+
+
+def test_a_last_batch_of_one_row_that_is_squeezed():
+    parts = {"a": conv(outputs=4), "head": nn.Linear(4, 2)}
+    model = Net(lambda m, x: m.head(m.a(x).mean((2, 3), keepdim=True).squeeze()), **parts)
+    torch.testing.assert_close(read(model, PICTURES, batch_size=5), model.a(PICTURES).mean((2, 3)))
+
+
+def test_an_adapter_is_part_of_its_layer():
+    def adapted(inputs, outputs):
+        parts = {"down": nn.Linear(inputs, 2), "up": nn.Linear(2, outputs)}
+        base = nn.Linear(inputs, outputs)
+        return Net(lambda m, x: m.base_layer(x) + m.up(m.down(x)), base_layer=base, **parts)
+
+    model = nn.Sequential(adapted(N, 5), nn.ReLU(), adapted(5, 2))
+    assert list_layers(model)["name"].tolist() == ["1"]
+    torch.testing.assert_close(read(model, SIGNALS[0]), model[:2](SIGNALS[0]))
 
 
 def test_rows_of_unequal_length_in_one_axis_are_refused():

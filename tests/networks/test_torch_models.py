@@ -146,14 +146,21 @@ class ByColumn(nn.Module):
         return self.body(torch.cat([size, self.table(kind[:, 0])], 1))
 
 
+class Lenient(Custom):
+    def forward(self, x=None, **_):
+        return super().forward(x)
+
+
 def test_skorch_on_a_data_frame():
     frame = pd.DataFrame({"kind": np.arange(40) % 3, "size": X[:, 0].numpy()})
     options = {"criterion": nn.CrossEntropyLoss, "lr": 0.5, "train_split": None, "verbose": 0}
+    options["max_epochs"] = 100
+    torch.manual_seed(0)
     y = (X[:, 0] > 0).long()
     net = NeuralNetClassifier(ByColumn, **options).fit(frame, y)
     table = PredicateExtractor(net).fit_transform(frame)
     assert table.source.predictions.tolist() == net.predict(frame).tolist()
-    net = NeuralNetClassifier(mlp(4, 6, 2), **options).fit(X, y)  # names only for the rules
+    net = NeuralNetClassifier(Lenient, **options).fit(X, y)  # names only for the rules
     table = PredicateExtractor(net).fit_transform(pd.DataFrame(X.numpy(), columns=list("abcd")))
     assert table.source.predictions.tolist() == net.predict(X).tolist()
 

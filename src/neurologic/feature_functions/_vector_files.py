@@ -47,9 +47,9 @@ def _entries(file: Any, path: Path) -> Iterator[Entry]:
 
 
 def _is_binary(start: bytes) -> bool:
-    """Judge by the content, since names mislead. In text, a word is followed by plain ASCII."""
-    first_numbers = b"".join(start.lstrip().partition(b"\n")[0].split()[1:])
-    return bool(_CONTROL_BYTE.search(start)) or not first_numbers.isascii()
+    """Judge by the content, since names mislead. In text, a line ends in plain ASCII."""
+    fields = start.lstrip().partition(b"\n")[0].split()
+    return bool(_CONTROL_BYTE.search(start)) or (len(fields) > 1 and not fields[-1].isascii())
 
 
 def _text(file: Any, path: Path, size: int | None, first_line: int) -> Iterator[Entry]:

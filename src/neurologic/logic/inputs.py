@@ -29,11 +29,11 @@ class Inputs:
     @property
     def labels(self) -> pd.Index | None:
         """The user's own names for the columns, if there are any."""
-        return self.table.columns if self._holds_records() else None
+        return None
 
     @property
     def is_table(self) -> bool:
-        return self._holds_records() or np.ndim(self.data[:1]) == 2
+        return np.ndim(self.data[:1]) == 2
 
     @property
     def sparse(self) -> Any:
@@ -42,8 +42,6 @@ class Inputs:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        if self._holds_records():
-            return pd.DataFrame(self.data)
         return pd.DataFrame(_matrix(self.data), copy=False)
 
     def column(self, position: int) -> pd.Series:
@@ -67,10 +65,34 @@ class Inputs:
         return type(self)(self._contain(table.set_axis(self.table.columns, axis=1)))
 
     def _contain(self, table: pd.DataFrame) -> Any:
-        return table.to_dict("records") if self._holds_records() else list(table.to_numpy())
+        return list(table.to_numpy())
 
-    def _holds_records(self) -> bool:
-        return isinstance(self.data, list) and len(self) > 0 and isinstance(self.data[0], Mapping)
+
+@dataclass(eq=False)
+class Records(Inputs):
+    """A list of dicts, which need not all have every key."""
+
+    keys: list[Any] | None = None  # those of all the rows that these were taken from
+    is_table = True
+
+    @property
+    def labels(self) -> pd.Index:
+        return self.table.columns
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame(self.data, columns=self.keys)
+
+    def take(self, at: np.ndarray) -> Inputs:
+        return Records([self.data[row] for row in at], keys=self.keys)
+
+    def _contain(self, table: pd.DataFrame) -> Any:
+        """The table has NaN for a key that a record lacks. Only those that were given stay."""
+        records = []
+        for new, old in zip(table.to_dict("records"), self.data, strict=True):
+            given = {key: value for key, value in old.items() if pd.isna(value) is True}
+            records.append(given | {k: v for k, v in new.items() if pd.isna(v) is not True})
+        return records
 
 
 class Texts(Inputs):
@@ -188,6 +210,8 @@ def as_inputs(X: Any) -> Inputs:
         return Texts(list(X))
     if not isinstance(X, list | tuple):
         return Array(X if hasattr(X, "__getitem__") else np.asarray(X))
+    if X and all(isinstance(row, Mapping) for row in X):
+        return Records(list(X), keys=list(dict.fromkeys(key for row in X for key in row)))
     return Array(_matrix(X)) if X and isinstance(X[0], list | tuple) else Inputs(list(X))
 
 

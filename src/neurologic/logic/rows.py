@@ -1,6 +1,7 @@
 """The one reader of what rules run on: tables by column name, and texts by word."""
 
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,6 @@ from neurologic.logic.words import Corpus
 Scalar = str | bool | int | float
 
 EXACT_INTEGERS = 2**53  # up to here, a float holds every integer
-_NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
 
 def scalar(value: Any) -> Scalar:
@@ -40,8 +40,13 @@ def require_columns(needed: Sequence[str], present: Sequence[str]) -> None:
 
 def holds_numbers(column: pd.Series) -> bool:
     if _may_hold_objects(column):
-        return pd.api.types.infer_dtype(column.astype(object), skipna=True) in _NUMBER_KINDS
+        return all(map(_is_number, column.dropna()))
     return column.dtype.kind in "iuf"
+
+
+def _is_number(value: Any) -> bool:
+    is_numeric = isinstance(value, int | float | Decimal | np.integer | np.floating)
+    return is_numeric and not isinstance(value, bool | np.timedelta64)
 
 
 def _may_hold_objects(column: pd.Series) -> bool:

@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
+from torch.overrides import TorchFunctionMode
 
-from neurologic.networks.layers import CONVOLUTIONS, EMBEDDINGS, INPUT, Layer, has_weights
+from neurologic.networks.layers import EMBEDDINGS, INPUT, Layer, has_weights
 from neurologic.networks.layouts import Layout
 from neurologic.networks.trial import Trial
 
@@ -42,7 +43,7 @@ def find_layout(trial: Trial, layer: Layer) -> Layout:
         raise ValueError(f"Layer {layer.name!r} gives no tensor. Choose another layer.")
     layout = Layout() if is_ragged else _find_rows(trial, layer, shape)
     if len(shape) == 2 and layout == Layout() and layer.reads_input:
-        layout = _find_flattened_map(trial, layer, shape[1])
+        layout = _find_flattened_map(trial, layer)
     elif len(shape) > 2 and not is_ragged:
         layout = replace(layout, neurons=_find_neurons(trial, layer, shape, layout))
     example = layout.arrange(torch.empty(shape, device="meta"), trial.n_rows, ())
@@ -85,24 +86,13 @@ def _is_constant(values: Tensor, axis: int) -> bool:
 def _find_neurons(
     trial: Trial, layer: Layer, shape: tuple[int, ...], layout: Layout
 ) -> tuple[int, ...]:
-    row_axis = 0 if layout.folded else layout.rows
-    axes = [axis - len(shape) for axis in range(len(shape)) if axis != row_axis]
-    for maker in _makers(trial, layer):
-        alike = [axis for axis in axes if shape[axis] == maker.width]
-        kept_its_place = len(maker.shape) == len(shape) and maker.axis in alike
-        if kept_its_place and (len(alike) == 1 or maker.width == 1):
-            return (maker.axis,)
-        if maker.step == trial.step_of(layer):
-            return (maker.axis,)
-        if maker.width > 1 and (changes := _changes(trial, layer, maker)):
-            moved = [axis for axis in axes if _overlap(*changes, axis) < 0.5]
-            if not moved:  # something on the way mixes the neurons
-                break
-            is_split = math.prod(shape[axis] for axis in moved) == maker.width  # as into heads
-            return tuple(moved) if is_split else (min(moved, key=partial(_overlap, *changes)),)
+    if found := _follow_neurons(trial, layer, shape, 0 if layout.folded else layout.rows):
+        return found
     reader = trial.module.get_submodule(layer.path)
     if layer.reads_input and has_weights(reader):
         return (_neuron_axis(reader, shape),)
+    if getattr(reader, "num_features", None) == shape[1]:  # a batch norm of the raw input
+        return (1 - len(shape),)
     warnings.warn(
         f"Could not tell which axis of layer {layer.name!r}, of shape {shape}, holds the neurons, "
         "so the last is taken. If that is wrong, pass a layer that comes after the pooling, such "
@@ -112,26 +102,76 @@ def _find_neurons(
     return layout.neurons
 
 
-def _find_flattened_map(trial: Trial, layer: Layer, size: int) -> Layout:
+def _follow_neurons(
+    trial: Trial, layer: Layer, shape: tuple[int, ...], row_axis: int | None
+) -> tuple[int, ...] | None:
+    """Return the axes on which the latest neurons that reach the layer end up."""
+    axes = [axis - len(shape) for axis in range(len(shape)) if axis != row_axis]
+    for maker in _makers(trial, layer):
+        alike = [axis for axis in axes if shape[axis] == maker.width]
+        kept_its_place = len(maker.shape) == len(shape) and maker.axis in alike
+        if kept_its_place and (len(alike) == 1 or maker.width == 1):
+            return (maker.axis,)
+        if maker.step == trial.step_of(layer):
+            return (maker.axis,)
+        if maker.axis == -1 and _feeds_a_linear_layer(trial, layer, shape):
+            return (-1,)  # the maker may have mixed the positions, as in an MLP-Mixer
+        if maker.width > 1 and (changes := _changes(trial, layer, maker)):
+            first, last = (change.reshape(shape) for change in changes)
+            moved = [axis for axis in axes if _overlap(first, last, axis) < 0.5]
+            if math.prod(shape[axis] for axis in moved) == maker.width:  # perhaps split into heads
+                return tuple(moved)
+            # If none moved, something on the way mixes the neurons.
+            return (min(moved, key=partial(_overlap, first, last)),) if moved else None
+    return None
+
+
+def _feeds_a_linear_layer(trial: Trial, layer: Layer, shape: tuple[int, ...]) -> bool:
+    steps, own = list(trial.steps), trial.step_of(layer)
+    for step in steps[steps.index(own) :]:
+        module = trial.module.get_submodule(step.path)
+        if step.reads_input and (has_weights(module) or isinstance(module, nn.LayerNorm)):
+            # Equal shapes show that no axes were swapped on the way, unless two sizes are equal.
+            is_same = step == own or shape[1:].count(shape[-1]) == 1
+            is_same &= trial.steps[step].shape == shape
+            return is_same and isinstance(module, nn.Linear | nn.LayerNorm)
+    return False
+
+
+def _find_flattened_map(trial: Trial, layer: Layer) -> Layout:
     """A feature map that was flattened for the next layer is pooled like any other."""
-    maker = next(_makers(trial, layer), None)
-    if maker is None or maker.axis == -1 or size % maker.width or size == maker.width:
+    latest = list(islice(_makers(trial, layer), 2))
+    if not latest or latest[0].axis == -1:
         return Layout()
-    channels, positions = maker.width, size // maker.width
-    if changes := _changes(trial, layer, maker):
-        if _fills_ends(*(change[0].view(channels, positions) for change in changes)):
-            return Layout(neurons=(-2,), channels=channels)
-        # Two positions are more likely a channel's mean and its maximum.
-        if positions > 2 and _fills_ends(*(one[0].view(positions, channels).T for one in changes)):
-            return Layout(neurons=(-1,), channels=channels)
-    return Layout()
+    received = trial.steps[replace(latest[0].step, reads_input=True)].shape or (0, 0)
+    if latest[-1] != latest[0] and latest[-1].axis != -1 and latest[-1].width != received[1]:
+        return Layout()  # the convolutions run side by side, so their channels are not the same
+    with _Flattenings() as seen:
+        flat = trial.values(layer)
+    if (shape := seen.sources.get(flat.shape)) is None:
+        return Layout()
+    first = 1 - len(shape)
+    (axis, *_) = _follow_neurons(trial, layer, shape, row_axis=0) or (first,)
+    if axis not in (first, -1) or shape[axis] == flat.shape[1]:
+        return Layout()
+    return Layout(neurons=(-1,) if axis == -1 else (-2,), channels=shape[axis])
 
 
-def _fills_ends(first: Tensor, last: Tensor) -> bool:
-    """Tell whether the first and the last channel changed throughout, and more than any other."""
-    if len(first) == 1:
-        return bool(first.min() > 0)
-    return bool(first[0].min() > first[1:].max() and last[-1].min() > last[:-1].max())
+class _Flattenings(TorchFunctionMode):
+    """Notes the shape that each matrix was flattened from, which no hook can see."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sources: dict[torch.Size, tuple[int, ...]] = {}
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        source = args[0] if args else None
+        if isinstance(source, Tensor) and isinstance(result, Tensor) and not source.is_nested:
+            is_flattened = source.ndim > result.ndim == 2 and source.numel() == result.numel()
+            if is_flattened and len(source) == len(result):
+                self.sources[result.shape] = tuple(source.shape)
+        return result
 
 
 def _makers(trial: Trial, layer: Layer) -> Iterator[_Maker]:
@@ -149,8 +189,9 @@ def _neuron_axis(module: nn.Module, shape: tuple[int, ...]) -> int:
     """Convolutions, and modules with weights like theirs, put channels before the positions."""
     if len(shape) < 3:
         return -1
+    module = getattr(module, "base_layer", module)
     kernels = [weight for weight in module.parameters(recurse=False) if weight.ndim == len(shape)]
-    convolves = isinstance(module, CONVOLUTIONS) or any(x.shape[0] == shape[1] for x in kernels)
+    convolves = hasattr(module, "kernel_size") or any(x.shape[0] == shape[1] for x in kernels)
     if not convolves:
         return -1
     channels = getattr(module, "in_channels", None), getattr(module, "out_channels", None)
@@ -168,8 +209,6 @@ def _changes(trial: Trial, layer: Layer, maker: _Maker) -> tuple[Tensor, Tensor]
     first, last = sizes
     if not (first.any() and last.any()):
         return None
-    if maker.width == 1:
-        return first, last
     # What both nudges do alike, as through a LayerNorm, says nothing.
     return (first - last).clamp(min=0), (last - first).clamp(min=0)
 

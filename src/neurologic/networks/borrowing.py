@@ -65,6 +65,8 @@ def _switch_to_eval(module: nn.Module, undo: Undo) -> None:
     for adapter in filter(_may_merge_weights, module.modules()):
         for weight in adapter.parameters():
             undo.append(partial(_restore_weight, weight, weight.detach().clone()))
+    for weight in module.parameters():  # another override of train() freezes and thaws
+        undo.append(partial(setattr, weight, "requires_grad", weight.requires_grad))
     undo.append(partial(_restore_modes, flags))
     module.eval()
 

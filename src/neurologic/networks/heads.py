@@ -2,6 +2,7 @@
 
 import warnings
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,40 +15,44 @@ _STANDS_OUT = 2  # a position counts if it moves the output this many times as f
 
 
 def head_pooling(trial: Trial, network: HubNetwork, last_block: Layer) -> str:
-    """Return "first" or "last" if the head singles that position out, and else "mean"."""
+    """Return "first" or "last" if the head singles that position out, else "mean" or "max"."""
     shape, layout = trial.steps[trial.step_of(last_block)].shape or (), last_block.layout
     if len(shape) != 3 or layout.rows is None or layout.folded or len(layout.neurons) > 1:
         return "mean"
     (axis,) = {0, 1, 2} - {layout.rows, layout.neurons[0] % 3}
-    lengths = network.lengths_read(trial.batch)
-    last = shape[axis] - 1 if lengths is None else min(int(lengths[0]), shape[axis]) - 1
+    last = shape[axis] - 1
+    if (lengths := network.lengths_read(trial.batch)) is not None:
+        last = min(int(lengths[0]) + last_block.prefix - 1, last)
 
-    def summary(position: int | None) -> Tensor | None:
-        return network.summary(trial.output((last_block, partial(_marked, axis, position))))
+    def summary(position: int, strength: int) -> Any:
+        mark = partial(_marked, axis, position, strength)
+        return network.summary(trial.output((last_block, mark)))
 
-    if last < 2 or (plain := summary(None)) is None:
+    def effect(position: int, strength: int = 1) -> float:
+        return float((summary(position, strength) - unmarked).abs().max())
+
+    unmarked = summary(0, strength=0)
+    if last < 2 or unmarked is None:
         return network.usual_pooling()
-    at_first, in_middle, at_last = (
-        float((summary(position) - plain).abs().max())  # type: ignore[operator]
-        for position in (0, last // 2, last)
-    )
-    reads_first, reads_last = (one > _STANDS_OUT * in_middle for one in (at_first, at_last))
+    in_middle = effect(last // 2)
+    reads_first, reads_last = (effect(end) > _STANDS_OUT * in_middle for end in (0, last))
     if reads_first != reads_last:
         return "first" if reads_first else "last"
-    if reads_first or not in_middle > 0:
-        warnings.warn(
-            "This model's head reads neither one end of its input nor all of it alike, so its "
-            "layers are pooled by the mean. Pass pooling='first', 'last', 'mean' or 'max'.",
-            stacklevel=2,
-        )
+    if in_middle > 0 and not reads_first:
+        return "max" if effect(last // 2, strength=-1) == 0 else "mean"
+    warnings.warn(
+        "This model's head reads neither one end of its input nor all of it alike, so its layers "
+        "are pooled by the mean. Pass pooling='first', 'last', 'mean' or 'max'.",
+        stacklevel=2,
+    )
     return "mean"
 
 
-def _marked(axis: int, position: int | None, values: Tensor) -> Tensor:
+def _marked(axis: int, position: int, strength: int, values: Tensor) -> Tensor:
     """Make all positions equal, so that only their place tells them apart, and then mark one."""
     marked = values.mean(axis, keepdim=True).expand_as(values).clone()
-    if position is not None:
-        place = marked.select(axis, position)
-        pattern = torch.arange(place.numel(), device=place.device).cos().view(place.shape)
-        place.add_((pattern * marked.abs().max()).to(place.dtype))
+    place = marked.select(axis, position)
+    # Uneven, or a LayerNorm would take it out again.
+    pattern = torch.arange(place.numel(), device=place.device).cos().view(place.shape) + 1
+    place.add_((strength * pattern * marked.abs().max()).to(place.dtype))
     return marked

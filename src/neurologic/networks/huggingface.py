@@ -140,8 +140,9 @@ class TokenNetwork(HubNetwork):
     def batches(self, rows: Inputs) -> Batches:
         return self.group(self._encode(as_texts(self._preprocess(rows)))[0])
 
-    def sample(self, rows: Inputs, count: int) -> Any:
-        texts = as_texts(self._preprocess(rows.take(np.arange(min(len(rows), _SAMPLE_TOKENS)))))
+    def sample(self, rows: Inputs, row: int, count: int) -> Any:
+        at = np.arange(row, min(len(rows), row + _SAMPLE_TOKENS))
+        texts = as_texts(self._preprocess(rows.take(at)))
         # Join short texts, until the two ends and the middle are well apart.
         for n_texts in range(1, _SAMPLE_TOKENS + 1):
             (fields,), _ = self._encode([" ".join((texts * _SAMPLE_TOKENS)[:n_texts])])

@@ -1,5 +1,6 @@
 """Which layers a model has, and how they are numbered."""
 
+import inspect
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from torch import nn
 from neurologic.networks.layouts import Layout
 
 INPUT = ":input"
-CONVOLUTIONS = (
+_CONVOLUTIONS = (
     *(nn.Conv1d, nn.Conv2d, nn.Conv3d),
     *(nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d),
 )
@@ -30,9 +31,10 @@ class Layer:
     path: str
     reads_input: bool = False
     call: int | None = None  # which run of a submodule that runs several times; -1 for the last
-    # These two are found by running the model.
+    # These are found by running the model.
     layout: Layout = field(default=Layout(), compare=False)
     pooling: str = field(default="mean", compare=False)
+    prefix: int = field(default=0, compare=False)  # positions that a soft prompt adds
 
     @property
     def name(self) -> str:
@@ -41,7 +43,11 @@ class Layer:
 
 
 def has_weights(module: nn.Module) -> bool:
-    if isinstance(module, (nn.Linear, *CONVOLUTIONS, *_WHOLE_UNITS)):
+    if isinstance(module, (nn.Linear, *_CONVOLUTIONS, *_WHOLE_UNITS)):
+        return True
+    if isinstance(getattr(module, "base_layer", None), nn.Module):  # with an adapter, from peft
+        return True
+    if inspect.ismethod(getattr(module, "weight", None)):  # quantised, and packed away
         return True
     is_leaf = next(module.children(), None) is None
     is_norm = isinstance(module, nn.LayerNorm)

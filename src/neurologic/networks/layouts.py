@@ -33,7 +33,7 @@ class Layout:
         if self.rows is None:
             values = values.expand(n_rows, *values.shape)
         if values.ndim == 1:
-            values = values[:, None]
+            values = values[None] if n_rows == 1 else values[:, None]  # one row, squeezed
         if self.channels is not None:
             sizes = (-1, self.channels) if self.neurons == (-1,) else (self.channels, -1)
             values = values.unflatten(1, sizes)
@@ -57,7 +57,7 @@ def padded(values: Values) -> tuple[Tensor, Tensor | None]:
         rows = list(values.unbind())
         lengths = torch.tensor([len(row) for row in rows], device=values.device)
         return pad_sequence(rows, batch_first=True), lengths
-    return values, None
+    return values.dequantize() if values.is_quantized else values, None
 
 
 def pool(values: Tensor, how: str, lengths: Tensor | None = None) -> Tensor:

@@ -33,7 +33,7 @@ def locate_layers(network: Network, rows: Inputs, wanted: Sequence[Any] | None) 
         chosen = [_resolve(trial, numbered, one) for one in wanted]
     layers = [_one_run(trial, layer, layer in numbered) for layer in chosen]
     layers = [replace(layer, layout=find_layout(trial, layer)) for layer in layers]
-    if isinstance(network, HubNetwork) and network.pooling is None and numbered:
+    if isinstance(network, HubNetwork) and numbered:
         layers = _pooled_like_the_head(trial, network, numbered[-1], layers)
     if trial.packs and not _keeps_order(trial.network, rows, layers):
         warnings.warn(
@@ -108,13 +108,16 @@ def _pooled_like_the_head(
         return layers
     last_block = replace(last_block, call=-1)
     last_block = replace(last_block, layout=find_layout(trial, last_block))
-    pooling = head_pooling(trial, network, last_block)
-    # A picture's earlier stages may lack the class token that the last one has.
-    is_text = isinstance(network, TokenNetwork)
-    return [
-        replace(one, pooling=pooling) if is_text or positions(one) == positions(last_block) else one
-        for one in layers
-    ]
+    if isinstance(network, TokenNetwork):
+        if network.usual_pooling() == "last":  # an encoder's extra positions are padding instead
+            extra = positions(last_block) - trial.batch["input_ids"].shape[1]
+            last_block = replace(last_block, prefix=max(extra, 0))
+        alike = layers
+    else:  # a picture's earlier stages may lack the class token that the last one has
+        alike = [layer for layer in layers if positions(layer) == positions(last_block)]
+    pooling = network.pooling or head_pooling(trial, network, last_block)
+    prefix = last_block.prefix
+    return [replace(x, pooling=pooling, prefix=prefix) if x in alike else x for x in layers]
 
 
 def _keeps_order(network: Network, rows: Inputs, layers: list[Layer]) -> bool:

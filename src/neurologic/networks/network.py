@@ -62,7 +62,7 @@ class Network:
 
     def plan(self, rows: Inputs) -> list[np.ndarray]:
         """Split rows into shards. It ignores the number of workers, so that results do too."""
-        return runs(len(rows), self._batch_rows(rows) * _SHARD_BATCHES)
+        return runs(len(rows), self.batch_rows(rows) * _SHARD_BATCHES)
 
     def lengths(self, texts: Sequence[str]) -> np.ndarray:
         """Measure texts so that those of one length batch well together."""
@@ -73,16 +73,16 @@ class Network:
         floats = (weight.dtype for weight in self.module.parameters() if weight.is_floating_point())
         dtype, device = next(floats, torch.float32), device_of(self.module)
         embeds = any(isinstance(m, EMBEDDINGS) for m in self.module.modules())
-        for at in runs(len(rows), self._batch_rows(rows)):
+        for at in runs(len(rows), self.batch_rows(rows)):
             data = self._preprocess(rows.take(at))
             if self.columns_by_name:
                 data = as_keywords(data, self.module)
             yield at, as_tensors(data, dtype, device, embeds)
 
-    def sample(self, rows: Inputs, count: int) -> Any:
+    def sample(self, rows: Inputs, row: int, count: int) -> Any:
         """Return a batch that holds one row ``count`` times."""
-        first = rows.take(np.arange(1))  # a container on disk may give only slices
-        repeated = first.take(np.zeros(count, dtype=int))
+        one = rows.take(np.array([row]))  # a container on disk may give only slices
+        repeated = one.take(np.zeros(count, dtype=int))
         return next(replace(self, batch_size=count).batches(repeated))[1]
 
     def read(
@@ -126,7 +126,7 @@ class Network:
         """Return where the head takes each row to end, if that may be before its last position."""
         return None
 
-    def _batch_rows(self, rows: Inputs) -> int:
+    def batch_rows(self, rows: Inputs) -> int:
         if self.batch_size is not None:
             return self.batch_size
         return max(min(_TABLE_BATCH, _TABLE_CELLS // rows.width), 1) if rows.width else _OTHER_BATCH
@@ -165,7 +165,7 @@ class Network:
             )
         how = self.pooling or layer.pooling
         if how == "last" and lengths is None and (read := self.lengths_read(batch)) is not None:
-            lengths = read.to(arranged.device).clamp(max=arranged.shape[1])
+            lengths = (read.to(arranged.device) + layer.prefix).clamp(max=arranged.shape[1])
         pooled = pool(arranged, how, lengths)
         return pooled if neurons is None else pooled[:, neurons]
 

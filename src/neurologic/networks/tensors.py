@@ -33,9 +33,13 @@ def as_keywords(values: Any, module: nn.Module) -> Any:
     """Split a DataFrame into columns of shape (rows, 1), as skorch does, if forward takes them."""
     if not isinstance(values, pd.DataFrame):
         return values
+    signature = inspect.signature(module.forward)
     try:
-        inspect.signature(module.forward).bind(**dict.fromkeys(values.columns))
-    except TypeError:  # the net was trained on an array of these columns
+        given = signature.bind(**dict.fromkeys(values.columns)).arguments
+    except TypeError:
+        given = {}
+    named = [p.name for p in signature.parameters.values() if p.kind != p.VAR_POSITIONAL]
+    if not named or named[0] not in given:  # it was trained on an array of these columns
         return values
     return {name: values[[name]] for name in values.columns}
 

@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -21,6 +22,8 @@ from neurologic.networks.network import Network
 
 Edit = tuple[Layer, Callable[[Tensor], Tensor]]
 
+_TRIED_ROWS = 32
+
 
 class Step(NamedTuple):
     """What one submodule took or returned."""
@@ -37,12 +40,15 @@ class Trial:
 
     def __init__(self, network: Network, rows: Inputs) -> None:
         self.network, self.module = network, network.module
-        try:
-            self._trace(rows, min(network.batch_size or 2, 2))
-        except RuntimeError:
-            if (network.batch_size or 0) <= 2:
-                raise
-            self._trace(rows, network.batch_size or 0)  # some models take only one size of batch
+        size = min(network.batch_rows(rows), len(rows))
+        # Some models take only their usual size of batch, and some fail on a short row alone.
+        attempts = [(0, min(size, 2)), (0, size)]
+        attempts += [(row, min(size, 2)) for row in range(1, min(len(rows), _TRIED_ROWS))]
+        for row, n_rows in attempts:
+            with suppress(Exception):
+                if self._trace(rows, row, n_rows) or n_rows == size or row > 0:
+                    return
+        self._trace(rows, *attempts[0])  # to raise its error
 
     def runs_of(self, layer: Layer) -> int:
         return self._runs[layer.path, layer.reads_input]
@@ -68,9 +74,10 @@ class Trial:
     def _editing(self, edit: Edit | None) -> list[tuple[Layer, Hook]]:
         return [] if edit is None else [(edit[0], _on_run(self.step_of(edit[0]), edit[1]))]
 
-    def _trace(self, rows: Inputs, n_rows: int) -> None:
+    def _trace(self, rows: Inputs, row: int, n_rows: int) -> bool:
+        """Run once, noting every step. Return False if the output has another number of rows."""
         self.n_rows, self.packs = n_rows, False
-        self.batch = borrowing(self.module, partial(self.network.sample, rows, n_rows))
+        self.batch = borrowing(self.module, partial(self.network.sample, rows, row, n_rows))
         self.steps: dict[Layer, Step] = {}
         self._runs: Counter[tuple[str, bool]] = Counter()
         layers = [
@@ -79,7 +86,9 @@ class Trial:
             if path and not isinstance(child, torch.jit.ScriptModule)  # which takes no hooks
             for reads_input in (True, False)
         ]
-        self._run([*((layer, partial(self._note, layer)) for layer in layers), (OUTPUT, _stop)])
+        self._run((layer, partial(self._note, layer)) for layer in [*layers, OUTPUT])
+        output = self.steps.pop(replace(OUTPUT, call=0), Step(None)).shape
+        return not output or output[0] == n_rows
 
     def _note(self, layer: Layer, values: Values | None) -> None:
         step = Step(None)
@@ -88,6 +97,8 @@ class Trial:
         self.steps[replace(layer, call=self.runs_of(layer))] = step
         self._runs[layer.path, layer.reads_input] += 1
         self.packs |= isinstance(values, PackedSequence)
+        if layer == OUTPUT:  # before the user's own hooks take this for a real batch
+            raise StopForward
 
     def _run(self, hooks: Iterable[tuple[Layer, Hook]]) -> Any:
         forward = partial(self.network.forward, copy.deepcopy(self.batch))
@@ -98,7 +109,3 @@ def _on_run(step: Layer, hook: Callable[[Any], Tensor | None]) -> Hook:
     """Limit a hook to one run of its submodule."""
     runs = count()
     return lambda values: hook(values) if next(runs) == step.call else None
-
-
-def _stop(_: Values | None) -> None:
-    raise StopForward

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections import Counter
 from datetime import date, time, timedelta
 from typing import NamedTuple
 
@@ -11,10 +12,9 @@ import pandas as pd
 from neurologic.logic.rows import EXACT_INTEGERS, Rows, holds_numbers
 
 _TIMES = (date, time, timedelta, np.datetime64, np.timedelta64, pd.Period)
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")  # as a CSV file gives them back
+# Dates as a CSV file gives them back, with the year first or last.
+_WRITTEN_DATE = re.compile(r"(\d{4}([-/.]\d\d?){2}|(\d\d?[-/.]){2}\d{4})([T ]\d\d?:\d\d.*)?")
 _FEW_VALUES = 10
-_DISTINCT_SHARE = 0.5  # of the rows; more, and most values are too rare to learn anything about
-_DECLARED_DISTINCT_SHARE = 0.9
 
 _DATES = "dates or times. Convert them to numbers"
 _TEXT = "free text or identifiers. Give numbers a numeric dtype, and categories the category dtype"
@@ -58,15 +58,17 @@ def _flaw_of(known: pd.Series) -> str | None:
     values = known.tolist()
     if any(isinstance(value, _TIMES) for value in values):
         return _DATES
-    if any(pd.api.types.is_list_like(value) or isinstance(value, complex) for value in values):
+    if any(not pd.api.types.is_hashable(value) or isinstance(value, complex) for value in values):
         return _NESTED
-    is_declared = isinstance(known.dtype, pd.CategoricalDtype)
-    if values and not is_declared and all(_ISO_DATE.fullmatch(str(value)) for value in values):
+    if isinstance(known.dtype, pd.CategoricalDtype):
+        return _TEXT if known.nunique() > max(_FEW_VALUES, 0.9 * len(known)) else None
+    texts = Counter(str(value) for value in values if value != "")
+    if texts and all(map(_WRITTEN_DATE.fullmatch, texts)):
         return _DATES
-    # The commonest value may only stand for "nothing to say".
-    others = np.sort(np.bincount(pd.factorize(known)[0]))[:-1]
-    share = _DECLARED_DISTINCT_SHARE if is_declared else _DISTINCT_SHARE
-    return _TEXT if len(others) >= max(_FEW_VALUES, share * others.sum()) else None
+    # Among sentences, the commonest value may only stand for "nothing to say".
+    if texts and np.median([len(text.split()) for text in texts]) >= 3:
+        del texts[texts.most_common(1)[0][0]]
+    return _TEXT if len(texts) >= max(_FEW_VALUES, texts.total() / 2) else None
 
 
 def _lose_digits(known: pd.Series) -> bool:
@@ -74,6 +76,6 @@ def _lose_digits(known: pd.Series) -> bool:
         return False
     distinct = set(known.tolist())
     try:
-        return len(set(map(float, distinct))) < len(distinct)
+        return len(set(map(float, distinct))) < 0.9 * len(distinct)
     except OverflowError:
         return True
