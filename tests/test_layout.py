@@ -15,6 +15,7 @@ FOLDERS = [
     "grounding.words",
     "rules",
     "predicates",
+    "targets",
     "feature_functions",
     "networks",
     "logic",
@@ -43,8 +44,9 @@ def place_of(name):
 def upward_imports(root):
     for path in root.rglob("*.py"):
         folder = ".".join(path.parent.relative_to(root).parts)
+        place = FOLDERS.index("targets" if path == root / "targets.py" else folder)
         for name in imported(path, f"neurologic.{folder}".rstrip(".")):
-            if name.startswith("neurologic") and place_of(name) < FOLDERS.index(folder):
+            if name.startswith("neurologic") and place_of(name) < place:
                 yield path.name, name
 
 

@@ -1,4 +1,4 @@
-from . import logic as logic, report as report
+from . import logic as logic, report as report, targets as targets
 from .feature_functions.builtin import (
     a_but_b as a_but_b,
     after_contrast as after_contrast,

@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 import torch
 from sklearn import clone
-from sklearn.exceptions import NotFittedError
 
 from neurologic.feature_functions.builtin import a_but_b, drop_words
 from neurologic.feature_functions.cnn import SentenceCNN
@@ -146,14 +145,13 @@ def test_bad_input(options, X, y, message):
         quick(**options).fit(X, y)
 
 
-def test_no_answer_without_a_teacher_or_after_a_failed_fit(fitted):
+def test_no_teacher_without_a_rule_and_no_loss_from_a_failed_fit(fitted):
     cnn = deepcopy(fitted)
     with pytest.raises(ValueError, match="no teacher"):
         cnn.teacher_predict(TEXTS)
     with pytest.raises(ValueError, match="empty"):
         cnn.fit(["", ""], ["other", "labels"])
-    with pytest.raises(NotFittedError):
-        cnn.predict(TEXTS)
+    assert cnn.predict(TEXTS).tolist() == fitted.predict(TEXTS).tolist()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -3,8 +3,15 @@ import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.dummy import DummyClassifier
-from sklearn.linear_model import LinearRegression
-from sklearn.model_selection import KFold, cross_val_score
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import accuracy_score, make_scorer
+from sklearn.model_selection import (
+    KFold,
+    PredefinedSplit,
+    RepeatedKFold,
+    ShuffleSplit,
+    cross_val_score,
+)
 from sklearn.tree import DecisionTreeClassifier
 
 from neurologic.feature_functions.builtin import a_but_b, drop_words
@@ -15,6 +22,7 @@ class FirstWord(ClassifierMixin, BaseEstimator):
     """Answers with a text's first word, so that every gain can be counted in advance."""
 
     def fit(self, X, y):
+        self.classes_ = np.array(["no", "yes"])
         return self
 
     def predict(self, X):
@@ -84,3 +92,58 @@ def test_bad_arguments():
         gains({"yes": 10}, [])
     with pytest.raises(TypeError, match="must be a classifier"):
         feature_function_gain(LinearRegression(), [abs], [[1.0]] * 10, [0, 1] * 5)
+
+
+COUNTS = {"no but yes": 20, "yes but no": 5, "yes but yes": 15, "yes": 60}
+
+
+@pytest.mark.parametrize(
+    "cv",
+    [
+        [(np.arange(30, 100), np.arange(30))],
+        (range(30, 100), np.arange(100) < 30),
+        PredefinedSplit([0] * 30 + [-1] * 70),
+    ],
+)
+def test_one_fixed_split_is_judged_on_its_test_rows(cv):
+    row = gains(COUNTS, cv=cv).loc["a_but_b"]
+    assert (row.accuracy, row.gain, row.n_changed) == pytest.approx((25 / 30, 15 / 30, 30))
+
+
+def test_testing_a_row_again_is_no_further_evidence():
+    once, thrice = (gains(COUNTS, cv=RepeatedKFold(n_repeats=n, random_state=0)) for n in (1, 3))
+    pd.testing.assert_frame_equal(once, thrice)
+
+
+def test_the_interval_of_any_scorer_is_close_to_that_of_accuracy():
+    plain, scored = (gains(COUNTS, scoring=one) for one in (None, make_scorer(accuracy_score)))
+    assert scored["score"].tolist() == pytest.approx(plain["accuracy"].tolist())
+    columns = ["gain", "gain_low", "gain_high"]
+    np.testing.assert_allclose(scored[columns], plain[columns], atol=0.03)
+
+
+def own_scorer(model, X, y):
+    return np.mean(model.predict_proba(X)[np.arange(len(y)), y] * (X[:, 1] > 0))
+
+
+@pytest.mark.parametrize("scoring", ["f1_macro", "roc_auc", "neg_log_loss", own_scorer])
+def test_scores_equal_scikit_learns(scoring):
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    y, cv = (np.abs(X[:, 0]) > 1).astype(int), ShuffleSplit(3, test_size=0.3, random_state=0)
+
+    def fold(row):
+        return np.array([abs(row[0]), row[1]])
+
+    table = feature_function_gain(LogisticRegression(), [fold], X, y, cv=cv, scoring=scoring)
+    expected = [
+        cross_val_score(LogisticRegression(), rows, y, cv=cv, scoring=scoring).mean()
+        for rows in (X, np.array(list(map(fold, X))))
+    ]
+    assert table["score"].tolist() == pytest.approx(expected)
+    assert table["gain"].iloc[1] == pytest.approx(expected[1] - expected[0])
+    assert table["best"].tolist() == [False, True]
+
+
+def test_a_split_that_tests_on_its_training_rows_is_refused():
+    with pytest.raises(ValueError, match="no row they train on"):
+        gains(COUNTS, cv=[(np.arange(60), np.arange(50, 100))])

@@ -28,6 +28,13 @@ def labelled_rows(X: Any) -> list[tuple[Any, Any]]:
     )
 
 
+def take(X: Any, at: np.ndarray) -> Any:
+    """Select rows by position, keeping the container."""
+    if isinstance(X, list | tuple):
+        return [X[row] for row in at]
+    return X.iloc[at] if isinstance(X, pd.DataFrame | pd.Series) else X[at]
+
+
 def like(X: Any, rows: list[Any]) -> Any:
     """Return ``rows`` in the kind of container that ``X`` is."""
     if isinstance(X, list | tuple):

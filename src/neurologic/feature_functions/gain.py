@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import norm
 from sklearn.base import clone, is_classifier
-from sklearn.model_selection import check_cv, cross_val_predict
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import check_cv
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
@@ -21,9 +21,9 @@ from neurologic.feature_functions._apply import (
     same,
 )
 from neurologic.feature_functions._containers import labelled_rows
+from neurologic.feature_functions._outcomes import Accuracy, Scores, Split, fit_splits
 from neurologic.feature_functions.transformer import FeatureFunctionTransformer
 
-_Z_95 = norm.ppf(0.975)
 _MOST_FUNCTIONS_UNASKED = 6
 
 
@@ -34,6 +34,7 @@ def feature_function_gain(
     y: Any,
     *,
     cv: Any = 5,
+    scoring: Any = None,
     max_size: int | None = None,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
@@ -53,7 +54,9 @@ def feature_function_gain(
     y : array-like
         Their labels.
     cv : int, splitter or iterable of splits, default=5
-        As in ``cross_val_predict``: each row must be tested exactly once.
+        As in ``cross_val_score``. For one fixed split, pass ``[(train_rows, test_rows)]``.
+    scoring : str or scorer, optional
+        What to gain, such as ``"f1_macro"``: its mean over the splits. Accuracy by default.
     max_size : int, optional
         The most functions in a combination. No limit by default, for up to six candidates.
     n_jobs : int, optional
@@ -64,12 +67,12 @@ def feature_function_gain(
     DataFrame
         A row for ``"none"`` and for each combination, such as ``"a_but_b + lower"``. Columns:
 
-        - ``accuracy``: cross-validated, from 0 to 1.
-        - ``gain``, ``gain_low``, ``gain_high``: accuracy minus that of none, and its 95% interval.
-        - ``n_changed``: the number of rows that the combination changed.
+        - ``accuracy``: on the tested rows, from 0 to 1. With ``scoring`` it is named ``score``.
+        - ``gain``, ``gain_low``, ``gain_high``: that minus the one of none, and its 95% interval.
+        - ``n_changed``: the number of tested rows that the combination changed.
         - ``changed_gain``, ``changed_gain_low``, ``changed_gain_high``: the gain on those rows.
         - ``best``: True on one row. That is none, unless a gain's interval lies above zero. Of
-          the combinations whose does, it is the smallest not clearly beaten by the most accurate.
+          the combinations whose does, it is the smallest not clearly beaten by the highest.
         - ``functions``: the combination, as a list to give to `FeatureFunctionTransformer`.
 
     Examples
@@ -94,26 +97,30 @@ def feature_function_gain(
     y = column_or_1d(y, warn=True)
     check_consistent_length(X, y)
     check_classification_targets(y)
-    folds = list(check_cv(cv, y, classifier=True).split(X, y))
+    splits = _splits(cv, X, y)
+    is_tested = np.isin(np.arange(len(y)), np.concatenate([test for _, test in splits]))
+    scorer = None if scoring in (None, "accuracy") else _scorer(estimator, scoring)
     for function in functions:  # a broken one should fail now, not after the others' training
         FeatureFunctionTransformer([function]).transform(X)
 
-    def correct_rows(rows: Any) -> np.ndarray:
-        return (cross_val_predict(estimator, rows, y, cv=folds, n_jobs=n_jobs) == y).astype(int)
+    def outcome_on(rows: Any) -> Accuracy | Scores:
+        tests = fit_splits(estimator, rows, y, splits, n_jobs)
+        return Accuracy(tests, y) if scorer is None else Scores(tests, y, scorer)
 
-    correct, records = {}, {}
+    outcomes, records = {}, {}
     with progress_bar("Cross-validating", len(candidates), "combination") as bar:
-        baseline = correct_rows(X)
+        baseline = outcome_on(X)
         for name, combination in candidates.items():
             rewritten = FeatureFunctionTransformer(combination).transform(X)
             rows = (row for _, row in labelled_rows(rewritten))
             changed = ~np.array(list(map(same, original, rows)))
-            correct[name] = correct_rows(rewritten) if changed.any() else baseline
-            records[name] = _summary(correct[name], baseline, changed)
+            outcomes[name] = outcome_on(rewritten) if changed.any() else baseline
+            records[name] = {"accuracy" if scorer is None else "score": outcomes[name].score}
+            records[name] |= _gains(outcomes[name], baseline, is_tested, changed & is_tested)
             bar.update()
     table = pd.DataFrame.from_dict(records, orient="index").rename_axis("combination")
     table["functions"] = list(candidates.values())
-    table.insert(table.shape[1] - 1, "best", table.index == _best(table, correct))
+    table.insert(table.shape[1] - 1, "best", table.index == _best(table, outcomes, is_tested))
     return table
 
 
@@ -151,33 +158,40 @@ def _seeded_classifier(estimator: Any) -> Any:
     return estimator.set_params(**dict.fromkeys(unseeded, 0))
 
 
-def _summary(correct: np.ndarray, baseline: np.ndarray, changed: np.ndarray) -> dict[str, float]:
-    differences = correct - baseline
-    # With no row changed, the two classifiers are one and the same.
-    overall = _paired_gain(differences) if changed.any() else (0.0, 0.0, 0.0)
-    on_changed = _paired_gain(differences[changed]) if changed.any() else (np.nan,) * 3
+def _splits(cv: Any, X: Any, y: np.ndarray) -> list[Split]:
+    is_one_split = isinstance(cv, tuple) and len(cv) == 2 and np.isscalar(next(iter(cv[0]), 0))
+    found = check_cv([cv] if is_one_split else cv, y, classifier=True).split(X, y)
+    positions = np.arange(len(y))  # indexing it turns masks and ranges into positions
+    splits = [(positions[np.asarray(train)], positions[np.asarray(test)]) for train, test in found]
+    if not splits or any(np.isin(test, train).any() for train, test in splits):
+        raise ValueError("cv must give one or more splits that test on no row they train on.")
+    return splits
+
+
+def _scorer(estimator: Any, scoring: Any) -> Any:
+    if not (isinstance(scoring, str) or callable(scoring)):
+        raise TypeError(f"scoring must be one name, such as 'f1_macro', or a scorer: {scoring!r}.")
+    return check_scoring(estimator, scoring)
+
+
+def _gains(
+    outcome: Any, baseline: Any, is_tested: np.ndarray, changed: np.ndarray
+) -> dict[str, float]:
+    overall = (0.0, 0.0, 0.0) if outcome is baseline else outcome.gain_over(baseline, is_tested)
+    on_changed = outcome.gain_over(baseline, changed) if changed.any() else (np.nan,) * 3
     columns = ["gain", "gain_low", "gain_high"]
     return {
-        "accuracy": correct.mean(),
         **dict(zip(columns, overall, strict=True)),
         "n_changed": changed.sum(),
         **{f"changed_{name}": value for name, value in zip(columns, on_changed, strict=True)},
     }
 
 
-def _paired_gain(differences: np.ndarray) -> tuple[float, float, float]:
-    """Return the mean of per-row wins (1), losses (-1) and draws (0), and its 95% interval."""
-    # One imagined win and one loss, so that a few rows that all agree do not look like certainty.
-    padded = np.append(differences, [1, -1])
-    margin = _Z_95 * padded.std() / np.sqrt(len(padded))
-    return differences.mean(), max(padded.mean() - margin, -1), min(padded.mean() + margin, 1)
-
-
-def _best(table: pd.DataFrame, correct: dict[str, np.ndarray]) -> str:
+def _best(table: pd.DataFrame, outcomes: dict[str, Any], is_tested: np.ndarray) -> str:
     helpful = table[table.gain_low > 0]
     if helpful.empty:
         return "none"
-    top = correct[helpful.gain.idxmax()]
+    top = outcomes[helpful.gain.idxmax()]
     # Prefer few functions, so that a useless one cannot ride along on a lucky row or two.
-    close = [name for name in helpful.index if _paired_gain(top - correct[name])[1] <= 0]
+    close = [name for name in helpful.index if not top.gain_over(outcomes[name], is_tested)[1] > 0]
     return min(close, key=lambda name: (len(table.functions[name]), -table.gain[name]))

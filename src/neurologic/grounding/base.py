@@ -4,6 +4,7 @@ from typing import Any
 
 from neurologic.logic import RuleSet
 from neurologic.logic.display import Html
+from neurologic.networks.datasets import as_rows
 from neurologic.predicates.probe import Probe
 from neurologic.predicates.table import Source, source_of
 from neurologic.rules.base import RuleClassifier
@@ -36,7 +37,7 @@ class Grounder(RuleClassifier):
                 "This truth table was sliced or converted, so it no longer carries the rows that "
                 "the rules read. Pass the raw rows instead."
             )
-        return X
+        return as_rows(X)
 
     def _stages(self, X: Any) -> dict[str, tuple[RuleSet, Any]]:
         self._check_predicates(X)

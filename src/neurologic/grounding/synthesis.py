@@ -54,6 +54,7 @@ class SynthesisGrounder(TableGrounder):
     def __init__(
         self,
         *,
+        describe: Any = None,
         max_clauses: int | None = None,
         max_length: int | None = None,
         max_columns: int = 3,
@@ -68,6 +69,7 @@ class SynthesisGrounder(TableGrounder):
         random_state: Any = None,
     ) -> None:
         super().__init__(
+            describe=describe,
             max_clauses=max_clauses,
             max_length=max_length,
             refine=refine,

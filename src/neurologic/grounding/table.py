@@ -10,6 +10,7 @@ from neurologic._checks import check_count, check_number, check_option, make_rng
 from neurologic._estimator import all_or_nothing
 from neurologic._progress import progress_bar
 from neurologic.grounding.base import Grounder
+from neurologic.grounding.columns.description import described, ready_to_describe
 from neurologic.grounding.columns.kinds import kinds_of
 from neurologic.grounding.columns.sample import MAX_CELLS, Sample, sample_rows
 from neurologic.grounding.columns.screening import by_relevance
@@ -21,6 +22,7 @@ from neurologic.logic import Clause, Column, Compare, Formula, RuleSet
 from neurologic.logic.display import Html, frame_html
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets, shorten, simplify
+from neurologic.predicates.table import source_of
 from neurologic.rules.base import target_of
 from neurologic.rules.measures import balancing_weights
 
@@ -40,6 +42,10 @@ class TableGrounder(Grounder):
 
     Parameters
     ----------
+    describe : callable or transformer, optional
+        From raw rows of any kind to a DataFrame of your own columns, such as the peak of a time
+        series. The rules are then over those, and ``rules_`` reads that table. A transformer that
+        is not fitted yet is cloned and fitted. No synthetic rows are made.
     max_clauses : int, optional
         Counts the default clause too. Left unset, refinement takes the smallest size whose
         held-out fidelity is close to the best.
@@ -75,9 +81,12 @@ class TableGrounder(Grounder):
         The synthetic rows that the network labelled.
     """
 
+    _describe: Any = None
+
     def __init__(
         self,
         *,
+        describe: Any = None,
         max_clauses: int | None = None,
         max_length: int | None = None,
         refine: bool = True,
@@ -87,6 +96,7 @@ class TableGrounder(Grounder):
         effort: float = 1.0,
         random_state: Any = None,
     ) -> None:
+        self.describe = describe
         self.max_clauses = max_clauses
         self.max_length = max_length
         self.refine = refine
@@ -115,13 +125,16 @@ class TableGrounder(Grounder):
         """Ground the hidden rules, and refine them for ``y`` or else the network's predictions."""
         self._check_parameters()
         source = self._open(X)
-        if not source.rows.is_table:
+        if self.describe is None and not source.rows.is_table:
             raise ValueError(
-                f"{type(self).__name__} needs rows of a table. For texts use CausalTokenGrounder; "
-                "for images pass flat rows, and a preprocessor that reshapes them."
+                f"{type(self).__name__} needs rows of a table. Pass as describe a function that "
+                "makes one from these rows. For words, use CausalTokenGrounder."
             )
         target, rng = target_of(self, source, y, len(X)), make_rng(self.random_state)
-        training = Rows(source.rows)
+        self._describe = ready_to_describe(self.describe, source.rows, target)
+        training = Rows(self._rule_input(X))
+        # A made-up description belongs to no input that the network could label.
+        may_ask_network = y is None and self.describe is None
         sample = sample_rows(training, target, rng)
         self.groundings_ = self._ground_all(X, training, sample, rng)
 
@@ -132,15 +145,24 @@ class TableGrounder(Grounder):
 
         self.size_curve_, self.n_synthetic_ = None, 0
         if self.refine and self.max_clauses != 1:
-            clauses = self._refine(substituted, sample, y is None, rng)
+            clauses = self._refine(substituted, sample, may_ask_network, rng)
         else:
             clauses = shorten(substituted, sets, sample.target, self.max_clauses, self.max_length)
         self._publish(simplify(clauses, RowSets(training)), training, target)
-        if self.refine and self.synthetic_rows and y is None:  # so it may be given made-up rows
+        if self.refine and self.synthetic_rows and may_ask_network:
             self._warn_of_unread_columns(sample, rng)
         return self
 
+    def _rule_input(self, X: Any) -> Any:
+        rows = super()._rule_input(X)
+        if self._describe is None:
+            return rows
+        return described(self._describe, rows if source_of(X) else self._probe.prepare(X))
+
     def _check_parameters(self) -> None:
+        describe = self.describe
+        if not (describe is None or callable(describe) or hasattr(describe, "transform")):
+            raise TypeError(f"describe must be a function or a transformer, got {describe!r:.80}.")
         check_count("max_clauses", self.max_clauses, optional=True)
         check_count("max_length", self.max_length, optional=True)
         check_option("refine", self.refine, (True, False))

@@ -1,7 +1,7 @@
 """Rows in the user's own container. ``as_inputs`` decides their kind, and the rest ask it."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -36,6 +36,13 @@ class Inputs:
         return np.ndim(self.data[:1]) == 2
 
     @property
+    def holds_pairs(self) -> bool:
+        """Whether each row is two texts."""
+        if self.width != 2 or self.sparse is not None:
+            return False
+        return all(isinstance(value, str) for value in self.take(np.arange(1)).table.iloc[0])
+
+    @property
     def sparse(self) -> Any:
         """The table as a scipy matrix, if it is stored without its zeros."""
         return None
@@ -58,6 +65,11 @@ class Inputs:
         """Return the rows in a container that shares nothing with the user's."""
         return deepcopy(self.data)
 
+    def parts(self) -> Iterator[Any]:
+        """Yield copies of all the rows, in as few pieces as memory allows, as the user had them."""
+        is_series = self.index is not None and isinstance(self.data, list)
+        yield pd.Series(self.copy(), self.index) if is_series else self.copy()
+
     def edited(self, changes: Mapping[int, pd.Series]) -> "Inputs":
         """Return the same kind of table, with new values in the columns at some positions."""
         columns = (column.reset_index(drop=True) for _, column in self.table.items())
@@ -78,6 +90,10 @@ class Records(Inputs):
     @property
     def labels(self) -> pd.Index:
         return self.table.columns
+
+    @property
+    def holds_pairs(self) -> bool:
+        return set(self.keys or ()) == {"text", "text_pair"}  # as transformers' pipelines take them
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -187,6 +203,11 @@ def as_inputs(X: Any) -> Inputs:
     if isinstance(X, pd.DataFrame):
         # A shallow copy, which in pandas 3 later edits of the user's frame cannot reach.
         return Frame(X.copy(deep=False), X.index)
+    if type(X).__module__.startswith("datasets.") and hasattr(X, "column_names"):
+        raise TypeError(
+            f"X is a Hugging Face {type(X).__name__}, with the columns {X.column_names}. Pass the "
+            "column that the model reads, of one split, as in X['text'] or X['train']['text']."
+        )
     if type(X).__module__.startswith("pyarrow"):
         return as_inputs(X.to_pandas())
     if hasattr(X, "columns"):  # polars
@@ -229,6 +250,16 @@ def as_texts(X: Any) -> list[str]:
     return [str(text) for text in texts]
 
 
+def as_texts_or_pairs(X: Any) -> list[str] | list[tuple[str, str]]:
+    """Return texts, or pairs of them from two columns, as a tokenizer takes them."""
+    inputs = as_inputs(X)
+    if not inputs.holds_pairs:
+        return as_texts(inputs)
+    names = list(inputs.labels) if isinstance(inputs, Records) else []
+    first, second = (1, 0) if names[:1] == ["text_pair"] else (0, 1)
+    return list(zip(as_texts(inputs.column(first)), as_texts(inputs.column(second)), strict=True))
+
+
 def column_names(labels: pd.Index) -> tuple[str, ...]:
     """Return the names by which rules know a data frame's columns."""
     names = tuple(map(str, labels))
@@ -238,7 +269,11 @@ def column_names(labels: pd.Index) -> tuple[str, ...]:
 
 
 def _has_text(items: Any) -> bool:
-    return any(isinstance(item, str) for item in items)
+    """Stop at the first item that settles it, since reading one may decode a picture."""
+    for item in items:
+        if isinstance(item, str) or not pd.api.types.is_scalar(item):
+            return isinstance(item, str)
+    return False
 
 
 def _as_slice(at: np.ndarray) -> slice | np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurologic.logic.inputs import Inputs, as_inputs, as_texts
+from neurologic.logic.inputs import Inputs, as_inputs, as_texts_or_pairs
 from neurologic.networks.borrowing import Undo, undoing
 from neurologic.networks.devices import device_of
 from neurologic.networks.hooks import first_values
@@ -38,11 +38,14 @@ class HubNetwork(Network):
         """False for the user's own module, which only comes with a tokenizer."""
         return hasattr(self.config, "model_type")
 
-    @cached_property
+    @property
+    def is_stock(self) -> bool:
+        return type(self.module).__module__.startswith("transformers.")
+
+    @property
     def has_head(self) -> bool:
         """A bare encoder, or a language model, predicts no classes."""
-        stock = type(self.module).__module__.startswith("transformers.")
-        return not stock or "Classification" in type(self.module).__name__
+        return not self.is_stock or "Classification" in type(self.module).__name__
 
     def layers(self, ran: Sequence[str] | None = None) -> list[Layer]:
         blocks = transformer_blocks(self.module, self.config, ran) if self.is_from_hub else []
@@ -63,8 +66,8 @@ class HubNetwork(Network):
         averages = getattr(self.config, "use_mean_pooling", False)
         return "first" if has_cls and not averages else "mean"
 
-    def _logits(self, output: Any, n_rows: int) -> Tensor | None:
-        return super()._logits(output, n_rows) if self.has_head else None
+    def scores(self, output: Any, n_rows: int) -> Tensor | None:
+        return super().scores(output, n_rows) if self.has_head else None
 
 
 @dataclass(eq=False)
@@ -76,17 +79,28 @@ class TokenNetwork(HubNetwork):
     """
 
     tokenizer: Any = None
+    next_token: bool = False  # whether it is asked only what comes after each text
+
+    def ask_for_next_token(self) -> None:
+        if self.is_stock and not self.module.can_generate():  # type: ignore[operator]
+            raise ValueError(
+                f"Tokens needs a language model, and a {type(self.module).__name__} predicts no "
+                "next token. Load it with AutoModelForCausalLM, or pass its name."
+            )
+        self.next_token = True
+        if not getattr(self.config, "is_encoder_decoder", False):
+            self.tokenizer.truncation_side = "left"  # the end of a prompt matters most
 
     def lengths(self, texts: Any) -> np.ndarray:
         lengths = np.zeros(len(texts), dtype=int)
         rows = as_inputs(texts)
         for at in runs(len(rows), _SHARD_TEXTS):
-            chunk = as_texts(self._preprocess(rows.take(at)))
+            chunk = self._texts(rows.take(at))
             lengths[at] = list(map(len, self.tokenizer(chunk, verbose=False)["input_ids"]))
         return lengths
 
     def plan(self, rows: Inputs) -> list[np.ndarray]:
-        lengths = self.lengths(rows if self.preprocessors else as_texts(rows))
+        lengths = self.lengths(rows if self.preprocessors else as_inputs(as_texts_or_pairs(rows)))
         if too_long := np.count_nonzero(lengths > self._max_tokens):
             warnings.warn(
                 f"{too_long} of {len(lengths)} texts exceed the model's {self._max_tokens} "
@@ -119,7 +133,10 @@ class TokenNetwork(HubNetwork):
                 limits.append(len(child.weight) - child.padding_idx - 1)
         return int(min([limit for limit in limits if limit and limit > 0] + [_NO_LIMIT]))
 
-    def _encode(self, texts: Sequence[str], **options: bool) -> tuple[list[np.ndarray], Any]:
+    def _texts(self, rows: Inputs) -> list[Any]:
+        return as_texts_or_pairs(self._preprocess(rows))
+
+    def _encode(self, texts: Sequence[Any], **options: bool) -> tuple[list[np.ndarray], Any]:
         made = self.tokenizer(list(texts), truncation=True, max_length=self._max_tokens, **options)
         rows = zip(*(made[key] for key in self._fields), strict=True)
         return [np.array(fields, dtype=np.int64) for fields in rows], made
@@ -138,14 +155,14 @@ class TokenNetwork(HubNetwork):
             yield fields, offsets
 
     def batches(self, rows: Inputs) -> Batches:
-        return self.group(self._encode(as_texts(self._preprocess(rows)))[0])
+        return self.group(self._encode(self._texts(rows))[0])
 
     def sample(self, rows: Inputs, row: int, count: int) -> Any:
         at = np.arange(row, min(len(rows), row + _SAMPLE_TOKENS))
-        texts = as_texts(self._preprocess(rows.take(at)))
+        texts = self._texts(rows.take(at)) * _SAMPLE_TOKENS
         # Join short texts, until the two ends and the middle are well apart.
         for n_texts in range(1, _SAMPLE_TOKENS + 1):
-            (fields,), _ = self._encode([" ".join((texts * _SAMPLE_TOKENS)[:n_texts])])
+            (fields,), _ = self._encode([_joined(texts[:n_texts])])
             if fields.shape[1] >= _SAMPLE_TOKENS:
                 break
         return next(replace(self, batch_size=count).group([fields] * count))[1]
@@ -178,7 +195,13 @@ class TokenNetwork(HubNetwork):
         if "input_ids" not in self._parameters:
             others = {key: value for key, value in batch.items() if key != "input_ids"}
             return self.module(batch["input_ids"], **others)
-        options = {"use_cache": False} if "use_cache" in self._parameters else {}
+        wanted: dict[str, Any] = {"use_cache": False}
+        if self.next_token:
+            wanted["logits_to_keep"] = 1
+            if getattr(self.config, "is_encoder_decoder", False):
+                start = self.config.decoder_start_token_id
+                wanted["decoder_input_ids"] = torch.full_like(batch["input_ids"][:, :1], start)
+        options = {name: value for name, value in wanted.items() if name in self._parameters}
 
         def with_pad_id(undo: Undo) -> Any:
             # A decoder with no pad id refuses batches, so lend it an id that no token has.
@@ -193,6 +216,8 @@ class TokenNetwork(HubNetwork):
     def usual_pooling(self) -> str:
         import transformers
 
+        if self.next_token:
+            return "last"
         if getattr(self.config, "classifier_pooling", "") == "mean":
             return "mean"
         kinds = type(self.config), type(self._text_config)
@@ -201,6 +226,8 @@ class TokenNetwork(HubNetwork):
         return "last" if self.config.is_encoder_decoder or (generates and not fills_in) else "first"
 
     def lengths_read(self, batch: Any) -> Tensor | None:
+        if self.next_token:
+            return None
         ids, pad = batch["input_ids"], getattr(self._text_config, "pad_token_id", None)
         end = getattr(self._text_config, "eos_token_id", None)
         if getattr(self.config, "is_encoder_decoder", False) and isinstance(end, int):
@@ -216,3 +243,9 @@ class TokenNetwork(HubNetwork):
         """A model of several kinds of input keeps its text's settings apart."""
         is_nested = self.is_from_hub and not getattr(self.config, "is_encoder_decoder", False)
         return self.config.get_text_config() if is_nested else self.config
+
+
+def _joined(texts: list[Any]) -> Any:
+    if isinstance(texts[0], tuple):
+        return tuple(" ".join(side) for side in zip(*texts, strict=True))
+    return " ".join(texts)

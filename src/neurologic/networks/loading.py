@@ -1,7 +1,7 @@
 """From whatever the user passes as ``model`` to a Network."""
 
-import copy
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,20 +9,40 @@ import numpy as np
 import pandas as pd
 import torch
 from sklearn.frozen import FrozenEstimator
-from sklearn.neural_network import MLPClassifier
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from neurologic._checks import check_count, check_option
-from neurologic.logic.inputs import Inputs, Texts
 from neurologic.logic.rows import require_columns
-from neurologic.networks.devices import resolve_device
-from neurologic.networks.huggingface import HubNetwork, TokenNetwork
-from neurologic.networks.layouts import POOLINGS
+from neurologic.networks.huggingface import HubNetwork
 from neurologic.networks.network import Network
+from neurologic.networks.outputs import Declared
+from neurologic.networks.pictures import open_picture
+from neurologic.networks.sentences import (
+    SentenceNetwork,
+    is_sentence_transformer,
+)
 
 _UNFITTED = "This %(name)s is not fitted yet. Train it before explaining it."
+_PIPELINE_TASKS = (
+    *("text-classification", "sentiment-analysis", "text-generation", "feature-extraction"),
+    *("image-classification", "image-feature-extraction"),
+)
+_KERAS_RECIPE = """Keras hides its layers from torch. With KERAS_BACKEND=torch, show one like this:
+
+class Tapped(torch.nn.Module):
+    def __init__(self, model, name):
+        super().__init__()
+        self.both = keras.Model(model.inputs, [model.get_layer(name).output, model.outputs[0]])
+        self.hidden = torch.nn.Identity()
+
+    def forward(self, x):
+        hidden, output = self.both([x], training=False)
+        self.hidden(hidden)
+        return output
+
+extractor = PredicateExtractor(Tapped(model, model.layers[-2].name), layer="hidden")"""
 _MLP_ACTIVATIONS = {
     "relu": nn.ReLU,
     "tanh": nn.Tanh,
@@ -65,55 +85,6 @@ def list_layers(model: Any) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["name", "module"], index=index)
 
 
-def open_network(
-    model: Any,
-    rows: Inputs,
-    *,
-    tokenizer: Any = None,
-    preprocessor: Any = None,
-    pooling: str | None = None,
-    batch_size: int | None = None,
-    device: Any = None,
-) -> Network:
-    """Wrap the model, ready to run on rows like these."""
-    check_option("pooling", pooling, POOLINGS)
-    check_count("batch_size", batch_size, optional=True)
-    if not (preprocessor is None or callable(preprocessor) or hasattr(preprocessor, "transform")):
-        raise TypeError(
-            f"preprocessor must be a fitted transformer or a function, got {preprocessor!r:.80}."
-        )
-    asked = device if isinstance(device, list | tuple) else [device]
-    devices = [resolve_device(one) for one in asked]
-    network = wrap(model)
-    network.pooling, network.batch_size = pooling, batch_size
-    if not isinstance(model, nn.Module | str | os.PathLike):
-        network.estimator, network.preprocessor = model, preprocessor
-    if device is not None or isinstance(model, str | os.PathLike):
-        network.devices = devices
-    if preprocessor is not None:
-        network.preprocessors = [preprocessor, *network.preprocessors]
-
-    takes = getattr(network.module, "main_input_name", None)
-    if isinstance(network, HubNetwork) and preprocessor is None:
-        name = network.config.name_or_path
-        if takes == "input_ids" and tokenizer is None and isinstance(rows, Texts):
-            tokenizer = _companion("AutoTokenizer", name, "tokenizer")
-        elif takes == "pixel_values" and _are_pictures(rows):
-            processor = _companion("AutoImageProcessor", name, "preprocessor")
-            network.preprocessors = [_Pictures(processor)]
-    if tokenizer is None:
-        return network
-    if isinstance(tokenizer, str | os.PathLike):
-        tokenizer = _companion("AutoTokenizer", os.fspath(tokenizer), "tokenizer")
-    if not hasattr(tokenizer, "all_special_ids"):
-        raise TypeError(
-            f"tokenizer must be a Hugging Face tokenizer, got {tokenizer!r:.80}. Pass any other "
-            "function from texts to tensors as preprocessor."
-        )
-    # Calling a tokenizer changes its truncation settings, so the user's own is never called.
-    return TokenNetwork(**vars(network), tokenizer=copy.deepcopy(tokenizer))
-
-
 def refreshed(network: Network) -> Network:
     """Follow a scikit-learn model that was trained further, as a torch module is followed."""
     if network.estimator is None:
@@ -124,6 +95,8 @@ def refreshed(network: Network) -> Network:
             f"The model's classes are now {now.class_names}, not {network.class_names}. Fit the "
             "PredicateExtractor again."
         )
+    if network.declared.threshold not in (None, now.declared.threshold):
+        raise ValueError("The model's threshold has changed. Fit the PredicateExtractor again.")
     given = [] if network.preprocessor is None else [network.preprocessor]
     steps = [*given, *now.preprocessors]
     return replace(network, module=now.module, preprocessors=steps, estimator=None)
@@ -132,7 +105,7 @@ def refreshed(network: Network) -> Network:
 def wrap(model: Any) -> Network:
     """Find the module in a model, with the steps before it and the names of its classes."""
     if isinstance(model, str | os.PathLike):
-        model = _load(os.fspath(model))
+        model = load(os.fspath(model))
     if isinstance(model, FrozenEstimator):
         return wrap(model.estimator)
     if hasattr(model, "best_estimator_"):
@@ -142,31 +115,58 @@ def wrap(model: Any) -> Network:
         steps = [step for _, step in model.steps[:-1] if hasattr(step, "transform")]
         network.preprocessors = [*steps, *network.preprocessors]
         return network
-    if isinstance(model, MLPClassifier):
+    if isinstance(model, MLPClassifier | MLPRegressor):
         return _from_mlp(model)
-    if isinstance(model, torch.jit.ScriptModule):
-        raise TypeError("A TorchScript module's layers cannot be read. Pass the original module.")
+    if is_hub_pipeline(model):
+        if model.task not in _PIPELINE_TASKS:
+            raise TypeError(
+                f"A {model.task} pipeline does more than run its model on each row. Pass its "
+                ".model, with the rows as that takes them."
+            )
+        return wrap(model.model)
     if isinstance(model, nn.Module):
-        model = _uncompiled(model)
-        config = getattr(model, "config", None)
-        if not hasattr(config, "model_type"):
-            return Network(model)
-        network = HubNetwork(model)
-        labels = getattr(config, "id2label", None) or {}
-        names = [labels[index] for index in sorted(labels)]
-        return HubNetwork(model, class_names=names if network.has_head and len(names) > 1 else None)
+        return _from_module(_uncompiled(model))
     if isinstance(getattr(model, "module_", None), nn.Module):  # skorch, and SentenceCNN
-        encode = [model.encode] if hasattr(model, "encode") else []
-        classes = list(getattr(model, "classes_", ())) or None
-        return Network(_uncompiled(model.module_), encode, classes, columns_by_name=True)
+        module, classes = _uncompiled(model.module_), list(getattr(model, "classes_", ())) or None
+        if hasattr(model, "encode"):
+            return Network(module, [model.encode], classes, declared=Declared("classes", True))
+        declared = Declared.by_skorch(model)
+        names = None if declared.task == "labels" and declared.threshold is None else classes
+        return Network(module, [], names, declared=declared, columns_by_name=True)
+    _refuse_keras(model)
     if hasattr(model, "fit"):
         check_is_fitted(model, msg=_UNFITTED)
     raise TypeError(
-        f"Cannot read the layers of a {type(model).__name__}. model must be a torch Module, a "
-        "Hugging Face model, name or folder, a fitted MLPClassifier, skorch net or SentenceCNN, or "
-        "a fitted scikit-learn Pipeline that ends in one. Of a transformers pipeline, pass its "
-        ".model. For anything else, pass model=None and activations."
+        f"Cannot read the layers of a {type(model).__name__}. model must be a torch Module; a "
+        "Hugging Face model, pipeline, name or folder; a fitted MLPClassifier, MLPRegressor, "
+        "skorch net or SentenceCNN; or a fitted scikit-learn Pipeline that ends in one. For "
+        "anything else, pass model=None and activations."
     )
+
+
+def _from_module(module: nn.Module) -> Network:
+    _refuse_keras(module)
+    if isinstance(module, torch.jit.ScriptModule):
+        raise TypeError("A TorchScript module's layers cannot be read. Pass the original module.")
+    if is_sentence_transformer(module):
+        return SentenceNetwork(module)
+    network = HubNetwork(module)
+    if not network.is_from_hub:
+        return Network(module)
+    labels = getattr(network.config, "id2label", None) or {}
+    if network.has_head:
+        network.declared = Declared.by_config(network.config, network.is_stock)
+        network.class_names = [labels[i] for i in sorted(labels)] if len(labels) > 1 else None
+    return network
+
+
+def _refuse_keras(model: Any) -> None:
+    if any(cls.__module__.startswith("keras.") for cls in type(model).__mro__):
+        raise TypeError(_KERAS_RECIPE)
+
+
+def is_hub_pipeline(model: Any) -> bool:
+    return any(cls.__module__ == "transformers.pipelines.base" for cls in type(model).__mro__)
 
 
 def _uncompiled(module: nn.Module) -> nn.Module:
@@ -174,45 +174,29 @@ def _uncompiled(module: nn.Module) -> nn.Module:
     return next(module.children()) if type(module).__name__ == "OptimizedModule" else module
 
 
-def _load(name: str) -> nn.Module:
+def load(name: str, needs_head: bool = False) -> nn.Module:
     import transformers
 
     saved_as = " ".join(transformers.AutoConfig.from_pretrained(name).architectures or ())
     # Any other checkpoint would get a random head, and the rules would explain noise.
     heads = (head for head in ("SequenceClassification", "ImageClassification") if head in saved_as)
-    loader = next((f"AutoModelFor{head}" for head in heads), "AutoModel")
+    fallback = saved_as if needs_head and hasattr(transformers, saved_as) else "AutoModel"
+    loader = next((f"AutoModelFor{head}" for head in heads), fallback)
     return getattr(transformers, loader).from_pretrained(name)
-
-
-def _companion(loader: str, name: str, parameter: str) -> Any:
-    import transformers
-
-    advice = f"Pass the one that the model was trained with as {parameter}=."
-    if not name:
-        raise ValueError(
-            f"This model was not loaded by name, so it brings no {parameter}. {advice}"
-        )
-    try:
-        found = getattr(transformers, loader).from_pretrained(name)
-    except (ImportError, OSError, TypeError, ValueError) as error:
-        raise ValueError(f"Could not load a {parameter} from {name!r}. {advice}") from error
-    # A folder with no vocabulary can still give a tokenizer, to which every word is unknown.
-    if hasattr(found, "all_special_ids") and len(found) <= len(found.all_special_ids):
-        raise ValueError(f"{name!r} holds no vocabulary. {advice}")
-    return found
-
-
-def _are_pictures(rows: Inputs) -> bool:
-    first = rows.data[0]
-    return hasattr(first, "getpixel") or getattr(first, "dtype", None) in (np.uint8, torch.uint8)
 
 
 @dataclass
 class _Pictures:
     processor: Any
+    mode: str = "RGB"
 
     def __call__(self, pictures: Any) -> Any:
-        return self.processor(list(pictures), return_tensors="pt")
+        if isinstance(pictures, Mapping):  # a data set's items
+            pictures = next(column for column in pictures.values() if hasattr(column[0], "size"))
+        if torch.is_tensor(pictures) and pictures.is_floating_point():
+            return pictures  # ready pixels, which the processor would scale again
+        opened = [open_picture(picture, self.mode) for picture in pictures]
+        return self.processor(opened, return_tensors="pt")
 
 
 @dataclass
@@ -226,17 +210,30 @@ class _ByName:
         return rows[self.columns]
 
 
-def _from_mlp(mlp: MLPClassifier) -> Network:
+class _Exp(nn.Module):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x.exp()
+
+
+def _from_mlp(mlp: MLPClassifier | MLPRegressor) -> Network:
     check_is_fitted(mlp, msg=_UNFITTED)
-    if mlp.out_activation_ == "logistic" and mlp.n_outputs_ > 1:
-        raise ValueError("This MLPClassifier is multilabel, but rules give one class per row.")
     weights, biases = list(mlp.coefs_), list(mlp.intercepts_)
-    if mlp.n_outputs_ == 1:  # the first class gets a score of zero to compete with
+    if isinstance(mlp, MLPRegressor):
+        declared, classes = Declared("numbers"), None
+    else:
+        is_multilabel = mlp.out_activation_ == "logistic" and mlp.n_outputs_ > 1
+        declared = Declared("labels" if is_multilabel else "classes", gives_logits=True)
+        classes = None if is_multilabel else mlp.classes_.tolist()
+    if classes and mlp.n_outputs_ == 1:  # the first class gets a score of zero to compete with
         weights[-1], biases[-1] = np.pad(weights[-1], [(0, 0), (1, 0)]), np.pad(biases[-1], (1, 0))
     module = nn.Sequential()
     for weight, bias in zip(weights, biases, strict=True):
         linear = nn.Linear(len(weight), len(bias), device="meta")  # leaves the user's seed alone
         linear.weight, linear.bias = (nn.Parameter(torch.tensor(x)) for x in (weight.T, bias))
         module.extend([linear, _MLP_ACTIVATIONS[mlp.activation]()])
+    del module[-1]
+    if mlp.out_activation_ == "exp":
+        module.append(_Exp())
     names = getattr(mlp, "feature_names_in_", None)
-    return Network(module[:-1], [] if names is None else [_ByName(list(names))], list(mlp.classes_))
+    steps = [] if names is None else [_ByName(list(names))]
+    return Network(module, steps, classes, declared=declared)

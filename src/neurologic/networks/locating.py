@@ -124,7 +124,7 @@ def _keeps_order(network: Network, rows: Inputs, layers: list[Layer]) -> bool:
     """Tell whether some rows give the same activations together as they do alone."""
     some = rows.take(np.unique(np.linspace(0, len(rows) - 1, _ORDER_ROWS).astype(int)))
     together, alone = (
-        np.hstack(one.read(one.batches(some), layers, stop_early=True).activations)
+        np.hstack(one.read(one.batches(some), layers).activations)
         for one in (network, replace(network, batch_size=1))
     )
     return not np.abs(together - alone).max() > 0.01 * np.abs(alone).max()

@@ -70,7 +70,7 @@ class Masking:
 
     def _activations(self, network: Network, cases: Sequence[Case]) -> np.ndarray:
         batches = self.batches(network, cases)
-        (values,) = network.read(batches, [self.layer], self.neurons, stop_early=True).activations
+        (values,) = network.read(batches, [self.layer], self.neurons).activations
         if not (finite := np.isfinite(values).all(1)).all():
             row, part = cases[int(finite.argmin())]
             raise ValueError(f"Activations are NaN or infinite with {part} masked in {row!r:.200}.")

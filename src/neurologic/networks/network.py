@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -13,13 +13,16 @@ from torch import Tensor, nn
 
 from neurologic.logic.inputs import Inputs
 from neurologic.networks.borrowing import borrowing
+from neurologic.networks.datasets import LazyRows
 from neurologic.networks.devices import device_of, is_spread, on_device, portable, resolve_device
 from neurologic.networks.hooks import capture, first_values
 from neurologic.networks.layers import EMBEDDINGS, Layer, hidden_layers
 from neurologic.networks.layouts import Values, padded, pool
+from neurologic.networks.outputs import Declared, Reduced, joined
 from neurologic.networks.tensors import arguments, as_keywords, as_tensors, to_numpy
 
 Batches = Iterator[tuple[np.ndarray, Any]]
+Reducer = Callable[["Network", Any, int], Reduced | None]  # of a batch's output and its row count
 
 _TABLE_BATCH = 4096
 _TABLE_CELLS = 2**22  # in a batch, which is dense even if the table is sparse
@@ -28,10 +31,10 @@ _SHARD_BATCHES = 8
 
 
 class Reading(NamedTuple):
-    """Activations per layer, and the output scores if the model has a head and was run to it."""
+    """Activations per layer, and what was kept of the outputs, if anything."""
 
     activations: list[np.ndarray]
-    scores: np.ndarray | None
+    outputs: Reduced | None
 
 
 @dataclass(eq=False)
@@ -44,6 +47,8 @@ class Network:
     pooling: str | None = None
     batch_size: int | None = None
     devices: Sequence[torch.device] = field(default=())  # none: wherever the module is
+    declared: Declared = field(default=Declared())
+    takes_pictures: bool = False
     columns_by_name: bool = False  # whether forward may take a DataFrame's columns as keywords
     # What ``refreshed`` needs to follow a scikit-learn model that is trained further.
     estimator: Any = None
@@ -90,25 +95,26 @@ class Network:
         batches: Batches,
         layers: Sequence[Layer],
         neurons: np.ndarray | None = None,
-        stop_early: bool = False,
+        reducer: Reducer | None = None,
     ) -> Reading:
-        """Run the network, to its end or to the last layer. ``neurons`` keeps only those."""
-        positions, found, scores = [], [], []
+        """Run the network: to its end for a ``reducer``, and else only to the last layer."""
+        positions, found, outputs = [], [], []
 
         def run_all() -> None:
             for at, batch in batches:
                 reduce = partial(self._reduce, batch, len(at), neurons)
                 forward = partial(self.forward, batch)
-                values, output = capture(self.module, forward, layers, reduce, stop_early)
+                values, output = capture(self.module, forward, layers, reduce, reducer is None)
                 positions.append(at)
                 found.append([to_numpy(tensor) for tensor in values])
-                if (logits := self._logits(output, len(at))) is not None:
-                    scores.append(to_numpy(logits))
+                if reducer is not None:
+                    outputs.append(reducer(self, output, len(at)))
+                del output, values  # or a language model's logits would be held twice
 
         borrowing(self.module, run_all)
         order = np.concatenate(positions).argsort()
         activations = [np.concatenate(parts)[order] for parts in zip(*found, strict=True)]
-        return Reading(activations, np.concatenate(scores)[order] if scores else None)
+        return Reading(activations, joined(outputs, order))
 
     def forward(self, batch: Any) -> Any:
         try:
@@ -122,6 +128,20 @@ class Network:
             )
             raise
 
+    def logits(self, output: Any) -> Tensor | None:
+        named = isinstance(output, Mapping) and "logits" in output
+        logits = output["logits"] if named else first_values(output)
+        return logits if isinstance(logits, Tensor) else None
+
+    def scores(self, output: Any, n_rows: int) -> Tensor | None:
+        """Return the output as (rows, outputs), if it has that shape."""
+        logits = self.logits(output)
+        if logits is None or logits.ndim > 2:
+            return None
+        if logits.ndim < 2:  # one output for each row, or a single row's outputs, squeezed
+            logits = logits.reshape(1, -1) if n_rows == 1 else logits.reshape(-1, 1)
+        return logits if len(logits) == n_rows else None
+
     def lengths_read(self, batch: Any) -> Tensor | None:
         """Return where the head takes each row to end, if that may be before its last position."""
         return None
@@ -132,19 +152,12 @@ class Network:
         return max(min(_TABLE_BATCH, _TABLE_CELLS // rows.width), 1) if rows.width else _OTHER_BATCH
 
     def _preprocess(self, rows: Inputs) -> Any:
-        data = rows.copy() if self.preprocessors else rows.data  # a step may work in place
+        if not self.preprocessors:
+            return rows.for_forward(self.module) if isinstance(rows, LazyRows) else rows.data
+        data = rows.copy()  # a step may work in place
         for step in self.preprocessors:
             data = step.transform(data) if hasattr(step, "transform") else step(data)
         return data
-
-    def _logits(self, output: Any, n_rows: int) -> Tensor | None:
-        named = isinstance(output, Mapping) and "logits" in output
-        logits = output["logits"] if named else first_values(output)
-        if not isinstance(logits, Tensor) or logits.ndim > 2:
-            return None
-        if logits.ndim < 2:  # one output for each row, or a single row's outputs, squeezed
-            logits = logits.reshape(1, -1) if n_rows == 1 else logits.reshape(-1, 1)
-        return logits if len(logits) == n_rows else None
 
     def _reduce(
         self, batch: Any, n_rows: int, neurons: np.ndarray | None, values: Values, layer: Layer

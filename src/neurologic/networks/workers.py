@@ -12,7 +12,8 @@ from sklearn.utils.parallel import Parallel, delayed  # these hand on scikit-lea
 from neurologic._progress import progress_bar
 from neurologic.logic.inputs import Inputs
 from neurologic.networks.layers import Layer
-from neurologic.networks.network import Network, Reading
+from neurologic.networks.network import Network, Reading, Reducer
+from neurologic.networks.outputs import joined
 
 
 def read_rows(
@@ -20,25 +21,27 @@ def read_rows(
     rows: Inputs,
     layers: Sequence[Layer],
     neurons: np.ndarray | None = None,
+    reducer: Reducer | None = None,
     n_jobs: int | None = None,
 ) -> Reading:
-    """Return the layers' activations and the scores for every row, in the rows' order."""
+    """Return the layers' activations and the reduced outputs for every row, in the rows' order."""
     plan, n_rows = network.plan(rows), len(rows)
-    job = partial(_read, layers=layers, neurons=neurons)
+    job = partial(_read, layers=layers, neurons=neurons, reducer=reducer)
     results = map_shards(network, job, map(rows.take, plan), len(plan), n_jobs)
     merged: list[np.ndarray] = []
+    outputs = []
     with progress_bar("Running the network", n_rows, "row") as bar:
-        for at, (activations, scores) in zip(plan, results, strict=True):
-            parts = activations if scores is None else [*activations, scores]
+        for at, (parts, reduced) in zip(plan, results, strict=True):
             merged = merged or [np.empty((n_rows, part.shape[1]), part.dtype) for part in parts]
             for whole, part in zip(merged, parts, strict=True):
                 whole[at] = part
+            outputs.append(reduced)
             bar.update(len(at))
-    return Reading(merged[: len(layers)], merged[-1] if len(merged) > len(layers) else None)
+    return Reading(merged, joined(outputs, np.concatenate(plan).argsort()))
 
 
-def _read(network: Network, rows: Inputs, layers: Sequence[Layer], neurons: Any) -> Reading:
-    return network.read(network.batches(rows), layers, neurons)
+def _read(network: Network, rows: Inputs, **options: Any) -> Reading:
+    return network.read(network.batches(rows), **options)
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """How a network's outputs, the user's labels and the printed class names line up."""
 
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +29,13 @@ def check_labels(y: Any, n_rows: int) -> np.ndarray:
     return y
 
 
+def told_apart(names: Sequence[Any]) -> list[Scalar]:
+    """Add its position to each name that repeats, as "crane" does in ImageNet."""
+    listed = list(map(scalar, names))
+    counts = Counter(listed)
+    return [f"{name} ({at})" if counts[name] > 1 else name for at, name in enumerate(listed)]
+
+
 @dataclass(frozen=True, eq=False)
 class Classes:
     """The ``labels`` that estimators predict and the ``names`` that they print, by output."""
@@ -45,10 +53,10 @@ class Classes:
         return cls._named(names, len(names))._relabelled_like(y)
 
     @classmethod
-    def of_network(cls, scores: np.ndarray, names: Sequence[Any] | None, y: Any) -> "Classes":
+    def of_network(
+        cls, scores: np.ndarray, names: Sequence[Any] | None, y: Any, cut: float = 0.0
+    ) -> "Classes":
         count = max(scores.shape[1], 2)
-        # A single output is a probability if it never leaves [0, 1], and else a logit.
-        cut = 0.5 if scores.min() >= 0 and scores.max() <= 1 else 0.0
         classes = cls._named(range(count) if names is None else names, count, cut)
         if y is None:
             return classes
@@ -59,7 +67,7 @@ class Classes:
 
     @classmethod
     def _named(cls, names: Sequence[Any], count: int, cut: float = 0.0) -> "Classes":
-        listed = tuple(map(scalar, names))
+        listed = tuple(told_apart(names))
         if len(set(listed)) != count or len(listed) != count or isinstance(names, str | dict | set):
             raise ValueError(
                 f"class_names must list {count} distinct names, in the order of the network's "

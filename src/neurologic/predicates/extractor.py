@@ -16,16 +16,22 @@ from neurologic._estimator import Estimator, all_or_nothing
 from neurologic.logic.display import NotebookDisplay, frame_html
 from neurologic.logic.inputs import Frame, Inputs, Texts
 from neurologic.networks.devices import portable, resolve_device
-from neurologic.networks.loading import open_network, refreshed
+from neurologic.networks.huggingface import TokenNetwork
+from neurologic.networks.loading import refreshed
 from neurologic.networks.locating import locate_layers
+from neurologic.networks.network import Network
+from neurologic.networks.opening import open_network
 from neurologic.networks.released import follow_estimator
 from neurologic.networks.workers import read_rows
+from neurologic.predicates.answers import Answer
+from neurologic.predicates.binding import answer_for
 from neurologic.predicates.classes import Classes, check_labels
 from neurologic.predicates.probe import Probe
 from neurologic.predicates.reader import Reader, check_rows, ready_activations
 from neurologic.predicates.table import TruthTable
+from neurologic.targets import Tokens
 
-_BORROWED = ("model", "tokenizer", "preprocessor")
+_BORROWED = ("model", "target", "tokenizer", "preprocessor")
 
 
 class Survey(NamedTuple):
@@ -49,9 +55,14 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
     Parameters
     ----------
     model : object, optional
-        A torch module; a Hugging Face model, name or folder; a fitted ``MLPClassifier``, skorch
-        net or ``SentenceCNN``; or a fitted ``Pipeline`` that ends in one of those. With None,
-        ``X`` is already activations, and ``y`` is required.
+        A torch module; a Hugging Face or sentence-transformers model, pipeline, name or folder; a
+        fitted ``MLPClassifier``, ``MLPRegressor``, skorch net or ``SentenceCNN``; or a fitted
+        ``Pipeline`` that ends in one of those. With None, ``X`` is already activations, and ``y``
+        is required.
+    target : object or callable, optional
+        What to explain: a ``Threshold``, ``Bands``, ``Groups`` or ``Tokens`` from
+        ``neurologic.targets``, or a function from a batch's raw output to labels or to scores of
+        shape (rows, classes). By default, the output with the highest score.
     layer : int or str, default=-1
         1 is the first hidden layer (after its activation) or block to run, and -1 the last. Or a
         dotted name. ``list_layers`` shows the choices.
@@ -97,6 +108,7 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
         self,
         model: Any = None,
         *,
+        target: Any = None,
         layer: int | str = -1,
         top_k: int | None = 15,
         pooling: str | None = None,
@@ -108,6 +120,7 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
         n_jobs: int | None = None,
     ) -> None:
         self.model = model
+        self.target = target
         self.layer = layer
         self.top_k = top_k
         self.pooling = pooling
@@ -149,6 +162,11 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
         """Return the layer's pooled activations, with a row per input and a column per neuron."""
         check_is_fitted(self)
         return self._probe.observe(X)[0]
+
+    def network_predictions(self, X: Any) -> np.ndarray:
+        """Return the network's answers, as ``target`` defines them."""
+        check_is_fitted(self)
+        return self._probe.predict(X)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the predicates."""
@@ -200,32 +218,48 @@ def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] 
         names = [names[index] for index in range(len(names))]
     layers: list[Any]
     if extractor.model is None:
-        network, layers, activations, scores = None, [None], [ready_activations(rows)], None
+        if extractor.target is not None:
+            raise ValueError("target reads a model's output, so it needs a model. Pass y instead.")
+        network, answer = None, Answer(names)
+        layers, activations, outputs = [None], [ready_activations(rows)], None
     else:
-        options = ("tokenizer", "preprocessor", "pooling", "batch_size", "device")
-        network = open_network(extractor.model, rows, **{k: getattr(extractor, k) for k in options})
-        names = network.class_names if names is None else names
-        if y is not None and names is not None:
-            Classes.of_labels(y, names)  # refuses wrong labels before a long pass, not after it
+        network = _open(extractor, rows)
+        answer = answer_for(extractor.target, network, names)
+        if y is not None and answer.names is not None and not callable(extractor.target):
+            Classes.of_labels(y, answer.names)  # refuses wrong labels before a long pass
         layers = locate_layers(network, rows, wanted)
-        activations, scores = read_rows(refreshed(network), rows, layers, n_jobs=extractor.n_jobs)
+        reading = read_rows(refreshed(network), rows, layers, None, answer.reduce, extractor.n_jobs)
+        activations, outputs = reading
 
-    if scores is not None:
-        classes = Classes.of_network(scores, names, y)
+    if outputs is not None:
+        answer, classes = answer.settle(outputs, y)
+        predictions = answer.decide(outputs.values, classes)
     elif y is not None:
-        classes = Classes.of_labels(y, names)
+        classes, predictions = Classes.of_labels(y, answer.names), None
     else:
         raise ValueError(
             "This model gives no class scores of shape (rows, classes), so there are no "
-            "predictions to explain. Pass y, or a model with a classification head."
+            "predictions to explain. Pass y, a model with a classification head, or a target, such "
+            "as neurologic.targets.Tokens for a language model."
         )
-    predictions = None if scores is None else classes.decide(scores)
     target = classes.translate(predictions if y is None else y)
     _check_variety(target, classes, "y holds" if y is not None else "the network predicts")
     columns = rows.labels if isinstance(rows, Frame) else None
-    reads_text = isinstance(rows, Texts)
-    reader = Reader(network, extractor.n_jobs, columns, rows.width, classes, reads_text)
+    # A picture's path is a string too, and pairs of texts come in several containers.
+    reads_text = isinstance(rows, Texts) and not (network and network.takes_pictures)
+    width = None if isinstance(network, TokenNetwork) and rows.holds_pairs else rows.width
+    reader = Reader(network, extractor.n_jobs, columns, width, classes, reads_text, answer)
     return Survey(reader, rows, layers, activations, predictions, target, device)
+
+
+def _open(extractor: PredicateExtractor, rows: Inputs) -> Network:
+    names = ("tokenizer", "preprocessor", "pooling", "batch_size", "device")
+    options = {name: getattr(extractor, name) for name in names}
+    needs_head = extractor.target is not None
+    network = open_network(extractor.model, rows, needs_head=needs_head, **options)
+    if isinstance(extractor.target, Tokens) and isinstance(network, TokenNetwork):
+        network.ask_for_next_token()
+    return network
 
 
 def _check_variety(target: Any, classes: Classes, subject: str) -> None:
@@ -234,8 +268,8 @@ def _check_variety(target: Any, classes: Classes, subject: str) -> None:
     if present.sum() < 2:
         raise ValueError(
             f"On these rows {subject} only one class, {names[present][0]!r}, so there is nothing "
-            "to tell apart. Pass a classifier, not a regressor, and rows of at least two classes, "
-            "scaled as it expects."
+            "to tell apart. Pass rows of at least two classes, scaled as the model expects. If it "
+            "is no classifier, or needs another threshold, pass a target."
         )
     if not present.all():
         warnings.warn(

@@ -78,6 +78,10 @@ class Probe:
             names.setdefault(label, []).append(name)
         return names
 
+    def prepare(self, X: Any) -> Inputs:
+        """Return new rows in the form that they had in fit."""
+        return self.reader.prepare(X)
+
     def observe(self, X: Any) -> tuple[Any, np.ndarray | None]:
         """Return all of the layer's activations, and the network's predictions if it makes any."""
         (activations,), predictions = self.reader.read(self.reader.prepare(X), [self.layer])
@@ -95,6 +99,8 @@ class Probe:
         network, n_jobs = self.reader.network, self.reader.n_jobs
         if network is None or self.layer is None:
             raise ValueError("Masking runs the network, so the PredicateExtractor needs a model.")
+        if network.takes_pictures:
+            raise ValueError("These rows are the paths of pictures, which have no words to mask.")
         masking = word_masking_for(network)
         return masking(refreshed(network), self.layer, self.neurons, self.thresholds, n_jobs, cache)
 

@@ -1,7 +1,7 @@
 """From the user's input to activations and predictions, the same way in fit and afterwards."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,19 @@ from sklearn.utils.validation import check_array
 
 from neurologic.logic.inputs import Frame, Inputs, Texts, as_inputs, as_texts, column_names
 from neurologic.logic.rows import Rows
+from neurologic.networks.datasets import LazyRows, as_rows
 from neurologic.networks.loading import refreshed
 from neurologic.networks.network import Network
 from neurologic.networks.workers import read_rows
+from neurologic.predicates.answers import Answer
 from neurologic.predicates.classes import Classes
 
 
 def check_rows(X: Any, has_model: bool) -> Inputs:
     """Return the rows, or say why they can be neither a model's input nor ready activations."""
-    if isinstance(X, torch.utils.data.DataLoader | torch.utils.data.Dataset):
-        raise TypeError(f"X is a {type(X).__name__}. Stack its inputs into one tensor first.")
-    rows = as_inputs(X)
+    rows = as_rows(X)
+    if isinstance(rows, LazyRows) and not has_model:
+        raise TypeError("With model=None, X must be an array of activations, not a data set.")
     if isinstance(rows, Frame):
         column_names(rows.labels)
     if isinstance(rows, Texts):
@@ -52,12 +54,15 @@ class Reader:
     n_features: int | None
     classes: Classes
     reads_text: bool
+    answer: Answer = field(default=Answer())
 
     def prepare(self, X: Any) -> Inputs:
         """Check new rows against those of fit, and put their columns in the same order."""
         if self.columns is not None and hasattr(X, "columns"):
             X = Rows(X).frame(column_names(self.columns)).set_axis(self.columns, axis=1)
         rows = check_rows(X, has_model=self.network is not None)
+        if isinstance(rows, LazyRows):
+            return rows
         if self.reads_text:
             return Texts(as_texts(rows), rows.index)
         if self.n_features is not None and rows.width != self.n_features:
@@ -76,5 +81,8 @@ class Reader:
         """Return each layer's activations, and the network's predictions if it makes any."""
         if self.network is None:
             return [ready_activations(rows)], None
-        activations, scores = read_rows(refreshed(self.network), rows, layers, neurons, self.n_jobs)
-        return activations, None if scores is None else self.classes.decide(scores)
+        network, reducer = refreshed(self.network), self.answer.reduce
+        activations, outputs = read_rows(network, rows, layers, neurons, reducer, self.n_jobs)
+        if outputs is None:
+            return activations, None
+        return activations, self.answer.decide(outputs.values, self.classes)

@@ -12,7 +12,7 @@ from neurologic._checks import check_option
 from neurologic.grounding.table import TableGrounder
 from neurologic.grounding.tokens import CausalTokenGrounder
 from neurologic.grounding.words.evidence import wilson_low
-from neurologic.logic.inputs import as_inputs
+from neurologic.networks.datasets import as_rows
 from neurologic.predicates.extractor import PredicateExtractor
 from neurologic.predicates.table import Source
 from neurologic.rules.base import target_of
@@ -77,7 +77,7 @@ def plot_neuron(
     chosen = known.astype(object).loc[predicate]  # or a row of numbers would all become floats
     activations, predictions = probe.observe(X)
     values = np.array(activations[:, chosen["neuron"]].tolist())
-    classes = target_of(extractor, Source(probe, as_inputs(X), predictions), y, len(values))
+    classes = target_of(extractor, Source(probe, as_rows(X), predictions), y, len(values))
 
     ax, bins = _axes(ax), _edges_through(chosen["threshold"], values)
     for label in np.unique(classes).tolist():
@@ -147,12 +147,13 @@ def plot_gain(gains: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     rows = gains[gains["functions"].map(len) > 0]
     names = [f"{name} (best)" if best else name for name, best in rows["best"].items()]
     ax, at = _axes(ax, names), -np.arange(len(rows))
+    scale, unit = (100, "accuracy (points)") if "accuracy" in gains else (1, "score")
     for name, label, shift in (("gain", "all rows", 0.12), ("changed_gain", "changed rows", -0.12)):
-        low, gain, high = (100 * rows[name + end].to_numpy() for end in ("_low", "", "_high"))
+        low, gain, high = (scale * rows[name + end].to_numpy() for end in ("_low", "", "_high"))
         ax.errorbar(gain, at + shift, xerr=np.abs([gain - low, high - gain]), fmt="o", label=label)
     ax.axvline(0, color="grey", linestyle=":")
     ax.set_yticks(at, map(_literal, names))
-    ax.set(xlabel="gain in accuracy (points)", ylim=(0.4 - len(rows), 0.6))
+    ax.set(xlabel=f"gain in {unit}", ylim=(0.4 - len(rows), 0.6))
     ax.legend()
     return ax
 

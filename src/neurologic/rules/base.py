@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 from neurologic._estimator import Estimator
 from neurologic.logic import Clause, RuleSet
 from neurologic.logic.display import NotebookDisplay, rules_html
-from neurologic.logic.inputs import as_inputs
 from neurologic.logic.rows import Rows
+from neurologic.networks.datasets import as_rows
 from neurologic.predicates.classes import check_labels
 from neurologic.predicates.probe import Probe
 from neurologic.predicates.table import Source, source_of
@@ -98,7 +98,7 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
 
     def _expected(self, X: Any, y: Any) -> np.ndarray:
         if y is not None:
-            y = check_labels(y, len(as_inputs(X)))
+            y = check_labels(y, len(as_rows(X)))
             return y if self._probe is None else self._probe.classes.translate(y)
         return target_of(self, source_of(self._with_source(X)))
 

@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from neurologic._checks import check_count
 from neurologic.logic import RuleSet
-from neurologic.logic.inputs import as_inputs
+from neurologic.networks.datasets import as_rows
 from neurologic.predicates.classes import check_labels
 from neurologic.predicates.extractor import PredicateExtractor, survey
 from neurologic.predicates.probe import Probe
@@ -65,7 +65,7 @@ def sweep_layers(
         check_count("top_k", size, optional=True)
     learners = _listed(learner or DNFRuleLearner(random_state=0))
     wanted = None if layers is None else _listed(layers)
-    y_test = None if y_test is None else check_labels(y_test, len(as_inputs(X_test)))
+    y_test = None if y_test is None else check_labels(y_test, len(as_rows(X_test)))
 
     train = survey(extractor, X_train, y_train, wanted)
     reader = train.reader

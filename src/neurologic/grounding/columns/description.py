@@ -1,0 +1,65 @@
+"""The user's own columns for rows of any kind."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+
+from neurologic.logic.inputs import Inputs, as_inputs
+
+
+def ready_to_describe(describe: Any, rows: Inputs, target: np.ndarray) -> Any:
+    """Return a function or a fitted transformer as it is, and a fitted clone of any other."""
+    if not hasattr(describe, "fit"):
+        return describe
+    try:
+        check_is_fitted(describe)
+        return describe
+    except NotFittedError:
+        first, *others = rows.parts()
+    if others:
+        raise ValueError("A data set is never held whole, so describe must be fitted already.")
+    return clone(describe).fit(first, target)
+
+
+def described(describe: Any, rows: Inputs) -> pd.DataFrame:
+    call = describe.transform if hasattr(describe, "transform") else describe
+    table = pd.concat([_as_frame(call(part), describe) for part in rows.parts()])
+    if len(table) != len(rows):
+        raise ValueError(
+            f"describe returned {len(table)} rows for {len(rows)}. It must return a DataFrame with "
+            "one row for each, in the same order."
+        )
+    if rows.index is not None and not table.index.equals(rows.index):
+        is_shuffled = table.index.sort_values().equals(rows.index.sort_values())
+        if is_shuffled and not table.index.equals(pd.RangeIndex(len(table))):
+            raise ValueError("describe returned the rows in another order. Do not sort them.")
+    return table.set_axis(pd.RangeIndex(len(table)) if rows.index is None else rows.index)
+
+
+def _as_frame(result: Any, describe: Any) -> pd.DataFrame:
+    if isinstance(result, pd.Series):
+        return result.to_frame("x0" if result.name is None else result.name)
+    if isinstance(result, Mapping):
+        return pd.DataFrame({name: _plain(column) for name, column in result.items()})
+    inputs = as_inputs([] if result is None else result)
+    if not inputs.is_table:
+        raise TypeError(
+            f"describe must return a DataFrame, with a named column for each thing that it "
+            f"measures, got {result!r:.80}."
+        )
+    if inputs.labels is not None:
+        return inputs.table
+    try:
+        names = describe.get_feature_names_out()
+    except (AttributeError, ValueError):
+        names = [f"x{index}" for index in range(inputs.table.shape[1])]
+    return inputs.table.set_axis(names, axis=1)
+
+
+def _plain(column: Any) -> Any:
+    return column.cpu().numpy() if hasattr(column, "detach") else column

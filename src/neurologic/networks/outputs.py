@@ -1,0 +1,75 @@
+"""What a model says about its own outputs, and what they are seen to be."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+from torch import nn
+
+Task = Literal["classes", "labels", "numbers"]  # one class a row, any number of labels, regression
+
+_HUB_TASKS: dict[str, Task] = {
+    "single_label_classification": "classes",
+    "multi_label_classification": "labels",
+    "regression": "numbers",
+}
+_REGRESSION_LOSSES = (nn.HuberLoss, nn.L1Loss, nn.MSELoss, nn.PoissonNLLLoss, nn.SmoothL1Loss)
+
+
+@dataclass(frozen=True)
+class Declared:
+    """None stands for whatever the model does not say."""
+
+    task: Task | None = None
+    gives_logits: bool | None = None
+    threshold: float | None = None  # the probability at which a single output changes its answer
+
+    @classmethod
+    def by_config(cls, config: Any, is_stock: bool) -> "Declared":
+        task = _HUB_TASKS.get(getattr(config, "problem_type", None) or "")
+        return cls(task, True if is_stock else None)
+
+    @classmethod
+    def by_skorch(cls, net: Any) -> "Declared":
+        loss, threshold = getattr(net, "criterion_", None), getattr(net, "threshold", None)
+        task: Task | None = None
+        if isinstance(loss, nn.BCELoss | nn.BCEWithLogitsLoss):
+            task = "labels"
+        elif isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss):
+            task = "classes"
+        elif is_regressor(net) or (isinstance(loss, _REGRESSION_LOSSES) and not is_classifier(net)):
+            task = "numbers"
+        squashing = getattr(net, "predict_nonlinearity", "auto")
+        if squashing == "auto" and isinstance(loss, nn.BCEWithLogitsLoss | nn.CrossEntropyLoss):
+            return cls(task, True, threshold)
+        compares_as_is = threshold is not None and not callable(squashing)
+        return cls(task, False if compares_as_is else None, threshold)
+
+
+class Fact(Enum):
+    """Something that held of the outputs on every row so far."""
+
+    WITHIN_UNIT = auto()
+    SUM_TO_ONE = auto()
+    ARE_LOG_PROBABILITIES = auto()
+    HAVE_NO_RIVAL = auto()  # nothing else that the model returns could be its scores
+    MATCH_THE_MODELS_OWN = auto()
+
+
+class Reduced(NamedTuple):
+    """The little that is kept of the outputs on some rows."""
+
+    values: np.ndarray
+    facts: frozenset[Fact] = frozenset()
+
+
+def joined(parts: Sequence[Reduced | None], order: np.ndarray) -> Reduced | None:
+    """Join the results of several batches, and put their rows in that order."""
+    found = [part for part in parts if part is not None]
+    if not found or len(found) < len(parts):
+        return None
+    facts = frozenset.intersection(*(part.facts for part in found))
+    return Reduced(np.concatenate([part.values for part in found])[order], facts)

@@ -1,0 +1,266 @@
+"""From a model's output to "the network's answer", for each kind of target.
+
+``reduce`` runs on each batch, and keeps a few numbers a row. Whether the outputs were logits or
+probabilities shows only over all the training rows, so ``settle`` decides that afterwards, once.
+"""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import expit, logit, logsumexp, softmax
+from torch import Tensor
+
+from neurologic.logic.formulas import show_number
+from neurologic.networks.network import Network
+from neurologic.networks.outputs import Declared, Fact, Reduced
+from neurologic.networks.tensors import to_numpy
+from neurologic.predicates.classes import Classes
+
+_FORMS = ("as given", "softmax", "sigmoid")
+_SLACK = 0.01  # half precision rounds this much
+ONE_LABEL = "target=neurologic.targets.Threshold(0.5, output=0)"
+BANDS = "target=neurologic.targets.Bands([0.0])"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """With no target: the output with the highest score, or the side that a single one is on."""
+
+    names: Sequence[Any] | None = None  # of the classes
+    declared: Declared = field(default=Declared())
+
+    def reduce(self, network: Network, output: Any, n_rows: int) -> Reduced | None:
+        if (scores := network.scores(output, n_rows)) is None:
+            return None
+        values = to_numpy(scores)
+        if self.declared.task == "labels" and values.shape[1] > 1:
+            raise ValueError(
+                "This model is multilabel, but rules give one class a row. Choose a label, as in "
+                f"PredicateExtractor(model, {ONE_LABEL})."
+            )
+        alone = {Fact.HAVE_NO_RIVAL} if _count_candidates(output, n_rows) < 2 else set()
+        return Reduced(values, _facts_of(values) | alone)
+
+    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple["Answer", Classes]:
+        """Return the answer to use from now on, and its classes."""
+        self._warn_if_doubtful(reduced)
+        threshold = 0.5 if self.declared.threshold is None else self.declared.threshold
+        are_logits = self._are_logits(reduced)
+        if self.declared.task is None and self.declared.threshold is None:
+            are_logits = Fact.WITHIN_UNIT not in reduced.facts  # it may be a score from 0 to 1
+        cut = float(logit(threshold)) if are_logits else threshold
+        return self, Classes.of_network(reduced.values, self.names, y, cut)
+
+    def decide(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        return classes.decide(values)
+
+    def _are_logits(self, reduced: Reduced) -> bool:
+        if self.declared.gives_logits is None:
+            return Fact.WITHIN_UNIT not in reduced.facts
+        return self.declared.gives_logits
+
+    def _warn_if_doubtful(self, reduced: Reduced) -> None:
+        doubt, n_outputs = None, reduced.values.shape[1]
+        if Fact.HAVE_NO_RIVAL not in reduced.facts:
+            doubt = (
+                "returns several things that could be its scores, and the first is taken. Say "
+                "which, as in target=lambda output: output[1]."
+            )
+        elif n_outputs > 1 and not self._are_logits(reduced):
+            if Fact.SUM_TO_ONE not in reduced.facts and self.declared.task is None:
+                doubt = (
+                    "gives probabilities that do not sum to 1, and the highest is taken. If it is "
+                    f"multilabel, pass {ONE_LABEL}. If not, target=lambda output: output."
+                )
+        elif n_outputs == 1 and self.declared.gives_logits and self.declared.task is None:
+            doubt = (
+                "has one output, which is taken for a class's. If it is a regressor, pass "
+                f"{BANDS}. If not, target=neurologic.targets.Threshold()."
+            )
+        if doubt:
+            warnings.warn(f"This model {doubt}", stacklevel=2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ByProbability(Answer):
+    """Sums the probabilities of each group of outputs. One group alone meets a threshold."""
+
+    groups: Sequence[Sequence[int]] | None  # None: the second class of a binary model
+    are_exclusive: bool
+    threshold: float = 0.5
+    form: int = 0
+
+    def reduce(self, network: Network, output: Any, n_rows: int) -> Reduced:
+        values = _scores(network, output, n_rows).astype(np.float64)
+        forms = np.stack([values, softmax(values, axis=1), expit(values)], axis=1)
+        if values.shape[1] == 1:
+            forms[:, 1] = forms[:, 2]
+            if self.are_exclusive:  # the output is that of the second class
+                forms = np.concatenate([1 - forms, forms], axis=2)
+        if self.groups is None and forms.shape[2] != 2:
+            raise ValueError(
+                f"Threshold parts two classes, but this model has {forms.shape[2]} outputs. Say "
+                "which one with output=, or use Groups."
+            )
+        groups = self.groups or [[1]]
+        _check_positions([max(group) for group in groups], forms.shape[2])
+        sums = np.stack([forms[:, :, group].sum(2) for group in groups], axis=2)
+        return Reduced(sums, _facts_of(values))
+
+    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[Answer, Classes]:
+        form = "as given"
+        if self._are_logits(reduced):
+            are_exclusive = self.are_exclusive or Fact.ARE_LOG_PROBABILITIES in reduced.facts
+            form = "softmax" if are_exclusive else "sigmoid"
+        answer = replace(self, form=_FORMS.index(form))
+        scores = reduced.values[:, answer.form]
+        return answer, Classes.of_network(scores, self.names, y, self.threshold)
+
+    def decide(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        return classes.decide(values[:, self.form])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ByBand(Answer):
+    edges: Sequence[float]
+    output: int | None
+
+    def reduce(self, network: Network, output: Any, n_rows: int) -> Reduced:
+        values = _scores(network, output, n_rows)
+        if self.output is None and values.shape[1] > 1:
+            raise ValueError(
+                f"This model has {values.shape[1]} outputs. Say which one, as in "
+                "Bands(edges, output=0)."
+            )
+        _check_positions([self.output or 0], values.shape[1])
+        numbers = values[:, [self.output or 0]].astype(np.float64)
+        in_band = np.digitize(numbers, self.edges) == np.arange(len(self.edges) + 1)
+        return Reduced(np.where(np.isnan(numbers), np.nan, in_band).astype(np.float32))
+
+    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[Answer, Classes]:
+        if self.names is not None:
+            return self, Classes.of_network(reduced.values, self.names, y)
+        ends = ["-inf", *map(show_number, self.edges), "inf"]
+        names = [f"[{low}, {high})" for low, high in pairwise(ends)]
+        names[0] = names[0].replace("[", "(")
+        return self, Classes(np.arange(len(names)), tuple(names))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ByToken(Answer):
+    ids: Sequence[int]
+
+    def reduce(self, network: Network, output: Any, n_rows: int) -> Reduced:
+        logits = network.logits(output)
+        if logits is None or logits.ndim not in (2, 3) or logits.shape[-1] <= max(self.ids):
+            raise ValueError(
+                "Tokens needs a language model, which gives a score for every token. Load it with "
+                "AutoModelForCausalLM, or pass its name."
+            )
+        return Reduced(to_numpy((logits[:, -1] if logits.ndim == 3 else logits)[:, self.ids]))
+
+    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[Answer, Classes]:
+        return self, Classes.of_network(reduced.values, self.names, y)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ByFunction(Answer):
+    function: Callable[[Any], Any]
+    own_names: Sequence[Any] | None  # the model's, which fit only if the function keeps its order
+
+    def reduce(self, network: Network, output: Any, n_rows: int) -> Reduced:
+        result = self.function(output)
+        if isinstance(result, Tensor):
+            result = to_numpy(result) if result.is_floating_point() else result.cpu()
+        values = np.asarray(result)
+        if n_rows == 1 and values.ndim < 2:  # the model may have squeezed a batch of one row
+            values = values.reshape(1, -1) if values.size > 1 else values.reshape(1)
+        is_numeric = values.dtype.kind in "biuf"
+        if values.shape[:1] != (n_rows,) or values.ndim > (2 if is_numeric else 1):
+            raise ValueError(
+                "target must return a label for each row, or scores of shape (rows, classes). For "
+                f"{n_rows} rows it returned {result!r:.80}, of shape {values.shape}."
+            )
+        if values.ndim == 1:
+            return Reduced(_as_labels(values))
+        own = network.scores(output, n_rows)
+        facts = _facts_of(values)
+        if own is not None and _same_winners(to_numpy(own), values):
+            facts |= {Fact.MATCH_THE_MODELS_OWN}
+        return Reduced(values.astype(np.float64), facts)
+
+    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[Answer, Classes]:
+        if reduced.values.ndim == 1:
+            seen = reduced.values.tolist() + ([] if y is None else y.tolist())
+            if len({isinstance(label, str) for label in seen}) > 1:
+                seen = reduced.values.tolist()  # and y is then refused, unless it holds names
+            return self, Classes.of_labels(np.array(seen), self.names)
+        names = self.names
+        if names is None and Fact.MATCH_THE_MODELS_OWN in reduced.facts:
+            names = self.own_names
+        cut = 0.0 if self._are_logits(reduced) else 0.5
+        return self, Classes.of_network(reduced.values, names, y, cut)
+
+    def decide(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        return np.array(values.tolist()) if values.ndim == 1 else classes.decide(values)
+
+
+def _check_positions(positions: Sequence[int], count: int) -> None:
+    if max(positions) >= count:
+        raise ValueError(
+            f"This model has no output {max(positions)}. Its {count} outputs are numbered from 0."
+        )
+
+
+def _scores(network: Network, output: Any, n_rows: int) -> np.ndarray:
+    if (scores := network.scores(output, n_rows)) is None:
+        raise ValueError(
+            "This model gives no scores of shape (rows, outputs). Pass one with a head, or as "
+            "target a function that finds the scores in what it returns."
+        )
+    if _count_candidates(output, n_rows) > 1:
+        warnings.warn(
+            "This model returns several things that could be its scores, and the first is taken. "
+            "To take another, pass as target a function of the output.",
+            stacklevel=1,  # one place, so that it shows once and not for each batch
+        )
+    return to_numpy(scores)
+
+
+def _count_candidates(output: Any, n_rows: int) -> int:
+    """Count the things in an output that could be scores."""
+    if isinstance(output, Mapping):
+        output = [output["logits"]] if "logits" in output else list(output.values())
+    items = output if isinstance(output, tuple | list) else [output]
+    tensors = [item for item in items if torch.is_tensor(item) and item.is_floating_point()]
+    return sum(tensor.ndim in (1, 2) and len(tensor) == n_rows for tensor in tensors)
+
+
+def _facts_of(values: np.ndarray) -> frozenset[Fact]:
+    values = values.astype(np.float64)
+    held = {
+        Fact.WITHIN_UNIT: (values >= 0) & (values <= 1),
+        Fact.SUM_TO_ONE: np.abs(values.sum(1) - 1) < _SLACK,
+        Fact.ARE_LOG_PROBABILITIES: np.abs(logsumexp(values, axis=1)) < _SLACK,
+    }
+    return frozenset(fact for fact, holds in held.items() if holds.all())
+
+
+def _same_winners(one: np.ndarray, other: np.ndarray) -> bool:
+    return one.shape == other.shape and np.array_equal(one.argmax(1), other.argmax(1))
+
+
+def _as_labels(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "f":
+        if not (values % 1 == 0).all():
+            raise ValueError(
+                "target returned a number for each row, which is no label. Compare it with a "
+                "threshold, or return scores of shape (rows, classes)."
+            )
+        values = values.astype(int)
+    return values.astype(object)  # or the first batch would set the length of every string

@@ -1,0 +1,107 @@
+"""From the user's ``target`` to the Answer that it means on one network."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+from neurologic._checks import suggestion
+from neurologic.networks.huggingface import TokenNetwork
+from neurologic.networks.network import Network
+from neurologic.networks.outputs import Declared
+from neurologic.predicates.answers import (
+    BANDS,
+    ONE_LABEL,
+    Answer,
+    ByBand,
+    ByFunction,
+    ByProbability,
+    ByToken,
+)
+from neurologic.predicates.classes import told_apart
+from neurologic.targets import Bands, Groups, Threshold, Tokens
+
+
+def answer_for(target: Any, network: Network, class_names: Sequence[Any] | None) -> Answer:
+    """Bind the user's ``target`` to a network. ``class_names`` names its outputs."""
+    declared = network.declared
+    names = network.class_names if class_names is None else class_names
+    if target is None:
+        if declared.task == "numbers":
+            raise ValueError(
+                "This model is a regressor, but rules give classes. Part its output at edges of "
+                f"your choice, as in PredicateExtractor(model, {BANDS})."
+            )
+        return Answer(names, declared)
+    if isinstance(target, Threshold | Groups):
+        return _by_probability(target, names, declared)
+    if isinstance(target, Bands):
+        if target.output is None:
+            return ByBand(class_names, edges=target.edges, output=None)
+        return ByBand(edges=target.edges, output=_position(target.output, names))
+    if isinstance(target, Tokens):
+        ids = _token_ids(target.choices, network)
+        return ByToken(target.choices if class_names is None else class_names, ids=ids)
+    if callable(target) and not isinstance(target, type):
+        return ByFunction(class_names, function=target, own_names=network.class_names)
+    raise TypeError(
+        "target must be a Threshold, Bands, Groups or Tokens from neurologic.targets, or a "
+        f"function of the model's output, got {target!r:.80}. Pass labels to fit, as y."
+    )
+
+
+def _by_probability(target: Threshold | Groups, names: Any, declared: Declared) -> Answer:
+    if declared.task == "numbers":
+        raise ValueError(f"This model is a regressor, which has no probabilities. Pass {BANDS}.")
+    if isinstance(target, Groups):
+        groups = [sorted({_position(x, names) for x in one}) for one in target.groups.values()]
+        are_exclusive = declared.task != "labels" or declared.threshold is not None
+        return ByProbability(
+            list(target.groups), declared, groups=groups, are_exclusive=are_exclusive
+        )
+    answer = ByProbability(
+        names, declared, groups=None, are_exclusive=True, threshold=target.probability
+    )
+    if target.output is not None:
+        groups = [[_position(target.output, names)]]
+        are_exclusive = declared.task == "classes"
+        return replace(answer, names=[False, True], groups=groups, are_exclusive=are_exclusive)
+    if declared.task == "labels" and declared.threshold is None and len(names or ()) > 1:
+        raise ValueError(f"This model is multilabel. Choose a label, as in {ONE_LABEL}.")
+    return answer
+
+
+def _position(output: Any, names: Sequence[Any] | None) -> int:
+    """Find an output by its name, which may itself be a number, or else by its position."""
+    given = [] if names is None else list(names)
+    known = told_apart(given)
+    if output in known:
+        return known.index(output)
+    if output in given:
+        twins = [one for one, name in zip(known, given, strict=True) if name == output]
+        raise ValueError(f"Several outputs are named {output!r}. Pass one of {twins}.")
+    has_numbers = any(isinstance(name, Integral) for name in given)
+    if isinstance(output, Integral) and int(output) >= 0 and not has_numbers:
+        return int(output)
+    advice = f"Its outputs are {known!r:.200}." if known else "Pass a position, or class_names."
+    raise ValueError(f"This model has no output {output!r}.{suggestion(output, known)} {advice}")
+
+
+def _token_ids(choices: Sequence[str], network: Network) -> list[int]:
+    if not isinstance(network, TokenNetwork):
+        raise ValueError("Tokens needs texts as X, and the model's tokenizer. Pass tokenizer=.")
+    tokenizer = network.tokenizer
+    ids: dict[int, str] = {}
+    for choice in choices:
+        pieces = tokenizer(choice, add_special_tokens=False)["input_ids"]
+        is_unknown = pieces == [tokenizer.unk_token_id] and choice != tokenizer.unk_token
+        if len(pieces) != 1 or is_unknown:
+            raise ValueError(
+                f"The choice {choice!r} is not one known token: it splits into "
+                f"{[tokenizer.decode([piece]) for piece in pieces]}. Choose another, or try it "
+                "with or without a leading space."
+            )
+        if pieces[0] in ids:
+            raise ValueError(f"{ids[pieces[0]]!r} and {choice!r} are the same token. Drop one.")
+        ids[pieces[0]] = choice
+    return list(ids)

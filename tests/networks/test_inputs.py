@@ -1,0 +1,255 @@
+"""Rows and models as people have them give what plain tensors and modules give."""
+
+import os
+import subprocess
+import sys
+
+import datasets
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import transformers
+from PIL import Image
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from torch import nn
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler, TensorDataset
+from toys import mlp, sentences, tiny_bert, word_tokenizer
+
+from neurologic import DecisionTreeGrounder, DNFRuleLearner, PredicateExtractor
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*sorted order")
+X = torch.randn(300, 4, generator=torch.Generator().manual_seed(0))
+Y = torch.arange(300) % 2
+TEXTS = sentences(30)
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def read(model, rows, n_rows=300, **options):
+    return torch.tensor(
+        PredicateExtractor(model, **options).fit(rows, Y[:n_rows]).activations(rows)
+    )
+
+
+class Items(torch.utils.data.Dataset):
+    def __init__(self, make, length=300):
+        self.make, self.length, self.n_read = make, length, 0
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        self.n_read += 1
+        return self.make(index)
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return zip(X, Y, strict=True)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        TensorDataset(X),
+        TensorDataset(X, Y),
+        TensorDataset(X, torch.ones(300, 4)),  # labels of a multilabel task
+        DataLoader(TensorDataset(X, Y), batch_size=7, shuffle=True, drop_last=True),
+        Items(lambda i: (X[i].numpy(), "cat", i)),
+        Items(lambda i: {"image": X[i], "label": 1, "file": "a.png"}),
+        Stream(),
+        DataLoader(Stream(), batch_size=5),
+    ],
+)
+def test_data_sets_and_loaders(data):
+    network = mlp(4, 6, 2)
+    torch.testing.assert_close(read(network, data), network[:2](X))
+
+
+def test_a_preprocessor_gets_the_inputs_alone_and_workers_read_for_themselves():
+    network = mlp(4, 6, 2)
+    found = read(network, TensorDataset(X, Y), preprocessor=torch.neg, n_jobs=2)
+    torch.testing.assert_close(found, network[:2](-X))
+
+
+def test_a_loader_of_some_rows_gives_those_in_order():
+    network, loader = (
+        mlp(4, 6, 2),
+        DataLoader(TensorDataset(X, Y), sampler=SubsetRandomSampler([9, 2, 5])),
+    )
+    torch.testing.assert_close(read(network, loader, 3), network[:2](X[[2, 5, 9]]))
+
+
+def test_a_data_set_is_read_a_batch_at_a_time():
+    data, network, seen = Items(lambda i: (X[i], 0)), mlp(4, 6, 2), []
+    network.register_forward_hook(lambda *_: seen.append(data.n_read))
+    PredicateExtractor(network, batch_size=10).fit(data, Y)
+    assert seen[0] < 15
+    assert set(np.diff(seen)) == {10}
+
+
+class Masked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = mlp(1, 6, 2)
+
+    def forward(self, x, mask=None, labels=None):
+        assert labels is None
+        return self.body((x * mask).sum(1, keepdim=True))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda i: (X[i], X[i] > 0, 1),
+        lambda i: (X[i], X[i] > 0),
+        lambda i: {"mask": X[i] > 0, "x": X[i], "labels": 1, "index": i},
+    ],
+)
+def test_several_inputs(make):
+    model = Masked()
+    torch.testing.assert_close(read(model, Items(make)), model.body[:2](X.relu().sum(1, True)))
+
+
+def test_a_loaders_own_collate_function():
+    def pad(items):
+        padded = pad_sequence([x for x, _ in items], batch_first=True, padding_value=9)
+        return padded, padded != 9, torch.tensor([y for _, y in items])
+
+    model, rows = Masked(), [X[i, : 1 + i % 4] for i in range(300)]
+    loader = DataLoader(Items(lambda i: (rows[i], 0)), batch_size=8, collate_fn=pad)
+    sums = torch.stack([row.sum(0, True) for row in rows])
+    torch.testing.assert_close(read(model, loader), model.body[:2](sums))
+
+
+def test_table_rules_from_a_data_set():
+    def fitted(rows):
+        grounder = DecisionTreeGrounder(max_clauses=3, synthetic_rows=600, effort=0, random_state=0)
+        network = mlp(4, 6, 2)
+        network[2].bias.data -= network(X).mean(0).detach()
+        steps = PredicateExtractor(network), DNFRuleLearner(random_state=0), grounder
+        return make_pipeline(*steps).fit(rows)[-1]
+
+    loader = DataLoader(TensorDataset(X, Y), shuffle=True)
+    grounder = fitted(loader)
+    assert grounder.rules_ == fitted(X).rules_
+    assert grounder.score(loader, Y) == grounder.score(X, Y)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        list,
+        np.array,
+        lambda pairs: pd.DataFrame(pairs, columns=["premise", "hypothesis"]),
+        lambda pairs: [{"text_pair": b, "text": a} for a, b in pairs],
+        lambda pairs: Items(lambda i: (*pairs[i], 1), 30),
+    ],
+)
+def test_text_pairs_through_a_pipeline_object(convert):
+    tokenizer, pairs = word_tokenizer(), list(zip(TEXTS, TEXTS[::-1], strict=True))
+    model = tiny_bert(tokenizer, TEXTS)
+    ready = transformers.pipeline("text-classification", model=model, tokenizer=tokenizer)
+    states = (model.bert(**tokenizer(*pair, return_tensors="pt"))[0][0, 0] for pair in pairs)
+    torch.testing.assert_close(read(ready, convert(pairs), 30), torch.stack(list(states)))
+
+
+def test_texts_in_a_data_set():
+    tokenizer = word_tokenizer()
+    model, table = tiny_bert(tokenizer, TEXTS), datasets.Dataset.from_dict({"text": TEXTS})
+    expected = read(model, TEXTS, 30, tokenizer=tokenizer)
+    for rows in (table["text"], DataLoader(table), Items(lambda i: (TEXTS[i], "good"), 30)):
+        assert torch.equal(read(model, rows, 30, tokenizer=tokenizer), expected)
+    for rows in (table, datasets.DatasetDict(train=table)):
+        with pytest.raises(TypeError, match=r"\['text'\].*Pass the column"):
+            read(model, rows, 30, tokenizer=tokenizer)
+
+
+@pytest.fixture(scope="module")
+def vit(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vit")
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 16}
+    config = transformers.ViTConfig(intermediate_size=8, patch_size=8, **sizes)
+    transformers.ViTForImageClassification(config).save_pretrained(folder)
+    kind = getattr(transformers, "ViTImageProcessorPil", None) or transformers.ViTImageProcessor
+    kind(size={"height": 16, "width": 16}).save_pretrained(folder)
+    return folder
+
+
+def test_pictures_in_any_mode_and_form(vit, tmp_path):
+    noise = np.random.default_rng(0).integers(256, size=(20, 24, 3), dtype=np.uint8)
+    pictures = [Image.fromarray(noise).convert(x) for x in ("RGB", "L", "RGBA", "P", "1", "CMYK")]
+    plain = [picture.convert("RGB") for picture in pictures] + [pictures[1].convert("RGB")]
+    pictures.append(Image.fromarray(np.asarray(pictures[1]).astype(np.uint16) * 257))
+    paths = [tmp_path / f"{index}.tiff" for index in range(7)]
+    for picture, path in zip(pictures, paths, strict=True):
+        picture.save(path)
+    expected = read(vit, plain, 7)
+    names, lazy = pd.Series(map(str, paths)), Items(lambda i: (pictures[i], 0), 7)
+    for rows in (pictures, paths, names, lazy, Items(lambda i: {"image": paths[i], "label": 0}, 7)):
+        torch.testing.assert_close(read(vit, rows, 7), expected)
+    ready = transformers.pipeline("image-classification", model=str(vit))
+    torch.testing.assert_close(read(ready, paths, 7), expected)
+    own = {"preprocessor": ready.image_processor}
+    torch.testing.assert_close(read(ready.model, paths, 7, **own), expected)
+
+    extractor = PredicateExtractor(vit).fit(names, Y[:7])
+    pixels = ready.image_processor(plain, return_tensors="pt")["pixel_values"]
+    for rows in (plain, pixels):
+        torch.testing.assert_close(torch.tensor(extractor.activations(rows)), expected)
+    paths[3].write_bytes(b"no picture")
+    with pytest.raises(ValueError, match=r"Cannot read a picture from .*3\.tiff"):
+        extractor.transform(paths)
+    with pytest.raises(ValueError, match="as preprocessor the function"):
+        read(mlp(4, 6, 2), paths, 7)
+
+
+def test_a_sentence_transformer_and_a_head_on_it(from_hub, tmp_path):
+    from sentence_transformers import SentenceTransformer
+
+    from_hub(transformers.AutoConfig, MINILM)
+    model = SentenceTransformer(MINILM, device="cpu")
+    model.max_seq_length = 8
+    model.save(str(tmp_path))
+    embeddings = model.encode(TEXTS)
+    for given in (model, tmp_path):
+        with pytest.warns(UserWarning, match="exceed the model's 8 tokens"):
+            found = nn.functional.normalize(read(given, TEXTS, 30))
+        torch.testing.assert_close(found, torch.tensor(embeddings))
+    assert torch.equal(read(MINILM, TEXTS, 30), read(MINILM, TEXTS, 30, pooling="mean"))
+
+    head = LogisticRegression(C=100).fit(embeddings, ["awful" in text for text in TEXTS])
+    extractor = PredicateExtractor(model, target=lambda x: head.predict(x["sentence_embedding"]))
+    with pytest.warns(UserWarning, match="truncated"):
+        found = extractor.fit(TEXTS).network_predictions(TEXTS)
+    assert found.tolist() == head.predict(embeddings).tolist()
+
+    (tmp_path / "1_Pooling/config.json").write_text('{"pooling_mode_weightedmean_tokens": true}')
+    with pytest.raises(ValueError, match=r"weightedmean.*Pass the nearest as pooling"):
+        read(tmp_path, TEXTS, 30)
+
+
+KERAS = """
+import keras, numpy as np, torch
+from neurologic import PredicateExtractor
+
+keras.utils.set_random_seed(0)
+X = np.random.default_rng(0).normal(size=(200, 3)).astype("float32")
+layers = [keras.layers.Dense(8, "relu"), keras.layers.Dropout(0.5), keras.layers.Dense(2)]
+model = keras.Sequential([keras.Input((3,)), *layers])
+model.compile(keras.optimizers.Adam(0.1), keras.losses.SparseCategoricalCrossentropy(True))
+model.fit(X, X[:, 0] > 0, verbose=0)
+try:
+    PredicateExtractor(model).fit(X)
+except TypeError as error:
+    exec(str(error).partition(2 * chr(10))[2])
+assert (extractor.fit(X).network_predictions(X) == model.predict(X, verbose=0).argmax(1)).all()
+assert np.allclose(extractor.activations(X), layers[0](X).detach().cpu(), atol=1e-6)
+"""
+
+
+def test_keras_is_refused_with_a_recipe_that_works():
+    environment = os.environ | {"KERAS_BACKEND": "torch"}
+    subprocess.run([sys.executable, "-c", KERAS], env=environment, check=True)
