@@ -14,6 +14,7 @@ nav:
       - transformers.md
       - feature-functions.md
       - models.md
+      - targets.md
       - choosing.md
       - trust.md
       - pictures.md

@@ -10,7 +10,7 @@ from nbclient import NotebookClient
 from transformers import AutoConfig
 
 import neurologic
-from neurologic import report
+from neurologic import report, targets
 
 ROOT = Path(__file__).parent.parent
 CODE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -33,7 +33,9 @@ def text_of(from_hub, tmp_path, monkeypatch):
 
     def read(path):
         text = path.read_text("utf-8")
-        for name in set(re.findall(r"distilbert/[\w-]+", text)):
+        for name in set(
+            re.findall(r"(?:distilbert|openai-community|sentence-transformers)/[\w-]+", text)
+        ):
             from_hub(AutoConfig, name)
         return text
 
@@ -62,5 +64,11 @@ def test_notebook_runs_and_shows_rules_and_plots(name, text_of):
 
 def test_the_reference_lists_every_public_name():
     listed = re.findall(r"^::: \S+\.(\w+)$", (ROOT / "docs/reference.md").read_text(), re.MULTILINE)
-    public = {*neurologic.__all__, *report.__all__, *neurologic.logic.__all__}
-    assert set(listed) == public - {"logic", "report", "Condition", "Formula"}  # modules, aliases
+    public = {*neurologic.__all__, *report.__all__, *neurologic.logic.__all__, *targets.__all__}
+    assert set(listed) == public - {
+        "logic",
+        "report",
+        "targets",
+        "Condition",
+        "Formula",
+    }  # modules, aliases

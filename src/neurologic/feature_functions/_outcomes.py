@@ -74,17 +74,18 @@ class Scores:
         return gain, gain - margin, gain + margin
 
     def _difference(self, other: "Scores", rows: np.ndarray) -> float:
-        """Average over the splits on which the score is defined for these rows."""
-        among, differences = np.isin(np.arange(len(self._y)), rows), []
+        """Average over the splits where the score is defined, each by its share of these rows."""
+        among, differences, shares = np.isin(np.arange(len(self._y)), rows), [], []
         for pair in zip(self._replays, other._replays, strict=True):
             with warnings.catch_warnings(action="ignore"):
                 try:
                     own, others = (one.score_on(among, self._y, self._scorer) for one in pair)
-                except ValueError:  # no rows, or too few classes among them
+                except ValueError:  # too few classes among them
                     continue
             if not np.isnan(own - others):
                 differences.append(own - others)
-        return float(np.mean(differences)) if differences else np.nan
+                shares.append(among[pair[0].test.rows].mean())
+        return float(np.average(differences, weights=shares)) if differences else np.nan
 
 
 class _Replay(BaseEstimator):
