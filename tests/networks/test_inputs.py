@@ -156,6 +156,18 @@ def test_text_pairs_through_a_pipeline_object(convert):
     torch.testing.assert_close(read(ready, convert(pairs), 30), torch.stack(list(states)))
 
 
+@pytest.mark.parametrize(("kind", "pooling"), [("gpt2", None), ("bert", None), ("bert", "mean")])
+def test_tokenised_and_padded_texts_read_like_plain_ones(kind, pooling):
+    tokenizer = word_tokenizer()
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "vocab_size": 32}
+    config = transformers.AutoConfig.for_model(kind, pad_token_id=0, **sizes)
+    model = transformers.AutoModelForSequenceClassification.from_config(config)
+    items = Items(lambda i: {**tokenizer(TEXTS[i]), "label": 1}, 30)
+    loader = DataLoader(items, 4, collate_fn=transformers.DataCollatorWithPadding(tokenizer))
+    expected = read(model, TEXTS, 30, tokenizer=tokenizer, pooling=pooling)
+    torch.testing.assert_close(read(model, loader, 30, pooling=pooling), expected)
+
+
 def test_texts_in_a_data_set():
     tokenizer = word_tokenizer()
     model, table = tiny_bert(tokenizer, TEXTS), datasets.Dataset.from_dict({"text": TEXTS})

@@ -17,6 +17,7 @@ from neurologic.networks.borrowing import Undo, undoing
 from neurologic.networks.devices import device_of
 from neurologic.networks.hooks import first_values
 from neurologic.networks.layers import Layer, transformer_blocks
+from neurologic.networks.layouts import up_to
 from neurologic.networks.network import Batches, Network, runs
 
 _SHARD_TEXTS = 256
@@ -65,6 +66,37 @@ class HubNetwork(Network):
         has_cls = any(name.endswith("cls_token") for name, _ in self.module.named_parameters())
         averages = getattr(self.config, "use_mean_pooling", False)
         return "first" if has_cls and not averages else "mean"
+
+    def lengths_read(self, batch: Any) -> Tensor | None:
+        """Return where a head that reads the last token takes each text to end."""
+        ids = batch.get("input_ids") if isinstance(batch, Mapping) else first_values(batch)
+        if not isinstance(ids, Tensor) or ids.ndim != 2 or ids.is_floating_point():
+            return None
+        pad = getattr(self._text_config, "pad_token_id", None)
+        end = getattr(self._text_config, "eos_token_id", None)
+        if getattr(self.config, "is_encoder_decoder", False) and isinstance(end, int):
+            counts = ids == end
+        elif pad is not None:
+            counts = ids != pad
+        else:
+            return None
+        return (torch.arange(ids.shape[1], device=ids.device) * counts).argmax(1) + 1
+
+    @property
+    def _text_config(self) -> Any:
+        """A model of several kinds of input keeps its text's settings apart."""
+        is_nested = self.is_from_hub and not getattr(self.config, "is_encoder_decoder", False)
+        return self.config.get_text_config() if is_nested else self.config
+
+    def _counted(self, batch: Any, layer: Layer, how: str, n_positions: int) -> Tensor | None:
+        if not layer.skips_padding:
+            return None
+        if how == "last" and (lengths := self.lengths_read(batch)) is not None:
+            return up_to(lengths + layer.prefix, n_positions)
+        mask = batch.get("attention_mask") if isinstance(batch, Mapping) else None
+        if mask is None or mask.shape[1:] != (n_positions,) or mask.all():
+            return None
+        return mask.bool()
 
     def scores(self, output: Any, n_rows: int) -> Tensor | None:
         return super().scores(output, n_rows) if self.has_head else None
@@ -213,6 +245,9 @@ class TokenNetwork(HubNetwork):
 
         return undoing(with_pad_id)
 
+    def lengths_read(self, batch: Any) -> Tensor | None:
+        return None if self.next_token else super().lengths_read(batch)
+
     def usual_pooling(self) -> str:
         import transformers
 
@@ -224,25 +259,6 @@ class TokenNetwork(HubNetwork):
         generates = any(kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING for kind in kinds)
         fills_in = any(kind in transformers.MODEL_FOR_MASKED_LM_MAPPING for kind in kinds)
         return "last" if self.config.is_encoder_decoder or (generates and not fills_in) else "first"
-
-    def lengths_read(self, batch: Any) -> Tensor | None:
-        if self.next_token:
-            return None
-        ids, pad = batch["input_ids"], getattr(self._text_config, "pad_token_id", None)
-        end = getattr(self._text_config, "eos_token_id", None)
-        if getattr(self.config, "is_encoder_decoder", False) and isinstance(end, int):
-            counts = ids == end
-        elif pad is not None:
-            counts = ids != pad
-        else:
-            return None
-        return (torch.arange(ids.shape[1], device=ids.device) * counts).argmax(1) + 1
-
-    @property
-    def _text_config(self) -> Any:
-        """A model of several kinds of input keeps its text's settings apart."""
-        is_nested = self.is_from_hub and not getattr(self.config, "is_encoder_decoder", False)
-        return self.config.get_text_config() if is_nested else self.config
 
 
 def _joined(texts: list[Any]) -> Any:

@@ -34,6 +34,7 @@ class Layer:
     # These are found by running the model.
     layout: Layout = field(default=Layout(), compare=False)
     pooling: str = field(default="mean", compare=False)
+    skips_padding: bool = field(default=True, compare=False)
     prefix: int = field(default=0, compare=False)  # positions that a soft prompt adds
 
     @property

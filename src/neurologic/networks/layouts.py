@@ -60,18 +60,24 @@ def padded(values: Values) -> tuple[Tensor, Tensor | None]:
     return values.dequantize() if values.is_quantized else values, None
 
 
-def pool(values: Tensor, how: str, lengths: Tensor | None = None) -> Tensor:
-    """Reduce (rows, positions, neurons), over each row's first ``lengths`` positions."""
+def up_to(lengths: Tensor, n_positions: int) -> Tensor:
+    """Return a (rows, positions) mask of each row's first ``lengths`` positions."""
+    return torch.arange(n_positions, device=lengths.device) < lengths[:, None]
+
+
+def pool(values: Tensor, how: str, counted: Tensor | None = None) -> Tensor:
+    """Reduce (rows, positions, neurons), over the positions that are ``counted``."""
     n_rows, n_positions, _ = values.shape
     if how == "first" or n_positions == 1:
         return values[:, 0]
     if how == "last":
-        last = -1 if lengths is None else lengths - 1
+        positions = torch.arange(n_positions, device=values.device)
+        last = -1 if counted is None else (positions * counted).argmax(1)
         return values[torch.arange(n_rows, device=values.device), last]
     wide = torch.promote_types(values.dtype, torch.float32)
-    if lengths is None:
+    if counted is None:
         return values.amax(1) if how == "max" else values.mean(1, dtype=wide)
-    is_padding = (torch.arange(n_positions, device=values.device) >= lengths[:, None])[:, :, None]
     if how == "max":
-        return values.masked_fill(is_padding, -torch.inf).amax(1)
-    return values.masked_fill(is_padding, 0).sum(1, dtype=wide) / lengths[:, None]
+        return values.masked_fill(~counted[:, :, None], -torch.inf).amax(1)
+    total = values.masked_fill(~counted[:, :, None], 0).sum(1, dtype=wide)
+    return total / counted.sum(1, keepdim=True)

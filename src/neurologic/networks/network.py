@@ -17,7 +17,7 @@ from neurologic.networks.datasets import LazyRows
 from neurologic.networks.devices import device_of, is_spread, on_device, portable, resolve_device
 from neurologic.networks.hooks import capture, first_values
 from neurologic.networks.layers import EMBEDDINGS, Layer, hidden_layers
-from neurologic.networks.layouts import Values, padded, pool
+from neurologic.networks.layouts import Values, padded, pool, up_to
 from neurologic.networks.outputs import Declared, Reduced, joined
 from neurologic.networks.tensors import arguments, as_keywords, as_tensors, to_numpy
 
@@ -142,10 +142,6 @@ class Network:
             logits = logits.reshape(1, -1) if n_rows == 1 else logits.reshape(-1, 1)
         return logits if len(logits) == n_rows else None
 
-    def lengths_read(self, batch: Any) -> Tensor | None:
-        """Return where the head takes each row to end, if that may be before its last position."""
-        return None
-
     def batch_rows(self, rows: Inputs) -> int:
         if self.batch_size is not None:
             return self.batch_size
@@ -177,10 +173,16 @@ class Network:
                 "width follows the input, choose another layer."
             )
         how = self.pooling or layer.pooling
-        if how == "last" and lengths is None and (read := self.lengths_read(batch)) is not None:
-            lengths = (read.to(arranged.device) + layer.prefix).clamp(max=arranged.shape[1])
-        pooled = pool(arranged, how, lengths)
+        if lengths is None:
+            counted = self._counted(batch, layer, how, arranged.shape[1])
+        else:
+            counted = up_to(lengths, arranged.shape[1])
+        pooled = pool(arranged, how, None if counted is None else counted.to(arranged.device))
         return pooled if neurons is None else pooled[:, neurons]
+
+    def _counted(self, batch: Any, layer: Layer, how: str, n_positions: int) -> Tensor | None:
+        """Return a (rows, positions) mask of what is not padding, where the batch shows that."""
+        return None
 
     # -- Pickling
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from neurologic.networks.huggingface import HubNetwork
+from neurologic.networks.huggingface import HubNetwork, TokenNetwork
 from neurologic.networks.layers import Layer
 from neurologic.networks.layouts import Layout
 from neurologic.networks.loading import wrap
@@ -36,11 +36,12 @@ def upgraded_layer(network: Network, layer: Layer) -> Layer:
     """Give a layer from an old pickle the layout and the pooling that it was read with."""
     if "follows" not in vars(layer):
         return layer
+    skips_padding = isinstance(network, TokenNetwork)
     if isinstance(network, HubNetwork) and network.is_from_hub:
         is_xlnet = network.config.model_type == "xlnet"
         layout = GuessedLayout(sequence_first=(3,) if is_xlnet else (), channels_first=range(4, 9))
         pooling = vars(network).get("_head_pooling") or network.usual_pooling()
-        return Layer(layer.path, layer.reads_input, layer.call, layout, pooling)
+        return Layer(layer.path, layer.reads_input, layer.call, layout, pooling, skips_padding)
     source = network.module.get_submodule(vars(layer)["follows"] or "")
     batch_first = getattr(getattr(source, "self_attn", source), "batch_first", True)
     layout = GuessedLayout(sequence_first=range(3, 9) if batch_first is False else ())
@@ -49,7 +50,7 @@ def upgraded_layer(network: Network, layer: Layer) -> Layer:
         in_series = len(every) < 2 or every[-2].out_channels == every[-1].in_channels
         channels = source.out_channels if in_series and layer.reads_input else None
         layout = GuessedLayout(channels=channels, channels_first=range(3, 9))
-    return Layer(layer.path, layer.reads_input, layer.call, layout)
+    return Layer(layer.path, layer.reads_input, layer.call, layout, "mean", skips_padding)
 
 
 def follow_estimator(network: Network, model: Any, preprocessor: Any) -> None:

@@ -1,6 +1,7 @@
 """Sentence-transformers models, which say in a config of their own how they pool."""
 
 import json
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -51,6 +52,12 @@ def encoder_of(model: Any) -> nn.Module:
 def settings_of(model: Any) -> dict[str, Any]:
     """Return the pooling settings and the longest input of a model, or of a name or folder."""
     if is_sentence_transformer(model):
+        if prompt := model.prompts.get(model.default_prompt_name):
+            warnings.warn(
+                f"This model's encode puts {prompt!r} before each text, which is not done here. "
+                "Put it there yourself, with a preprocessor.",
+                stacklevel=2,
+            )
         poolers = [step for step in model if type(step).__name__ == "Pooling"]
         pooling = poolers[0].get_config_dict() if poolers else {}
         return pooling | {"max_seq_length": model.max_seq_length}
