@@ -15,7 +15,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler, TensorDataset
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    IterableDataset,
+    SubsetRandomSampler,
+    TensorDataset,
+)
 from toys import mlp, sentences, tiny_bert, word_tokenizer
 
 from neurologic import DecisionTreeGrounder, DNFRuleLearner, PredicateExtractor
@@ -74,12 +80,29 @@ def test_a_preprocessor_gets_the_inputs_alone_and_workers_read_for_themselves():
     torch.testing.assert_close(found, network[:2](-X))
 
 
-def test_a_loader_of_some_rows_gives_those_in_order():
-    network, loader = (
-        mlp(4, 6, 2),
-        DataLoader(TensorDataset(X, Y), sampler=SubsetRandomSampler([9, 2, 5])),
-    )
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"sampler": SubsetRandomSampler([9, 2, 5])},
+        {"sampler": [9, 2, 5]},
+        {"batch_sampler": [[9, 2], [5]]},
+        {"batch_sampler": BatchSampler(SubsetRandomSampler([9, 2, 5]), 2, False)},
+    ],
+)
+def test_a_loader_of_some_rows_gives_those_in_order(options):
+    network, loader = mlp(4, 6, 2), DataLoader(TensorDataset(X, Y), **options)
     torch.testing.assert_close(read(network, loader, 3), network[:2](X[[2, 5, 9]]))
+
+
+def test_a_part_that_may_be_an_input_is_not_dropped_in_silence():
+    class Optional(Masked):
+        def forward(self, x, extra=0):
+            return self.body(x[:, :1] + extra)
+
+    model = Optional()
+    with pytest.warns(UserWarning, match="the first 1 go to the network"):
+        found = read(model, TensorDataset(X, X > 0))
+    torch.testing.assert_close(found, model.body[:2](X[:, :1]))
 
 
 def test_a_data_set_is_read_a_batch_at_a_time():
@@ -145,7 +168,10 @@ def test_table_rules_from_a_data_set():
         np.array,
         lambda pairs: pd.DataFrame(pairs, columns=["premise", "hypothesis"]),
         lambda pairs: [{"text_pair": b, "text": a} for a, b in pairs],
+        DataLoader,
         lambda pairs: Items(lambda i: (*pairs[i], 1), 30),
+        lambda pairs: Items(lambda i: (pairs[i], 1), 30),
+        lambda pairs: Items(lambda i: {"a": pairs[i][0], "b": pairs[i][1], "idx": i}, 30),
     ],
 )
 def test_text_pairs_through_a_pipeline_object(convert):
@@ -200,7 +226,7 @@ def test_pictures_in_any_mode_and_form(vit, tmp_path):
         picture.save(path)
     expected = read(vit, plain, 7)
     names, lazy = pd.Series(map(str, paths)), Items(lambda i: (pictures[i], 0), 7)
-    for rows in (pictures, paths, names, lazy, Items(lambda i: {"image": paths[i], "label": 0}, 7)):
+    for rows in (pictures, paths, names, lazy, Items(lambda i: {"n": i, "x": paths[i]}, 7)):
         torch.testing.assert_close(read(vit, rows, 7), expected)
     ready = transformers.pipeline("image-classification", model=str(vit))
     torch.testing.assert_close(read(ready, paths, 7), expected)
@@ -214,7 +240,7 @@ def test_pictures_in_any_mode_and_form(vit, tmp_path):
     paths[3].write_bytes(b"no picture")
     with pytest.raises(ValueError, match=r"Cannot read a picture from .*3\.tiff"):
         extractor.transform(paths)
-    with pytest.raises(ValueError, match="as preprocessor the function"):
+    with pytest.raises(ValueError, match="Pass the preprocessor"):
         read(mlp(4, 6, 2), paths, 7)
 
 

@@ -99,7 +99,8 @@ def test_a_multilabel_mlp():
 def test_bands(kind):
     y, rows, output = FRAME["a"].abs().to_numpy()[:, None], FRAME, None
     if kind == "skorch":
-        model, rows = NeuralNetRegressor(mlp(3, 8, 1), **QUIET).fit(X, y), X
+        model, rows = NeuralNetRegressor(mlp(3, 8, 1), **QUIET).fit(X, np.log1p(y)), X
+        model.set_params(predict_nonlinearity=torch.expm1)
     else:
         model = MLPRegressor(hidden_layer_sizes=(8,), learning_rate_init=0.03, random_state=0)
         if kind == "poisson" and "loss" not in model.get_params():
@@ -162,8 +163,32 @@ def test_models_that_say_they_give_no_classes_are_refused():
         with pytest.raises(ValueError, match=rf"target=neurologic\.targets\.{line}"):
             answers(model, TEXTS, tokenizer=tokenizer)
     net = NeuralNet(mlp(3, 8, 3), criterion=nn.BCEWithLogitsLoss, **QUIET).fit(X, (X > 0).float())
-    with pytest.raises(ValueError, match="multilabel"):
-        answers(net)
+    logits = net.forward(X)
+    with pytest.warns(UserWarning, match="multilabel loss"):  # it may be a one-hot classifier
+        assert answers(net) == logits.argmax(1).tolist()
+    assert answers(net, target=Threshold(output=1)) == (logits[:, 1] > 0).tolist()
+
+
+def test_a_hub_model_that_does_not_say_which_it_is():
+    tokenizer = word_tokenizer()
+    model, target = tiny_bert(tokenizer, TEXTS), Threshold(output="up")
+    with pytest.warns(UserWarning, match="problem_type"):
+        PredicateExtractor(model, tokenizer=tokenizer, target=target).fit(TEXTS, [True, False] * 20)
+    model.config.problem_type = "single_label_classification"
+    expected = [name == "up" for name in answers(model, TEXTS, tokenizer=tokenizer)]
+    assert answers(model, TEXTS, tokenizer=tokenizer, target=target) == expected
+
+
+def test_labels_from_a_function_meet_y_by_value_only():
+    network, logits = centred(3)
+    high = (logits[:, 2] > 0).numpy()
+    words = PredicateExtractor(network, target=lambda z: np.where(z[:, 2] > 0, "high", "low"))
+    with pytest.raises(ValueError, match="Use the same in both"):
+        words.fit(X, high.astype(int))
+    with pytest.raises(ValueError, match="do not match"):
+        make_pipeline(words, DNFRuleLearner()).fit(X).score(X, high.astype(int))
+    found = answers(network, target=lambda z: z[:, 2] > 0, class_names=["no", "yes"])
+    assert found == np.where(high, "yes", "no").tolist()
 
 
 class WithFeatures(nn.Module):
@@ -187,6 +212,7 @@ def test_what_is_only_doubtful_is_read_as_released_with_a_warning():
         assert found == network[:2](X).argmax(1).tolist()
     with warnings.catch_warnings(action="error"):
         named = WithFeatures(lambda parts: dict(zip(["z", "logits"], parts, strict=True)))
+        assert answers(WithFeatures(lambda z: (z[1], z[1].softmax(1)))) == answers(named)
         assert answers(named) == answers(centred(3)[0].append(nn.Softmax(1)))
 
 
@@ -195,6 +221,7 @@ def test_what_is_only_doubtful_is_read_as_released_with_a_warning():
     [
         (lambda out: out[1], lambda z: z.argmax(1)),
         (lambda out: out[1].numpy()[:, 1:2], lambda z: z[:, 1] > 0),
+        (lambda out: out[1].argmax(1, keepdim=True), lambda z: z.argmax(1)),
         (lambda out: out[1][:, 0] > 0.1, lambda z: z[:, 0] > 0.1),
         (lambda out: out[1][:, 0].sign(), lambda z: z[:, 0].sign()),
         (

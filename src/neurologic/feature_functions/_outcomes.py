@@ -118,5 +118,8 @@ class _Replay(BaseEstimator):
         respond.__name__ = name
         return respond
 
+    def __getitem__(self, step: Any) -> Any:
+        return self.test.model[step]
+
     def __sklearn_tags__(self) -> Tags:
         return get_tags(self.test.model)

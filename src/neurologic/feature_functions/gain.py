@@ -56,7 +56,8 @@ def feature_function_gain(
     cv : int, splitter or iterable of splits, default=5
         As in ``cross_val_score``. For one fixed split, pass ``[(train_rows, test_rows)]``.
     scoring : str or scorer, optional
-        What to gain, such as ``"f1_macro"``: its mean over the splits. Accuracy by default.
+        What to gain, such as ``"f1_macro"``: its mean over the splits. By default accuracy, which
+        is counted over all the tested rows. A figure is NaN where the score is undefined.
     max_size : int, optional
         The most functions in a combination. No limit by default, for up to six candidates.
     n_jobs : int, optional

@@ -129,7 +129,8 @@ class CausalTokenGrounder(Grounder):
         if not isinstance(source.rows, Texts):
             raise ValueError(
                 "CausalTokenGrounder masks words, so the PredicateExtractor needs a model, and X "
-                "must be a list or Series of texts. For a table, use DecisionTreeGrounder."
+                "must be a list or Series of single texts, not pairs. For a table, use "
+                "DecisionTreeGrounder."
             )
         texts, target = source.rows.data, target_of(self, source, y, len(X))
         labels = self._tested_labels()

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Number
@@ -12,11 +12,20 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
+from torch.utils.data import (
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+    WeightedRandomSampler,
+    default_collate,
+)
 
 from neurologic.logic.inputs import Inputs, as_inputs
 
 _LABEL_KEYS = {"label", "labels", "label_ids", "target", "targets", "y"}
+_INDEX_KEYS = {"id", "idx", "index"}
 _PART_ROWS = 256
 
 
@@ -53,7 +62,8 @@ class LazyRows(Inputs):
         batch = self.load()
         if isinstance(batch, Mapping):
             batch = {key: value for key, value in batch.items() if key not in _LABEL_KEYS}
-            return next(iter(batch.values())) if len(batch) == 1 else batch
+            inputs = [key for key in batch if key not in _INDEX_KEYS]
+            return batch[inputs[0]] if len(inputs) == 1 else batch
         if isinstance(batch, tuple):
             count = _count_inputs(batch)
             return batch[0] if count == 1 else batch[:count]
@@ -75,13 +85,18 @@ class LazyRows(Inputs):
             return batch
         positional = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         required = sum(p.default is p.empty for p in positional)
-        count = min(max(_count_inputs(batch), required), len(positional) or len(batch))
-        if count < min(len(batch) - 1, len(positional)):
+        count = _count_inputs(batch)
+        if count == len(batch) <= len(positional) and "mask" not in positional[count - 1].name:
+            count -= 1  # zeros and ones, but more likely the labels of a multilabel task
+        count = min(max(count, required, 1), len(positional) or len(batch))
+        left_out = batch[count:]
+        is_doubtful = len(left_out) > 1 or any(getattr(part, "ndim", 1) > 1 for part in left_out)
+        if is_doubtful and count < len(positional):
             warnings.warn(
                 f"Of each item's {len(batch)} parts, the first {count} go to the network, and the "
                 "rest are taken for labels. To pass more, have the data set give dicts whose keys "
                 "name the arguments of forward.",
-                stacklevel=1,
+                stacklevel=1,  # one place, so that it shows once and not for each batch
             )
         return batch[0] if count == 1 else batch[:count]
 
@@ -95,7 +110,7 @@ def as_rows(X: Any) -> Inputs:
     if isinstance(X, DataLoader):
         if X.batch_sampler is None:
             raise TypeError("This DataLoader's items are whole batches. Pass one of single rows.")
-        data, chosen = X.dataset, getattr(X.sampler, "indices", None)
+        data, chosen = X.dataset, _sampled(X)
         if X.collate_fn is not default_collate:
             collate = _OwnCollate(X.collate_fn)
     data = _Replayed(data) if isinstance(data, IterableDataset) else data
@@ -103,8 +118,25 @@ def as_rows(X: Any) -> Inputs:
     rows = LazyRows(data, positions=positions, collate=collate)
     if len(rows) and collate is _collate and _text_in(data[int(positions[0])]) is not None:
         # Texts are small, and batching and masking need them all.
-        return as_inputs([_text_in(data[position]) for position in positions.tolist()])
+        return as_inputs(_without_text_labels([_text_in(data[at]) for at in positions.tolist()]))
     return rows
+
+
+def _sampled(loader: DataLoader) -> Any:
+    """Return the positions that a loader is limited to, if it is."""
+    sampler: Any = getattr(loader.batch_sampler, "sampler", loader.batch_sampler)
+    if isinstance(sampler, Sequence | np.ndarray | Tensor):
+        return np.hstack(list(sampler))  # positions, or batches of them
+    if hasattr(sampler, "indices"):
+        return sampler.indices
+    is_whole = isinstance(sampler, RandomSampler | SequentialSampler | WeightedRandomSampler)
+    if not is_whole and not isinstance(loader.dataset, IterableDataset):
+        warnings.warn(
+            f"The loader's {type(sampler).__name__} is ignored, and its whole data set is read. "
+            "To read only some rows, pass a torch.utils.data.Subset.",
+            stacklevel=2,
+        )
+    return None
 
 
 def _collate(items: list[Any]) -> Any:
@@ -158,19 +190,28 @@ def _by_name(batch: Mapping[str, Any], names: set[str]) -> Any:
     return next(iter(inputs.values()))
 
 
-def _text_in(item: Any) -> str | tuple[str, str] | None:
-    """Return an item's text, or its pair of texts, if it has nothing else but numbers."""
+def _text_in(item: Any) -> str | tuple[str, ...] | None:
+    """Return an item's text, or its first two, if it has nothing else but labels and an index."""
     if isinstance(item, Mapping):
         inputs = {key: value for key, value in item.items() if key not in _LABEL_KEYS}
-        texts = {key: value for key, value in inputs.items() if isinstance(value, str)}
-        if not all(np.isscalar(value) for value in inputs.values()):
+        texts = [value for key, value in inputs.items() if key not in _INDEX_KEYS]
+        if not all(isinstance(text, str) for text in texts) or len(texts) not in (1, 2):
             return None
-        if texts.keys() == {"text", "text_pair"}:
-            return texts["text"], texts["text_pair"]
-        return next(iter(texts.values())) if len(texts) == 1 and len(inputs) <= 2 else None
-    if isinstance(item, tuple | list) and item and isinstance(item[0], str):
-        return (item[0], item[1]) if len(item) > 2 and isinstance(item[1], str) else item[0]
-    return item if isinstance(item, str) else None
+        return (item["text"], item["text_pair"]) if "text_pair" in item else _text_in(texts)
+    if not isinstance(item, tuple | list) or not item:
+        return item if isinstance(item, str) else None
+    if len(item) > 1 and isinstance(item[0], str) and isinstance(item[1], str):
+        return item[0], item[1]
+    return _text_in(item[0])
+
+
+def _without_text_labels(texts: list[Any]) -> list[Any]:
+    """A second string is a label, and no text, if it is always short and has few values."""
+    if isinstance(texts[0], str):
+        return texts
+    seconds = {second for _, second in texts}
+    are_labels = len(seconds) <= len(texts) / 2 and all(len(one.split()) <= 3 for one in seconds)
+    return [first for first, _ in texts] if are_labels else texts
 
 
 class _Replayed:

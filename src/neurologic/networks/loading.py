@@ -18,7 +18,7 @@ from neurologic.logic.rows import require_columns
 from neurologic.networks.huggingface import HubNetwork
 from neurologic.networks.network import Network
 from neurologic.networks.outputs import Declared
-from neurologic.networks.pictures import open_picture
+from neurologic.networks.pictures import open_picture, pictures_among
 from neurologic.networks.sentences import (
     SentenceNetwork,
     is_sentence_transformer,
@@ -131,8 +131,7 @@ def wrap(model: Any) -> Network:
         if hasattr(model, "encode"):
             return Network(module, [model.encode], classes, declared=Declared("classes", True))
         declared = Declared.by_skorch(model)
-        names = None if declared.task == "labels" and declared.threshold is None else classes
-        return Network(module, [], names, declared=declared, columns_by_name=True)
+        return Network(module, [], classes, declared=declared, columns_by_name=True)
     _refuse_keras(model)
     if hasattr(model, "fit"):
         check_is_fitted(model, msg=_UNFITTED)
@@ -192,7 +191,7 @@ class _Pictures:
 
     def __call__(self, pictures: Any) -> Any:
         if isinstance(pictures, Mapping):  # a data set's items
-            pictures = next(column for column in pictures.values() if hasattr(column[0], "size"))
+            pictures = pictures_among(pictures)
         if torch.is_tensor(pictures) and pictures.is_floating_point():
             return pictures  # ready pixels, which the processor would scale again
         opened = [open_picture(picture, self.mode) for picture in pictures]

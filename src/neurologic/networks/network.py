@@ -138,6 +138,8 @@ class Network:
         logits = self.logits(output)
         if logits is None or logits.ndim > 2:
             return None
+        if self.declared.finish is not None:
+            logits = self.declared.finish(logits)
         if logits.ndim < 2:  # one output for each row, or a single row's outputs, squeezed
             logits = logits.reshape(1, -1) if n_rows == 1 else logits.reshape(-1, 1)
         return logits if len(logits) == n_rows else None

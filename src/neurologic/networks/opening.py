@@ -16,7 +16,7 @@ from neurologic.networks.huggingface import HubNetwork, TokenNetwork
 from neurologic.networks.layouts import POOLINGS
 from neurologic.networks.loading import _Pictures, is_hub_pipeline, load, wrap
 from neurologic.networks.network import Network
-from neurologic.networks.pictures import is_picture
+from neurologic.networks.pictures import is_picture, pictures_among
 from neurologic.networks.sentences import (
     SentenceNetwork,
     is_sentence_transformer,
@@ -82,7 +82,7 @@ def _for_pictures(network: Network, rows: Inputs, model: Any, processor: Any) ->
         return None
     first = rows.take(np.arange(1)).copy()
     if isinstance(first, Mapping):  # a data set's item
-        first = first.get("pixel_values", next(iter(first.values())))
+        first = pictures_among(first)
     if processor is None and not is_picture(next(iter(first))):
         return None
     config = getattr(network.module, "config", None)

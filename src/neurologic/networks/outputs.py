@@ -1,13 +1,13 @@
 """What a model says about its own outputs, and what they are seen to be."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
-from torch import nn
+from torch import Tensor, nn
 
 Task = Literal["classes", "labels", "numbers"]  # one class a row, any number of labels, regression
 
@@ -26,6 +26,9 @@ class Declared:
     task: Task | None = None
     gives_logits: bool | None = None
     threshold: float | None = None  # the probability at which a single output changes its answer
+    is_sure: bool = True  # False if the task is only likely
+    puts_scores_first: bool = False
+    finish: Callable[[Tensor], Tensor] | None = None  # what the model's predict does to the output
 
     @classmethod
     def by_config(cls, config: Any, is_stock: bool) -> "Declared":
@@ -36,17 +39,20 @@ class Declared:
     def by_skorch(cls, net: Any) -> "Declared":
         loss, threshold = getattr(net, "criterion_", None), getattr(net, "threshold", None)
         task: Task | None = None
-        if isinstance(loss, nn.BCELoss | nn.BCEWithLogitsLoss):
-            task = "labels"
-        elif isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss):
-            task = "classes"
-        elif is_regressor(net) or (isinstance(loss, _REGRESSION_LOSSES) and not is_classifier(net)):
+        if is_regressor(net) or (isinstance(loss, _REGRESSION_LOSSES) and not is_classifier(net)):
             task = "numbers"
-        squashing = getattr(net, "predict_nonlinearity", "auto")
-        if squashing == "auto" and isinstance(loss, nn.BCEWithLogitsLoss | nn.CrossEntropyLoss):
-            return cls(task, True, threshold)
-        compares_as_is = threshold is not None and not callable(squashing)
-        return cls(task, False if compares_as_is else None, threshold)
+        elif threshold is not None or isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss):
+            task = "classes"
+        elif isinstance(loss, nn.BCELoss | nn.BCEWithLogitsLoss):
+            task = "labels"
+        # A classifier can be trained with the others' losses too, on one-hot labels.
+        declared = cls(task, None, threshold, is_sure=is_regressor(net), puts_scores_first=True)
+        finish = getattr(net, "predict_nonlinearity", "auto")
+        if callable(finish):
+            return replace(declared, gives_logits=False, finish=finish)
+        if finish == "auto" and isinstance(loss, nn.BCEWithLogitsLoss | nn.CrossEntropyLoss):
+            return replace(declared, gives_logits=True)
+        return declared if threshold is None else replace(declared, gives_logits=False)
 
 
 class Fact(Enum):

@@ -1,6 +1,7 @@
 """Pictures as people have them: files, and PIL pictures in any mode."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,17 @@ def is_picture(value: Any) -> bool:
     """Tell a path, or a picture as it is stored, from pixels that are ready for a model."""
     is_stored = getattr(value, "dtype", None) in (np.uint8, torch.uint8)
     return is_stored or hasattr(value, "getpixel") or isinstance(value, str | os.PathLike)
+
+
+def pictures_among(columns: Mapping[str, Any]) -> Any:
+    """Pick the pictures out of a batch of dicts, where a string may be a path or only a name."""
+
+    def rank(column: Any) -> int:
+        if isinstance(column[0], str):
+            return 1 if Path(column[0]).suffix else 0
+        return 2 if is_picture(column[0]) or np.ndim(column[0]) >= 2 else 0
+
+    return max(columns.values(), key=rank)
 
 
 def open_picture(picture: Any, mode: str) -> Any:

@@ -71,6 +71,6 @@ def _numbers(values: Any) -> np.ndarray:
     except (OverflowError, TypeError, ValueError) as error:
         raise ValueError(
             f"The network takes numbers, but its input holds something else ({error}). Pass the "
-            "tokenizer, or as preprocessor the function that turns a batch of raw rows, such as "
-            "the paths of pictures, into its input."
+            "preprocessor, or the tokenizer, that turns a batch of raw rows, such as texts or the "
+            "paths of pictures, into its input."
         ) from None

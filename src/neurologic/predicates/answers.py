@@ -22,6 +22,7 @@ from neurologic.networks.tensors import to_numpy
 from neurologic.predicates.classes import Classes
 
 _FORMS = ("as given", "softmax", "sigmoid")
+_AS_IT_IS = "If not, target=lambda output: output."
 _SLACK = 0.01  # half precision rounds this much
 ONE_LABEL = "target=neurologic.targets.Threshold(0.5, output=0)"
 BANDS = "target=neurologic.targets.Bands([0.0])"
@@ -38,12 +39,13 @@ class Answer:
         if (scores := network.scores(output, n_rows)) is None:
             return None
         values = to_numpy(scores)
-        if self.declared.task == "labels" and values.shape[1] > 1:
+        if self.declared.task == "labels" and self.declared.is_sure and values.shape[1] > 1:
             raise ValueError(
                 "This model is multilabel, but rules give one class a row. Choose a label, as in "
-                f"PredicateExtractor(model, {ONE_LABEL})."
+                f"PredicateExtractor(model, {ONE_LABEL}). If its labels were only one-hot classes, "
+                "pass target=lambda output: output."
             )
-        alone = {Fact.HAVE_NO_RIVAL} if _count_candidates(output, n_rows) < 2 else set()
+        alone = set() if _has_rival(network, output, values) else {Fact.HAVE_NO_RIVAL}
         return Reduced(values, _facts_of(values) | alone)
 
     def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple["Answer", Classes]:
@@ -69,13 +71,17 @@ class Answer:
         if Fact.HAVE_NO_RIVAL not in reduced.facts:
             doubt = (
                 "returns several things that could be its scores, and the first is taken. Say "
-                "which, as in target=lambda output: output[1]."
+                "which with a function, such as target=lambda output: output[1]."
             )
+        elif self.declared.task == "numbers":
+            doubt = f"was trained with a regressor's loss. If it is one, pass {BANDS}. {_AS_IT_IS}"
+        elif self.declared.task == "labels" and n_outputs > 1:
+            doubt = f"was trained with a multilabel loss. If so, pass {ONE_LABEL}. {_AS_IT_IS}"
         elif n_outputs > 1 and not self._are_logits(reduced):
             if Fact.SUM_TO_ONE not in reduced.facts and self.declared.task is None:
                 doubt = (
                     "gives probabilities that do not sum to 1, and the highest is taken. If it is "
-                    f"multilabel, pass {ONE_LABEL}. If not, target=lambda output: output."
+                    f"multilabel, pass {ONE_LABEL}. {_AS_IT_IS}"
                 )
         elif n_outputs == 1 and self.declared.gives_logits and self.declared.task is None:
             doubt = (
@@ -92,6 +98,7 @@ class ByProbability(Answer):
 
     groups: Sequence[Sequence[int]] | None  # None: the second class of a binary model
     are_exclusive: bool
+    outputs: Sequence[Any] | None  # their names
     threshold: float = 0.5
     form: int = 0
 
@@ -106,6 +113,11 @@ class ByProbability(Answer):
             raise ValueError(
                 f"Threshold parts two classes, but this model has {forms.shape[2]} outputs. Say "
                 "which one with output=, or use Groups."
+            )
+        if self.outputs is not None and len(self.outputs) != forms.shape[2]:
+            raise ValueError(
+                f"class_names must name the model's {forms.shape[2]} outputs, in order, got "
+                f"{self.outputs!r:.200}."
             )
         groups = self.groups or [[1]]
         _check_positions([max(group) for group in groups], forms.shape[2])
@@ -174,12 +186,19 @@ class ByFunction(Answer):
     own_names: Sequence[Any] | None  # the model's, which fit only if the function keeps its order
 
     def reduce(self, network: Network, output: Any, n_rows: int) -> Reduced:
-        result = self.function(output)
+        try:
+            result = self.function(output)
+        except Exception as error:
+            keys = f" with the keys {list(output)}" if isinstance(output, Mapping) else ""
+            error.add_note(f"target got the model's raw output, a {type(output).__name__}{keys}.")
+            raise
         if isinstance(result, Tensor):
             result = to_numpy(result) if result.is_floating_point() else result.cpu()
         values = np.asarray(result)
         if n_rows == 1 and values.ndim < 2:  # the model may have squeezed a batch of one row
             values = values.reshape(1, -1) if values.size > 1 else values.reshape(1)
+        if values.shape == (n_rows, 1) and values.dtype.kind != "f":  # as keepdim leaves labels
+            values = values[:, 0]
         is_numeric = values.dtype.kind in "biuf"
         if values.shape[:1] != (n_rows,) or values.ndim > (2 if is_numeric else 1):
             raise ValueError(
@@ -196,10 +215,7 @@ class ByFunction(Answer):
 
     def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[Answer, Classes]:
         if reduced.values.ndim == 1:
-            seen = reduced.values.tolist() + ([] if y is None else y.tolist())
-            if len({isinstance(label, str) for label in seen}) > 1:
-                seen = reduced.values.tolist()  # and y is then refused, unless it holds names
-            return self, Classes.of_labels(np.array(seen), self.names)
+            return self, self._classes_among(reduced.values, y)
         names = self.names
         if names is None and Fact.MATCH_THE_MODELS_OWN in reduced.facts:
             names = self.own_names
@@ -207,7 +223,24 @@ class ByFunction(Answer):
         return self, Classes.of_network(reduced.values, names, y, cut)
 
     def decide(self, values: np.ndarray, classes: Classes) -> np.ndarray:
-        return np.array(values.tolist()) if values.ndim == 1 else classes.decide(values)
+        if values.ndim > 1:
+            return classes.decide(values)
+        labels = np.array(values.tolist())
+        if self.names is None:
+            return labels
+        return classes.translate(labels if labels.dtype.kind == "U" else labels.astype(int))
+
+    def _classes_among(self, labels: np.ndarray, y: np.ndarray | None) -> Classes:
+        if self.names is not None:
+            return Classes.of_network(np.zeros((0, len(self.names))), self.names, y)
+        returned, given = set(labels.tolist()), set([] if y is None else y.tolist())
+        if not (given <= returned or returned <= given):
+            raise ValueError(
+                f"y holds the labels {sorted(given)!r:.200}, but target returns "
+                f"{sorted(returned)!r:.200}. Use the same in both."
+            )
+        classes = Classes.of_labels(np.array(list(given | returned)), None)
+        return replace(classes, has_order=False)
 
 
 def _check_positions(positions: Sequence[int], count: int) -> None:
@@ -223,7 +256,7 @@ def _scores(network: Network, output: Any, n_rows: int) -> np.ndarray:
             "This model gives no scores of shape (rows, outputs). Pass one with a head, or as "
             "target a function that finds the scores in what it returns."
         )
-    if _count_candidates(output, n_rows) > 1:
+    if _has_rival(network, output, to_numpy(scores)):
         warnings.warn(
             "This model returns several things that could be its scores, and the first is taken. "
             "To take another, pass as target a function of the output.",
@@ -232,13 +265,15 @@ def _scores(network: Network, output: Any, n_rows: int) -> np.ndarray:
     return to_numpy(scores)
 
 
-def _count_candidates(output: Any, n_rows: int) -> int:
-    """Count the things in an output that could be scores."""
+def _has_rival(network: Network, output: Any, scores: np.ndarray) -> bool:
+    """Tell whether something else in an output could be the scores, and would answer otherwise."""
     if isinstance(output, Mapping):
-        output = [output["logits"]] if "logits" in output else list(output.values())
-    items = output if isinstance(output, tuple | list) else [output]
-    tensors = [item for item in items if torch.is_tensor(item) and item.is_floating_point()]
-    return sum(tensor.ndim in (1, 2) and len(tensor) == n_rows for tensor in tensors)
+        output = [] if "logits" in output else list(output.values())
+    if network.declared.puts_scores_first or not isinstance(output, tuple | list):
+        return False
+    others = (item for item in output[1:] if torch.is_tensor(item) and item.is_floating_point())
+    rivals = (to_numpy(x) for x in others if x.ndim in (1, 2) and len(x) == len(scores))
+    return any(scores.shape[1] == 1 or not _same_winners(one, scores) for one in rivals)
 
 
 def _facts_of(values: np.ndarray) -> frozenset[Fact]:

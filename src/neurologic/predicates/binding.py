@@ -1,5 +1,6 @@
 """From the user's ``target`` to the Answer that it means on one network."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -27,18 +28,20 @@ def answer_for(target: Any, network: Network, class_names: Sequence[Any] | None)
     declared = network.declared
     names = network.class_names if class_names is None else class_names
     if target is None:
-        if declared.task == "numbers":
+        if declared.task == "numbers" and declared.is_sure:
             raise ValueError(
                 "This model is a regressor, but rules give classes. Part its output at edges of "
                 f"your choice, as in PredicateExtractor(model, {BANDS})."
             )
         return Answer(names, declared)
+    if declared.task == "labels" and class_names is None and names == [0, 1]:
+        names = None  # skorch gives a label's two values as the classes
     if isinstance(target, Threshold | Groups):
         return _by_probability(target, names, declared)
     if isinstance(target, Bands):
         if target.output is None:
-            return ByBand(class_names, edges=target.edges, output=None)
-        return ByBand(edges=target.edges, output=_position(target.output, names))
+            return ByBand(class_names, declared, edges=target.edges, output=None)
+        return ByBand(None, declared, edges=target.edges, output=_position(target.output, names))
     if isinstance(target, Tokens):
         ids = _token_ids(target.choices, network)
         return ByToken(target.choices if class_names is None else class_names, ids=ids)
@@ -51,22 +54,28 @@ def answer_for(target: Any, network: Network, class_names: Sequence[Any] | None)
 
 
 def _by_probability(target: Threshold | Groups, names: Any, declared: Declared) -> Answer:
-    if declared.task == "numbers":
+    if declared.task == "numbers" and declared.is_sure:
         raise ValueError(f"This model is a regressor, which has no probabilities. Pass {BANDS}.")
     if isinstance(target, Groups):
         groups = [sorted({_position(x, names) for x in one}) for one in target.groups.values()]
-        are_exclusive = declared.task != "labels" or declared.threshold is not None
+        are_exclusive = declared.task != "labels"
         return ByProbability(
-            list(target.groups), declared, groups=groups, are_exclusive=are_exclusive
+            list(target.groups), declared, groups=groups, are_exclusive=are_exclusive, outputs=names
         )
-    answer = ByProbability(
-        names, declared, groups=None, are_exclusive=True, threshold=target.probability
-    )
+    answer = ByProbability(names, declared, groups=None, are_exclusive=True, outputs=names)
+    answer = replace(answer, threshold=target.probability)
     if target.output is not None:
         groups = [[_position(target.output, names)]]
         are_exclusive = declared.task == "classes"
+        if declared.task is None and declared.gives_logits and names is not None:
+            warnings.warn(
+                "This model does not say that it is multilabel, but its output is read as one "
+                "label's, through a sigmoid. Set its config's problem_type to "
+                "'multi_label_classification', or for a softmax to 'single_label_classification'.",
+                stacklevel=2,
+            )
         return replace(answer, names=[False, True], groups=groups, are_exclusive=are_exclusive)
-    if declared.task == "labels" and declared.threshold is None and len(names or ()) > 1:
+    if declared.task == "labels" and declared.is_sure and len(names or ()) > 1:
         raise ValueError(f"This model is multilabel. Choose a label, as in {ONE_LABEL}.")
     return answer
 

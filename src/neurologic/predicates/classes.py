@@ -25,7 +25,11 @@ def check_labels(y: Any, n_rows: int) -> np.ndarray:
         check_array(y, ensure_2d=False, input_name="y")
     if (gaps := pd.isna(y)).any():
         raise ValueError(f"y contains NaN or None, as at row {gaps.argmax()}. Drop those rows.")
-    check_classification_targets(y)
+    try:
+        check_classification_targets(y)
+    except ValueError as error:
+        error.add_note("y must hold classes. For a regressor's Bands, pass np.digitize(y, edges).")
+        raise
     return y
 
 
@@ -43,6 +47,7 @@ class Classes:
     labels: np.ndarray
     names: tuple[Scalar, ...]
     cut: float = 0.0  # where a network with a single output changes its mind
+    has_order: bool = True  # whether a position can stand for a class
 
     @classmethod
     def of_labels(cls, y: np.ndarray, names: Sequence[Any] | None) -> "Classes":
@@ -61,7 +66,7 @@ class Classes:
         if y is None:
             return classes
         relabelled = classes._relabelled_like(y)
-        if classes._unnamed:
+        if classes._unnamed and len(scores):
             _warn_if_shuffled(relabelled.decide(scores), y)
         return relabelled
 
@@ -105,7 +110,7 @@ class Classes:
         """Return ``y`` as labels, whether it holds labels, names, or positions of text labels."""
         codes, seen = pd.factorize(np.asarray(y))
         spellings = [self.labels.tolist(), self.names]
-        if all(isinstance(label, str) for label in spellings[0]):
+        if self.has_order and all(isinstance(label, str) for label in spellings[0]):
             spellings.append(range(len(self.names)))
         for spelling in spellings:
             position = {value: index for index, value in enumerate(spelling)}

@@ -34,11 +34,11 @@ def described(describe: Any, rows: Inputs) -> pd.DataFrame:
             f"describe returned {len(table)} rows for {len(rows)}. It must return a DataFrame with "
             "one row for each, in the same order."
         )
-    if rows.index is not None and not table.index.equals(rows.index):
-        is_shuffled = table.index.sort_values().equals(rows.index.sort_values())
-        if is_shuffled and not table.index.equals(pd.RangeIndex(len(table))):
-            raise ValueError("describe returned the rows in another order. Do not sort them.")
-    return table.set_axis(pd.RangeIndex(len(table)) if rows.index is None else rows.index)
+    orders = [pd.RangeIndex(len(rows)), *([] if rows.index is None else [rows.index])]
+    is_kept = any(table.index.equals(order) for order in orders)
+    if not is_kept and any(set(table.index) == set(order) for order in orders):
+        raise ValueError("describe returned the rows in another order. Do not sort them.")
+    return table.set_axis(orders[-1])
 
 
 def _as_frame(result: Any, describe: Any) -> pd.DataFrame:
