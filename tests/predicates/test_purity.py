@@ -76,6 +76,7 @@ def test_small_chunks_give_the_same_answer(monkeypatch, seed, tall, device):
     monkeypatch.setattr(_activations, "_CPU_CHUNK", 37)
     monkeypatch.setattr(_activations, "_LABEL_CHUNK", 7)
     monkeypatch.setattr(purity, "_SORTED_VALUES", 200)
+    monkeypatch.setattr(purity, "_CPU_SCANNED_VALUES", 50)
     monkeypatch.setattr(purity, "_HISTOGRAM_CELLS", 400)
     monkeypatch.setattr(purity, "_TALL_ROWS", 10 if tall else 1000)
     monkeypatch.setattr(_scans, "_NARROWING_EDGES", 3)

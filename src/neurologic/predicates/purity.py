@@ -18,6 +18,7 @@ from neurologic.predicates import _scans
 from neurologic.predicates._activations import Activations
 
 _SORTED_VALUES = 2**24  # values held for sorting at once
+_CPU_SCANNED_VALUES = 2**20  # of those, scanned at once; a scan needs several times their memory
 _TALL_ROWS = 2**22  # taller columns are narrowed instead
 _HISTOGRAM_CELLS = 2**21
 
@@ -110,9 +111,10 @@ def _search(data: Activations, neurons: Tensor, wanted: Tensor) -> _scans.Splits
     splits.neuron[:] = neurons
     columns = data.columns(neurons)
     ranked = _scans.sort(columns)
+    scanned = _CPU_SCANNED_VALUES if data.device.type == "cpu" else _SORTED_VALUES
     for label, rows in enumerate(data.rows_by_class):
-        picked = wanted[label].nonzero()[:, 0]
-        if len(picked):
+        contenders = wanted[label].nonzero()[:, 0]
+        for picked in filter(len, contenders.split(max(scanned // data.n_rows, 1))):
             there = picked.to(data.device)
             found = _scans.scan(ranked[there], columns[there[:, None], rows])
             for field, values in zip(splits[1:], found, strict=True):
