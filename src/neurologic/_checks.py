@@ -13,6 +13,12 @@ def make_rng(random_state: Any) -> np.random.Generator:
     return np.random.default_rng(check_random_state(random_state).randint(2**31))
 
 
+def as_list(value: Any) -> list[Any]:
+    """Return a parameter that may be one item or several as a list of plain values."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(value) if np.iterable(value) and not isinstance(value, str) else [value]
+
+
 def suggestion(value: Any, options: Collection[Any]) -> str:
     close = get_close_matches(str(value), [str(option) for option in options], n=1)
     return f" Did you mean {close[0]!r}?" if close else ""

@@ -5,13 +5,13 @@ A target turns the model's output into the classes that every later step, score 
 ``id2label`` or ``classes_``.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from neurologic._checks import check_number
+from neurologic._checks import as_list, check_number
 
 __all__ = ["Bands", "Groups", "Threshold", "Tokens"]
 
@@ -95,7 +95,7 @@ class Groups:
                 "Groups takes a dict of two or more groups, such as {'low': [0, 1], 'high': [2]}, "
                 f"got {self.groups!r:.200}."
             )
-        self.groups = {name: _listed(outputs) for name, outputs in self.groups.items()}
+        self.groups = {name: as_list(outputs) for name, outputs in self.groups.items()}
         if empty := [name for name, outputs in self.groups.items() if not outputs]:
             raise ValueError(f"The groups {empty} have no outputs. List one or more for each.")
 
@@ -119,13 +119,8 @@ class Tokens:
     choices: Sequence[str]
 
     def __post_init__(self) -> None:
-        self.choices = _listed(self.choices)
+        self.choices = as_list(self.choices)
         if len(self.choices) < 2 or not all(isinstance(one, str) for one in self.choices):
             raise ValueError(
                 f"Tokens takes two or more strings, such as [' he', ' she'], got {self.choices}."
             )
-
-
-def _listed(value: Any) -> list[Any]:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from neurologic._checks import check_count
+from neurologic._checks import as_list, check_count
 from neurologic.logic import RuleSet
 from neurologic.networks.datasets import as_rows
 from neurologic.predicates.classes import check_labels
@@ -60,11 +60,11 @@ def sweep_layers(
     """
     if not isinstance(extractor, PredicateExtractor) or extractor.model is None:
         raise TypeError("Pass a PredicateExtractor that has a model, as PredicateExtractor(model).")
-    sizes = _listed(extractor.top_k if top_k is None else top_k)
+    sizes = as_list(extractor.top_k if top_k is None else top_k)
     for size in sizes:
         check_count("top_k", size, optional=True)
-    learners = _listed(learner or DNFRuleLearner(random_state=0))
-    wanted = None if layers is None else _listed(layers)
+    learners = as_list(learner or DNFRuleLearner(random_state=0))
+    wanted = None if layers is None else as_list(layers)
     y_test = None if y_test is None else check_labels(y_test, len(as_rows(X_test)))
 
     train = survey(extractor, X_train, y_train, wanted)
@@ -93,10 +93,6 @@ def sweep_layers(
                 extras = {"baseline": baseline, "top_rule_accuracy": top}
                 records.append(place | {"method": one.method} | purities | scores | extras)
     return pd.DataFrame(records)
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if np.iterable(value) and not isinstance(value, str) else [value]
 
 
 def _purities(probe: Probe, table: pd.DataFrame, target: np.ndarray) -> dict[str, float]:
