@@ -1,6 +1,7 @@
 site_name: neurologic
 theme:
   name: readthedocs
+extra_css: [tables.css]
 strict: true
 validation:
   links:
