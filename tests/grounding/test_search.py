@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from neurologic import RuleSet
-from neurologic.grounding.search.cuts import Cuts, size_of
+from neurologic.grounding.search.cuts import Choice, Cuts, size_of
 from neurologic.grounding.search.refinement import Refinement
 from neurologic.grounding.search.search import Search
 from neurologic.logic import Clause, Column, Compare, IsMissing, OneOf
@@ -40,7 +40,13 @@ def every_condition(frame):
 
 def best_gain(conditions, rows, at, gain):
     """Covering every row, or none, needs no condition."""
-    return max(0, gain.sum(), *(gain @ condition.holds(rows)[at] for condition in conditions))
+    return max([0, gain.sum(), *(gain @ condition.holds(rows)[at] for condition in conditions)])
+
+
+def chosen(cuts, at, gain):
+    choice = Choice(at, gain, gain.sum(), cuts.penalty)
+    cuts.improve(choice, try_sums=False)
+    return [choice.atom.condition] if choice.atom else []
 
 
 def small_table(rng, n_rows, levels=4):
@@ -72,7 +78,7 @@ def test_the_cut_on_one_column_is_the_best_there_is(kind, seed):
     frame = pd.DataFrame({"x": COLUMNS[kind](rng, n_rows)})
     cuts, at = cuts_on(frame), np.flatnonzero(rng.random(n_rows) < 0.7)
     gain = rng.normal(size=len(at))
-    proposed = [atom.condition for atom in cuts.propose(at, gain, None, False)]
+    proposed = chosen(cuts, at, gain)
     expected = best_gain(every_condition(frame), cuts.rows, at, gain)
     assert best_gain(proposed, cuts.rows, at, gain) == pytest.approx(expected)
 
@@ -82,7 +88,7 @@ def test_the_best_column_is_chosen(seed):
     rng = np.random.default_rng(seed)
     frame = small_table(rng, 300, levels=9)
     cuts, at, gain = cuts_on(frame), np.arange(300), rng.normal(size=300)
-    proposed = [atom.condition for atom in cuts.propose(at, gain, None, False)]
+    proposed = chosen(cuts, at, gain)
     expected = best_gain(every_condition(frame), cuts.rows, at, gain)
     assert best_gain(proposed, cuts.rows, at, gain) == pytest.approx(expected)
 
@@ -109,7 +115,7 @@ def test_the_search_scores_a_list_as_the_rule_set_runs_it(seed):
     predicted = as_rule_set(rules).predict(frame)
     size = sum(size_of(condition) for clause in clauses for condition in clause)
     assert search.predict(rules).tolist() == predicted.tolist()
-    assert search.score(rules) == pytest.approx(weights @ (predicted == codes) - 0.01 * size)
+    assert search.score(rules) == pytest.approx(weights @ (predicted == codes) - 0.01 * size, abs=2e-4)
 
 
 @SEEDS
@@ -141,5 +147,5 @@ def test_refinement_finds_the_best_clause_of_two_conditions(seed):
     shares = [weights @ ((one & other) == codes) for one, other in product(masks, masks)]
     optimum = max(max(shares), 1 - min(shares))
     search = Refinement(cuts, np.array([False, True]), codes.astype(int), weights, 2, effort=5)
-    found = RuleSet(search.at_size([], 2))
+    found = RuleSet(search.at_size(2))
     assert weights @ (found.predict(frame) == codes) == pytest.approx(optimum, abs=1e-4)

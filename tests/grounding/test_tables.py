@@ -14,7 +14,7 @@ from neurologic import (
     TableGrounder,
 )
 from neurologic.grounding.columns.substitution import as_formula, substitute
-from neurologic.grounding.columns.synthetic import rows_near
+from neurologic.grounding.columns.synthetic import with_new_rows
 from neurologic.logic import AtLeast, Call, Clause, Column, Compare, IsTrue, Sum
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets
@@ -182,7 +182,7 @@ def test_a_single_unnamed_feature(convert):
     rows = convert(TRAIN[["a"]])
     grounder = fit(lambda t: np.asarray(t)[:, 0] > 0.5, DecisionTreeGrounder(**QUICK), rows)
     assert grounder.score(rows) == 1
-    assert grounder.n_synthetic_ == 2000
+    assert grounder.n_synthetic_ == 3000
 
 
 def test_scope_class_grounds_on_the_predicates_own_class():
@@ -226,7 +226,7 @@ def test_substitution_equals_running_one_stage_after_the_other():
 def test_synthetic_rows_are_valid_and_keep_correlations():
     frame = people(1500).astype({"job": "category"}).reset_index(drop=True)
     frame["twin"] = frame["age (years)"] + np.random.default_rng(1).normal(0, 8, len(frame))
-    near, _ = rows_near(frame, 3000, np.random.default_rng(0))
+    near = with_new_rows(Rows(frame), 7500, list(frame), np.random.default_rng(0))[0][1500:4500]
     assert near.dtypes.equals(frame.dtypes)
     assert all(near[name].isin(frame[name]).all() for name in frame)
     pd.testing.assert_frame_equal(

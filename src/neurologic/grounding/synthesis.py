@@ -7,13 +7,11 @@ import numpy as np
 import pandas as pd
 
 from neurologic._checks import check_count, check_number, check_option
+from neurologic.grounding import search
 from neurologic.grounding.columns.kinds import kinds_of
-from neurologic.grounding.columns.screening import by_relevance
+from neurologic.grounding.columns.screening import SEARCH_COLUMNS, by_relevance
 from neurologic.grounding.columns.terms import arity, candidate_terms
-from neurologic.grounding.search.combinations import Combinations
-from neurologic.grounding.search.cuts import Cuts
-from neurologic.grounding.search.refinement import Refinement
-from neurologic.grounding.table import SEARCH_COLUMNS, TableGrounder
+from neurologic.grounding.table import TableGrounder
 from neurologic.logic import Column, Formula, RuleSet
 from neurologic.logic.formulas import OPERATIONS
 from neurologic.logic.rows import Rows
@@ -91,18 +89,18 @@ class SynthesisGrounder(TableGrounder):
         cuts = self._cuts(rows, [*map(Column, columns)], codes, rng)
         weights = np.full(len(codes), 1 / len(codes))
         labels = np.array([False, True])
-        search = Refinement(cuts, labels, codes, weights, _GROUNDING_LENGTH, effort=0)
-        return RuleSet(tuple(search.at_size([], _GROUNDING_CLAUSES)))
+        brief = search.Refinement(cuts, labels, codes, weights, _GROUNDING_LENGTH, effort=0)
+        return RuleSet(tuple(brief.at_size(_GROUNDING_CLAUSES)))
 
     def _cuts(
         self, rows: Rows, formulas: list[Formula], codes: np.ndarray, rng: np.random.Generator
-    ) -> Cuts:
+    ) -> "search.Cuts":
         kinds = kinds_of(rows)
         operations = set(OPERATIONS if self.operations is None else self.operations)
         own = by_name(self.functions or ())
         terms = candidate_terms(rows, kinds.numeric, codes, operations, own, self.max_columns)
         penalty = max(self.penalty, 0.5 / len(rows))
-        return Combinations(
+        return search.Combinations(
             rows, formulas, kinds.categorical, penalty, rng, terms, self.max_columns
         )
 

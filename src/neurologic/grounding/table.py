@@ -1,25 +1,28 @@
 """TableGrounder: the steps that every grounder of tables takes."""
 
 import warnings
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from neurologic._checks import check_count, check_number, check_option, make_rng
 from neurologic._estimator import all_or_nothing
 from neurologic._progress import progress_bar
+from neurologic._weights import check_weights
+from neurologic.grounding import search
 from neurologic.grounding.base import Grounder
 from neurologic.grounding.columns.description import described, ready_to_describe
 from neurologic.grounding.columns.kinds import kinds_of
-from neurologic.grounding.columns.sample import MAX_CELLS, Sample, sample_rows
-from neurologic.grounding.columns.screening import by_relevance
-from neurologic.grounding.columns.substitution import as_formula, substitute
-from neurologic.grounding.columns.synthetic import rows_near, unread_columns
-from neurologic.grounding.search.cuts import Cuts
-from neurologic.grounding.search.refinement import Refinement
+from neurologic.grounding.columns.questions import unread_columns, with_synthetic_rows
+from neurologic.grounding.columns.sample import Sample, sample_rows
+from neurologic.grounding.columns.screening import SEARCH_COLUMNS, by_relevance
+from neurologic.grounding.columns.substitution import as_formula, substitute, true_cases
 from neurologic.logic import Clause, Column, Compare, Formula, RuleSet
 from neurologic.logic.display import Html, frame_html
+from neurologic.logic.formulas import LONG_SUM
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets, shorten, simplify
 from neurologic.predicates.table import source_of
@@ -27,18 +30,18 @@ from neurologic.rules.base import target_of
 from neurologic.rules.measures import balancing_weights
 
 _GROUNDING_ROWS = 10_000
-SEARCH_COLUMNS = 48
 _SEARCH_FORMULAS = 16
 _DEFAULT_LENGTH = 5
 _PENALTY = 1e-4
+_BARELY = 2 / 3  # rules that leave this share of a constant's errors
 
 
 class TableGrounder(Grounder):
     """Restate the hidden rules over a table's own columns. Subclass it, and write ``ground``.
 
     It grounds each predicate that the hidden rules use, and substitutes those formulas. Then it
-    searches for rules that agree with the target, among the columns and those formulas. The search
-    starts from the substituted rules only if ``max_clauses`` is set.
+    searches for rules that agree with the target, among the columns and those formulas, starting
+    from a constant and from the substituted rules.
 
     Parameters
     ----------
@@ -59,8 +62,9 @@ class TableGrounder(Grounder):
         Refinement maximises ``(1 - balance) * fidelity + balance * balanced fidelity``. Raise it
         to serve a rare class better.
     synthetic_rows : int, default=20000
-        When it explains a network, refinement tops the real rows up to this many with rows near
-        them that the network labels. 0 uses real rows only.
+        How many new rows the network labels, for the groundings and for refinement. Most have one
+        column from another row, which tells a column that it reads from a look-alike. 0 uses real
+        rows only, as does a fit with ``y`` or ``refine=False``.
     effort : float, default=1.0
         Scales the work that the search may do.
     random_state : int or RandomState, optional
@@ -76,7 +80,8 @@ class TableGrounder(Grounder):
         The earlier stages. ``evaluate`` compares all three on held-out rows.
     size_curve_ : DataFrame or None
         Where refinement chose the size: ``clauses``, ``conditions``, ``fidelity`` and
-        ``balanced_fidelity`` on the fifth of the rows that it held out, and which was ``chosen``.
+        ``balanced_fidelity`` on the fifth of the rows, real and synthetic, that it held out, and
+        which was ``chosen``.
     n_synthetic_ : int
         The synthetic rows that the network labelled.
     """
@@ -112,7 +117,7 @@ class TableGrounder(Grounder):
         Parameters
         ----------
         X : DataFrame
-            Up to 10,000 of the raw rows, with their column names as strings.
+            Up to 10,000 rows, real and synthetic, in random order. Column names are strings.
         holds : boolean array
             Whether the predicate holds on each. Both values occur.
         rng : numpy.random.Generator
@@ -121,8 +126,11 @@ class TableGrounder(Grounder):
         raise NotImplementedError("Subclass TableGrounder and define ground(X, holds, rng).")
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Ground the hidden rules, and refine them for ``y`` or else the network's predictions."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Ground the hidden rules, and refine them for ``y`` or else the network's predictions.
+
+        With ``sample_weight``, a synthetic row follows the real one that it was made from.
+        """
         self._check_parameters()
         source = self._open(X)
         if self.describe is None and not source.rows.is_table:
@@ -131,26 +139,26 @@ class TableGrounder(Grounder):
                 "makes one from these rows. For words, use CausalTokenGrounder."
             )
         target, rng = target_of(self, source, y, len(X)), make_rng(self.random_state)
+        weights = check_weights(sample_weight, len(target))
         self._describe = ready_to_describe(self.describe, source.rows, target)
         training = Rows(self._rule_input(X))
-        # A made-up description belongs to no input that the network could label.
-        may_ask_network = y is None and self.describe is None
-        sample = sample_rows(training, target, rng)
-        self.groundings_ = self._ground_all(X, training, sample, rng)
+        truth = X.loc[:, X.columns.isin(self.hidden_rules_.used_columns)]
 
-        sets = RowSets(sample.rows)
-        groundings = self.groundings_.set_index("predicate")["rules"].to_dict()
-        substituted = simplify(substitute(self.hidden_rules_, groundings, sets), sets)
-        self.substituted_rules_ = self._rule_set(substituted, training, target)
-
-        self.size_curve_, self.n_synthetic_ = None, 0
-        if self.refine and self.max_clauses != 1:
-            clauses = self._refine(substituted, sample, may_ask_network, rng)
-        else:
-            clauses = shorten(substituted, sets, sample.target, self.max_clauses, self.max_length)
-        self._publish(simplify(clauses, RowSets(training)), training, target)
-        if self.refine and self.synthetic_rows and may_ask_network:
-            self._warn_of_unread_columns(sample, rng)
+        # The products here are too small for threads, and workers would have fewer of them.
+        with threadpool_limits(1, "blas"):
+            sample = sample_rows(training, truth, target, weights, rng)
+            # A made-up description belongs to no input that the network could label.
+            if self.refine and self.synthetic_rows and y is None and self.describe is None:
+                sample = with_synthetic_rows(sample, self._probe, self.synthetic_rows, rng)
+            self.n_synthetic_, self.size_curve_ = sample.n_asked, None
+            self.groundings_ = self._tabulated(
+                self._ground_all(sample, rng), training, truth, weights
+            )
+            substituted, clauses = self._substitute_and_refine(sample, rng)
+        self.substituted_rules_ = self._rule_set(substituted, training, target, weights)
+        self._publish(clauses, training, target, weights)
+        self._warn_of_unread_columns(sample, rng)
+        self._warn_if_diffuse(sample)
         return self
 
     def _rule_input(self, X: Any) -> Any:
@@ -171,60 +179,79 @@ class TableGrounder(Grounder):
         check_count("synthetic_rows", self.synthetic_rows, 0)
         check_number("effort", self.effort, 0, 1000)
 
-    def _ground_all(
-        self, table: pd.DataFrame, training: Rows, sample: Sample, rng: np.random.Generator
-    ) -> pd.DataFrame:
-        used = {name for clause in self.hidden_rules_.clauses for name in clause.columns}
-        predicates = self._probe.predicates[self._probe.predicates["name"].isin(used)]
-        records = []
-        with progress_bar("Grounding predicates", len(predicates), "predicate") as bar:
-            for name, label in zip(predicates["name"], predicates["class"], strict=True):
-                truth, at = table[name].to_numpy(), np.arange(len(sample.at))
-                if self.scope == "class":
-                    at = at[sample.target == label]
-                at = rng.permutation(at)[:_GROUNDING_ROWS]
-                clauses = self._ground_one(sample.frame.iloc[at], truth[sample.at[at]], rng)
-                rules = RuleSet(clauses, training.columns).measured(training, truth)
-                agreement = sum((c.coverage or 0) * (c.precision or 0) for c in rules.clauses)
-                records.append((name, label, as_formula(rules), agreement, rules))
-                bar.update()
-        columns = ["predicate", "class", "formula", "agreement", "rules"]
-        return pd.DataFrame(records, columns=columns)
+    def _ground_all(self, sample: Sample, rng: np.random.Generator) -> dict[str, list[Clause]]:
+        groups: dict[Any, list[str]] = {None: list(sample.truth)}
+        if self.scope == "class":
+            groups = self._probe.names_by_class()
+        groundings = {}
+        with progress_bar("Grounding predicates", sample.truth.shape[1], "predicate") as bar:
+            for label, names in groups.items():
+                at = sample.drawn(_GROUNDING_ROWS, label, rng)
+                rows = Rows(sample.frame.iloc[at])
+                for name in sample.truth.columns.intersection(names):
+                    groundings[name] = self._ground_one(
+                        rows, sample.truth[name].to_numpy()[at], rng
+                    )
+                    bar.update()
+        return groundings
 
-    def _ground_one(
-        self, X: pd.DataFrame, holds: np.ndarray, rng: np.random.Generator
-    ) -> tuple[Clause, ...]:
+    def _tabulated(
+        self,
+        groundings: dict[str, list[Clause]],
+        training: Rows,
+        truth: pd.DataFrame,
+        weights: np.ndarray,
+    ) -> pd.DataFrame:
+        labels, records = self._probe.predicates.set_index("name")["class"], []
+        for name, clauses in groundings.items():
+            rules = RuleSet(tuple(clauses), training.columns).measured(
+                training, truth[name], weights
+            )
+            agreement = sum((c.coverage or 0) * (c.precision or 0) for c in rules.clauses)
+            records.append((name, labels[name], as_formula(rules), agreement, rules))
+        return pd.DataFrame(
+            records, columns=["predicate", "class", "formula", "agreement", "rules"]
+        )
+
+    def _ground_one(self, rows: Rows, holds: np.ndarray, rng: np.random.Generator) -> list[Clause]:
         if holds.all() or not holds.any():
-            return (Clause((), bool(holds.all())),)
-        found = self.ground(X, holds, rng)
+            return [Clause((), bool(holds.all()))]
+        found = self.ground(rows.inputs.table.copy(deep=False), holds, rng)
         if isinstance(found, RuleSet) and all(c.label in (True, False) for c in found.clauses):
-            return found.clauses
+            return true_cases(found, RowSets(rows))
         raise TypeError(f"ground must return a RuleSet of True and False, got {found!r:.200}.")
 
-    def _refine(
-        self, start: list[Clause], sample: Sample, may_ask_network: bool, rng: np.random.Generator
-    ) -> list[Clause]:
-        """Search on the sample, topped up with synthetic rows that the network labels."""
-        frame, target, origins = sample.frame, sample.target, np.arange(len(sample.at))
-        wanted = min(self.synthetic_rows, MAX_CELLS // frame.shape[1]) - len(frame)
-        if may_ask_network and wanted > 0:
-            near, anchors = rows_near(frame, wanted, rng)
-            labelled = self._probe.predict(sample.rows.take(anchors).edited(near))
-            known = np.isin(labelled, target)
-            frame = pd.concat([frame, near[known]], ignore_index=True)
-            target, origins = np.append(target, labelled[known]), np.append(origins, anchors[known])
-            self.n_synthetic_ = wanted
+    def _substitute_and_refine(
+        self, sample: Sample, rng: np.random.Generator
+    ) -> tuple[list[Clause], list[Clause]]:
+        n_real = len(sample.rows)
+        real, target = RowSets(sample.rows, sample.weights[:n_real]), sample.target[:n_real]
+        groundings = self.groundings_.set_index("predicate")["rules"].to_dict()
+        substituted = simplify(substitute(self.hidden_rules_, groundings, real), real)
+        if not self.refine or self.max_clauses == 1:
+            return substituted, shorten(
+                substituted, real, target, self.max_clauses, self.max_length
+            )
+        start = shorten(substituted, real, target, None, self.max_length or _DEFAULT_LENGTH)
+        return substituted, self._refine(partial(shorten, start, real, target), sample, rng)
 
-        labels, codes = np.unique(target, return_inverse=True)
-        weights = balancing_weights(codes, self.balance, sample.counts[origins])
-        rows, length = Rows(frame), self.max_length or _DEFAULT_LENGTH
+    def _refine(
+        self, start: "search.Start", sample: Sample, rng: np.random.Generator
+    ) -> list[Clause]:
+        labels, codes = np.unique(sample.target, return_inverse=True)
+        weights = balancing_weights(codes, self.balance, sample.weights)
+        rows, length = Rows(sample.frame), self.max_length or _DEFAULT_LENGTH
         cuts = self._cuts(rows, self._formulas(rows, codes), codes, rng)
-        search = Refinement(cuts, labels, codes, weights, length, self.effort)
+        refinement = search.Refinement(cuts, labels, codes, weights, length, self.effort, start)
         if self.max_clauses is None:
-            clauses, self.size_curve_ = search.by_size(origins, len(sample.at))
-            return clauses
-        start = shorten(start, RowSets(sample.rows), sample.target, self.max_clauses, length)
-        return search.at_size(start, self.max_clauses)
+            clauses, self.size_curve_ = refinement.by_size(sample.origins, len(sample.rows))
+        else:
+            clauses = refinement.at_size(self.max_clauses)
+        # A reader needs no clause that only synthetic rows reach. A condition that only they need
+        # must stay, since it may be the very one that the network reads.
+        reached = RowSets(sample.rows).decided(clauses)
+        clauses = [c for c, rows in zip(clauses, reached, strict=True) if rows or not c.conditions]
+        return simplify(clauses, RowSets(rows))
 
     def _formulas(self, rows: Rows, codes: np.ndarray) -> list[Formula]:
         """Return what to put thresholds on: the likeliest columns, and what the groundings use."""
@@ -237,16 +264,36 @@ class TableGrounder(Grounder):
 
     def _cuts(
         self, rows: Rows, formulas: list[Formula], codes: np.ndarray, rng: np.random.Generator
-    ) -> Cuts:
+    ) -> "search.Cuts":
         penalty = max(_PENALTY, 1.5 / len(rows))
-        return Cuts(rows, formulas, kinds_of(rows).categorical, penalty, rng)
+        return search.Cuts(rows, formulas, kinds_of(rows).categorical, penalty, rng)
 
     def _warn_of_unread_columns(self, sample: Sample, rng: np.random.Generator) -> None:
-        used = dict.fromkeys(name for clause in self.rules_.clauses for name in clause.columns)
-        if unread := unread_columns(sample.rows, list(used), self._probe, rng):
+        if not sample.n_asked:
+            return
+        if unread := unread_columns(sample.rows, self.rules_.used_columns, self._probe, rng):
             warnings.warn(
                 f"The rules use the columns {unread}, which the network does not seem to read. "
                 "They only stand in for what it does read. Drop them from X.",
+                stacklevel=4,
+            )
+
+    def _warn_if_diffuse(self, sample: Sample) -> None:
+        """Suggest a long sum where there are many numbers, and the rules add little to a guess."""
+        rows, clauses = Rows(sample.frame), self.rules_.clauses
+        widths = [len(condition.columns) for clause in clauses for condition in clause.conditions]
+        sizes = np.bincount(pd.factorize(sample.target)[0], sample.weights)
+        has_room = self.refine and (self.max_clauses or len(sizes)) >= len(sizes)
+        if not has_room or not max(widths, default=0) <= LONG_SUM < len(kinds_of(rows).numeric):
+            return
+        fidelity = np.average(self.rules_.predict(rows) == sample.target, weights=sample.weights)
+        constant = sizes.max() / sizes.sum()
+        if 1 - fidelity > _BARELY * (1 - constant):
+            warnings.warn(
+                f"These rules do little better than a constant: {fidelity:.1%} against "
+                f"{constant:.1%}, on the rows searched. If the network weighs many columns a "
+                "little, one long sum does better: SynthesisGrounder(max_columns=32, "
+                "max_clauses=2, max_length=1).",
                 stacklevel=4,
             )
 

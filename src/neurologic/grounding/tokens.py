@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from neurologic._checks import check_count, check_number, check_option
 from neurologic._estimator import all_or_nothing
+from neurologic._weights import check_weights
 from neurologic.grounding.base import Grounder
 from neurologic.grounding.words.evidence import (
     Evidence,
@@ -122,8 +123,11 @@ class CausalTokenGrounder(Grounder):
         self.cache = cache
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Find the causal words for ``y``, or without it for the network's predictions."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the causal words for ``y``, or without it for the network's predictions.
+
+        ``sample_weight`` bears on ``rules_`` and ``top_words``. The tables count maskings.
+        """
         self._check_parameters()
         source = self._open(X)
         if not isinstance(source.rows, Texts):
@@ -133,7 +137,7 @@ class CausalTokenGrounder(Grounder):
                 "DecisionTreeGrounder."
             )
         texts, target = source.rows.data, target_of(self, source, y, len(X))
-        labels = self._tested_labels()
+        weights, labels = check_weights(sample_weight, len(texts)), self._tested_labels()
         templates, nlp = choose_templates(self.templates, self.nlp)
 
         cache = None if self.cache is None else Path(self.cache).expanduser()
@@ -153,7 +157,7 @@ class CausalTokenGrounder(Grounder):
         idf = np.log((len(texts) + 1) / (in_all + 1))
         evidence = {c: Evidence(groups[c], matches[c], flips[c], idf) for c in labels}
         self._tabulate(evidence, self.hidden_rules_.decide(X))
-        self._learn_rules(evidence, templates, Rows(texts, nlp=nlp), target)
+        self._learn_rules(evidence, templates, RowSets(Rows(texts, nlp=nlp), weights), target)
         return self
 
     def top_words(self, cls: Any, k: int = 10) -> list[str]:
@@ -267,10 +271,10 @@ class CausalTokenGrounder(Grounder):
         self.positions_ = pd.concat(by_tenth, ignore_index=True).astype({"word": str})
 
     def _learn_rules(
-        self, evidence: dict[Scalar, Evidence], templates: dict, rows: Rows, target: np.ndarray
+        self, evidence: dict[Scalar, Evidence], templates: dict, sets: RowSets, target: np.ndarray
     ) -> None:
         own_templates = {name: one for name, one in templates.items() if name not in TEMPLATES}
-        sets, self._rankings, candidates = RowSets(rows), {}, {}
+        self._rankings, candidates = {}, {}
         for label, found in evidence.items():
             overall, counts = found.anywhere(), found.by_template()
             self._rankings[label] = rank_words(overall, sets, target == label)
@@ -279,7 +283,8 @@ class CausalTokenGrounder(Grounder):
                 counts = pd.concat([placed, overall], ignore_index=True)
             candidates[label] = causal_conditions(counts, overall, own_templates)
         clauses = simplify(word_clauses(candidates, sets, target), sets)
-        self._publish(shorten(clauses, sets, target, self.max_clauses, None), rows, target)
+        clauses = shorten(clauses, sets, target, self.max_clauses, None)
+        self._publish(clauses, sets.rows, target, sets.weights)
 
     def _report_section(self, table: Any) -> tuple[str, Html]:
         cells = self.positions_.groupby(["class", "word"])[["flips", "total"]].sum()

@@ -1,22 +1,18 @@
 """DecisionTreeGrounder: conditions on single columns."""
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 import pandas as pd
-from sklearn.tree import DecisionTreeClassifier
 
+from neurologic.grounding import search
 from neurologic.grounding.columns.kinds import kinds_of
 from neurologic.grounding.table import TableGrounder
-from neurologic.logic import Column, Compare, Condition, IsMissing, OneOf, RuleSet
-from neurologic.logic.rounding import shortest_between
-from neurologic.logic.rows import Rows, Scalar
-from neurologic.logic.simplify import RowSets, from_leaves
-from neurologic.rules.trees import leaf_clauses, prunings
+from neurologic.logic import Clause, RuleSet
+from neurologic.logic.rows import Rows
+from neurologic.logic.simplify import RowSets, simplify
 
 _LEAVES = 8
-_COMMONEST_CATEGORIES = 32
+_MAX_ROWS = 5000
+_MAX_CELLS = 3_000_000
 
 
 class DecisionTreeGrounder(TableGrounder):
@@ -43,40 +39,10 @@ class DecisionTreeGrounder(TableGrounder):
 
     def ground(self, X: pd.DataFrame, holds: np.ndarray, rng: np.random.Generator) -> RuleSet:
         """Fit a small tree to one predicate, and return it as rules."""
-        rows = Rows(X)
-        kinds = kinds_of(rows)
-        features: list[np.ndarray] = []
-        splits: list[Callable[[float, bool], Condition]] = []
-        for name in kinds.numeric:
-            # Ranks survive the tree's float32, which the values might not.
-            values = rows.numbers(name)
-            ranks = np.where(np.isnan(values), np.nan, np.unique(values, return_inverse=True)[1])
-            features.append(ranks)
-            splits.append(partial(_above, name, values))
-        for name in kinds.categorical:
-            codes, categories = rows.categories(name)
-            counts = np.bincount(codes + 1)
-            commonest = np.argsort(-counts, kind="stable")[:_COMMONEST_CATEGORIES]
-            for code in commonest[counts[commonest] > 0]:
-                features.append(codes + 1 == code)
-                splits.append(partial(_is, name, categories[code - 1] if code else None))
-
-        seed = int(rng.integers(2**31))
-        grower = DecisionTreeClassifier(max_leaf_nodes=_LEAVES, random_state=seed)
-        tree = grower.fit(np.array(features, dtype=np.float32).T, holds).tree_
-        ends = prunings(tree)[-1]
-        leaves = leaf_clauses(tree, ends, lambda j, *cut: splits[j](*cut), [False, True])
-        return RuleSet(tuple(from_leaves(leaves, RowSets(rows))))
-
-
-def _above(name: str, values: np.ndarray, rank: float, missing_goes_left: bool) -> Condition:
-    distinct = np.unique(values[~np.isnan(values)])
-    if rank >= len(distinct) - 1:
-        return IsMissing(name)
-    threshold = shortest_between(distinct[int(rank)], distinct[int(rank) + 1], or_low=True)
-    or_missing = not missing_goes_left and bool(np.isnan(values).any())
-    return Compare(Column(name), ">", threshold, or_missing)
-
-
-def _is(name: str, category: Scalar | None, *_: object) -> Condition:
-    return IsMissing(name) if category is None else OneOf(name, (category,))
+        most = int(np.clip(_MAX_CELLS // X.shape[1], 1000, _MAX_ROWS))
+        rows = Rows(X.iloc[:most])
+        leaves = search.tree_leaves(rows, *kinds_of(rows), holds[:most], _LEAVES)
+        sets = RowSets(rows)
+        cases = [leaf for leaf in leaves if leaf.label]
+        cases.sort(key=lambda leaf: -sets.weight(sets.of_all(leaf.conditions)))
+        return RuleSet(tuple(simplify([*cases, Clause((), False)], sets)))

@@ -6,7 +6,8 @@ from html import escape
 import pandas as pd
 
 from neurologic.logic.clause import Clause
-from neurologic.logic.conditions import AtLeast, show_conditions
+from neurologic.logic.conditions import AtLeast, Compare, show_conditions
+from neurologic.logic.formulas import LONG_SUM, Sum
 from neurologic.logic.rows import Scalar
 
 _LINE_WIDTH = 100
@@ -70,8 +71,8 @@ def rules_text(clauses: Sequence[Clause], class_names: Mapping[Scalar, str]) -> 
         line = f"{opening} {clause.premise} then {outcome}"
         if not clause.conditions:
             line = f"otherwise {outcome}"
-        elif len(line) > _LINE_WIDTH:
-            premise = "\n    and ".join(show_conditions(clause.conditions))
+        elif len(line) > _LINE_WIDTH or _long_sums(clause):
+            premise = "\n    and ".join(_laid_out(clause, "\n        "))
             line = f"{opening} {premise}\n    then {outcome}"
         lines.append(line)
     return "\n".join(lines + _legend(clauses))
@@ -80,12 +81,27 @@ def rules_text(clauses: Sequence[Clause], class_names: Mapping[Scalar, str]) -> 
 def rules_html(clauses: Sequence[Clause], class_names: Mapping[Scalar, str]) -> Html:
     rows = []
     for index, clause in enumerate(clauses):
-        parts = (f"<code>{escape(text)}</code>" for text in show_conditions(clause.conditions))
+        parts = (f"<code>{escape(text)}</code>" for text in _laid_out(clause, "\n"))
         premise = " and ".join(parts) or "otherwise"
         shares = ["" if x is None else f"{x:.1%}" for x in (clause.coverage, clause.precision)]
         rows.append([index, Html(premise), _class_name(clause, class_names), *shares])
     table = table_html(["", "first that holds", "class", "covers", "precision"], rows)
     return Html(table + "".join(f'<p class="quiet">{escape(x)}</p>' for x in _legend(clauses)))
+
+
+def _long_sums(clause: Clause) -> list[Sum]:
+    formulas = (c.formula for c in clause.conditions if isinstance(c, Compare))
+    return [one for one in formulas if isinstance(one, Sum) and len(one.terms) > LONG_SUM]
+
+
+def _laid_out(clause: Clause, new_line: str) -> list[str]:
+    """Write a clause's conditions, with a line for each term of a long sum and for its bound."""
+    texts = show_conditions(clause.conditions)
+    for one in _long_sums(clause):
+        for operator in ("<=", ">"):
+            lines = f"{one.written(new_line)}{new_line}{operator} "
+            texts = [text.replace(f"{one} {operator} ", lines) for text in texts]
+    return texts
 
 
 def _class_name(clause: Clause, class_names: Mapping[Scalar, str]) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 
 from neurologic.logic.rows import Rows
 
+LONG_SUM = 6  # a sum of more terms than this prints one to a line
 _KEYWORDS = {"and", "or", "not", "if", "then", "is", "in", "otherwise"}
 
 
@@ -142,18 +143,23 @@ class Sum:
             return _defined(np.asarray(total + self.constant))
 
     def __str__(self) -> str:
+        return self.written(" ")
+
+    def written(self, separator: str) -> str:
         pieces = []
         for weight, part in self.terms:
             factor = "" if abs(weight) == 1 else f"{show_number(abs(weight))} * "
             pieces.append((weight, factor + (f"({part})" if isinstance(part, Sum) else str(part))))
         if self.constant:
             pieces.append((self.constant, show_number(abs(self.constant))))
-        text = "".join(f" {'-' if sign < 0 else '+'} {piece}" for sign, piece in pieces)
-        return ("-" if pieces[0][0] < 0 else "") + text.removeprefix(" + ").removeprefix(" - ")
+        (sign, first), *rest = pieces
+        others = (f"{'-' if sign < 0 else '+'} {piece}" for sign, piece in rest)
+        return separator.join([f"-{first}" if sign < 0 else first, *others])
 
 
 Formula = Column | Call | Sum
 
 
 def _defined(values: np.ndarray) -> np.ndarray:
-    return np.where(np.isfinite(values), values, np.nan)
+    infinite = np.isinf(values)
+    return np.where(infinite, np.nan, values) if infinite.any() else values

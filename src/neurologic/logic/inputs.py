@@ -70,13 +70,14 @@ class Inputs:
         is_series = self.index is not None and isinstance(self.data, list)
         yield pd.Series(self.copy(), self.index) if is_series else self.copy()
 
-    def edited(self, changes: Mapping[int, pd.Series]) -> "Inputs":
-        """Return the same kind of table, with new values in the columns at some positions."""
-        columns = (column.reset_index(drop=True) for _, column in self.table.items())
-        table = pd.DataFrame(dict(enumerate(columns)) | dict(changes))
-        return type(self)(self._contain(table.set_axis(self.table.columns, axis=1)))
+    def edited(self, at: np.ndarray, changes: pd.DataFrame) -> "Inputs":
+        """Take some rows, with new values in the columns whose positions label ``changes``."""
+        table = self.table.set_axis(range(self.table.shape[1]), axis=1)
+        kept = table.drop(columns=changes.columns).iloc[at].reset_index(drop=True)
+        table = pd.concat([kept, changes.reset_index(drop=True)], axis=1).sort_index(axis=1)
+        return type(self)(self._contain(table.set_axis(self.table.columns, axis=1), at))
 
-    def _contain(self, table: pd.DataFrame) -> Any:
+    def _contain(self, table: pd.DataFrame, at: np.ndarray) -> Any:
         return list(table.to_numpy())
 
 
@@ -102,10 +103,10 @@ class Records(Inputs):
     def take(self, at: np.ndarray) -> Inputs:
         return Records([self.data[row] for row in at], keys=self.keys)
 
-    def _contain(self, table: pd.DataFrame) -> Any:
+    def _contain(self, table: pd.DataFrame, at: np.ndarray) -> Any:
         """The table has NaN for a key that a record lacks. Only those that were given stay."""
         records = []
-        for new, old in zip(table.to_dict("records"), self.data, strict=True):
+        for new, old in zip(table.to_dict("records"), self.take(at).data, strict=True):
             given = {key: value for key, value in old.items() if pd.isna(value) is True}
             records.append(given | {k: v for k, v in new.items() if pd.isna(v) is not True})
         return records
@@ -125,7 +126,7 @@ class Array(Inputs):
         # deepcopy would copy all the memory that a tensor is a slice of.
         return self.data.detach().clone() if hasattr(self.data, "detach") else deepcopy(self.data)
 
-    def _contain(self, table: pd.DataFrame) -> Any:
+    def _contain(self, table: pd.DataFrame, at: np.ndarray) -> Any:
         if hasattr(self.data, "new_tensor"):
             return self.data.new_tensor(table.to_numpy())
         return table.to_numpy(dtype=self.data.dtype)
@@ -149,13 +150,12 @@ class Sparse(Array):
     def select(self, positions: list[int]) -> pd.DataFrame:
         return pd.DataFrame(self._by_column[:, positions].toarray())
 
-    def edited(self, changes: Mapping[int, pd.Series]) -> "Inputs":
+    def edited(self, at: np.ndarray, changes: pd.DataFrame) -> "Inputs":
         import scipy.sparse  # only here, so that saved rules load quickly
 
-        new = (column.to_numpy(self.data.dtype)[:, None] for column in changes.values())
-        blocks = [self._by_column, *map(scipy.sparse.csc_array, new)]
+        blocks = [self.data[at], scipy.sparse.csc_array(changes.to_numpy(self.data.dtype))]
         order = np.arange(self.data.shape[1])
-        order[list(changes)] = len(order) + np.arange(len(changes))
+        order[changes.columns] = len(order) + np.arange(changes.shape[1])
         return Sparse(type(self.data)(scipy.sparse.hstack(blocks, format="csc")[:, order]))
 
     @cached_property
@@ -192,7 +192,7 @@ class Frame(Inputs):
             frame.isetitem(position, pd.Series(deepcopy(column.to_numpy()), column.index, object))
         return frame
 
-    def _contain(self, table: pd.DataFrame) -> Any:
+    def _contain(self, table: pd.DataFrame, at: np.ndarray) -> Any:
         return table
 
 

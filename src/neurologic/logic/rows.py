@@ -107,9 +107,10 @@ class Rows:
     def take(self, at: np.ndarray) -> "Rows":
         return Rows(self.inputs.take(at), self.columns)
 
-    def edited(self, changes: pd.DataFrame) -> Inputs:
-        """Return the rows in the user's own container, with new values in some columns."""
-        return self.inputs.edited({self.positions[name]: new for name, new in changes.items()})
+    def edited(self, at: np.ndarray, changes: pd.DataFrame) -> Inputs:
+        """Take some rows in the user's own container, with new values in some columns."""
+        positions = [self.positions[name] for name in changes.columns]
+        return self.inputs.edited(at, changes.set_axis(positions, axis=1))
 
     def numbers(self, name: str) -> np.ndarray:
         """Return a column as float64, with NaN where it is missing."""
@@ -122,7 +123,9 @@ class Rows:
                     raise TypeError(f"its type is {column.dtype}.")
                 if _may_hold_objects(column) and holds_numbers(column):
                     column = column.astype(object).map(float, na_action="ignore")
-                values = pd.to_numeric(column).to_numpy(np.float64, na_value=np.nan)
+                if column.dtype.kind not in "iuf":
+                    column = pd.to_numeric(column)
+                values = column.to_numpy(np.float64, na_value=np.nan)
             except (OverflowError, TypeError, ValueError) as error:
                 raise ValueError(f"Column {name!r} must hold numbers: {error}") from None
             self._numbers[name] = np.ascontiguousarray(values)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from neurologic._weights import check_weights
 from neurologic.logic import display, export, storage
 from neurologic.logic.clause import Clause
 from neurologic.logic.inputs import as_texts
@@ -71,6 +72,11 @@ class RuleSet:
         """Conditions per clause, without the default."""
         return self.n_conditions / max(self.n_clauses - 1, 1)
 
+    @property
+    def used_columns(self) -> list[str]:
+        """The columns that the conditions read, in the order of their first use."""
+        return list(dict.fromkeys(name for clause in self.clauses for name in clause.columns))
+
     def predict(self, X: Any) -> np.ndarray:
         """Return the label of the first clause that holds, for each row.
 
@@ -103,7 +109,7 @@ class RuleSet:
             at, clause = np.flatnonzero(deciding == index), self.clauses[index]
             if self._reads_text():
                 values[at] = [{"text": rows.corpus.texts[row]} for row in at.tolist()]
-            elif names := clause.columns or self._used_columns():
+            elif names := clause.columns or self.used_columns:
                 values[at] = rows.frame(names).iloc[at].to_dict("records")
             else:
                 values[at] = [{} for _ in at]
@@ -125,7 +131,7 @@ class RuleSet:
         frame = pd.DataFrame(records, columns=["rule", "class", "length", "coverage", "precision"])
         return frame.astype({"coverage": float, "precision": float}).rename_axis("clause")
 
-    def measured(self, X: Any, y: Any) -> "RuleSet":
+    def measured(self, X: Any, y: Any, sample_weight: Any = None) -> "RuleSet":
         """Return the same rules, with coverage and precision measured on these rows and labels."""
         deciding, y = self.decide(X), np.asarray(y)
         if y.shape != deciding.shape or not len(y):
@@ -135,10 +141,15 @@ class RuleSet:
                 f"y holds labels such as {scalar(y[0])!r}, but the rules predict ones such as "
                 f"{self.clauses[0].label!r}. Convert y to those."
             )
-        decided = np.bincount(deciding, minlength=self.n_clauses).tolist()
-        right = np.bincount(deciding, self._labels()[deciding] == y, self.n_clauses).tolist()
+        weights = check_weights(sample_weight, len(y))
+        decided = np.bincount(deciding, weights, self.n_clauses).tolist()
+        is_right = self._labels()[deciding] == y
+        right, total = (
+            np.bincount(deciding, weights * is_right, self.n_clauses).tolist(),
+            sum(decided),
+        )
         clauses = (
-            replace(clause, coverage=count / len(y), precision=hits / count if count else None)
+            replace(clause, coverage=count / total, precision=hits / count if count else None)
             for clause, count, hits in zip(self.clauses, decided, right, strict=True)
         )
         return replace(self, clauses=tuple(clauses))
@@ -196,9 +207,6 @@ class RuleSet:
         mixed = len({isinstance(label, str) for label in labels}) > 1
         return np.array(labels, dtype=object if mixed else None)
 
-    def _used_columns(self) -> list[str]:
-        return list(dict.fromkeys(name for clause in self.clauses for name in clause.columns))
-
     def _reads_text(self) -> bool:
         return any(part.reads_text for clause in self.clauses for part in clause.conditions)
 
@@ -206,6 +214,6 @@ class RuleSet:
         if isinstance(X, Rows):
             return X
         rows = Rows(as_texts(X) if self._reads_text() else X, self.columns, self.nlp)
-        if self.columns or self._used_columns():
-            require_columns(self._used_columns(), rows.columns)
+        if self.columns or self.used_columns:
+            require_columns(self.used_columns, rows.columns)
         return rows

@@ -22,16 +22,25 @@ def to_bits(mask: np.ndarray) -> int:
 
 
 class RowSets:
-    """The rows on which conditions hold, each worked out once."""
+    """The rows on which conditions hold, each worked out once. Rows of weight zero are left out."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, weights: np.ndarray | None = None) -> None:
         self.rows = rows
-        self.everything = (1 << len(rows)) - 1
+        self.weights = np.ones(len(rows)) if weights is None else weights
+        self.everything = to_bits(self.weights > 0)
+        self._is_even = bool(np.isin(self.weights, (0, 1)).all())
         self._known: dict[Condition, int] = {}
+
+    def weight(self, rows: int) -> float:
+        rows &= self.everything
+        if self._is_even:
+            return rows.bit_count()
+        packed = np.frombuffer(rows.to_bytes(len(self.rows) // 8 + 1, "little"), np.uint8)
+        return float(self.weights @ np.unpackbits(packed, count=len(self.rows), bitorder="little"))
 
     def of(self, condition: Condition) -> int:
         if (bits := self._known.get(condition)) is None:
-            bits = self._known[condition] = to_bits(condition.holds(self.rows))
+            bits = self._known[condition] = to_bits(condition.holds(self.rows)) & self.everything
         return bits
 
     def of_all(self, conditions: Sequence[Condition]) -> int:
@@ -66,7 +75,7 @@ def simplify(clauses: Sequence[Clause], sets: RowSets) -> list[Clause]:
 
 def from_leaves(leaves: Sequence[Clause], sets: RowSets) -> list[Clause]:
     """Turn clauses that partition the rows into a short list with a default."""
-    leaves = sorted(leaves, key=lambda leaf: -sets.of_all(leaf.conditions).bit_count())
+    leaves = sorted(leaves, key=lambda leaf: -sets.weight(sets.of_all(leaf.conditions)))
     labels = [leaf.label for leaf in leaves]
     default = Clause((), max(labels, key=labels.count))
     # Leaving the default's leaves out saves most clauses; keeping them shortens later ones.
@@ -79,51 +88,72 @@ def shorten(
     clauses: Sequence[Clause],
     sets: RowSets,
     target: np.ndarray,
-    max_clauses: int | None,
-    max_length: int | None,
+    max_clauses: int | None = None,
+    max_length: int | None = None,
 ) -> list[Clause]:
     """Meet the size caps by dropping what costs least agreement with the target, and simplify."""
     wanted = {label: to_bits(target == label) for label in {c.label for c in clauses}}
     current = list(clauses)
-    for index, clause in enumerate(current):
-        if max_length is not None and len(clause.conditions) > max_length:
-            reach = reduce(int.__or__, sets.decided(current)[index:])
-            later = _agreement_from(current, sets, wanted)[index + 1]
-            gains = reach & wanted[clause.label] & ~later
-            losses = reach & later & ~wanted[clause.label]
-            current[index] = _cut_down(clause, sets, gains, losses, max_length)
-    if max_clauses is None:
-        return simplify(current, sets)
-    if len(current) > (most := max(max_clauses, _WEIGHED_CLAUSES)):
-        sizes = [-rows.bit_count() for rows in sets.decided(current)[:-1]]
-        current = [current[i] for i in sorted(np.argsort(sizes)[: most - 1])] + current[-1:]
-    while len(current) > max_clauses:
-        without = _agreement_from(current, sets, wanted)[1:]
-        worth = []
-        for clause, rows, right in zip(current[:-1], sets.decided(current), without, strict=False):
-            worth.append((rows & wanted[clause.label]).bit_count() - (rows & right).bit_count())
-        del current[int(np.argmin(worth))]
+    if max_length is not None:
+        current = _within_length(current, sets, wanted, max_length)
+    if max_clauses is not None:
+        current = _within_count(current, sets, wanted, max_clauses)
     return simplify(current, sets)
 
 
-def _cut_down(clause: Clause, sets: RowSets, gains: int, losses: int, length: int) -> Clause:
-    def worth(conditions: tuple[Condition, ...]) -> int:
-        rows = sets.of_all(conditions)
-        return (rows & gains).bit_count() - (rows & losses).bit_count()
+def _within_length(
+    clauses: list[Clause], sets: RowSets, wanted: dict[Scalar, int], max_length: int
+) -> list[Clause]:
+    held = [sets.of_all(clause.conditions) for clause in clauses]
+    below = _right_below(held, [wanted[clause.label] for clause in clauses])
+    result, reach = [], sets.everything
+    for clause, later in zip(clauses, below, strict=True):
+        if len(clause.conditions) > max_length:
+            own = wanted[clause.label]
+            clause = _cut_down(clause, sets, reach & own & ~later, reach & later & ~own, max_length)
+        result.append(clause)
+        reach &= ~sets.of_all(clause.conditions)
+    return result
 
-    kept = clause.conditions
+
+def _within_count(
+    clauses: list[Clause], sets: RowSets, wanted: dict[Scalar, int], max_clauses: int
+) -> list[Clause]:
+    if len(clauses) > (most := max(max_clauses, _WEIGHED_CLAUSES)):
+        sizes = [-sets.weight(rows) for rows in sets.decided(clauses)[:-1]]
+        clauses = [clauses[i] for i in sorted(np.argsort(sizes)[: most - 1])] + clauses[-1:]
+    held = [sets.of_all(clause.conditions) for clause in clauses]
+    own = [wanted[clause.label] for clause in clauses]
+    while len(clauses) > max_clauses:
+        worth, left = [], sets.everything
+        for rows, mine, later in zip(held[:-1], own, _right_below(held, own), strict=False):
+            decided = rows & left
+            worth.append(sets.weight(decided & mine) - sets.weight(decided & later))
+            left ^= decided
+        weakest = int(np.argmin(worth))
+        del clauses[weakest], held[weakest], own[weakest]
+    return clauses
+
+
+def _cut_down(clause: Clause, sets: RowSets, gains: int, losses: int, length: int) -> Clause:
+    held = list(map(sets.of, clause.conditions))
+
+    def worth(kept: list[int]) -> float:
+        rows = reduce(and_, (held[at] for at in kept), gains | losses)
+        return sets.weight(rows & gains) - sets.weight(rows & losses)
+
+    kept = list(range(len(held)))
     while len(kept) > length:
         kept = max((kept[:i] + kept[i + 1 :] for i in range(len(kept))), key=worth)
-    return replace(clause, conditions=kept)
+    return replace(clause, conditions=tuple(clause.conditions[at] for at in kept))
 
 
-def _agreement_from(clauses: list[Clause], sets: RowSets, wanted: dict[Scalar, int]) -> list[int]:
-    """For each position, the rows that would get the wanted label if reading began there."""
+def _right_below(held: list[int], own: list[int]) -> list[int]:
+    """For each clause, return the rows that those below it would get right."""
     right = [0]
-    for clause in reversed(clauses):
-        rows = sets.of_all(clause.conditions)
-        right.append((rows & wanted[clause.label]) | (right[-1] & ~rows))
-    return list(reversed(right[1:]))
+    for rows, mine in zip(held[:0:-1], own[:0:-1], strict=True):
+        right.append((rows & mine) | (right[-1] & ~rows))
+    return right[::-1]
 
 
 def _drop_conditions(
@@ -132,17 +162,16 @@ def _drop_conditions(
     result, left = [], sets.everything
     for clause in clauses:
         forbidden = left & ~wanted[clause.label]
-        kept = list(clause.conditions)
+        kept, held = dict(enumerate(clause.conditions)), list(map(sets.of, clause.conditions))
         # The loosest go first, so that of two bounds on one column the tighter stays.
-        for condition in sorted(kept, key=lambda c: -sets.of(c).bit_count()):
-            at = kept.index(condition)
-            others = sets.of_all(kept[:at] + kept[at + 1 :])
+        for at in sorted(kept, key=lambda at: -held[at].bit_count()):
+            others = reduce(and_, (held[other] for other in kept if other != at), left)
             if not others & forbidden:
                 del kept[at]
-            else:
-                kept[at] = _plainest(condition, sets, others & left)
-        result.append(replace(clause, conditions=tuple(kept)))
-        left &= ~sets.of_all(kept)
+            elif (plainer := _plainest(kept[at], sets, others)) is not kept[at]:
+                kept[at], held[at] = plainer, sets.of(plainer)
+        result.append(replace(clause, conditions=tuple(kept.values())))
+        left &= ~reduce(and_, (held[at] for at in kept), left)
         if not kept:
             break
     return result
@@ -161,8 +190,9 @@ def _plainest(condition: Condition, sets: RowSets, judged: int) -> Condition:
             fewer = tuple(other for other in condition.values if other != value)
             if fewer and same(replace(condition, values=fewer)):
                 condition = replace(condition, values=fewer)
-    if isinstance(condition, Compare | OneOf) and same(replace(condition, or_missing=False)):
-        return replace(condition, or_missing=False)
+    if isinstance(condition, Compare | OneOf) and condition.or_missing:
+        strict = replace(condition, or_missing=False)
+        return strict if same(strict) else condition
     return condition
 
 

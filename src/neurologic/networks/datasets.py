@@ -73,8 +73,8 @@ class LazyRows(Inputs):
         for start in range(0, len(self), _PART_ROWS):
             yield replace(self, positions=self.positions[start : start + _PART_ROWS]).copy()
 
-    def edited(self, changes: Mapping[int, pd.Series]) -> Inputs:
-        return as_inputs(self.copy()).edited(changes)
+    def edited(self, at: np.ndarray, changes: pd.DataFrame) -> Inputs:
+        return as_inputs(self.copy()).edited(at, changes)
 
     def for_forward(self, module: nn.Module) -> Any:
         """Return just those parts of the items that the module's ``forward`` takes."""

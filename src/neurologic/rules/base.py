@@ -28,11 +28,22 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
 
     rules_: RuleSet
     _probe: Probe | None
+    _class_weights: np.ndarray | None = None
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the class that the rules give each row."""
         check_is_fitted(self)
         return self.rules_.predict(self._rule_input(X)).astype(self.classes_.dtype)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return the share of each class among the training rows of the clause that decides.
+
+        Columns follow ``classes_``. These are not the network's probabilities. A clause that
+        serves a rare class may be right on less than half of its rows, and the largest share is
+        then not that of the class that ``predict`` gives.
+        """
+        check_is_fitted(self)
+        return self._class_shares()[self.rules_.decide(self._rule_input(X))]
 
     def explain(self, X: Any) -> pd.DataFrame:
         """Say why each row gets its class. See ``RuleSet.explain``."""
@@ -102,9 +113,13 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
             return y if self._probe is None else self._probe.classes.translate(y)
         return target_of(self, source_of(self._with_source(X)))
 
-    def _publish(self, clauses: Sequence[Clause], rows: Rows, target: np.ndarray) -> None:
-        self.rules_ = self._rule_set(clauses, rows, target)
-        self.classes_ = np.unique(target)
+    def _publish(
+        self, clauses: Sequence[Clause], rows: Rows, target: np.ndarray, weights: np.ndarray
+    ) -> None:
+        self.rules_ = self._rule_set(clauses, rows, target, weights)
+        self.classes_, codes = np.unique(target, return_inverse=True)
+        self._class_weights = np.zeros((self.rules_.n_clauses, len(self.classes_)))
+        np.add.at(self._class_weights, (self.rules_.decide(rows), codes), weights)
         if self.rules_.n_clauses == 1:
             warnings.warn(
                 f"The rules of {type(self).__name__} are only a constant: every row gets "
@@ -113,9 +128,25 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
                 stacklevel=4,
             )
 
-    def _rule_set(self, clauses: Sequence[Clause], rows: Rows, target: np.ndarray) -> RuleSet:
+    def _rule_set(
+        self, clauses: Sequence[Clause], rows: Rows, target: np.ndarray, weights: np.ndarray
+    ) -> RuleSet:
         names = {} if self._probe is None else self._probe.classes.printed
-        return RuleSet(tuple(clauses), rows.columns, names, rows.nlp).measured(rows, target)
+        rules = RuleSet(tuple(clauses), rows.columns, names, rows.nlp)
+        return rules.measured(rows, target, weights)
+
+    def _class_shares(self) -> np.ndarray:
+        """Return, for each clause, the share of each class among the rows that it decided."""
+        own = np.array([self.classes_ == clause.label for clause in self.rules_.clauses])
+        weights = self._class_weights
+        if weights is None:  # version 0.1 kept only each clause's precision
+            if len(self.classes_) > 2:
+                raise ValueError("Version 0.1 kept no shares of three or more classes. Fit again.")
+            known = [1 if c.precision is None else c.precision for c in self.rules_.clauses]
+            weights = np.where(own, np.c_[known], 1 - np.c_[known])
+        # A clause's own class wins a tie, and takes all where the clause decided no row.
+        weights = np.where(weights.any(1, keepdims=True), weights * (1 + 1e-12 * own), own)
+        return weights / weights.sum(1, keepdims=True)
 
     def _fitted_html(self) -> str:
         return rules_html(self.rules_.clauses, self.rules_.class_names)

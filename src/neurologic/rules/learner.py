@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 
 from neurologic._checks import check_count, check_option, make_rng
 from neurologic._estimator import all_or_nothing
+from neurologic._weights import check_weights
 from neurologic.logic import AtLeast, Clause, Condition, IsTrue, RuleSet
 from neurologic.logic.inputs import Texts, as_inputs
 from neurologic.logic.rows import Rows, Scalar
@@ -81,8 +82,8 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         self.random_state = random_state
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn ``y``, or without it the network's predictions."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn ``y``, or without it the network's predictions, with a weight for each row."""
         check_option("method", self.method, _METHODS)
         check_count("max_clauses", self.max_clauses, optional=True)
         check_count("max_length", self.max_length, optional=True)
@@ -92,13 +93,15 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         source = source_of(X)
         rows = Rows(_check_table(X))
         target = target_of(self, source, y, len(rows))
-        if len(np.unique(target)) < 2:
+        weights = check_weights(sample_weight, len(rows))
+        if len(np.unique(target[weights > 0])) < 2:
             raise ValueError("y holds only one class. Pass rows of at least two classes.")
         truth = np.column_stack([rows.truth(name) for name in rows.columns])
 
         self._probe = None if source is None else source.probe
-        sets = RowSets(rows)
-        self._publish(self._learn(truth, target, sets), rows, target)
+        counted = np.flatnonzero(weights)
+        sets = RowSets(rows.take(counted), weights[counted])
+        self._publish(self._learn(truth[counted], target[counted], sets), rows, target, weights)
         self.n_features_in_ = truth.shape[1]
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
@@ -126,7 +129,7 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         if self.method == "tree":
             return tree_clauses(truth, target, lambda j, *_: flags[j], sets, *caps, rng)
 
-        columns = self._columns_by_class(truth, target, sets.rows.columns)
+        columns = self._columns_by_class(truth, target, sets)
         groups = {label: tuple(flags[j] for j in own) for label, own in columns.items()}
         if self.method == "vote":
             names = {} if self._probe is None else self._probe.classes.printed
@@ -146,19 +149,21 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         return shorten(clauses, sets, target, *caps)
 
     def _columns_by_class(
-        self, truth: np.ndarray, target: np.ndarray, names: tuple[str, ...]
+        self, truth: np.ndarray, target: np.ndarray, sets: RowSets
     ) -> dict[Scalar, list[int]]:
         """Return each class's predicates, purest first. In a plain matrix, find them."""
-        columns = {}
+        columns, names = {}, sets.rows.columns
         if self._probe is not None:
             # A narrow layer runs out of useful neurons, and the rest hold on every row.
             position = {name: j for j, name in enumerate(names) if not truth[:, j].all()}
-            for label, own in self._probe.names_by_class().items():
-                useful = [position[name] for name in own if name in position]
-                columns[label] = useful or [names.index(own[0])]
+            for label, listed in self._probe.names_by_class().items():
+                useful = [position[name] for name in listed if name in position]
+                columns[label] = useful or [names.index(listed[0])]
             return columns
         for label in np.unique(target).tolist():
-            lift = truth[target == label].mean(0) - truth[target != label].mean(0)
+            own = target == label
+            inside, outside = (np.average(truth[at], 0, sets.weights[at]) for at in (own, ~own))
+            lift = inside - outside
             order = np.argsort(-lift, kind="stable")
             n_kept = len(order) if self.method == "patterns" else max(np.count_nonzero(lift > 0), 1)
             columns[label] = order[: min(n_kept, _GROUP_SIZE)].tolist()

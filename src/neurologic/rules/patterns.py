@@ -51,12 +51,12 @@ def _in_order(clauses: list[Clause], sets: RowSets, target: np.ndarray) -> list[
     """Put the most precise first, since classes overlap, and end with the commonest class left."""
     own = {label: to_bits(target == label) for label in np.unique(target).tolist()}
 
-    def merit(clause: Clause) -> tuple[float, int]:
+    def merit(clause: Clause) -> tuple[float, float]:
         rows = sets.of_all(clause.conditions)
-        return (rows & own[clause.label]).bit_count() / rows.bit_count(), rows.bit_count()
+        return sets.weight(rows & own[clause.label]) / sets.weight(rows), sets.weight(rows)
 
     left = sets.everything
     for clause in clauses:
         left &= ~sets.of_all(clause.conditions)
-    default = max(own, key=lambda label: (own[label] & (left or sets.everything)).bit_count())
+    default = max(own, key=lambda label: sets.weight(own[label] & (left or sets.everything)))
     return [*sorted(clauses, key=merit, reverse=True), Clause((), default)]

@@ -16,6 +16,7 @@ Split = Callable[[int, float, bool], Condition]
 
 _MAX_ROWS = 100_000
 _FOLDS = 3
+_ENOUGH_HELD_OUT = 5000  # rows, for one fold to settle the size
 
 
 class _Pruning(NamedTuple):
@@ -70,14 +71,15 @@ def tree_clauses(
     """Grow a tree, and prune it to ``max_clauses`` or else to the size that validates well."""
     sample = rng.permutation(len(target))[:_MAX_ROWS]
     features, target = features[sample].astype(np.float32), target[sample]
+    counts = sets.weights[sample]
     n_classes = len(np.unique(target))
     grower = DecisionTreeClassifier(
         max_depth=max_length,
         max_leaf_nodes=4 * max_clauses if max_clauses else max(64, 10 * n_classes),
         random_state=int(rng.integers(2**31)),
     )
-    most = 2 * max_clauses if max_clauses else _validated_size(grower, features, target)
-    tree = grower.fit(features, target).tree_
+    most = 2 * max_clauses if max_clauses else _validated_size(grower, features, target, counts)
+    tree = grower.fit(features, target, counts).tree_
     for leaves in reversed(prunings(tree)[:most]):
         clauses = from_leaves(leaf_clauses(tree, leaves, split, grower.classes_.tolist()), sets)
         if max_clauses is None or len(clauses) <= max_clauses:
@@ -85,18 +87,22 @@ def tree_clauses(
     return clauses
 
 
-def _validated_size(grower: Any, features: np.ndarray, target: np.ndarray) -> int:
+def _validated_size(
+    grower: Any, features: np.ndarray, target: np.ndarray, counts: np.ndarray
+) -> int:
     codes = np.unique(target, return_inverse=True)[1]
     if len(codes) < 10 * _FOLDS:  # too few rows to hold any out
         return len(codes)
-    weights = balancing_weights(codes, 0.5, np.ones(len(codes)))  # a rare class is worth a clause
+    weights = balancing_weights(codes, 0.5, counts)  # a rare class is worth a clause
     fold = codes.argsort(kind="stable").argsort() % _FOLDS
+    n_folds = 1 if len(codes) >= _FOLDS * _ENOUGH_HELD_OUT else _FOLDS
     scores = np.zeros(grower.max_leaf_nodes)
-    for held in (fold == index for index in range(_FOLDS)):
-        tree = grower.fit(features[~held], codes[~held]).tree_
+    for index in range(n_folds):
+        held = fold == index
+        tree = grower.fit(features[~held], codes[~held], counts[~held]).tree_
         by_class = weights[held, None] * (codes[held, None] == grower.classes_)
         reaching = grower.decision_path(features[held]).T @ by_class
         right = reaching[np.arange(tree.node_count), tree.value[:, 0].argmax(1)]
         curve = [right[list(leaves)].sum() for leaves in prunings(tree)]
         scores += np.pad(curve, (0, len(scores) - len(curve)), mode="edge")
-    return smallest_good_size(scores, len(codes)) + 1
+    return smallest_good_size(scores * _FOLDS / n_folds, len(codes)) + 1

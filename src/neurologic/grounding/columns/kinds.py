@@ -30,8 +30,9 @@ class Kinds(NamedTuple):
 def kinds_of(rows: Rows) -> Kinds:
     """Sort usable columns into numbers and categories."""
     kinds = Kinds([], [])
-    for name in rows.columns:
-        (kinds.numeric if holds_numbers(rows.column(name)) else kinds.categorical).append(name)
+    for name, dtype in zip(rows.columns, rows.inputs.table.dtypes, strict=True):
+        is_numeric = dtype.kind in "iuf" or holds_numbers(rows.column(name))
+        (kinds.numeric if is_numeric else kinds.categorical).append(name)
     return kinds
 
 
@@ -39,7 +40,7 @@ def usable_columns(frame: pd.DataFrame) -> pd.DataFrame:
     """Leave out the columns that rules cannot use, and say why."""
     left_out: dict[str, list[str]] = {}
     for name, column in frame.items():
-        if flaw := _flaw_of(column.dropna()):
+        if column.dtype.kind != "f" and (flaw := _flaw_of(column.dropna())):
             left_out.setdefault(flaw, []).append(name)
     reasons = " ".join(f"The columns {names} hold {flaw}." for flaw, names in left_out.items())
     usable = frame.drop(columns=[name for names in left_out.values() for name in names])

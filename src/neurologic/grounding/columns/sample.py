@@ -7,7 +7,7 @@ import pandas as pd
 
 from neurologic.grounding.columns.kinds import usable_columns
 from neurologic.grounding.columns.screening import telling_columns
-from neurologic.logic.rows import Rows
+from neurologic.logic.rows import Rows, Scalar
 
 MAX_CELLS = 30_000_000
 _MAX_ROWS = 50_000
@@ -16,26 +16,48 @@ _SPARSE_COLUMNS = 256  # only these are made dense
 
 
 class Sample(NamedTuple):
-    at: np.ndarray  # positions among the training rows
-    rows: Rows
+    """Real rows, and after them any synthetic ones."""
+
+    rows: Rows  # the real ones, whole
     frame: pd.DataFrame  # only the columns that rules may use
+    truth: pd.DataFrame  # of the predicates to ground
     target: np.ndarray
-    counts: np.ndarray  # how many training rows each one stands for
+    weights: np.ndarray  # a real row's is that of all the training rows it stands for
+    origins: np.ndarray  # the real row that each one is, or was made from
+    n_asked: int = 0
+
+    def drawn(self, count: int, label: Scalar | None, rng: np.random.Generator) -> np.ndarray:
+        """Shuffle the rows, or those of one class, and take up to ``count`` of them by weight."""
+        at = np.arange(len(self.target)) if label is None else np.flatnonzero(self.target == label)
+        weights = self.weights[self.origins[at]]
+        if len(np.unique(weights)) > 1:  # a heavy row then comes more than once
+            return rng.choice(at, count, p=weights / weights.sum())
+        return rng.permutation(at)[:count]
 
 
-def sample_rows(rows: Rows, target: np.ndarray, rng: np.random.Generator) -> Sample:
-    """Take all the rows, or as many as the search can afford, sparing rare classes."""
+def sample_rows(
+    rows: Rows,
+    truth: pd.DataFrame,
+    target: np.ndarray,
+    weights: np.ndarray,
+    rng: np.random.Generator,
+) -> Sample:
+    """Take the rows that have weight, or as many as the search can afford, sparing rare classes."""
     names = rows.columns
     if len(names) > _SPARSE_COLUMNS and (matrix := rows.inputs.sparse) is not None:
         names = tuple(names[j] for j in telling_columns(matrix, target, _SPARSE_COLUMNS))
     most = int(np.clip(MAX_CELLS // len(names), _MIN_ROWS, _MAX_ROWS))
-    at, counts = np.arange(len(target)), np.ones(len(target))
-    if len(target) > most:
+    chance = (weights > 0).astype(float)
+    if chance.sum() > most:
         codes = pd.factorize(target)[0]
-        sizes = np.bincount(codes)
-        least_per_class = most / (10 * len(sizes) * sizes)
-        chance = np.clip(least_per_class, most / len(target), 1)[codes]
+        sizes = np.bincount(codes, weights)
+        least_per_class = most / (10 * len(sizes) * np.where(sizes > 0, sizes, 1))
+        chance = np.minimum(weights * np.maximum(least_per_class, most / sizes.sum())[codes], 1)
+    at = np.flatnonzero(chance)
+    if (chance[at] < 1).any():
         at = np.flatnonzero(rng.random(len(target)) < chance)
-        rows, counts = rows.take(at), 1 / chance[at]
+    if len(at) < len(target):
+        rows = rows.take(at)
     frame = usable_columns(rows.frame(names)).reset_index(drop=True)
-    return Sample(at, rows, frame, target[at], counts)
+    truth, counts = truth.iloc[at].reset_index(drop=True), weights[at] / chance[at]
+    return Sample(rows, frame, truth, target[at], counts, np.arange(len(at)))

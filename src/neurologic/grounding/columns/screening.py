@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.stats import rankdata
 
 from neurologic.logic.rows import Rows
 
+SEARCH_COLUMNS = 48
 _SCREENING_ROWS = 5000
+_SCALING_ROWS = 300
 _MAX_PAIRED = 1500
 
 
@@ -26,10 +27,12 @@ def by_relevance(rows: Rows, names: list[str], codes: np.ndarray, count: int) ->
     if len(names) <= count:
         return names
     at = slice(None, None, max(len(codes) // _SCREENING_ROWS, 1))
-    values = np.array([rows.numbers(name)[at] for name in names])
-    ranks = rankdata(np.nan_to_num(values, nan=-np.inf), axis=1)  # so that missing can tell too
-    x = standardised(ranks).astype(np.float32)
-    y = standardised((codes[at] == np.unique(codes[at])[:, None]).astype(float)).astype(np.float32)
+    x = np.empty((len(names), len(codes[at])), np.float32)
+    for squashed, name in zip(x, names, strict=True):
+        squashed[:] = _squashed(rows.numbers(name)[at])
+    classes = np.unique(codes[at])
+    classes = classes[1:] if len(classes) == 2 else classes  # one of two says it all
+    x, y = _unit(x), _unit((codes[at] == classes[:, None]).astype(np.float32))
     marginal = np.argsort(-_marginal_scores(x, y), kind="stable")
     conditional, unexplained = _forward_selection(x, y, count // 2)
     paired = marginal[:_MAX_PAIRED]
@@ -50,23 +53,43 @@ def telling_columns(matrix: Any, target: np.ndarray, count: int) -> np.ndarray:
     return np.sort(np.argsort(-scores, kind="stable")[:count])
 
 
+def _squashed(values: np.ndarray) -> np.ndarray:
+    """Map a column in order into [-1, 1], so that outliers cannot steer and missing can tell."""
+    some = values[:: max(len(values) // _SCALING_ROWS, 1)]
+    some = np.sort(some[np.isfinite(some)])
+    centre = some[len(some) // 2] if len(some) else 0
+    with np.errstate(over="ignore"):
+        apart = np.sort(np.abs(some[some != centre] - centre))
+        scale = 2 * apart[len(apart) // 2] if len(apart) else 1e-300
+        scaled = ((values - centre) / scale).astype(np.float32)
+    return np.fmax(np.tanh(scaled), -1)
+
+
+def _unit(values: np.ndarray) -> np.ndarray:
+    """Give each row mean 0 and length 1, in place."""
+    values -= values.mean(1, keepdims=True)
+    values /= np.sqrt(np.vecdot(values, values))[:, None] + 1e-4
+    return values
+
+
 def _marginal_scores(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Score each column by how it, and its square, correlate with the classes."""
-    return ((x @ y.T) ** 2).sum(1) + ((standardised(x**2) @ y.T) ** 2).sum(1)
+    return ((x @ y.T) ** 2).sum(1) + ((_unit(x * x * x.shape[1]) @ y.T) ** 2).sum(1)
 
 
 def _forward_selection(x: np.ndarray, y: np.ndarray, count: int) -> tuple[list[int], np.ndarray]:
     """Pick columns by what each adds to those before it. Also return what they leave of ``y``."""
-    chosen, x, y = [], x.copy(), y.copy()
-    for _ in range(count):
-        norms = (x**2).sum(1)
-        scores = ((x @ y.T) ** 2).sum(1) / (norms + 1e-3 * x.shape[1])
-        best = int(scores.argmax())
-        chosen.append(best)
-        unit = x[best] / np.sqrt(norms[best] + 1e-12)
-        x -= np.outer(x @ unit, unit)
-        y -= np.outer(y @ unit, unit)
-    return chosen, y
+    chosen: list[int] = []
+    basis = np.zeros((count, x.shape[1]), np.float32)
+    norms, products = np.vecdot(x, x), x @ y.T  # of what the basis leaves of each column
+    for unit in basis:
+        chosen.append(int(((products**2).sum(1) / (norms + 1e-3)).argmax()))
+        left = x[chosen[-1]] - (basis @ x[chosen[-1]]) @ basis
+        unit[:] = left / np.sqrt(left @ left + 1e-6)
+        along = x @ unit
+        norms -= along**2
+        products -= np.outer(along, y @ unit)
+    return chosen, y - (y @ basis.T) @ basis
 
 
 def _pairwise_scores(x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from neurologic.logic import AtLeast, Clause, Condition, RuleSet
-from neurologic.logic.simplify import RowSets
+from neurologic.logic.simplify import RowSets, simplify
 
 _MAX_BRANCHES = 64  # per hidden clause; a product of DNFs grows exponentially
 _MAX_CLAUSES = 1000
@@ -77,19 +77,19 @@ def _branches(rules: RuleSet, sets: RowSets) -> list[_Branch]:
     return done
 
 
-def as_formula(rules: RuleSet) -> str:
-    """Write rules that predict True or False as one formula of not, and, or."""
+def true_cases(rules: RuleSet, sets: RowSets) -> list[Clause]:
+    """Restate rules of True and False as the cases in which they are true, on the rows at hand."""
     *clauses, default = rules.clauses
-    text, last_joint = "", None
-    for clause in reversed(clauses):
-        if clause.label:
-            part = clause.premise if len(clause.conditions) == 1 else f"({clause.premise})"
-        else:
-            part = f"not ({clause.premise})"
-        if text:
-            joint = "or" if clause.label else "and"
-            rest = text if last_joint in (None, joint) else f"({text})"
-            text, last_joint = f"{part} {joint} {rest}", joint
-        elif clause.label != default.label:
-            text = part
-    return text or str(bool(default.label)).lower()
+    if not default.label and all(clause.label for clause in clauses):
+        return list(rules.clauses)
+    cases = _largest([case for case in _branches(rules, sets) if case.votes], _MAX_CLAUSES)
+    return simplify([*(Clause(case.conditions, True) for case in cases), Clause((), False)], sets)
+
+
+def as_formula(rules: RuleSet) -> str:
+    """Write such cases as one formula."""
+    *cases, default = rules.clauses
+    if len(cases) == 1:
+        return cases[0].premise
+    parts = (f"({case.premise})" if len(case.conditions) > 1 else case.premise for case in cases)
+    return " or ".join(parts) or str(bool(default.label)).lower()

@@ -1,80 +1,113 @@
-"""New rows near the data, for the network to label."""
+"""New rows made from the values of real ones, for the network to label."""
+
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri
-from scipy.stats import rankdata
+from scipy.special import ndtri
 from sklearn.utils.extmath import randomized_svd
 
-from neurologic.logic.rows import Rows, holds_numbers
-from neurologic.predicates.probe import Probe
+from neurologic.grounding.columns.kinds import kinds_of
+from neurologic.logic.rows import Rows
 
 _STEP = 0.25  # the share of a row's variance that is drawn afresh, at the least
-_SHUFFLED_ROWS = 200
+_LEAST_STEP = 0.05  # or the rows from one real row would all share its factors exactly
+_COPY_WEIGHT = 0.5  # of a row that is real but for one value; more costs fidelity on real rows
 _FACTORS = 100
 _NOISE = 3  # factors with less variance than this many columns per row may be chance
+_NEAR_SWAPPED = 0.5  # the share of moved rows that have a column swapped too
 
 
-def rows_near(
-    frame: pd.DataFrame, count: int, rng: np.random.Generator
-) -> tuple[pd.DataFrame, np.ndarray]:
-    """Return ``count`` new rows, and the position of the real row that each one stands near.
+def with_new_rows(
+    rows: Rows, count: int, swappable: list[str], rng: np.random.Generator
+) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+    """Return the rows and ``count`` new ones, with each new one's real row and its weight.
 
-    Numbers move by rank, in a way that keeps each column's distribution and the correlations
-    between columns. Every value is one that occurs in its column, so counts stay whole.
-    Categories, two-valued columns and missing values stay as they are in the real row, so their
-    combinations stay valid too.
+    As many as there are real rows get one column from another row. Only such rows can tell a
+    column that the network reads from one that goes with it. Any further rows move, and some of
+    them then get such a column too. Every value is one that occurs in its column.
     """
-    anchors = np.resize(rng.permutation(len(frame)), count)
-    donors = dict.fromkeys(frame.columns, anchors)
-    graded = [name for name, one in frame.items() if holds_numbers(one) and one.nunique() > 2]
-    if graded:
-        values = np.array(list(map(Rows(frame).numbers, graded))).T
-        known = ~np.isnan(values)
-        n_known = known.sum(0)
-        shares = (rankdata(values, axis=0, nan_policy="omit") - 0.5) / n_known
-        moved = _moved(np.nan_to_num(ndtri(shares)).astype(np.float32), anchors, rng)
-        ranks = np.minimum((ndtr(moved) * n_known).astype(int), n_known - 1)
-        holders = np.take_along_axis(values.argsort(0, kind="stable"), ranks, 0)
-        donors |= zip(graded, np.where(known[anchors], holders, anchors[:, None]).T, strict=True)
-    columns = {
-        name: pd.Series(column.array.take(donors[name]), dtype=column.dtype)
-        for name, column in frame.items()
-    }
-    return pd.DataFrame(columns), anchors
+    n_real, anchors = len(rows), np.resize(rng.permutation(len(rows)), count)
+    # For each column and row, the real row that gives the value.
+    donors = np.tile(np.append(np.arange(n_real), anchors).astype(np.int32), (len(rows.columns), 1))
+    if n_moved := max(count - n_real, 0):
+        for name, moved in _moved_donors(rows, anchors[:n_moved], rng):
+            donors[rows.positions[name], n_real : n_real + n_moved] = moved
+    swapped = n_real + np.arange(round(n_moved * (1 - _NEAR_SWAPPED)), count)
+    columns = rng.choice([rows.positions[name] for name in swappable], len(swapped))
+    donors[columns, swapped] = rng.integers(n_real, size=len(swapped))
+    shares = np.where(np.arange(count) < n_moved, 1, _COPY_WEIGHT)
+    return _gathered(rows.inputs.table, donors), anchors, shares
 
 
-def _moved(scores: np.ndarray, anchors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _gathered(frame: pd.DataFrame, donors: np.ndarray) -> pd.DataFrame:
+    """Take each column's own rows. Floats stay in one block, or a wide table would be slow."""
+    parts = []
+    for dtype in (np.float32, np.float64):
+        positions = np.flatnonzero([own == dtype for own in frame.dtypes])
+        block = np.empty((len(positions), donors.shape[1]), dtype)
+        for new, old, j in zip(
+            block, frame.iloc[:, positions].to_numpy().T, positions, strict=True
+        ):
+            new[:] = old[donors[j]]
+        parts.append(pd.DataFrame(block.T, columns=frame.columns[positions], copy=False))
+    done = {name for part in parts for name in part.columns}
+    for name, own in zip(frame.columns, donors, strict=True):
+        if name not in done:
+            parts.append(frame[name].iloc[own].reset_index(drop=True))
+    return pd.concat(parts, axis=1)[frame.columns]
+
+
+def _moved_donors(
+    rows: Rows, anchors: np.ndarray, rng: np.random.Generator
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield each column of numbers, with the real row that gives each moved row its value.
+
+    Numbers move by rank, which keeps each column's distribution and the correlations between
+    columns. Categories, two-valued columns and missing values stay as they are.
+    """
+    orders, scores = {}, []
+    for name in kinds_of(rows).numeric:
+        values = rows.numbers(name)
+        known = np.flatnonzero(~np.isnan(values))
+        _, ranks, ties = np.unique(values[known], return_inverse=True, return_counts=True)
+        if len(ties) > 2:
+            shares = (ties.cumsum() - ties / 2) / len(known)
+            scores.append(np.zeros(len(rows), np.float32))
+            scores[-1][known] = ndtri(shares)[ranks]
+            holders = np.empty(len(ties), np.int32)
+            holders[ranks] = known
+            orders[name] = holders.repeat(ties)
+    if not orders:
+        return
+    for name, moved in zip(orders, _moved(np.array(scores), anchors, rng), strict=True):
+        order = orders[name]
+        shares = _normal_shares(moved)
+        donors = order[np.minimum((shares * len(order)).astype(int), len(order) - 1)]
+        if len(order) < len(rows):
+            donors = np.where(np.isnan(rows.numbers(name)[anchors]), anchors, donors)
+        yield name, donors
+
+
+def _moved(
+    scores: np.ndarray, anchors: np.ndarray, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
     """Redraw what the columns do not share, and move what they share towards another row.
 
     In a wide table a network memorises its training rows by their noise. Rows that kept that noise
     would not be labelled as new rows are.
     """
-    n_rows, n_columns = scores.shape
+    n_columns, n_rows = scores.shape
     left, sizes, right = randomized_svd(scores, _FACTORS, random_state=int(rng.integers(2**31)))
     shared = (left * np.where(sizes**2 > _NOISE * n_columns, sizes, 0)) @ right
-    noise = (scores - shared).std(0)
-    step = max(_STEP - np.mean(noise**2), 0)
+    noises = (scores - shared).std(1)
+    step = max(_STEP - float(np.mean(noises**2)), _LEAST_STEP)
     others = rng.integers(n_rows, size=len(anchors))
-    moved = (1 - step) ** 0.5 * shared[anchors] + step**0.5 * shared[others]
-    return moved + noise * rng.standard_normal(moved.shape, dtype=np.float32)
+    for own, noise in zip(shared, noises, strict=True):
+        moved = (1 - step) ** 0.5 * own[anchors] + step**0.5 * own[others]
+        yield moved + noise * rng.standard_normal(len(anchors), dtype=np.float32)
 
 
-def unread_columns(
-    rows: Rows, names: list[str], probe: Probe, rng: np.random.Generator
-) -> list[str]:
-    """Return the columns that can be shuffled without any effect on the network."""
-    rows = rows.take(rng.permutation(len(rows))[:_SHUFFLED_ROWS])
-    count, own = len(rows), np.arange(len(rows))
-    names = [name for name in names if rows.column(name).nunique(dropna=False) > 1]
-    # One block of the rows as they are, and then one for each column, with that one shifted.
-    blocks = np.tile(own, len(names) + 1)
-    changes = {}
-    for block, name in enumerate(names, 1):
-        donors = blocks.copy()
-        donors[block * count : (block + 1) * count] = np.roll(own, 1)
-        changes[name] = rows.column(name).iloc[donors].reset_index(drop=True)
-    activations, predictions = probe.observe(rows.take(blocks).edited(pd.DataFrame(changes)))
-    results = np.column_stack([activations, pd.factorize(predictions)[0]])
-    before, *after = np.split(results, len(names) + 1)
-    return [name for name, one in zip(names, after, strict=True) if np.allclose(one, before, 1e-6)]
+def _normal_shares(scores: np.ndarray) -> np.ndarray:
+    """The normal distribution function, to within 0.0002 and much faster than the exact one."""
+    return (1 + np.tanh(scores * (0.79788 + 0.035677 * scores * scores))) / 2

@@ -2,25 +2,25 @@
 
 from dataclasses import dataclass
 
-# What each step costs, in the time that a histogram takes over one value.
+# What each step costs, in about nanoseconds.
 _COSTS = {
-    "call": 40_000,
-    "binned_values": 1,
-    "sorted_rows": 8,
-    "masked_rows": 2,
+    "call": 15_000,
+    "binned_values": 0.5,
+    "cut_rows": 5,
+    "masked_rows": 0.4,
     "paired_values": 3,
-    "ranked_rows": 6,
-    "summed_values": 2,
-    "rounded_rows": 10,
-    "score_test": 150_000,
-    "tested_values": 1 / 2,
-    "decided_rows": 1 / 8,
+    "ranked_rows": 15,
+    "summed_values": 1,
+    "score_test": 300_000,
+    "tested_values": 0.4,
+    "decided_rows": 1,
 }
 
 
 @dataclass
 class Budget:
-    spent: int = 0
+    spent: float = 0
 
     def spend(self, **counts: int) -> None:
-        self.spent += sum(int(_COSTS[step] * count) for step, count in counts.items())
+        for step, count in counts.items():
+            self.spent += _COSTS[step] * count

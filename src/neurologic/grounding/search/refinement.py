@@ -1,6 +1,6 @@
 """Refining input rules against the target, at a given size or at one chosen from held-out rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass
 
@@ -9,12 +9,16 @@ import pandas as pd
 
 from neurologic._progress import progress_bar
 from neurologic.grounding.search.cuts import Cuts
-from neurologic.grounding.search.search import Rules, Search
+from neurologic.grounding.search.search import Rule, Rules, Search
 from neurologic.logic import Clause
 from neurologic.rules.measures import balanced_agreement, smallest_good_size
 
-_WORK = 1.0e9  # at effort=1; a few seconds on one core
-_PATIENCE = 40
+Start = Callable[[int], list[Clause]]  # gives rules to start from, of at most so many clauses
+
+_WORK = 3e8  # at effort=1, in the budget's units
+_PATIENCE = 100
+_SHARE_PER_SIZE = 1 / 24  # of the work, where the size is chosen
+_SHARE_AT_CHOSEN_SIZE = 1 / 5
 _HELD_OUT_SHARE = 0.2
 _FEWEST_TO_HOLD_OUT = 50
 _SIZES_WITHOUT_GAIN = 2
@@ -31,15 +35,13 @@ class Refinement:
     weights: np.ndarray
     max_length: int
     effort: float
+    start: Start | None = None
 
-    def at_size(self, seed: Sequence[Clause], n_clauses: int) -> list[Clause]:
-        """Return the best list found, from the seed or from nothing."""
+    def at_size(self, n_clauses: int) -> list[Clause]:
+        """Return the best list found."""
         search = self._search(self.weights)
-        code = {label: index for index, label in enumerate(self.labels.tolist())}
-        seeded = [search.rule([*map(self.cuts.atom, c.conditions)], code[c.label]) for c in seed]
-        starts = [search.tune(seeded), search.constant()] if seed else [search.constant()]
-        best = max((self._grown(search, rules, n_clauses) for rules in starts), key=search.score)
-        return self._clauses(self._polished(best, n_clauses, self.effort))
+        rules = self._opened(search, search.constant(), n_clauses)
+        return self._clauses(self._polished(rules, n_clauses, self.effort))
 
     def by_size(self, origins: np.ndarray, n_real: int) -> tuple[list[Clause], pd.DataFrame | None]:
         """Grow a list on most rows, and refine the smallest that does well on the others.
@@ -48,7 +50,7 @@ class Refinement:
         a held-out row's synthetic neighbours are held out with it.
         """
         if n_real < _FEWEST_TO_HOLD_OUT:
-            return self.at_size([], 2 * len(self.labels)), None
+            return self.at_size(2 * len(self.labels)), None
         shuffled = self.cuts.rng.permutation(n_real)
         by_class = shuffled[self.codes[shuffled].argsort(kind="stable")]
         held_real = by_class[2 :: round(1 / _HELD_OUT_SHARE)]
@@ -56,12 +58,13 @@ class Refinement:
         weights = np.where(held, 0, self.weights)
         search = self._search(weights / weights.sum())
 
+        work = self.effort * _WORK * _SHARE_PER_SIZE
         found, scores, records = [search.constant()], [], []
         sizes = list(_sizes(max(13, 5 * len(self.labels))))
         with progress_bar("Choosing a size", len(sizes), "size") as bar:
             for size in sizes:
-                rules = self._grown(search, found[-1], size)
-                found.append(search.explore(rules, size, self.effort * _WORK / 16, patience=8))
+                rules = self._opened(search, found[-1], size)
+                found.append(search.explore(rules, size, work, patience=8))
                 predicted, expected = search.predict(found[-1])[held], self.codes[held]
                 scores.append(np.average(predicted == expected, weights=self.weights[held]))
                 records.append(_record(found[-1], predicted, expected))
@@ -70,7 +73,7 @@ class Refinement:
                 if len(scores) - best > _SIZES_WITHOUT_GAIN:
                     break
         curve = pd.DataFrame(records).assign(chosen=np.arange(len(records)) == best)
-        rules = self._polished(found[best + 1], sizes[best], self.effort / 3)
+        rules = self._polished(found[best + 1], sizes[best], self.effort * _SHARE_AT_CHOSEN_SIZE)
         return self._clauses(self._trimmed(rules)), curve
 
     def _search(self, weights: np.ndarray, strictness: float = 1) -> Search:
@@ -79,9 +82,9 @@ class Refinement:
         return Search(cuts, self.codes, weights, self.max_length)
 
     def _polished(self, rules: Rules, n_clauses: int, effort: float) -> Rules:
-        search, work = self._search(self.weights), effort * _WORK * max(n_clauses / 16, 1) ** 0.7
+        search, work = self._search(self.weights), effort * _WORK * max(n_clauses / 16, 1) ** 0.3
         rules = search.explore(rules, n_clauses, work, round(_PATIENCE * effort))
-        return search.tune(rules, sweeps=4)
+        return search.tune(rules) if effort else rules
 
     def _trimmed(self, rules: Rules) -> Rules:
         """Raise the penalty on size for as long as that costs hardly any agreement."""
@@ -93,10 +96,23 @@ class Refinement:
             rules = shorter
         return rules
 
+    def _opened(self, search: Search, shorter: Rules, n_clauses: int) -> Rules:
+        """Grow a shorter list to a size, and the given start too, and return the better."""
+        starts = [shorter]
+        if self.start is not None:
+            start = [self._rule(search, clause) for clause in self.start(n_clauses)]
+            if search.agreement(start) > search.agreement(shorter):  # or tuning is time lost
+                starts.insert(0, search.tune(start))
+        return max((self._grown(search, rules, n_clauses) for rules in starts), key=search.score)
+
+    def _rule(self, search: Search, clause: Clause) -> Rule:
+        atoms = [self.cuts.atom(condition) for condition in clause.conditions]
+        return search.rule(atoms, self.labels.tolist().index(clause.label))
+
     def _grown(self, search: Search, rules: Rules, n_clauses: int) -> Rules:
         for size in [*_sizes(n_clauses - 1), n_clauses]:
             if size > len(rules):
-                rules = search.tune(search.extend(rules, size))
+                rules = search.tune(search.extend(rules, size), hasty=True)
         return rules
 
     def _clauses(self, rules: Rules) -> list[Clause]:

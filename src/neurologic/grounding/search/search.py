@@ -4,6 +4,7 @@ The objective is weighted agreement with the target, less a penalty on size. Wit
 fixed, each row gains or loses a known amount by being covered by one clause, so that the best
 replacement for one condition can be found directly. The search adds clauses from greedy and
 random starts, re-optimises one condition at a time, and now and then knocks a few out and rebuilds.
+This file holds that policy, and ``kernels`` the loops over rows.
 """
 
 from collections.abc import Sequence
@@ -12,10 +13,24 @@ from typing import NamedTuple
 import numpy as np
 
 from neurologic._progress import progress_bar
-from neurologic.grounding.search.cuts import Atom, Cuts
+from neurologic.grounding.search import kernels
+from neurologic.grounding.search.cuts import TINY, Atom, Choice, Cuts
+from neurologic.grounding.search.features import Bits, as_bits
 
-_TINY = 1e-12
-_STARTS = 6
+_OPENINGS = ("greedy", "corner", "formula", "random")
+_HASTY_CHANCES = (0.4, 0.15, 0.15, 0.3)
+_RACED_CLAUSES = 16  # longer lists cost too much to build afresh
+_FRESH_SHARE = 0.4
+_FINALISTS = 3
+_FINAL_SHARE = 0.3
+_SETTLED = 0.2  # the share of its wins that may change near a clause before it is tuned again
+
+
+class Stakes(NamedTuple):
+    """The rows that a clause would put right by covering them, and those it would put wrong."""
+
+    wins: Bits
+    losses: Bits
 
 
 class Rule(NamedTuple):
@@ -23,7 +38,12 @@ class Rule(NamedTuple):
 
     atoms: tuple[Atom, ...]
     label: int
-    mask: np.ndarray
+    mask: Bits
+    tuned_for: Stakes | None = None
+
+    @property
+    def size(self) -> float:
+        return sum(atom.size for atom in self.atoms)
 
 
 Rules = list[Rule]  # the last has no atoms: it is the default
@@ -35,8 +55,9 @@ class Search:
     def __init__(self, cuts: Cuts, codes: np.ndarray, weights: np.ndarray, max_length: int) -> None:
         self.cuts, self.codes, self.weights, self.max_length = cuts, codes, weights, max_length
         self.rng, self.penalty, self.budget = cuts.rng, cuts.penalty, cuts.budget
-        self._is = [codes == label for label in range(codes.max() + 1)]
-        self._everything = np.ones(len(codes), dtype=bool)
+        self._is = [as_bits(codes == label) for label in range(codes.max() + 1)]
+        self._everything, self._counted = as_bits(codes >= 0), as_bits(weights > 0)
+        self._commonest = self.constant()[0].label
 
     def rule(self, atoms: Sequence[Atom], label: int) -> Rule:
         mask = self._everything
@@ -45,165 +66,212 @@ class Search:
         return Rule(tuple(atoms), label, mask)
 
     def constant(self) -> Rules:
-        return [self.rule([], int(np.bincount(self.codes, self.weights).argmax()))]
-
-    def deciding(self, rules: Rules) -> np.ndarray:
-        self.budget.spend(decided_rows=len(rules) * len(self.codes))
-        deciding, left = np.zeros(len(self.codes), dtype=np.int32), self._everything
-        for rule in rules[:-1]:
-            left = left & ~rule.mask
-            deciding += left
-        return deciding
+        return [self._default(self._everything)]
 
     def predict(self, rules: Rules) -> np.ndarray:
-        return np.array([rule.label for rule in rules])[self.deciding(rules)]
+        return np.array([rule.label for rule in rules])[self._deciding(rules)]
 
     def agreement(self, rules: Rules) -> float:
-        return float(self.weights @ (self.predict(rules) == self.codes))
+        return kernels.weight_of(self._right(rules), self.weights)
 
     def score(self, rules: Rules) -> float:
-        size = sum(atom.size for rule in rules for atom in rule.atoms)
+        size = sum(rule.size for rule in rules)
+        if rules[-1].label != self._commonest:  # of equal lists, take the one that names exceptions
+            size += 0.01
         return self.agreement(rules) - self.penalty * size
 
-    def extend(self, rules: Rules, n_clauses: int) -> Rules:
-        """Add clauses up to a size, for as long as they pay."""
+    def extend(self, rules: Rules, n_clauses: int, hasty: bool = False) -> Rules:
+        """Add clauses up to a size, for as long as they pay. If ``hasty``, try one opening each."""
         failures = 0
         while len(rules) < n_clauses and failures < 2:
-            if longer := self._with_another(rules):
+            openings: Sequence[str] = _OPENINGS
+            if hasty and not failures:
+                openings = [self.rng.choice(_OPENINGS, p=_HASTY_CHANCES)]
+            if longer := self._with_another(rules, openings):
                 rules = longer
             else:
                 failures += 1
         return rules
 
-    def tune(self, rules: Rules, sweeps: int = 2) -> Rules:
-        """Re-optimise each clause with the others fixed, from the last to the first."""
+    def tune(self, rules: Rules, sweeps: int = 2, hasty: bool = False) -> Rules:
+        """Re-optimise each clause with the others fixed, from the last to the first.
+
+        If ``hasty``, pass over those around which little has changed.
+        """
+        score = self.score(rules)
         for _ in range(sweeps):
-            before, deciding = self.score(rules), self.deciding(rules)
-            left = deciding == len(rules) - 1
-            default = np.bincount(self.codes[left], self.weights[left], len(self._is)).argmax()
-            tuned = [self.rule([], int(default)) if left.any() else rules[-1]]
+            reach = self._reach(rules)
+            is_used = (reach[-1] & self._counted).any()
+            tuned = [self._default(reach[-1]) if is_used else rules[-1]]
             right = self._is[tuned[0].label]
             for index in reversed(range(len(rules) - 1)):
-                own = self._is[rules[index].label]
-                at, gain = self._stakes(deciding >= index, own, right)
-                rule, worth = self._improved(rules[index], at, gain, try_sums=True)
+                stakes = self._stakes(reach[index], rules[index].label, right)
+                rule = rules[index]
+                if not (hasty and self._is_settled(rule, stakes)):
+                    rule = self._improved(rule, stakes, try_sums=True)._replace(tuned_for=stakes)
                 if not rule.atoms:
-                    tuned, right = [rule], own
-                elif worth > _TINY:
+                    tuned, right = [rule], self._is[rule.label]
+                elif self._worth(rule, stakes) > TINY:
                     tuned.append(rule)
-                    right = (rule.mask & own) | (right & ~rule.mask)
-            rules = tuned[::-1]
-            if self.score(rules) < before + self.penalty / 2:
+                    right = self._right_with(rule, right)
+            rules, before = tuned[::-1], score
+            if (score := self.score(rules)) < before + self.penalty / 2:
                 break
         return rules
 
     def explore(self, rules: Rules, n_clauses: int, work: float, patience: int) -> Rules:
+        """Race a list against fresh ones, and spend the rest of the work on the winner.
+
+        Many hasty rounds find more than a few thorough ones. ``patience`` counts rounds.
+        """
+        field, end = [rules], self.budget.spent + work
+        limit = self.budget.spent + work * _FRESH_SHARE
+        while (
+            n_clauses <= _RACED_CLAUSES and self.budget.spent < limit and len(field) < patience / 4
+        ):
+            default = self.rule([], len(field) % len(self._is))
+            field.append(self._rebuilt([default], n_clauses))
+        if len(field) > 1:
+            finalists = sorted(field, key=self.score)[-_FINALISTS:]
+            share = work * _FINAL_SHARE / len(finalists), patience // 4
+            rules = max((self._shaken(one, n_clauses, *share) for one in finalists), key=self.score)
+        return self._shaken(rules, n_clauses, end - self.budget.spent, patience)
+
+    def _shaken(self, rules: Rules, n_clauses: int, work: float, patience: int) -> Rules:
         """Knock clauses out and rebuild, until the work is spent or it stops helping."""
         best, best_score = rules, self.score(rules)
         limit, stale = self.budget.spent + work, 0
         with progress_bar("Refining", None, "round") as bar:
             while self.budget.spent < limit and stale < patience:
-                trial = self.tune(self.extend(self._damaged(best, n_clauses), n_clauses))
-                score = self.score(trial)
+                count = self.rng.integers(1, 3 + len(best) // 12)
+                gone = self.rng.permutation(len(best) - 1)[:count].tolist()
+                kept = [rule for index, rule in enumerate(best) if index not in gone]
+                score = self.score(trial := self._rebuilt(kept, n_clauses))
                 stale = 0 if score > best_score + self.penalty / 2 else stale + 1
                 if score >= best_score:
                     best, best_score = trial, score
                 bar.update()
         return best
 
-    def _damaged(self, rules: Rules, n_clauses: int) -> Rules:
-        if self.rng.random() < 1 / n_clauses:  # start afresh, perhaps from another default
-            return [self.rule([], int(self.codes[self.rng.integers(len(self.codes))]))]
-        count = min(int(self.rng.integers(1, 3 + len(rules) // 12)), len(rules) - 1)
-        gone = set(self.rng.permutation(len(rules) - 1)[:count].tolist())
-        return [rule for index, rule in enumerate(rules) if index not in gone]
+    def _rebuilt(self, rules: Rules, n_clauses: int) -> Rules:
+        return self.tune(self.extend(rules, n_clauses, hasty=True), hasty=True)
 
-    def _stakes(
-        self, reach: np.ndarray, own: np.ndarray, right: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rows whose fate a clause can change, and what covering each one gains."""
-        at = np.flatnonzero(reach & (own != right) & (self.weights > 0))
-        return at, self.weights[at] * (2.0 * own[at] - 1)
+    def _default(self, left: Bits) -> Rule:
+        weights = [kernels.weight_of(left & own, self.weights) for own in self._is]
+        return self.rule([], int(np.argmax(weights)))
 
-    def _with_another(self, rules: Rules) -> Rules | None:
-        deciding = self.deciding(rules)
-        right = np.array([rule.label for rule in rules])[deciding] == self.codes
-        errors = self.weights * ~right
-        if not errors.any():
+    def _deciding(self, rules: Rules) -> np.ndarray:
+        self.budget.spend(decided_rows=len(self.codes))
+        return kernels.first_holding(np.array([rule.mask for rule in rules]), len(self.codes))
+
+    def _reach(self, rules: Rules) -> list[Bits]:
+        """For each position, return the rows that no clause above it decides."""
+        reach = [self._everything]
+        for rule in rules[:-1]:
+            reach.append(reach[-1] & ~rule.mask)
+        return reach
+
+    def _right(self, rules: Rules) -> Bits:
+        """Return the rows that the list judges rightly."""
+        right = self._is[rules[-1].label]
+        for rule in reversed(rules[:-1]):
+            right = self._right_with(rule, right)
+        return right
+
+    def _right_with(self, rule: Rule, right: Bits) -> Bits:
+        """Return the rows that are right once a clause stands above the others."""
+        return (rule.mask & self._is[rule.label]) | (right & ~rule.mask)
+
+    def _stakes(self, reach: Bits, label: int, right: Bits) -> Stakes:
+        own, reach = self._is[label], reach & self._counted
+        return Stakes(reach & own & ~right, reach & right & ~own)
+
+    def _gains(self, stakes: Stakes, inside: Bits) -> tuple[np.ndarray, np.ndarray, float, float]:
+        return kernels.gains(stakes.wins, stakes.losses, inside, self.weights)
+
+    def _with_another(self, rules: Rules, openings: Sequence[str]) -> Rules | None:
+        deciding, reach, right = self._deciding(rules), self._reach(rules), self._right(rules)
+        wrong, errors, total, _ = self._gains(Stakes(~right, ~right), self._counted)
+        if not total:
             return None
-        best, best_worth = None, _TINY
-        seeds = self.rng.choice(len(errors), _STARTS, p=errors / errors.sum())
-        for start, seed in enumerate(seeds):
+        best, best_worth = None, TINY
+        seeds = self.rng.choice(wrong, len(openings), p=errors / total)
+        for opening, seed in zip(openings, seeds, strict=True):
             # Aim at one misjudged row, from anywhere above the clause that misjudges it.
-            label, own = int(self.codes[seed]), self._is[self.codes[seed]]
-            position = deciding[seed]
+            label, position = int(self.codes[seed]), deciding[seed]
             if self.rng.random() >= 0.5:
                 position = self.rng.integers(position + 1)
-            at, gain = self._stakes(deciding >= position, own, right)
-            rule = self._grown(self._opening(start, seed, at, gain), label, at, gain)
-            at, gain = self._stakes(rule.mask, own, right)
+            stakes = self._stakes(reach[position], label, right)
+            rule = self._grown(self._opening(opening, seed, stakes), label, stakes)
+            rule = self._improved(rule, stakes, try_sums=False)
+            at, gain, *_ = self._gains(self._stakes(self._everything, label, right), rule.mask)
             by_position = np.bincount(deciding[at], gain, len(rules))[::-1].cumsum()
-            worth = by_position.max() - self.penalty * sum(atom.size for atom in rule.atoms)
+            worth = by_position.max() - self.penalty * rule.size
             if worth > best_worth and rule.atoms:
                 position = len(rules) - 1 - int(by_position.argmax())
                 best, best_worth = [*rules[:position], rule, *rules[position:]], worth
         return best
 
-    def _opening(self, start: int, seed: int, at: np.ndarray, gain: np.ndarray) -> list[Atom]:
-        """Open each start another way: greedily, by a corner, by a formula, or at random."""
-        if start == 0:
+    def _opening(self, kind: str, seed: int, stakes: Stakes) -> list[Atom]:
+        if kind == "greedy":
             return []
-        if start == 1:
-            return self.cuts.corner(at, gain)
-        if start == 2:  # try a formula first, or greedy cuts approximate it with a box
-            atom = self._best(at, gain, None, try_sums=True)
+        if kind == "corner":
+            return self.cuts.corner(*self._gains(stakes, self._everything)[:2])
+        if kind == "formula":  # try a formula first, or greedy cuts approximate it with a box
+            atom = self._best(stakes, self._everything, None, try_sums=True).atom
             return [atom] if atom else []
         return self.cuts.around(seed)
 
-    def _grown(self, opening: list[Atom], label: int, at: np.ndarray, gain: np.ndarray) -> Rule:
+    def _grown(self, opening: list[Atom], label: int, stakes: Stakes) -> Rule:
         """Grow a clause greedily. Losses count little at first, or a rare class never starts."""
         rule = self.rule(opening[: self.max_length], label)
         eagerness = self.rng.uniform(0.4, 1.0)
         for room in range(self.max_length - len(rule.atoms), 0, -1):
-            inside = rule.mask[at]
-            wins, losses = gain[inside].clip(min=0), gain[inside].clip(max=0)
-            if not wins.any() or not losses.any():
+            at, gain, won, lost = self._gains(stakes, rule.mask)
+            if not won or not lost:
                 break
-            discount = min(wins.sum() / -losses.sum(), 1) ** eagerness if room > 1 else 1
-            atom = self._best(at[inside], wins + discount * losses, None, try_sums=False)
-            if atom is None:
+            discount = min(won / lost, 1) ** eagerness if room > 1 else 1
+            eased = np.maximum(gain, discount * gain)
+            choice = Choice(at, eased, won - discount * lost, self.penalty)
+            self.cuts.improve(choice, try_sums=False)
+            if choice.atom is None:
                 break
-            rule = Rule((*rule.atoms, atom), label, rule.mask & atom.mask)
-        return self._improved(rule, at, gain, try_sums=False)[0]
+            rule = Rule((*rule.atoms, choice.atom), label, rule.mask & choice.atom.mask)
+        return rule
 
-    def _improved(
-        self, rule: Rule, at: np.ndarray, gain: np.ndarray, try_sums: bool
-    ) -> tuple[Rule, float]:
-        """Replace or drop each condition in turn, then try one more. Also return its worth."""
+    def _improved(self, rule: Rule, stakes: Stakes, try_sums: bool) -> Rule:
+        """Replace or drop each condition in turn, then try one more."""
         kept: list[Atom] = []
         waiting: list[Atom] = list(rule.atoms)
         for _ in range(len(rule.atoms) + 1):
             if len(kept) < self.max_length:
                 current = waiting.pop(0) if waiting else None
-                inside = self.rule(kept + waiting, rule.label).mask[at]
-                if (atom := self._best(at[inside], gain[inside], current, try_sums)) is not None:
+                inside = self.rule(kept + waiting, rule.label).mask
+                if (atom := self._best(stakes, inside, current, try_sums).atom) is not None:
                     kept.append(atom)
-        rule = self.rule(kept, rule.label)
-        return rule, float(gain @ rule.mask[at]) - self.penalty * sum(atom.size for atom in kept)
+        return self.rule(kept, rule.label)
 
-    def _best(
-        self, at: np.ndarray, gain: np.ndarray, current: Atom | None, try_sums: bool
-    ) -> Atom | None:
-        """Return the best condition on these rows, or None if having none is best."""
-        if not (gain < 0).any():
-            return None
-        options = [] if current is None else [current]
-        if (gain > 0).any():
-            options += self.cuts.propose(at, gain, current, try_sums)
-        best, best_worth = None, gain.sum()
-        for atom in options:
-            worth = gain @ atom.mask[at] - self.penalty * atom.size
-            is_smaller = best is not None and atom.size < best.size
-            if worth > best_worth + (-_TINY if is_smaller else _TINY):
-                best, best_worth = atom, worth
-        return best
+    def _worth(self, rule: Rule, stakes: Stakes) -> float:
+        *_, won, lost = self._gains(stakes, rule.mask)
+        return won - lost - self.penalty * rule.size
+
+    def _is_settled(self, rule: Rule, stakes: Stakes) -> bool:
+        """Say whether little has changed, since a clause was tuned, among the rows near it."""
+        if rule.tuned_for is None:
+            return False
+        inside = near = self._everything  # near rows fail one condition at most
+        for atom in rule.atoms:
+            inside, near = inside & atom.mask, inside | (near & atom.mask)
+        changed = (stakes.wins ^ rule.tuned_for.wins) | (stakes.losses ^ rule.tuned_for.losses)
+        wins = kernels.weight_of(stakes.wins & inside, self.weights)
+        return kernels.weight_of(changed & near, self.weights) < _SETTLED * wins
+
+    def _best(self, stakes: Stakes, inside: Bits, current: Atom | None, try_sums: bool) -> Choice:
+        """Choose the best condition for the rows that the rest of a clause lets through."""
+        at, gain, won, lost = self._gains(stakes, inside)
+        choice = Choice(at, gain, won - lost, self.penalty)
+        if lost and current is not None:
+            choice.offer(current)
+        if lost and won:
+            self.cuts.improve(choice, try_sums)
+        return choice

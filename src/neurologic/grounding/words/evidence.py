@@ -87,7 +87,7 @@ def rank_words(overall: pd.DataFrame, sets: RowSets, in_class: np.ndarray) -> li
 
     def f1(word: str) -> float:
         union = covered | rows[word]
-        return 2 * (union & own).bit_count() / (union.bit_count() + own.bit_count())
+        return 2 * sets.weight(union & own) / (sets.weight(union) + sets.weight(own) or 1)
 
     while rows and len(chosen) < _GREEDY_WORDS:
         chosen.append(max(rows, key=f1))
@@ -119,9 +119,9 @@ def word_clauses(
     right = [sets.of(condition) & own[label] for label, condition in pool]
     clauses, left = [], sets.everything
     while pool:
-        total = np.array([(bits & left).bit_count() for bits in rows])
-        hits = np.array([(bits & left).bit_count() for bits in right])
-        sureness = np.where(2 * hits > total, wilson_low(hits, np.maximum(total, 1), z=1.0), 0)
+        total = np.array([sets.weight(bits & left) for bits in rows])
+        hits = np.array([sets.weight(bits & left) for bits in right])
+        sureness = np.where(2 * hits > total, wilson_low(hits, np.where(total, total, 1), z=1.0), 0)
         best = int(sureness.argmax())
         if sureness[best] <= 1 / len(own):
             break
@@ -130,5 +130,5 @@ def word_clauses(
         left &= ~rows.pop(best)
         del right[best]
     unworded = [label for label in own if label not in candidates] or list(own)
-    default = max(unworded, key=lambda label: (own[label] & left).bit_count())
+    default = max(unworded, key=lambda label: sets.weight(own[label] & left))
     return [*clauses, Clause((), default)]

@@ -1,0 +1,22 @@
+"""Weights of rows. Saved rules use this too, so it needs only numpy."""
+
+from typing import Any
+
+import numpy as np
+
+
+def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+    """Return a weight for each row, scaled so that those above zero average 1."""
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weights = np.asarray(sample_weight, dtype=float)
+    if weights.shape != (n_rows,):
+        raise ValueError(
+            f"sample_weight needs a number for each of {n_rows} rows, got shape {weights.shape}."
+        )
+    if not np.isfinite(weights).all() or (weights < 0).any():
+        raise ValueError("sample_weight must hold no negative, missing or infinite weight.")
+    if not weights.any():
+        raise ValueError("Every sample_weight is zero. Give at least one row a positive weight.")
+    weights = weights / weights.max()  # so that equal weights become exactly 1
+    return weights / weights[weights > 0].mean()

@@ -1,0 +1,4 @@
+from .combinations import Combinations as Combinations
+from .cuts import Cuts as Cuts
+from .refinement import Refinement as Refinement, Start as Start
+from .splits import tree_leaves as tree_leaves
