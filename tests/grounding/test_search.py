@@ -115,7 +115,9 @@ def test_the_search_scores_a_list_as_the_rule_set_runs_it(seed):
     predicted = as_rule_set(rules).predict(frame)
     size = sum(size_of(condition) for clause in clauses for condition in clause)
     assert search.predict(rules).tolist() == predicted.tolist()
-    assert search.score(rules) == pytest.approx(weights @ (predicted == codes) - 0.01 * size, abs=2e-4)
+    assert search.score(rules) == pytest.approx(
+        weights @ (predicted == codes) - 0.01 * size, abs=2e-4
+    )
 
 
 @SEEDS

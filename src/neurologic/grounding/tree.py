@@ -11,7 +11,7 @@ from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets, simplify
 
 _LEAVES = 8
-_MAX_ROWS = 5000
+_MAX_ROWS = 4000
 _MAX_CELLS = 3_000_000
 
 

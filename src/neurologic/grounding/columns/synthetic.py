@@ -12,7 +12,7 @@ from neurologic.logic.rows import Rows
 
 _STEP = 0.25  # the share of a row's variance that is drawn afresh, at the least
 _LEAST_STEP = 0.05  # or the rows from one real row would all share its factors exactly
-_COPY_WEIGHT = 0.5  # of a row that is real but for one value; more costs fidelity on real rows
+_SWAPPED_WEIGHT = 0.5  # more would cost fidelity on real rows, and hardly tell columns better
 _FACTORS = 100
 _NOISE = 3  # factors with less variance than this many columns per row may be chance
 _NEAR_SWAPPED = 0.5  # the share of moved rows that have a column swapped too
@@ -36,7 +36,7 @@ def with_new_rows(
     swapped = n_real + np.arange(round(n_moved * (1 - _NEAR_SWAPPED)), count)
     columns = rng.choice([rows.positions[name] for name in swappable], len(swapped))
     donors[columns, swapped] = rng.integers(n_real, size=len(swapped))
-    shares = np.where(np.arange(count) < n_moved, 1, _COPY_WEIGHT)
+    shares = np.where(n_real + np.arange(count) < swapped[0], 1, _SWAPPED_WEIGHT)
     return _gathered(rows.inputs.table, donors), anchors, shares
 
 

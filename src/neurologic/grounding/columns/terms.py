@@ -13,7 +13,7 @@ from neurologic.logic.rows import Rows
 _LINEAR_COLUMNS = 1200
 _BENT_COLUMNS = 16
 _PAIRED_COLUMNS = 10
-_WAVE_ROWS = 1500
+_WAVE_ROWS = 700
 _WAVE_CYCLES = np.geomspace(0.75, 12, 120)
 _MAX_OWN_TERMS = 200
 

@@ -17,7 +17,7 @@ Start = Callable[[int], list[Clause]]  # gives rules to start from, of at most s
 
 _WORK = 3e8  # at effort=1, in the budget's units
 _PATIENCE = 100
-_SHARE_PER_SIZE = 1 / 24  # of the work, where the size is chosen
+_SHARE_PER_SIZE = 1 / 12  # of the work, where the size is chosen
 _SHARE_AT_CHOSEN_SIZE = 1 / 5
 _HELD_OUT_SHARE = 0.2
 _FEWEST_TO_HOLD_OUT = 50
@@ -58,18 +58,21 @@ class Refinement:
         weights = np.where(held, 0, self.weights)
         search = self._search(weights / weights.sum())
 
-        work = self.effort * _WORK * _SHARE_PER_SIZE
+        until = search.budget.spent
+        # Synthetic rows add to what the real ones tell, but less than as many real ones would.
+        n_effective = round((len(held_real) * held.sum()) ** 0.5)
         found, scores, records = [search.constant()], [], []
         sizes = list(_sizes(max(13, 5 * len(self.labels))))
         with progress_bar("Choosing a size", len(sizes), "size") as bar:
             for size in sizes:
+                until += self.effort * _WORK * _SHARE_PER_SIZE
                 rules = self._opened(search, found[-1], size)
-                found.append(search.explore(rules, size, work, patience=8))
+                found.append(search.explore(rules, size, until, patience=8))
                 predicted, expected = search.predict(found[-1])[held], self.codes[held]
                 scores.append(np.average(predicted == expected, weights=self.weights[held]))
                 records.append(_record(found[-1], predicted, expected))
                 bar.update()
-                best = smallest_good_size(np.array(scores), len(held_real))
+                best = smallest_good_size(np.array(scores), n_effective)
                 if len(scores) - best > _SIZES_WITHOUT_GAIN:
                     break
         curve = pd.DataFrame(records).assign(chosen=np.arange(len(records)) == best)
@@ -83,7 +86,9 @@ class Refinement:
 
     def _polished(self, rules: Rules, n_clauses: int, effort: float) -> Rules:
         search, work = self._search(self.weights), effort * _WORK * max(n_clauses / 16, 1) ** 0.3
-        rules = search.explore(rules, n_clauses, work, round(_PATIENCE * effort))
+        rules = search.explore(
+            rules, n_clauses, search.budget.spent + work, round(_PATIENCE * effort)
+        )
         return search.tune(rules) if effort else rules
 
     def _trimmed(self, rules: Rules) -> Rules:

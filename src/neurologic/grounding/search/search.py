@@ -22,8 +22,10 @@ _HASTY_CHANCES = (0.4, 0.15, 0.15, 0.3)
 _RACED_CLAUSES = 16  # longer lists cost too much to build afresh
 _FRESH_SHARE = 0.4
 _FINALISTS = 3
-_FINAL_SHARE = 0.3
-_SETTLED = 0.2  # the share of its wins that may change near a clause before it is tuned again
+_FINALIST_SHARE = 0.1
+_SETTLED = (
+    0.1  # the share of the stakes in or near a clause that may change before it is tuned again
+)
 
 
 class Stakes(NamedTuple):
@@ -119,30 +121,29 @@ class Search:
                 break
         return rules
 
-    def explore(self, rules: Rules, n_clauses: int, work: float, patience: int) -> Rules:
-        """Race a list against fresh ones, and spend the rest of the work on the winner.
+    def explore(self, rules: Rules, n_clauses: int, until: float, patience: int) -> Rules:
+        """Race a list against fresh ones, and work on the winner until so much has been spent.
 
         Many hasty rounds find more than a few thorough ones. ``patience`` counts rounds.
         """
-        field, end = [rules], self.budget.spent + work
-        limit = self.budget.spent + work * _FRESH_SHARE
-        while (
-            n_clauses <= _RACED_CLAUSES and self.budget.spent < limit and len(field) < patience / 4
-        ):
+        work, field = until - self.budget.spent, [rules]
+        most = patience // 4 if n_clauses <= _RACED_CLAUSES else 0
+        while len(field) < most and self.budget.spent < until - work * (1 - _FRESH_SHARE):
             default = self.rule([], len(field) % len(self._is))
             field.append(self._rebuilt([default], n_clauses))
         if len(field) > 1:
             finalists = sorted(field, key=self.score)[-_FINALISTS:]
-            share = work * _FINAL_SHARE / len(finalists), patience // 4
-            rules = max((self._shaken(one, n_clauses, *share) for one in finalists), key=self.score)
-        return self._shaken(rules, n_clauses, end - self.budget.spent, patience)
+            for index, one in enumerate(finalists):
+                limit = min(self.budget.spent + work * _FINALIST_SHARE, until)
+                finalists[index] = self._shaken(one, n_clauses, limit, patience // 4)
+            rules = max(finalists, key=self.score)
+        return self._shaken(rules, n_clauses, until, patience)
 
-    def _shaken(self, rules: Rules, n_clauses: int, work: float, patience: int) -> Rules:
+    def _shaken(self, rules: Rules, n_clauses: int, until: float, patience: int) -> Rules:
         """Knock clauses out and rebuild, until the work is spent or it stops helping."""
-        best, best_score = rules, self.score(rules)
-        limit, stale = self.budget.spent + work, 0
+        best, best_score, stale = rules, self.score(rules), 0
         with progress_bar("Refining", None, "round") as bar:
-            while self.budget.spent < limit and stale < patience:
+            while self.budget.spent < until and stale < patience:
                 count = self.rng.integers(1, 3 + len(best) // 12)
                 gone = self.rng.permutation(len(best) - 1)[:count].tolist()
                 kept = [rule for index, rule in enumerate(best) if index not in gone]
@@ -263,8 +264,12 @@ class Search:
         for atom in rule.atoms:
             inside, near = inside & atom.mask, inside | (near & atom.mask)
         changed = (stakes.wins ^ rule.tuned_for.wins) | (stakes.losses ^ rule.tuned_for.losses)
-        wins = kernels.weight_of(stakes.wins & inside, self.weights)
-        return kernels.weight_of(changed & near, self.weights) < _SETTLED * wins
+        at_stake = stakes.wins | stakes.losses
+        return all(
+            np.bitwise_count(changed & part).sum()
+            < _SETTLED * np.bitwise_count(at_stake & part).sum()
+            for part in (inside, near)
+        )
 
     def _best(self, stakes: Stakes, inside: Bits, current: Atom | None, try_sums: bool) -> Choice:
         """Choose the best condition for the rows that the rest of a clause lets through."""

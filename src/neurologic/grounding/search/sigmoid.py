@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 _RIDGE = 1e-4
+_CONVERGED = 0.995
 _SHORTLIST = 128
 _SHORTLIST_TESTS = 4
 
@@ -39,9 +40,11 @@ class Sigmoid:
             for length in (1, 0.3, 0.1):
                 errors = self._errors(design, weights + length * step)
                 if (lower := self._loss(errors, robust)) < loss:
-                    weights, loss = weights + length * step, lower
                     break
             else:
+                break
+            weights, loss, before = weights + length * step, lower, loss
+            if loss > _CONVERGED * before:
                 break
         return Fit(fit.chosen, weights)
 
