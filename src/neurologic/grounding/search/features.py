@@ -65,6 +65,10 @@ def as_bits(mask: np.ndarray) -> Bits:
     return bits
 
 
+def count(rows: Bits) -> int:
+    return np.bitwise_count(rows).sum()
+
+
 def threshold_between(formula: Formula, low: float, high: float) -> float:
     # Only a column's own value is exact enough to sit on the boundary.
     return shortest_between(low, high, or_low=isinstance(formula, Column))

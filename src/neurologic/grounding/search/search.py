@@ -15,7 +15,7 @@ import numpy as np
 from neurologic._progress import progress_bar
 from neurologic.grounding.search import kernels
 from neurologic.grounding.search.cuts import TINY, Atom, Choice, Cuts
-from neurologic.grounding.search.features import Bits, as_bits
+from neurologic.grounding.search.features import Bits, as_bits, count
 
 _OPENINGS = ("greedy", "corner", "formula", "random")
 _HASTY_CHANCES = (0.4, 0.15, 0.15, 0.3)
@@ -23,9 +23,7 @@ _RACED_CLAUSES = 16  # longer lists cost too much to build afresh
 _FRESH_SHARE = 0.4
 _FINALISTS = 3
 _FINALIST_SHARE = 0.1
-_SETTLED = (
-    0.1  # the share of the stakes in or near a clause that may change before it is tuned again
-)
+_SETTLED = 0.2  # the share of a clause's stakes that may change before it is tuned again
 
 
 class Stakes(NamedTuple):
@@ -265,11 +263,7 @@ class Search:
             inside, near = inside & atom.mask, inside | (near & atom.mask)
         changed = (stakes.wins ^ rule.tuned_for.wins) | (stakes.losses ^ rule.tuned_for.losses)
         at_stake = stakes.wins | stakes.losses
-        return all(
-            np.bitwise_count(changed & part).sum()
-            < _SETTLED * np.bitwise_count(at_stake & part).sum()
-            for part in (inside, near)
-        )
+        return all(count(changed & part) < _SETTLED * count(at_stake & part) for part in (inside, near))
 
     def _best(self, stakes: Stakes, inside: Bits, current: Atom | None, try_sums: bool) -> Choice:
         """Choose the best condition for the rows that the rest of a clause lets through."""
