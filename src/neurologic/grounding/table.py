@@ -1,6 +1,5 @@
 """TableGrounder: the steps that every grounder of tables takes."""
 
-import warnings
 from functools import partial
 from typing import Any, Self
 
@@ -10,30 +9,28 @@ from threadpoolctl import threadpool_limits
 
 from neurologic._checks import check_count, check_number, check_option, make_rng
 from neurologic._estimator import all_or_nothing
-from neurologic._progress import progress_bar
 from neurologic._weights import check_weights
 from neurologic.grounding import search
 from neurologic.grounding.base import Grounder
 from neurologic.grounding.columns.description import described, ready_to_describe
+from neurologic.grounding.columns.diffuse import warn_if_diffuse
+from neurologic.grounding.columns.groundings import Grounding, ground_all, tabulated
 from neurologic.grounding.columns.kinds import kinds_of
-from neurologic.grounding.columns.questions import unread_columns, with_synthetic_rows
+from neurologic.grounding.columns.questions import warn_of_unread_columns, with_synthetic_rows
 from neurologic.grounding.columns.sample import Sample, sample_rows
 from neurologic.grounding.columns.screening import SEARCH_COLUMNS, by_relevance
-from neurologic.grounding.columns.substitution import as_formula, substitute, true_cases
+from neurologic.grounding.columns.substitution import substitute
 from neurologic.logic import Clause, Column, Compare, Formula, RuleSet
 from neurologic.logic.display import Html, frame_html
-from neurologic.logic.formulas import LONG_SUM
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets, shorten, simplify
 from neurologic.predicates.table import source_of
 from neurologic.rules.base import target_of
 from neurologic.rules.measures import balancing_weights
 
-_GROUNDING_ROWS = 10_000
 _SEARCH_FORMULAS = 16
 _DEFAULT_LENGTH = 5
 _PENALTY = 1e-4
-_BARELY = 2 / 3  # rules that leave this share of a constant's errors
 
 
 class TableGrounder(Grounder):
@@ -151,14 +148,15 @@ class TableGrounder(Grounder):
             if self.refine and self.synthetic_rows and y is None and self.describe is None:
                 sample = with_synthetic_rows(sample, self._probe, self.synthetic_rows, rng)
             self.n_synthetic_, self.size_curve_ = sample.n_asked, None
-            self.groundings_ = self._tabulated(
-                self._ground_all(sample, rng), training, truth, weights
-            )
+            groundings = ground_all(self._grounding_on, self._probe, self.scope, sample, rng)
+            self.groundings_ = tabulated(groundings, self._probe, training, truth, weights)
             substituted, clauses = self._substitute_and_refine(sample, rng)
         self.substituted_rules_ = self._rule_set(substituted, training, target, weights)
         self._publish(clauses, training, target, weights)
-        self._warn_of_unread_columns(sample, rng)
-        self._warn_if_diffuse(sample)
+        if sample.n_asked:
+            warn_of_unread_columns(self.rules_, sample.rows, self._probe, rng)
+        if self.refine:
+            warn_if_diffuse(self.rules_, sample, self.max_clauses)
         return self
 
     def _rule_input(self, X: Any) -> Any:
@@ -179,47 +177,8 @@ class TableGrounder(Grounder):
         check_count("synthetic_rows", self.synthetic_rows, 0)
         check_number("effort", self.effort, 0, 1000)
 
-    def _ground_all(self, sample: Sample, rng: np.random.Generator) -> dict[str, list[Clause]]:
-        groups: dict[Any, list[str]] = {None: list(sample.truth)}
-        if self.scope == "class":
-            groups = self._probe.names_by_class()
-        groundings = {}
-        with progress_bar("Grounding predicates", sample.truth.shape[1], "predicate") as bar:
-            for label, names in groups.items():
-                at = sample.drawn(_GROUNDING_ROWS, label, rng)
-                rows = Rows(sample.frame.iloc[at])
-                for name in sample.truth.columns.intersection(names):
-                    groundings[name] = self._ground_one(
-                        rows, sample.truth[name].to_numpy()[at], rng
-                    )
-                    bar.update()
-        return groundings
-
-    def _tabulated(
-        self,
-        groundings: dict[str, list[Clause]],
-        training: Rows,
-        truth: pd.DataFrame,
-        weights: np.ndarray,
-    ) -> pd.DataFrame:
-        labels, records = self._probe.predicates.set_index("name")["class"], []
-        for name, clauses in groundings.items():
-            rules = RuleSet(tuple(clauses), training.columns).measured(
-                training, truth[name], weights
-            )
-            agreement = sum((c.coverage or 0) * (c.precision or 0) for c in rules.clauses)
-            records.append((name, labels[name], as_formula(rules), agreement, rules))
-        return pd.DataFrame(
-            records, columns=["predicate", "class", "formula", "agreement", "rules"]
-        )
-
-    def _ground_one(self, rows: Rows, holds: np.ndarray, rng: np.random.Generator) -> list[Clause]:
-        if holds.all() or not holds.any():
-            return [Clause((), bool(holds.all()))]
-        found = self.ground(rows.inputs.table.copy(deep=False), holds, rng)
-        if isinstance(found, RuleSet) and all(c.label in (True, False) for c in found.clauses):
-            return true_cases(found, RowSets(rows))
-        raise TypeError(f"ground must return a RuleSet of True and False, got {found!r:.200}.")
+    def _grounding_on(self, X: pd.DataFrame) -> Grounding:
+        return lambda holds, rng: self.ground(X.copy(deep=False), holds, rng)
 
     def _substitute_and_refine(
         self, sample: Sample, rng: np.random.Generator
@@ -267,35 +226,6 @@ class TableGrounder(Grounder):
     ) -> "search.Cuts":
         penalty = max(_PENALTY, 1.5 / len(rows))
         return search.Cuts(rows, formulas, kinds_of(rows).categorical, penalty, rng)
-
-    def _warn_of_unread_columns(self, sample: Sample, rng: np.random.Generator) -> None:
-        if not sample.n_asked:
-            return
-        if unread := unread_columns(sample.rows, self.rules_.used_columns, self._probe, rng):
-            warnings.warn(
-                f"The rules use the columns {unread}, which the network does not seem to read. "
-                "They only stand in for what it does read. Drop them from X.",
-                stacklevel=4,
-            )
-
-    def _warn_if_diffuse(self, sample: Sample) -> None:
-        """Suggest a long sum where there are many numbers, and the rules add little to a guess."""
-        rows, clauses = Rows(sample.frame), self.rules_.clauses
-        widths = [len(condition.columns) for clause in clauses for condition in clause.conditions]
-        sizes = np.bincount(pd.factorize(sample.target)[0], sample.weights)
-        has_room = self.refine and (self.max_clauses or len(sizes)) >= len(sizes)
-        if not has_room or not max(widths, default=0) <= LONG_SUM < len(kinds_of(rows).numeric):
-            return
-        fidelity = np.average(self.rules_.predict(rows) == sample.target, weights=sample.weights)
-        constant = sizes.max() / sizes.sum()
-        if 1 - fidelity > _BARELY * (1 - constant):
-            warnings.warn(
-                f"These rules do little better than a constant: {fidelity:.1%} against "
-                f"{constant:.1%}, on the rows searched. If the network weighs many columns a "
-                "little, one long sum does better: SynthesisGrounder(max_columns=32, "
-                "max_clauses=2, max_length=1).",
-                stacklevel=4,
-            )
 
     def _grounded_rules(self) -> dict[str, RuleSet]:
         final = "refined rules" if self.refine else "final rules"

@@ -1,18 +1,21 @@
 """DecisionTreeGrounder: conditions on single columns."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
 from neurologic.grounding import search
+from neurologic.grounding.columns.groundings import Grounding
 from neurologic.grounding.columns.kinds import kinds_of
 from neurologic.grounding.table import TableGrounder
-from neurologic.logic import Clause, RuleSet
+from neurologic.logic import Clause, Column, RuleSet
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets, simplify
 
 _LEAVES = 8
-_MAX_ROWS = 4000
-_MAX_CELLS = 3_000_000
+_MIN_ROWS = 1000
+_MAX_CELLS = 5_000_000
 
 
 class DecisionTreeGrounder(TableGrounder):
@@ -39,10 +42,22 @@ class DecisionTreeGrounder(TableGrounder):
 
     def ground(self, X: pd.DataFrame, holds: np.ndarray, rng: np.random.Generator) -> RuleSet:
         """Fit a small tree to one predicate, and return it as rules."""
-        most = int(np.clip(_MAX_CELLS // X.shape[1], 1000, _MAX_ROWS))
-        rows = Rows(X.iloc[:most])
-        leaves = search.tree_leaves(rows, *kinds_of(rows), holds[:most], _LEAVES)
-        sets = RowSets(rows)
-        cases = [leaf for leaf in leaves if leaf.label]
-        cases.sort(key=lambda leaf: -sets.weight(sets.of_all(leaf.conditions)))
-        return RuleSet(tuple(simplify([*cases, Clause((), False)], sets)))
+        return _tree_on(_features_of(X), holds, rng)
+
+    def _grounding_on(self, X: pd.DataFrame) -> Grounding:
+        if type(self).ground is not DecisionTreeGrounder.ground:
+            return super()._grounding_on(X)
+        return partial(_tree_on, _features_of(X))  # binned once for all the predicates
+
+
+def _features_of(X: pd.DataFrame) -> "search.Features":
+    rows = Rows(X.iloc[: max(_MAX_CELLS // X.shape[1], _MIN_ROWS)])
+    numeric, categorical = kinds_of(rows)
+    return search.Features(rows, [*map(Column, numeric)], categorical)
+
+
+def _tree_on(features: "search.Features", holds: np.ndarray, _: np.random.Generator) -> RuleSet:
+    leaves = search.tree_leaves(features, holds[: len(features.rows)], _LEAVES)
+    cases, sets = [leaf for leaf in leaves if leaf.label], RowSets(features.rows)
+    cases.sort(key=lambda leaf: -sets.weight(sets.of_all(leaf.conditions)))
+    return RuleSet(tuple(simplify([*cases, Clause((), False)], sets)))

@@ -9,11 +9,15 @@ from neurologic.grounding.columns.kinds import kinds_of
 from neurologic.grounding.columns.sample import MAX_CELLS, Sample
 from neurologic.grounding.columns.screening import SEARCH_COLUMNS, by_relevance
 from neurologic.grounding.columns.synthetic import with_new_rows
+from neurologic.logic import RuleSet
 from neurologic.logic.rows import Rows
 from neurologic.predicates.probe import Probe
 from neurologic.predicates.table import source_of
 
 _SHUFFLED_ROWS = 200
+# Swaps that change the answer tell the columns apart. Where more than this share do, all swaps
+# weigh less, or the rules would serve impossible rows at the cost of real ones.
+_CHANGED_WEIGHT = 0.06
 
 
 def with_synthetic_rows(
@@ -24,7 +28,7 @@ def with_synthetic_rows(
     numeric, categorical = kinds_of(rows)
     swappable = by_relevance(rows, numeric, codes, SEARCH_COLUMNS) + categorical
     count = min(budget, MAX_CELLS // len(rows.columns))
-    frame, anchors, shares = with_new_rows(rows, count, swappable, rng)
+    frame, anchors, is_swapped = with_new_rows(rows, count, swappable, rng)
     try:
         table = probe.transform(sample.rows.edited(anchors, frame.iloc[len(rows) :]))
     except Exception as error:
@@ -34,6 +38,8 @@ def with_synthetic_rows(
     assert source is not None
     truth = pd.concat([sample.truth, table[sample.truth.columns]], ignore_index=True)
     target = np.append(sample.target, np.asarray(source.predictions))
+    changed = np.mean(source.predictions != sample.target[anchors], where=is_swapped)
+    shares = np.where(is_swapped, _CHANGED_WEIGHT / max(changed, _CHANGED_WEIGHT), 1)
     weights = np.append(sample.weights, sample.weights[anchors] * shares)
     parts = [frame, truth, target, weights, np.append(sample.origins, anchors)]
     if not (known := np.isin(target, sample.target)).all():  # a class that no real row has
@@ -42,7 +48,22 @@ def with_synthetic_rows(
     return Sample(sample.rows, frame, truth, target, weights, origins, count)
 
 
-def unread_columns(
+def warn_of_unread_columns(
+    rules: RuleSet, rows: Rows, probe: Probe, rng: np.random.Generator
+) -> None:
+    try:
+        unread = _unread_columns(rows, rules.used_columns, probe, rng)
+    except Exception as error:
+        return _warn_of_failure(error)
+    if unread:
+        warnings.warn(
+            f"The rules use the columns {unread}, which the network does not seem to read. They "
+            "only stand in for what it does read. Drop them from X, or raise synthetic_rows.",
+            stacklevel=4,
+        )
+
+
+def _unread_columns(
     rows: Rows, names: list[str], probe: Probe, rng: np.random.Generator
 ) -> list[str]:
     """Return the columns that can be shuffled without any effect on the network."""
@@ -58,11 +79,7 @@ def unread_columns(
         donors = blocks.copy()
         donors[block * count : (block + 1) * count] = np.roll(own, 1)
         changes[name] = rows.column(name).iloc[donors].reset_index(drop=True)
-    try:
-        activations, predictions = probe.observe(rows.edited(blocks, pd.DataFrame(changes)))
-    except Exception as error:
-        _warn_of_failure(error)
-        return []
+    activations, predictions = probe.observe(rows.edited(blocks, pd.DataFrame(changes)))
     results = np.column_stack([activations, pd.factorize(predictions)[0]])
     before, *after = np.split(results, len(names) + 1)
     return [name for name, one in zip(names, after, strict=True) if np.allclose(one, before, 1e-6)]

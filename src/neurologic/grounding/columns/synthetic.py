@@ -12,7 +12,6 @@ from neurologic.logic.rows import Rows
 
 _STEP = 0.25  # the share of a row's variance that is drawn afresh, at the least
 _LEAST_STEP = 0.05  # or the rows from one real row would all share its factors exactly
-_SWAPPED_WEIGHT = 0.5  # more would cost fidelity on real rows, and hardly tell columns better
 _FACTORS = 100
 _NOISE = 3  # factors with less variance than this many columns per row may be chance
 _NEAR_SWAPPED = 0.5  # the share of moved rows that have a column swapped too
@@ -21,7 +20,7 @@ _NEAR_SWAPPED = 0.5  # the share of moved rows that have a column swapped too
 def with_new_rows(
     rows: Rows, count: int, swappable: list[str], rng: np.random.Generator
 ) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
-    """Return the rows and ``count`` new ones, with each new one's real row and its weight.
+    """Return the rows and ``count`` new ones, each new one's real row, and which have a swap.
 
     As many as there are real rows get one column from another row. Only such rows can tell a
     column that the network reads from one that goes with it. Any further rows move, and some of
@@ -36,8 +35,8 @@ def with_new_rows(
     swapped = n_real + np.arange(round(n_moved * (1 - _NEAR_SWAPPED)), count)
     columns = rng.choice([rows.positions[name] for name in swappable], len(swapped))
     donors[columns, swapped] = rng.integers(n_real, size=len(swapped))
-    shares = np.where(n_real + np.arange(count) < swapped[0], 1, _SWAPPED_WEIGHT)
-    return _gathered(rows.inputs.table, donors), anchors, shares
+    is_swapped = n_real + np.arange(count) >= swapped[0]
+    return _gathered(rows.inputs.table, donors), anchors, is_swapped
 
 
 def _gathered(frame: pd.DataFrame, donors: np.ndarray) -> pd.DataFrame:

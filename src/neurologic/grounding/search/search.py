@@ -21,6 +21,7 @@ _OPENINGS = ("greedy", "corner", "formula", "random")
 _HASTY_CHANCES = (0.4, 0.15, 0.15, 0.3)
 _RACED_CLAUSES = 16  # longer lists cost too much to build afresh
 _FRESH_SHARE = 0.4
+_MOST_EXTRA_STARTS = 6
 _FINALISTS = 3
 _FINALIST_SHARE = 0.1
 _SETTLED = 0.2  # the share of a clause's stakes that may change before it is tuned again
@@ -81,12 +82,14 @@ class Search:
         return self.agreement(rules) - self.penalty * size
 
     def extend(self, rules: Rules, n_clauses: int, hasty: bool = False) -> Rules:
-        """Add clauses up to a size, for as long as they pay. If ``hasty``, try one opening each."""
+        """Add clauses up to a size, for as long as they pay. If ``hasty``, try fewer openings."""
         failures = 0
         while len(rules) < n_clauses and failures < 2:
-            openings: Sequence[str] = _OPENINGS
+            openings = list(_OPENINGS)
             if hasty and not failures:
                 openings = [self.rng.choice(_OPENINGS, p=_HASTY_CHANCES)]
+            # A start aims at one class, so many classes need more starts.
+            openings += ["greedy"] * min(len(self._is) // 3, _MOST_EXTRA_STARTS)
             if longer := self._with_another(rules, openings):
                 rules = longer
             else:
@@ -263,7 +266,8 @@ class Search:
             inside, near = inside & atom.mask, inside | (near & atom.mask)
         changed = (stakes.wins ^ rule.tuned_for.wins) | (stakes.losses ^ rule.tuned_for.losses)
         at_stake = stakes.wins | stakes.losses
-        return all(count(changed & part) < _SETTLED * count(at_stake & part) for part in (inside, near))
+        parts = inside, near
+        return all(count(changed & part) < _SETTLED * count(at_stake & part) for part in parts)
 
     def _best(self, stakes: Stakes, inside: Bits, current: Atom | None, try_sums: bool) -> Choice:
         """Choose the best condition for the rows that the rest of a clause lets through."""

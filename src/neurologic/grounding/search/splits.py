@@ -6,8 +6,7 @@ import numpy as np
 
 from neurologic.grounding.search import kernels
 from neurologic.grounding.search.features import Features, threshold_between
-from neurologic.logic import Clause, Column, Compare, Condition, IsMissing, OneOf
-from neurologic.logic.rows import Rows
+from neurologic.logic import Clause, Compare, Condition, IsMissing, OneOf
 
 
 class _Leaf(NamedTuple):
@@ -17,11 +16,9 @@ class _Leaf(NamedTuple):
     scores: np.ndarray  # how far each feature could lower the Gini impurity
 
 
-def tree_leaves(
-    rows: Rows, numeric: list[str], categorical: list[str], holds: np.ndarray, n_leaves: int
-) -> list[Clause]:
+def tree_leaves(features: Features, holds: np.ndarray, n_leaves: int) -> list[Clause]:
     """Split the leaf that gains most, until there are enough. Each leaf is a clause."""
-    features, amounts = Features(rows, [*map(Column, numeric)], categorical), holds.astype(float)
+    rows, amounts = features.rows, holds.astype(float)
 
     def tally(at: np.ndarray) -> np.ndarray:
         parts = at, at[holds[at]]
@@ -30,7 +27,7 @@ def tree_leaves(
         )
 
     def leaf(path: tuple[Condition, ...], at: np.ndarray, tallies: np.ndarray) -> _Leaf:
-        return _Leaf(path, at, tallies, kernels.best_gini(tallies, len(numeric)))
+        return _Leaf(path, at, tallies, kernels.best_gini(tallies, len(features.formulas)))
 
     everything = np.arange(len(rows))
     leaves = [leaf((), everything, tally(everything))]
