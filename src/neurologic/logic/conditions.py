@@ -48,10 +48,6 @@ class Compare(_Condition):
         values = self.formula.values(rows)
         if isinstance(self.formula, Column) and abs(self.threshold) >= EXACT_INTEGERS:
             self._refuse_rounded_ties(rows.column(self.formula.name)[values == self.threshold])
-        return self.holds_for(values)
-
-    def holds_for(self, values: np.ndarray) -> np.ndarray:
-        """Test values of the formula that are at hand already."""
         held = values <= self.threshold if self.operator == "<=" else values > self.threshold
         return held | np.isnan(values) if self.or_missing else held
 

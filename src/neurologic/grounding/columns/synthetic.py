@@ -12,6 +12,7 @@ from neurologic.logic.rows import Rows
 
 _STEP = 0.25  # the share of a row's variance that is drawn afresh, at the least
 _LEAST_STEP = 0.05  # or the rows from one real row would all share its factors exactly
+_STRIDE = 1000
 _FACTORS = 100
 _NOISE = 3  # factors with less variance than this many columns per row may be chance
 _NEAR_SWAPPED = 0.5  # the share of moved rows that have a column swapped too
@@ -102,9 +103,12 @@ def _moved(
     noises = (scores - shared).std(1)
     step = max(_STEP - float(np.mean(noises**2)), _LEAST_STEP)
     others = rng.integers(n_rows, size=len(anchors))
-    for own, noise in zip(shared, noises, strict=True):
+    # Each column reads the same draws from another start, which saves millions of them.
+    draws = rng.standard_normal(len(anchors) + n_columns * _STRIDE, dtype=np.float32)
+    starts = rng.choice(n_columns * _STRIDE, n_columns, replace=False)
+    for own, noise, start in zip(shared, noises, starts, strict=True):
         moved = (1 - step) ** 0.5 * own[anchors] + step**0.5 * own[others]
-        yield moved + noise * rng.standard_normal(len(anchors), dtype=np.float32)
+        yield moved + noise * draws[start : start + len(anchors)]
 
 
 def _normal_shares(scores: np.ndarray) -> np.ndarray:

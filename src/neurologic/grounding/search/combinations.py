@@ -76,7 +76,7 @@ class Combinations(Cuts):
         self._fitted.setdefault(formula, (fit.chosen, fit.weights[1:]))
         self.budget.spend(ranked_rows=len(choice.at), summed_values=len(terms) * len(self.rows))
         values, size = formula.values(self.rows), discounted(formula.size) + surcharge
-        self.offer_threshold(choice, formula, size, values, ranked(values, choice.at))
+        self.offer_threshold(choice, formula, size, ranked(values, choice.at))
 
     def _sums(self, at: np.ndarray, chosen: list[int], weights: np.ndarray) -> np.ndarray:
         self.budget.spend(summed_values=len(at) * len(chosen))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ TINY = 1e-12
 _SCREENED_ROWS = 2000
 _LONG_SIZE = 12
 _LONG_RATE = 0.2
+_KEPT_CUTS = 1024
 _PAIRED_ROWS = 3000
 
 
@@ -61,6 +62,7 @@ class Cuts:
     ) -> None:
         self.rows, self.penalty, self.rng = rows, penalty, rng
         self.features, self.budget = Features(rows, formulas, categorical), Budget()
+        self._cut = lru_cache(_KEPT_CUTS)(partial(_cut, rows))
 
     def atom(self, condition: Condition) -> Atom:
         self.budget.spend(masked_rows=len(self.rows))
@@ -79,10 +81,10 @@ class Cuts:
             self._offer_subsets(choice, name)
         else:
             formula, ranked = features.formulas[feature], features.ranked(feature)
-            self.offer_threshold(choice, formula, formula.size, features.values[feature], ranked)
+            self.offer_threshold(choice, formula, formula.size, ranked)
 
     def offer_threshold(
-        self, choice: Choice, formula: Formula, size: float, values: np.ndarray, ranked: Ranked
+        self, choice: Choice, formula: Formula, size: float, ranked: Ranked
     ) -> None:
         """Offer the best threshold on one formula, in few digits."""
         distinct = ranked.distinct
@@ -93,11 +95,9 @@ class Cuts:
         parts_rows = below >= 0 and above < len(distinct)
         if not (parts_rows and choice.would_take(gain + max(missing_gain, 0), size)):
             return
-        threshold = threshold_between(formula, distinct[below], distinct[above])
-        if math.isfinite(threshold):
-            self.budget.spend(masked_rows=len(values))
-            condition = Compare(formula, "<=" if keep_low else ">", threshold, missing_gain > 0)
-            choice.offer(Atom(condition, as_bits(condition.holds_for(values)), size))
+        self.budget.spend(masked_rows=len(self.rows))
+        if cut := self._cut(formula, distinct[below], distinct[above], keep_low, missing_gain > 0):
+            choice.offer(Atom(*cut, size))
 
     def _offer_subsets(self, choice: Choice, name: str) -> None:
         codes, values = self.rows.categories(name)
@@ -161,6 +161,16 @@ class Cuts:
     def _signs(self) -> np.ndarray:
         held = np.array([half.holds(self.rows) for half in self._halves])
         return held.reshape(-1, len(self.rows)).T.copy()
+
+
+def _cut(
+    rows: Rows, formula: Formula, low: float, high: float, keep_low: bool, or_missing: bool
+) -> tuple[Compare, Bits] | None:
+    threshold = threshold_between(formula, low, high)
+    if not math.isfinite(threshold):
+        return None
+    condition = Compare(formula, "<=" if keep_low else ">", threshold, or_missing)
+    return condition, as_bits(condition.holds(rows))
 
 
 def discounted(size: float) -> float:

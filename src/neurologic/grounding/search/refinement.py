@@ -85,7 +85,7 @@ class Refinement:
         return Search(cuts, self.codes, weights, self.max_length)
 
     def _polished(self, rules: Rules, n_clauses: int, effort: float) -> Rules:
-        search, work = self._search(self.weights), effort * _WORK
+        search, work = self._search(self.weights), effort * _WORK * max(n_clauses / 16, 1) ** 0.2
         rules = search.explore(
             rules, n_clauses, search.budget.spent + work, round(_PATIENCE * effort)
         )
