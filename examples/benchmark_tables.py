@@ -1,6 +1,6 @@
 """Measure the table grounders over five folds, beside peers of the same size.
 
-    python examples/benchmark_tables.py xor magic letter
+    python examples/benchmark_tables.py xor magic adult letter
     python examples/benchmark_tables.py metabric-er=my/er.csv --networks my/networks
 
 Every method learns the network's predictions on its training rows. Each fit is saved as it ends,
@@ -8,7 +8,8 @@ so a stopped benchmark carries on where it was.
 """
 
 import argparse
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,19 +22,23 @@ from sklearn.feature_selection import SelectKBest
 from sklearn.metrics import recall_score
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
-from table_networks import N_FOLDS, Fold, load_fold
+from table_networks import N_FOLDS, Fold, as_numbers, load_fold
 
 from neurologic import DecisionTreeGrounder, DNFRuleLearner, PredicateExtractor, SynthesisGrounder
 
-CLAUSES = {"xor": 4, "magic": 6, "metabric-er": 5, "metabric-hist": 3, "letter": 100}
+CLAUSES = {"xor": 4, "magic": 6, "adult": 8, "metabric-er": 5, "metabric-hist": 3, "letter": 100}
 SYNTHESIS_CLAUSES = CLAUSES | {"xor": 3, "metabric-er": 3}
+LENGTH = 4
+CONTREE_SECONDS = 20
+
+Verdicts = Callable[[pd.DataFrame], np.ndarray]
 
 
-class Outcome(NamedTuple):
-    """A method's verdicts on the test rows, and its size."""
+class Fitted(NamedTuple):
+    """What a method made: its class for each row, the clause that decides, and its size."""
 
-    predicted: np.ndarray
-    deciding: np.ndarray
+    predict: Verdicts
+    decide: Verdicts | None
     clauses: int
     conditions: int
     columns_per_condition: float = 1.0
@@ -41,77 +46,144 @@ class Outcome(NamedTuple):
 
 @torch.no_grad()
 def ask(fold: Fold, X: pd.DataFrame) -> np.ndarray:
-    return fold.network(torch.tensor(X.to_numpy("float32"))).argmax(1).numpy()
+    return fold.network(torch.tensor(as_numbers(X).to_numpy("float32"))).argmax(1).numpy()
 
 
-def grounded(grounder: Any, fold: Fold) -> Outcome:
-    steps = PredicateExtractor(fold.network), DNFRuleLearner(random_state=0), grounder
-    rules = make_pipeline(*steps).fit(fold.X_train)[-1].rules_
+def grounded(grounder: Any, fold: Fold) -> Fitted:
+    has_categories = as_numbers(fold.X_train) is not fold.X_train
+    extractor = PredicateExtractor(
+        fold.network, preprocessor=as_numbers if has_categories else None
+    )
+    pipe = make_pipeline(extractor, DNFRuleLearner(random_state=0), grounder)
+    rules = pipe.fit(fold.X_train)[-1].rules_
     columns = [len(one.columns) for clause in rules.clauses for one in clause.conditions]
-    verdicts = rules.predict(fold.X_test), rules.decide(fold.X_test)
-    return Outcome(*verdicts, rules.n_clauses, rules.n_conditions, np.mean(columns or np.nan))
+    size = rules.n_clauses, rules.n_conditions, np.mean(columns or np.nan)
+    return Fitted(rules.predict, rules.decide, *size)
 
 
-def cart(n_leaves: int, fold: Fold) -> Outcome:
-    tree = DecisionTreeClassifier(max_leaf_nodes=n_leaves, random_state=0)
-    tree.fit(fold.X_train, ask(fold, fold.X_train))
+def screened(fold: Fold, count: int | None = None) -> Callable[[pd.DataFrame], np.ndarray]:
+    """Return the way from raw rows to a peer's input: all columns, or the best by F-score."""
+    X, kept = as_numbers(fold.X_train), slice(None)
+    if count is not None and X.shape[1] > count:
+        kept = SelectKBest(k=count).fit(X, ask(fold, fold.X_train)).get_support()
+    return lambda rows: as_numbers(rows).to_numpy("float64")[:, kept]
+
+
+def of_tree(predict: Verdicts, decide: Verdicts | None, depths: Sequence[int]) -> Fitted:
+    # The deepest leaf can serve as the default.
+    return Fitted(predict, decide, len(depths), sum(depths) - max(depths))
+
+
+def cart(n_leaves: int, fold: Fold) -> Fitted:
+    read, tree = screened(fold), DecisionTreeClassifier(max_leaf_nodes=n_leaves, random_state=0)
+    tree.fit(read(fold.X_train), ask(fold, fold.X_train))
     depths = tree.tree_.compute_node_depths()[tree.tree_.children_left < 0] - 1
-    conditions = depths.sum() - depths.max()  # the deepest leaf can serve as the default
-    return Outcome(tree.predict(fold.X_test), tree.apply(fold.X_test), len(depths), conditions)
+    return of_tree(lambda X: tree.predict(read(X)), lambda X: tree.apply(read(X)), depths)
 
 
-def ripper(fold: Fold) -> Outcome:
+def contree(n_leaves: int, fold: Fold) -> Fitted:
+    """The optimal tree with room for that many leaves, or the best found in the time."""
+    from pycontree import ConTree
+
+    def depths(node: Any) -> list[int]:
+        if node.is_leaf_node():
+            return [0]
+        return [1 + depth for depth in depths(node.get_left()) + depths(node.get_right())]
+
+    read = screened(fold, 48)
+    tree = ConTree(max_depth=math.ceil(math.log2(n_leaves)), time_limit=CONTREE_SECONDS)
+    tree.fit(read(fold.X_train), ask(fold, fold.X_train))
+    return of_tree(lambda X: tree.predict(read(X)), None, depths(tree.tree_))
+
+
+def figs(n_splits: int, fold: Fold) -> Fitted:
+    """A sum of trees. Its splits count as conditions, and its leaves as clauses."""
+    from imodels import FIGSClassifier
+
+    read, trees = screened(fold, 48), FIGSClassifier(max_rules=n_splits, random_state=0)
+    trees.fit(read(fold.X_train), ask(fold, fold.X_train))
+    n_leaves = trees.complexity_ + len(trees.trees_)
+    return Fitted(lambda X: trees.predict(read(X)), None, n_leaves, trees.complexity_)
+
+
+def ripper(fold: Fold) -> Fitted:
     """RIPPER is slow on many rules or columns, so it gets 16 clauses and the best 20 columns."""
     from wittgenstein import RIPPER
 
-    target = ask(fold, fold.X_train)
-    rare = int(np.bincount(target).argmin())
-    screen = SelectKBest(k=min(fold.X_train.shape[1], 20)).fit(fold.X_train, target)
-    columns, learner = screen.get_feature_names_out(), RIPPER(max_rules=15, random_state=0)
-    learner.fit(fold.X_train[columns], target == rare, pos_class=True)
-    covered, reasons = learner.predict(fold.X_test[columns], give_reasons=True)
-    deciding = np.array([str(rules[:1]) for rules in reasons])
+    read, target = screened(fold, 20), ask(fold, fold.X_train)
+    rare, learner = int(np.bincount(target).argmin()), RIPPER(max_rules=15, random_state=0)
+    learner.fit(read(fold.X_train), target == rare, pos_class=True)
     size = learner.ruleset_.count_rules() + 1, learner.ruleset_.count_conds()
-    return Outcome(np.where(covered, rare, 1 - rare), deciding, *size)
+    return Fitted(lambda X: np.where(learner.predict(read(X)), rare, 1 - rare), None, *size)
 
 
-def majority(fold: Fold) -> Outcome:
-    predicted = np.full(len(fold.X_test), np.bincount(ask(fold, fold.X_train)).argmax())
-    return Outcome(predicted, predicted, 1, 0, np.nan)
+def majority(fold: Fold) -> Fitted:
+    constant = np.bincount(ask(fold, fold.X_train)).argmax()
+    return Fitted(lambda X: np.full(len(X), constant), None, 1, 0, np.nan)
 
 
-def methods(table: str) -> dict[str, Callable[[Fold], Outcome]]:
+def methods(table: str) -> dict[str, Callable[[Fold], Fitted]]:
     size, many = CLAUSES[table], table == "letter"
-    caps = {"max_length": None if many else 4, "random_state": 0}
+    caps = {"max_length": None if many else LENGTH, "random_state": 0}
     grounders = {
         "tree": DecisionTreeGrounder(max_clauses=size, **caps),
-        "synthesis": SynthesisGrounder(max_clauses=SYNTHESIS_CLAUSES[table], max_columns=6, **caps),
-        "tree, defaults": DecisionTreeGrounder(random_state=0),
-        "synthesis, defaults": SynthesisGrounder(random_state=0),
+        "tree, real rows only": DecisionTreeGrounder(max_clauses=size, synthetic_rows=0, **caps),
         "tree, refine=False": DecisionTreeGrounder(refine=False, random_state=0),
     }
-    if many:
-        grounders = {name: grounders[name] for name in ("tree", "tree, refine=False")}
+    peers = {"CART": partial(cart, size)}
+    if not many:
+        grounders |= {
+            "tree, defaults": DecisionTreeGrounder(random_state=0),
+            "synthesis": SynthesisGrounder(
+                max_clauses=SYNTHESIS_CLAUSES[table], max_columns=6, **caps
+            ),
+            "synthesis, defaults": SynthesisGrounder(random_state=0),
+        }
+        peers["FIGS"] = partial(figs, (size - 1) * LENGTH)
+        peers |= {"ConTree": partial(contree, size), "RIPPER": ripper}
+    if table.startswith("metabric"):
+        grounders["long sum"] = SynthesisGrounder(
+            max_columns=32, max_clauses=2, max_length=1, balance=0, random_state=0
+        )
     found = {name: partial(grounded, grounder) for name, grounder in grounders.items()}
-    binary_only = {} if many else {"RIPPER": ripper}
-    return found | {"CART": partial(cart, size)} | binary_only | {"majority": majority}
+    return found | peers | {"majority": majority}
 
 
-def measure(method: Callable[[Fold], Outcome], fold: Fold) -> dict[str, float]:
-    outcome, seconds = timed(method, fold)
-    expected = ask(fold, fold.X_test)
-    right, classes = outcome.predicted == expected, np.unique(expected)
-    by_clause = pd.crosstab(expected, outcome.deciding, right, aggfunc="sum")
+def changes(predict: Verdicts, X: pd.DataFrame) -> np.ndarray:
+    """Say, for each column and row, whether the answer changes on another row's value there."""
+    rng, before, changed = np.random.default_rng(0), predict(X), []
+    X = X.copy()
+    for name, column in X.copy().items():
+        X[name] = column.array[rng.permutation(len(X))]
+        changed.append(predict(X) != before)
+        X[name] = column
+    return np.array(changed)
+
+
+def share(part: np.ndarray, whole: np.ndarray) -> float:
+    return 100 * part.sum() / whole.sum() if whole.any() else np.nan
+
+
+def measure(method: Callable[[Fold], Fitted], fold: Fold, theirs: np.ndarray) -> dict[str, float]:
+    """Measure one method on one fold, given the network's own ``changes``."""
+    fitted, seconds = timed(method, fold)
+    expected, predicted = ask(fold, fold.X_test), fitted.predict(fold.X_test)
+    classes, top_rule = np.unique(expected), np.nan
+    if fitted.decide is not None:
+        deciding = fitted.decide(fold.X_test)
+        by_clause = pd.crosstab(expected, deciding, predicted == expected, aggfunc="sum")
+        top_rule = np.mean(by_clause.max(axis=1) / np.bincount(expected)[classes])
+    ours = changes(fitted.predict, fold.X_test)
     return {
-        "fidelity": 100 * right.mean(),
-        "balanced": 100
-        * recall_score(expected, outcome.predicted, labels=classes, average="macro"),
-        "accuracy": 100 * np.mean(outcome.predicted == fold.y_test),
-        "top_rule": 100 * np.mean(by_clause.max(axis=1) / np.bincount(expected)[classes]),
-        "clauses": outcome.clauses,
-        "length": outcome.conditions / max(outcome.clauses - 1, 1),
-        "conditions": outcome.conditions,
-        "columns": outcome.columns_per_condition,
+        "fidelity": 100 * np.mean(predicted == expected),
+        "balanced": 100 * recall_score(expected, predicted, labels=classes, average="macro"),
+        "accuracy": 100 * np.mean(predicted == fold.y_test),
+        "confirmed": share(theirs & ours, ours),
+        "caught": share(theirs & ours, theirs),
+        "top_rule": 100 * top_rule,
+        "clauses": fitted.clauses,
+        "conditions": fitted.conditions,
+        "columns": fitted.columns_per_condition,
         "seconds": seconds,
     }
 
@@ -126,9 +198,14 @@ def main() -> None:
     for table, _, file in (argument.partition("=") for argument in options.tables):
         folds = [load_fold(table, index, networks, file or None) for index in range(N_FOLDS)]
         folder, rows = options.results / "fits" / networks.resolve().name, []
+        theirs = [changes(partial(ask, fold), fold.X_test) for fold in folds]
+        # So that no fit is timed while the search is compiled or loaded.
+        grounded(DecisionTreeGrounder(max_clauses=2, synthetic_rows=0, effort=0), folds[0])
         for name, method in methods(table).items():
             scores = [
-                saved(folder / f"{table} {name} {index}.pickle", measure, method, fold)
+                saved(
+                    folder / f"{table} {name} {index}.pickle", measure, method, fold, theirs[index]
+                )
                 for index, fold in enumerate(folds)
             ]
             rows.append({"method": name, **pd.DataFrame(scores).mean()})

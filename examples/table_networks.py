@@ -26,11 +26,12 @@ RECIPES = {
     "metabric-er": ((128, 16), "Tanh", 20, 64),
     "metabric-hist": ((128, 16), "Tanh", 20, 64),
     "letter": ((128, 64), "ELU", 40, 128),
+    "adult": ((32, 16), "ReLU", 10, 128),  # our own recipe
 }
 
 
 class Fold(NamedTuple):
-    """A network that takes unscaled rows, with its data. Labels are numbered in sorted order."""
+    """A network that takes unscaled ``as_numbers`` rows, with its data. Labels are numbered in sorted order."""
 
     network: nn.Module
     X_train: pd.DataFrame
@@ -47,13 +48,19 @@ class Scaled(nn.Module):
         return self.layers((rows - self.mean) / self.scale)
 
 
+def as_numbers(X: pd.DataFrame) -> pd.DataFrame:
+    """Give each category a column of its own."""
+    return pd.get_dummies(X, dtype="float32") if (X.dtypes == "category").any() else X
+
+
 def load_fold(table: str, fold: int, folder: Path, path: Path | None = None) -> Fold:
     """Load a network from the folder, training it first if it is not there."""
     X, names = load_table(table, path)
+    X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
     y = pd.factorize(names, sort=True)[0]
     file = folder / f"{table}-{fold}.safetensors"
     if not file.exists():
-        _train(table, fold, X, y, file)
+        _train(table, fold, as_numbers(X), y, file)
     with safe_open(file, "pt") as saved:
         state = {key: saved.get_tensor(key) for key in saved.keys()}  # noqa: SIM118
         activation = saved.metadata()["activation"]

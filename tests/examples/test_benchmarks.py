@@ -36,11 +36,14 @@ def test_table_measures_on_a_network_trained_and_reloaded(tmp_path, monkeypatch)
     fold = table_networks.load_fold("xor", 0, tmp_path, tmp_path / "t.csv")
     assert (len(fold.X_train), len(fold.X_test)) == (240, 60)
 
-    stump = benchmark_tables.measure(partial(benchmark_tables.cart, 2), fold)
+    theirs = benchmark_tables.changes(partial(benchmark_tables.ask, fold), fold.X_test)
+    assert theirs[0].mean() > 0.3 > 0.1 > theirs[1].mean()  # the label follows the first column
+    stump = benchmark_tables.measure(partial(benchmark_tables.cart, 2), fold, theirs)
+    assert min(stump["confirmed"], stump["caught"]) > 80
     assert min(stump["fidelity"], stump["accuracy"]) > 90
     assert (stump["clauses"], stump["conditions"]) == (2, 1)
     assert stump["top_rule"] == pytest.approx(stump["balanced"])  # one clause to a class
-    assert benchmark_tables.measure(benchmark_tables.majority, fold)["balanced"] == 50
+    assert benchmark_tables.measure(benchmark_tables.majority, fold, theirs)["balanced"] == 50
 
 
 def test_word_f1_by_substring_and_by_whole_word():

@@ -8,8 +8,10 @@ import pytest
 
 from neurologic import RuleSet
 from neurologic.grounding.search.cuts import Choice, Cuts, size_of
+from neurologic.grounding.search.features import Features
 from neurologic.grounding.search.refinement import Refinement
 from neurologic.grounding.search.search import Search
+from neurologic.grounding.search.splits import tree_leaves
 from neurologic.logic import Clause, Column, Compare, IsMissing, OneOf
 from neurologic.logic.rows import Rows
 
@@ -151,3 +153,32 @@ def test_refinement_finds_the_best_clause_of_two_conditions(seed):
     search = Refinement(cuts, np.array([False, True]), codes.astype(int), weights, 2, effort=5)
     found = RuleSet(search.at_size(2))
     assert weights @ (found.predict(frame) == codes) == pytest.approx(optimum, abs=1e-4)
+
+
+def impurity(leaves, rows, holds):
+    parts = [holds[leaf.holds(rows)] for leaf in leaves]
+    return sum(len(part) * part.var() for part in parts if len(part))
+
+
+@SEEDS
+def test_a_predicates_tree_takes_the_purest_split_at_each_step(seed):
+    rng = np.random.default_rng(seed)
+    frame = small_table(rng, 300, levels=9)
+    frame["c"] = frame["c"].mask(rng.random(300) < 0.1)
+    rows, holds = Rows(frame), rng.random(300) < 0.4
+    features = Features(rows, [Column("a"), Column("b")], ["c"])
+    pool = [
+        one
+        for one in every_condition(frame)
+        if not isinstance(one, OneOf) or (len(one.values) == 1 and not one.or_missing)
+    ]
+    for n_leaves in range(1, 5):
+        leaves = tree_leaves(features, holds, n_leaves)
+        options = (
+            [*(other for other in leaves if other is not leaf)]
+            + [Clause((*leaf.conditions, side), True) for side in (one, ~one)]
+            for leaf, one in product(leaves, pool)
+        )
+        best = min(impurity(option, rows, holds) for option in options)
+        grown = tree_leaves(features, holds, n_leaves + 1)
+        assert impurity(grown, rows, holds) == pytest.approx(best)

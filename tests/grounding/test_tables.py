@@ -13,7 +13,8 @@ from neurologic import (
     SynthesisGrounder,
     TableGrounder,
 )
-from neurologic.grounding.columns.substitution import as_formula, substitute
+from neurologic.grounding.columns.groundings import as_formula
+from neurologic.grounding.columns.substitution import substitute, true_cases
 from neurologic.grounding.columns.synthetic import with_new_rows
 from neurologic.logic import AtLeast, Call, Clause, Column, Compare, IsTrue, Sum
 from neurologic.logic.rows import Rows
@@ -216,11 +217,10 @@ def test_substitution_equals_running_one_stage_after_the_other():
     truth = pd.DataFrame({name: rules.predict(TRAIN) for name, rules in groundings.items()})
     substituted = RuleSet(substitute(hidden, groundings, RowSets(Rows(TRAIN))))
     assert substituted.predict(TRAIN).tolist() == hidden.predict(truth).tolist()
-    assert [as_formula(rules) for rules in groundings.values()] == [
-        "(a > 0 and b > 0)",
-        "not (c > 0.5) and a > -0.5",
-        "not (d > 0 and e > 0)",
-    ]
+    cases = [RuleSet(true_cases(rules, RowSets(Rows(TRAIN)))) for rules in groundings.values()]
+    assert [rules.predict(TRAIN).tolist() for rules in cases] == truth.T.to_numpy().tolist()
+    formulas = ["a > 0 and b > 0", "c <= 0.5 and a > -0.5", "d <= 0 or e <= 0"]
+    assert [*map(as_formula, cases)] == formulas
 
 
 def test_synthetic_rows_are_valid_and_keep_correlations():
@@ -290,7 +290,7 @@ def test_warns_of_a_column_that_the_network_never_reads(recwarn):
     assert not recwarn
     leaky = TRAIN.assign(label=a_and_b(TRAIN))
     with pytest.warns(UserWarning, match=r"\['label'\], which the network does not seem to read"):
-        fit(a_and_b, DecisionTreeGrounder(synthetic_rows=1000, effort=0, random_state=0), leaky)
+        fit(a_and_b, DecisionTreeGrounder(synthetic_rows=1, effort=0, random_state=0), leaky)
 
 
 def test_evaluate_warns_where_the_network_gives_one_class():

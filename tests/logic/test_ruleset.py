@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, strategies as st
 from sample_rules import FORMULA_RULES, KINDS, ODD, TABLE_RULES, WORD_RULES, halve, rows_for
 
-from neurologic.logic import Call, Clause, Column, Compare, HasWord, IsTrue, RuleSet
+from neurologic.logic import Call, Clause, Column, Compare, HasWord, IsTrue, RuleSet, Sum
 from neurologic.logic.rounding import shortest_between
 from neurologic.logic.rows import Rows
 
@@ -139,3 +139,16 @@ def test_measuring_refuses_labels_of_another_kind():
 def test_a_word_that_could_never_match_is_refused(word):
     with pytest.raises(ValueError, match="one word in lower case"):
         HasWord(word)
+
+
+def test_a_long_sum_prints_a_term_to_a_line():
+    terms = [(1, "a"), (-0.9, "<b>"), *((0.5, name) for name in "cdefg")]
+    total = Sum(tuple((weight, Column(name)) for weight, name in terms))
+    rules = RuleSet(
+        [Clause((Compare(total, ">", 2), Compare(Column("h"), ">", 0)), 1), Clause((), 0)]
+    )
+    lines = [line.strip() for line in str(rules).splitlines()]
+    assert lines[:3] == ["if a", "- 0.9 * `<b>`", "+ 0.5 * c"]
+    assert lines[6:] == ["+ 0.5 * g", "> 2", "and h > 0", "then 1", "otherwise 0"]
+    assert "<code>a\n- 0.9 * `&lt;b&gt;`\n+ 0.5 * c\n" in rules._repr_html_()
+    assert "\n" not in rules.to_frame()["rule"][0]
