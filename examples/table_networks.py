@@ -31,7 +31,7 @@ RECIPES = {
 
 
 class Fold(NamedTuple):
-    """A network that takes unscaled ``as_numbers`` rows, with its data. Labels are numbered in sorted order."""
+    """A network that takes ``as_numbers`` of its data. Labels are numbered in sorted order."""
 
     network: nn.Module
     X_train: pd.DataFrame

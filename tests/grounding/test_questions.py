@@ -121,11 +121,11 @@ def diffuse(rows):
 def test_a_diffuse_network_gets_the_advice_and_the_advice_works(recwarn):
     train, test = uniform_table(2000, WIDE), uniform_table(2000, WIDE, seed=1)
     with pytest.warns(UserWarning, match="little better than a constant") as caught:
-        planted_pipeline(diffuse, DecisionTreeGrounder(max_clauses=3, **QUICK)).fit(train)
+        planted_pipeline(diffuse, DecisionTreeGrounder(max_clauses=3, random_state=0)).fit(train)
     advice = str(caught[0].message).split("better: ")[1].removesuffix(".")
     grounder = eval(advice).set_params(random_state=0, effort=0.2)
     assert planted_pipeline(diffuse, grounder).fit(train).score(test) > 0.98
-    assert not recwarn
+    assert [str(one.message) for one in recwarn] == []
 
     (condition,) = grounder.rules_.clauses[0].conditions
     assert set(condition.columns) == set(WIDE[:24])

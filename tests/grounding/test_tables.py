@@ -69,7 +69,7 @@ def test_recovers_xor(cls, n_columns):
     ids=["disc", "shifted disc", "diagonal", "sine", "product"],
 )
 def test_synthesis_recovers_a_boundary_in_one_condition(rule, shown):
-    grounder = fit(rule, SynthesisGrounder(**QUICK))
+    grounder = fit(rule, SynthesisGrounder(random_state=0))
     assert grounder.score(TEST) > 0.98
     assert grounder.rules_.n_conditions == 1
     assert columns_of(grounder.rules_) == {"a", "b"}

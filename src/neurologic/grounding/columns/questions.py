@@ -15,8 +15,8 @@ from neurologic.predicates.probe import Probe
 from neurologic.predicates.table import source_of
 
 _SHUFFLED_ROWS = 200
-# Swaps that change the answer tell the columns apart. Where more than this share do, all swaps
-# weigh less, or the rules would serve impossible rows at the cost of real ones.
+# Swaps that change the answer tell the columns apart. Swaps are weighed so that those make up this
+# share, or the rules would serve impossible rows at the cost of real ones. None counts over double.
 _CHANGED_WEIGHT = 0.06
 
 
@@ -39,7 +39,7 @@ def with_synthetic_rows(
     truth = pd.concat([sample.truth, table[sample.truth.columns]], ignore_index=True)
     target = np.append(sample.target, np.asarray(source.predictions))
     changed = np.mean(source.predictions != sample.target[anchors], where=is_swapped)
-    shares = np.where(is_swapped, _CHANGED_WEIGHT / max(changed, _CHANGED_WEIGHT), 1)
+    shares = np.where(is_swapped, _CHANGED_WEIGHT / max(changed, _CHANGED_WEIGHT / 2), 1)
     weights = np.append(sample.weights, sample.weights[anchors] * shares)
     parts = [frame, truth, target, weights, np.append(sample.origins, anchors)]
     if not (known := np.isin(target, sample.target)).all():  # a class that no real row has
