@@ -25,6 +25,7 @@ from sklearn.tree import DecisionTreeClassifier
 from table_networks import N_FOLDS, Fold, as_numbers, load_fold
 
 from neurologic import DecisionTreeGrounder, DNFRuleLearner, PredicateExtractor, SynthesisGrounder
+from neurologic.logic import Clause, RuleSet
 
 CLAUSES = {"xor": 4, "magic": 6, "adult": 8, "metabric-er": 5, "metabric-hist": 3, "letter": 100}
 SYNTHESIS_CLAUSES = CLAUSES | {"xor": 3, "metabric-er": 3}
@@ -42,6 +43,13 @@ class Fitted(NamedTuple):
     clauses: int
     conditions: int
     columns_per_condition: float = 1.0
+
+
+class WithoutNeurons(DecisionTreeGrounder):
+    """The same search, with no substituted rules to start from."""
+
+    def ground(self, X: pd.DataFrame, holds: np.ndarray, rng: np.random.Generator) -> RuleSet:
+        return RuleSet((Clause((), False),))
 
 
 @torch.no_grad()
@@ -128,12 +136,14 @@ def methods(table: str) -> dict[str, Callable[[Fold], Fitted]]:
     grounders = {
         "tree": DecisionTreeGrounder(max_clauses=size, **caps),
         "tree, real rows only": DecisionTreeGrounder(max_clauses=size, synthetic_rows=0, **caps),
+        "tree, no neurons": WithoutNeurons(max_clauses=size, **caps),
         "tree, refine=False": DecisionTreeGrounder(refine=False, random_state=0),
     }
     peers = {"CART": partial(cart, size)}
     if not many:
         grounders |= {
             "tree, defaults": DecisionTreeGrounder(random_state=0),
+            "tree, defaults, no neurons": WithoutNeurons(random_state=0),
             "synthesis": SynthesisGrounder(
                 max_clauses=SYNTHESIS_CLAUSES[table], max_columns=6, **caps
             ),

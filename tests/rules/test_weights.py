@@ -120,3 +120,12 @@ def test_a_pickle_without_shares_has_them_for_two_classes_and_else_says_so():
     assert earlier(two).predict_proba(TRUTH) == pytest.approx(two.predict_proba(TRUTH))
     with pytest.raises(ValueError, match="Fit again"):
         earlier(DNFRuleLearner().fit(TRUTH, NOISY)).predict_proba(TRUTH)
+
+
+@pytest.mark.parametrize("scope", ["all", "class"])
+@pytest.mark.parametrize("kept", [False, True])
+def test_weights_that_leave_one_class(scope, kept):
+    pipe = planted_pipeline(a_and_b, DecisionTreeGrounder(scope=scope, **QUICK))
+    with pytest.warns(UserWarning, match="only a constant"):
+        pipe.fit(TABLE, decisiontreegrounder__sample_weight=a_and_b(TABLE) == kept)
+    assert set(pipe.predict(TABLE)) == {kept}

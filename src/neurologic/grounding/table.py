@@ -115,6 +115,7 @@ class TableGrounder(Grounder):
         ----------
         X : DataFrame
             Up to 10,000 rows, real and synthetic, in random order. Column names are strings.
+            With weights, rows are drawn by weight, and can repeat.
         holds : boolean array
             Whether the predicate holds on each. Both values occur.
         rng : numpy.random.Generator
@@ -191,7 +192,9 @@ class TableGrounder(Grounder):
             return substituted, shorten(
                 substituted, real, target, self.max_clauses, self.max_length
             )
-        start = shorten(substituted, real, target, None, self.max_length or _DEFAULT_LENGTH)
+        start = shorten(
+            _among(substituted, target), real, target, None, self.max_length or _DEFAULT_LENGTH
+        )
         return substituted, self._refine(partial(shorten, start, real, target), sample, rng)
 
     def _refine(
@@ -239,3 +242,10 @@ class TableGrounder(Grounder):
         frame = pd.DataFrame(records, columns=["predicate", "holds where", "agreement"])
         note = "What each predicate means in the input, with its agreement on the held-out rows."
         return note, frame_html(frame, percent=["agreement"])
+
+
+def _among(clauses: list[Clause], target: np.ndarray) -> list[Clause]:
+    """Leave out the classes that the hidden rules know and the target lacks."""
+    labels = pd.unique(target).tolist()
+    default = clauses[-1] if clauses[-1].label in labels else Clause((), labels[0])
+    return [*(clause for clause in clauses[:-1] if clause.label in labels), default]

@@ -31,7 +31,7 @@ def ground_all(
     with progress_bar("Grounding predicates", sample.truth.shape[1], "predicate") as bar:
         for label, names in scopes.items():
             at = sample.drawn(_GROUNDING_ROWS, label, rng)
-            X = sample.frame.iloc[at]
+            X = sample.frame.iloc[at].reset_index(drop=True)
             ground, rows = grounding_on(X), Rows(X)
             for name in sample.truth.columns.intersection(names):
                 groundings[name] = _ground_one(ground, rows, sample.truth[name].to_numpy()[at], rng)

@@ -2,6 +2,7 @@
 
 A set of rows is an array of 64-bit words, with a bit for each row. ``at`` lists some rows, and
 ``gain`` says what covering each of them is worth. Every call is short, so Ctrl-C is soon heard.
+None returns a tuple of arrays, since numba would turn Ctrl-C into a SystemError there.
 
 They share one file because numba's cache misses a change in any other.
 """
@@ -39,12 +40,19 @@ def weight_of(rows: np.ndarray, weights: np.ndarray) -> float:
     return total
 
 
-@compiled("(uint64[::1], uint64[::1], uint64[::1], float64[::1])")
+@compiled("(uint64[::1], uint64[::1], uint64[::1], float64[::1], intp[::1], float64[::1])")
 def gains(
-    wins: np.ndarray, losses: np.ndarray, inside: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, float, float]:
-    """Return ``at`` and ``gain`` for the wins and losses inside a set, and the weight of each."""
-    at, gain = np.empty(len(weights), np.intp), np.empty(len(weights), np.float64)
+    wins: np.ndarray,
+    losses: np.ndarray,
+    inside: np.ndarray,
+    weights: np.ndarray,
+    at: np.ndarray,
+    gain: np.ndarray,
+) -> tuple[int, float, float]:
+    """Fill ``at`` and ``gain`` with the wins and losses inside a set.
+
+    It returns their count, and the weight of each kind.
+    """
     count, won, lost = 0, 0.0, 0.0
     for index in range(len(inside)):
         word = (wins[index] | losses[index]) & inside[index]
@@ -58,7 +66,7 @@ def gains(
             lost += weight - winnings
             count += 1
             word &= word - _ONE
-    return at[:count], gain[:count], won, lost
+    return count, won, lost
 
 
 @compiled("float64(uint64[::1], intp[::1], float64[::1])")

@@ -16,6 +16,7 @@ from neurologic.rules.measures import balanced_agreement, smallest_good_size
 Start = Callable[[int], list[Clause]]  # gives rules to start from, of at most so many clauses
 
 _WORK = 3e8  # at effort=1, in the budget's units
+_FEW_FEATURES = 24
 _PATIENCE = 100
 _SHARE_PER_SIZE = 1 / 12  # of the work, where the size is chosen
 _SHARE_AT_CHOSEN_SIZE = 1 / 5
@@ -65,7 +66,7 @@ class Refinement:
         sizes = list(_sizes(max(13, 5 * len(self.labels))))
         with progress_bar("Choosing a size", len(sizes), "size") as bar:
             for size in sizes:
-                until += self.effort * _WORK * _SHARE_PER_SIZE
+                until += self._work * _SHARE_PER_SIZE * self.effort
                 rules = self._opened(search, found[-1], size)
                 found.append(search.explore(rules, size, until, patience=8))
                 predicted, expected = search.predict(found[-1])[held], self.codes[held]
@@ -79,13 +80,21 @@ class Refinement:
         rules = self._polished(found[best + 1], sizes[best], self.effort * _SHARE_AT_CHOSEN_SIZE)
         return self._clauses(self._trimmed(rules)), curve
 
+    @property
+    def _work(self) -> float:
+        """Each step costs more where there are many features, so those get more work."""
+        return _WORK * float(np.clip(len(self.cuts.features) / _FEW_FEATURES, 1, 2))
+
     def _search(self, weights: np.ndarray, strictness: float = 1) -> Search:
         cuts = copy(self.cuts)
         cuts.penalty *= strictness
         return Search(cuts, self.codes, weights, self.max_length)
 
     def _polished(self, rules: Rules, n_clauses: int, effort: float) -> Rules:
-        search, work = self._search(self.weights), effort * _WORK * max(n_clauses / 16, 1) ** 0.2
+        search, work = (
+            self._search(self.weights),
+            effort * self._work * max(n_clauses / 16, 1) ** 0.2,
+        )
         rules = search.explore(
             rules, n_clauses, search.budget.spent + work, round(_PATIENCE * effort)
         )

@@ -189,7 +189,9 @@ class Search:
         return Stakes(reach & own & ~right, reach & right & ~own)
 
     def _gains(self, stakes: Stakes, inside: Bits) -> tuple[np.ndarray, np.ndarray, float, float]:
-        return kernels.gains(stakes.wins, stakes.losses, inside, self.weights)
+        at, gain = np.empty(len(self.codes), np.intp), np.empty(len(self.codes))
+        filled, won, lost = kernels.gains(*stakes, inside, self.weights, at, gain)
+        return at[:filled], gain[:filled], won, lost
 
     def _with_another(self, rules: Rules, openings: Sequence[str]) -> Rules | None:
         deciding, reach, right = self._deciding(rules), self._reach(rules), self._right(rules)
