@@ -12,7 +12,6 @@ from neurologic.logic.rows import Rows
 
 _STEP = 0.25  # the share of a row's variance that is drawn afresh, at the least
 _LEAST_STEP = 0.05  # or the rows from one real row would all share its factors exactly
-_KEPT_NOISE = 0.25  # of the variance that the columns do not share
 _STRIDE = 1000
 _FACTORS = 100
 _NOISE = 3  # factors with less variance than this many columns per row may be chance
@@ -93,7 +92,7 @@ def _moved_donors(
 def _moved(
     scores: np.ndarray, anchors: np.ndarray, rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
-    """Redraw most of what the columns do not share, and move what they share towards another row.
+    """Redraw what the columns do not share, and move what they share towards another row.
 
     In a wide table a network memorises its training rows by their noise. Rows that kept that noise
     would not be labelled as new rows are.
@@ -101,17 +100,15 @@ def _moved(
     n_columns, n_rows = scores.shape
     left, sizes, right = randomized_svd(scores, _FACTORS, random_state=int(rng.integers(2**31)))
     shared = (left * np.where(sizes**2 > _NOISE * n_columns, sizes, 0)) @ right
-    unshared = scores - shared
-    noises = unshared.std(1)
+    noises = (scores - shared).std(1)
     step = max(_STEP - float(np.mean(noises**2)), _LEAST_STEP)
     others = rng.integers(n_rows, size=len(anchors))
     # Each column reads the same draws from another start, which saves millions of them.
     draws = rng.standard_normal(len(anchors) + n_columns * _STRIDE, dtype=np.float32)
     starts = rng.choice(n_columns * _STRIDE, n_columns, replace=False)
-    for own, rest, noise, start in zip(shared, unshared, noises, starts, strict=True):
+    for own, noise, start in zip(shared, noises, starts, strict=True):
         moved = (1 - step) ** 0.5 * own[anchors] + step**0.5 * own[others]
-        fresh = noise * draws[start : start + len(anchors)]
-        yield moved + _KEPT_NOISE**0.5 * rest[anchors] + (1 - _KEPT_NOISE) ** 0.5 * fresh
+        yield moved + noise * draws[start : start + len(anchors)]
 
 
 def _normal_shares(scores: np.ndarray) -> np.ndarray:
