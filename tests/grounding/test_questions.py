@@ -129,7 +129,6 @@ def test_a_diffuse_network_gets_the_advice_and_the_advice_works(recwarn):
 
     (condition,) = grounder.rules_.clauses[0].conditions
     assert set(condition.columns) == set(WIDE[:24])
-    sizes = [abs(weight) for weight, _ in condition.formula.terms]
-    assert sizes[0] == 1
-    assert np.corrcoef(sizes, np.arange(24))[0, 1] < -0.9
+    effects = [abs(weight) * train[term.name].std() for weight, term in condition.formula.terms]
+    assert np.diff(effects).max() < 0.01 < effects[0] - effects[-1]
     assert len(str(grounder.rules_).splitlines()) == 24 + 3

@@ -128,3 +128,9 @@ def written(
         return order[0]
     unit = weight[order[0]]
     return Sum(tuple((significant(weight[term] / unit, digits), term) for term in order))
+
+
+def by_effect(total: Sum, rows: Rows) -> Sum:
+    """Order a sum's terms by their rounded weights times their standard deviations."""
+    effect = {term: abs(weight) * np.nanstd(term.values(rows)) for weight, term in total.terms}
+    return Sum(tuple(sorted(total.terms, key=lambda pair: -effect[pair[1]])), total.constant)

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from neurologic.grounding.columns.terms import written
+from neurologic.grounding.columns.terms import by_effect, written
 from neurologic.grounding.search import kernels
 from neurologic.grounding.search.cuts import Choice, Cuts, discounted
 from neurologic.grounding.search.features import ranked
 from neurologic.grounding.search.sigmoid import Fit, Sigmoid
-from neurologic.logic import Compare, Formula
+from neurologic.logic import Compare, Formula, Sum
+from neurologic.logic.formulas import LONG_SUM
 from neurologic.logic.rows import Rows
 
 _FIT_ROWS = 1500
@@ -73,6 +74,8 @@ class Combinations(Cuts):
     def _offer_rounded(self, choice: Choice, fit: Fit, digits: int, surcharge: float) -> None:
         terms, spreads = [self._terms[index] for index in fit.chosen], self._spreads[fit.chosen]
         formula = written(terms, fit.weights[1:] / spreads, spreads, digits)
+        if isinstance(formula, Sum) and len(formula.terms) > LONG_SUM:
+            formula = by_effect(formula, self.rows)
         self._fitted.setdefault(formula, (fit.chosen, fit.weights[1:]))
         self.budget.spend(ranked_rows=len(choice.at), summed_values=len(terms) * len(self.rows))
         values, size = formula.values(self.rows), discounted(formula.size) + surcharge
