@@ -189,12 +189,10 @@ class TableGrounder(Grounder):
         groundings = self.groundings_.set_index("predicate")["rules"].to_dict()
         substituted = simplify(substitute(self.hidden_rules_, groundings, real), real)
         if not self.refine or self.max_clauses == 1:
-            return substituted, shorten(
-                substituted, real, target, self.max_clauses, self.max_length
-            )
-        start = shorten(
-            _among(substituted, target), real, target, None, self.max_length or _DEFAULT_LENGTH
-        )
+            caps = self.max_clauses, self.max_length
+            return substituted, shorten(substituted, real, target, *caps)
+        length = self.max_length or _DEFAULT_LENGTH
+        start = shorten(_among(substituted, target), real, target, max_length=length)
         return substituted, self._refine(partial(shorten, start, real, target), sample, rng)
 
     def _refine(

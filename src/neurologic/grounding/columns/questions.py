@@ -54,7 +54,8 @@ def warn_of_unread_columns(
     try:
         unread = _unread_columns(rows, rules.used_columns, probe, rng)
     except Exception as error:
-        return _warn_of_failure(error)
+        _warn_of_failure(error)
+        return
     if unread:
         warnings.warn(
             f"The rules use the columns {unread}, which the network does not seem to read. They "

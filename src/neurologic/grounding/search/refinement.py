@@ -91,13 +91,9 @@ class Refinement:
         return Search(cuts, self.codes, weights, self.max_length)
 
     def _polished(self, rules: Rules, n_clauses: int, effort: float) -> Rules:
-        search, work = (
-            self._search(self.weights),
-            effort * self._work * max(n_clauses / 16, 1) ** 0.2,
-        )
-        rules = search.explore(
-            rules, n_clauses, search.budget.spent + work, round(_PATIENCE * effort)
-        )
+        search = self._search(self.weights)
+        until = search.budget.spent + effort * self._work * max(n_clauses / 16, 1) ** 0.2
+        rules = search.explore(rules, n_clauses, until, round(_PATIENCE * effort))
         return search.tune(rules) if effort else rules
 
     def _trimmed(self, rules: Rules) -> Rules:
