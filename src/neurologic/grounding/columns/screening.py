@@ -26,13 +26,14 @@ def by_relevance(rows: Rows, names: list[str], codes: np.ndarray, count: int) ->
     """Pick ``count`` numeric columns: those that tell alone, beside others, or only in pairs."""
     if len(names) <= count:
         return names
-    at = slice(None, None, max(len(codes) // _SCREENING_ROWS, 1))
-    x = np.empty((len(names), len(codes[at])), np.float32)
+    if (step := len(codes) // _SCREENING_ROWS) > 1:
+        rows, codes = rows.take(np.arange(0, len(codes), step)), codes[::step]
+    x = np.empty((len(names), len(codes)), np.float32)
     for squashed, name in zip(x, names, strict=True):
-        squashed[:] = _squashed(rows.numbers(name)[at])
-    classes = np.unique(codes[at])
+        squashed[:] = _squashed(rows.numbers(name))
+    classes = np.unique(codes)
     classes = classes[1:] if len(classes) == 2 else classes  # one of two says it all
-    x, y = _unit(x), _unit((codes[at] == classes[:, None]).astype(np.float32))
+    x, y = _unit(x), _unit((codes == classes[:, None]).astype(np.float32))
     marginal = np.argsort(-_marginal_scores(x, y), kind="stable")
     conditional, unexplained = _forward_selection(x, y, count // 2)
     paired = marginal[:_MAX_PAIRED]
