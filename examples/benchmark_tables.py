@@ -122,7 +122,15 @@ def ripper(fold: Fold) -> Fitted:
     rare, learner = int(np.bincount(target).argmin()), RIPPER(max_rules=15, random_state=0)
     learner.fit(read(fold.X_train), target == rare, pos_class=True)
     size = learner.ruleset_.count_rules() + 1, learner.ruleset_.count_conds()
-    return Fitted(lambda X: np.where(learner.predict(read(X)), rare, 1 - rare), None, *size)
+    known: dict[bytes, np.ndarray] = {}
+
+    def predict(X: pd.DataFrame) -> np.ndarray:
+        # It predicts slowly, and most swaps in a wide table leave its columns as they were.
+        if (key := read(X).tobytes()) not in known:
+            known[key] = np.where(learner.predict(read(X)), rare, 1 - rare)
+        return known[key]
+
+    return Fitted(predict, None, *size)
 
 
 def majority(fold: Fold) -> Fitted:
