@@ -10,10 +10,13 @@ from neurologic.logic import (
     Column,
     Compare,
     Fires,
+    HasAny,
     HasWord,
     IsMissing,
     IsTrue,
+    MostPoints,
     OneOf,
+    Points,
     RuleSet,
     Sum,
 )
@@ -89,19 +92,52 @@ WORD_RULES = RuleSet(
         Clause((), "other"),
     ]
 )
+PRAISE = HasAny("praise", ("good", "well made", "#win", "bad (negated)", "sublime"), ("sublime",))
+SET_RULES = RuleSet(
+    [
+        Clause((PRAISE, ~HasAny("doubt", ("dull (after but)", "if"))), "liked", 0.5, 0.75),
+        Clause((HasWord("no", "in_second"),), "denied"),
+        Clause((PRAISE,), "torn"),
+        Clause((), "other"),
+    ]
+)
+WORD_POINTS = Points(
+    {
+        "low": {"bad": 3, "good (negated)": 5, "dire": 4},
+        "high": {"good": 2, "so bad": 4},
+        "flat": {},
+    },
+    start={"flat": 1},
+    unseen=("dire",),
+)
+POINT_RULES = RuleSet(
+    [
+        Clause((MostPoints("low", WORD_POINTS),), 0),
+        Clause((~MostPoints("flat", WORD_POINTS),), 2),
+        Clause((), 1),
+    ]
+)
+VOTES = Points({"a": {Fires("n1_a", 1, 0.5): 2, ~IsTrue("flag"): -1}, "b": {IsTrue("n2_a"): 1}})
+VOTE_RULES = RuleSet([Clause((MostPoints("b", VOTES),), "b"), Clause((), "a")])
 KINDS = {
     "table": TABLE_RULES,
     "formulas": FORMULA_RULES,
     "neurons": NEURON_RULES,
     "words": WORD_RULES,
+    "sets": SET_RULES,
+    "points": POINT_RULES,
+    "votes": VOTE_RULES,
 }
+VERSIONS = {kind: 2 if kind in ("sets", "points", "votes") else 1 for kind in KINDS}
 
 
 def rows_for(kind, n_rows=600):
     rng = np.random.default_rng(0)
     if kind == "words":
         return ["Sad to see it all go", "it is SAD", "it is not SAD", "oh \U0001f62d", ""]
-    if kind == "neurons":
+    if kind in ("sets", "points"):
+        return ["Good!", "not good", "so bad", "good but dull", "Well-made #WIN", "not bad", ""]
+    if kind in ("neurons", "votes"):
         return pd.DataFrame(rng.random((n_rows, 3)) < 0.5, columns=["n1_a", "n2_a", "flag"])
     return pd.DataFrame(
         {

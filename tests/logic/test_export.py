@@ -11,7 +11,7 @@ from sample_rules import KINDS, WORD_RULES, halve, rows_for
 
 from neurologic.logic import Call, Clause, Column, Compare, IsTrue, OneOf, RuleSet, Sum
 
-TABLE_KINDS = pytest.mark.parametrize("kind", ["table", "formulas", "neurons"])
+TABLE_KINDS = pytest.mark.parametrize("kind", ["table", "formulas", "neurons", "votes"])
 
 
 def on_sqlite(expression, frame):

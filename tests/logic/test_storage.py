@@ -8,20 +8,27 @@ from pathlib import Path
 import pytest
 import spacy
 from hypothesis import given, strategies as st
-from sample_rules import FUNCTIONS, KINDS, TABLE_RULES, WORD_RULES, rows_for
+from sample_rules import FUNCTIONS, KINDS, TABLE_RULES, VERSIONS, WORD_RULES, rows_for
 
 from neurologic import RuleSet
 from neurologic.logic import Clause, Column, Compare, IsTrue, storage
 
 SAVED = Path(__file__).parent / "saved"  # written by released versions: never regenerate these
-TABLE = (SAVED / "table-v1.json").read_bytes()
+
+
+def saved(kind):
+    return SAVED / f"{kind}-v{VERSIONS[kind]}.json"
+
+
+TABLE, SETS, POINTS = (saved(kind).read_bytes() for kind in ("table", "sets", "points"))
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_round_trip_and_version_1_files(kind, tmp_path):
+def test_round_trip_and_released_files(kind, tmp_path):
     rules, rows = KINDS[kind], rows_for(kind)
     rules.save(tmp_path / "rules.json")
-    for path in (tmp_path / "rules.json", SAVED / f"{kind}-v1.json"):
+    for path in (tmp_path / "rules.json", saved(kind)):
+        assert json.loads(path.read_bytes())["version"] == VERSIONS[kind]
         loaded = RuleSet.load(path, functions=FUNCTIONS)
         assert loaded == rules
         assert str(loaded) == str(rules)
@@ -50,7 +57,13 @@ BAD_FILES = {
     "cut short": TABLE[:-20],
     "not JSON": b"\x80\x04\x95 a pickle",
     "not written by RuleSet.save": b'{"clauses": []}',
-    "version 2.*Upgrade": TABLE.replace(b'"version": 1', b'"version": 2'),
+    "version 3.*Upgrade": TABLE.replace(b'"version": 1', b'"version": 3'),
+    "version 1 has no kind 'has_any'": SETS.replace(b'"version": 2', b'"version": 1'),
+    "'Good' would match no text. Write 'good'": SETS.replace(b'"good"', b'"Good"'),
+    "expected table, got -1": POINTS.replace(b'"points": 0', b'"points": -1'),
+    "expected integer, got 3.5": POINTS.replace(b'"bad", 3', b'"bad", 3.5'),
+    "listed twice": POINTS.replace(b'"dire", 4', b'"bad", 4'),
+    "'flat' is none of the scores": POINTS.replace(b'"flat", "start"', b'"even", "start"'),
     "it is nested more than 16": b"[" * 100_000,
     "formula is nested more than 16": nested(40),
     "expected number, got nan": TABLE.replace(b"2.5", b"NaN"),
@@ -71,10 +84,8 @@ def test_bad_files(message, tmp_path):
 
 @given(st.data())
 def test_any_damaged_field_is_refused_cleanly_or_still_prints(tmp_path_factory, data):
-    node = document = json.loads(
-        (SAVED / f"{data.draw(st.sampled_from(list(KINDS)))}-v1.json").read_bytes()
-    )
-    key = "clauses"
+    node = document = json.loads(saved(data.draw(st.sampled_from(list(KINDS)))).read_bytes())
+    key = data.draw(st.sampled_from([key for key in ("clauses", "points") if key in document]))
     while isinstance(node[key], dict | list) and node[key] and data.draw(st.integers(0, 5)):
         node = node[key]
         key = data.draw(st.sampled_from(list(node) if isinstance(node, dict) else range(len(node))))
@@ -120,6 +131,7 @@ def test_loading_and_running_import_nothing_heavy():
 import sys
 from neurologic import RuleSet
 RuleSet.load({str(SAVED / "words-v1.json")!r}, functions={{"shouted": bool}})
+assert RuleSet.load({str(saved("points"))!r}).predict(["not good"]).tolist() == [0]
 rules = RuleSet.load({str(SAVED / "table-v1.json")!r})
 assert rules.predict([[2, 0, "x", True, 0]]).tolist() == ["one"]
 assert not {{"torch", "transformers", "spacy", "sklearn"}} & set(sys.modules)

@@ -1,8 +1,7 @@
-from .clause import Clause as Clause
+from .clause import Clause as Clause, Condition as Condition
 from .conditions import (
     AtLeast as AtLeast,
     Compare as Compare,
-    Condition as Condition,
     Fires as Fires,
     HasWord as HasWord,
     IsMissing as IsMissing,
@@ -10,4 +9,5 @@ from .conditions import (
     OneOf as OneOf,
 )
 from .formulas import Call as Call, Column as Column, Formula as Formula, Sum as Sum
+from .lexicons import HasAny as HasAny, MostPoints as MostPoints, Points as Points
 from .ruleset import RuleSet as RuleSet

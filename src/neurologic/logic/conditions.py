@@ -1,6 +1,5 @@
 """The conditions that a clause joins with "and". ``~condition`` is its exact opposite."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self
 
@@ -8,12 +7,12 @@ import numpy as np
 
 from neurologic.logic.formulas import Column, Formula, show_name, show_number
 from neurologic.logic.rows import EXACT_INTEGERS, Rows, Scalar, comparable
-from neurologic.logic.templates import TEMPLATES, Template
+from neurologic.logic.templates import SIDE_TEMPLATES, TEMPLATES, Template
 
 MAX_LISTED = 8  # the most categories that a learned condition lists
 
 
-class _Condition:
+class Negatable:
     """A condition says what it reads: its ``columns``, or the text."""
 
     reads_text: ClassVar[bool] = False
@@ -23,7 +22,7 @@ class _Condition:
 
 
 @dataclass(frozen=True)
-class Compare(_Condition):
+class Compare(Negatable):
     """``formula <= threshold`` or ``formula > threshold``.
 
     Where the formula is missing or undefined, the result is ``or_missing``.
@@ -71,7 +70,7 @@ class Compare(_Condition):
 
 
 @dataclass(frozen=True)
-class _OnColumn(_Condition):
+class _OnColumn(Negatable):
     column: str
     negated: bool = field(default=False, kw_only=True)
 
@@ -145,7 +144,7 @@ class Fires(IsTrue):
 
 
 @dataclass(frozen=True)
-class AtLeast(_Condition):
+class AtLeast(Negatable):
     """At least ``count`` of the members hold. ``group`` names them in print."""
 
     count: int
@@ -166,7 +165,7 @@ class AtLeast(_Condition):
 
 
 @dataclass(frozen=True)
-class HasWord(_Condition):
+class HasWord(Negatable):
     """The text has the word, in any letter case or as a hashtag, where the template holds.
 
     ``template`` names a built-in template, or else the user's own ``function``.
@@ -182,46 +181,22 @@ class HasWord(_Condition):
     def __post_init__(self) -> None:
         if self.word.lower().split() != [self.word]:
             raise ValueError(f"Expected one word in lower case, got {self.word!r}.")
-        if (self.function is None) != (self.template in TEMPLATES):
+        is_side = self.template in SIDE_TEMPLATES  # a name that users' templates may have too
+        if (self.function is None) != (self.template in TEMPLATES) and not is_side:
             raise ValueError(
                 f"The template {self.template!r} must either be one of {list(TEMPLATES)}, or have "
                 "another name and come with its code."
             )
 
+    @property
+    def test(self) -> Template:
+        return self.function or (TEMPLATES | SIDE_TEMPLATES)[self.template]
+
     def holds(self, rows: Rows) -> np.ndarray:
         held = np.zeros(len(rows), dtype=bool)
-        held[rows.corpus.rows_with(self.word, self.function or TEMPLATES[self.template])] = True
+        held[rows.corpus.rows_with(self.word, self.test)] = True
         return held != self.negated
 
     def __str__(self) -> str:
         place = "" if self.template == "exists" else f" ({show_name(self.template)})"
         return f"text {'lacks' if self.negated else 'has'} {self.word!r}{place}"
-
-
-Condition = Compare | OneOf | IsMissing | IsTrue | AtLeast | HasWord
-
-
-def show_conditions(conditions: Sequence[Condition]) -> list[str]:
-    """Write a clause's conditions, with two bounds on one formula as an interval."""
-    texts, left = [], list(conditions)
-    while left:
-        first = left.pop(0)
-        bounds = (other for other in left if _form_interval(first, other))
-        second = next(bounds, None)
-        if isinstance(first, Compare) and isinstance(second, Compare):
-            left.remove(second)
-            low, high = (first, second) if first.operator == ">" else (second, first)
-            text = f"{show_number(low.threshold)} < {replace(high, or_missing=False)}"
-            texts.append(low._or_missing(text) if high.or_missing else text)
-        else:
-            texts.append(str(first))
-    return texts
-
-
-def _form_interval(one: Condition, other: Condition) -> bool:
-    return (
-        isinstance(one, Compare)
-        and isinstance(other, Compare)
-        and one.formula == other.formula
-        and one.operator != other.operator
-    )

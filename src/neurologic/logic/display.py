@@ -5,9 +5,10 @@ from html import escape
 
 import pandas as pd
 
-from neurologic.logic.clause import Clause
-from neurologic.logic.conditions import AtLeast, Compare, show_conditions
+from neurologic.logic.clause import Clause, show_conditions
+from neurologic.logic.conditions import Compare
 from neurologic.logic.formulas import LONG_SUM, Sum
+from neurologic.logic.legend import legend
 from neurologic.logic.rows import Scalar
 
 _LINE_WIDTH = 100
@@ -75,7 +76,7 @@ def rules_text(clauses: Sequence[Clause], class_names: Mapping[Scalar, str]) -> 
             premise = "\n    and ".join(_laid_out(clause, "\n        "))
             line = f"{opening} {premise}\n    then {outcome}"
         lines.append(line)
-    return "\n".join(lines + _legend(clauses))
+    return "\n".join(lines + [note.wrapped(_LINE_WIDTH) for note in legend(clauses)])
 
 
 def rules_html(clauses: Sequence[Clause], class_names: Mapping[Scalar, str]) -> Html:
@@ -86,7 +87,8 @@ def rules_html(clauses: Sequence[Clause], class_names: Mapping[Scalar, str]) -> 
         shares = ["" if x is None else f"{x:.1%}" for x in (clause.coverage, clause.precision)]
         rows.append([index, Html(premise), _class_name(clause, class_names), *shares])
     table = table_html(["", "first that holds", "class", "covers", "precision"], rows)
-    return Html(table + "".join(f'<p class="quiet">{escape(x)}</p>' for x in _legend(clauses)))
+    notes = (f'<p class="quiet">{escape(str(note))}</p>' for note in legend(clauses))
+    return Html(table + "".join(notes))
 
 
 def _long_sums(clause: Clause) -> list[Sum]:
@@ -107,12 +109,6 @@ def _laid_out(clause: Clause, new_line: str) -> list[str]:
 def _class_name(clause: Clause, class_names: Mapping[Scalar, str]) -> str:
     name = str(class_names.get(clause.label, clause.label))
     return name if name.isprintable() else repr(name)
-
-
-def _legend(clauses: Sequence[Clause]) -> list[str]:
-    votes = (c for clause in clauses for c in clause.conditions if isinstance(c, AtLeast))
-    lines = (f"where [{vote.group}] is {', '.join(map(str, vote.members))}" for vote in votes)
-    return list(dict.fromkeys(lines))
 
 
 class NotebookDisplay:

@@ -5,11 +5,12 @@ import math
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, cast
 
-from neurologic.logic.clause import Clause
-from neurologic.logic.conditions import AtLeast, Compare, Condition, IsMissing, IsTrue, OneOf
+from neurologic.logic.clause import Clause, Condition
+from neurologic.logic.conditions import AtLeast, Compare, IsMissing, IsTrue, OneOf
 from neurologic.logic.formulas import Call, Column, Formula
+from neurologic.logic.lexicons import MostPoints
 from neurologic.logic.rows import Scalar, scalar
 
 _PYTHON_HELPERS = '''\
@@ -123,9 +124,24 @@ class _Language:
         elif isinstance(part, AtLeast):
             votes = (self.write("count", self.condition(member)) for member in part.members)
             test = f"{' + '.join(votes)} >= {part.count:d}"
+        elif isinstance(part, MostPoints) and not part.reads_text:
+            test = self.has_most_points(part)
         else:
             raise ValueError("Only rules over a table can be exported. Use save for word rules.")
         return self.write("not", test) if part.negated else test
+
+    def has_most_points(self, part: MostPoints) -> str:
+        totals = []
+        for name, awards in part.points.awards.items():
+            terms = [f"{part.points.start[name]:d}"]
+            for member, points in awards.items():
+                counted = self.write("count", self.condition(cast(IsTrue, member)))
+                terms.append(f"{points:d} * {counted}")
+            totals.append(" + ".join(terms))
+        at = part.points.names.index(part.name)
+        beats = [f"{totals[at]} > {other}" for other in totals[:at]]
+        beats += [f"{totals[at]} >= {other}" for other in totals[at + 1 :]]
+        return self.words["and"].join(beats)
 
 
 class _Python(_Language):

@@ -1,7 +1,7 @@
 """Rows in the user's own container. ``as_inputs`` decides their kind, and the rest ask it."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -38,7 +38,7 @@ class Inputs:
     @property
     def holds_pairs(self) -> bool:
         """Whether each row is two texts."""
-        if self.width != 2 or self.sparse is not None:
+        if self.width != 2 or self.sparse is not None or not len(self):
             return False
         return all(isinstance(value, str) for value in self.take(np.arange(1)).table.iloc[0])
 
@@ -129,7 +129,8 @@ class Array(Inputs):
     def _contain(self, table: pd.DataFrame, at: np.ndarray) -> Any:
         if hasattr(self.data, "new_tensor"):
             return self.data.new_tensor(table.to_numpy())
-        return table.to_numpy(dtype=self.data.dtype)
+        is_text = self.data.dtype.kind == "U"  # of a fixed width, which would cut a longer one
+        return table.to_numpy(dtype=str if is_text else self.data.dtype)
 
 
 class Sparse(Array):
@@ -247,7 +248,7 @@ def as_texts(X: Any) -> list[str]:
             raise ValueError(
                 f"Row {row} is {text!r:.40}, not a text. Drop the row, or fill it with ''."
             )
-    return [str(text) for text in texts]
+    return [text if isinstance(text, Pair) else str(text) for text in texts]
 
 
 def as_texts_or_pairs(X: Any) -> list[str] | list[tuple[str, str]]:
@@ -255,9 +256,43 @@ def as_texts_or_pairs(X: Any) -> list[str] | list[tuple[str, str]]:
     inputs = as_inputs(X)
     if not inputs.holds_pairs:
         return as_texts(inputs)
-    names = list(inputs.labels) if isinstance(inputs, Records) else []
-    first, second = (1, 0) if names[:1] == ["text_pair"] else (0, 1)
+    first, second = _side_columns(inputs)
     return list(zip(as_texts(inputs.column(first)), as_texts(inputs.column(second)), strict=True))
+
+
+class Pair(str):
+    """Two texts as one, a line each, so that words and offsets mean what they do in any text."""
+
+    boundary: int  # where the second starts
+
+    @classmethod
+    def of(cls, first: str, second: str) -> "Pair":
+        pair = cls(f"{first}\n{second}")
+        pair.boundary = len(first) + 1
+        return pair
+
+    @property
+    def sides(self) -> tuple[str, str]:
+        return self[: self.boundary - 1], self[self.boundary :]
+
+
+def as_passages(X: Any) -> list[str]:
+    """Return one string for each row: its text, or its Pair."""
+    rows = as_texts_or_pairs(list(X) if hasattr(X, "__next__") else X)
+    return [Pair.of(*row) if isinstance(row, tuple) else row for row in rows]
+
+
+def passages_like(rows: Inputs, passages: Sequence[Any]) -> Inputs:
+    """Undo ``as_passages``: put pairs in the container that some other rows came in."""
+    if not rows.holds_pairs:
+        return Texts(list(passages))
+    changes = pd.DataFrame([pair.sides for pair in passages], columns=_side_columns(rows))
+    return rows.edited(np.zeros(len(passages), dtype=int), changes)
+
+
+def _side_columns(pairs: Inputs) -> list[int]:
+    names = list(pairs.labels) if isinstance(pairs, Records) else []
+    return [1, 0] if names[:1] == ["text_pair"] else [0, 1]
 
 
 def column_names(labels: pd.Index) -> tuple[str, ...]:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from neurologic.logic.inputs import Inputs, Texts, as_inputs, as_texts, column_names
+from neurologic.logic.entries import LexicalIndex
+from neurologic.logic.inputs import Inputs, Texts, as_inputs, as_passages, column_names
 from neurologic.logic.words import Corpus
 
 Scalar = str | bool | int | float
@@ -65,6 +66,7 @@ class Rows:
         self._numbers: dict[str, np.ndarray] = {}
         self._truths: dict[str, np.ndarray] = {}
         self._categories: dict[str, tuple[np.ndarray, list[Scalar]]] = {}
+        self.winners: dict[Any, np.ndarray] = {}  # by table of points
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -93,7 +95,11 @@ class Rows:
 
     @cached_property
     def corpus(self) -> Corpus:
-        return Corpus(as_texts(self.inputs), self.nlp)
+        return Corpus(as_passages(self.inputs), self.nlp)
+
+    @cached_property
+    def lexical(self) -> LexicalIndex:
+        return LexicalIndex(self.corpus.texts)
 
     def column(self, name: str) -> pd.Series:
         return self.inputs.column(self.positions[name])

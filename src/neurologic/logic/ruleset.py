@@ -11,7 +11,7 @@ import pandas as pd
 from neurologic._weights import check_weights
 from neurologic.logic import display, export, storage
 from neurologic.logic.clause import Clause
-from neurologic.logic.inputs import as_texts
+from neurologic.logic.inputs import as_passages
 from neurologic.logic.rows import Rows, Scalar, comparable, require_columns, scalar
 
 
@@ -213,7 +213,7 @@ class RuleSet:
     def _read(self, X: Any) -> Rows:
         if isinstance(X, Rows):
             return X
-        rows = Rows(as_texts(X) if self._reads_text() else X, self.columns, self.nlp)
+        rows = Rows(as_passages(X) if self._reads_text() else X, self.columns, self.nlp)
         if self.columns or self.used_columns:
             require_columns(self.used_columns, rows.columns)
         return rows

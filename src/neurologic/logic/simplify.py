@@ -10,8 +10,8 @@ from operator import and_
 
 import numpy as np
 
-from neurologic.logic.clause import Clause
-from neurologic.logic.conditions import MAX_LISTED, Compare, Condition, IsMissing, OneOf
+from neurologic.logic.clause import Clause, Condition
+from neurologic.logic.conditions import MAX_LISTED, Compare, IsMissing, OneOf
 from neurologic.logic.rows import Rows, Scalar
 
 _WEIGHED_CLAUSES = 300  # beyond this, the clauses that decide fewest rows go without weighing

@@ -12,11 +12,12 @@ from typing import Any, TypeVar
 from neurologic.logic.clause import Clause
 from neurologic.logic.conditions import AtLeast, Compare, Fires, HasWord, IsMissing, IsTrue, OneOf
 from neurologic.logic.formulas import OPERATIONS, Call, Column, Sum
+from neurologic.logic.lexicons import HasAny, MostPoints, Points
 from neurologic.logic.rows import Scalar, scalar
-from neurologic.logic.templates import ENGLISH, TEMPLATES
+from neurologic.logic.templates import ENGLISH, SIDE_TEMPLATES, TEMPLATES
 
 FORMAT = "neurologic-rules"
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 16
 
@@ -47,6 +48,11 @@ _CONDITIONS: _Kinds = _MEMBERS | {
         {"count": "integer", "members": ["member"], "group": "text", "negated": "flag"},
     ),
     "has_word": (HasWord, {"word": "text", "template": "text", "negated": "flag"}),
+    "has_any": (
+        HasAny,
+        {"name": "text", "entries": ["text"], "unseen": "texts", "negated": "flag"},
+    ),
+    "most_points": (MostPoints, {"name": "text", "points": "table", "negated": "flag"}),
 }
 _NODES = {"formula": _FORMULAS, "member": _MEMBERS, "condition": _CONDITIONS}
 _KINDS = {cls: (kind, fields) for kind, (cls, fields) in (_FORMULAS | _CONDITIONS).items()}
@@ -108,16 +114,20 @@ def save(
 ) -> None:
     if not isinstance(nlp, str | None):
         nlp = f"your own {nlp.meta['lang']}_{nlp.meta['name']}"
+    conditions = [part for clause in clauses for part in clause.conditions]
+    tables = list(dict.fromkeys(c.points for c in conditions if isinstance(c, MostPoints)))
     head = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": max(map(_version_of, conditions), default=1),
         "columns": list(columns),
         "class_names": [[scalar(label), name] for label, name in class_names.items()],
         "nlp": nlp,
     }
-    body = ",\n".join(json.dumps(_encode_clause(clause), allow_nan=False) for clause in clauses)
-    opening = json.dumps(head).removesuffix("}")  # by hand, so that each clause gets a line
-    data = f'{opening}, "clauses": [\n{body}\n]}}\n'.encode()
+    text = json.dumps(head).removesuffix("}")  # by hand, so that each clause gets a line
+    text += _listed("clauses", [_encode_clause(clause, tables) for clause in clauses])
+    if tables:
+        text += _listed("points", map(_encode_points, tables))
+    data = f"{text}}}\n".encode()
     if len(data) > MAX_BYTES:
         raise ValueError(
             f"These rules take over {MAX_BYTES // 2**20} MiB, which load refuses. Set max_clauses."
@@ -126,14 +136,41 @@ def save(
         file.write(data)
 
 
-def _encode_clause(clause: Clause) -> dict[str, Any]:
-    record = {"if": _encode(clause.conditions, 0), "then": clause.label}
+def _version_of(condition: Any) -> int:
+    """Return the first format version that can hold a condition."""
+    if isinstance(condition, HasWord):
+        names_a_side = condition.template in SIDE_TEMPLATES and condition.function is None
+        return 2 if names_a_side else 1
+    return 2 if isinstance(condition, HasAny | MostPoints) else 1
+
+
+def _listed(key: str, records: Iterable[Any]) -> str:
+    lines = ",\n".join(json.dumps(record, allow_nan=False) for record in records)
+    return f', "{key}": [\n{lines}\n]'
+
+
+def _encode_clause(clause: Clause, tables: list[Points]) -> dict[str, Any]:
+    conditions = _encode(clause.conditions, 0)
+    for record in conditions:
+        if "points" in record:
+            record["points"] = tables.index(record["points"])
+    record = {"if": conditions, "then": clause.label}
     return record | {"coverage": clause.coverage, "precision": clause.precision}
+
+
+def _encode_points(points: Points) -> dict[str, Any]:
+    scores = [
+        {"name": name, "start": int(points.start[name]), "awards": _encode(list(own.items()), 1)}
+        for name, own in points.awards.items()
+    ]
+    return {"scores": scores, "unseen": points.unseen}
 
 
 def _encode(value: Any, depth: int) -> Any:
     if isinstance(value, tuple | list):
         return [_encode(item, depth) for item in value]
+    if isinstance(value, Points) and depth:
+        return value  # written once, below the clauses
     if type(value) not in _KINDS:
         if hasattr(value, "columns") or depth == 0:
             raise TypeError(
@@ -154,11 +191,12 @@ def _check_depth(depth: int) -> None:
 def load(
     path: str | os.PathLike[str], build: Callable[..., Built], functions: Functions, nlp: Any
 ) -> Built:
-    reader = _Reader(by_name(functions))
+    named = by_name(functions)
     with open(Path(path).expanduser(), "rb") as file:
         data = file.read(MAX_BYTES + 1)
     try:
         document = _parse(data)
+        reader = _Reader(named, document)
         names = reader.field(document, "class_names", "list")
         return build(
             clauses=[reader.clause(item) for item in reader.field(document, "clauses", "list")],
@@ -208,8 +246,20 @@ def _pipeline(saved: str | None, given: Any) -> Any:
 class _Reader:
     """Builds clauses from parsed JSON, checking every field on the way."""
 
-    def __init__(self, functions: dict[str, Callable[..., Any]]) -> None:
-        self.functions = functions
+    def __init__(self, functions: dict[str, Callable[..., Any]], document: dict[str, Any]) -> None:
+        self.functions, self.version = functions, document["version"]
+        tables = self.read(document.get("points", []), "list") if self.version > 1 else []
+        self.tables = [self.points(record) for record in tables]
+
+    def points(self, record: Any) -> Points:
+        awards, start = {}, {}
+        for score in self.field(record, "scores", "list"):
+            name, pairs = self.field(score, "name", "text"), self.field(score, "awards", "list")
+            own = dict(self.read(pair, ("entry or member", "integer")) for pair in pairs)
+            if name in awards or len(own) < len(pairs):
+                raise ValueError(f"the score {name!r:.80}, or one of its members, is listed twice.")
+            awards[name], start[name] = own, self.field(score, "start", "integer")
+        return Points(awards, start, self.field(record, "unseen", "texts"))
 
     def clause(self, record: Any) -> Clause:
         return Clause(
@@ -230,6 +280,13 @@ class _Reader:
                 shapes = shape * len(value) if isinstance(shape, list) else shape
                 if len(shapes) == len(value):
                     return tuple(self.read(v, s, depth) for v, s in zip(value, shapes, strict=True))
+        elif shape == "texts":
+            return tuple(self.read(item, "text") for item in self.read(value, "list"))
+        elif shape == "entry or member":
+            return value if isinstance(value, str) else self.read(value, "member")
+        elif shape == "table":
+            if self.read(value, "integer") in range(len(self.tables)):
+                return self.tables[value]
         elif shape in _NODES:
             return self._node(value, _NODES[shape], depth)
         elif type(value) in _PLAIN[shape] and (type(value) is not float or math.isfinite(value)):
@@ -245,9 +302,17 @@ class _Reader:
         fields = {name: self.field(record, name, s, depth + 1) for name, s in shapes.items()}
         if cls is Call and fields["name"] not in OPERATIONS:
             fields["function"] = self._function(fields["name"])
-        if cls is HasWord and fields["template"] not in TEMPLATES:
+        if cls is HasWord and not self._is_built_in(fields["template"]):
             fields["function"] = self._function(fields["template"])
-        return cls(**fields)
+        node = cls(**fields)
+        if _version_of(node) > self.version:
+            raise ValueError(f"format version {self.version} has no kind {kind!r}.")
+        return node
+
+    def _is_built_in(self, template: str) -> bool:
+        """A name that came with version 2 is, in an older file, the user's own."""
+        is_side = template in SIDE_TEMPLATES and template not in self.functions
+        return template in TEMPLATES or (is_side and self.version > 1)
 
     def _function(self, name: str) -> Callable[..., Any]:
         if name not in self.functions:

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from neurologic.logic.inputs import Pair
+
 Template = Callable[[Any], bool]
 
 ENGLISH = "en_core_web_sm"
@@ -25,6 +27,14 @@ def exists(word: Any) -> bool:
 
 def is_hashtag(word: Any) -> bool:
     return word.text.startswith("#")
+
+
+def in_first(word: Any) -> bool:
+    return not in_second(word)
+
+
+def in_second(word: Any) -> bool:
+    return word.doc.user_data.get("side") == 1
 
 
 def at_start(word: Any) -> bool:
@@ -88,6 +98,7 @@ SUBJECT_TEMPLATES = _by_name(before_subject, after_subject)
 VERB_TEMPLATES = _by_name(before_verb, after_verb)
 TEMPLATES = _by_name(is_hashtag, at_start, at_end) | SUBJECT_TEMPLATES | VERB_TEMPLATES
 TEMPLATES |= _by_name(exists)
+SIDE_TEMPLATES = _by_name(in_first, in_second)  # of a pair of texts
 
 
 @cache
@@ -114,19 +125,32 @@ def locate(
     texts: Sequence[str], words: Sequence[Sequence[Any]], templates: Sequence[Template], nlp: Any
 ) -> Iterator[np.ndarray]:
     """Yield, for each text, a (words, templates) array of which templates each word matches."""
-    if not texts or all(template in SPELLING_TEMPLATES.values() for template in templates):
-        docs = [None] * len(texts)
-    else:
-        docs = (load_pipeline(nlp) if isinstance(nlp, str | None) else nlp).pipe(texts)
-    for doc, found in zip(docs, words, strict=True):
-        if doc is not None and len(doc) and not doc.has_annotation("SENT_START"):
-            for token in doc:  # a pipeline with no sentence splitter: the text is one sentence
-                token.is_sent_start = token.i == 0
+    parses = bool(texts) and not set(templates) <= set(SPELLING_TEMPLATES.values())
+    docs = _parsed(texts, nlp) if parses else [[None, None]] * len(texts)
+    for text, sides, found in zip(texts, docs, words, strict=True):
         held = np.zeros((len(found), len(templates)), dtype=bool)
         for row, word in enumerate(found):
-            for column, template in enumerate(templates):
-                held[row, column] = _holds(template, word, doc)
+            doc = sides[0]
+            if isinstance(text, Pair) and word.start >= text.boundary:
+                start, end = word.start - text.boundary, word.end - text.boundary
+                doc, word = sides[1], word._replace(start=start, end=end)
+            held[row] = [_holds(template, word, doc) for template in templates]
         yield held
+
+
+def _parsed(texts: Sequence[str], nlp: Any) -> Iterator[list[Any]]:
+    """Yield one spaCy Doc for a text, and two for a pair."""
+    sides = [text.sides if isinstance(text, Pair) else [text] for text in texts]
+    pipeline = load_pipeline(nlp) if isinstance(nlp, str | None) else nlp
+    docs = iter(pipeline.pipe(side for own in sides for side in own))
+    for own in sides:
+        parsed = [next(docs) for _ in own]
+        for side, doc in enumerate(parsed):
+            doc.user_data["side"] = side
+            if len(doc) and not doc.has_annotation("SENT_START"):
+                for token in doc:  # a pipeline with no sentence splitter: the text is one sentence
+                    token.is_sent_start = token.i == 0
+        yield parsed
 
 
 def _holds(template: Template, word: Any, doc: Any) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from neurologic.logic.inputs import Pair
 from neurologic.logic.templates import Template, exists, locate
 
 _LETTER = r"[[\w\p{M}]--[\p{Han}\p{Extended_Pictographic}\u200d\ufe0f]]"
@@ -40,6 +41,20 @@ def find_words(text: str) -> list[Word]:
     ["don't", 'be', '#sad', '@ann']
     """
     return [Word(match[0].lower(), *match.span()) for match in _pattern().finditer(text)]
+
+
+def has_word(text: str) -> bool:
+    """Tell whether a text has any word, or each side of a pair has."""
+    return all(map(_pattern().search, text.sides if isinstance(text, Pair) else [text]))
+
+
+def without(text: str, word: Word) -> str:
+    """Delete a word or a phrase from a text, or from its side of a pair."""
+    shorter = text[: word.start] + text[word.end :]
+    if not isinstance(text, Pair):
+        return shorter
+    boundary = text.boundary - (word.end - word.start if word.start < text.boundary else 0)
+    return Pair.of(shorter[: boundary - 1], shorter[boundary:])
 
 
 def find_tokens(text: str) -> list[Word]:

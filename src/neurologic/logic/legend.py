@@ -1,0 +1,76 @@
+"""What prints once under the rules: the members of each vote, set and score."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from neurologic.logic.clause import Clause
+from neurologic.logic.conditions import AtLeast
+from neurologic.logic.lexicons import HasAny, MostPoints, Points
+
+UNSEEN_MARK = "*"
+UNSEEN_NOTE = f"{UNSEEN_MARK} in no training text: found by asking the network"
+_LISTED_ENTRIES = 200
+_LISTED_AWARDS = 15
+
+
+class Note(NamedTuple):
+    """An opening, and the items that it lists."""
+
+    opening: str
+    items: tuple[str, ...] = ()
+    wraps: bool = True
+    marks_unseen: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.opening} {', '.join(self.items)}" if self.items else self.opening
+
+    def wrapped(self, width: int) -> str:
+        """Break lines only between items, since a phrase has spaces of its own."""
+        if not (self.wraps and self.items):
+            return str(self)
+        lines = [self.opening]
+        for item in [f"{item}," for item in self.items[:-1]] + [self.items[-1]]:
+            if len(lines[-1]) + 1 + len(item) > width:
+                lines.append("   ")
+            lines[-1] += f" {item}"
+        return "\n".join(lines)
+
+
+def legend(clauses: Sequence[Clause]) -> list[Note]:
+    notes: list[Note] = []
+    tables: dict[Points, None] = {}
+    for part in (part for clause in clauses for part in clause.conditions):
+        if isinstance(part, AtLeast):
+            notes.append(Note(f"where [{part.group}] is", tuple(map(str, part.members)), False))
+        elif isinstance(part, HasAny):
+            listed = dict.fromkeys(part.entries[:_LISTED_ENTRIES], "")
+            notes.append(_note(f"where [{part.name}] is", listed, len(part.entries), part.unseen))
+        elif isinstance(part, MostPoints):
+            tables[part.points] = None
+    for points in tables:
+        notes += _scores(points)
+    if any(note.marks_unseen for note in notes):
+        notes.append(Note(UNSEEN_NOTE))
+    return list(dict.fromkeys(notes))
+
+
+def _scores(points: Points) -> Iterator[Note]:
+    """List each score's first awards. A learner puts those that matter most first."""
+    for name, awards in points.awards.items():
+        opening = f"where [{name}] starts at {points.start[name]:d}"
+        listed = {member: f"{n:+d} for " for member, n in islice(awards.items(), _LISTED_AWARDS)}
+        opening += " and gets" if listed else ""
+        yield _note(opening, listed, len(awards), points.unseen)
+
+
+def _note(opening: str, listed: Mapping[Any, str], total: int, unseen: Sequence[str]) -> Note:
+    """List some members, each after its own lead, and count the rest."""
+    marked = listed.keys() & unseen
+    items = []
+    for member, lead in listed.items():
+        text = str(member) if str(member).isprintable() else repr(member)
+        items.append(lead + text + (UNSEEN_MARK if member in marked else ""))
+    if total > len(listed):
+        items.append(f"and {total - len(listed):,} more")
+    return Note(opening, tuple(items), marks_unseen=bool(marked))

@@ -1,0 +1,164 @@
+"""Conditions that stand on a list, which prints once under the rules: word sets, and points."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+
+from neurologic.logic.conditions import IsTrue, Negatable
+from neurologic.logic.entries import as_entry, n_words
+from neurologic.logic.rows import Rows
+
+Member = str | IsTrue  # an entry of a lexicon, or a predicate
+
+_MOST_POINTS = 10**9  # so that no total can overflow
+
+
+@dataclass(frozen=True)
+class HasAny(Negatable):
+    """The text has any of some entries. ``name`` stands for them in print.
+
+    An entry is a word, a phrase, a ``#hashtag``, or a word in a place, as in ``good (negated)``.
+    Those that are also in ``unseen`` print with a mark: no training text held them.
+    """
+
+    name: str
+    entries: tuple[str, ...] = field(hash=False)
+    unseen: tuple[str, ...] = field(default=(), hash=False)
+    negated: bool = False
+    reads_text: ClassVar[bool] = True
+    columns: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        if isinstance(self.entries, str):
+            raise ValueError(f"Expected a list of entries, got one string: {self.entries!r:.80}.")
+        object.__setattr__(self, "entries", tuple(self.entries))
+        object.__setattr__(self, "unseen", tuple(self.unseen))
+        if not self.entries:
+            raise ValueError(f"The set {self.name!r} needs at least one entry.")
+        _check_entries(self.entries)
+
+    def holds(self, rows: Rows) -> np.ndarray:
+        counts = rows.lexical.add_up(dict.fromkeys(self.entries, 1), _lengths(self.entries))
+        return (counts > 0) != self.negated
+
+    def __str__(self) -> str:
+        return f"text has {'none' if self.negated else 'any'} of [{self.name}]"
+
+
+@dataclass(frozen=True)
+class Points:
+    """Whole points that words, or predicates, give to some named scores.
+
+    Parameters
+    ----------
+    awards : mapping
+        For each score's name, a mapping from members to their points. The members are entries as
+        in ``HasAny``, which count once however often they occur, or else ``IsTrue`` and ``Fires``.
+    start : mapping, optional
+        The points that a score has before any member counts.
+    unseen : tuple of str, optional
+        The entries that no training text held. They print with a mark.
+    """
+
+    awards: Mapping[str, Mapping[Member, int]] = field(hash=False, repr=False)
+    start: Mapping[str, int] = field(default_factory=dict, hash=False)
+    unseen: tuple[str, ...] = field(default=(), hash=False, repr=False)
+    names: tuple[str, ...] = field(init=False)  # their order settles ties
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "names", tuple(self.awards))
+        object.__setattr__(self, "awards", {name: dict(own) for name, own in self.awards.items()})
+        object.__setattr__(self, "unseen", tuple(self.unseen))
+        if len(self.names) < 2:
+            raise ValueError(f"Points needs two or more scores, got {list(self.names)}.")
+        if unknown := [name for name in self.start if name not in self.names]:
+            raise ValueError(f"start names {unknown}, but the scores are {list(self.names)}.")
+        object.__setattr__(self, "start", {name: self.start.get(name, 0) for name in self.names})
+        _check_whole(self.start.values())
+        for own in self.awards.values():
+            _check_whole(own.values())
+        members = self._members()
+        if not all(isinstance(member, IsTrue) for member in members):
+            _check_entries(members)
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        predicates = (member for member in self._members() if isinstance(member, IsTrue))
+        return tuple(dict.fromkeys(predicate.column for predicate in predicates))
+
+    @cached_property
+    def lengths(self) -> set[int]:
+        """How many words its entries have."""
+        return _lengths(member for member in self._members() if isinstance(member, str))
+
+    def totals(self, rows: Rows) -> np.ndarray:
+        """Return the points of each row, with a column for each name."""
+        return np.column_stack([self._total(name, rows) for name in self.names])
+
+    def winners(self, rows: Rows) -> np.ndarray:
+        """Return the position of each row's highest score. All clauses share one count."""
+        if self not in rows.winners:
+            rows.winners[self] = self.totals(rows).argmax(1)
+        return rows.winners[self]
+
+    def _total(self, name: str, rows: Rows) -> np.ndarray:
+        own: Mapping[Any, int] = self.awards[name]
+        total = np.full(len(rows), self.start[name])
+        if self.lengths:
+            return total + rows.lexical.add_up(own, self.lengths)
+        for member, points in own.items():
+            total += points * member.holds(rows)
+        return total
+
+    def _members(self) -> Collection[Member]:
+        return dict.fromkeys(chain.from_iterable(self.awards.values()))
+
+
+@dataclass(frozen=True)
+class MostPoints(Negatable):
+    """The score of this ``name`` has the most ``points``. Of equal scores, the first wins."""
+
+    name: str
+    points: Points
+    negated: bool = False
+
+    def __post_init__(self) -> None:
+        if self.name not in self.points.awards:
+            raise ValueError(f"{self.name!r} is none of the scores {list(self.points.names)}.")
+
+    @property
+    def reads_text(self) -> bool:  # type: ignore[override]
+        return bool(self.points.lengths)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.points.columns
+
+    def holds(self, rows: Rows) -> np.ndarray:
+        return (self.points.winners(rows) == self.points.names.index(self.name)) != self.negated
+
+    def __str__(self) -> str:
+        return f"[{self.name}] {'does not have' if self.negated else 'has'} the most points"
+
+
+def _lengths(entries: Iterable[str]) -> set[int]:
+    return set(map(n_words, entries))
+
+
+def _check_entries(entries: Iterable[Any]) -> None:
+    for entry in entries:
+        if not isinstance(entry, str):
+            raise ValueError(f"Expected only words or only predicates, got {entry!r:.80}.")
+        if (meant := as_entry(entry)) != entry:
+            raise ValueError(f"The entry {entry!r:.80} would match no text. Write {meant!r:.80}.")
+
+
+def _check_whole(values: Iterable[Any]) -> None:
+    for value in set(values):
+        if not isinstance(value, Integral) or abs(int(value)) > _MOST_POINTS:
+            raise ValueError(f"Points must be whole numbers up to a billion, got {value!r:.40}.")
