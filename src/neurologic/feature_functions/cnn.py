@@ -73,6 +73,8 @@ class SentenceCNN(ClassifierMixin, Estimator):
         The labels, in the order of `predict_proba`'s columns.
     module_ : torch.nn.Module
         Maps the word ids from `encode` to logits.
+    vocabulary_ : dict
+        The id of each word that it knows.
     n_epochs_ : int
         The epochs behind the current weights.
     validation_scores_ : list of float
@@ -209,6 +211,10 @@ class SentenceCNN(ClassifierMixin, Estimator):
         """Return the input of ``module_``: word ids after the feature functions, padded with 0."""
         check_is_fitted(self)
         return word_ids(self._vocabulary, self._rewrite(as_texts(texts)))
+
+    @property
+    def vocabulary_(self) -> dict[str, int]:
+        return dict(self._vocabulary)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "module_")

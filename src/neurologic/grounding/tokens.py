@@ -141,7 +141,7 @@ class CausalTokenGrounder(Grounder):
         templates, nlp = choose_templates(self.templates, self.nlp)
 
         cache = None if self.cache is None else Path(self.cache).expanduser()
-        masking, self._flip = self._probe.word_masking(cache), self.flip
+        masking, self._flip = self._probe.word_masking(source.rows, cache), self.flip
         experiment = Experiment(self._probe, masking, self.hidden_rules_, X, texts, self.flip)
         everything = find_occurrences(texts, masking)
         in_all = texts_per_word(everything)
@@ -188,7 +188,7 @@ class CausalTokenGrounder(Grounder):
         table = self._with_source(X)
         self._check_predicates(table)
         texts = as_texts(self._rule_input(table))
-        masking = self._probe.word_masking()
+        masking = self._probe.word_masking(Texts(texts))
         experiment = Experiment(self._probe, masking, self.hidden_rules_, table, texts, self._flip)
         found = experiment.in_running_order(find_occurrences(texts, masking))
         predicted = self.hidden_rules_.predict(table)

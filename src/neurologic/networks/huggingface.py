@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurologic.logic.inputs import Inputs, as_inputs, as_texts_or_pairs
+from neurologic.logic.inputs import Inputs, Pair, as_inputs, as_texts_or_pairs
 from neurologic.networks.borrowing import Undo, undoing
 from neurologic.networks.devices import device_of
 from neurologic.networks.hooks import first_values
@@ -123,9 +123,15 @@ class TokenNetwork(HubNetwork):
         if not getattr(self.config, "is_encoder_decoder", False):
             self.tokenizer.truncation_side = "left"  # the end of a prompt matters most
 
-    def lengths(self, texts: Any) -> np.ndarray:
-        lengths = np.zeros(len(texts), dtype=int)
-        rows = as_inputs(texts)
+    def vocabulary(self) -> list[str]:
+        """Leave out the pieces that only continue a word, which join the word before them."""
+        ids = sorted(set(self.tokenizer.get_vocab().values()) - {*self.tokenizer.all_special_ids})
+        before = self.tokenizer("a", add_special_tokens=False)["input_ids"]
+        shown = self.tokenizer.batch_decode([[*before, token] for token in ids])
+        return [words[1] for words in map(str.split, shown) if len(words) == 2]
+
+    def lengths(self, rows: Inputs) -> np.ndarray:
+        lengths = np.zeros(len(rows), dtype=int)
         for at in runs(len(rows), _SHARD_TEXTS):
             chunk = self._texts(rows.take(at))
             lengths[at] = list(map(len, self.tokenizer(chunk, verbose=False)["input_ids"]))
@@ -179,10 +185,13 @@ class TokenNetwork(HubNetwork):
                 "Masking words needs character offsets, which only a fast tokenizer gives. Load "
                 "one with AutoTokenizer.from_pretrained."
             )
-        encoded, made = self._encode(texts, return_offsets_mapping=True)
+        sides = [text.sides if isinstance(text, Pair) else text for text in texts]
+        encoded, made = self._encode(sides, return_offsets_mapping=True)
         special = list(set(self.tokenizer.all_special_ids) - {self.tokenizer.unk_token_id})
-        for fields, spans in zip(encoded, made["offset_mapping"], strict=True):
-            offsets = np.array(spans, dtype=np.int64).reshape(-1, 2)
+        for row, (text, fields) in enumerate(zip(texts, encoded, strict=True)):
+            offsets = np.array(made["offset_mapping"][row], dtype=np.int64).reshape(-1, 2)
+            if isinstance(text, Pair):
+                offsets[[side == 1 for side in made.sequence_ids(row)]] += text.boundary
             offsets[np.isin(fields[0], special)] = 0  # a literal "[MASK]" is no word
             yield fields, offsets
 

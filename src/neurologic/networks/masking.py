@@ -1,11 +1,11 @@
-"""Hiding one part of a row, and finding which predicates still hold."""
+"""Hiding one part of a row, and finding which predicates still hold and what the network says."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -21,16 +21,26 @@ Case = tuple[Any, Any]  # a row, and the part of it to hide
 _CHECKED_CASES = 16  # of each shard
 
 
+class Outcome(NamedTuple):
+    """For each case of a shard: the predicates or the activations, and any outputs."""
+
+    values: np.ndarray
+    outputs: Any
+
+
 @dataclass(eq=False)
 class Masking:
     """The sharding, workers and cache of any masking. A subclass says how a part is hidden."""
 
     network: Network
+    neurons: np.ndarray | None
+    thresholds: np.ndarray | None  # None keeps the activations themselves
+    _: KW_ONLY
     layer: Layer
-    neurons: np.ndarray
-    thresholds: np.ndarray
+    answer: Any = None  # whose ``reduce`` keeps the outputs. With none, a run stops at the layer.
     n_jobs: int | None = None
     cache: Path | None = None
+    activity: ClassVar[str] = "Masking"
     _network_key: str = field(default="", init=False)
     _is_stale: bool = field(default=False, init=False)  # one wrong shard discredits the rest
 
@@ -38,40 +48,67 @@ class Masking:
         """Yield the input of a worker's network, with each case's part hidden."""
         raise NotImplementedError
 
-    def run(self, shards: Iterable[Sequence[Case]], n_shards: int) -> Iterator[np.ndarray]:
-        """Yield a (cases, predicates) truth table for each shard."""
+    def run(self, shards: Iterable[Sequence[Case]], n_shards: int) -> Iterator[Outcome]:
         if self.cache is not None:
             self.cache.mkdir(parents=True, exist_ok=True)
             self._network_key = fingerprint(self.network.module)
-        with progress_bar("Masking", n_shards, "shard") as bar:
-            for packed in map_shards(self.network, self._recall, shards, n_shards, self.n_jobs):
-                yield np.unpackbits(packed, axis=1, count=len(self.neurons)).view(bool)
+        with progress_bar(self.activity, n_shards, "shard") as bar:
+            for kept in map_shards(self.network, self._recall, shards, n_shards, self.n_jobs):
+                if self.thresholds is None:
+                    values = kept["activations"]
+                else:
+                    values = np.unpackbits(kept["truth"], 1, len(self.thresholds)).view(bool)
+                yield Outcome(values, kept.get("outputs"))
                 bar.update()
 
-    def _recall(self, network: Network, cases: Sequence[Case]) -> np.ndarray:
+    def _recall(self, network: Network, cases: Sequence[Case]) -> dict[str, np.ndarray]:
         if self.cache is None:
             return self._compute(network, cases)
-        # The key holds what the network receives, so it also covers tokenizer and preprocessor.
-        received = ([at, *tensors_in(batch)] for at, batch in self.batches(network, cases))
-        arrays = chain([self.neurons, self.thresholds], chain.from_iterable(received))
-        key = digest(f"{self._network_key} {self.layer} {network.pooling}", arrays)
+        key = self._key(network, cases)
         # No key can cover the model's code or plain attributes, so some cases always run again.
-        sample = self._activations(network, cases[:: math.ceil(len(cases) / _CHECKED_CASES)])
+        step = math.ceil(len(cases) / _CHECKED_CASES)
+        sample = self._read(network, cases[::step])
         if not self._is_stale and (kept := load_arrays(self.cache, key)):
-            if np.allclose(kept["sample"], sample, rtol=1e-4, atol=1e-5 * np.abs(sample).max()):
-                return kept["truth"]
+            outputs_agree = self.answer is None or _agree(kept["outputs"][::step], sample.outputs)
+            if _agree(kept["sample"], sample.values) and outputs_agree:
+                return kept
             self._is_stale = True
-        packed = self._compute(network, cases)
-        save_arrays(self.cache, key, truth=packed, sample=sample)
-        return packed
+        found = self._compute(network, cases)
+        save_arrays(self.cache, key, sample=sample.values, **found)
+        return found
 
-    def _compute(self, network: Network, cases: Sequence[Case]) -> np.ndarray:
-        return np.packbits(self._activations(network, cases) >= self.thresholds, axis=1)
+    def _key(self, network: Network, cases: Sequence[Case]) -> str:
+        """Digest what the network receives, which also covers tokenizer and preprocessor."""
+        received = ([at, *tensors_in(batch)] for at, batch in self.batches(network, cases))
+        read = [one for one in (self.neurons, self.thresholds) if one is not None]
+        description = f"{self._network_key} {self.layer} {network.pooling}"
+        if self.answer is not None:
+            description += f" {self.answer}"
+        return digest(description, chain(read, chain.from_iterable(received)))
 
-    def _activations(self, network: Network, cases: Sequence[Case]) -> np.ndarray:
+    def _compute(self, network: Network, cases: Sequence[Case]) -> dict[str, np.ndarray]:
+        values, outputs = self._read(network, cases)
+        kept = {} if outputs is None else {"outputs": outputs}
+        if self.thresholds is None:
+            return kept | {"activations": values}
+        return kept | {"truth": np.packbits(values >= self.thresholds, axis=1)}
+
+    def _read(self, network: Network, cases: Sequence[Case]) -> Outcome:
+        reducer = None if self.answer is None else self.answer.reduce
         batches = self.batches(network, cases)
-        (values,) = network.read(batches, [self.layer], self.neurons).activations
+        (values,), reduced = network.read(batches, [self.layer], self.neurons, reducer)
         if not (finite := np.isfinite(values).all(1)).all():
             row, part = cases[int(finite.argmin())]
-            raise ValueError(f"Activations are NaN or infinite with {part} masked in {row!r:.200}.")
-        return values
+            hidden = "on" if part is None else f"with {part} masked in"
+            raise ValueError(f"Activations are NaN or infinite {hidden} {row!r:.200}.")
+        if reduced is None:
+            return Outcome(values, None)
+        are_labels = reduced.values.dtype == object  # which a file could hold only as a pickle
+        return Outcome(values, np.array(reduced.values.tolist()) if are_labels else reduced.values)
+
+
+def _agree(kept: np.ndarray, fresh: np.ndarray) -> bool:
+    if kept.shape != fresh.shape or fresh.dtype.kind != "f":
+        return np.array_equal(kept, fresh)
+    scale = np.abs(fresh[np.isfinite(fresh)]).max(initial=0)
+    return np.allclose(kept, fresh, rtol=1e-4, atol=1e-5 * scale)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from neurologic.logic.inputs import Inputs
+from neurologic.logic.inputs import Inputs, as_passages
 from neurologic.networks.borrowing import borrowing
 from neurologic.networks.datasets import LazyRows
 from neurologic.networks.devices import device_of, is_spread, on_device, portable, resolve_device
@@ -69,9 +69,17 @@ class Network:
         """Split rows into shards. It ignores the number of workers, so that results do too."""
         return runs(len(rows), self.batch_rows(rows) * _SHARD_BATCHES)
 
-    def lengths(self, texts: Sequence[str]) -> np.ndarray:
+    def lengths(self, rows: Inputs) -> np.ndarray:
         """Measure texts so that those of one length batch well together."""
-        return np.array([len(text) for text in texts])
+        return np.array([len(text) for text in as_passages(rows)])
+
+    def vocabulary(self) -> list[str]:
+        """Return the tokens that the model knows, in its own order, if it says what they are."""
+        for step in self.preprocessors:
+            owner = getattr(step, "__self__", step)  # SentenceCNN's step is its encode method
+            if isinstance(known := getattr(owner, "vocabulary_", None), Mapping):
+                return sorted(known, key=known.__getitem__)
+        return []
 
     def batches(self, rows: Inputs) -> Batches:
         """Yield the positions of some rows, and what the module takes for them."""

@@ -1,7 +1,7 @@
 """What a model says about its own outputs, and what they are seen to be."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, Literal, NamedTuple
 
@@ -28,7 +28,8 @@ class Declared:
     threshold: float | None = None  # the probability at which a single output changes its answer
     is_sure: bool = True  # False if the task is only likely
     puts_scores_first: bool = False
-    finish: Callable[[Tensor], Tensor] | None = None  # what the model's predict does to the output
+    # What the model's predict does to the output. A cache's key holds the repr, and no address.
+    finish: Callable[[Tensor], Tensor] | None = field(default=None, repr=False)
 
     @classmethod
     def by_config(cls, config: Any, is_stock: bool) -> "Declared":

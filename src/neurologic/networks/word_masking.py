@@ -1,18 +1,39 @@
-"""The two ways to hide a word: in the text, or in its tokens."""
+"""The two ways to hide a word, in the text or in its tokens, and running texts as they are."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from neurologic.logic.inputs import Texts
-from neurologic.logic.words import Word
+from neurologic.logic.inputs import Inputs, passages_like
+from neurologic.logic.words import Word, has_word, without
 from neurologic.networks.huggingface import TokenNetwork
 from neurologic.networks.masking import Case, Masking
 from neurologic.networks.network import Batches, Network
 
 
-class WordMasking(Masking):
+@dataclass(eq=False, kw_only=True)
+class _OnTexts(Masking):
+    like: Inputs  # a row in the user's container, which says how the network takes pairs
+
+    def lengths(self, texts: Sequence[str]) -> np.ndarray:
+        """Measure texts so that those of one length batch well together."""
+        if not texts:
+            return np.zeros(0, dtype=int)
+        return self.network.lengths(passages_like(self.like, texts))
+
+
+class Probing(_OnTexts):
+    """Hides nothing. A case is a text of the caller's making, such as a word alone, and None."""
+
+    activity = "Asking the network"
+
+    def batches(self, network: Network, cases: Sequence[Case]) -> Batches:
+        return network.batches(passages_like(self.like, [text for text, _ in cases]))
+
+
+class WordMasking(_OnTexts):
     """Deletes the word from the text itself, which suits any model."""
 
     @property
@@ -22,10 +43,13 @@ class WordMasking(Masking):
 
     def maskable(self, texts: Sequence[str], words: Sequence[Sequence[Word]]) -> list[list[bool]]:
         """Tell which words of each text can be masked. Many models fail on a text with none."""
-        return [[len(found) > 1] * len(found) for found in words]
+        return [
+            [has_word(without(text, word)) for word in found]
+            for text, found in zip(texts, words, strict=True)
+        ]
 
     def batches(self, network: Network, cases: Sequence[Case]) -> Batches:
-        return network.batches(Texts([text[: at.start] + text[at.end :] for text, at in cases]))
+        return network.batches(passages_like(self.like, [without(*case) for case in cases]))
 
 
 class TokenMasking(WordMasking):

@@ -7,6 +7,7 @@ probabilities shows only over all the training rows, so ``settle`` decides that 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -34,6 +35,7 @@ class Answer:
 
     names: Sequence[Any] | None = None  # of the classes
     declared: Declared = field(default=Declared())
+    are_logits: bool | None = field(default=None, kw_only=True)  # version 0.1 did not keep it
 
     def reduce(self, network: Network, output: Any, n_rows: int) -> Reduced | None:
         if (scores := network.scores(output, n_rows)) is None:
@@ -56,10 +58,22 @@ class Answer:
         if self.declared.task is None and self.declared.threshold is None:
             are_logits = Fact.WITHIN_UNIT not in reduced.facts  # it may be a score from 0 to 1
         cut = float(logit(threshold)) if are_logits else threshold
-        return self, Classes.of_network(reduced.values, self.names, y, cut)
+        classes = Classes.of_network(reduced.values, self.names, y, cut)
+        return replace(self, are_logits=are_logits), classes
 
     def decide(self, values: np.ndarray, classes: Classes) -> np.ndarray:
         return classes.decide(values)
+
+    def probabilities(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        """Return a column for each class. An answer that is only a label has probability 1."""
+        values, are_logits = values.astype(np.float64), self.are_logits
+        if are_logits is None and values.shape[1] == 1:
+            are_logits = classes.cut == 0
+        elif are_logits is None:
+            are_logits = not {Fact.WITHIN_UNIT, Fact.SUM_TO_ONE} <= _facts_of(values)
+        if values.shape[1] == 1:
+            return _both_sides(expit(values) if are_logits else values.clip(0, 1))
+        return softmax(values, axis=1) if are_logits else values.clip(0, 1)
 
     def _are_logits(self, reduced: Reduced) -> bool:
         if self.declared.gives_logits is None:
@@ -136,6 +150,10 @@ class ByProbability(Answer):
     def decide(self, values: np.ndarray, classes: Classes) -> np.ndarray:
         return classes.decide(values[:, self.form])
 
+    def probabilities(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        sums = values[:, self.form]
+        return _both_sides(sums) if sums.shape[1] == 1 else sums
+
 
 @dataclass(frozen=True, kw_only=True)
 class ByBand(Answer):
@@ -162,6 +180,9 @@ class ByBand(Answer):
         names[0] = names[0].replace("[", "(")
         return self, Classes(np.arange(len(names)), tuple(names))
 
+    def probabilities(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        return values
+
 
 @dataclass(frozen=True, kw_only=True)
 class ByToken(Answer):
@@ -177,12 +198,12 @@ class ByToken(Answer):
         return Reduced(to_numpy((logits[:, -1] if logits.ndim == 3 else logits)[:, self.ids]))
 
     def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[Answer, Classes]:
-        return self, Classes.of_network(reduced.values, self.names, y)
+        return replace(self, are_logits=True), Classes.of_network(reduced.values, self.names, y)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ByFunction(Answer):
-    function: Callable[[Any], Any]
+    function: Callable[[Any], Any] = field(repr=False)
     own_names: Sequence[Any] | None  # the model's, which fit only if the function keeps its order
 
     def reduce(self, network: Network, output: Any, n_rows: int) -> Reduced:
@@ -219,8 +240,9 @@ class ByFunction(Answer):
         names = self.names
         if names is None and Fact.MATCH_THE_MODELS_OWN in reduced.facts:
             names = self.own_names
-        cut = 0.0 if self._are_logits(reduced) else 0.5
-        return self, Classes.of_network(reduced.values, names, y, cut)
+        answer = replace(self, are_logits=self._are_logits(reduced))
+        cut = 0.0 if answer.are_logits else 0.5
+        return answer, Classes.of_network(reduced.values, names, y, cut)
 
     def decide(self, values: np.ndarray, classes: Classes) -> np.ndarray:
         if values.ndim > 1:
@@ -229,6 +251,11 @@ class ByFunction(Answer):
         if self.names is None:
             return labels
         return classes.translate(labels if labels.dtype.kind == "U" else labels.astype(int))
+
+    def probabilities(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        if values.ndim > 1:
+            return super().probabilities(values, classes)
+        return (self.decide(values, classes)[:, None] == classes.labels).astype(float)
 
     def _classes_among(self, labels: np.ndarray, y: np.ndarray | None) -> Classes:
         if self.names is not None:
@@ -241,6 +268,27 @@ class ByFunction(Answer):
             )
         classes = Classes.of_labels(np.array(list(given | returned)), None)
         return replace(classes, has_order=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """The network's answers on some rows."""
+
+    answer: Answer
+    classes: Classes
+    values: np.ndarray  # as the answer reduced them
+
+    @cached_property
+    def predictions(self) -> np.ndarray:
+        return self.answer.decide(self.values, self.classes)
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        return self.answer.probabilities(self.values, self.classes)
+
+
+def _both_sides(second: np.ndarray) -> np.ndarray:
+    return np.hstack([1 - second, second])
 
 
 def _check_positions(positions: Sequence[int], count: int) -> None:

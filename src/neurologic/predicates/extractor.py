@@ -23,7 +23,7 @@ from neurologic.networks.network import Network
 from neurologic.networks.opening import open_network
 from neurologic.networks.released import follow_estimator
 from neurologic.networks.workers import read_rows
-from neurologic.predicates.answers import Answer
+from neurologic.predicates.answers import Answer, Answers
 from neurologic.predicates.binding import answer_for
 from neurologic.predicates.classes import Classes, check_labels
 from neurologic.predicates.probe import Probe
@@ -41,7 +41,7 @@ class Survey(NamedTuple):
     rows: Inputs
     layers: list[Any]
     activations: list[Any]
-    predictions: np.ndarray | None
+    answers: Answers | None
     target: np.ndarray
     device: Any
 
@@ -151,7 +151,7 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
             self.n_features_in_ = reader.n_features
         if reader.columns is not None and all(isinstance(name, str) for name in reader.columns):
             self.feature_names_in_ = reader.columns.to_numpy(dtype=object)
-        return self._probe.tabulate(found.rows, values, found.predictions)
+        return self._probe.tabulate(found.rows, values, found.answers)
 
     def transform(self, X: Any) -> TruthTable:
         """Return a boolean DataFrame with a column for each predicate."""
@@ -233,23 +233,24 @@ def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] 
 
     if outputs is not None:
         answer, classes = answer.settle(outputs, y)
-        predictions = answer.decide(outputs.values, classes)
+        answers = Answers(answer, classes, outputs.values)
+        target = classes.translate(answers.predictions if y is None else y)
     elif y is not None:
-        classes, predictions = Classes.of_labels(y, answer.names), None
+        classes, answers = Classes.of_labels(y, answer.names), None
+        target = classes.translate(y)
     else:
         raise ValueError(
             "This model gives no class scores of shape (rows, classes), so there are no "
             "predictions to explain. Pass y, a model with a classification head, or a target, such "
             "as neurologic.targets.Tokens for a language model."
         )
-    target = classes.translate(predictions if y is None else y)
     _check_variety(target, classes, "y holds" if y is not None else "the network predicts")
     columns = rows.labels if isinstance(rows, Frame) else None
     # A picture's path is a string too, and pairs of texts come in several containers.
     reads_text = isinstance(rows, Texts) and not (network and network.takes_pictures)
     width = None if isinstance(network, TokenNetwork) and rows.holds_pairs else rows.width
     reader = Reader(network, extractor.n_jobs, columns, width, classes, reads_text, answer)
-    return Survey(reader, rows, layers, activations, predictions, target, device)
+    return Survey(reader, rows, layers, activations, answers, target, device)
 
 
 def _open(extractor: PredicateExtractor, rows: Inputs) -> Network:

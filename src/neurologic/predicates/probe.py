@@ -1,7 +1,7 @@
 """A fitted set of predicates on one layer, with the means to evaluate them on new rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,15 @@ import pandas as pd
 import torch
 
 from neurologic.logic import Fires
-from neurologic.logic.inputs import Inputs
+from neurologic.logic.inputs import Inputs, Texts
 from neurologic.logic.rounding import shortest_between
 from neurologic.logic.rows import Scalar
 from neurologic.networks.layers import Layer
 from neurologic.networks.loading import refreshed
+from neurologic.networks.network import Network
 from neurologic.networks.released import upgraded_layer
-from neurologic.networks.word_masking import WordMasking, word_masking_for
+from neurologic.networks.word_masking import Probing, WordMasking, word_masking_for
+from neurologic.predicates.answers import Answers
 from neurologic.predicates.classes import Classes
 from neurologic.predicates.purity import purity_search
 from neurologic.predicates.reader import Reader
@@ -84,40 +86,72 @@ class Probe:
 
     def observe(self, X: Any) -> tuple[Any, np.ndarray | None]:
         """Return all of the layer's activations, and the network's predictions if it makes any."""
-        (activations,), predictions = self.reader.read(self.reader.prepare(X), [self.layer])
-        return activations, predictions
+        (activations,), answers = self.reader.read(self.reader.prepare(X), [self.layer])
+        return activations, None if answers is None else answers.predictions
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the network's predictions."""
-        predictions = self.reader.read(self.reader.prepare(X), [])[1]
-        if predictions is None:
-            raise ValueError("No network predicts here. Pass a model with a classification head.")
-        return predictions
+        return self.ask(X).predictions
 
-    def word_masking(self, cache: Path | None = None) -> WordMasking:
-        """Return the means to evaluate these predicates on texts with a word masked."""
-        network, n_jobs = self.reader.network, self.reader.n_jobs
-        if network is None or self.layer is None:
-            raise ValueError("Masking runs the network, so the PredicateExtractor needs a model.")
-        if network.takes_pictures:
-            raise ValueError("These rows are the paths of pictures, which have no words to mask.")
+    def ask(self, X: Any) -> Answers:
+        answers = self.reader.read(self.reader.prepare(X), [])[1]
+        if answers is None:
+            raise ValueError("No network predicts here. Pass a model with a classification head.")
+        return answers
+
+    def answers(self, outputs: np.ndarray) -> Answers:
+        """Read the outputs that a masking kept."""
+        return Answers(self.reader.answer, self.classes, outputs)
+
+    def word_masking(
+        self, like: Inputs, cache: Path | None = None, to_the_end: bool = False
+    ) -> WordMasking:
+        """Return the means to evaluate these predicates on texts with some words masked.
+
+        The network takes the texts in the container of ``like``. It stops at the layer unless
+        ``to_the_end``, which keeps its outputs too.
+        """
+        network = self._text_network()
         masking = word_masking_for(network)
-        return masking(refreshed(network), self.layer, self.neurons, self.thresholds, n_jobs, cache)
+        return masking(network, self.neurons, self.thresholds, **self._run(like, cache, to_the_end))
+
+    def probing(self, like: Inputs, cache: Path | None, to_the_end: bool) -> Probing:
+        """Return the means to read the whole layer on texts of one's own making."""
+        return Probing(self._text_network(), None, None, **self._run(like, cache, to_the_end))
+
+    def _text_network(self) -> Network:
+        if self.reader.network is None:
+            raise ValueError("To test words, the PredicateExtractor needs a model.")
+        if self.reader.network.takes_pictures:
+            raise ValueError("These rows are the paths of pictures, which have no words to mask.")
+        return refreshed(self.reader.network)
+
+    def _run(self, like: Inputs, cache: Path | None, to_the_end: bool) -> dict[str, Any]:
+        return {
+            "layer": self.layer,
+            "answer": self.reader.answer if to_the_end else None,
+            "n_jobs": self.reader.n_jobs,
+            "cache": cache,
+            "like": like.take(np.arange(1)),
+        }
 
     def transform(self, X: Any) -> TruthTable:
         rows = self.reader.prepare(X)
-        (values,), predictions = self.reader.read(rows, [self.layer], self.neurons)
-        return self.tabulate(rows, values, predictions, selected=self.reader.network is not None)
+        (values,), answers = self.reader.read(rows, [self.layer], self.neurons)
+        return self.tabulate(rows, values, answers, selected=self.reader.network is not None)
 
     def tabulate(
-        self, rows: Inputs, values: Any, predictions: np.ndarray | None, selected: bool = False
+        self, rows: Inputs, values: Any, answers: Answers | None, selected: bool = False
     ) -> TruthTable:
         """Build the truth table from a layer's activations, or just the ``selected`` neurons'."""
         truth = np.empty((len(values), len(self.predicates)), dtype=bool, order="F")
         for at, chunk in _chunks(values, slice(None) if selected else self.neurons):
             truth[at] = chunk >= self.thresholds
         frame = pd.DataFrame(truth, index=rows.index, columns=list(self.conditions), copy=False)
-        return TruthTable.carrying(frame, Source(self, rows, predictions))
+        source = Source(self, rows, None if answers is None else answers.predictions)
+        if answers is not None and (isinstance(rows, Texts) or rows.holds_pairs):
+            source = replace(source, probabilities=answers.probabilities)
+        return TruthTable.carrying(frame, source)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -15,7 +15,7 @@ from neurologic.networks.datasets import LazyRows, as_rows
 from neurologic.networks.loading import refreshed
 from neurologic.networks.network import Network
 from neurologic.networks.workers import read_rows
-from neurologic.predicates.answers import Answer
+from neurologic.predicates.answers import Answer, Answers
 from neurologic.predicates.classes import Classes
 
 
@@ -77,12 +77,12 @@ class Reader:
 
     def read(
         self, rows: Inputs, layers: Sequence[Any], neurons: np.ndarray | None = None
-    ) -> tuple[list[Any], np.ndarray | None]:
-        """Return each layer's activations, and the network's predictions if it makes any."""
+    ) -> tuple[list[Any], Answers | None]:
+        """Return each layer's activations, and the network's answers if it gives any."""
         if self.network is None:
             return [ready_activations(rows)], None
         network, reducer = refreshed(self.network), self.answer.reduce
         activations, outputs = read_rows(network, rows, layers, neurons, reducer, self.n_jobs)
         if outputs is None:
             return activations, None
-        return activations, self.answer.decide(outputs.values, self.classes)
+        return activations, Answers(self.answer, self.classes, outputs.values)

@@ -23,6 +23,7 @@ class Source:
     predictions: np.ndarray | None
     hidden_rules: RuleSet | None = None
     seal: tuple[pd.Index, int] | None = field(default=None, repr=False)
+    probabilities: np.ndarray | None = None  # kept for texts, where another pass costs most
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, rows=as_inputs(state["rows"]))  # version 0.1 kept them bare

@@ -70,9 +70,10 @@ def sweep_layers(
     train = survey(extractor, X_train, y_train, wanted)
     reader = train.reader
     test_rows = reader.prepare(X_test)
-    test_values, expected = reader.read(test_rows, train.layers)
-    if expected is None:
+    test_values, answers = reader.read(test_rows, train.layers)
+    if answers is None:
         raise ValueError("This model predicts no classes, so there is no fidelity to compare.")
+    expected = answers.predictions
     truth = None if y_test is None else reader.classes.translate(y_test)
     target = expected if y_train is None or truth is None else truth
     baseline = pd.Series(expected).value_counts(normalize=True).iloc[0]
@@ -82,8 +83,8 @@ def sweep_layers(
         for size in sizes:
             values = train.activations[index]
             probe = Probe.fit(reader, layer, values, train.target, size, train.device)
-            table = probe.tabulate(train.rows, values, train.predictions)
-            held_out = probe.tabulate(test_rows, test_values[index], expected)
+            table = probe.tabulate(train.rows, values, train.answers)
+            held_out = probe.tabulate(test_rows, test_values[index], answers)
             place = {"layer": index + 1 if wanted is None else wanted[index], "top_k": size}
             purities = _purities(probe, held_out, target)
             for one in learners:

@@ -106,7 +106,7 @@ class Experiment:
             applies = held.any(1) if self.flip == "predicate" else labels[before[rows]] == label
             flips[label] = Flips(applies, np.zeros_like(applies), held, np.zeros_like(held))
         for (label, at), masked in zip(shards, results, strict=True):
-            found, table = flips[label], pd.DataFrame(masked, columns=names)
+            found, table = flips[label], pd.DataFrame(masked.values, columns=names)
             found.lost[at] = found.held[at] & ~table[owned[label]].to_numpy()
             if self.flip == "predicate":
                 changed = found.lost[at].any(1)
@@ -120,7 +120,7 @@ class Experiment:
     def in_running_order(self, occurrences: pd.DataFrame) -> pd.DataFrame:
         """Sort by the length of the text, so that each shard fills its batches."""
         rows = np.unique(occurrences["row"])
-        lengths = self.masking.network.lengths([self.texts[row] for row in rows])
+        lengths = self.masking.lengths([self.texts[row] for row in rows])
         length = lengths[np.searchsorted(rows, occurrences["row"])]
         return occurrences.iloc[np.argsort(length, kind="stable")].reset_index(drop=True)
 
