@@ -7,6 +7,7 @@ from .feature_functions.builtin import (
 from .feature_functions.cnn import SentenceCNN as SentenceCNN
 from .feature_functions.gain import feature_function_gain as feature_function_gain
 from .feature_functions.transformer import FeatureFunctionTransformer as FeatureFunctionTransformer
+from .grounding.lexicon import LexiconGrounder as LexiconGrounder
 from .grounding.synthesis import SynthesisGrounder as SynthesisGrounder
 from .grounding.table import TableGrounder as TableGrounder
 from .grounding.tokens import CausalTokenGrounder as CausalTokenGrounder

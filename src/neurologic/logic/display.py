@@ -1,6 +1,7 @@
 """Rules as plain text, and as HTML that needs no JavaScript. All user text is escaped."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from html import escape
 
 import pandas as pd
@@ -12,6 +13,7 @@ from neurologic.logic.legend import legend
 from neurologic.logic.rows import Scalar
 
 _LINE_WIDTH = 100
+_FAINT_SHIFT = 0.002  # shades are relative to a text's largest shift, unless that is below this
 
 # Colours are inherited or translucent, so one style suits light and dark pages.
 STYLE = """
@@ -54,10 +56,35 @@ def _cell(value: object) -> str:
 
 
 def highlighted(text: str, spans: Iterable[tuple[int, int]]) -> Html:
+    return _marked_up(text, dict.fromkeys(spans, ""))
+
+
+def shaded(
+    text: str, shifts: Mapping[tuple[int, int], float], flips: Collection[tuple[int, int]]
+) -> Html:
+    """Colour each span by the shift in probability without it. NaN means that it was not tested."""
+    largest = max([_FAINT_SHIFT, *(abs(x) for x in shifts.values() if not math.isnan(x))])
+    attributes = {}
+    for span, shift in shifts.items():
+        if math.isnan(shift):
+            attributes[span] = ' title="not tested" style="background:none;opacity:.5"'
+            continue
+        colour = (
+            f"rgb({'249 168 37' if shift < 0 else '66 133 244'}/{0.6 * abs(shift) / largest:.2f})"
+        )
+        line = ";text-decoration:underline" if span in flips else ""
+        attributes[span] = f' title="{shift:+.3f}" style="background:{colour}{line}"'
+    return _marked_up(text, attributes)
+
+
+def _marked_up(text: str, attributes: Mapping[tuple[int, int], str]) -> Html:
+    """Of spans that overlap, each gets what those before it left."""
     pieces, done = [], 0
-    for start, end in sorted(spans):
-        pieces += [escape(text[done:start]), f"<mark>{escape(text[start:end])}</mark>"]
-        done = end
+    for (start, end), own in sorted(attributes.items()):
+        if end > done:
+            start = max(start, done)
+            pieces += [escape(text[done:start]), f"<mark{own}>{escape(text[start:end])}</mark>"]
+            done = end
     return Html("".join(pieces) + escape(text[done:]))
 
 

@@ -104,6 +104,9 @@ class Passage:
         for at, entry in self.entries(length):
             yield Word(entry, words[at].start, words[at + length - 1].end)
 
+    def find(self, entry: str) -> list[Word]:
+        return [word for word in self.mentions(n_words(entry)) if word.text == entry]
+
     def _places(self) -> list[tuple[int, str]]:
         places = [(at, HASHTAG) for at in self._hashtags]
         turn, negated_until = None, -1

@@ -65,7 +65,7 @@ class Points:
         The entries that no training text held. They print with a mark.
     """
 
-    awards: Mapping[str, Mapping[Member, int]] = field(hash=False, repr=False)
+    awards: Mapping[str, Mapping[Any, int]] = field(hash=False, repr=False)
     start: Mapping[str, int] = field(default_factory=dict, hash=False)
     unseen: tuple[str, ...] = field(default=(), hash=False, repr=False)
     names: tuple[str, ...] = field(init=False)  # their order settles ties
@@ -107,7 +107,7 @@ class Points:
         return rows.winners[self]
 
     def _total(self, name: str, rows: Rows) -> np.ndarray:
-        own: Mapping[Any, int] = self.awards[name]
+        own = self.awards[name]
         total = np.full(len(rows), self.start[name])
         if self.lengths:
             return total + rows.lexical.add_up(own, self.lengths)

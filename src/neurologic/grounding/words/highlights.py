@@ -1,8 +1,25 @@
-"""Explanations of texts, which a notebook shows with the causal words highlighted."""
+"""Explanations of texts, which a notebook shows with the words that mattered highlighted."""
 
+import numpy as np
 import pandas as pd
 
-from neurologic.logic.display import highlighted, styled, table_html
+from neurologic.logic import HasAny, HasWord, MostPoints, Points, RuleSet
+from neurologic.logic.display import Html, highlighted, shaded, styled, table_html
+from neurologic.logic.entries import Passage, n_words
+from neurologic.logic.rows import Rows
+from neurologic.logic.words import Word
+
+_HEADERS = {
+    "network_prediction": "network",
+    "hidden_prediction": "hidden rules",
+    "prediction": "word rules",
+    "rule": "word rule",
+}
+_SHADING = (
+    "Orange words hold up the network's answer, and blue ones work against it, by how far masking "
+    "each shifts its probability. Masking an underlined word flips the answer. Grey ones were not "
+    "tested."
+)
 
 
 class TextExplanation(pd.DataFrame):
@@ -14,10 +31,46 @@ class TextExplanation(pd.DataFrame):
 
     def _repr_html_(self) -> str:
         shown = self.head(pd.get_option("display.max_rows") or len(self))
-        marked = map(highlighted, shown["text"], shown["spans"])
-        columns = (shown[name] for name in ("hidden_prediction", "prediction", "rule"))
-        header = ["", "text and its causal words", "hidden rules", "word rules", "word rule"]
-        body: str = table_html(header, zip(shown.index, marked, *columns, strict=True))
-        if len(shown) < len(self):
-            body += f'<p class="quiet">{len(shown)} of {len(self)} texts.</p>'
-        return styled(body)
+        marked: map[Html] = map(highlighted, shown["text"], shown["spans"])
+        notes = [f"{len(shown)} of {len(self)} texts."] if len(shown) < len(self) else []
+        if "shifts" in shown:
+            marked = map(shaded, shown["text"], shown["shifts"], shown["spans"])
+            notes.append(_SHADING)
+        names = [name for name in _HEADERS if name in shown]
+        rows = zip(shown.index, marked, *(shown[name] for name in names), strict=True)
+        body = table_html(["", "text", *map(_HEADERS.get, names)], rows)
+        return styled(body + "".join(f'<p class="quiet">{note}</p>' for note in notes))
+
+
+def deciding_words(rules: RuleSet, rows: Rows) -> list[list[Word]]:
+    """Return, for each text, where it holds the entries that gave it its class."""
+    passages, first = rows.lexical.passages, rules.clauses[0].conditions
+    if first and isinstance(first[0], MostPoints):
+        points = first[0].points
+        ranks = np.argsort(-points.totals(rows), axis=1, kind="stable")
+        return [
+            _ahead(points, passage, *own[:2]) for passage, own in zip(passages, ranks, strict=True)
+        ]
+    by_clause = []
+    for clause in rules.clauses:
+        entries: set[str] = set()
+        for part in clause.conditions:
+            if isinstance(part, HasAny | HasWord) and not part.negated:
+                entries |= set(part.entries) if isinstance(part, HasAny) else {part.word}
+        by_clause.append((entries, set(map(n_words, entries))))
+    found = []
+    for passage, clause_at in zip(passages, rules.decide(rows), strict=True):
+        entries, lengths = by_clause[clause_at]
+        found.append([word for word in _mentions(passage, lengths) if word.text in entries])
+    return found
+
+
+def _ahead(points: Points, passage: Passage, winner: int, runner_up: int) -> list[Word]:
+    more, fewer = (points.awards[points.names[at]] for at in (winner, runner_up))
+    words = _mentions(passage, points.lengths)
+    return [word for word in words if more.get(word.text, 0) > fewer.get(word.text, 0)]
+
+
+def _mentions(passage: Passage, lengths: set[int]) -> list[Word]:
+    words = (word for length in sorted(lengths) for word in passage.mentions(length))
+    return sorted(words, key=lambda word: word.start)

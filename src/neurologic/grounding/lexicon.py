@@ -1,0 +1,207 @@
+"""LexiconGrounder: short word rules, from asking the network about every word that it knows."""
+
+import os
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from neurologic._checks import check_count, check_option, make_rng
+from neurologic._estimator import all_or_nothing
+from neurologic._weights import check_weights
+from neurologic.grounding import search
+from neurologic.grounding.text import TextGrounder
+from neurologic.grounding.words.baseline import bag_of_words
+from neurologic.grounding.words.forms import Form, PointsForm, SetsForm, words_curve
+from neurologic.grounding.words.highlights import TextExplanation, deciding_words
+from neurologic.grounding.words.inquiry import Inquiry
+from neurologic.grounding.words.listing import Listing
+from neurologic.grounding.words.teacher import paying_kinds, teach
+from neurologic.grounding.words.vocabulary import check_vocabulary
+from neurologic.logic import RuleSet
+from neurologic.logic.display import Html, table_html
+from neurologic.logic.legend import UNSEEN_MARK, UNSEEN_NOTE
+from neurologic.logic.rows import Rows
+from neurologic.rules.base import target_of
+
+_USUAL_CLAUSES = 13
+_FEWEST_TO_HOLD_OUT = 50
+_WORDS_SHOWN = 8
+
+
+class LexiconGrounder(TextGrounder):
+    """Ground a text model in a lexicon, by running it on each word of its vocabulary.
+
+    It follows a ``PredicateExtractor`` that reads texts or pairs, and a ``DNFRuleLearner``. The
+    extractor's ``device`` and ``n_jobs`` apply here too. An entry of the lexicon is a word, or,
+    where that pays on held-out texts, a phrase, a ``#hashtag`` or a word in a place, as in
+    ``good (negated)`` and ``dull (after but)``.
+
+    Parameters
+    ----------
+    form : {"sets", "points"}, default="sets"
+        A few clauses over named sets of entries; or whole points that each entry gives to
+        classes, of which the one with the most wins.
+    max_words : int or None, default=200
+        The most entries. With None, points use all that matter, and sets up to 8,000.
+    max_clauses : int, optional
+        A cap on ``rules_``, with the default clause. Sets get 13, or two a class if that is
+        more. Points need one a class.
+    vocabulary : list, callable or "texts", optional
+        The words and phrases that rules may use. By default, those of the training texts and of
+        the model's own vocabulary. A list allows exactly those. A function gets the default list
+        and returns another, as ``lambda words: [*words, "meh"]`` does. "texts" allows only the
+        training texts' words.
+    max_probes : int, default=40000
+        The most words to run alone. The commonest go first, and a quarter is kept for unseen ones.
+    cache : path, optional
+        A folder that keeps the network's answers, for another fit or one that was interrupted.
+    random_state : int, optional
+
+    Attributes
+    ----------
+    rules_ : RuleSet
+        Word rules that classify new text without the network.
+    lexicon_ : DataFrame
+        The entries that the rules use, by ``class``, the most important first: ``word``,
+        ``points``, the number of training ``texts`` that hold it, and whether it is ``unseen`` in
+        them. Sets add the ``set``, and their points only rank a class's sets.
+    unseen_words_ : DataFrame
+        Each ``class``'s strongest words that no training text holds, whether or not the rules
+        have room for them. Each ``word`` was added to ``total`` texts of other classes, and the
+        network gave ``flips`` of those this class.
+    groundings_ : DataFrame
+        For each ``predicate``, words that fire it alone: the ``margin`` above its threshold, the
+        training ``texts`` that hold the word, and the share of those on which it ``fires``.
+    size_curve_ : DataFrame or None
+        ``fidelity`` on a held-out fifth of the texts, by the number of ``words``. None for fewer
+        than 50 texts.
+    hidden_rules_ : RuleSet
+    n_probes_ : int
+        How many inputs the network was run on.
+    """
+
+    def __init__(
+        self,
+        *,
+        form: str = "sets",
+        max_words: int | None = 200,
+        max_clauses: int | None = None,
+        vocabulary: Collection[str] | Callable[[list[str]], Collection[str]] | None = None,
+        max_probes: int = 40_000,
+        cache: str | os.PathLike[str] | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.form = form
+        self.max_words = max_words
+        self.max_clauses = max_clauses
+        self.vocabulary = vocabulary
+        self.max_probes = max_probes
+        self.cache = cache
+        self.random_state = random_state
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn the lexicon for ``y``, or without it for the network's predictions."""
+        self._check_parameters()
+        source, rng = self._open(X), make_rng(self.random_state)
+        texts, target = self._texts_of(source), target_of(self, source, y, len(X))
+        weights = check_weights(sample_weight, len(texts))
+        inquiry = Inquiry(source, texts, target, weights, self._cache_folder, rng)
+        form = self._form(len(inquiry.labels), rng)
+
+        candidates, alone = inquiry.about_words(self.vocabulary, self.max_probes)
+        lessons = inquiry.about_texts(candidates)
+        kinds, self.size_curve_ = list(candidates.kinds), None
+        if lessons.is_real.sum() >= _FEWEST_TO_HOLD_OUT:
+            training, held_out = lessons.split(rng)
+            kinds, teacher = paying_kinds(training, held_out, candidates, alone)
+            curve = partial(words_curve, form, teacher, candidates)
+            self.size_curve_ = curve(training, held_out, self.max_words)
+        teacher = teach(lessons, candidates, alone, kinds)
+
+        listing = Listing(candidates, lessons.counts, inquiry.labels, inquiry.names)
+        clauses, self.lexicon_ = form.publish(teacher, lessons, listing, self.max_words)
+        self._publish(clauses, Rows(texts), target, weights)
+        self.groundings_ = inquiry.predicate_words(candidates, alone, lessons, X)
+        self.unseen_words_ = inquiry.unseen_words(candidates, teacher, lessons)
+        self.n_probes_ = inquiry.n_asked
+        self._baseline = bag_of_words(inquiry.index, inquiry.target, inquiry.weights, inquiry.names)
+        return self
+
+    def top_words(self, cls: Any, k: int = 10) -> list[str]:
+        """Return the ``k`` entries of the lexicon that do most for a class, strong and common."""
+        check_is_fitted(self)
+        check_count("k", k)
+        is_own = (self.lexicon_["class"] == self._label(cls)) & (self.lexicon_["points"] > 0)
+        return self.lexicon_["word"][is_own].head(k).tolist()
+
+    def explain(self, X: Any) -> pd.DataFrame:
+        """Say why each text gets its class. This does not run the network.
+
+        Returns
+        -------
+        DataFrame
+            The columns of ``RuleSet.explain``, with the ``text``, the ``words`` that decided and
+            their character ``spans``. A notebook highlights them. Under points, they are those
+            that give the winner more than the runner-up.
+        """
+        check_is_fitted(self)
+        rows = Rows(self._rule_input(X))
+        frame = self.rules_.explain(rows).drop(columns="values")
+        found = deciding_words(self.rules_, rows)
+        words = [[word.text for word in own] for own in found]
+        spans = [[(word.start, word.end) for word in own] for own in found]
+        return TextExplanation(frame.assign(text=rows.corpus.texts, words=words, spans=spans))
+
+    def _check_parameters(self) -> None:
+        check_option("form", self.form, ("sets", "points"))
+        check_count("max_words", self.max_words, optional=True)
+        check_count("max_clauses", self.max_clauses, 2, optional=True)
+        check_count("max_probes", self.max_probes)
+        check_vocabulary(self.vocabulary)
+
+    def _form(self, n_classes: int, rng: np.random.Generator) -> Form:
+        if self.form == "sets":
+            n_clauses = self.max_clauses or max(_USUAL_CLAUSES, 2 * n_classes)
+            return SetsForm(partial(search.find_lines, n_clauses=n_clauses, rng=rng), rng)
+        if (self.max_clauses or n_classes) < n_classes:
+            raise ValueError(
+                f"Points take a clause for each of {n_classes} classes, but max_clauses is "
+                f"{self.max_clauses}. Raise it, or pass form='sets'."
+            )
+        return PointsForm()
+
+    def _stages(self, X: Any) -> dict[str, tuple[RuleSet, Any]]:
+        baseline = self._baseline, self._rule_input(X)
+        return super()._stages(X) | {"bag-of-words baseline": baseline}
+
+    def _report_section(self, table: Any) -> tuple[str, Html]:
+        def listed(words: pd.DataFrame) -> str:
+            marked = words["word"].where(words["texts"] > 0, words["word"] + UNSEEN_MARK)
+            return ", ".join(marked.head(_WORDS_SHOWN))
+
+        by_predicate = dict(list(self.groundings_.groupby("predicate")))
+        rows = [
+            [
+                self._probe.conditions[name],
+                listed(by_predicate[name]) if name in by_predicate else "none",
+            ]
+            for name in self.hidden_rules_.used_columns
+        ]
+        note = f"Words that make a predicate of the hidden rules fire on their own. {UNSEEN_NOTE}."
+        return note, Html(table_html(["predicate", "words"], rows) + self._unseen_html())
+
+    def _unseen_html(self) -> str:
+        rows = []
+        for label, own in self.unseen_words_.groupby("class"):
+            words = (f"{one.word} ({one.flips}/{one.total})" for one in own.itertuples())
+            rows.append([self._probe.classes.name_of(label), ", ".join(words)])
+        header = ["class", "words in no training text (other texts that adding one wins / tried)"]
+        return table_html(header, rows) if rows else ""
+
+    def _fitted_html(self) -> str:
+        return super()._fitted_html() + self._unseen_html()

@@ -1,0 +1,37 @@
+"""What a lexicon has to beat: a regression on the training texts' words, which asks nothing."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+
+from neurologic.logic import Clause, MostPoints, Points, RuleSet
+from neurologic.logic.entries import LexicalIndex, split_entry
+
+_POINTS_PER_LOGIT = 1000
+
+
+def bag_of_words(
+    index: LexicalIndex, target: np.ndarray, weights: np.ndarray, names: Sequence[str]
+) -> RuleSet:
+    known, rows, codes = index.mentions(1)
+    words = [entry for entry in known if not split_entry(entry)[1]]
+    held = sparse.csr_array((np.ones(len(rows)), (rows, codes)), shape=(len(target), len(known)))
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model = LogisticRegression(max_iter=200).fit(
+            held[:, [known[w] for w in words]], target, weights
+        )
+    points = np.rint(_POINTS_PER_LOGIT * np.c_[model.coef_, model.intercept_]).astype(int).tolist()
+    if len(names) == 2:  # a single row of weights, for the second class
+        points.insert(0, [0])
+    awards = {
+        name: dict(zip(words, own[:-1], strict=False))
+        for name, own in zip(names, points, strict=True)
+    }
+    scores = Points(awards, {name: own[-1] for name, own in zip(names, points, strict=True)})
+    labels = model.classes_.tolist()
+    clauses = [Clause((MostPoints(n, scores),), c) for n, c in zip(names, labels, strict=True)]
+    return RuleSet((*clauses[:-1], Clause((), labels[-1])))

@@ -1,0 +1,77 @@
+"""The two forms of a lexicon, and how faithful each is by its number of words."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from neurologic._progress import progress_bar
+from neurologic.grounding.words.candidates import Candidates
+from neurologic.grounding.words.grouping import Grouping
+from neurologic.grounding.words.lessons import Lessons
+from neurologic.grounding.words.listing import Listing
+from neurologic.grounding.words.points import whole_points
+from neurologic.grounding.words.sets import FindLines, SetSearch
+from neurologic.grounding.words.teacher import Teacher
+from neurologic.logic import Clause
+from neurologic.rules.measures import balanced_agreement
+
+
+class PointsForm:
+    sizes = (10, 30, 100, 300, 1000, 3000, 10_000, None)
+
+    def fit(
+        self, teacher: Teacher, lessons: Lessons, candidates: Candidates, max_words: int | None
+    ) -> Teacher:
+        return whole_points(teacher, lessons, candidates.expected(lessons.counts), max_words)
+
+    def publish(
+        self, teacher: Teacher, lessons: Lessons, listing: Listing, max_words: int | None
+    ) -> tuple[list[Clause], pd.DataFrame]:
+        points = self.fit(teacher, lessons, listing.candidates, max_words)
+        return listing.of_points(points, lessons.commonest)
+
+
+@dataclass
+class SetsForm:
+    find_lines: FindLines
+    rng: np.random.Generator
+    sizes = (10, 50, 200, 1000)  # fewer, since each takes seconds
+
+    def fit(
+        self, teacher: Teacher, lessons: Lessons, candidates: Candidates, max_words: int | None
+    ) -> Grouping:
+        return SetSearch(teacher, lessons, candidates, max_words, self.find_lines, self.rng).best()
+
+    def publish(
+        self, teacher: Teacher, lessons: Lessons, listing: Listing, max_words: int | None
+    ) -> tuple[list[Clause], pd.DataFrame]:
+        return listing.of_sets(self.fit(teacher, lessons, listing.candidates, max_words), teacher)
+
+
+Form = PointsForm | SetsForm
+
+
+def words_curve(
+    form: Form,
+    teacher: Teacher,
+    candidates: Candidates,
+    training: Lessons,
+    held_out: Lessons,
+    max_words: int | None,
+) -> pd.DataFrame:
+    """Fit at growing caps, until one is no longer needed. ``chosen`` marks the user's."""
+    real = held_out.take(np.flatnonzero(held_out.is_real))
+    caps = sorted({size or np.inf for size in (*form.sizes, max_words)})
+    records = []
+    with progress_bar("Measuring by size", len(caps), "size") as bar:
+        for cap in caps:
+            found = form.fit(teacher, training, candidates, None if cap == np.inf else int(cap))
+            predicted = found.predict(real.held)
+            fidelity = np.average(predicted == real.codes, weights=real.weights)
+            records.append((found.n_words, fidelity, balanced_agreement(real.codes, predicted)))
+            bar.update()
+            if found.n_words < cap / 2:
+                break
+    curve = pd.DataFrame(records, columns=["words", "fidelity", "balanced_fidelity"])
+    return curve.assign(chosen=curve.index == min(caps.index(max_words or np.inf), len(curve) - 1))

@@ -1,0 +1,52 @@
+"""Clauses over numbered sets of entries, in the bare form that the search works on."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+NO_SET = -1
+
+
+class Line(NamedTuple):
+    """A clause: the sets that a text must have any of, those it must have none of, the class."""
+
+    present: tuple[int, ...]
+    absent: tuple[int, ...]
+    code: int
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """The set that each entry is in, and the clauses. The last is the default."""
+
+    sets: np.ndarray
+    lines: list[Line]
+
+    @property
+    def used(self) -> list[int]:
+        return list(dict.fromkeys(s for line in self.lines for s in line.present + line.absent))
+
+    @property
+    def n_words(self) -> int:
+        return int((self.sets != NO_SET).sum())
+
+    @property
+    def members(self) -> np.ndarray:
+        """An (entries, sets) table of which is in which."""
+        return self.sets[:, None] == np.arange(max([self.sets.max(), *self.used]) + 1)
+
+    def counts(self, held: sparse.csr_array) -> np.ndarray:
+        """Return how many entries of each set each row holds."""
+        return (held @ sparse.csr_array(self.members)).astype(np.int16).toarray(order="F")
+
+    def decide(self, presence: np.ndarray) -> np.ndarray:
+        codes = np.full(len(presence), self.lines[-1].code)
+        for line in reversed(self.lines[:-1]):
+            holds = presence[:, line.present].all(1) & ~presence[:, line.absent].any(1)
+            codes[holds] = line.code
+        return codes
+
+    def predict(self, held: sparse.csr_array) -> np.ndarray:
+        return self.decide(self.counts(held) > 0)

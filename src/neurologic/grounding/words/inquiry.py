@@ -1,0 +1,113 @@
+"""All that one fit of a lexicon asks of the network."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neurologic.grounding.words import findings
+from neurologic.grounding.words.candidates import WORD, Candidates
+from neurologic.grounding.words.lessons import Lessons, deletions, soft_targets
+from neurologic.grounding.words.probes import LoneWords, ask_about, ask_alone
+from neurologic.grounding.words.teacher import Teacher
+from neurologic.grounding.words.vocabulary import choose_words, whole_words
+from neurologic.logic.entries import LexicalIndex
+from neurologic.predicates.answers import Answers
+from neurologic.predicates.table import Source
+
+
+class Inquiry:
+    """The texts of positive weight, their target, and the network to ask about them."""
+
+    def __init__(
+        self,
+        source: Source,
+        texts: Sequence[str],
+        target: np.ndarray,
+        weights: np.ndarray,
+        cache: Path | None,
+        rng: np.random.Generator,
+    ) -> None:
+        self.source, self.probe, self.rng, self.n_asked = source, source.probe, rng, 0
+        self.probing = self.probe.probing(source.rows, cache, source.predictions is not None)
+        # Labels of the user's own cannot be had for an edited text.
+        self.explains_network = np.array_equal(target, source.predictions)  # type: ignore[arg-type]
+        self.rows = np.flatnonzero(weights)
+        self.texts = [texts[row] for row in self.rows.tolist()]
+        self.target, self.weights = target[self.rows], weights[self.rows]
+        self.index, self.labels = LexicalIndex(self.texts), np.unique(self.target)
+        if len(self.labels) < 2:
+            raise ValueError(
+                f"All the texts that have any weight are of one class, {self.labels.tolist()[0]!r}. "
+                "Pass texts of at least two."
+            )
+
+    @property
+    def names(self) -> list[str]:
+        names = map(self.probe.classes.name_of, self.labels.tolist())
+        return [name if isinstance(name, str) else f"class {name}" for name in names]
+
+    def about_words(self, vocabulary: Any, max_probes: int) -> tuple[Candidates, LoneWords]:
+        known = whole_words(self.probing.network.vocabulary())
+        words, n_probed = choose_words(vocabulary, self.index.passages, known, max_probes)
+        candidates = Candidates.of(words, known, self.index)
+        if not candidates.held_by(self.index).nnz:
+            raise ValueError(
+                "No training text holds any word of the vocabulary, so there is nothing to learn "
+                "their weights from. To add words, pass vocabulary=lambda words: [*words, *yours]."
+            )
+        self.n_asked += n_probed * (2 if self.source.rows.holds_pairs else 1)
+        return candidates, ask_alone(self.probe, self.probing, words[:n_probed], self.rng)
+
+    def about_texts(self, candidates: Candidates) -> Lessons:
+        held, codes = candidates.held_by(self.index), np.searchsorted(self.labels, self.target)
+        if not self.explains_network:
+            return Lessons.of(held, codes, np.eye(len(self.labels))[codes], self.weights)
+        probabilities = self.source.probabilities
+        if probabilities is None:  # a table that version 0.1 pickled
+            probabilities = self.probe.ask(self.source.rows).probabilities
+        lessons = Lessons.of(
+            held, codes, self._shares(codes, probabilities[self.rows]), self.weights
+        )
+
+        edited, origins = deletions(lessons, candidates, self.index, self.rng)
+        if not edited:
+            return lessons
+        answers = self._ask(edited)
+        at = np.flatnonzero(np.isin(answers.predictions, self.labels))
+        held = candidates.held_by(LexicalIndex(edited))[at]
+        codes = np.searchsorted(self.labels, answers.predictions[at])
+        shares = self._shares(codes, answers.probabilities[at])
+        return lessons.with_edits(held, codes, shares, origins[at])
+
+    def predicate_words(
+        self, candidates: Candidates, alone: LoneWords, lessons: Lessons, table: pd.DataFrame
+    ) -> pd.DataFrame:
+        held = lessons.held[: len(self.rows), : len(alone.margins)]
+        truth, words = table.to_numpy(dtype=bool)[self.rows], candidates.entries
+        return findings.predicate_words(self.probe.predicates, words, alone.margins, held, truth)
+
+    def unseen_words(
+        self, candidates: Candidates, teacher: Teacher, lessons: Lessons
+    ) -> pd.DataFrame:
+        words = pd.Series(candidates.entries)
+        unseen = words[(candidates.kind == WORD) & (lessons.counts == 0) & self.explains_network]
+        return findings.unseen_words(
+            teacher,
+            unseen,
+            self.texts,
+            self.target,
+            self.labels,
+            lambda texts: self._ask(texts).predictions,
+            self.rng,
+        )
+
+    def _ask(self, texts: Sequence[str]) -> Answers:
+        self.n_asked += len(texts)
+        return ask_about(self.probe, self.probing, texts)
+
+    def _shares(self, codes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        columns = pd.Index(self.probe.classes.labels).get_indexer(self.labels)
+        return soft_targets(codes, probabilities[:, columns])
