@@ -20,6 +20,7 @@ from neurologic import (
     CausalTokenGrounder,
     DecisionTreeGrounder,
     DNFRuleLearner,
+    LexiconGrounder,
     PredicateExtractor,
     SynthesisGrounder,
 )
@@ -59,7 +60,8 @@ def test_estimator_checks(estimator, check):
 
 
 @pytest.mark.parametrize(
-    "cls", [DNFRuleLearner, DecisionTreeGrounder, SynthesisGrounder, CausalTokenGrounder]
+    "cls",
+    [DNFRuleLearner, DecisionTreeGrounder, SynthesisGrounder, CausalTokenGrounder, LexiconGrounder],
 )
 @pytest.mark.parametrize(
     "check",
@@ -76,11 +78,13 @@ def test_checks_that_need_no_fit(cls, check):
     check(cls.__name__, cls())
 
 
-@pytest.fixture(params=["tree", "synthesis", "words"])
+@pytest.fixture(params=["tree", "synthesis", "words", "lexicon"])
 def case(request):
-    if request.param == "words":
-        texts = sentences(60)
-        pipe = trigger_pipeline(CausalTokenGrounder(templates=["exists"]))
+    if request.param in ("words", "lexicon"):
+        texts, causal = sentences(48), CausalTokenGrounder(templates=["exists"])
+        pipe = trigger_pipeline(
+            causal if request.param == "words" else LexiconGrounder(random_state=0)
+        )
         return pipe, texts, np.array(["bad" if "awful" in text else "fine" for text in texts])
     cls = DecisionTreeGrounder if request.param == "tree" else SynthesisGrounder
     return planted_pipeline(a_and_b, cls(max_clauses=2, **QUICK)), TABLE, a_and_b(TABLE).astype(int)

@@ -147,3 +147,18 @@ class Witness:
             except FileExistsError:
                 return
             os._exit(1)
+
+
+class Adding(nn.Module):
+    """Its logit for class 1 is the sum of some words' weights. ``count`` is its preprocessor."""
+
+    def __init__(self, weights, start=0.0):
+        super().__init__()
+        self.words, self.start, self.body = list(weights), start, identity_network()
+        self.register_buffer("weights", torch.tensor(list(weights.values()), dtype=torch.float32))
+
+    def count(self, texts):
+        return np.array([[word in text.split() for word in self.words] for text in texts], "f4")
+
+    def forward(self, counts):
+        return self.body((counts @ self.weights + self.start)[:, None])

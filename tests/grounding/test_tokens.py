@@ -139,8 +139,9 @@ def test_masking_stops_at_the_layer_and_runs_once_per_word():
 
     for block in model.bert.encoder.layer:
         block.register_forward_pre_hook(count)
-    CausalTokenGrounder(templates=["exists", "is_hashtag"], min_count=1).fit(table)
-    assert rows_by_block == [sum(len(text.split()) for text in TEXTS), 0]
+    grounder = CausalTokenGrounder(templates=["exists", "is_hashtag"], min_count=1).fit(table)
+    confirmed = grounder.confirmation_["sampled"].sum()  # only these run to the end
+    assert rows_by_block == [sum(len(text.split()) for text in TEXTS) + confirmed, confirmed]
 
 
 def test_words_that_were_cut_off_are_not_counted():

@@ -66,6 +66,10 @@ def test_dask_matches_serial_even_if_a_worker_is_lost(serial, tmp_path):
         assert_same(fit(2), serial)
 
 
+def n_run(grounder):
+    return grounder.n_maskings_ + grounder.confirmation_["sampled"].sum()
+
+
 def test_an_interrupted_run_resumes(serial, tmp_path, monkeypatch):
     real, calls, allowed = Masking._compute, [], [3]
 
@@ -80,7 +84,7 @@ def test_an_interrupted_run_resumes(serial, tmp_path, monkeypatch):
         fit(cache=tmp_path)
     allowed[0] = np.inf
     assert_same(fit(cache=tmp_path), serial)
-    assert sum(calls) == serial[-1].n_maskings_
+    assert sum(calls) == n_run(serial[-1])
 
     calls.clear()
     next(tmp_path.iterdir()).write_bytes(b"damaged")
@@ -88,7 +92,7 @@ def test_an_interrupted_run_resumes(serial, tmp_path, monkeypatch):
     assert len(calls) == 1
 
     calls.clear()  # only the mask token's embedding differs, so predicates and texts are the same
-    assert fit(cache=tmp_path, nudge=0.1)[-1].n_maskings_ == sum(calls)
+    assert n_run(fit(cache=tmp_path, nudge=0.1)[-1]) == sum(calls)
 
 
 def flips(cache):
@@ -99,7 +103,7 @@ def flips(cache):
 def test_no_damage_to_the_cache_changes_a_result(tmp_path):
     assert flips(tmp_path) == 30
     files = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    assert len(files) == 2
+    assert len(files) == 2 * 2  # for each class, its maskings and those run to the end
     for damage in (
         lambda content: content[:-20],
         lambda content: content[:200].ljust(len(content), b"\0"),

@@ -65,7 +65,7 @@ def test_notebook_views_keep_user_text_as_text(table_pipe, text_pipe):
         parsed = Parsed(shown._repr_html_())
         assert not parsed.tags & {"script", "img"}
         assert MARKUP in parsed.text
-    assert "<mark>awful</mark>" in explained._repr_html_()
+    assert 'underline">awful</mark>' in explained._repr_html_()
     assert "Not fitted" in DecisionTreeGrounder()._repr_mimebundle_()["text/html"]
 
 

@@ -121,13 +121,15 @@ class LexiconGrounder(TextGrounder):
             kinds, teacher = paying_kinds(training, held_out, candidates, alone)
             curve = partial(words_curve, form, teacher, candidates)
             self.size_curve_ = curve(training, held_out, self.max_words)
+        else:
+            teacher = teach(lessons, candidates, alone, kinds)
+        lessons, self.unseen_words_ = inquiry.about_unseen_words(candidates, teacher, lessons)
         teacher = teach(lessons, candidates, alone, kinds)
 
         listing = Listing(candidates, lessons.counts, inquiry.labels, inquiry.names)
         clauses, self.lexicon_ = form.publish(teacher, lessons, listing, self.max_words)
         self._publish(clauses, Rows(texts), target, weights)
         self.groundings_ = inquiry.predicate_words(candidates, alone, lessons, X)
-        self.unseen_words_ = inquiry.unseen_words(candidates, teacher, lessons)
         self.n_probes_ = inquiry.n_asked
         self._baseline = bag_of_words(inquiry.index, inquiry.target, inquiry.weights, inquiry.names)
         return self

@@ -16,8 +16,8 @@ class TextGrounder(Grounder):
     def _texts_of(self, source: Source) -> list[str]:
         if not (isinstance(source.rows, Texts) or source.rows.holds_pairs):
             raise ValueError(
-                f"{type(self).__name__} tests words, so the PredicateExtractor needs a model, and X "
-                "must be a list or Series of texts, or pairs of them. For a table, use "
+                f"{type(self).__name__} tests words, so the PredicateExtractor needs a model, and "
+                "X must be a list or Series of texts, or pairs of them. For a table, use "
                 "DecisionTreeGrounder."
             )
         return as_passages(source.rows)

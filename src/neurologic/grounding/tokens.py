@@ -1,8 +1,8 @@
 """CausalTokenGrounder: which words, in which places, make the hidden rules fire."""
 
 import os
+import warnings
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -12,58 +12,68 @@ from sklearn.utils.validation import check_is_fitted
 from neurologic._checks import check_count, check_number, check_option
 from neurologic._estimator import all_or_nothing
 from neurologic._weights import check_weights
-from neurologic.grounding.base import Grounder
+from neurologic.grounding.text import TextGrounder
+from neurologic.grounding.words import summary
 from neurologic.grounding.words.evidence import (
+    TOO_LITTLE,
     Evidence,
     causal_conditions,
+    every_word,
+    graded,
     rank_words,
     word_clauses,
 )
+from neurologic.grounding.words.experiment import FLIPS, Experiment
 from neurologic.grounding.words.highlights import TextExplanation
 from neurologic.grounding.words.occurrences import (
-    FLIPS,
-    Experiment,
     find_occurrences,
     match_templates,
+    narrowed,
     texts_per_word,
+    to_mask,
+    with_whole_phrases,
     within_budget,
 )
+from neurologic.grounding.words.protection import Protection
 from neurologic.grounding.words.templates import choose_templates
-from neurologic.logic import RuleSet
-from neurologic.logic.display import Html, frame_html, table_html
-from neurologic.logic.inputs import Texts, as_texts
-from neurologic.logic.rows import Rows, Scalar, scalar
+from neurologic.grounding.words.vocabulary import as_listed
+from neurologic.logic.display import Html
+from neurologic.logic.inputs import as_passages
+from neurologic.logic.rows import Rows, Scalar
 from neurologic.logic.simplify import RowSets, shorten, simplify
-from neurologic.logic.templates import TEMPLATES, Template
-from neurologic.logic.words import spellings
+from neurologic.logic.templates import SIDE_TEMPLATES, TEMPLATES, Template
 from neurologic.rules.base import target_of
 
 _WORDS_SHOWN = 15
 
 
-class CausalTokenGrounder(Grounder):
+class CausalTokenGrounder(TextGrounder):
     """Ground the hidden rules in words, by masking each word and running the network again.
 
-    It follows a ``PredicateExtractor`` that reads text and a
-    ``DNFRuleLearner``. The extractor's ``device`` and ``n_jobs`` apply here too.
+    It follows a ``PredicateExtractor`` that reads texts or pairs, and a ``DNFRuleLearner``. The
+    extractor's ``device`` and ``n_jobs`` apply here too.
 
     Parameters
     ----------
     classes : list, optional
         The classes whose texts are tested. All by default.
-    flip : {"class", "clause", "predicate"}, default="class"
+    flip : {"class", "clause", "predicate", "network"}, default="class"
         A word is causal in a text if masking it changes the hidden rules' class; changes which
-        clause decides; or turns false any of the class's predicates.
+        clause decides; turns false any of the class's predicates; or changes the network's own
+        answer. Only the last is a claim about the network, and runs it to its end.
     templates : list or dict, optional
         Names of built-in templates, and your own functions from a spaCy ``Span`` to a bool. By
         default ``is_hashtag``, ``at_start``, ``at_end``, ``before_subject``, ``after_subject``,
-        ``before_verb``, ``after_verb`` and ``exists``.
+        ``before_verb``, ``after_verb`` and ``exists``, and on pairs ``in_first`` and ``in_second``.
     match : {"every", "first"}, default="every"
         Count an occurrence under every template that it matches, or only the first.
     nlp : str or spacy.Language, optional
         ``en_core_web_sm`` by default. Without it, the templates that need no parse run.
     lexicon : collection of str, optional
-        Test only these words.
+        Test only these words and phrases. A phrase is masked whole.
+    protect : str, compiled pattern, callable or list of them, optional
+        Never mask what matches this string or pattern, or lies in the ``(start, end)`` offsets
+        that this function of a text returns.
     min_count : int, default=3
         Words that occur less often in a class's texts are not masked, and not reported.
     min_score : float, default=0.03
@@ -78,15 +88,23 @@ class CausalTokenGrounder(Grounder):
 
     Attributes
     ----------
+    words_ : DataFrame
+        Every ``word`` of each ``class``'s texts, its top words first, with the columns below. One
+        that was never tested has the ``reason``.
     token_rules_ : DataFrame
         Per ``class``, ``word`` and ``template``: ``flips`` out of ``total`` maskings, their
-        ``rate``, the lower end of its 95% interval ``rate_low``, and the paper's ``score``.
+        ``rate``, the lower end of its 95% interval ``rate_low``, the paper's ``score``, and the
+        ``evidence`` in words. With ``flip="network"``, also the mean ``shift`` in the class's
+        probability, and the hidden rules' ``rule_flips``.
     groundings_ : DataFrame
         The same per ``predicate``, over the texts on which it holds.
     clause_groundings_ : DataFrame
         The same per ``clause`` of ``hidden_rules_``, over the texts that it decides.
     positions_ : DataFrame
         ``flips``, ``total`` and ``rate`` per ``class``, ``word`` and ``tenth`` of the text (0-9).
+    confirmation_ : DataFrame or None
+        Where flips are the rules': in samples of the maskings that flipped and of those that did
+        not, the ``share`` that change the network's answer.
     rules_ : RuleSet
         Word rules that classify new text without the network.
     hidden_rules_ : RuleSet
@@ -94,6 +112,9 @@ class CausalTokenGrounder(Grounder):
         What happened to a masked word: "replaced by" some token, or "deleted".
     n_maskings_ : int
     """
+
+    _phrases: Collection[str] = ()
+    _protection = Protection(None)
 
     def __init__(
         self,
@@ -104,6 +125,7 @@ class CausalTokenGrounder(Grounder):
         match: str = "every",
         nlp: Any = None,
         lexicon: Collection[str] | None = None,
+        protect: Any = None,
         min_count: int = 3,
         min_score: float = 0.03,
         budget: float | None = None,
@@ -116,6 +138,7 @@ class CausalTokenGrounder(Grounder):
         self.match = match
         self.nlp = nlp
         self.lexicon = lexicon
+        self.protect = protect
         self.min_count = min_count
         self.min_score = min_score
         self.budget = budget
@@ -130,49 +153,67 @@ class CausalTokenGrounder(Grounder):
         """
         self._check_parameters()
         source = self._open(X)
-        if not isinstance(source.rows, Texts):
-            raise ValueError(
-                "CausalTokenGrounder masks words, so the PredicateExtractor needs a model, and X "
-                "must be a list or Series of single texts, not pairs. For a table, use "
-                "DecisionTreeGrounder."
-            )
-        texts, target = source.rows.data, target_of(self, source, y, len(X))
+        texts, target = self._texts_of(source), target_of(self, source, y, len(X))
         weights, labels = check_weights(sample_weight, len(texts)), self._tested_labels()
-        templates, nlp = choose_templates(self.templates, self.nlp)
+        templates, nlp = choose_templates(self.templates, self.nlp, source.rows.holds_pairs)
+        by_network = self.flip == "network"
+        if by_network and source.predictions is None:
+            raise ValueError(
+                "flip='network' needs the network's answers, but this model predicts no classes. "
+                "Pass one with a classification head, or another flip."
+            )
+        listed = None if self.lexicon is None else as_listed(self.lexicon)
+        self._phrases = {word for word in listed or () if " " in word}
+        self._flip, self._protection = self.flip, Protection(self.protect)
+        self._protection.check_finds_any(texts)
 
-        cache = None if self.cache is None else Path(self.cache).expanduser()
-        masking, self._flip = self._probe.word_masking(source.rows, cache), self.flip
+        masking = self._probe.word_masking(source.rows, self._cache_folder, by_network)
         experiment = Experiment(self._probe, masking, self.hidden_rules_, X, texts, self.flip)
-        everything = find_occurrences(texts, masking)
+        everything = find_occurrences(texts, masking, self._phrases, self._protection)
         in_all = texts_per_word(everything)
-        groups, matches = {}, {}
+        owned, groups, matches = {}, {}, {}
         for label in labels:
-            chosen = self._to_test(everything, in_all, target == label)
-            groups[label] = experiment.in_running_order(chosen)
+            owned[label] = self._to_test(everything, listed, in_all, target == label)
+            groups[label] = experiment.in_running_order(to_mask(owned[label]))
             # Templates come first, so that a faulty one fails before the long work.
             matches[label] = self._match(groups[label], texts, templates, nlp)
         flips = experiment.run(groups)
+        experiment.warn_if_the_mask_decides(flips, everything)
+        can_confirm = not by_network and source.predictions is not None
+        self.confirmation_ = experiment.confirm(groups, flips) if can_confirm else None
 
         self.masking_, self.n_maskings_ = masking.description, sum(map(len, groups.values()))
         idf = np.log((len(texts) + 1) / (in_all + 1))
-        evidence = {c: Evidence(groups[c], matches[c], flips[c], idf) for c in labels}
+        evidence = {c: Evidence(groups[c], matches[c], flips[c], idf, by_network) for c in labels}
+        sets = RowSets(Rows(texts, nlp=nlp), weights)
+        self._list_words(evidence, owned, listed or (), sets, target)
         self._tabulate(evidence, self.hidden_rules_.decide(X))
-        self._learn_rules(evidence, templates, RowSets(Rows(texts, nlp=nlp), weights), target)
+        self._learn_rules(evidence, templates, sets, target)
         return self
 
     def top_words(self, cls: Any, k: int = 10) -> list[str]:
-        """Return up to ``k`` causal words that together best pick out the texts of a class."""
+        """Return up to ``k`` causal words that together best pick out the texts of a class.
+
+        It warns of any that rest on too little. ``words_`` has the evidence for each.
+        """
+        top = self._top(cls, k)
+        if thin := summary.with_evidence(top[top["evidence"] == TOO_LITTLE]):
+            message = f"In {', '.join(thin)}, {summary.THIN_NOTE}. Fit on more texts, or lower k."
+            warnings.warn(message, stacklevel=2)
+        if why := summary.why_untested(self.words_[self.words_["class"] == self._label(cls)]):
+            warnings.warn(f"No word of {cls!r} was tested ({why}).", stacklevel=2)
+        return top["word"].tolist()
+
+    def _top(self, cls: Any, k: int) -> pd.DataFrame:
+        """Return the rows of ``words_`` for a class's top words."""
         check_is_fitted(self)
         check_count("k", k)
-        return self._rankings[self._label(cls)][:k]
-
-    def _label(self, cls: Any) -> Scalar:
-        label = scalar(self._probe.classes.translate([cls])[0])
-        if label not in self._rankings:
+        if (label := self._label(cls)) not in self._rankings:
             raise ValueError(
                 f"Only {list(self._rankings)} were tested. Add {cls!r} to classes, and fit again."
             )
-        return label
+        own = self.words_[self.words_["class"] == label].set_index("word")
+        return own.loc[self._rankings[label][:k]].reset_index()
 
     def explain(self, X: Any) -> pd.DataFrame:
         """Say why each text gets its class, masking each of its words.
@@ -180,29 +221,37 @@ class CausalTokenGrounder(Grounder):
         Returns
         -------
         DataFrame
-            The columns of ``RuleSet.explain`` for the word rules, with the ``text``, the
-            hidden rules' class ``hidden_prediction``, the ``causal_words`` for that class, and
-            their character ``spans``. A notebook highlights them.
+            The columns of ``RuleSet.explain`` for the word rules, with the ``text``, the hidden
+            rules' class ``hidden_prediction``, the ``causal_words`` by the flip test, and their
+            character ``spans``. If the network predicts, also its ``network_prediction``, and
+            ``shifts``: for each word, ``(word, start, end, shift)``, where the shift is that of
+            the prediction's probability, or NaN if the word could not be masked. A notebook
+            shades the words by it.
         """
         check_is_fitted(self)
         table = self._with_source(X)
         self._check_predicates(table)
-        texts = as_texts(self._rule_input(table))
-        masking = self._probe.word_masking(Texts(texts))
+        rows = self._rule_input(table)
+        texts, answers = as_passages(rows), table.source.predictions
+        masking = self._probe.word_masking(rows, to_the_end=answers is not None)
         experiment = Experiment(self._probe, masking, self.hidden_rules_, table, texts, self._flip)
-        found = experiment.in_running_order(find_occurrences(texts, masking))
-        predicted = self.hidden_rules_.predict(table)
-        owners = predicted[found["row"]]
-        groups = {label: found[owners == label] for label in np.unique(predicted).tolist()}
+        found = find_occurrences(texts, masking, self._phrases, self._protection)
+        results = experiment.each(with_whole_phrases(found))
+
         words: list[list[str]] = [[] for _ in texts]
         spans: list[list[tuple[int, int]]] = [[] for _ in texts]
-        for label, flips in experiment.run(groups).items():
-            for hit in groups[label][flips.flipped].itertuples():
-                words[hit.row].append(hit.word)
-                spans[hit.row].append((hit.start, hit.end))
+        shifts: list[list[tuple[str, int, int, float]]] = [[] for _ in texts]
+        for one in results.itertuples():
+            shifts[one.row].append((one.word, one.start, one.end, one.shift))
+            if one.flipped:
+                words[one.row].append(one.word)
+                spans[one.row].append((one.start, one.end))
         frame = self.rules_.explain(texts).drop(columns="values").set_index(table.index)
-        frame = frame.assign(text=texts, hidden_prediction=predicted)
-        return TextExplanation(frame.assign(causal_words=words, spans=spans))
+        frame = frame.assign(text=texts, hidden_prediction=self.hidden_rules_.predict(table))
+        frame = frame.assign(causal_words=words, spans=spans)
+        if answers is not None:
+            frame = frame.assign(network_prediction=answers, shifts=shifts)
+        return TextExplanation(frame)
 
     def _check_parameters(self) -> None:
         check_option("flip", self.flip, FLIPS)
@@ -228,16 +277,12 @@ class CausalTokenGrounder(Grounder):
         return labels
 
     def _to_test(
-        self, everything: pd.DataFrame, in_all: pd.Series, in_class: np.ndarray
+        self, everything: pd.DataFrame, listed: Any, in_all: pd.Series, in_class: np.ndarray
     ) -> pd.DataFrame:
-        own = everything[in_class[everything["row"]]]
-        counts = own["word"].value_counts()
-        words = list(counts.index[counts >= self.min_count])
-        if self.lexicon is not None:
-            listed = {word.lower() for word in self.lexicon}
-            words = [word for word in words if spellings(word) & listed]
-        own = own[own["word"].isin(words)]
-        return own if self.budget is None else within_budget(own, in_all, in_class, self.budget)
+        own = narrowed(everything[in_class[everything["row"]]], listed, self.min_count)
+        if self.budget is None:
+            return own
+        return within_budget(own, in_all, in_class.mean(), self.budget)
 
     def _match(
         self, group: pd.DataFrame, texts: list[str], templates: dict[str, Template], nlp: Any
@@ -246,6 +291,24 @@ class CausalTokenGrounder(Grounder):
         if self.match == "first":
             held &= held.cumsum(1) == 1
         return pd.DataFrame(held, columns=list(templates))
+
+    def _list_words(
+        self,
+        evidence: dict[Scalar, Evidence],
+        owned: dict[Scalar, pd.DataFrame],
+        listed: Collection[str],
+        sets: RowSets,
+        target: np.ndarray,
+    ) -> None:
+        self._rankings, tables = {}, []
+        for label, found in evidence.items():
+            overall = found.anywhere()
+            self._rankings[label] = rank_words(overall, sets, target == label)
+            tables.append(every_word(overall, owned[label], listed, self._rankings[label]))
+            tables[-1].insert(0, "class", label)
+        self.words_ = pd.concat(tables, ignore_index=True).astype({"word": str})
+        if why := summary.why_untested(self.words_):
+            warnings.warn(f"No word was tested. By reason, the words were {why}.", stacklevel=4)
 
     def _tabulate(self, evidence: dict[Scalar, Evidence], deciding: np.ndarray) -> None:
         def reported(counts: pd.DataFrame, label: Scalar, **keys: Any) -> pd.DataFrame:
@@ -273,11 +336,11 @@ class CausalTokenGrounder(Grounder):
     def _learn_rules(
         self, evidence: dict[Scalar, Evidence], templates: dict, sets: RowSets, target: np.ndarray
     ) -> None:
-        own_templates = {name: one for name, one in templates.items() if name not in TEMPLATES}
-        self._rankings, candidates = {}, {}
+        built_in = TEMPLATES | SIDE_TEMPLATES
+        own_templates = {n: one for n, one in templates.items() if built_in.get(n) is not one}
+        candidates = {}
         for label, found in evidence.items():
             overall, counts = found.anywhere(), found.by_template()
-            self._rankings[label] = rank_words(overall, sets, target == label)
             if self.match == "first" and "exists" in templates:  # in a rule, it means anywhere
                 placed = counts[counts["template"] != "exists"]
                 counts = pd.concat([placed, overall], ignore_index=True)
@@ -287,18 +350,20 @@ class CausalTokenGrounder(Grounder):
         self._publish(clauses, sets.rows, target, sets.weights)
 
     def _report_section(self, table: Any) -> tuple[str, Html]:
-        cells = self.positions_.groupby(["class", "word"])[["flips", "total"]].sum()
-        labels = cells.index.unique("class")
-        top = [(label, word) for label in labels for word in self._rankings[label][:_WORDS_SHOWN]]
-        words = cells.loc[top].reset_index()
-        words["rate"] = words["flips"] / words["total"]
-        words["class"] = words["class"].map(self._probe.classes.name_of)
         note = f"Each class's top words in training. A masked word was {self.masking_}."
-        return note, frame_html(words, percent=["rate"])
-
-    def _grounded_rules(self) -> dict[str, RuleSet]:
-        return {"word rules": self.rules_}
+        return note, self._words_html()
 
     def _fitted_html(self) -> str:
-        rows = ([label, ", ".join(words[:10])] for label, words in self._rankings.items())
-        return table_html(["class", "top words"], rows) + super()._fitted_html()
+        return self._words_html() + super()._fitted_html()
+
+    def _words_html(self) -> Html:
+        top = {label: self._top(label, _WORDS_SHOWN) for label in self._rankings}
+        table = summary.top_words_html(self.words_, top, self._probe.classes.name_of)
+        return Html(table + summary.notes_html(self.words_, self.rules_, self.confirmation_))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "positions_" in state and "words_" not in state:  # version 0.1 kept the tested words
+            counts = self.positions_.groupby(["class", "word"], as_index=False)[["flips", "total"]]
+            words = counts.sum().assign(rate=lambda words: words["flips"] / words["total"])
+            self.words_, self.confirmation_ = graded(words).assign(reason=np.nan), None

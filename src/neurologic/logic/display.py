@@ -13,7 +13,9 @@ from neurologic.logic.legend import legend
 from neurologic.logic.rows import Scalar
 
 _LINE_WIDTH = 100
-_FAINT_SHIFT = 0.002  # shades are relative to a text's largest shift, unless that is below this
+_NOISE, _LARGE_SHIFT = 1e-5, 0.2
+_PALEST, _DEEPEST = 0.3, 0.7
+_ORANGE, _BLUE = "249 168 37", "66 133 244"
 
 # Colours are inherited or translucent, so one style suits light and dark pages.
 STYLE = """
@@ -60,20 +62,25 @@ def highlighted(text: str, spans: Iterable[tuple[int, int]]) -> Html:
 
 
 def shaded(
-    text: str, shifts: Mapping[tuple[int, int], float], flips: Collection[tuple[int, int]]
+    text: str, shifts: Sequence[tuple[str, int, int, float]], causal: Collection[tuple[int, int]]
 ) -> Html:
-    """Colour each span by the shift in probability without it. NaN means that it was not tested."""
-    largest = max([_FAINT_SHIFT, *(abs(x) for x in shifts.values() if not math.isnan(x))])
+    """Colour each word by the shift in probability without it. NaN means that it was not tested."""
+    largest = max([_NOISE, *(abs(shift) for *_, shift in shifts if not math.isnan(shift))])
+    # A sure network barely moves, so shades are relative. Such a text is only paler as a whole.
+    depth = _PALEST + (_DEEPEST - _PALEST) * min(largest / _LARGE_SHIFT, 1)
     attributes = {}
-    for span, shift in shifts.items():
+    for _, start, end, shift in shifts:
         if math.isnan(shift):
-            attributes[span] = ' title="not tested" style="background:none;opacity:.5"'
-            continue
-        colour = (
-            f"rgb({'249 168 37' if shift < 0 else '66 133 244'}/{0.6 * abs(shift) / largest:.2f})"
-        )
-        line = ";text-decoration:underline" if span in flips else ""
-        attributes[span] = f' title="{shift:+.3f}" style="background:{colour}{line}"'
+            title, style = "not tested", "background:none;opacity:.5"
+        else:
+            hue = _ORANGE if shift < 0 else _BLUE
+            title, style = (
+                f"{shift:+.2g}",
+                f"background:rgb({hue}/{depth * abs(shift) / largest:.2f})",
+            )
+        if (start, end) in causal:
+            style += ";text-decoration:underline"
+        attributes[start, end] = f' title="{title}" style="{style}"'
     return _marked_up(text, attributes)
 
 

@@ -7,7 +7,7 @@ imported only when one is evaluated.
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,11 +30,11 @@ def is_hashtag(word: Any) -> bool:
 
 
 def in_first(word: Any) -> bool:
-    return not in_second(word)
+    return word.side == 0
 
 
 def in_second(word: Any) -> bool:
-    return word.doc.user_data.get("side") == 1
+    return word.side == 1
 
 
 def at_start(word: Any) -> bool:
@@ -99,6 +99,16 @@ VERB_TEMPLATES = _by_name(before_verb, after_verb)
 TEMPLATES = _by_name(is_hashtag, at_start, at_end) | SUBJECT_TEMPLATES | VERB_TEMPLATES
 TEMPLATES |= _by_name(exists)
 SIDE_TEMPLATES = _by_name(in_first, in_second)  # of a pair of texts
+UNPARSED_TEMPLATES = SPELLING_TEMPLATES | SIDE_TEMPLATES
+
+
+class _Spot(NamedTuple):
+    """A word on its side of a pair. The templates that need no parse take this, not a Span."""
+
+    text: str
+    start: int
+    end: int
+    side: int
 
 
 @cache
@@ -125,16 +135,15 @@ def locate(
     texts: Sequence[str], words: Sequence[Sequence[Any]], templates: Sequence[Template], nlp: Any
 ) -> Iterator[np.ndarray]:
     """Yield, for each text, a (words, templates) array of which templates each word matches."""
-    parses = bool(texts) and not set(templates) <= set(SPELLING_TEMPLATES.values())
+    parses = bool(texts) and not set(templates) <= set(UNPARSED_TEMPLATES.values())
     docs = _parsed(texts, nlp) if parses else [[None, None]] * len(texts)
     for text, sides, found in zip(texts, docs, words, strict=True):
         held = np.zeros((len(found), len(templates)), dtype=bool)
         for row, word in enumerate(found):
-            doc = sides[0]
+            spot = _Spot(word.text, word.start, word.end, 0)
             if isinstance(text, Pair) and word.start >= text.boundary:
-                start, end = word.start - text.boundary, word.end - text.boundary
-                doc, word = sides[1], word._replace(start=start, end=end)
-            held[row] = [_holds(template, word, doc) for template in templates]
+                spot = _Spot(word.text, word.start - text.boundary, word.end - text.boundary, 1)
+            held[row] = [_holds(template, spot, sides[spot.side]) for template in templates]
         yield held
 
 
@@ -145,8 +154,7 @@ def _parsed(texts: Sequence[str], nlp: Any) -> Iterator[list[Any]]:
     docs = iter(pipeline.pipe(side for own in sides for side in own))
     for own in sides:
         parsed = [next(docs) for _ in own]
-        for side, doc in enumerate(parsed):
-            doc.user_data["side"] = side
+        for doc in parsed:
             if len(doc) and not doc.has_annotation("SENT_START"):
                 for token in doc:  # a pipeline with no sentence splitter: the text is one sentence
                     token.is_sent_start = token.i == 0
@@ -154,7 +162,7 @@ def _parsed(texts: Sequence[str], nlp: Any) -> Iterator[list[Any]]:
 
 
 def _holds(template: Template, word: Any, doc: Any) -> bool:
-    if template in SPELLING_TEMPLATES.values():
+    if template in UNPARSED_TEMPLATES.values():
         return template(word)
     try:
         return bool(template(doc.char_span(word.start, word.end, alignment_mode="expand")))

@@ -25,6 +25,11 @@ class Source:
     seal: tuple[pd.Index, int] | None = field(default=None, repr=False)
     probabilities: np.ndarray | None = None  # kept for texts, where another pass costs most
 
+    def network_probabilities(self) -> np.ndarray:
+        if self.probabilities is None:
+            return self.probe.ask(self.rows).probabilities
+        return self.probabilities
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, rows=as_inputs(state["rows"]))  # version 0.1 kept them bare
 

@@ -9,9 +9,11 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from neurologic._checks import check_option
+from neurologic.grounding.lexicon import LexiconGrounder
 from neurologic.grounding.table import TableGrounder
 from neurologic.grounding.tokens import CausalTokenGrounder
-from neurologic.grounding.words.evidence import wilson_low
+from neurologic.grounding.words.evidence import TOO_LITTLE, wilson_low
+from neurologic.grounding.words.summary import THIN_NOTE, why_untested, with_evidence
 from neurologic.networks.datasets import as_rows
 from neurologic.predicates.extractor import PredicateExtractor
 from neurologic.predicates.table import Source
@@ -91,21 +93,24 @@ def plot_neuron(
     return ax
 
 
-def plot_size_curve(grounder: TableGrounder, *, ax: "Axes | None" = None) -> "Axes":
-    """Plot held-out fidelity against the number of clauses, marking the size that was chosen."""
-    _check_step(grounder, TableGrounder)
+def plot_size_curve(
+    grounder: TableGrounder | LexiconGrounder, *, ax: "Axes | None" = None
+) -> "Axes":
+    """Plot held-out fidelity by the number of clauses or words, and mark the size in use."""
+    _check_step(grounder, TableGrounder, LexiconGrounder)
+    size = "words" if isinstance(grounder, LexiconGrounder) else "clauses"
     if (curve := grounder.size_curve_) is None:
-        raise ValueError(
-            "This grounder chose no size. Fit it with refine=True and no max_clauses, on at least "
-            "50 rows."
-        )
+        how = "" if size == "words" else " with refine=True and no max_clauses,"
+        raise ValueError(f"This grounder chose no size. Fit it{how} on at least 50 rows.")
     ax = _axes(ax)
     for name in ("fidelity", "balanced_fidelity"):
-        ax.plot(curve["clauses"], curve[name], marker="o", label=name.replace("_", " "))
-    chosen = curve["clauses"][curve["chosen"]].item()
-    ax.axvline(chosen, color="grey", linestyle=":", label="chosen")
-    ax.locator_params(axis="x", integer=True)
-    ax.set(xlabel="clauses", ylabel="on held-out rows")
+        ax.plot(curve[size], curve[name], marker="o", label=name.replace("_", " "))
+    ax.axvline(curve[size][curve["chosen"]].item(), color="grey", linestyle=":", label="chosen")
+    if size == "words":
+        ax.set_xscale("symlog", linthresh=1)
+    else:
+        ax.locator_params(axis="x", integer=True)
+    ax.set(xlabel=size, ylabel="on held-out rows")
     ax.legend()
     return ax
 
@@ -113,17 +118,17 @@ def plot_size_curve(grounder: TableGrounder, *, ax: "Axes | None" = None) -> "Ax
 def plot_top_words(
     grounder: CausalTokenGrounder, cls: Any, k: int = 10, *, ax: "Axes | None" = None
 ) -> "Axes":
-    """Plot the flip rate of a class's top words, with 95% intervals."""
-    words, cells = _top_cells(grounder, cls, k)
-    counts = cells.groupby("word")[["flips", "total"]].sum().loc[words]
-    flips, total = counts["flips"].to_numpy(), counts["total"].to_numpy()
+    """Plot the flip rate of a class's top words, with 95% intervals. Thin evidence is grey."""
+    top = _top_words(grounder, cls, k)
+    flips, total = top["flips"].to_numpy(), top["total"].to_numpy()
     rate, high = flips / total, 1 - wilson_low(total - flips, total)
     errors = np.clip([rate - wilson_low(flips, total), high - rate], 0, None)
-    labels = [f"{row.Index} ({row.flips}/{row.total})" for row in counts.itertuples()]
-    ax, at = _axes(ax, labels), -np.arange(len(words))
-    ax.barh(at, rate, xerr=errors, ecolor="grey")
+    labels = with_evidence(top)
+    ax, at = _axes(ax, labels), -np.arange(len(top))
+    colours = np.where(top["evidence"] == TOO_LITTLE, "lightgrey", "C0")
+    ax.barh(at, rate, xerr=errors, color=colours.tolist(), ecolor="grey")
     ax.set_yticks(at, map(_literal, labels))
-    ax.set(xlabel="share of maskings that flip", xlim=(0, 1), title=_literal(cls))
+    ax.set(xlabel=_noted("share of maskings that flip", top), xlim=(0, 1), title=_literal(cls))
     return ax
 
 
@@ -131,14 +136,15 @@ def plot_positions(
     grounder: CausalTokenGrounder, cls: Any, k: int = 10, *, ax: "Axes | None" = None
 ) -> "Axes":
     """Plot flip rate by top word and tenth of the text. A blank cell had no occurrence."""
-    words, cells = _top_cells(grounder, cls, k)
-    rates = cells.pivot(index="word", columns="tenth", values="rate")
-    grid = rates.reindex(words, columns=range(10))
+    top, cells = _top_words(grounder, cls, k), grounder.positions_
+    own = cells[cells["class"] == grounder._label(cls)]
+    rates = own.pivot(index="word", columns="tenth", values="rate")
+    grid, words = rates.reindex(top["word"], columns=range(10)), with_evidence(top)
     ax = _axes(ax, words)
     image = ax.imshow(grid, vmin=0, vmax=1, aspect="auto", extent=(0, 100, len(words) - 0.5, -0.5))
     ax.figure.colorbar(image, ax=ax, label="share of maskings that flip")
     ax.set_yticks(range(len(words)), map(_literal, words))
-    ax.set(xlabel="position in the text (%)", title=_literal(cls))
+    ax.set(xlabel=_noted("position in the text (%)", top), title=_literal(cls))
     return ax
 
 
@@ -166,10 +172,11 @@ def _edges_through(threshold: float, values: np.ndarray) -> list[float]:
     return (threshold + width * steps).tolist()
 
 
-def _check_step(step: Any, kind: type) -> None:
-    if not isinstance(step, kind):
+def _check_step(step: Any, *kinds: type) -> None:
+    if not isinstance(step, kinds):
+        wanted = " or a ".join(kind.__name__ for kind in kinds)
         raise TypeError(
-            f"This plot takes a {kind.__name__}, not a {type(step).__name__}. From a pipeline, "
+            f"This plot takes a {wanted}, not a {type(step).__name__}. From a pipeline, "
             "pass that step, such as pipe[0] or pipe[-1]."
         )
     check_is_fitted(step)
@@ -201,9 +208,15 @@ def _sizes(sweep: pd.DataFrame) -> pd.Series:
     return sweep["top_k"].astype(float).fillna(np.inf)
 
 
-def _top_cells(grounder: CausalTokenGrounder, cls: Any, k: int) -> tuple[list[str], pd.DataFrame]:
+def _top_words(grounder: CausalTokenGrounder, cls: Any, k: int) -> pd.DataFrame:
     _check_step(grounder, CausalTokenGrounder)
-    if not (words := grounder.top_words(cls, k)):
-        raise ValueError(f"No word flipped for {cls!r}, so there is nothing to plot.")
-    cells = grounder.positions_
-    return words, cells[(cells["class"] == grounder._label(cls)) & cells["word"].isin(words)]
+    if (top := grounder._top(cls, k)).empty:
+        why = why_untested(grounder.words_[grounder.words_["class"] == grounder._label(cls)])
+        cause = f"flipped for {cls!r}" if why is None else f"of {cls!r} was tested ({why})"
+        raise ValueError(f"No word {cause}, so there is nothing to plot.")
+    return top
+
+
+def _noted(label: str, top: pd.DataFrame) -> str:
+    is_thin = (top["evidence"] == TOO_LITTLE).any()
+    return f"{label}\n{textwrap.fill(THIN_NOTE, 45)}" if is_thin else label

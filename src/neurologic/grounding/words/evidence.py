@@ -1,21 +1,25 @@
 """From flips to evidence: counts and scores per word, the words worth listing, and word rules."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from neurologic.grounding.words.occurrences import Flips
-from neurologic.logic import Clause, HasWord
+from neurologic.grounding.words.experiment import Flips
+from neurologic.grounding.words.occurrences import REASONS, Status
+from neurologic.logic import Clause, HasAny, HasWord
 from neurologic.logic.rows import Scalar
 from neurologic.logic.simplify import RowSets, to_bits
-from neurologic.logic.templates import TEMPLATES, Template
+from neurologic.logic.templates import SIDE_TEMPLATES, Template
+from neurologic.logic.words import spellings
 
+MIN_FLIPS = 3
+TOO_LITTLE, NEVER_TESTED = "too little", "never tested"
 _Z = 1.96
 _MIN_RATE = 0.15
-_MIN_FLIPS = 3
+_NO_SHIFT = 0.01
 _MIN_RULE_RATE = 0.05  # lower, since a word must also be precise to become a clause
 _GREEDY_WORDS = 50
 
@@ -34,6 +38,7 @@ class Evidence:
     matches: pd.DataFrame
     flips: Flips
     idf: pd.Series
+    by_network: bool
 
     def by_template(self, within: np.ndarray | None = None) -> pd.DataFrame:
         applies = self.flips.applies if within is None else within
@@ -64,13 +69,49 @@ class Evidence:
             flips, total = flips[seen], total[seen]
             part = {"word": names[seen], "template": template, "flips": flips, "total": total}
             part |= {"rate": flips / total, "rate_low": wilson_low(flips, total)}
-            parts.append(pd.DataFrame(part).assign(score=part["rate"] * self.idf.to_numpy()[seen]))
+            part["score"] = part["rate"] * self.idf.to_numpy()[seen]
+            if self.by_network:
+                shifts = np.bincount(codes[counted], self.flips.shift[counted], len(names))
+                by_rules = np.bincount(codes[counted & self.flips.rules_flipped], None, len(names))
+                part |= {"shift": shifts[seen] / total, "rule_flips": by_rules[seen]}
+            parts.append(graded(pd.DataFrame(part)))
         order, ascending = ["score", "flips", "word"], [False, False, True]
         return pd.concat(parts).sort_values(order, ascending=ascending, ignore_index=True)
 
 
 def _is_causal(counts: pd.DataFrame, min_flips: int) -> pd.Series:
     return (counts["flips"] >= min_flips) & (counts["rate"] >= _MIN_RATE)
+
+
+def graded(counts: pd.DataFrame) -> pd.DataFrame:
+    """Add a word or two on how far each row's flips can be trusted."""
+    grades = {
+        NEVER_TESTED: counts["total"] == 0,
+        "causal": _is_causal(counts, MIN_FLIPS),
+        "seldom": counts["flips"] >= MIN_FLIPS,
+        TOO_LITTLE: counts["flips"] > 0,
+        "shift only": np.abs(counts.get("shift", np.zeros(len(counts)))) > _NO_SHIFT,
+    }
+    return counts.assign(evidence=np.select(list(grades.values()), list(grades), "no effect"))
+
+
+def every_word(
+    overall: pd.DataFrame, occurrences: pd.DataFrame, listed: Collection[str], top: Sequence[str]
+) -> pd.DataFrame:
+    """Return a row for each word of a class's texts or of the lexicon, with its top words first."""
+    furthest = occurrences.groupby("word", observed=True)["status"].max().to_dict()
+    present = {form for word in furthest for form in spellings(word)}
+    furthest |= {word: Status.ABSENT for word in listed if word not in present}
+    order = list(dict.fromkeys([*top, *overall["word"], *furthest]))
+    table = overall.drop(columns=["template", "evidence"]).set_index("word").reindex(order)
+    counts = [name for name in ("flips", "total", "rule_flips") if name in table]
+    table[counts] = table[counts].fillna(0).astype(int)
+    reasons = pd.Series([REASONS[furthest[word]] for word in order], table.index, dtype=str)
+    return graded(table).assign(reason=reasons.where(table["total"] == 0)).reset_index()
+
+
+def condition_on(word: str, template: str = "exists", function: Any = None) -> HasWord | HasAny:
+    return HasAny(word, (word,)) if " " in word else HasWord(word, template, function=function)
 
 
 def rank_words(overall: pd.DataFrame, sets: RowSets, in_class: np.ndarray) -> list[str]:
@@ -81,7 +122,7 @@ def rank_words(overall: pd.DataFrame, sets: RowSets, in_class: np.ndarray) -> li
     """
     overall = overall.sort_values("rate_low", ascending=False, kind="stable")
     words, own = overall["word"], to_bits(in_class)
-    rows = {word: sets.of(HasWord(word)) for word in words[_is_causal(overall, _MIN_FLIPS)]}
+    rows = {word: sets.of(condition_on(word)) for word in words[_is_causal(overall, MIN_FLIPS)]}
     chosen: list[str] = []
     covered = 0
 
@@ -97,24 +138,29 @@ def rank_words(overall: pd.DataFrame, sets: RowSets, in_class: np.ndarray) -> li
 
 def causal_conditions(
     counts: pd.DataFrame, overall: pd.DataFrame, own_templates: Mapping[str, Template]
-) -> list[HasWord]:
+) -> list[HasWord | HasAny]:
     """Return the words that flip, with a place only where that clearly raises the rate."""
     causal = counts[counts["rate"] >= _MIN_RULE_RATE]
     anywhere = overall.set_index("word")["rate"].reindex(causal["word"]).to_numpy()
     if (counts["template"] == "exists").any():
-        placed = _is_causal(causal, _MIN_FLIPS) & (causal["rate_low"] > anywhere)
-        causal = causal[(causal["template"] == "exists") | placed]
+        placed = _is_causal(causal, MIN_FLIPS) & (causal["rate_low"] > anywhere)
+        # On the wrong side of a pair a word may go with another class, which no rate here shows.
+        causal = causal[causal["template"].isin(["exists", *SIDE_TEMPLATES]) | placed]
     pairs = zip(causal["word"], causal["template"], strict=True)
-    return [HasWord(word, name, function=own_templates.get(name)) for word, name in pairs]
+    return [
+        condition_on(word, name, own_templates.get(name))
+        for word, name in pairs
+        if name == "exists" or " " not in word  # a rule can place only a single word
+    ]
 
 
 def word_clauses(
-    candidates: Mapping[Scalar, Sequence[HasWord]], sets: RowSets, target: np.ndarray
+    candidates: Mapping[Scalar, Sequence[HasWord | HasAny]], sets: RowSets, target: np.ndarray
 ) -> list[Clause]:
     """List the surest word first, then the surest on the texts left, while it beats a guess."""
     own = {label: to_bits(target == label) for label in np.unique(target).tolist()}
     pool = [(label, one) for label, conditions in candidates.items() for one in conditions]
-    sets.rows.corpus.place([(one.word, one.function or TEMPLATES[one.template]) for _, one in pool])
+    sets.rows.corpus.place([(one.word, one.test) for _, one in pool if isinstance(one, HasWord)])
     rows = [sets.of(condition) for _, condition in pool]
     right = [sets.of(condition) & own[label] for label, condition in pool]
     clauses, left = [], sets.everything

@@ -1,6 +1,6 @@
 """What the probes show besides the rules: each predicate's words, and strong unseen ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,7 @@ def predicate_words(
         zip(predicates["name"], predicates["class"], strict=True)
     ):
         margin = margins[:, column]
-        at = np.flatnonzero(margin >= 0)
+        at = np.flatnonzero((margin >= 0) & (margin > np.median(margin)))  # some fire on anything
         worth = margin[at] * np.sqrt(1 + np.minimum(counts[at], _COMMON))
         at = at[np.argsort(-worth, kind="stable")[:_WORDS_PER_PREDICATE]]
         share = fired[at, column] / np.where(counts[at], counts[at], np.nan)
@@ -38,35 +38,33 @@ def predicate_words(
     return pd.concat(tables, ignore_index=True).astype({"word": str})
 
 
-def unseen_words(
+def insertions(
     teacher: Teacher,
     unseen: pd.Series,
     texts: Sequence[str],
-    answers: np.ndarray,
-    labels: np.ndarray,
-    ask: Callable[[list[str]], np.ndarray],
+    codes: np.ndarray,
     rng: np.random.Generator,
 ) -> pd.DataFrame:
-    """Add each class's strongest unseen words to texts of other classes, and ask the network.
-
-    ``unseen`` maps positions to words. Only those that win a text for the class are listed.
-    """
-    weights = teacher.weights[unseen.index]
+    """Add each class's strongest unseen words, given by position, to texts of other classes."""
+    weights, n_classes = teacher.weights[unseen.index], len(teacher.start)
     lead = weights - np.sort(weights, axis=1)[:, [-2]]
-    records, edited = [], []
-    for code, label in enumerate(labels.tolist()):
-        others = np.flatnonzero(answers != label)
-        strongest = np.argsort(-lead[:, code], kind="stable")[
-            : max(_UNSEEN_WORDS // len(labels), 1)
-        ]
+    records = []
+    for code in range(n_classes):
+        others = np.flatnonzero(codes != code)
+        strongest = np.argsort(-lead[:, code], kind="stable")[: max(_UNSEEN_WORDS // n_classes, 1)]
         for word in unseen.iloc[strongest[lead[strongest, code] > 0]]:
-            for row in rng.permutation(others)[:_HOSTS]:
-                records.append((word, label))
-                edited.append(_with_word(texts[row], word, rng))
-    trials = pd.DataFrame(records, columns=["word", "class"])
-    trials["won"] = ask(edited) == trials["class"] if edited else False
+            for row in rng.permutation(others)[:_HOSTS].tolist():
+                records.append((word, code, row, _with_word(texts[row], word, rng)))
+    columns = ["word", "code", "row", "text"]  # as objects, or a Pair would become a plain string
+    return pd.DataFrame(records, columns=columns, dtype=object).astype({"code": int, "row": int})
+
+
+def confirmed(trials: pd.DataFrame, predictions: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
+    """List the added words that won any text for their class."""
+    classes = labels[trials["code"]]
+    trials = trials.assign(**{"class": classes, "won": predictions == classes})
     table = trials.groupby(["word", "class"], sort=False)["won"].agg(flips="sum", total="size")
-    table = table[table["flips"] > 0].reset_index()
+    table = table[table["flips"] > 0].reset_index().astype({"word": str})
     return table.sort_values(["class", "flips"], ascending=[True, False], ignore_index=True)
 
 

@@ -17,8 +17,7 @@ _HEADERS = {
 }
 _SHADING = (
     "Orange words hold up the network's answer, and blue ones work against it, by how far masking "
-    "each shifts its probability. Masking an underlined word flips the answer. Grey ones were not "
-    "tested."
+    "each shifts its probability. Underlined words are causal, and grey ones were not tested."
 )
 
 

@@ -14,7 +14,6 @@ from neurologic.grounding.words.probes import LoneWords, ask_about, ask_alone
 from neurologic.grounding.words.teacher import Teacher
 from neurologic.grounding.words.vocabulary import choose_words, whole_words
 from neurologic.logic.entries import LexicalIndex
-from neurologic.predicates.answers import Answers
 from neurologic.predicates.table import Source
 
 
@@ -40,7 +39,7 @@ class Inquiry:
         self.index, self.labels = LexicalIndex(self.texts), np.unique(self.target)
         if len(self.labels) < 2:
             raise ValueError(
-                f"All the texts that have any weight are of one class, {self.labels.tolist()[0]!r}. "
+                f"All the texts with any weight are of one class, {self.labels.tolist()[0]!r}. "
                 "Pass texts of at least two."
             )
 
@@ -65,22 +64,24 @@ class Inquiry:
         held, codes = candidates.held_by(self.index), np.searchsorted(self.labels, self.target)
         if not self.explains_network:
             return Lessons.of(held, codes, np.eye(len(self.labels))[codes], self.weights)
-        probabilities = self.source.probabilities
-        if probabilities is None:  # a table that version 0.1 pickled
-            probabilities = self.probe.ask(self.source.rows).probabilities
+        probabilities = self.source.network_probabilities()
         lessons = Lessons.of(
             held, codes, self._shares(codes, probabilities[self.rows]), self.weights
         )
 
         edited, origins = deletions(lessons, candidates, self.index, self.rng)
-        if not edited:
-            return lessons
-        answers = self._ask(edited)
-        at = np.flatnonzero(np.isin(answers.predictions, self.labels))
-        held = candidates.held_by(LexicalIndex(edited))[at]
-        codes = np.searchsorted(self.labels, answers.predictions[at])
-        shares = self._shares(codes, answers.probabilities[at])
-        return lessons.with_edits(held, codes, shares, origins[at])
+        return self._extended(lessons, candidates, edited, origins)[0]
+
+    def about_unseen_words(
+        self, candidates: Candidates, teacher: Teacher, lessons: Lessons
+    ) -> tuple[Lessons, pd.DataFrame]:
+        """Test the teacher's boldest guesses. Return the lessons with the results, and a table."""
+        words, codes = pd.Series(candidates.entries), lessons.codes[lessons.is_real]
+        unseen = words[(candidates.kind == WORD) & (lessons.counts == 0) & self.explains_network]
+        trials = findings.insertions(teacher, unseen, self.texts, codes, self.rng)
+        edited, origins = trials["text"].tolist(), trials["row"].to_numpy()
+        lessons, predictions = self._extended(lessons, candidates, edited, origins)
+        return lessons, findings.confirmed(trials, predictions, self.labels)
 
     def predicate_words(
         self, candidates: Candidates, alone: LoneWords, lessons: Lessons, table: pd.DataFrame
@@ -89,24 +90,19 @@ class Inquiry:
         truth, words = table.to_numpy(dtype=bool)[self.rows], candidates.entries
         return findings.predicate_words(self.probe.predicates, words, alone.margins, held, truth)
 
-    def unseen_words(
-        self, candidates: Candidates, teacher: Teacher, lessons: Lessons
-    ) -> pd.DataFrame:
-        words = pd.Series(candidates.entries)
-        unseen = words[(candidates.kind == WORD) & (lessons.counts == 0) & self.explains_network]
-        return findings.unseen_words(
-            teacher,
-            unseen,
-            self.texts,
-            self.target,
-            self.labels,
-            lambda texts: self._ask(texts).predictions,
-            self.rng,
-        )
-
-    def _ask(self, texts: Sequence[str]) -> Answers:
-        self.n_asked += len(texts)
-        return ask_about(self.probe, self.probing, texts)
+    def _extended(
+        self, lessons: Lessons, candidates: Candidates, edited: Sequence[str], origins: np.ndarray
+    ) -> tuple[Lessons, np.ndarray]:
+        """Add edited texts to the lessons. Also return the network's predictions for them."""
+        if not edited:
+            return lessons, self.labels[:0]
+        self.n_asked += len(edited)
+        answers = ask_about(self.probe, self.probing, edited)
+        at = np.flatnonzero(np.isin(answers.predictions, self.labels))
+        held = candidates.held_by(LexicalIndex(edited))[at]
+        codes = np.searchsorted(self.labels, answers.predictions[at])
+        shares = self._shares(codes, answers.probabilities[at])
+        return lessons.with_edits(held, codes, shares, origins[at]), answers.predictions
 
     def _shares(self, codes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
         columns = pd.Index(self.probe.classes.labels).get_indexer(self.labels)

@@ -1,4 +1,4 @@
-"""What a lexicon learns from: the real texts, and copies of them less one word."""
+"""What a lexicon learns from: the real texts, and copies with a word taken out or put in."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,12 +1,13 @@
-"""Choosing which words to mask, masking them, and recording what flipped.
+"""Choosing which words to mask, and keeping the reason for each one that is not.
 
-Occurrences are the rows of a DataFrame: the text's ``row``, the ``word``, its ``start`` and
-``end``, and the ``tenth`` of the text that it stands in.
+Occurrences are the rows of a DataFrame: the text's ``row``, the ``word`` or phrase, its ``start``
+and ``end``, the ``tenth`` of the text that it stands in, and its ``status``.
 """
 
 from array import array
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Sequence
+from enum import IntEnum
 from itertools import compress
 from typing import Any
 
@@ -14,46 +15,100 @@ import numpy as np
 import pandas as pd
 
 from neurologic._progress import progress_bar
-from neurologic.logic import RuleSet
+from neurologic.grounding.words.protection import Protection
+from neurologic.logic.entries import Passage, n_words
 from neurologic.logic.templates import Template, locate
-from neurologic.logic.words import Word, find_words
-from neurologic.networks.masking import Case
+from neurologic.logic.words import Word, find_words, spellings
 from neurologic.networks.word_masking import WordMasking
-from neurologic.predicates.probe import Probe
 
-FLIPS = ("class", "clause", "predicate")
 _CHUNK_TEXTS = 256
-_SHARD_CASES = 512
 _TESTS_PER_WORD = 24  # under a budget; enough to tell a rate of 0.15 from none
 
 
-def find_occurrences(texts: Sequence[str], masking: WordMasking) -> pd.DataFrame:
-    """List every word that the network sees."""
+class Status(IntEnum):
+    """How far an occurrence got on its way to being masked."""
+
+    ABSENT = 0
+    UNLISTED = 1
+    UNREAD = 2
+    PROTECTED = 3
+    RARE = 4
+    OVER_BUDGET = 5
+    MASKED = 6
+
+
+# Why a word that got so far has no result.
+REASONS = {
+    Status.ABSENT: "in no text of the class",
+    Status.UNLISTED: "not in lexicon",
+    Status.UNREAD: "cut off, or its text's only word",
+    Status.PROTECTED: "under protect",
+    Status.RARE: "rarer than min_count",
+    Status.OVER_BUDGET: "beyond the budget",
+    Status.MASKED: "its texts did not get the class even unmasked",
+}
+
+
+def find_occurrences(
+    texts: Sequence[str], masking: WordMasking, phrases: Collection[str], protection: Protection
+) -> pd.DataFrame:
+    """List every word, and each of some phrases, in the order of the texts."""
     vocabulary: dict[str, int] = {}
     numbers = array("i")
     for first in range(0, len(texts), _CHUNK_TEXTS):
         chunk = texts[first : first + _CHUNK_TEXTS]
-        words = [find_words(text) for text in chunk]
-        for offset, seen in enumerate(masking.maskable(chunk, words)):
-            kept = list(compress(words[offset], seen))
-            for place, word in enumerate(kept):
+        found = [find_words(text) + _phrases_in(text, phrases) for text in chunk]
+        for offset, is_read in enumerate(masking.maskable(chunk, found)):
+            words, protected = found[offset], protection.spans(chunk[offset])
+            starts = [word.start for word in compress(words, is_read) if " " not in word.text]
+            for word, read in zip(words, is_read, strict=True):
+                status = Status.MASKED if read else Status.UNREAD
+                if read and any(word.start < end and start < word.end for start, end in protected):
+                    status = Status.PROTECTED
                 code = vocabulary.setdefault(word.text, len(vocabulary))
-                tenth = int(10 * (place + 0.5) / len(kept))
-                numbers.extend((first + offset, code, word.start, word.end, tenth))
-    columns = ["row", "word", "start", "end", "tenth"]
-    frame = pd.DataFrame(np.array(numbers, dtype=np.int32).reshape(-1, 5), columns=columns)
+                tenth = int(10 * (bisect_left(starts, word.start) + 0.5) / max(len(starts), 1))
+                numbers.extend((first + offset, code, word.start, word.end, tenth, status))
+    columns = ["row", "word", "start", "end", "tenth", "status"]
+    frame = pd.DataFrame(np.array(numbers, dtype=np.int32).reshape(-1, 6), columns=columns)
     return frame.assign(word=pd.Categorical.from_codes(frame["word"], list(vocabulary)))
 
 
+def _phrases_in(text: str, phrases: Collection[str]) -> list[Word]:
+    lengths = sorted(set(map(n_words, phrases)))
+    runs = (run for length in lengths for run in Passage(text).mentions(length))
+    return [run for run in runs if run.text in phrases]
+
+
+def with_whole_phrases(occurrences: pd.DataFrame) -> pd.DataFrame:
+    """Drop the words that stand inside a phrase."""
+    phrases = [word for word in occurrences["word"].cat.categories if " " in word]
+    is_phrase = occurrences["word"].isin(phrases)
+    pairs = occurrences[~is_phrase].reset_index().merge(occurrences[is_phrase], on="row")
+    inside = pairs["start_x"].between(pairs["start_y"], pairs["end_y"], inclusive="left")
+    return occurrences.drop(index=pairs["index"][inside]).sort_values(["row", "start"])
+
+
 def texts_per_word(occurrences: pd.DataFrame) -> pd.Series:
-    return occurrences.groupby("word", observed=False)["row"].nunique()
+    read = occurrences[occurrences["status"] != Status.UNREAD]
+    return read.groupby("word", observed=False)["row"].nunique()
+
+
+def narrowed(own: pd.DataFrame, listed: Collection[str] | None, min_count: int) -> pd.DataFrame:
+    """Mark the occurrences of one class that lie outside the lexicon, or are too rare."""
+    status, words = own["status"].to_numpy(copy=True), own["word"]
+    if listed is not None:
+        wanted = [word for word in words.cat.categories if not spellings(word).isdisjoint(listed)]
+        status[~words.isin(wanted)] = Status.UNLISTED
+    counts = words[status == Status.MASKED].value_counts()
+    status[(status == Status.MASKED) & words.isin(counts.index[counts < min_count])] = Status.RARE
+    return own.assign(status=status)
 
 
 def within_budget(
-    own: pd.DataFrame, in_all: pd.Series, in_class: np.ndarray, budget: float
+    occurrences: pd.DataFrame, in_all: pd.Series, share: float, budget: float
 ) -> pd.DataFrame:
-    """Keep a share of one class's occurrences: a few of each of its most typical words."""
-    share = in_class.mean()
+    """Keep a few of each of the most typical words of a class that has this share of the texts."""
+    own = to_mask(occurrences)
     excess = (texts_per_word(own) - share * in_all) / np.sqrt(in_all.clip(lower=1))
     by_word = own.groupby("word", observed=True)["row"]
     place, count = by_word.cumcount(), by_word.transform("size")
@@ -62,73 +117,16 @@ def within_budget(
     costs = costs.iloc[np.argsort(-excess.to_numpy(), kind="stable")]
     costs = costs[costs > 0]
     affordable = costs.index[costs.cumsum() - costs < budget * len(own)]
-    return spread[spread["word"].isin(affordable)]
+    dropped = own.index.difference(spread.index[spread["word"].isin(affordable)])
+    status = occurrences["status"].mask(occurrences.index.isin(dropped), int(Status.OVER_BUDGET))
+    return occurrences.assign(status=status)
 
 
-@dataclass
-class Flips:
-    """Per occurrence: whether the test applies and whether it flipped, overall and by predicate."""
-
-    applies: np.ndarray
-    flipped: np.ndarray
-    held: np.ndarray
-    lost: np.ndarray
+def to_mask(occurrences: pd.DataFrame) -> pd.DataFrame:
+    return occurrences[occurrences["status"] == Status.MASKED]
 
 
-@dataclass
-class Experiment:
-    """Masks words in some texts, and judges each result against the unmasked text."""
-
-    probe: Probe
-    masking: WordMasking
-    rules: RuleSet
-    table: pd.DataFrame
-    texts: Sequence[str]
-    flip: str
-
-    def run(self, groups: dict[Any, pd.DataFrame]) -> dict[Any, Flips]:
-        """Mask each class's occurrences, which ``in_running_order`` has sorted."""
-        shards = [
-            (label, slice(start, start + _SHARD_CASES))
-            for label, cases in groups.items()
-            for start in range(0, len(cases), _SHARD_CASES)
-        ]
-        cases = (self._cases(groups[label].iloc[at]) for label, at in shards)
-        results = self.masking.run(cases, len(shards))
-
-        names, owned = list(self.probe.conditions), self.probe.names_by_class()
-        labels = np.array([clause.label for clause in self.rules.clauses])
-        before, truth = self.rules.decide(self.table), self.table.to_numpy(dtype=bool)
-        flips = {}
-        for label, group in groups.items():
-            rows = group["row"].to_numpy()
-            held = truth[:, [names.index(name) for name in owned[label]]][rows]
-            applies = held.any(1) if self.flip == "predicate" else labels[before[rows]] == label
-            flips[label] = Flips(applies, np.zeros_like(applies), held, np.zeros_like(held))
-        for (label, at), masked in zip(shards, results, strict=True):
-            found, table = flips[label], pd.DataFrame(masked.values, columns=names)
-            found.lost[at] = found.held[at] & ~table[owned[label]].to_numpy()
-            if self.flip == "predicate":
-                changed = found.lost[at].any(1)
-            elif self.flip == "clause":
-                changed = self.rules.decide(table) != before[groups[label]["row"].iloc[at]]
-            else:
-                changed = self.rules.predict(table) != label
-            found.flipped[at] = found.applies[at] & changed
-        return flips
-
-    def in_running_order(self, occurrences: pd.DataFrame) -> pd.DataFrame:
-        """Sort by the length of the text, so that each shard fills its batches."""
-        rows = np.unique(occurrences["row"])
-        lengths = self.masking.lengths([self.texts[row] for row in rows])
-        length = lengths[np.searchsorted(rows, occurrences["row"])]
-        return occurrences.iloc[np.argsort(length, kind="stable")].reset_index(drop=True)
-
-    def _cases(self, occurrences: pd.DataFrame) -> list[Case]:
-        return [(self.texts[row], word) for row, word in _words(occurrences)]
-
-
-def _words(occurrences: pd.DataFrame) -> Iterator[tuple[int, Word]]:
+def words_of(occurrences: pd.DataFrame) -> Iterator[tuple[int, Word]]:
     columns = (occurrences[name].tolist() for name in ("row", "word", "start", "end"))
     return ((row, Word(*word)) for row, *word in zip(*columns, strict=True))
 
@@ -143,7 +141,7 @@ def match_templates(
         for first in range(0, len(starts) - 1, _CHUNK_TEXTS):
             at = slice(starts[first], starts[min(first + _CHUNK_TEXTS, len(starts) - 1)])
             words: dict[int, list[Word]] = {}
-            for row, word in _words(occurrences.iloc[at]):
+            for row, word in words_of(occurrences.iloc[at]):
                 words.setdefault(row, []).append(word)
             chunk = [texts[row] for row in words]
             held[at] = np.concatenate(list(locate(chunk, list(words.values()), templates, nlp)))

@@ -10,6 +10,7 @@ _FAINTEST = 0.5  # in log-odds. If no entry is stronger, noise is not blown up i
 _CORRECTION = 0.5
 _COMMON = 200  # texts, beyond which a word counts as no commoner
 _THINNING = (3, 2, 1.4, 1)
+_WEAK = (0.4, 0.2)  # shares of the greatest strength
 
 
 def importance(weights: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -25,15 +26,25 @@ def most_important(teacher: Teacher, expected: np.ndarray, count: int | None) ->
 def whole_points(
     teacher: Teacher, lessons: Lessons, expected: np.ndarray, max_words: int | None
 ) -> Teacher:
-    """Thin the entries in steps, since those that are left must speak for the rest."""
-    points = _rounded(teacher)
-    if max_words is None or points.n_words <= max_words:
-        return points
     thinned = teacher
-    for factor in _THINNING:
-        at = most_important(thinned, expected, round(factor * max_words))
-        thinned = _restricted(teacher, lessons, at)
-    return _rounded(thinned)
+    if max_words is not None and _rounded(teacher).n_words > max_words:
+        for factor in _THINNING:  # in steps, since those that are left must speak for the rest
+            at = most_important(thinned, expected, round(factor * max_words))
+            thinned = _restricted(teacher, lessons, at)
+    # Where the strong entries do all the work, the weak ones would only be named in error.
+    points, strengths = _rounded(thinned), np.ptp(thinned.weights, axis=1)
+    for share in _WEAK:
+        at = np.flatnonzero(strengths > share * strengths.max())
+        fewer = _rounded(_restricted(teacher, lessons, at))
+        if fewer.n_words < points.n_words and _agreement(fewer, lessons) >= _agreement(
+            points, lessons
+        ):
+            return fewer
+    return points
+
+
+def _agreement(points: Teacher, lessons: Lessons) -> float:
+    return float(lessons.weights @ (points.predict(lessons.held) == lessons.codes))
 
 
 def _restricted(teacher: Teacher, lessons: Lessons, at: np.ndarray) -> Teacher:

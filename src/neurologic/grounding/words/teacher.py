@@ -57,7 +57,7 @@ def teach(
             shared.append((at, features))
             columns.append(lessons.held[:, at] @ features)
     used = np.concatenate([candidates.kinds[kind] for kind in kinds])
-    seen = used[lessons.counts[used] > 0]
+    seen = used[lessons.held.sum(0)[used] > 0]
     dense = np.hstack(columns)
     on_dense, on_seen, start = softmax_fit(dense, _CORRECTION * lessons.held[:, seen], lessons)
 

@@ -9,9 +9,10 @@ from neurologic.logic.storage import by_name
 from neurologic.logic.templates import (
     ENGLISH,
     INSTALL_ENGLISH,
-    SPELLING_TEMPLATES,
+    SIDE_TEMPLATES,
     SUBJECT_TEMPLATES,
     TEMPLATES,
+    UNPARSED_TEMPLATES,
     VERB_TEMPLATES,
     Template,
     load_pipeline,
@@ -19,21 +20,22 @@ from neurologic.logic.templates import (
 )
 
 
-def choose_templates(asked: Any, nlp: Any) -> tuple[dict[str, Template], Any]:
+def choose_templates(asked: Any, nlp: Any, on_pairs: bool) -> tuple[dict[str, Template], Any]:
     """Return the templates that can run, by name, and the spaCy pipeline to run them on."""
     templates: dict[str, Template] = {}
-    items = asked.items() if isinstance(asked, Mapping) else ((None, x) for x in asked or TEMPLATES)
+    known = SIDE_TEMPLATES | TEMPLATES if on_pairs else TEMPLATES
+    items = asked.items() if isinstance(asked, Mapping) else ((None, x) for x in asked or known)
     for key, item in items:
         if isinstance(item, str):
-            check_option("A template's name", item, TEMPLATES)
-            name, template = item, TEMPLATES[item]
+            check_option("A template's name", item, known)
+            name, template = item, known[item]
         else:
             ((name, template),) = by_name([item] if key is None else {key: item}).items()
-        if name in templates or TEMPLATES.get(name, template) is not template:
+        if name in templates or known.get(name, template) is not template:
             raise ValueError(f"The template name {name!r} is taken. Give each its own name.")
         templates[name] = template
 
-    if templates.keys() <= SPELLING_TEMPLATES.keys():
+    if all(one in UNPARSED_TEMPLATES.values() for one in templates.values()):
         return templates, None
     try:
         pipeline = load_pipeline(nlp or ENGLISH) if isinstance(nlp, str | None) else nlp

@@ -66,6 +66,16 @@ def choose_words(
     return unseen[:n_unseen] + seen, max_probes
 
 
+def as_listed(lexicon: Collection[str]) -> list[str]:
+    """Return the words to mask in lower case, and the phrases as rules spell them."""
+    listed = []
+    for typed in lexicon:
+        tokens = Passage(typed).tokens
+        is_phrase = len(tokens) > 1 and all(tokens)
+        listed.append(" ".join(tokens) if is_phrase else typed.strip().lower())
+    return list(dict.fromkeys(listed))
+
+
 def as_words(name: str, typed: Any) -> list[str]:
     """Return a user's words and phrases as rules spell them."""
     if isinstance(typed, str) or not isinstance(typed, Collection):
