@@ -12,17 +12,25 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from harness import markdown, saved
+from harness import markdown, saved, timed
 from loaders import load_tweets
 from sklearn.metrics import f1_score
 from sklearn.pipeline import Pipeline, make_pipeline
 
-from neurologic import CausalTokenGrounder, DNFRuleLearner, PredicateExtractor, report, sweep_layers
+from neurologic import (
+    CausalTokenGrounder,
+    DNFRuleLearner,
+    LexiconGrounder,
+    PredicateExtractor,
+    report,
+    sweep_layers,
+)
 
 PAPERS_MODEL = "philschmid/DistilBERT-tweet-eval-emotion"
 EMOTIONS = ["anger", "joy", "optimism", "sadness"]
@@ -40,6 +48,12 @@ PUBLISHED = pd.DataFrame(
     },
     index=range(1, 7),
 )
+FLIPS = ["class", "clause", "predicate", "network"]
+LEXICONS = {
+    "sets, 200 words": {},
+    "points, 200 words": {"form": "points"},
+    "points, all words": {"form": "points", "max_words": None},
+}
 SAMPLE = 1000  # tweets, for the words of each layer
 
 
@@ -70,24 +84,59 @@ class Study:
             "templates with most flips": ", ".join(flips.drop("exists").nlargest(3).index),
         }
 
-    def words(self) -> dict[str, Any]:
-        """Mask every class's words at the last layer, and compare flip tests on the dev split."""
-        (train, _), (dev, _), (test, y) = map(load_tweets, ["train", "val", "test"])
-        pipe = self.explainer(max_clauses=200)
-        hidden, grounder = pipe[:-1], pipe[-1]
-        table, dev_table = hidden.fit_transform(train), hidden.transform(dev)
-        verdicts, flips = dev_table.source.predictions, []
-        for flip in ("predicate", "clause", "class"):
-            grounder.set_params(flip=flip).fit(table)
-            lists = {name: grounder.top_words(name) for name in EMOTIONS}
-            f1 = np.mean([word_f1(lists[name], dev, verdicts == name)[1] for name in EMOTIONS])
-            fidelity = 100 * grounder.score(dev_table)
-            flips.append({"flip": flip, "word rules' fidelity": fidelity, "ten-word F1": 100 * f1})
-        self.draw("top-words", report.plot_top_words, grounder, "sadness")
-        self.draw("positions", report.plot_positions, grounder, "sadness")
-        grounder.rules_.save(self.results / "word-rules.json")
-        stages = grounder.evaluate(hidden.transform(test), y)
-        return {"flips": pd.DataFrame(flips), "lists": lists, "stages": stages}
+    @cached_property
+    def hidden(self) -> tuple[Pipeline, Any, Any, float]:
+        """The first two steps, their tables of the training and test tweets, and a pass's time."""
+        pipe = self.explainer()[:-1]
+        table = pipe.fit_transform(load_tweets("train")[0])
+        seconds = timed(pipe.transform, load_tweets("train")[0])[1]
+        return pipe, table, pipe.transform(load_tweets("test")[0]), seconds
+
+    def lexicon(self, name: str) -> dict[str, Any]:
+        _, table, test_table, one_pass = self.hidden
+        grounder, seconds = timed(LexiconGrounder(random_state=0, **LEXICONS[name]).fit, table)
+        texts, y = load_tweets("test")
+        if name == "points, all words":
+            self.draw("words-curve", report.plot_size_curve, grounder)
+        return {
+            "stages": grounder.evaluate(test_table, y),
+            "words": grounder.lexicon_["word"].nunique(),
+            "seconds": seconds,
+            "passes": seconds / one_pass,
+            "tweets a second": len(texts) / timed(grounder.rules_.predict, texts)[1],
+            "rules": str(grounder.rules_),
+            "unseen": grounder.unseen_words_,
+        }
+
+    def masking(self, flip: str) -> dict[str, Any]:
+        """Mask every class's words at the last layer."""
+        hidden, table, test_table, one_pass = self.hidden
+        cache = self.results / "maskings"
+        is_fresh = flip in ("class", "network")  # the others reuse the maskings of "class"
+        grounder = CausalTokenGrounder(flip=flip, max_clauses=200, cache=cache)
+        _, seconds = timed(grounder.fit, table)
+        dev = load_tweets("val")[0]
+        dev_table = hidden.transform(dev)
+        verdicts = dev_table.source.predictions
+        lists = {name: grounder.top_words(name) for name in EMOTIONS}
+        f1 = np.mean([word_f1(lists[name], dev, verdicts == name)[1] for name in EMOTIONS])
+        on_dev = {"word rules' fidelity": 100 * grounder.score(dev_table), "ten-word F1": 100 * f1}
+        if grounder.confirmation_ is not None:
+            shares = 100 * grounder.confirmation_["share"]
+            on_dev["flips that are the network's"] = shares["flipped"]
+            on_dev["others that are"] = shares["did not flip"]
+        if flip == "class":
+            self.draw("top-words", report.plot_top_words, grounder, "sadness")
+            self.draw("positions", report.plot_positions, grounder, "sadness")
+        conditions = (part for clause in grounder.rules_.clauses for part in clause.conditions)
+        return {
+            "stages": grounder.evaluate(test_table, load_tweets("test")[1]),
+            "words": len({part.word for part in conditions}),
+            "seconds": seconds if is_fresh else None,
+            "passes": seconds / one_pass if is_fresh else None,
+            "dev": {"flip": flip} | on_dev,
+            "lists": lists,
+        }
 
     def draw(self, name: str, plot: Any, *args: Any) -> None:
         plot(*args).figure.savefig(self.results / f"{name}.png", dpi=100)
@@ -135,11 +184,37 @@ def report_layers(study: Study) -> list[int]:
 
 
 def report_words(study: Study, emolex: Path | None) -> None:
-    found = saved(study.results / "words.pickle", study.words)
-    print(markdown(found["flips"]))
-    print(markdown(in_percent(found["stages"]).reset_index()))
+    lexicons = {
+        name: saved(study.results / f"lexicon-{number}.pickle", study.lexicon, name)
+        for number, name in enumerate(LEXICONS)
+    }
+    maskings = {
+        flip: saved(study.results / f"{flip}.pickle", study.masking, flip) for flip in FLIPS
+    }
+    grounders = lexicons | {
+        f"masking, flip={flip}": maskings[flip] for flip in ("class", "network")
+    }
+    measures, costs = (
+        ["fidelity", "balanced_fidelity", "accuracy", "clauses"],
+        ["words", "seconds", "passes"],
+    )
+    table = {
+        name: found["stages"].loc["word rules", measures].to_dict()
+        | {key: found[key] for key in costs}
+        for name, found in grounders.items()
+    }
+    sets = lexicons["sets, 200 words"]
+    table |= sets["stages"].drop("word rules")[measures].to_dict("index")
+    frame = in_percent(pd.DataFrame.from_dict(table, "index")).round({"seconds": 0})
+    frame = frame.astype(dict.fromkeys(["clauses", "words", "seconds"], "Int64"))
+    print(markdown(frame.reset_index(names="rules")))
+    print({name: round(found["tweets a second"]) for name, found in lexicons.items()}, "a second\n")
+    print(sets["rules"], lexicons["points, all words"]["rules"], sep="\n\n", end="\n\n")
+    print(markdown(sets["unseen"].groupby("class").head(5)))
+    print(markdown(pd.DataFrame(found["dev"] for found in maskings.values())))
+
     texts, labels = load_tweets("test")
-    lists = [(name, name, words) for name, words in found["lists"].items()]
+    lists = [(name, name, words) for name, words in maskings["class"]["lists"].items()]
     lists += [("sadness, EmoLex", "sadness", emolex_words(emolex))] if emolex else []
     rows = [(name, ", ".join(w), *word_f1(w, texts, labels == label)) for name, label, w in lists]
     columns = ["class", "words", "F1, substring", "F1, whole word"]

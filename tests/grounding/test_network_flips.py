@@ -99,9 +99,9 @@ def test_words_that_cover_for_each_other_are_shaded():
     model = Adding({"dull": 5, "boring": 4, "good": -3}, start=-1)
     texts = ["dull and boring", "dull and boring and good", "good and fine"] * 3
     steps = PredicateExtractor(model, preprocessor=model.count), DNFRuleLearner()
+    last = grounder(flip="network", classes=[1], lexicon=["boring"])
     with pytest.warns(UserWarning, match="only a constant"):
-        last = make_pipeline(*steps, grounder(flip="network", classes=[1], lexicon=["boring"]))
-        last = last.fit(texts)[-1]
+        make_pipeline(*steps, last).fit(texts)
     assert last.words_.query("word == 'boring'")["evidence"].item() == "shift only"
     explained = last.explain(["dull and boring <b>"])
     assert explained["causal_words"][0] == []

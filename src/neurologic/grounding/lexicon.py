@@ -115,16 +115,16 @@ class LexiconGrounder(TextGrounder):
 
         candidates, alone = inquiry.about_words(self.vocabulary, self.max_probes)
         lessons = inquiry.about_texts(candidates)
+        fit_teacher = partial(teach, candidates=candidates, alone=alone, correction=form.correction)
         kinds, self.size_curve_ = list(candidates.kinds), None
         if lessons.is_real.sum() >= _FEWEST_TO_HOLD_OUT:
-            training, held_out = lessons.split(rng)
-            kinds, teacher = paying_kinds(training, held_out, candidates, alone)
-            curve = partial(words_curve, form, teacher, candidates)
-            self.size_curve_ = curve(training, held_out, self.max_words)
+            parts = lessons.split(rng)
+            kinds, teacher = paying_kinds(fit_teacher, kinds, *parts)
+            self.size_curve_ = words_curve(form, teacher, candidates, *parts, self.max_words)
         else:
-            teacher = teach(lessons, candidates, alone, kinds)
+            teacher = fit_teacher(lessons, kinds)
         lessons, self.unseen_words_ = inquiry.about_unseen_words(candidates, teacher, lessons)
-        teacher = teach(lessons, candidates, alone, kinds)
+        teacher = fit_teacher(lessons, kinds)
 
         listing = Listing(candidates, lessons.counts, inquiry.labels, inquiry.names)
         clauses, self.lexicon_ = form.publish(teacher, lessons, listing, self.max_words)

@@ -18,6 +18,7 @@ from neurologic.rules.measures import balanced_agreement
 
 
 class PointsForm:
+    correction = 0.35  # how far the teacher may move a seen entry from what its probe says
     sizes = (10, 30, 100, 300, 1000, 3000, 10_000, None)
 
     def fit(
@@ -36,6 +37,7 @@ class PointsForm:
 class SetsForm:
     find_lines: FindLines
     rng: np.random.Generator
+    correction = 0.12  # less, since the search for sets reads the real texts a second time
     sizes = (10, 50, 200, 1000)  # fewer, since each takes seconds
 
     def fit(

@@ -75,19 +75,23 @@ class Listing:
             by_class[(speaks_for or [int(teacher.weights[own].sum(0).argmax())])[0]].append(one)
         for code, sets in by_class.items():
             leading = [line.present for line in grouping.lines if line.code == code]
-            alone = [one for one in sets if (one,) in leading]
+            alone = [one for one in sets if (one,) in leading and len(members[one]) > 1]
             strengths = _STRENGTHS.get(len(alone), range(1, len(alone) + 1))
-            names = {one: f"like {self.candidates.entries[members[one][0]]}" for one in sets}
+            names = {one: self._named_by_entry(members[one]) for one in sets}
             for one, strength in zip(alone, strengths, strict=True):
                 names[one] = self.names[code] + (f", {strength}" if len(alone) > 1 else "")
             for place, one in enumerate(sets):
                 records[one] = code, len(sets) - place, names[one]
         return pd.DataFrame.from_dict(records, "index", columns=["code", "points", "name"])
 
+    def _named_by_entry(self, at: np.ndarray) -> str:
+        commonest = self.candidates.entries[at[0]]
+        return commonest if len(at) == 1 else f"like {commonest}"
+
     def _condition(self, name: str, at: np.ndarray) -> HasAny | HasWord:
         entries = self.candidates.entries[at]
         unseen = entries[self.counts[at] == 0]
-        if len(entries) == 1 and entries[0].isascii() and entries[0].isalpha() and unseen.empty:
+        if len(entries) == 1 and entries[0].isascii() and entries[0].isalnum() and unseen.empty:
             return HasWord(entries[0])
         return HasAny(name, tuple(entries), tuple(unseen))
 

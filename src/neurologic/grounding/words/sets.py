@@ -45,10 +45,13 @@ class SetSearch:
         self.max_words = max_words or _LARGEST_POOL
         size = max(min(_RIVALS * self.max_words, _LARGEST_POOL), self.max_words, _SMALLEST_POOL)
         expected = candidates.expected(lessons.counts)
-        strong = most_important(teacher, expected, size)
+        is_word = candidates.kind == WORD
+        # A word in a place where no text has it would be a guess upon a guess.
+        strong = most_important(teacher, expected * (is_word | (lessons.counts > 0)), size)
         by_count = np.argsort(-lessons.counts[candidates.kinds[WORD]], kind="stable")
         common = by_count[:_COMMON_SINGLES]
         self.pool = np.array(list(dict.fromkeys([*strong, *common])))
+        self.is_word = is_word[self.pool]
         self.is_single = np.isin(self.pool, [*strong[:_STRONG_SINGLES], *common])
         self.weights, self.expected = teacher.weights[self.pool], expected[self.pool]
         self.real = Trials.where_held(lessons, self.pool)
@@ -64,8 +67,19 @@ class SetSearch:
         if self._score(singles) > self._score(best) - _WITHIN_REACH:
             best = max(self._settled(singles), best, key=self._score)
         sets = np.full(self.lessons.held.shape[1], NO_SET)
-        sets[self.pool] = best.sets
+        sets[self.pool] = self._pruned(best)
         return replace(best, sets=sets)
+
+    def _pruned(self, grouping: Grouping) -> np.ndarray:
+        """Drop each phrase or placed word that says nothing new, as "good (negated)" by "not"."""
+        sets, held = grouping.sets.copy(), self.real.held.tocsc()
+        counts = grouping.counts(self.real.held)
+        for entry in np.flatnonzero((sets != NO_SET) & ~self.is_word)[::-1]:
+            rows = held.indices[held.indptr[entry] : held.indptr[entry + 1]]
+            if (counts[rows, sets[entry]] > 1).all():
+                counts[rows, sets[entry]] -= 1
+                sets[entry] = NO_SET
+        return sets
 
     def _tiers(self) -> Grouping:
         """Start from a few strengths for each class, the strongest first."""

@@ -4,7 +4,7 @@ An entry's weights are a function, shared by all of its kind, of what the networ
 alone, so that unseen words get theirs too. Each seen entry has a correction of its own on top.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +21,6 @@ from neurologic.grounding.words.probes import LoneWords
 _LEANING = 0.07
 _PLACED_LEANING = 0.05
 _MEANING = 0.3
-_CORRECTION = 0.35
 _STEPS = 50
 
 
@@ -45,9 +44,14 @@ class Teacher:
 
 
 def teach(
-    lessons: Lessons, candidates: Candidates, alone: LoneWords, kinds: Sequence[str]
+    lessons: Lessons,
+    kinds: Sequence[str],
+    *,
+    candidates: Candidates,
+    alone: LoneWords,
+    correction: float,
 ) -> Teacher:
-    """Fit the weights of the entries of some kinds."""
+    """Fit the weights of the entries of some kinds. ``correction`` is the spread of their own."""
     shared, columns = [], []
     for kind in kinds:
         at = candidates.kinds[kind]
@@ -59,10 +63,10 @@ def teach(
     used = np.concatenate([candidates.kinds[kind] for kind in kinds])
     seen = used[lessons.held.sum(0)[used] > 0]
     dense = np.hstack(columns)
-    on_dense, on_seen, start = softmax_fit(dense, _CORRECTION * lessons.held[:, seen], lessons)
+    on_dense, on_seen, start = softmax_fit(dense, correction * lessons.held[:, seen], lessons)
 
     weights = np.zeros((len(candidates), len(start)))
-    weights[seen] = _CORRECTION * on_seen
+    weights[seen] = correction * on_seen
     ends = np.cumsum([features.shape[1] for _, features in shared])
     for (at, features), part in zip(shared, np.split(on_dense, ends[:-1]), strict=True):
         weights[at] += features @ part
@@ -114,13 +118,16 @@ def softmax_fit(
 
 
 def paying_kinds(
-    training: Lessons, held_out: Lessons, candidates: Candidates, alone: LoneWords
+    fit: Callable[[Lessons, Sequence[str]], Teacher],
+    offered: Sequence[str],
+    training: Lessons,
+    held_out: Lessons,
 ) -> tuple[list[str], Teacher]:
     """Add each kind of entry in turn, and keep it if it lowers the held-out loss beyond chance."""
     kinds = [WORD]
-    best = teach(training, candidates, alone, kinds)
-    for kind in list(candidates.kinds)[1:]:
-        trial = teach(training, candidates, alone, [*kinds, kind])
+    best = fit(training, kinds)
+    for kind in (kind for kind in offered if kind != WORD):
+        trial = fit(training, [*kinds, kind])
         saved = (best.losses(held_out) - trial.losses(held_out)) * held_out.weights
         by_text = np.bincount(np.unique(held_out.origins, return_inverse=True)[1], saved)
         if by_text.mean() > by_text.std() / np.sqrt(len(by_text)):

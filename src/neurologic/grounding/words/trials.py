@@ -15,7 +15,7 @@ from neurologic.grounding.words.teacher import Teacher
 _SWAPS = 200_000  # over all entries
 _FEWEST_SWAPS, _MOST_SWAPS = 25, 200  # for each
 _ALIKE = 40  # words that an entry may take the place of
-_TRUST = 8  # in all of an entry's swaps, as a number of real texts
+_TRUST = 15  # in all of an entry's swaps, as a number of real texts
 
 
 @dataclass(eq=False)
