@@ -13,6 +13,7 @@ nav:
   - Guide:
       - tables.md
       - transformers.md
+      - masking.md
       - feature-functions.md
       - models.md
       - targets.md

@@ -44,6 +44,10 @@ def test_pickles_and_rule_files_open_and_answer_alike(folder):
         assert RuleSet.load(path.with_suffix(".json")) == pipe[-1].rules_
         assert clone(pipe).fit(rows, y).predict(rows).shape == (len(rows),)
 
+    words = pickle.loads((folder / "bert.pickle").read_bytes())[0][-1]
+    assert words.words_["flips"].sum() == words.positions_["flips"].sum() > 0
+    assert "top words (flips/maskings)" in words._repr_html_()
+
     # An old pickle holds a copy of an MLPClassifier's weights, and must not go on using it.
     pipe, rows, *_ = pickle.loads((folder / "tree.pickle").read_bytes())
     predictions = pipe[0].model.fit(rows, rows["c"] > 0).predict(rows)

@@ -268,6 +268,26 @@ def test_bad_input(options, message):
         planted(is_awful, **options)
 
 
+def test_a_cause_that_is_no_word_gets_a_warning():
+    with pytest.warns(UserWarning, match="may be noise.*punctuation"):
+        planted(lambda text: ":(" in text, sentences(240, trigger=":("), form="points")
+
+
+def test_explain_names_the_word_that_overrules_a_clause():
+    texts = sentences(150) + [f"{text} joke" for text in sentences(60, seed=1)]
+    grounder = planted(lambda text: "awful" in text and "joke" not in text, texts)
+    new = ["an awful film", "an awful joke", "a joke"]
+    assert grounder.predict(new).tolist() == [1, 0, 0]
+    assert grounder.explain(new)["words"].tolist() == [["awful"], ["joke"], []]
+    with pytest.raises(ValueError, match="Series of texts, as in fit"):
+        grounder.predict([("an awful", "film")])
+
+
+def test_a_word_stands_beside_its_class_even_if_that_is_the_commonest():
+    grounder = planted(is_awful, [*TEXTS[:24], *(f"awful {text}" for text in TEXTS[24:])])
+    assert grounder.rules_.to_frame()["rule"].tolist() == ["text has 'awful'", "otherwise"]
+
+
 def test_a_table_is_refused():
     with pytest.raises(ValueError, match="For a table, use DecisionTreeGrounder"):
         planted_pipeline(a_and_b, lexicon()).fit(uniform_table(50))

@@ -130,7 +130,7 @@ def test_each_word_has_its_evidence_or_the_reason_for_none():
     ]
     assert (words["reason"].notna() == (words["evidence"] == "never tested")).all()
     assert last.top_words(1, 1) == ["awful"]
-    with pytest.warns(UserWarning, match=r"vile\? \(2/2\).*too little"):
+    with pytest.warns(UserWarning, match=r"too little.*: vile\? \(2/2\)"):
         assert last.top_words(1) == ["awful", "vile"]
     assert "awful (21/21), vile? (2/2)" in last._repr_html_()
     assert "The word rules use some of those: vile? (2/2)" in last._repr_html_()

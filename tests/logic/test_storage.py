@@ -44,6 +44,11 @@ def test_bom_and_crlf(data, tmp_path):
     assert RuleSet.load(tmp_path / "rules.json") == TABLE_RULES
 
 
+def test_whole_numbers_with_a_point(tmp_path):
+    (tmp_path / "rules.json").write_text(json.dumps(json.loads(POINTS, parse_int=float)))
+    assert RuleSet.load(tmp_path / "rules.json") == KINDS["points"]
+
+
 def nested(depth):
     formula = {"kind": "column", "name": "a"}
     for _ in range(depth):

@@ -15,6 +15,7 @@ from toys import identity_network, planted_pipeline, sentences, trigger_pipeline
 from neurologic import (
     CausalTokenGrounder,
     DecisionTreeGrounder,
+    LexiconGrounder,
     PredicateExtractor,
     a_but_b,
     drop_words,
@@ -75,6 +76,31 @@ def test_text_report_quotes_the_disagreements(text_pipe, tmp_path):
     assert not parsed.tags & {"script", "img"}
     assert "1 of 32 rows" in parsed.text
     assert "awfulful" in parsed.text
+
+
+@pytest.mark.parametrize("form", ["sets", "points"])
+def test_a_lexicon_in_the_report_the_notebook_and_its_plot(form, tmp_path):
+    texts = [f"{text} {MARKUP}" for text in sentences(90)]
+    pipe = trigger_pipeline(LexiconGrounder(form=form, random_state=0))
+    last = pipe.set_params(predicateextractor__class_names=["fine", MARKUP]).fit(texts)[-1]
+    page = write_report(pipe, TEXTS, tmp_path / "r.html").read_text("utf-8")
+    for markup in (page, last._repr_html_(), last.explain(TEXTS)._repr_html_()):
+        parsed = Parsed(markup)
+        assert not parsed.tags & {"script", "img"}
+        assert MARKUP in parsed.text
+        assert "awful" in parsed.text
+    assert "bag-of-words baseline" in page
+    curve = drawn(report.plot_size_curve, last).lines[0]
+    assert curve.get_xdata().tolist() == last.size_curve_["words"].tolist()
+
+
+def test_plots_mark_words_that_rest_on_too_little():
+    grounder = CausalTokenGrounder(templates=["exists"], min_count=1)
+    trigger_pipeline(grounder).fit(sentences(6))
+    for plot in (report.plot_top_words, report.plot_positions):
+        ax = drawn(plot, grounder, "bad")
+        assert [label.get_text() for label in ax.get_yticklabels()] == ["awful? (2/2)"]
+        assert "fewer than 3" in ax.get_xlabel().replace("\n", " ")
 
 
 def test_report_in_a_browser(table_pipe, tmp_path, out_of_reach):

@@ -15,7 +15,13 @@ from neurologic._weights import check_weights
 from neurologic.grounding import search
 from neurologic.grounding.text import TextGrounder
 from neurologic.grounding.words.baseline import bag_of_words
-from neurologic.grounding.words.forms import Form, PointsForm, SetsForm, words_curve
+from neurologic.grounding.words.forms import (
+    Form,
+    PointsForm,
+    SetsForm,
+    warn_if_no_better_than_a_constant,
+    words_curve,
+)
 from neurologic.grounding.words.highlights import TextExplanation, deciding_words
 from neurologic.grounding.words.inquiry import Inquiry
 from neurologic.grounding.words.listing import Listing
@@ -38,7 +44,7 @@ class LexiconGrounder(TextGrounder):
     It follows a ``PredicateExtractor`` that reads texts or pairs, and a ``DNFRuleLearner``. The
     extractor's ``device`` and ``n_jobs`` apply here too. An entry of the lexicon is a word, or,
     where that pays on held-out texts, a phrase, a ``#hashtag`` or a word in a place, as in
-    ``good (negated)`` and ``dull (after but)``.
+    ``good (negated)`` and ``dull (after but)``. Punctuation is never one.
 
     Parameters
     ----------
@@ -72,13 +78,13 @@ class LexiconGrounder(TextGrounder):
     unseen_words_ : DataFrame
         Each ``class``'s strongest words that no training text holds, whether or not the rules
         have room for them. Each ``word`` was added to ``total`` texts of other classes, and the
-        network gave ``flips`` of those this class.
+        network gave ``flips`` of those this class. Words that won none are left out.
     groundings_ : DataFrame
         For each ``predicate``, words that fire it alone: the ``margin`` above its threshold, the
         training ``texts`` that hold the word, and the share of those on which it ``fires``.
     size_curve_ : DataFrame or None
-        ``fidelity`` on a held-out fifth of the texts, by the number of ``words``. None for fewer
-        than 50 texts.
+        By the number of ``words``: ``fidelity`` on a held-out fifth of the ``texts``, beside the
+        majority ``baseline``. None for fewer than 50 texts.
     hidden_rules_ : RuleSet
     n_probes_ : int
         How many inputs the network was run on.
@@ -121,6 +127,7 @@ class LexiconGrounder(TextGrounder):
             parts = lessons.split(rng)
             kinds, teacher = paying_kinds(fit_teacher, kinds, *parts)
             self.size_curve_ = words_curve(form, teacher, candidates, *parts, self.max_words)
+            warn_if_no_better_than_a_constant(self.size_curve_)
         else:
             teacher = fit_teacher(lessons, kinds)
         lessons, self.unseen_words_ = inquiry.about_unseen_words(candidates, teacher, lessons)

@@ -12,6 +12,7 @@ from neurologic.predicates.table import Source, source_of
 
 class TextGrounder(Grounder):
     cache: Any
+    _if_constant = "No word was found to matter. Punctuation, such as ':(', is never a word."
 
     def _texts_of(self, source: Source) -> list[str]:
         if not (isinstance(source.rows, Texts) or source.rows.holds_pairs):
@@ -31,6 +32,9 @@ class TextGrounder(Grounder):
 
     def _rule_input(self, X: Any) -> Any:
         rows = super()._rule_input(X)
+        if len(rows) and rows.holds_pairs == self._probe.reads_text:
+            wanted = "a list or Series of texts" if rows.holds_pairs else "pairs of texts"
+            raise ValueError(f"Expected {wanted}, as in fit.")
         is_named_pair = source_of(X) is None and rows.holds_pairs and rows.labels is not None
         return self._probe.prepare(X) if is_named_pair else rows  # the order that they had in fit
 

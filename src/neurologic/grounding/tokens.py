@@ -39,7 +39,7 @@ from neurologic.grounding.words.templates import choose_templates
 from neurologic.grounding.words.vocabulary import as_listed
 from neurologic.logic.display import Html
 from neurologic.logic.inputs import as_passages
-from neurologic.logic.rows import Rows, Scalar
+from neurologic.logic.rows import Rows, Scalar, scalar
 from neurologic.logic.simplify import RowSets, shorten, simplify
 from neurologic.logic.templates import SIDE_TEMPLATES, TEMPLATES, Template
 from neurologic.rules.base import target_of
@@ -198,10 +198,11 @@ class CausalTokenGrounder(TextGrounder):
         """
         top = self._top(cls, k)
         if thin := summary.with_evidence(top[top["evidence"] == TOO_LITTLE]):
-            message = f"In {', '.join(thin)}, {summary.THIN_NOTE}. Fit on more texts, or lower k."
+            message = f"These rest on too little, as flips/maskings show: {', '.join(thin)}. "
+            message += "Fit on more texts, or lower k."
             warnings.warn(message, stacklevel=2)
         if why := summary.why_untested(self.words_[self.words_["class"] == self._label(cls)]):
-            warnings.warn(f"No word of {cls!r} was tested ({why}).", stacklevel=2)
+            warnings.warn(f"No word of {scalar(cls)!r} was tested ({why}).", stacklevel=2)
         return top["word"].tolist()
 
     def _top(self, cls: Any, k: int) -> pd.DataFrame:
@@ -210,7 +211,7 @@ class CausalTokenGrounder(TextGrounder):
         check_count("k", k)
         if (label := self._label(cls)) not in self._rankings:
             raise ValueError(
-                f"Only {list(self._rankings)} were tested. Add {cls!r} to classes, and fit again."
+                f"Only {list(self._rankings)} were tested. Add {label!r} to classes, and fit again."
             )
         own = self.words_[self.words_["class"] == label].set_index("word")
         return own.loc[self._rankings[label][:k]].reset_index()

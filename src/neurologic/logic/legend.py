@@ -43,7 +43,7 @@ def legend(clauses: Sequence[Clause]) -> list[Note]:
     for part in (part for clause in clauses for part in clause.conditions):
         if isinstance(part, AtLeast):
             notes.append(Note(f"where [{part.group}] is", tuple(map(str, part.members)), False))
-        elif isinstance(part, HasAny) and (part.entries != (part.name,) or part.unseen):
+        elif isinstance(part, HasAny) and part.is_listed:
             listed = dict.fromkeys(part.entries[:_LISTED_ENTRIES], "")
             notes.append(_note(f"where [{part.name}] is", listed, len(part.entries), part.unseen))
         elif isinstance(part, MostPoints):

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from neurologic.logic.conditions import IsTrue, Negatable
-from neurologic.logic.entries import as_entry, n_words
+from neurologic.logic.entries import as_entry, n_words, split_entry
 from neurologic.logic.rows import Rows
 
 Member = str | IsTrue  # an entry of a lexicon, or a predicate
@@ -46,7 +46,16 @@ class HasAny(Negatable):
         counts = rows.lexical.add_up(dict.fromkeys(self.entries, 1), _lengths(self.entries))
         return (counts > 0) != self.negated
 
+    @property
+    def is_listed(self) -> bool:
+        """Whether it needs a line under the rules. A set named after its one entry does not."""
+        return self.entries != (self.name,) or bool(self.unseen)
+
     def __str__(self) -> str:
+        if not self.is_listed:
+            words, place = split_entry(self.name)
+            shown = f"{words!r} ({place})" if place else repr(words)
+            return f"text {'lacks' if self.negated else 'has'} {shown}"
         return f"text has {'none' if self.negated else 'any'} of [{self.name}]"
 
 

@@ -285,8 +285,10 @@ class _Reader:
         elif shape == "entry or member":
             return value if isinstance(value, str) else self.read(value, "member")
         elif shape == "table":
-            if self.read(value, "integer") in range(len(self.tables)):
-                return self.tables[value]
+            if (position := self.read(value, "integer")) in range(len(self.tables)):
+                return self.tables[position]
+        elif shape == "integer" and type(value) is float and value.is_integer():
+            return int(value)  # some tools write every number with a point
         elif shape in _NODES:
             return self._node(value, _NODES[shape], depth)
         elif type(value) in _PLAIN[shape] and (type(value) is not float or math.isfinite(value)):

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from neurologic.logic import Fires
-from neurologic.logic.inputs import Inputs, Texts
+from neurologic.logic.inputs import Inputs
 from neurologic.logic.rounding import shortest_between
 from neurologic.logic.rows import Scalar
 from neurologic.networks.layers import Layer
@@ -61,6 +61,11 @@ class Probe:
     @property
     def classes(self) -> Classes:
         return self.reader.classes
+
+    @property
+    def reads_text(self) -> bool:
+        """Whether it was fitted on single texts."""
+        return self.reader.reads_text
 
     @property
     def neurons(self) -> np.ndarray:
@@ -149,7 +154,7 @@ class Probe:
             truth[at] = chunk >= self.thresholds
         frame = pd.DataFrame(truth, index=rows.index, columns=list(self.conditions), copy=False)
         source = Source(self, rows, None if answers is None else answers.predictions)
-        if answers is not None and (isinstance(rows, Texts) or rows.holds_pairs):
+        if answers is not None and (self.reads_text or rows.holds_pairs):
             source = replace(source, probabilities=answers.probabilities)
         return TruthTable.carrying(frame, source)
 

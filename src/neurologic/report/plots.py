@@ -212,7 +212,7 @@ def _top_words(grounder: CausalTokenGrounder, cls: Any, k: int) -> pd.DataFrame:
     _check_step(grounder, CausalTokenGrounder)
     if (top := grounder._top(cls, k)).empty:
         why = why_untested(grounder.words_[grounder.words_["class"] == grounder._label(cls)])
-        cause = f"flipped for {cls!r}" if why is None else f"of {cls!r} was tested ({why})"
+        cause = f"flipped for '{cls}'" if why is None else f"of '{cls}' was tested ({why})"
         raise ValueError(f"No word {cause}, so there is nothing to plot.")
     return top
 

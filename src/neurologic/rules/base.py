@@ -29,6 +29,7 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
     rules_: RuleSet
     _probe: Probe | None
     _class_weights: np.ndarray | None = None
+    _if_constant = "Allow more or longer clauses, or try a later layer or more rows."
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the class that the rules give each row."""
@@ -123,8 +124,7 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
         if self.rules_.n_clauses == 1:
             warnings.warn(
                 f"The rules of {type(self).__name__} are only a constant: every row gets "
-                f"{clauses[0].label!r}. Allow more or longer clauses, or try a later layer or more "
-                "rows.",
+                f"{clauses[0].label!r}. {self._if_constant}",
                 stacklevel=4,
             )
 
@@ -164,6 +164,6 @@ def target_of(estimator: Any, source: Source | None, y: Any = None, n_rows: int 
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is None, and X "
             "carries no predictions of a network. Pass y, or the whole, unsliced truth table of a "
-            "PredicateExtractor that has a model."
+            "PredicateExtractor whose model has a classification head."
         )
     return source.predictions

@@ -1,5 +1,6 @@
 """The two forms of a lexicon, and how faithful each is by its number of words."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -76,4 +77,18 @@ def words_curve(
             if found.n_words < cap / 2:
                 break
     curve = pd.DataFrame(records, columns=["words", "fidelity", "balanced_fidelity"])
+    curve["texts"] = len(real)
+    curve["baseline"] = np.average(real.codes == training.commonest, weights=real.weights)
     return curve.assign(chosen=curve.index == min(caps.index(max_words or np.inf), len(curve) - 1))
+
+
+def warn_if_no_better_than_a_constant(curve: pd.DataFrame) -> None:
+    chosen = curve[curve["chosen"]].iloc[0]
+    error = np.sqrt(chosen["fidelity"] * (1 - chosen["fidelity"]) / chosen["texts"])
+    if chosen["fidelity"] - error <= chosen["baseline"] < 1 and chosen["words"]:
+        warnings.warn(
+            f"On {chosen['texts']} held-out texts, such a lexicon is {chosen['fidelity']:.0%} "
+            f"faithful and a constant {chosen['baseline']:.0%}, so its words may be noise. Pass "
+            "more texts. Or the network reads something else, such as punctuation or length.",
+            stacklevel=4,
+        )

@@ -1,5 +1,7 @@
 """Explanations of texts, which a notebook shows with the words that mattered highlighted."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -50,18 +52,23 @@ def deciding_words(rules: RuleSet, rows: Rows) -> list[list[Word]]:
         return [
             _ahead(points, passage, *own[:2]) for passage, own in zip(passages, ranks, strict=True)
         ]
-    by_clause = []
-    for clause in rules.clauses:
-        entries: set[str] = set()
+    deciding, predicted = rules.decide(rows), rules.predict(rows)
+    found: list[list[Word]] = [[] for _ in passages]
+    for index, clause in enumerate(rules.clauses):
         for part in clause.conditions:
-            if isinstance(part, HasAny | HasWord) and not part.negated:
-                entries |= set(part.entries) if isinstance(part, HasAny) else {part.word}
-        by_clause.append((entries, set(map(n_words, entries))))
-    found = []
-    for passage, clause_at in zip(passages, rules.decide(rows), strict=True):
-        entries, lengths = by_clause[clause_at]
-        found.append([word for word in _mentions(passage, lengths) if word.text in entries])
-    return found
+            if not isinstance(part, HasAny | HasWord):
+                continue
+            entries = set(part.entries) if isinstance(part, HasAny) else {part.word}
+            mattered = deciding == index
+            if part.negated:  # its words matter where they alone keep the clause from holding
+                others = replace(
+                    clause, conditions=tuple(c for c in clause.conditions if c != part)
+                )
+                mattered = (deciding > index) & others.holds(rows) & (predicted != clause.label)
+            lengths = set(map(n_words, entries))
+            for row in np.flatnonzero(mattered).tolist():
+                found[row] += [w for w in _mentions(passages[row], lengths) if w.text in entries]
+    return [sorted(set(words), key=lambda word: (word.start, word.text)) for words in found]
 
 
 def _ahead(points: Points, passage: Passage, winner: int, runner_up: int) -> list[Word]:

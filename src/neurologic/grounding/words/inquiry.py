@@ -46,7 +46,7 @@ class Inquiry:
     @property
     def names(self) -> list[str]:
         names = map(self.probe.classes.name_of, self.labels.tolist())
-        return [name if isinstance(name, str) else f"class {name}" for name in names]
+        return [str(name) if _reads_as_a_name(name) else f"class {name}" for name in names]
 
     def about_words(self, vocabulary: Any, max_probes: int) -> tuple[Candidates, LoneWords]:
         known = whole_words(self.probing.network.vocabulary())
@@ -107,3 +107,8 @@ class Inquiry:
     def _shares(self, codes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
         columns = pd.Index(self.probe.classes.labels).get_indexer(self.labels)
         return soft_targets(codes, probabilities[:, columns])
+
+
+def _reads_as_a_name(name: Any) -> bool:
+    """A number or a band would be taken for something else, inside square brackets."""
+    return isinstance(name, str) and name.strip()[:1].isalpha()

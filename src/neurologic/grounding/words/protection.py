@@ -31,7 +31,7 @@ class Protection:
     def check_finds_any(self, texts: Sequence[str]) -> None:
         if self.finders and not any(map(self.spans, texts)):
             raise ValueError(
-                "protect is found in none of the texts. A string is matched as it is typed, so for "
+                "protect is found in none of the texts. A string is matched literally, so for "
                 "a regular expression pass re.compile(...)."
             )
 

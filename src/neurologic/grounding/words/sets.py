@@ -68,7 +68,7 @@ class SetSearch:
             best = max(self._settled(singles), best, key=self._score)
         sets = np.full(self.lessons.held.shape[1], NO_SET)
         sets[self.pool] = self._pruned(best)
-        return replace(best, sets=sets)
+        return Grouping(sets, _ending_on_presence(best.lines))
 
     def _pruned(self, grouping: Grouping) -> np.ndarray:
         """Drop each phrase or placed word that says nothing new, as "good (negated)" by "not"."""
@@ -82,12 +82,12 @@ class SetSearch:
         return sets
 
     def _tiers(self) -> Grouping:
-        """Start from a few strengths for each class, the strongest first."""
+        """Start from a few strengths for each class, the strongest first. Some may be empty."""
         top, n_classes = self.weights[: self.max_words], self.weights.shape[1]
         ranks = np.argsort(top.mean(1) - top.max(1), kind="stable").argsort()
         sets = np.full(len(self.pool), NO_SET)
         sets[: len(top)] = (ranks * _TIERS // len(top)) * n_classes + top.argmax(1)
-        lines = [Line((one,), (), one % n_classes) for one in np.unique(sets[: len(top)]).tolist()]
+        lines = [Line((one,), (), one % n_classes) for one in range(_TIERS * n_classes)]
         return Grouping(sets, [*lines, self._default()])
 
     def _singles(self) -> Grouping:
@@ -112,7 +112,8 @@ class SetSearch:
         if not grouping.n_words:
             return Grouping(grouping.sets, [self._default()])
         presence = grouping.counts(self.real.held) > 0
-        found = replace(grouping, lines=self.find_lines(presence, self.lessons, grouping.lines))
+        start = [line for line in grouping.lines if presence[:, line.present].any(0).all()]
+        found = replace(grouping, lines=self.find_lines(presence, self.lessons, start))
         return replace(found, sets=np.where(np.isin(found.sets, found.used), found.sets, NO_SET))
 
     def _moved(self, grouping: Grouping) -> Grouping:
@@ -145,3 +146,11 @@ class SetSearch:
         agreement = lessons.weights @ right + weights @ swapped.agreement(grouping)
         size = sum(len(line.present + line.absent) for line in grouping.lines)
         return agreement / (lessons.weights.sum() + weights.sum()) - _CONDITION_COST * size
+
+
+def _ending_on_presence(lines: list[Line]) -> list[Line]:
+    """Turn "if it lacks x then A, otherwise B" round, so that x stands beside its class."""
+    if len(lines) < 2 or lines[-2].present or len(lines[-2].absent) > 1:
+        return lines
+    *earlier, last, default = lines
+    return [*earlier, Line(last.absent, (), default.code), Line((), (), last.code)]
