@@ -45,7 +45,10 @@ def insertions(
     codes: np.ndarray,
     rng: np.random.Generator,
 ) -> pd.DataFrame:
-    """Add each class's strongest unseen words, given by position, to texts of other classes."""
+    """Add each class's strongest unseen words, given by position, to texts of other classes.
+
+    The texts include those that have lost a strong word, where another can show what it does.
+    """
     weights, n_classes = teacher.weights[unseen.index], len(teacher.start)
     lead = weights - np.sort(weights, axis=1)[:, [-2]]
     records = []

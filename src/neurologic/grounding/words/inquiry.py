@@ -34,7 +34,7 @@ class Inquiry:
         # Labels of the user's own cannot be had for an edited text.
         self.explains_network = np.array_equal(target, source.predictions)  # type: ignore[arg-type]
         self.rows = np.flatnonzero(weights)
-        self.texts = [texts[row] for row in self.rows.tolist()]
+        self.texts = [texts[row] for row in self.rows.tolist()]  # of the lessons, so it grows
         self.target, self.weights = target[self.rows], weights[self.rows]
         self.index, self.labels = LexicalIndex(self.texts), np.unique(self.target)
         if len(self.labels) < 2:
@@ -76,10 +76,10 @@ class Inquiry:
         self, candidates: Candidates, teacher: Teacher, lessons: Lessons
     ) -> tuple[Lessons, pd.DataFrame]:
         """Test the teacher's boldest guesses. Return the lessons with the results, and a table."""
-        words, codes = pd.Series(candidates.entries), lessons.codes[lessons.is_real]
+        words = pd.Series(candidates.entries)
         unseen = words[(candidates.kind == WORD) & (lessons.counts == 0) & self.explains_network]
-        trials = findings.insertions(teacher, unseen, self.texts, codes, self.rng)
-        edited, origins = trials["text"].tolist(), trials["row"].to_numpy()
+        trials = findings.insertions(teacher, unseen, self.texts, lessons.codes, self.rng)
+        edited, origins = trials["text"].tolist(), lessons.origins[trials["row"]]
         lessons, predictions = self._extended(lessons, candidates, edited, origins)
         return lessons, findings.confirmed(trials, predictions, self.labels)
 
@@ -99,6 +99,7 @@ class Inquiry:
         self.n_asked += len(edited)
         answers = ask_about(self.probe, self.probing, edited)
         at = np.flatnonzero(np.isin(answers.predictions, self.labels))
+        self.texts += [edited[row] for row in at.tolist()]
         held = candidates.held_by(LexicalIndex(edited))[at]
         codes = np.searchsorted(self.labels, answers.predictions[at])
         shares = self._shares(codes, answers.probabilities[at])
