@@ -79,6 +79,7 @@ class LexiconGrounder(TextGrounder):
         Each ``class``'s strongest words that no training text holds, whether or not the rules
         have room for them. Each ``word`` was added to ``total`` texts of other classes, and the
         network gave ``flips`` of those this class. Words that won none are left out.
+        Empty if ``y`` differs from the network's predictions.
     groundings_ : DataFrame
         For each ``predicate``, words that fire it alone: the ``margin`` above its threshold, the
         training ``texts`` that hold the word, and the share of those on which it ``fires``.

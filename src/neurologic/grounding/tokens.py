@@ -24,7 +24,7 @@ from neurologic.grounding.words.evidence import (
     word_clauses,
 )
 from neurologic.grounding.words.experiment import FLIPS, Experiment
-from neurologic.grounding.words.highlights import TextExplanation
+from neurologic.grounding.words.highlights import TextExplanation, by_text
 from neurologic.grounding.words.occurrences import (
     find_occurrences,
     match_templates,
@@ -35,6 +35,7 @@ from neurologic.grounding.words.occurrences import (
     within_budget,
 )
 from neurologic.grounding.words.protection import Protection
+from neurologic.grounding.words.tables import Tables
 from neurologic.grounding.words.templates import choose_templates
 from neurologic.grounding.words.vocabulary import as_listed
 from neurologic.logic.display import Html
@@ -238,15 +239,7 @@ class CausalTokenGrounder(TextGrounder):
         experiment = Experiment(self._probe, masking, self.hidden_rules_, table, texts, self._flip)
         found = find_occurrences(texts, masking, self._phrases, self._protection)
         results = experiment.each(with_whole_phrases(found))
-
-        words: list[list[str]] = [[] for _ in texts]
-        spans: list[list[tuple[int, int]]] = [[] for _ in texts]
-        shifts: list[list[tuple[str, int, int, float]]] = [[] for _ in texts]
-        for one in results.itertuples():
-            shifts[one.row].append((one.word, one.start, one.end, one.shift))
-            if one.flipped:
-                words[one.row].append(one.word)
-                spans[one.row].append((one.start, one.end))
+        words, spans, shifts = by_text(results, len(texts))
         frame = self.rules_.explain(texts).drop(columns="values").set_index(table.index)
         frame = frame.assign(text=texts, hidden_prediction=self.hidden_rules_.predict(table))
         frame = frame.assign(causal_words=words, spans=spans)
@@ -309,30 +302,13 @@ class CausalTokenGrounder(TextGrounder):
             tables[-1].insert(0, "class", label)
         self.words_ = pd.concat(tables, ignore_index=True).astype({"word": str})
         if why := summary.why_untested(self.words_):
-            warnings.warn(f"No word was tested. By reason, the words were {why}.", stacklevel=4)
+            warnings.warn(f"No word was tested ({why}).", stacklevel=4)
 
     def _tabulate(self, evidence: dict[Scalar, Evidence], deciding: np.ndarray) -> None:
-        def reported(counts: pd.DataFrame, label: Scalar, **keys: Any) -> pd.DataFrame:
-            kept = (counts["total"] >= self.min_count) & (counts["score"] >= self.min_score)
-            keys["class"] = label
-            return counts[kept].assign(**keys)[[*keys, *counts.columns]]
-
-        by_class, by_predicate, by_tenth = [], [], []
-        by_clause: list[pd.DataFrame] = []
-        for label, found in evidence.items():
-            by_class.append(reported(found.by_template(), label))
-            for j, name in enumerate(self._probe.names_by_class()[label]):
-                by_predicate.append(reported(found.for_predicate(j), label, predicate=name))
-            clause_of = deciding[found.occurrences["row"]]
-            for index, clause in enumerate(self.hidden_rules_.clauses):
-                within = found.flips.applies & (clause_of == index) & (clause.label == label)
-                if within.any() or not by_clause:  # one table at least, to give the columns
-                    by_clause.append(reported(found.by_template(within), label, clause=index))
-            by_tenth.append(found.by_tenth(label))
-        self.token_rules_ = pd.concat(by_class, ignore_index=True)
-        self.groundings_ = pd.concat(by_predicate, ignore_index=True)
-        self.clause_groundings_ = pd.concat(by_clause, ignore_index=True)
-        self.positions_ = pd.concat(by_tenth, ignore_index=True).astype({"word": str})
+        tables = Tables(evidence, self.min_count, self.min_score)
+        self.token_rules_, self.positions_ = tables.by_class(), tables.by_tenth()
+        self.groundings_ = tables.by_predicate(self._probe.names_by_class())
+        self.clause_groundings_ = tables.by_clause(self.hidden_rules_, deciding)
 
     def _learn_rules(
         self, evidence: dict[Scalar, Evidence], templates: dict, sets: RowSets, target: np.ndarray

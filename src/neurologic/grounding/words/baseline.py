@@ -20,18 +20,16 @@ def bag_of_words(
     known, rows, codes = index.mentions(1)
     words = [entry for entry in known if not split_entry(entry)[1]]
     held = sparse.csr_array((np.ones(len(rows)), (rows, codes)), shape=(len(target), len(known)))
+    held = held[:, [known[word] for word in words]]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model = LogisticRegression(max_iter=200).fit(
-            held[:, [known[w] for w in words]], target, weights
-        )
-    points = np.rint(_POINTS_PER_LOGIT * np.c_[model.coef_, model.intercept_]).astype(int).tolist()
+        model = LogisticRegression(max_iter=200).fit(held, target, weights)
+    points = np.rint(_POINTS_PER_LOGIT * np.c_[model.coef_, model.intercept_]).astype(int)
     if len(names) == 2:  # a single row of weights, for the second class
-        points.insert(0, [0])
-    awards = {
-        name: dict(zip(words, own[:-1], strict=False))
-        for name, own in zip(names, points, strict=True)
-    }
-    scores = Points(awards, {name: own[-1] for name, own in zip(names, points, strict=True)})
+        points = np.vstack([np.zeros_like(points), points])
+    awards, start = {}, {}
+    for name, own in zip(names, points.tolist(), strict=True):
+        awards[name], start[name] = dict(zip(words, own[:-1], strict=True)), own[-1]
+    scores = Points(awards, start)
     labels = model.classes_.tolist()
     clauses = [Clause((MostPoints(n, scores),), c) for n, c in zip(names, labels, strict=True)]
     return RuleSet((*clauses[:-1], Clause((), labels[-1])))

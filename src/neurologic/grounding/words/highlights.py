@@ -1,11 +1,12 @@
 """Explanations of texts, which a notebook shows with the words that mattered highlighted."""
 
-from dataclasses import replace
+from copy import deepcopy
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from neurologic.logic import HasAny, HasWord, MostPoints, Points, RuleSet
+from neurologic.logic import Clause, HasAny, HasWord, MostPoints, Points, RuleSet
 from neurologic.logic.display import Html, highlighted, shaded, styled, table_html
 from neurologic.logic.entries import Passage, n_words
 from neurologic.logic.rows import Rows
@@ -43,15 +44,28 @@ class TextExplanation(pd.DataFrame):
         return styled(body + "".join(f'<p class="quiet">{note}</p>' for note in notes))
 
 
+def by_text(results: pd.DataFrame, n_texts: int) -> tuple[list[Any], list[Any], list[Any]]:
+    """Gather masked occurrences into each text's causal words, their spans, and all its shifts."""
+    words: list[Any] = [[] for _ in range(n_texts)]
+    spans, shifts = deepcopy(words), deepcopy(words)
+    for one in results.itertuples():
+        shifts[one.row].append((one.word, one.start, one.end, one.shift))
+        if one.flipped:
+            words[one.row].append(one.word)
+            spans[one.row].append((one.start, one.end))
+    return words, spans, shifts
+
+
 def deciding_words(rules: RuleSet, rows: Rows) -> list[list[Word]]:
     """Return, for each text, where it holds the entries that gave it its class."""
-    passages, first = rows.lexical.passages, rules.clauses[0].conditions
+    first = rules.clauses[0].conditions
     if first and isinstance(first[0], MostPoints):
-        points = first[0].points
-        ranks = np.argsort(-points.totals(rows), axis=1, kind="stable")
-        return [
-            _ahead(points, passage, *own[:2]) for passage, own in zip(passages, ranks, strict=True)
-        ]
+        return _by_points(first[0].points, rows)
+    return _by_sets(rules, rows)
+
+
+def _by_sets(rules: RuleSet, rows: Rows) -> list[list[Word]]:
+    passages = rows.lexical.passages
     deciding, predicted = rules.decide(rows), rules.predict(rows)
     found: list[list[Word]] = [[] for _ in passages]
     for index, clause in enumerate(rules.clauses):
@@ -61,9 +75,7 @@ def deciding_words(rules: RuleSet, rows: Rows) -> list[list[Word]]:
             entries = set(part.entries) if isinstance(part, HasAny) else {part.word}
             mattered = deciding == index
             if part.negated:  # its words matter where they alone keep the clause from holding
-                others = replace(
-                    clause, conditions=tuple(c for c in clause.conditions if c != part)
-                )
+                others = Clause(tuple(c for c in clause.conditions if c != part), clause.label)
                 mattered = (deciding > index) & others.holds(rows) & (predicted != clause.label)
             lengths = set(map(n_words, entries))
             for row in np.flatnonzero(mattered).tolist():
@@ -71,10 +83,13 @@ def deciding_words(rules: RuleSet, rows: Rows) -> list[list[Word]]:
     return [sorted(set(words), key=lambda word: (word.start, word.text)) for words in found]
 
 
-def _ahead(points: Points, passage: Passage, winner: int, runner_up: int) -> list[Word]:
-    more, fewer = (points.awards[points.names[at]] for at in (winner, runner_up))
-    words = _mentions(passage, points.lengths)
-    return [word for word in words if more.get(word.text, 0) > fewer.get(word.text, 0)]
+def _by_points(points: Points, rows: Rows) -> list[list[Word]]:
+    found, ranks = [], np.argsort(-points.totals(rows), axis=1, kind="stable")
+    for passage, own in zip(rows.lexical.passages, ranks, strict=True):
+        winner, runner_up = (points.awards[points.names[at]] for at in own[:2])
+        words = _mentions(passage, points.lengths)
+        found.append([w for w in words if winner.get(w.text, 0) > runner_up.get(w.text, 0)])
+    return found
 
 
 def _mentions(passage: Passage, lengths: set[int]) -> list[Word]:

@@ -64,11 +64,8 @@ class Inquiry:
         held, codes = candidates.held_by(self.index), np.searchsorted(self.labels, self.target)
         if not self.explains_network:
             return Lessons.of(held, codes, np.eye(len(self.labels))[codes], self.weights)
-        probabilities = self.source.network_probabilities()
-        lessons = Lessons.of(
-            held, codes, self._shares(codes, probabilities[self.rows]), self.weights
-        )
-
+        shares = self._shares(codes, self.source.network_probabilities()[self.rows])
+        lessons = Lessons.of(held, codes, shares, self.weights)
         edited, origins = deletions(lessons, candidates, self.index, self.rng)
         return self._extended(lessons, candidates, edited, origins)[0]
 

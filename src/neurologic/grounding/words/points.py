@@ -33,12 +33,11 @@ def whole_points(
             thinned = _restricted(teacher, lessons, at)
     # Where the strong entries do all the work, the weak ones would only be named in error.
     points, strengths = _rounded(thinned), np.ptp(thinned.weights, axis=1)
+    agreement = _agreement(points, lessons)
     for share in _WEAK:
         at = np.flatnonzero(strengths > share * strengths.max())
         fewer = _rounded(_restricted(teacher, lessons, at))
-        if fewer.n_words < points.n_words and _agreement(fewer, lessons) >= _agreement(
-            points, lessons
-        ):
+        if fewer.n_words < points.n_words and _agreement(fewer, lessons) >= agreement:
             return fewer
     return points
 

@@ -30,10 +30,8 @@ def why_untested(words: pd.DataFrame) -> str | None:
     if (words["evidence"] != NEVER_TESTED).any():
         return None
     reasons = words["reason"].value_counts()
-    return (
-        "; ".join(f"{reason}: {count:,}" for reason, count in reasons.items())
-        or "none: the texts have no words"
-    )
+    counted = "; ".join(f"{reason}: {count:,}" for reason, count in reasons.items())
+    return counted or "the texts have no words"
 
 
 def top_words_html(
