@@ -48,7 +48,7 @@ PUBLISHED = pd.DataFrame(
     },
     index=range(1, 7),
 )
-FLIPS = ["class", "clause", "predicate", "network"]
+FLIPS = ["class", "clause", "predicate", "network"]  # only the first is timed: two reuse its cache
 LEXICONS = {
     "sets, 200 words": {},
     "points, 200 words": {"form": "points"},
@@ -112,7 +112,6 @@ class Study:
         """Mask every class's words at the last layer."""
         hidden, table, test_table, one_pass = self.hidden
         cache = self.results / "maskings"
-        is_fresh = flip in ("class", "network")  # the others reuse the maskings of "class"
         grounder = CausalTokenGrounder(flip=flip, max_clauses=200, cache=cache)
         _, seconds = timed(grounder.fit, table)
         dev = load_tweets("val")[0]
@@ -132,8 +131,8 @@ class Study:
         return {
             "stages": grounder.evaluate(test_table, load_tweets("test")[1]),
             "words": len({part.word for part in conditions}),
-            "seconds": seconds if is_fresh else None,
-            "passes": seconds / one_pass if is_fresh else None,
+            "seconds": seconds,
+            "passes": seconds / one_pass,
             "dev": {"flip": flip} | on_dev,
             "lists": lists,
         }
@@ -191,18 +190,12 @@ def report_words(study: Study, emolex: Path | None) -> None:
     maskings = {
         flip: saved(study.results / f"{flip}.pickle", study.masking, flip) for flip in FLIPS
     }
-    grounders = lexicons | {
-        f"masking, flip={flip}": maskings[flip] for flip in ("class", "network")
-    }
-    measures, costs = (
-        ["fidelity", "balanced_fidelity", "accuracy", "clauses"],
-        ["words", "seconds", "passes"],
-    )
-    table = {
-        name: found["stages"].loc["word rules", measures].to_dict()
-        | {key: found[key] for key in costs}
-        for name, found in grounders.items()
-    }
+    grounders = lexicons | {"masking": maskings["class"]}
+    measures = ["fidelity", "balanced_fidelity", "accuracy", "clauses"]
+    table = {}
+    for name, found in grounders.items():
+        costs = {key: found[key] for key in ("words", "seconds", "passes")}
+        table[name] = found["stages"].loc["word rules", measures].to_dict() | costs
     sets = lexicons["sets, 200 words"]
     table |= sets["stages"].drop("word rules")[measures].to_dict("index")
     frame = in_percent(pd.DataFrame.from_dict(table, "index")).round({"seconds": 0})

@@ -33,7 +33,7 @@ from neurologic.logic.legend import UNSEEN_MARK, UNSEEN_NOTE
 from neurologic.logic.rows import Rows
 from neurologic.rules.base import target_of
 
-_USUAL_CLAUSES = 13
+_USUAL_CLAUSES = 15
 _FEWEST_TO_HOLD_OUT = 50
 _WORDS_SHOWN = 8
 
@@ -54,7 +54,7 @@ class LexiconGrounder(TextGrounder):
     max_words : int or None, default=200
         The most entries. With None, points use all that matter, and sets up to 8,000.
     max_clauses : int, optional
-        A cap on ``rules_``, with the default clause. Sets get 13, or two a class if that is
+        A cap on ``rules_``, with the default clause. Sets get 15, or two a class if that is
         more. Points need one a class.
     vocabulary : list, callable or "texts", optional
         The words and phrases that rules may use. By default, those of the training texts and of

@@ -66,11 +66,12 @@ class SetSearch:
         singles = self._searched(self._singles())
         if self._score(singles) > self._score(best) - _WITHIN_REACH:
             best = max(self._settled(singles), best, key=self._score)
+        best = self._pruned(best)
         sets = np.full(self.lessons.held.shape[1], NO_SET)
-        sets[self.pool] = self._pruned(best)
+        sets[self.pool] = max(best, self._topped_up(best), key=self._score).sets
         return Grouping(sets, _ending_on_presence(best.lines))
 
-    def _pruned(self, grouping: Grouping) -> np.ndarray:
+    def _pruned(self, grouping: Grouping) -> Grouping:
         """Drop each phrase or placed word that says nothing new, as "good (negated)" by "not"."""
         sets, held = grouping.sets.copy(), self.real.held.tocsc()
         counts = grouping.counts(self.real.held)
@@ -79,7 +80,18 @@ class SetSearch:
             if (counts[rows, sets[entry]] > 1).all():
                 counts[rows, sets[entry]] -= 1
                 sets[entry] = NO_SET
-        return sets
+        return replace(grouping, sets=sets)
+
+    def _topped_up(self, grouping: Grouping) -> Grouping:
+        """Moves at random leave a few places under the cap. Give them to the best words left."""
+        if not grouping.used:
+            return grouping
+        gains, sets = self._gains(grouping), grouping.sets.copy()
+        left = np.flatnonzero((sets == NO_SET) & self.is_word & (gains.max(1) > _LEAST_GAIN))
+        left = left[np.argsort(-(gains.max(1) * self.expected)[left], kind="stable")]
+        added = left[: self.max_words - grouping.n_words]
+        sets[added] = np.array(grouping.used)[gains[added].argmax(1)]
+        return replace(grouping, sets=sets)
 
     def _tiers(self) -> Grouping:
         """Start from a few strengths for each class, the strongest first. Some may be empty."""
