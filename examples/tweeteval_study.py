@@ -48,7 +48,11 @@ PUBLISHED = pd.DataFrame(
     },
     index=range(1, 7),
 )
-FLIPS = ["class", "clause", "predicate", "network"]  # only the first is timed: two reuse its cache
+FLIPS = [
+    "class",
+    "clause",
+    "predicate",
+]  # only the first is timed, since the others reuse its cache
 LEXICONS = {
     "sets, 200 words": {},
     "points, 200 words": {"form": "points"},

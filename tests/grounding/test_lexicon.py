@@ -288,6 +288,14 @@ def test_a_word_stands_beside_its_class_even_if_that_is_the_commonest():
     assert grounder.rules_.to_frame()["rule"].tolist() == ["text has 'awful'", "otherwise"]
 
 
+@pytest.mark.filterwarnings("ignore:.*may be noise")
+def test_the_curve_gets_no_credit_for_words_that_only_held_out_texts_bring():
+    texts = [f"{text} {'bad' if row % 2 else 'ok'}{row}" for row, text in enumerate(sentences(200))]
+    grounder = planted(lambda text: "bad" in text, texts, form="points", max_words=None)
+    assert grounder.score(texts) == 1
+    assert grounder.size_curve_["fidelity"].max() < 0.7
+
+
 def test_a_table_is_refused():
     with pytest.raises(ValueError, match="For a table, use DecisionTreeGrounder"):
         planted_pipeline(a_and_b, lexicon()).fit(uniform_table(50))

@@ -73,11 +73,8 @@ def shaded(
         if math.isnan(shift):
             title, style = "not tested", "background:none;opacity:.5"
         else:
-            hue = _ORANGE if shift < 0 else _BLUE
-            title, style = (
-                f"{shift:+.2g}",
-                f"background:rgb({hue}/{depth * abs(shift) / largest:.2f})",
-            )
+            hue, alpha = _ORANGE if shift < 0 else _BLUE, depth * math.sqrt(abs(shift) / largest)
+            title, style = f"{shift:+.2g}", f"background:rgb({hue}/{alpha:.2f})"
         if (start, end) in causal:
             style += ";text-decoration:underline"
         attributes[start, end] = f' title="{title}" style="{style}"'

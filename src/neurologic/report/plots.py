@@ -103,11 +103,12 @@ def plot_size_curve(
         how = "" if size == "words" else " with refine=True and no max_clauses,"
         raise ValueError(f"This grounder chose no size. Fit it{how} on at least 50 rows.")
     ax = _axes(ax)
+    sizes = curve[size].clip(lower=1)  # a log scale has no place for a lexicon of no words
     for name in ("fidelity", "balanced_fidelity"):
-        ax.plot(curve[size], curve[name], marker="o", label=name.replace("_", " "))
-    ax.axvline(curve[size][curve["chosen"]].item(), color="grey", linestyle=":", label="chosen")
+        ax.plot(sizes, curve[name], marker="o", label=name.replace("_", " "))
+    ax.axvline(sizes[curve["chosen"]].item(), color="grey", linestyle=":", label="chosen")
     if size == "words":
-        ax.set_xscale("symlog", linthresh=1)
+        ax.set_xscale("log")
     else:
         ax.locator_params(axis="x", integer=True)
     ax.set(xlabel=size, ylabel="on held-out rows")

@@ -82,6 +82,13 @@ class Candidates:
         expected[self.kinds[WORD]] = by_word
         return expected
 
+    def known_without(self, counts: np.ndarray, held_out_counts: np.ndarray) -> np.ndarray:
+        """Tell which entries a fit would have had without some texts, which bring words too."""
+        seen, bands = counts[self.kinds[WORD]] > 0, self.band
+        in_no_text = ~seen & (held_out_counts[self.kinds[WORD]] == 0)
+        is_known = seen | ((bands >= 0) & (bands <= bands[in_no_text].max(initial=-1)))
+        return np.where(self.word >= 0, is_known[self.word], counts > 0)
+
     def parts(self, at: np.ndarray) -> sparse.csr_array:
         """Return a (some entries, entries) matrix of all that each one brings into a text."""
         rows, columns = [], []

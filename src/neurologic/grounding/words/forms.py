@@ -65,12 +65,13 @@ def words_curve(
 ) -> pd.DataFrame:
     """Fit at growing caps, until one is no longer needed. ``chosen`` marks the user's."""
     real = held_out.take(np.flatnonzero(held_out.is_real))
+    held = real.held.multiply(candidates.known_without(training.counts, real.counts)).tocsr()
     caps = sorted({size or np.inf for size in (*form.sizes, max_words)})
     records = []
     with progress_bar("Measuring by size", len(caps), "size") as bar:
         for cap in caps:
             found = form.fit(teacher, training, candidates, None if cap == np.inf else int(cap))
-            predicted = found.predict(real.held)
+            predicted = found.predict(held)
             fidelity = np.average(predicted == real.codes, weights=real.weights)
             records.append((found.n_words, fidelity, balanced_agreement(real.codes, predicted)))
             bar.update()
