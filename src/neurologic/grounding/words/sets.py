@@ -134,7 +134,8 @@ class SetSearch:
         gains, used = self._gains(grouping), np.array(grouping.used)
         wanted = np.where(gains.max(1) > _LEAST_GAIN, used[gains.argmax(1)], NO_SET)
         wanted = self._capped(wanted, gains.max(1))
-        sets = np.where(self.rng.random(len(wanted)) < _MOVED_SHARE, wanted, grouping.sets)
+        share = max(_MOVED_SHARE, 2 / self.max_words)  # or under a tiny cap none might move
+        sets = np.where(self.rng.random(len(wanted)) < share, wanted, grouping.sets)
         gain = np.where(sets[:, None] == used, gains, 0).sum(1)
         return replace(grouping, sets=self._capped(sets, gain))
 
