@@ -28,6 +28,7 @@ from neurologic import (
     DNFRuleLearner,
     LexiconGrounder,
     PredicateExtractor,
+    neuron_effects,
     report,
     sweep_layers,
 )
@@ -87,6 +88,10 @@ class Study:
             "top words": ", ".join(grounder.top_words("sadness", 6)),
             "templates with most flips": ", ".join(flips.drop("exists").nlargest(3).index),
         }
+
+    def neurons_at(self, layer: int) -> pd.DataFrame:
+        extractor = self.extractor(layer).fit(load_tweets("train")[0])
+        return neuron_effects(extractor, load_tweets("test")[0], random_state=0)
 
     @cached_property
     def hidden(self) -> tuple[Pipeline, Any, Any, float]:
@@ -186,6 +191,20 @@ def report_layers(study: Study) -> list[int]:
     return papers.index.tolist()
 
 
+def report_neurons(study: Study, layers: list[int]) -> None:
+    rows = []
+    for layer in layers:
+        found = saved(study.results / f"neurons-{layer}.pickle", study.neurons_at, layer)
+        shares = found[["lost", "lost_random", "gained", "gained_random", "lost_all"]]
+        overall = 100 * shares.mul(found["rows"], axis=0).sum() / found["rows"].sum()
+        needed = (
+            f"{name} {count:.0f}" for name, count in found["neurons_for_half"].dropna().items()
+        )
+        rows.append({"layer": layer, **overall, "neurons_for_half": ", ".join(needed)})
+    print(markdown(pd.DataFrame(rows)))
+    study.draw("neurons", report.plot_neuron_effects, found)
+
+
 def report_words(study: Study, emolex: Path | None) -> None:
     lexicons = {
         name: saved(study.results / f"lexicon-{number}.pickle", study.lexicon, name)
@@ -226,6 +245,7 @@ def main() -> None:
     options = parser.parse_args()
     study = Study(options.model, options.results / Path(options.model).name)
     layers = report_layers(study)
+    report_neurons(study, layers)
     report_words(study, options.emolex)
     rows = [saved(study.results / f"layer-{n}.pickle", study.sad_words_at, n) for n in layers]
     print(markdown(pd.DataFrame(rows)))

@@ -9,6 +9,7 @@ import neurologic
 # From the top down. A module may import from its own folder, and from those after it.
 FOLDERS = [
     "report",
+    "audit",
     "grounding",
     "grounding.search",
     "grounding.columns",

@@ -1,4 +1,11 @@
 from . import logic as logic, report as report, targets as targets
+from .audit.columns import column_effects as column_effects
+from .audit.counterfactuals import counterfactuals as counterfactuals
+from .audit.evaluation import evaluate as evaluate
+from .audit.examples import top_examples as top_examples
+from .audit.neurons import neuron_effects as neuron_effects
+from .audit.stability import stability as stability
+from .audit.words import word_effects as word_effects
 from .feature_functions.builtin import (
     a_but_b as a_but_b,
     after_contrast as after_contrast,

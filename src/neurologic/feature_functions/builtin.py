@@ -5,7 +5,7 @@ from typing import Any
 
 import regex
 
-from neurologic.logic.words import Word, find_tokens, spellings
+from neurologic.logic.words import Terms
 
 # Letters or digits, so that punctuation alone is not a clause.
 _WORD = regex.compile(r"[\p{L}\p{N}]")
@@ -62,32 +62,15 @@ class _AfterContrast(_WordFunction):
 class _DropAsRulesRead(_WordFunction):
     def __init__(self, words: tuple[str, ...]) -> None:
         super().__init__("drop_words", words)
-        self._phrases: dict[str, list[list[str]]] = {}  # by their first token
-        for tokens in sorted(map(find_tokens, words), key=len, reverse=True):
-            self._phrases.setdefault(tokens[0].text, []).append([token.text for token in tokens])
+        self._terms = Terms(words)
 
     def _rewrite(self, text: str) -> str:
         # Again, since dropping a word can bring those of a phrase together.
-        while spans := self._spans(find_tokens(text)):
-            for start, end in reversed(spans):
-                text = _rejoined(text[:start], text[end:])
+        while places := self._terms.find(text):
+            for place in reversed(places):
+                text = _rejoined(text[: place.start], text[place.end :])
             text = text.strip()
         return text
-
-    def _spans(self, tokens: list[Word]) -> list[tuple[int, int]]:
-        spans, at = [], 0
-        while at < len(tokens):
-            phrases = (one for s in spellings(tokens[at].text) for one in self._phrases.get(s, []))
-            length = max((len(one) for one in phrases if _spell(tokens, at, one)), default=0)
-            if length:
-                spans.append((tokens[at].start, tokens[at + length - 1].end))
-            at += max(length, 1)
-        return spans
-
-
-def _spell(tokens: list[Word], start: int, phrase: list[str]) -> bool:
-    found = [spellings(token.text) for token in tokens[start : start + len(phrase)]]
-    return len(found) == len(phrase) and all(map(set.__contains__, found, phrase))
 
 
 def _rejoined(before: str, after: str) -> str:

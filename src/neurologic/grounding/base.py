@@ -1,13 +1,26 @@
 """What every grounder shares: it fits on a carried truth table, and predicts from raw rows."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from neurologic.logic import RuleSet
 from neurologic.logic.display import Html
 from neurologic.networks.datasets import as_rows
 from neurologic.predicates.probe import Probe
 from neurologic.predicates.table import Source, source_of
+from neurologic.predicates.training import Training
 from neurologic.rules.base import RuleClassifier
+
+
+class Meaning(NamedTuple):
+    text: str
+    columns: Sequence[str] = ()  # those that its examples should show
+
+
+class Section(NamedTuple):
+    heading: str
+    note: str
+    body: Html
 
 
 class Grounder(RuleClassifier):
@@ -15,8 +28,10 @@ class Grounder(RuleClassifier):
 
     hidden_rules_: RuleSet
     _probe: Probe
+    _surrogate: RuleSet | None = None  # plain rules of the same size, from the same rows
+    _surrogate_is = ""
 
-    def _open(self, X: Any) -> Source:
+    def _open(self, X: Any, y: Any, sample_weight: Any) -> Source:
         """Take over what the earlier steps handed on."""
         source = source_of(X)
         if source is None or source.hidden_rules is None:
@@ -27,6 +42,7 @@ class Grounder(RuleClassifier):
                 "table that was sliced or converted no longer carries the rows."
             )
         self._probe, self.hidden_rules_ = source.probe, source.hidden_rules
+        self._training = Training.on(source.rows, y, sample_weight)
         return source
 
     def _rule_input(self, X: Any) -> Any:
@@ -56,6 +72,10 @@ class Grounder(RuleClassifier):
     def _grounded_rules(self) -> dict[str, RuleSet]:
         raise NotImplementedError
 
-    def _report_section(self, table: Any) -> tuple[str, Html]:
-        """Return a note and a table on the groundings, given the held-out rows' truth table."""
+    def _meanings(self, table: Any, predicates: list[str]) -> dict[str, Meaning]:
+        """Say what some predicates stand for, given the truth table of a report's rows."""
         raise NotImplementedError
+
+    def _report_section(self, table: Any) -> Section | None:
+        """Return anything else that this kind of grounder found."""
+        return None

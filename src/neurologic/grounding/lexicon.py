@@ -13,6 +13,7 @@ from neurologic._checks import check_count, check_option, make_rng
 from neurologic._estimator import all_or_nothing
 from neurologic._weights import check_weights
 from neurologic.grounding import search
+from neurologic.grounding.base import Meaning, Section
 from neurologic.grounding.text import TextGrounder
 from neurologic.grounding.words.baseline import bag_of_words
 from neurologic.grounding.words.forms import (
@@ -30,7 +31,7 @@ from neurologic.grounding.words.vocabulary import check_vocabulary
 from neurologic.logic import RuleSet
 from neurologic.logic.display import Html, table_html
 from neurologic.logic.legend import UNSEEN_MARK, UNSEEN_NOTE
-from neurologic.logic.rows import Rows
+from neurologic.logic.rows import Rows, Scalar
 from neurologic.rules.base import target_of
 
 _USUAL_CLAUSES = 15
@@ -114,7 +115,7 @@ class LexiconGrounder(TextGrounder):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the lexicon for ``y``, or without it for the network's predictions."""
         self._check_parameters()
-        source, rng = self._open(X), make_rng(self.random_state)
+        source, rng = self._open(X, y, sample_weight), make_rng(self.random_state)
         texts, target = self._texts_of(source), target_of(self, source, y, len(X))
         weights = check_weights(sample_weight, len(texts))
         inquiry = Inquiry(source, texts, target, weights, self._cache_folder, rng)
@@ -139,7 +140,9 @@ class LexiconGrounder(TextGrounder):
         self._publish(clauses, Rows(texts), target, weights)
         self.groundings_ = inquiry.predicate_words(candidates, alone, lessons, X)
         self.n_probes_ = inquiry.n_asked
-        self._baseline = bag_of_words(inquiry.index, inquiry.target, inquiry.weights, inquiry.names)
+        taught = inquiry.index, inquiry.target, inquiry.weights, self._probe.classes
+        self._baseline = bag_of_words(*taught)
+        self._surrogate = bag_of_words(*taught, max_words=len(self._used()))
         return self
 
     def top_words(self, cls: Any, k: int = 10) -> list[str]:
@@ -189,21 +192,26 @@ class LexiconGrounder(TextGrounder):
         baseline = self._baseline, self._rule_input(X)
         return super()._stages(X) | {"bag-of-words baseline": baseline}
 
-    def _report_section(self, table: Any) -> tuple[str, Html]:
-        def listed(words: pd.DataFrame) -> str:
-            marked = words["word"].where(words["texts"] > 0, words["word"] + UNSEEN_MARK)
-            return ", ".join(marked.head(_WORDS_SHOWN))
+    def _ranked_words(self) -> dict[Scalar, list[str]]:
+        return {label: self.top_words(label, _WORDS_SHOWN) for label in self.classes_.tolist()}
 
-        by_predicate = dict(list(self.groundings_.groupby("predicate")))
-        rows = [
-            [
-                self._probe.conditions[name],
-                listed(by_predicate[name]) if name in by_predicate else "none",
-            ]
-            for name in self.hidden_rules_.used_columns
-        ]
-        note = f"Words that make a predicate of the hidden rules fire on their own. {UNSEEN_NOTE}."
-        return note, Html(table_html(["predicate", "words"], rows) + self._unseen_html())
+    def _meanings(self, table: Any, predicates: list[str]) -> dict[str, Meaning]:
+        meanings = {}
+        for name, own in self.groundings_.groupby("predicate"):
+            shown = own.head(_WORDS_SHOWN)
+            is_seen = shown["texts"] > 0
+            words = ", ".join(shown["word"].where(is_seen, shown["word"] + UNSEEN_MARK))
+            note = "" if is_seen.all() else f" ({UNSEEN_NOTE})"
+            meanings[name] = Meaning(f"These words alone make it hold: {words}{note}")
+        return meanings
+
+    def _report_section(self, table: Any) -> Section | None:
+        if self.unseen_words_.empty:
+            return None
+        note = (
+            "The network knows these, though no training text held them. Each was added to texts."
+        )
+        return Section("Words that the data never showed", note, Html(self._unseen_html()))
 
     def _unseen_html(self) -> str:
         rows = []

@@ -11,17 +11,18 @@ from neurologic._checks import check_count, check_number, check_option, make_rng
 from neurologic._estimator import all_or_nothing
 from neurologic._weights import check_weights
 from neurologic.grounding import search
-from neurologic.grounding.base import Grounder
+from neurologic.grounding.base import Grounder, Meaning
 from neurologic.grounding.columns.description import described, ready_to_describe
 from neurologic.grounding.columns.diffuse import warn_if_diffuse
 from neurologic.grounding.columns.groundings import Grounding, ground_all, tabulated
 from neurologic.grounding.columns.kinds import kinds_of
+from neurologic.grounding.columns.plain_tree import plain_surrogate
 from neurologic.grounding.columns.questions import warn_of_unread_columns, with_synthetic_rows
 from neurologic.grounding.columns.sample import Sample, sample_rows
 from neurologic.grounding.columns.screening import SEARCH_COLUMNS, by_relevance
 from neurologic.grounding.columns.substitution import substitute
+from neurologic.grounding.columns.values import Values, occurring_values
 from neurologic.logic import Clause, Column, Compare, Formula, RuleSet
-from neurologic.logic.display import Html, frame_html
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets, shorten, simplify
 from neurologic.predicates.table import source_of
@@ -83,7 +84,10 @@ class TableGrounder(Grounder):
         The synthetic rows that the network labelled.
     """
 
+    _unit = "column"
+    _surrogate_is = "a decision tree of as many clauses"
     _describe: Any = None
+    _values: Values | None = None
 
     def __init__(
         self,
@@ -130,7 +134,7 @@ class TableGrounder(Grounder):
         With ``sample_weight``, a synthetic row follows the real one that it was made from.
         """
         self._check_parameters()
-        source = self._open(X)
+        source = self._open(X, y, sample_weight)
         if self.describe is None and not source.rows.is_table:
             raise ValueError(
                 f"{type(self).__name__} needs rows of a table. Pass as describe a function that "
@@ -154,6 +158,9 @@ class TableGrounder(Grounder):
             substituted, clauses = self._substitute_and_refine(sample, rng)
         self.substituted_rules_ = self._rule_set(substituted, training, target, weights)
         self._publish(clauses, training, target, weights)
+        self._surrogate = plain_surrogate(sample, self.rules_.n_clauses)
+        real = sample.frame.iloc[: len(sample.rows)]
+        self._values = occurring_values(real, self.rules_) if self.describe is None else None
         if sample.n_asked:
             warn_of_unread_columns(self.rules_, sample.rows, self._probe, rng)
         if self.refine:
@@ -232,14 +239,13 @@ class TableGrounder(Grounder):
         final = "refined rules" if self.refine else "final rules"
         return {"substituted rules": self.substituted_rules_, final: self.rules_}
 
-    def _report_section(self, table: pd.DataFrame) -> tuple[str, Html]:
-        rows, records = self._rule_input(table), []
-        for found in self.groundings_.itertuples():
-            agreement = np.mean(found.rules.predict(rows) == table[found.predicate])
-            records.append((self._probe.conditions[found.predicate], found.formula, agreement))
-        frame = pd.DataFrame(records, columns=["predicate", "holds where", "agreement"])
-        note = "What each predicate means in the input, with its agreement on the held-out rows."
-        return note, frame_html(frame, percent=["agreement"])
+    def _meanings(self, table: Any, predicates: list[str]) -> dict[str, Meaning]:
+        rows, meanings = self._rule_input(table), {}
+        for found in self.groundings_.set_index("predicate").loc[predicates].itertuples():
+            agreement = np.mean(found.rules.predict(rows) == table[found.Index])
+            text = f"On {agreement:.1%} of the rows, it means: {found.formula}"
+            meanings[found.Index] = Meaning(text, found.rules.used_columns)
+        return meanings
 
 
 def _among(clauses: list[Clause], target: np.ndarray) -> list[Clause]:

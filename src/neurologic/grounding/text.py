@@ -1,17 +1,22 @@
 """What the grounders in words share: they read texts, or pairs of them."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from neurologic.grounding.base import Grounder
-from neurologic.logic import RuleSet
+from neurologic.logic import HasAny, HasWord, MostPoints, RuleSet
 from neurologic.logic.inputs import Texts, as_passages
-from neurologic.logic.rows import Scalar, scalar
+from neurologic.logic.rows import Rows, Scalar, scalar
 from neurologic.predicates.table import Source, source_of
 
 
 class TextGrounder(Grounder):
     cache: Any
+    _unit = "word"
+    _surrogate_is = "a regression on as many words"
     _if_constant = "No word was found to matter. Punctuation, such as ':(', is never a word."
 
     def _texts_of(self, source: Source) -> list[str]:
@@ -37,6 +42,33 @@ class TextGrounder(Grounder):
             raise ValueError(f"Expected {wanted}, as in fit.")
         is_named_pair = source_of(X) is None and rows.holds_pairs and rows.labels is not None
         return self._probe.prepare(X) if is_named_pair else rows  # the order that they had in fit
+
+    def _used(self) -> list[str]:
+        words: list[str] = []
+        for part in (part for clause in self.rules_.clauses for part in clause.conditions):
+            if isinstance(part, HasWord):
+                words.append(part.word)
+            elif isinstance(part, HasAny):
+                words += part.entries
+            elif isinstance(part, MostPoints):
+                words += chain.from_iterable(part.points.awards.values())
+        return list(dict.fromkeys(words))
+
+    def _ranked_words(self) -> dict[Scalar, list[str]]:
+        """Return each class's top words."""
+        raise NotImplementedError
+
+    def _leading_words(self, rows: Rows, count: int) -> dict[str, Scalar]:
+        """Choose the top words that most of these texts hold, from each class in turn."""
+        known, _, codes = rows.lexical.mentions(1)
+        in_texts = np.bincount(codes, minlength=len(known))
+        places: dict[str, tuple[int, Any]] = {}
+        for label, words in self._ranked_words().items():
+            present = [word for word in words if word in known and " (" not in word]
+            for place, word in enumerate(sorted(present, key=lambda word: -in_texts[known[word]])):
+                places.setdefault(word, (place, label))
+        chosen = sorted(places, key=lambda word: places[word][0])[:count]
+        return {word: places[word][1] for word in sorted(chosen, key=lambda word: places[word][1])}
 
     def _grounded_rules(self) -> dict[str, RuleSet]:
         return {"word rules": self.rules_}

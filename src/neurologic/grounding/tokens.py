@@ -12,8 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 from neurologic._checks import check_count, check_number, check_option
 from neurologic._estimator import all_or_nothing
 from neurologic._weights import check_weights
+from neurologic.grounding.base import Meaning, Section
 from neurologic.grounding.text import TextGrounder
 from neurologic.grounding.words import summary
+from neurologic.grounding.words.baseline import bag_of_words
 from neurologic.grounding.words.evidence import (
     TOO_LITTLE,
     Evidence,
@@ -153,7 +155,7 @@ class CausalTokenGrounder(TextGrounder):
         ``sample_weight`` bears on ``rules_`` and ``top_words``. The tables count maskings.
         """
         self._check_parameters()
-        source = self._open(X)
+        source = self._open(X, y, sample_weight)
         texts, target = self._texts_of(source), target_of(self, source, y, len(X))
         weights, labels = check_weights(sample_weight, len(texts)), self._tested_labels()
         templates, nlp = choose_templates(self.templates, self.nlp, source.rows.holds_pairs)
@@ -190,6 +192,8 @@ class CausalTokenGrounder(TextGrounder):
         self._list_words(evidence, owned, listed or (), sets, target)
         self._tabulate(evidence, self.hidden_rules_.decide(X))
         self._learn_rules(evidence, templates, sets, target)
+        taught = sets.rows.lexical, target, weights, self._probe.classes
+        self._surrogate = bag_of_words(*taught, max_words=len(self._used()))
         return self
 
     def top_words(self, cls: Any, k: int = 10) -> list[str]:
@@ -326,9 +330,20 @@ class CausalTokenGrounder(TextGrounder):
         clauses = shorten(clauses, sets, target, self.max_clauses, None)
         self._publish(clauses, sets.rows, target, sets.weights)
 
-    def _report_section(self, table: Any) -> tuple[str, Html]:
+    def _ranked_words(self) -> dict[Scalar, list[str]]:
+        return {label: words[:_WORDS_SHOWN] for label, words in self._rankings.items()}
+
+    def _meanings(self, table: Any, predicates: list[str]) -> dict[str, Meaning]:
+        meanings = {}
+        for name, own in self.groundings_.groupby("predicate"):
+            top = own.sort_values("flips", ascending=False).drop_duplicates("word")
+            words = [f"{x.word} ({x.flips}/{x.total})" for x in top.head(_WORDS_SHOWN).itertuples()]
+            meanings[name] = Meaning(f"Masking these words switched it off: {', '.join(words)}")
+        return meanings
+
+    def _report_section(self, table: Any) -> Section:
         note = f"Each class's top words in training. A masked word was {self.masking_}."
-        return note, self._words_html()
+        return Section("Causal words", note, self._words_html())
 
     def _fitted_html(self) -> str:
         return self._words_html() + super()._fitted_html()

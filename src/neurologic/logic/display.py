@@ -33,6 +33,10 @@ line-height:1.8;white-space:pre-wrap;overflow-wrap:anywhere}
 class Html(str):
     """Markup that is already safe."""
 
+    def __html__(self) -> str:
+        """Templates ask for this, and escape whatever lacks it."""
+        return self
+
 
 def styled(body: str) -> str:
     return f'<div class="neurologic"><style>{STYLE}</style>{body}</div>'
@@ -104,7 +108,7 @@ def rules_text(clauses: Sequence[Clause], class_names: Mapping[Scalar, str]) -> 
         if not clause.conditions:
             line = f"otherwise {outcome}"
         elif len(line) > _LINE_WIDTH or _long_sums(clause):
-            premise = "\n    and ".join(_laid_out(clause, "\n        "))
+            premise = "\n    and ".join(laid_out(clause, "\n        "))
             line = f"{opening} {premise}\n    then {outcome}"
         lines.append(line)
     return "\n".join(lines + [note.wrapped(_LINE_WIDTH) for note in legend(clauses)])
@@ -113,7 +117,7 @@ def rules_text(clauses: Sequence[Clause], class_names: Mapping[Scalar, str]) -> 
 def rules_html(clauses: Sequence[Clause], class_names: Mapping[Scalar, str]) -> Html:
     rows = []
     for index, clause in enumerate(clauses):
-        parts = (f"<code>{escape(text)}</code>" for text in _laid_out(clause, "\n"))
+        parts = (f"<code>{escape(text)}</code>" for text in laid_out(clause, "\n"))
         premise = " and ".join(parts) or "otherwise"
         shares = ["" if x is None else f"{x:.1%}" for x in (clause.coverage, clause.precision)]
         rows.append([index, Html(premise), _class_name(clause, class_names), *shares])
@@ -127,7 +131,7 @@ def _long_sums(clause: Clause) -> list[Sum]:
     return [one for one in formulas if isinstance(one, Sum) and len(one.terms) > LONG_SUM]
 
 
-def _laid_out(clause: Clause, new_line: str) -> list[str]:
+def laid_out(clause: Clause, new_line: str) -> list[str]:
     """Write a clause's conditions, with a line for each term of a long sum and for its bound."""
     texts = show_conditions(clause.conditions)
     for one in _long_sums(clause):
@@ -140,6 +144,22 @@ def _laid_out(clause: Clause, new_line: str) -> list[str]:
 def _class_name(clause: Clause, class_names: Mapping[Scalar, str]) -> str:
     name = str(class_names.get(clause.label, clause.label))
     return name if name.isprintable() else repr(name)
+
+
+class View(pd.DataFrame):
+    """A DataFrame with its own view in a notebook. Anything derived from it is a plain one."""
+
+    @property
+    def _constructor(self) -> type[pd.DataFrame]:
+        return pd.DataFrame
+
+    def _html(self, shown: pd.DataFrame) -> Html:
+        raise NotImplementedError
+
+    def _repr_html_(self) -> str:
+        shown = self.head(pd.get_option("display.max_rows") or len(self))
+        note = f'<p class="quiet">{len(shown)} of {len(self)} rows.</p>'
+        return styled(self._html(shown) + (note if len(shown) < len(self) else ""))
 
 
 class NotebookDisplay:

@@ -4,7 +4,6 @@ An entry is known by how it prints: ``good``, ``customer service``, ``#sad``, ``
 What counts as a negation or a pause is part of the file format, so a change needs a new place.
 """
 
-import unicodedata
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -14,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from neurologic.logic.inputs import Pair
-from neurologic.logic.words import Word, find_words
+from neurologic.logic.words import Word, find_words, plain
 
 HASHTAG = "hashtag"
 SIDES = ("in first", "in second")
@@ -180,7 +179,7 @@ def _read_piece(piece: str) -> tuple[str, ...]:
     for word in find_words(piece):
         if not _PAUSE_MARKS.isdisjoint(piece[end : word.start]):
             tokens.append(_PAUSE)
-        tokens.append(unicodedata.normalize("NFC", word.text).replace("\u2019", "'"))
+        tokens.append(plain(word.text))
         end = word.end
     if not _PAUSE_MARKS.isdisjoint(piece[end:]):
         tokens.append(_PAUSE)

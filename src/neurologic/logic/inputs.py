@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from neurologic.logic import digests
+from neurologic.logic.digests import Digests
+
 
 @dataclass(eq=False)
 class Inputs:
@@ -50,6 +53,19 @@ class Inputs:
     @cached_property
     def table(self) -> pd.DataFrame:
         return pd.DataFrame(_matrix(self.data), copy=False)
+
+    @cached_property
+    def digests(self) -> Digests | None:
+        """A number for each row, by which it is known again. None where that would cost much."""
+        if (matrix := self.sparse) is not None:
+            return digests.of_sparse(matrix)
+        dtype = getattr(self.data, "dtype", None)
+        if dtype is not None and getattr(dtype, "kind", "f") in "biuf":  # a tensor's has no kind
+            return digests.of_array(self.data)
+        is_list = type(self) in (Inputs, Texts)
+        if is_list or not self.is_table:
+            return digests.of_items(self.data)
+        return digests.of_table(self.table)
 
     def column(self, position: int) -> pd.Series:
         return self.table.iloc[:, position]

@@ -1,6 +1,6 @@
 """The one reader of what rules run on: tables by column name, and texts by word."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from difflib import get_close_matches
 from functools import cached_property
@@ -117,6 +117,13 @@ class Rows:
         """Take some rows in the user's own container, with new values in some columns."""
         positions = [self.positions[name] for name in changes.columns]
         return self.inputs.edited(at, changes.set_axis(positions, axis=1))
+
+    def mixed(self, at: np.ndarray, donors: Mapping[str, np.ndarray]) -> Inputs:
+        """Take some rows, with the values that other rows have in some columns."""
+        changes = {
+            name: self.column(name).iloc[own].reset_index(drop=True) for name, own in donors.items()
+        }
+        return self.edited(at, pd.DataFrame(changes))
 
     def numbers(self, name: str) -> np.ndarray:
         """Return a column as float64, with NaN where it is missing."""

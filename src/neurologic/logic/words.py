@@ -1,7 +1,8 @@
 """What a word is, and where the words of some texts stand."""
 
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from itertools import compress
 from typing import Any, NamedTuple
@@ -48,13 +49,19 @@ def has_word(text: str) -> bool:
     return all(map(_pattern().search, text.sides if isinstance(text, Pair) else [text]))
 
 
-def without(text: str, word: Word) -> str:
-    """Delete a word or a phrase from a text, or from its side of a pair."""
-    shorter = text[: word.start] + text[word.end :]
-    if not isinstance(text, Pair):
-        return shorter
-    boundary = text.boundary - (word.end - word.start if word.start < text.boundary else 0)
-    return Pair.of(shorter[: boundary - 1], shorter[boundary:])
+def without(text: str, *words: Word) -> str:
+    """Delete words or phrases from a text."""
+    return rewritten(text, dict.fromkeys(words, ""))
+
+
+def rewritten(text: str, replacements: Mapping[Word, str]) -> str:
+    """Put other strings in the places of some words. A pair keeps its two sides."""
+    result, boundary = str(text), getattr(text, "boundary", 0)
+    for word in sorted(replacements, key=lambda word: -word.start):
+        result = result[: word.start] + replacements[word] + result[word.end :]
+        if word.start < getattr(text, "boundary", 0):
+            boundary += len(replacements[word]) - (word.end - word.start)
+    return Pair.of(result[: boundary - 1], result[boundary:]) if isinstance(text, Pair) else result
 
 
 def find_tokens(text: str) -> list[Word]:
@@ -69,6 +76,47 @@ def find_tokens(text: str) -> list[Word]:
 def spellings(word: str) -> set[str]:
     """Return the rule words that an occurrence satisfies: #sad is also an occurrence of sad."""
     return {word, word.removeprefix("#")}
+
+
+class Terms:
+    """Words, phrases or marks to find in texts: whole, in any letter case, and as hashtags too.
+
+    >>> Terms(["no good", ":("]).find("No good, no goodness :(")
+    [Word(text='no good', start=0, end=7), Word(text=':(', start=21, end=23)]
+    """
+
+    def __init__(self, terms: Iterable[str]) -> None:
+        self._by_first_token: dict[str, list[tuple[str, list[str]]]] = {}
+        spelled = [(term, [plain(token.text) for token in find_tokens(term)]) for term in terms]
+        for term, tokens in sorted(spelled, key=lambda pair: -len(pair[1])):
+            self._by_first_token.setdefault(tokens[0], []).append((term, tokens))
+
+    def may_be_in(self, lowered: str) -> bool:
+        """A quick test, which spares most texts from being split."""
+        return not lowered.isascii() or any(first in lowered for first in self._by_first_token)
+
+    def find(self, text: str) -> list[Word]:
+        """Return each place of a term, under the term as it was given. The longest wins."""
+        tokens, found, at = find_tokens(text), [], 0
+        forms = [spellings(plain(token.text)) for token in tokens]
+        while at < len(tokens):
+            starting = (one for form in forms[at] for one in self._by_first_token.get(form, []))
+            matches = [(len(own), term) for term, own in starting if _spell(forms, at, own)]
+            length, term = max(matches, default=(1, None))
+            if term is not None:
+                found.append(Word(term, tokens[at].start, tokens[at + length - 1].end))
+            at += length
+        return found
+
+
+def plain(token: str) -> str:
+    """Write accents and apostrophes in one way."""
+    return unicodedata.normalize("NFC", token).replace("\u2019", "'")
+
+
+def _spell(forms: list[set[str]], start: int, tokens: list[str]) -> bool:
+    there = forms[start : start + len(tokens)]
+    return len(there) == len(tokens) and all(map(set.__contains__, there, tokens))
 
 
 class Corpus:

@@ -51,6 +51,10 @@ class LazyRows(Inputs):
     def table(self) -> pd.DataFrame:
         return pd.concat([as_inputs(part).table for part in self.parts()], ignore_index=True)
 
+    @cached_property
+    def digests(self) -> None:
+        """They would take another read, and a data set that augments gives new rows each time."""
+
     def take(self, at: np.ndarray) -> Inputs:
         return replace(self, positions=self.positions[at])
 

@@ -4,6 +4,7 @@ import copy
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import count
 from typing import Any
 
 from torch import Tensor, nn
@@ -13,8 +14,8 @@ from neurologic.networks.borrowing import Undo, undoing
 from neurologic.networks.layers import INPUT, Layer
 from neurologic.networks.layouts import Values
 
-# It gets a layer's values each time that the layer runs. On an output, it may return new ones.
-Hook = Callable[[Values | None], Tensor | None]
+# It gets a layer's values each time that the layer runs, and may return new ones.
+Hook = Callable[[Values | None], Values | None]
 
 OUTPUT = Layer("")  # of the whole module
 
@@ -45,13 +46,20 @@ def run_with_hooks(
     return undoing(hooked)
 
 
+def on_run(run: int | None, hook: Callable[[Any], Values | None]) -> Hook:
+    """Limit a hook to one run of its submodule."""
+    runs = count()
+    return lambda values: hook(values) if next(runs) == run else None
+
+
 def _call(thread: int, reads_input: bool, hook: Hook, _: nn.Module, *passed: Any) -> Any:
     if threading.get_ident() != thread:  # torch calls a hook in every thread that runs the module
         return None
     if reads_input:
         args, kwargs = passed
-        hook(first_values(args or kwargs))
-        return None
+        if (edited := hook(first_values(args or kwargs))) is None:
+            return None
+        return (_with_first(args, edited), kwargs) if args else (args, _with_first(kwargs, edited))
     edited = hook(first_values(passed[-1]))
     return None if edited is None else _with_first(passed[-1], edited)
 
@@ -65,9 +73,9 @@ def first_values(value: Any) -> Values | None:
     return first_values(value[0]) if isinstance(value, tuple | list) and value else None
 
 
-def _with_first(value: Any, new: Tensor) -> Any:
-    """Return a module's output with other activations. The old ones may be its own weights."""
-    if isinstance(value, Tensor):
+def _with_first(value: Any, new: Values) -> Any:
+    """Return an input or output with other activations. The old ones may be a module's weights."""
+    if isinstance(value, Tensor | PackedSequence):
         return new
     if isinstance(value, tuple):
         items = _with_first(value[0], new), *value[1:]

@@ -6,7 +6,12 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence, pad_sequence
+from torch.nn.utils.rnn import (
+    PackedSequence,
+    pack_padded_sequence,
+    pad_packed_sequence,
+    pad_sequence,
+)
 
 Values = Tensor | PackedSequence
 
@@ -60,9 +65,34 @@ def padded(values: Values) -> tuple[Tensor, Tensor | None]:
     return values.dequantize() if values.is_quantized else values, None
 
 
+def unpadded(tensor: Tensor, like: Values) -> Values:
+    """Undo ``padded``, after an edit."""
+    lengths = padded(like)[1]
+    if lengths is None:
+        if isinstance(like, Tensor) and like.is_quantized:
+            return torch.quantize_per_tensor(
+                tensor, like.q_scale(), like.q_zero_point(), like.dtype
+            )
+        return tensor
+    if isinstance(like, PackedSequence):
+        order = slice(None) if like.sorted_indices is None else like.sorted_indices
+        packed = pack_padded_sequence(tensor[order], lengths[order].cpu(), batch_first=True)
+        return PackedSequence(packed.data, *like[1:])
+    rows = [row[:length] for row, length in zip(tensor, lengths.tolist(), strict=True)]
+    return torch.nested.nested_tensor(rows, layout=like.layout)
+
+
 def up_to(lengths: Tensor, n_positions: int) -> Tensor:
     """Return a (rows, positions) mask of each row's first ``lengths`` positions."""
     return torch.arange(n_positions, device=lengths.device) < lengths[:, None]
+
+
+def pooled_positions(values: Tensor, how: str, counted: Tensor | None) -> Tensor:
+    """Return a (rows, positions) mask of what ``pool`` reads."""
+    positions = torch.arange(values.shape[1], device=values.device).expand(values.shape[:2])
+    if how in ("first", "last"):
+        return positions == pool(positions[:, :, None], how, counted)
+    return positions >= 0 if counted is None else counted
 
 
 def pool(values: Tensor, how: str, counted: Tensor | None = None) -> Tensor:

@@ -15,7 +15,7 @@ from neurologic.logic.inputs import Inputs, as_passages
 from neurologic.networks.borrowing import borrowing
 from neurologic.networks.datasets import LazyRows
 from neurologic.networks.devices import device_of, is_spread, on_device, portable, resolve_device
-from neurologic.networks.hooks import capture, first_values
+from neurologic.networks.hooks import capture, first_values, run_with_hooks
 from neurologic.networks.layers import EMBEDDINGS, Layer, hidden_layers
 from neurologic.networks.layouts import Values, padded, pool, up_to
 from neurologic.networks.outputs import Declared, Reduced, joined
@@ -35,6 +35,14 @@ class Reading(NamedTuple):
 
     activations: list[np.ndarray]
     outputs: Reduced | None
+
+
+class Arranged(NamedTuple):
+    """A layer's tensor as (rows, positions, neurons), and how to pool it."""
+
+    values: Tensor
+    how: str
+    counted: Tensor | None
 
 
 @dataclass(eq=False)
@@ -168,7 +176,12 @@ class Network:
     def _reduce(
         self, batch: Any, n_rows: int, neurons: np.ndarray | None, values: Values, layer: Layer
     ) -> Tensor:
-        tensor, lengths = padded(values)
+        pooled = pool(*self.arranged(batch, n_rows, layer, *padded(values)))
+        return pooled if neurons is None else pooled[:, neurons]
+
+    def arranged(
+        self, batch: Any, n_rows: int, layer: Layer, tensor: Tensor, lengths: Tensor | None
+    ) -> Arranged:
         arranged = layer.layout.arrange(tensor, n_rows, _shape(batch)[1:])
         if arranged is None:
             raise ValueError(
@@ -187,8 +200,16 @@ class Network:
             counted = self._counted(batch, layer, how, arranged.shape[1])
         else:
             counted = up_to(lengths, arranged.shape[1])
-        pooled = pool(arranged, how, None if counted is None else counted.to(arranged.device))
-        return pooled if neurons is None else pooled[:, neurons]
+        return Arranged(arranged, how, None if counted is None else counted.to(arranged.device))
+
+    def run_of(self, layer: Layer, batch: Any) -> int:
+        """Return the run at which a layer is read. To know which is the last takes a pass."""
+        if layer.call != -1:
+            return layer.call or 0
+        runs: list[None] = []
+        forward = partial(self.forward, copy.deepcopy(batch))
+        run_with_hooks(self.module, forward, [(layer, lambda _: runs.append(None))])
+        return len(runs) - 1
 
     def _counted(self, batch: Any, layer: Layer, how: str, n_positions: int) -> Tensor | None:
         """Return a (rows, positions) mask of what is not padding, where the batch shows that."""

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from typing import Any, NamedTuple
 
 import torch
@@ -15,7 +14,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from neurologic.logic.inputs import Inputs
 from neurologic.networks.borrowing import borrowing
-from neurologic.networks.hooks import OUTPUT, Hook, StopForward, run_with_hooks
+from neurologic.networks.hooks import OUTPUT, Hook, StopForward, on_run, run_with_hooks
 from neurologic.networks.layers import Layer
 from neurologic.networks.layouts import Values, is_ragged, padded
 from neurologic.networks.network import Network
@@ -65,14 +64,14 @@ class Trial:
             found.append(padded(values)[0].to(torch.float32, copy=True).nan_to_num())
             raise StopForward
 
-        self._run([*self._editing(edit), (layer, _on_run(self.step_of(layer), keep))])
+        self._run([*self._editing(edit), (layer, on_run(self.step_of(layer).call, keep))])
         return found[0]
 
     def output(self, edit: Edit | None = None) -> Any:
         return self._run(self._editing(edit))
 
     def _editing(self, edit: Edit | None) -> list[tuple[Layer, Hook]]:
-        return [] if edit is None else [(edit[0], _on_run(self.step_of(edit[0]), edit[1]))]
+        return [] if edit is None else [(edit[0], on_run(self.step_of(edit[0]).call, edit[1]))]
 
     def _trace(self, rows: Inputs, row: int, n_rows: int) -> bool:
         """Run once, noting every step. Return False if the output has another number of rows."""
@@ -103,9 +102,3 @@ class Trial:
     def _run(self, hooks: Iterable[tuple[Layer, Hook]]) -> Any:
         forward = partial(self.network.forward, copy.deepcopy(self.batch))
         return borrowing(self.module, partial(run_with_hooks, self.module, forward, hooks))
-
-
-def _on_run(step: Layer, hook: Callable[[Any], Tensor | None]) -> Hook:
-    """Limit a hook to one run of its submodule."""
-    runs = count()
-    return lambda values: hook(values) if next(runs) == step.call else None

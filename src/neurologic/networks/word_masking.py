@@ -14,7 +14,7 @@ from neurologic.networks.network import Batches, Network
 
 
 @dataclass(eq=False, kw_only=True)
-class _OnTexts(Masking):
+class OnTexts(Masking):
     like: Inputs  # a row in the user's container, which says how the network takes pairs
 
     def lengths(self, texts: Sequence[str]) -> np.ndarray:
@@ -24,7 +24,7 @@ class _OnTexts(Masking):
         return self.network.lengths(passages_like(self.like, texts))
 
 
-class Probing(_OnTexts):
+class Probing(OnTexts):
     """Hides nothing. A case is a text of the caller's making, such as a word alone, and None."""
 
     activity = "Asking the network"
@@ -33,8 +33,8 @@ class Probing(_OnTexts):
         return network.batches(passages_like(self.like, [text for text, _ in cases]))
 
 
-class WordMasking(_OnTexts):
-    """Deletes the word from the text itself, which suits any model."""
+class WordMasking(OnTexts):
+    """Deletes words from the text itself, which suits any model. A part is a list of them."""
 
     @property
     def description(self) -> str:
@@ -49,7 +49,8 @@ class WordMasking(_OnTexts):
         ]
 
     def batches(self, network: Network, cases: Sequence[Case]) -> Batches:
-        return network.batches(passages_like(self.like, [without(*case) for case in cases]))
+        texts = [without(text, *words) for text, words in cases]
+        return network.batches(passages_like(self.like, texts))
 
 
 class TokenMasking(WordMasking):
@@ -73,7 +74,7 @@ class TokenMasking(WordMasking):
     def batches(self, network: Any, cases: Sequence[Case]) -> Batches:
         texts, stand_in = list(dict.fromkeys(text for text, _ in cases)), self._stand_in()
         encoded = dict(zip(texts, network.encode_with_offsets(texts), strict=True))
-        return network.group(_mask(encoded[text], word, stand_in) for text, word in cases)
+        return network.group(_mask(encoded[text], words, stand_in) for text, words in cases)
 
     def _stand_in(self) -> int | None:
         """The id that replaces a masked word. GPT-2's "unknown" is its end of text, so is none."""
@@ -90,9 +91,11 @@ def word_masking_for(network: Network) -> type[WordMasking]:
     return TokenMasking if by_token else WordMasking
 
 
-def _mask(encoded: tuple[np.ndarray, np.ndarray], word: Word, stand_in: int | None) -> np.ndarray:
+def _mask(
+    encoded: tuple[np.ndarray, np.ndarray], words: Sequence[Word], stand_in: int | None
+) -> np.ndarray:
     fields, offsets = encoded
-    pieces = _overlaps(offsets, word)
+    pieces = np.any([_overlaps(offsets, word) for word in words], axis=0)
     if stand_in is None:
         return fields[:, ~pieces]
     fields = fields.copy()

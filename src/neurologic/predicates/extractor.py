@@ -29,6 +29,7 @@ from neurologic.predicates.classes import Classes, check_labels
 from neurologic.predicates.probe import Probe
 from neurologic.predicates.reader import Reader, check_rows, ready_activations
 from neurologic.predicates.table import TruthTable
+from neurologic.predicates.training import Training
 from neurologic.targets import Tokens
 
 _BORROWED = ("model", "target", "tokenizer", "preprocessor")
@@ -104,6 +105,8 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
     1  n0_dog   dog       0        1.5     2.0        1
     """
 
+    _training: Training | None = None
+
     def __init__(
         self,
         model: Any = None,
@@ -144,6 +147,7 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
         reader, (layer,), (values,) = found.reader, found.layers, found.activations
         self._probe = Probe.fit(reader, layer, values, found.target, self.top_k, found.device)
         self.predicates_ = self._probe.predicates.copy()
+        self._training = Training.on(found.rows, y)
         self.layer_ = None if layer is None else layer.name
         self.__dict__.pop("n_features_in_", None)
         self.__dict__.pop("feature_names_in_", None)

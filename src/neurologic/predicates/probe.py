@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from neurologic.networks.layers import Layer
 from neurologic.networks.loading import refreshed
 from neurologic.networks.network import Network
 from neurologic.networks.released import upgraded_layer
+from neurologic.networks.swapping import run_swapped
 from neurologic.networks.word_masking import Probing, WordMasking, word_masking_for
 from neurologic.predicates.answers import Answers
 from neurologic.predicates.classes import Classes
@@ -25,6 +26,14 @@ from neurologic.predicates.reader import Reader
 from neurologic.predicates.table import Source, TruthTable
 
 _CHUNK_VALUES = 2**20
+
+
+class Response(NamedTuple):
+    """All that one pass over some rows gives."""
+
+    table: TruthTable
+    values: Any  # a column for each predicate; with no network, the ready activations
+    answers: Answers | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +77,14 @@ class Probe:
         return self.reader.reads_text
 
     @property
+    def has_network(self) -> bool:
+        return self.reader.network is not None
+
+    @property
+    def takes_pictures(self) -> bool:
+        return self.reader.network is not None and self.reader.network.takes_pictures
+
+    @property
     def neurons(self) -> np.ndarray:
         return self.predicates["neuron"].to_numpy(copy=True)
 
@@ -91,8 +108,12 @@ class Probe:
 
     def observe(self, X: Any) -> tuple[Any, np.ndarray | None]:
         """Return all of the layer's activations, and the network's predictions if it makes any."""
-        (activations,), answers = self.reader.read(self.reader.prepare(X), [self.layer])
+        activations, answers = self.read(self.reader.prepare(X))
         return activations, None if answers is None else answers.predictions
+
+    def read(self, rows: Inputs) -> tuple[Any, Answers | None]:
+        (activations,), answers = self.reader.read(rows, [self.layer])
+        return activations, answers
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the network's predictions."""
@@ -140,10 +161,24 @@ class Probe:
             "like": like.take(np.arange(1)),
         }
 
+    def ask_swapped(self, rows: Inputs, new: np.ndarray) -> Answers:
+        """Return the answers when the layer has ``new`` activations. NaN leaves one as it is."""
+        reader = self.reader
+        assert reader.network is not None
+        assert self.layer is not None
+        network, reducer = refreshed(reader.network), reader.answer.reduce
+        outputs = run_swapped(network, rows, self.layer, new, reducer, reader.n_jobs)
+        assert outputs is not None
+        return self.answers(outputs.values)
+
     def transform(self, X: Any) -> TruthTable:
+        return self.respond(X).table
+
+    def respond(self, X: Any) -> Response:
         rows = self.reader.prepare(X)
         (values,), answers = self.reader.read(rows, [self.layer], self.neurons)
-        return self.tabulate(rows, values, answers, selected=self.reader.network is not None)
+        table = self.tabulate(rows, values, answers, selected=self.has_network)
+        return Response(table, values, answers)
 
     def tabulate(
         self, rows: Inputs, values: Any, answers: Answers | None, selected: bool = False

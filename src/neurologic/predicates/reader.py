@@ -58,7 +58,7 @@ class Reader:
 
     def prepare(self, X: Any) -> Inputs:
         """Check new rows against those of fit, and put their columns in the same order."""
-        if self.columns is not None and hasattr(X, "columns"):
+        if self.columns is not None and as_rows(X).labels is not None:
             X = Rows(X).frame(column_names(self.columns)).set_axis(self.columns, axis=1)
         rows = check_rows(X, has_model=self.network is not None)
         if isinstance(rows, LazyRows):

@@ -1,43 +1,23 @@
 """One self-contained HTML page about a fitted pipeline."""
 
 import os
-from collections.abc import Iterator
-from html import escape
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from neurologic._checks import check_count
+from neurologic._checks import check_count, check_option
+from neurologic.audit.subject import Subject
 from neurologic.grounding.base import Grounder
-from neurologic.logic import RuleSet
-from neurologic.logic.display import STYLE, frame_html, rules_html
-from neurologic.logic.inputs import Texts
+from neurologic.logic.display import STYLE, Html
+from neurologic.logic.legend import legend
 from neurologic.logic.storage import replacing
-from neurologic.predicates.table import source_of
-from neurologic.rules.base import RuleClassifier
-from neurologic.rules.scoring import last_step
-
-_PAGE = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta name="color-scheme" content="light dark">
-<title>{title}</title>
-<style>
-body{{font:16px/1.5 system-ui,sans-serif;max-width:68rem;margin:2rem auto;padding:0 1rem}}
-section{{overflow-x:auto}} h2{{margin:2rem 0 .3rem}} p{{margin:.3rem 0 .8rem}}
-{style}
-</style>
-<body class="neurologic">
-<h1>{title}</h1>
-{sections}
-</body>
-</html>
-"""
-
-Section = tuple[str, str, str]  # heading, note, and markup that is already safe
+from neurologic.report import tables
+from neurologic.report.checks import Checks
+from neurologic.report.facts import facts_of
+from neurologic.report.findings import findings_of
 
 
 def write_report(
@@ -46,10 +26,14 @@ def write_report(
     path: str | os.PathLike[str],
     *,
     y: Any = None,
+    by: Any = None,
+    words: Collection[str] | Mapping[str, str] | None = None,
+    effects: bool = True,
     title: str = "What the network has learned",
     max_rows: int = 50,
+    random_state: Any = 0,
 ) -> Path:
-    """Write an HTML page on a fitted pipeline: its rules, their fidelity, and where they fail.
+    """Audit a fitted pipeline, and write an HTML page: its rules, and what should worry a reader.
 
     The page needs no JavaScript and no other file. It quotes rows of ``X``, so share it only where
     those may go.
@@ -59,93 +43,75 @@ def write_report(
     pipeline : Pipeline
         Fitted, and ending in a rule learner or a grounder.
     X : rows
-        Held-out input.
+        Raw rows that played no part in ``fit``. Of more than 100,000, a sample is used.
     path : path
         The file to write.
     y : array, optional
         True labels, to report accuracy too.
+    by : array, column name, or list of names, optional
+        Groups to report on, as for ``evaluate``. A table's categories are searched in any case.
+    words : list or dict, optional
+        Terms to test, as for ``word_effects``. By default, the leading words of word rules.
+    effects : bool, default=True
+        Whether to change columns, words and neurons, and run the network. For texts and pictures
+        that takes about as long as a pass over 4,000 of them.
     title : str, optional
     max_rows : int, default=50
-        How many disagreements to quote.
+        How many disagreements to quote. All but the first few are folded away.
+    random_state : int or RandomState, default=0
 
     Returns
     -------
     Path
     """
     check_count("max_rows", max_rows, 0)
+    check_option("effects", effects, (True, False))
     if not isinstance(path, str | os.PathLike):
         raise TypeError(
             f"path must name a file, not be a {type(path).__name__}. Pass labels as y=."
         )
-    final, table = last_step(pipeline, X)
-    if not isinstance(final, RuleClassifier):
-        raise TypeError(
-            f"The pipeline must end in a DNFRuleLearner or a grounder, not {type(final).__name__}."
-        )
-    sections = "\n".join(
-        f'<section><h2>{escape(heading)}</h2><p class="quiet">{escape(note)}</p>{body}</section>'
-        for heading, note, body in _sections(final, table, y, max_rows)
-    )
-    with replacing(path) as file:
-        page = _PAGE.format(title=escape(title), style=STYLE, sections=sections)
+    if words is not None and not effects:
+        raise ValueError("words are tested only with effects=True. Drop one of the two.")
+    checks = Checks.of(Subject.of(pipeline, X, "write_report"), y, by, random_state)
+    with replacing(path) as file:  # first, so that a wrong folder shows before the long work
+        contents = _contents(checks, max_rows)
+        if effects:
+            checks.ask_the_network(words)
+        contents |= {"words": tables.words(checks), "findings": findings_of(checks)}
+        page = _templates().get_template("page.html").render(contents, title=title)
         file.write(page.encode(errors="replace"))
     return Path(path)
 
 
-def _sections(final: RuleClassifier, table: Any, y: Any, max_rows: int) -> Iterator[Section]:
-    stages = final.evaluate(table, y)
-    judge = "network" if "fidelity" in stages else "label"
-    expected = final._expected(table, None if judge == "network" else y)
-    shares = [name for name in stages if name.endswith(("fidelity", "accuracy"))]
-    yield (
-        "How far to trust the rules",
-        f"Agreement with the {judge} on {len(expected):,} held-out rows. The balanced figure gives "
-        "each class equal weight. The baseline always answers the commonest class.",
-        frame_html(stages.reset_index().round({"length": 1}), percent=shares),
+def _contents(checks: Checks, max_rows: int) -> dict[str, Any]:
+    subject, last = checks.subject, checks.subject.last
+    is_grounded = isinstance(last, Grounder)
+    return {
+        "checks": checks,
+        "facts": facts_of(checks),
+        "clauses": tables.clauses(checks, subject.rules, subject.rule_rows),
+        "legend": legend(subject.rules.clauses),
+        "surrogate_is": last._surrogate_is if is_grounded else "",
+        "hidden": tables.clauses(checks, last.hidden_rules_, subject.table) if is_grounded else [],
+        "hidden_legend": legend(last.hidden_rules_.clauses) if is_grounded else [],
+        "confusion": tables.confusion(checks),
+        "groups": tables.groups(checks),
+        "predicates": tables.predicates(checks),
+        "own_section": last._report_section(subject.table) if is_grounded else None,
+        "disagreements": tables.disagreements(checks, max_rows),
+        "shared_style": Html(STYLE),
+    }
+
+
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("neurologic.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    rows = final._rule_input(table)
-    note = "Read from the top. Coverage and precision are measured on the held-out rows."
-    yield "The rules", note, _rules(final.rules_.measured(rows, expected))
-    if isinstance(final, Grounder):
-        note = f"Over the neurons. {note}"
-        yield "The hidden rules", note, _rules(final.hidden_rules_.measured(table, expected))
-        yield "Groundings", *final._report_section(table)
-    yield _disagreements(final, table, expected, judge, max_rows)
-
-
-def _rules(rules: RuleSet) -> str:
-    return rules_html(rules.clauses, rules.class_names)
-
-
-def _disagreements(
-    final: RuleClassifier, table: Any, expected: np.ndarray, judge: str, max_rows: int
-) -> Section:
-    explained = final.rules_.explain(final._rule_input(table))
-    wrong = np.flatnonzero(explained["prediction"].to_numpy() != expected)
-    quoted = explained.iloc[wrong[:max_rows]]
-    inputs = [", ".join(map(_shown, values.items())) for values in quoted["values"]]
-    if (source := source_of(table)) is not None and isinstance(source.rows, Texts):
-        inputs = [source.rows.data[row] for row in wrong[:max_rows]]
-    frame = pd.DataFrame(
-        {
-            "row": quoted.index,
-            judge: _named(expected[wrong[:max_rows]], final),
-            "rules": _named(quoted["prediction"], final),
-            "clause": quoted["clause"].to_numpy(),
-            "input": inputs,
-        }
-    )
-    note = f"{len(wrong):,} of {len(expected):,} rows; {len(frame):,} are shown."
-    body = frame_html(frame) if len(frame) else ""
-    return f"Where the rules and the {judge} disagree", note, body
-
-
-def _shown(item: tuple[str, Any]) -> str:
-    name, value = item
-    if pd.isna(value):
-        return f"{name} is missing"
-    return f"{name} = {value:.6g}" if isinstance(value, float) else f"{name} = {value}"
-
-
-def _named(labels: Any, final: RuleClassifier) -> list[Any]:
-    return [final.rules_.class_names.get(label, label) for label in labels.tolist()]
+    templates.filters["percent"] = lambda share: "" if pd.isna(share) else f"{share:.1%}"
+    templates.filters["number"] = lambda count: "" if pd.isna(count) else f"{count:,.0f}"
+    templates.tests["known"] = pd.notna
+    return templates

@@ -9,10 +9,11 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from neurologic._checks import check_option
+from neurologic._intervals import wilson_high, wilson_low
 from neurologic.grounding.lexicon import LexiconGrounder
 from neurologic.grounding.table import TableGrounder
 from neurologic.grounding.tokens import CausalTokenGrounder
-from neurologic.grounding.words.evidence import TOO_LITTLE, wilson_low
+from neurologic.grounding.words.evidence import TOO_LITTLE
 from neurologic.grounding.words.summary import THIN_NOTE, why_untested, with_evidence
 from neurologic.networks.datasets import as_rows
 from neurologic.predicates.extractor import PredicateExtractor
@@ -122,7 +123,7 @@ def plot_top_words(
     """Plot the flip rate of a class's top words, with 95% intervals. Thin evidence is grey."""
     top = _top_words(grounder, cls, k)
     flips, total = top["flips"].to_numpy(), top["total"].to_numpy()
-    rate, high = flips / total, 1 - wilson_low(total - flips, total)
+    rate, high = flips / total, wilson_high(flips, total)
     errors = np.clip([rate - wilson_low(flips, total), high - rate], 0, None)
     labels = with_evidence(top)
     ax, at = _axes(ax, labels), -np.arange(len(top))

@@ -18,7 +18,8 @@ from neurologic.networks.datasets import as_rows
 from neurologic.predicates.classes import check_labels
 from neurologic.predicates.probe import Probe
 from neurologic.predicates.table import Source, source_of
-from neurologic.rules.measures import measures
+from neurologic.predicates.training import Training
+from neurologic.rules.measures import majority, measures
 
 _MANY_ROWS = 20
 
@@ -29,6 +30,8 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
     rules_: RuleSet
     _probe: Probe | None
     _class_weights: np.ndarray | None = None
+    _training: Training | None = None
+    _unit = "predicate"
     _if_constant = "Allow more or longer clauses, or try a later layer or more rows."
 
     def predict(self, X: Any) -> np.ndarray:
@@ -62,8 +65,8 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
         Parameters
         ----------
         X : raw rows, or their truth table
-            Rows that played no part in ``fit``, as the ``PredicateExtractor`` takes them. If any
-            step comes before that, pass ``pipe[:-1].transform(X)``.
+            Rows that played no part in ``fit``, as the ``PredicateExtractor`` takes them.
+            ``neurologic.evaluate`` takes the whole pipeline, and adds intervals and groups.
         y : array, optional
             True labels, for an ``accuracy`` column.
 
@@ -76,22 +79,24 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
         """
         check_is_fitted(self)
         X = self._with_source(X)
-        source = source_of(X)
-        predicts = y is None or (source is not None and source.predictions is not None)
-        expected = self._expected(X, None if predicts else y)
-        truth = self._expected(X, y) if predicts and y is not None else None
-        if predicts and len(expected) >= _MANY_ROWS and len(np.unique(expected)) == 1:
+        expected, truth, name = self._yardstick(X, y)
+        if name == "fidelity" and len(expected) >= _MANY_ROWS and len(np.unique(expected)) == 1:
             warnings.warn(
                 f"The network gives all {len(expected)} rows one class, so these figures say "
                 "little. If any step comes before the PredicateExtractor, the rows must go through "
-                "it too: pass pipe[:-1].transform(X).",
+                "it too: call neurologic.evaluate(pipe, X), or pass pipe[:-1].transform(X).",
                 stacklevel=2,
             )
-        majority = RuleSet((Clause((), pd.Series(expected).mode()[0]),))
-        stages = {**self._stages(X), "majority baseline": (majority, expected)}
-        name = "fidelity" if predicts else "accuracy"
+        stages = {**self._stages(X), "majority baseline": (majority(expected), expected)}
         rows = {key: measures(*stage, expected, truth, name) for key, stage in stages.items()}
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("stage")
+
+    def _yardstick(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray | None, str]:
+        """Return what the rules should give, any true labels besides, and the measure's name."""
+        source = source_of(X)
+        if y is not None and (source is None or source.predictions is None):
+            return self._expected(X, y), None, "accuracy"
+        return self._expected(X, None), None if y is None else self._expected(X, y), "fidelity"
 
     def _stages(self, X: Any) -> dict[str, tuple[RuleSet, Any]]:
         """Name each rule set that this estimator stands on, with the input that it takes."""
@@ -99,6 +104,10 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
 
     def _rule_input(self, X: Any) -> Any:
         raise NotImplementedError
+
+    def _used(self) -> list[str]:
+        """Return the predicates, columns or words that the rules name. ``_unit`` says which."""
+        return self.rules_.used_columns
 
     def _with_source(self, X: Any) -> Any:
         """Return X as a truth table that carries its source, running the network if need be."""

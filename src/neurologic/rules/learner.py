@@ -18,6 +18,7 @@ from neurologic.logic.inputs import Texts, as_inputs
 from neurologic.logic.rows import Rows, Scalar
 from neurologic.logic.simplify import RowSets, shorten
 from neurologic.predicates.table import TruthTable, source_of
+from neurologic.predicates.training import Training
 from neurologic.rules.base import RuleClassifier, target_of
 from neurologic.rules.patterns import pattern_clauses, positive_clauses
 from neurologic.rules.trees import tree_clauses
@@ -102,6 +103,7 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         counted = np.flatnonzero(weights)
         sets = RowSets(rows.take(counted), weights[counted])
         self._publish(self._learn(truth[counted], target[counted], sets), rows, target, weights)
+        self._training = None if source is None else Training.on(source.rows, y, sample_weight)
         self.n_features_in_ = truth.shape[1]
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from neurologic.logic import RuleSet
+from neurologic.logic import Clause, RuleSet
 
 
 def balanced_agreement(expected: np.ndarray, predicted: np.ndarray) -> float:
@@ -33,14 +33,32 @@ def smallest_good_size(scores: np.ndarray, n_rows: int) -> int:
 def measures(
     rules: RuleSet, X: Any, expected: np.ndarray, truth: np.ndarray | None, name: str = "fidelity"
 ) -> dict[str, float]:
-    constant = rules.n_clauses == 1
-    predicted = np.full(len(expected), rules.clauses[0].label) if constant else rules.predict(X)
+    return agreement(predicted_by(rules, X, len(expected)), expected, truth, name) | size_of(rules)
+
+
+def predicted_by(rules: RuleSet, X: Any, n_rows: int) -> np.ndarray:
+    """A constant reads nothing, so it takes any input."""
+    return np.full(n_rows, rules.clauses[0].label) if rules.n_clauses == 1 else rules.predict(X)
+
+
+def agreement(
+    predicted: np.ndarray, expected: np.ndarray, truth: np.ndarray | None, name: str
+) -> dict[str, float]:
     accuracy = {} if truth is None else {"accuracy": float(np.mean(predicted == truth))}
     return {
         name: float(np.mean(predicted == expected)),
         f"balanced_{name}": balanced_agreement(expected, predicted),
         **accuracy,
+    }
+
+
+def size_of(rules: RuleSet) -> dict[str, float]:
+    return {
         "clauses": rules.n_clauses,
         "conditions": rules.n_conditions,
         "length": rules.mean_length,
     }
+
+
+def majority(expected: np.ndarray) -> RuleSet:
+    return RuleSet((Clause((), pd.Series(expected).mode()[0]),))

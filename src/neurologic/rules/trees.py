@@ -52,6 +52,8 @@ def leaf_clauses(
         if node in ends:
             clauses.append(Clause(path, labels[int(tree.value[node, 0].argmax())]))
             continue
+        if tree.children_left[node] < 0:  # a leaf that was not asked for
+            continue
         goes_left = bool(tree.missing_go_to_left[node])
         right = split(int(tree.feature[node]), float(tree.threshold[node]), goes_left)
         paths.append((tree.children_left[node], (*path, ~right)))
@@ -80,11 +82,13 @@ def tree_clauses(
     )
     most = 2 * max_clauses if max_clauses else _validated_size(grower, features, target, counts)
     tree = grower.fit(features, target, counts).tree_
-    for leaves in reversed(prunings(tree)[:most]):
-        clauses = from_leaves(leaf_clauses(tree, leaves, split, grower.classes_.tolist()), sets)
+    options, labels = prunings(tree)[:most], grower.classes_.tolist()
+    while True:
+        clauses = from_leaves(leaf_clauses(tree, options[-1], split, labels), sets)
         if max_clauses is None or len(clauses) <= max_clauses:
-            break
-    return clauses
+            return clauses
+        # One leaf less seldom saves more than one clause.
+        options = options[: max(len(options) - (len(clauses) - max_clauses + 1) // 2, 1)]
 
 
 def _validated_size(

@@ -75,12 +75,10 @@ def _unread_columns(
         return []
     # One block of the rows as they are, and then one for each column, with that one shifted.
     blocks = np.tile(own, len(names) + 1)
-    changes = {}
+    donors = {name: blocks.copy() for name in names}
     for block, name in enumerate(names, 1):
-        donors = blocks.copy()
-        donors[block * count : (block + 1) * count] = np.roll(own, 1)
-        changes[name] = rows.column(name).iloc[donors].reset_index(drop=True)
-    activations, predictions = probe.observe(rows.edited(blocks, pd.DataFrame(changes)))
+        donors[name][block * count : (block + 1) * count] = np.roll(own, 1)
+    activations, predictions = probe.observe(rows.mixed(blocks, donors))
     results = np.column_stack([activations, pd.factorize(predictions)[0]])
     before, *after = np.split(results, len(names) + 1)
     return [name for name, one in zip(names, after, strict=True) if np.allclose(one, before, 1e-6)]

@@ -1,35 +1,48 @@
-"""What a lexicon has to beat: a regression on the training texts' words, which asks nothing."""
+"""What word rules have to beat: a regression on the training texts' words, which asks nothing."""
 
 import warnings
-from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_selection import chi2
 from sklearn.linear_model import LogisticRegression
 
 from neurologic.logic import Clause, MostPoints, Points, RuleSet
 from neurologic.logic.entries import LexicalIndex, split_entry
+from neurologic.predicates.classes import Classes
+from neurologic.rules.measures import majority
 
 _POINTS_PER_LOGIT = 1000
 
 
 def bag_of_words(
-    index: LexicalIndex, target: np.ndarray, weights: np.ndarray, names: Sequence[str]
+    index: LexicalIndex,
+    target: np.ndarray,
+    weights: np.ndarray,
+    classes: Classes,
+    max_words: int | None = None,
 ) -> RuleSet:
+    """Fit on every word, or on those that go most with the classes."""
     known, rows, codes = index.mentions(1)
     words = [entry for entry in known if not split_entry(entry)[1]]
     held = sparse.csr_array((np.ones(len(rows)), (rows, codes)), shape=(len(target), len(known)))
     held = held[:, [known[word] for word in words]]
+    if not words or max_words == 0 or len(np.unique(target)) < 2:
+        return majority(target)
+    if max_words is not None:
+        kept = np.argsort(-np.nan_to_num(chi2(held, target)[0]), kind="stable")[:max_words]
+        held, words = held[:, kept], [words[at] for at in kept]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model = LogisticRegression(max_iter=200).fit(held, target, weights)
     points = np.rint(_POINTS_PER_LOGIT * np.c_[model.coef_, model.intercept_]).astype(int)
+    labels = model.classes_.tolist()
+    names = [str(classes.name_of(label)) for label in labels]
     if len(names) == 2:  # a single row of weights, for the second class
         points = np.vstack([np.zeros_like(points), points])
     awards, start = {}, {}
     for name, own in zip(names, points.tolist(), strict=True):
         awards[name], start[name] = dict(zip(words, own[:-1], strict=True)), own[-1]
     scores = Points(awards, start)
-    labels = model.classes_.tolist()
     clauses = [Clause((MostPoints(n, scores),), c) for n, c in zip(names, labels, strict=True)]
     return RuleSet((*clauses[:-1], Clause((), labels[-1])))

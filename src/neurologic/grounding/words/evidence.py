@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from neurologic._intervals import wilson_low
 from neurologic.grounding.words.experiment import Flips
 from neurologic.grounding.words.occurrences import REASONS, Status
 from neurologic.logic import Clause, HasAny, HasWord
@@ -17,17 +18,10 @@ from neurologic.logic.words import spellings
 
 MIN_FLIPS = 3
 TOO_LITTLE, NEVER_TESTED = "too little", "never tested"
-_Z = 1.96
 _MIN_RATE = 0.15
 _NO_SHIFT = 0.01
 _MIN_RULE_RATE = 0.05  # lower, since a word must also be precise to become a clause
 _GREEDY_WORDS = 50
-
-
-def wilson_low(hits: np.ndarray, total: np.ndarray, z: float = _Z) -> np.ndarray:
-    """Return the lower end of Wilson's interval for a rate: the 95% one by default."""
-    spread = z * np.sqrt(hits * (total - hits) / total + z**2 / 4)
-    return np.maximum((hits + z**2 / 2 - spread) / (total + z**2), 0)
 
 
 @dataclass

@@ -178,7 +178,7 @@ class Experiment:
             for start in range(0, len(cases), _SHARD_CASES)
         ]
         cases = (
-            [(self.texts[row], word) for row, word in words_of(groups[label].iloc[at])]
+            [(self.texts[row], [word]) for row, word in words_of(groups[label].iloc[at])]
             for label, at in shards
         )
         for shard, outcome in zip(shards, self.masking.run(cases, len(shards)), strict=True):

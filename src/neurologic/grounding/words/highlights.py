@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from neurologic.logic import Clause, HasAny, HasWord, MostPoints, Points, RuleSet
-from neurologic.logic.display import Html, highlighted, shaded, styled, table_html
+from neurologic.logic.display import Html, View, highlighted, shaded, table_html
 from neurologic.logic.entries import Passage, n_words
 from neurologic.logic.rows import Rows
 from neurologic.logic.words import Word
@@ -24,24 +24,15 @@ _SHADING = (
 )
 
 
-class TextExplanation(pd.DataFrame):
-    """A DataFrame with its own view. Anything derived from it is a plain one."""
-
-    @property
-    def _constructor(self) -> type[pd.DataFrame]:
-        return pd.DataFrame
-
-    def _repr_html_(self) -> str:
-        shown = self.head(pd.get_option("display.max_rows") or len(self))
-        marked: map[Html] = map(highlighted, shown["text"], shown["spans"])
-        notes = [f"{len(shown)} of {len(self)} texts."] if len(shown) < len(self) else []
+class TextExplanation(View):
+    def _html(self, shown: pd.DataFrame) -> Html:
+        marked, note = map(highlighted, shown["text"], shown["spans"]), ""
         if "shifts" in shown:
             marked = map(shaded, shown["text"], shown["shifts"], shown["spans"])
-            notes.append(_SHADING)
+            note = f'<p class="quiet">{_SHADING}</p>'
         names = [name for name in _HEADERS if name in shown]
         rows = zip(shown.index, marked, *(shown[name] for name in names), strict=True)
-        body = table_html(["", "text", *map(_HEADERS.get, names)], rows)
-        return styled(body + "".join(f'<p class="quiet">{note}</p>' for note in notes))
+        return Html(table_html(["", "text", *map(_HEADERS.get, names)], rows) + note)
 
 
 def by_text(results: pd.DataFrame, n_texts: int) -> tuple[list[Any], list[Any], list[Any]]:

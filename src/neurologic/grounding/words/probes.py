@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 from neurologic.logic.inputs import Pair
-from neurologic.networks.masking import Outcome
+from neurologic.networks.masking import Case, Outcome
 from neurologic.networks.network import runs
-from neurologic.networks.word_masking import Probing
+from neurologic.networks.word_masking import OnTexts, Probing
 from neurologic.predicates.answers import Answers
 from neurologic.predicates.probe import Probe
 
@@ -39,7 +39,7 @@ def ask_alone(
         texts = [Pair.of(word, _NO_TEXT) for word in words]
         texts += [Pair.of(_NO_TEXT, word) for word in words]
     positions, kept, margins, outputs = [], [], [], []
-    for at, outcome in _run(probing, texts):
+    for at, outcome in _run(probing, [(text, None) for text in texts]):
         positions.append(at)
         step = -(-outcome.values.shape[1] // _KEPT_NEURONS)
         kept.append(outcome.values[:, ::step].astype(np.float32))
@@ -59,15 +59,20 @@ def ask_alone(
 
 
 def ask_about(probe: Probe, probing: Probing, texts: Sequence[str]) -> Answers:
-    positions, outputs = zip(*((at, got.outputs) for at, got in _run(probing, texts)), strict=True)
+    return run_by_length(probe, probing, [(text, None) for text in texts])
+
+
+def run_by_length(probe: Probe, masking: OnTexts, cases: Sequence[Case]) -> Answers:
+    """Return the network's answer to each case."""
+    positions, outputs = zip(*((at, got.outputs) for at, got in _run(masking, cases)), strict=True)
     return probe.answers(np.concatenate(outputs)[np.concatenate(positions).argsort()])
 
 
-def _run(probing: Probing, texts: Sequence[str]) -> Iterator[tuple[np.ndarray, Outcome]]:
-    by_length = probing.lengths(texts).argsort(kind="stable")
-    shards = [by_length[at] for at in runs(len(texts), _SHARD_TEXTS)]
-    cases = ([(texts[row], None) for row in shard] for shard in shards)
-    return zip(shards, probing.run(cases, len(shards)), strict=True)
+def _run(masking: OnTexts, cases: Sequence[Case]) -> Iterator[tuple[np.ndarray, Outcome]]:
+    by_length = masking.lengths([text for text, _ in cases]).argsort(kind="stable")
+    shards = [by_length[at] for at in runs(len(cases), _SHARD_TEXTS)]
+    outcomes = masking.run(([cases[row] for row in shard] for shard in shards), len(shards))
+    return zip(shards, outcomes, strict=True)
 
 
 def hinges(probabilities: np.ndarray) -> np.ndarray:

@@ -1,0 +1,168 @@
+"""How well do the rules agree with the network, for whom, and beside what?"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neurologic._checks import check_count, suggestion
+from neurologic._intervals import share_of
+from neurologic.audit.subject import TABLE, Subject, some_of
+from neurologic.logic import RuleSet
+from neurologic.predicates.classes import check_labels
+from neurologic.rules.measures import agreement, majority, predicted_by, size_of
+
+SURROGATE, MAJORITY, NETWORK = "plain surrogate", "majority baseline", "network"
+MAX_ROWS = 100_000
+
+
+def evaluate(
+    pipeline: Any, X: Any, y: Any = None, *, by: Any = None, max_rows: int = MAX_ROWS
+) -> pd.DataFrame:
+    """Measure each stage's rules, with 95% intervals, beside what they have to beat.
+
+    Parameters
+    ----------
+    pipeline : Pipeline
+        Fitted, and ending in a rule learner or a grounder. Any earlier steps are applied.
+    X : rows
+        Raw rows that played no part in ``fit``.
+    y : array, optional
+        True labels. They add ``accuracy`` with its interval, and the stage "network".
+    by : array, column name, or list of names, optional
+        Each row's group. Several columns give each combination. Missing values are a group too.
+    max_rows : int, default=100000
+        Of more rows than this in a group, a fixed random sample is measured.
+
+    Returns
+    -------
+    DataFrame
+        A row per ``stage``, or per group and stage, with the columns of the estimators' own
+        ``evaluate``, the number of ``rows``, and ``fidelity_low`` and ``fidelity_high``. A
+        grounder's rules stand beside a "plain surrogate", fitted on the same rows without asking
+        the network anything more: a decision tree of as many clauses, or a regression on as many
+        words.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from neurologic import DNFRuleLearner, evaluate
+    >>> table, y = pd.DataFrame({"wings": [1, 1, 0, 0] * 5}), ["bird", "bird", "cat", "cat"] * 5
+    >>> found = evaluate(DNFRuleLearner().fit(table, y), table, y)
+    >>> found[["rows", "accuracy", "accuracy_low"]].round(2)
+                       rows  accuracy  accuracy_low
+    stage
+    hidden rules         20       1.0          0.84
+    majority baseline    20       0.5          0.30
+    """
+    check_count("max_rows", max_rows)
+    subject = Subject.of(pipeline, X, "evaluate")
+    y = None if y is None else check_labels(y, len(subject.rows))
+    groups = None if by is None else groups_of(subject, by)
+    rng, count = np.random.default_rng(0), len(subject.rows)
+    if groups is None:
+        at = some_of(count, max_rows, rng)
+    else:
+        codes = pd.Series(_codes_of(groups)).iloc[rng.permutation(count)]
+        at = np.sort(codes.groupby(codes).head(max_rows).index)
+    found = Assessment.of(subject.take(at), None if y is None else y[at])
+    return found.overall() if groups is None else found.by_group(groups.iloc[at])
+
+
+@dataclass
+class Assessment:
+    """Each stage's answer on each row."""
+
+    stages: dict[str, RuleSet]
+    predicted: dict[str, np.ndarray]
+    expected: np.ndarray
+    truth: np.ndarray | None
+    measure: str  # "accuracy" where no network predicts
+
+    @classmethod
+    def of(cls, subject: Subject, y: np.ndarray | None) -> "Assessment":
+        last = subject.last
+        expected, truth, measure = last._yardstick(subject.table, y)
+        inputs = last._stages(subject.table)
+        if (surrogate := getattr(last, "_surrogate", None)) is not None:
+            inputs[SURROGATE] = surrogate, last._rule_input(subject.table)
+        stages = {name: rules for name, (rules, _) in inputs.items()}
+        predicted = {
+            name: predicted_by(stages[name], inputs[name][1], len(expected)) for name in stages
+        }
+        return cls(stages, predicted, expected, truth, measure)
+
+    @property
+    def constant(self) -> RuleSet:
+        return majority(self.expected)
+
+    def overall(self) -> pd.DataFrame:
+        return self._table(np.arange(len(self.expected)))
+
+    def by_group(self, groups: pd.DataFrame) -> pd.DataFrame:
+        codes = _codes_of(groups)
+        members = pd.Series(codes).groupby(codes).indices.values()
+        tables = [self._table(at) for at in members]
+        firsts = np.repeat([at[0] for at in members], list(map(len, tables)))
+        joined = pd.concat(tables)
+        levels = [column.iloc[firsts] for _, column in groups.items()]
+        return joined.set_axis(pd.MultiIndex.from_arrays([*levels, joined.index]))
+
+    def _table(self, at: np.ndarray) -> pd.DataFrame:
+        expected, constant = self.expected[at], majority(self.expected[at])
+        records = {
+            name: self._scores(self.predicted[name][at], at) | size_of(rules)
+            for name, rules in self.stages.items()
+        }
+        records[MAJORITY] = self._scores(predicted_by(constant, None, len(at)), at)
+        records[MAJORITY] |= size_of(constant)
+        if self.truth is not None:
+            records[NETWORK] = self._scores(expected, at) | {"fidelity_low": 1.0}
+        return pd.DataFrame.from_dict(records, orient="index").rename_axis("stage")
+
+    def _scores(self, predicted: np.ndarray, at: np.ndarray) -> dict[str, float]:
+        expected, truth = self.expected[at], None if self.truth is None else self.truth[at]
+        scores = {"rows": len(at)} | share_of(self.measure, predicted == expected)
+        scores |= agreement(predicted, expected, truth, self.measure)
+        return scores if truth is None else scores | share_of("accuracy", predicted == truth)
+
+
+def groups_of(subject: Subject, by: Any) -> pd.DataFrame:
+    """Return a column for each thing to group by, with a row for each of the subject's."""
+    labels = subject.column_labels if subject.kind == TABLE else pd.Index([])
+    names = [by] if np.isscalar(by) else by
+    is_by_name = isinstance(names, list) and len(names) != len(subject.rows)
+    if np.isscalar(by) or (is_by_name and names and any(name in labels for name in names)):
+        for name in names:
+            if name not in labels:
+                raise ValueError(
+                    f"X has no column {name!r} to group by.{suggestion(name, labels)} Pass a "
+                    "column's name, or each row's group."
+                )
+        return subject.columns.inputs.select(list(labels.get_indexer(names))).set_axis(
+            names, axis=1
+        )
+    groups = by if isinstance(by, pd.DataFrame) else _as_series(by).to_frame()
+    if len(groups) != len(subject.rows):
+        raise ValueError(
+            f"by needs a group for each of {len(subject.rows)} rows, got {len(groups)}."
+        )
+    is_labelled = isinstance(by, pd.Series | pd.DataFrame) and subject.rows.index is not None
+    is_reordered = is_labelled and not groups.index.equals(subject.index)
+    if is_reordered and set(groups.index) == set(subject.index):
+        raise ValueError(
+            "by has the labels of X's rows in another order. Pass by.loc[X.index] to match them by "
+            "label, or by.to_numpy() to match them by position."
+        )
+    return groups
+
+
+def _as_series(by: Any) -> pd.Series:
+    series = pd.Series(by.cpu() if hasattr(by, "cpu") else by)
+    return series.rename("group" if series.name is None else series.name)
+
+
+def _codes_of(groups: pd.DataFrame) -> np.ndarray:
+    keys = [column.reset_index(drop=True) for _, column in groups.items()]
+    return keys[0].groupby(keys, dropna=False, observed=True).ngroup().to_numpy()

@@ -1,0 +1,100 @@
+"""Which rows does a predicate fire on most, and which lie on its edge?"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neurologic._checks import check_count
+from neurologic.audit.subject import TABLE, TEXTS, Subject
+from neurologic.audit.views import shown_input
+from neurologic.logic.display import Html, View, table_html
+from neurologic.logic.inputs import as_passages
+from neurologic.networks.tensors import to_numpy
+
+STRONGEST, BORDERLINE = "strongest", "borderline"
+_TABLE_ROWS, _OTHER_ROWS = 100_000, 5000
+
+
+def top_examples(pipeline: Any, X: Any, k: int = 5, *, max_rows: int | None = None) -> pd.DataFrame:
+    """Find the rows that activate each predicate most, and those nearest its threshold.
+
+    Parameters
+    ----------
+    pipeline : Pipeline or PredicateExtractor
+        Fitted, on any kind of input.
+    X : rows
+    k : int, default=5
+        How many of each kind.
+    max_rows : int, optional
+        Of more rows than this, a fixed random sample is searched: by default 100,000 rows of a
+        table, or 5,000 texts or pictures.
+
+    Returns
+    -------
+    DataFrame
+        A row per ``predicate`` and ``example``, with its ``kind``, "strongest" or "borderline",
+        its ``row`` by X's index, the neuron's ``activation``, whether the predicate ``holds``, the
+        network's ``prediction``, and the ``input``: a text, a dict of a row's values, or the item.
+    """
+    check_count("k", k)
+    check_count("max_rows", max_rows, optional=True)
+    subject = Subject.of(pipeline, X, "top_examples")
+    usual = _TABLE_ROWS if subject.kind == TABLE else _OTHER_ROWS
+    subject = subject.sample(max_rows or usual, np.random.default_rng(0))
+    return Examples(examples_of(subject, subject.probe.conditions, k))
+
+
+def examples_of(subject: Subject, predicates: Iterable[str], k: int) -> pd.DataFrame:
+    probe, (_, values, answers) = subject.probe, subject.response
+    positions = {name: position for position, name in enumerate(probe.conditions)}
+    columns = np.arange(len(positions)) if probe.has_network else probe.neurons
+    parts = {}
+    for name in predicates:
+        own, threshold = values[:, columns[positions[name]]], probe.thresholds[positions[name]]
+        own = (to_numpy(own.detach()) if hasattr(own, "detach") else own).astype(float)
+        strongest = np.argsort(-own, kind="stable")[:k]
+        at = np.append(strongest, np.argsort(np.abs(own - threshold), kind="stable")[:k])
+        kinds = np.repeat([STRONGEST, BORDERLINE], len(strongest))
+        part = {"kind": kinds, "row": at, "activation": own[at], "holds": own[at] >= threshold}
+        parts[name] = pd.DataFrame(part)
+    found = pd.concat(parts, names=["predicate", "example"])
+    at = found["row"].to_numpy()
+    if answers is not None:
+        found["prediction"] = answers.predictions[at]
+    inputs = pd.Series(inputs_at(subject, at), found.index, dtype=object)
+    return found.assign(row=subject.index[at].tolist(), input=inputs)
+
+
+def inputs_at(subject: Subject, at: np.ndarray) -> list[Any]:
+    """Return some raw rows, one object each."""
+    distinct, places = np.unique(at, return_inverse=True)
+    items: Any
+    if subject.kind == TABLE:
+        table = subject.columns.inputs.take(distinct).table
+        items = table.set_axis(subject.column_labels, axis=1).to_dict("records")
+    elif subject.kind == TEXTS:
+        rows = subject.rows.take(distinct)
+        items = as_passages(rows if subject.earlier else subject.probe.prepare(rows))
+    else:
+        items = [_item(subject, row) for row in distinct]
+    return [items[place] for place in places]
+
+
+def _item(subject: Subject, row: int) -> Any:
+    batch = subject.rows.take(np.array([row])).copy()
+    if isinstance(batch, dict):
+        return {key: part[0] for key, part in batch.items()}
+    return tuple(part[0] for part in batch) if isinstance(batch, tuple) else batch[0]
+
+
+class Examples(View):
+    def _html(self, shown: pd.DataFrame) -> Html:
+        names = [
+            name for name in ("kind", "row", "activation", "holds", "prediction") if name in shown
+        ]
+        predicates = shown.index.get_level_values("predicate")
+        headings = np.where(predicates.duplicated(), "", predicates)
+        columns = [headings, *(shown[name] for name in names), map(shown_input, shown["input"])]
+        return table_html(["predicate", *names, "input"], zip(*columns, strict=True))

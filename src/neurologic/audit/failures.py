@@ -1,0 +1,127 @@
+"""Where do the rules fail: in which groups, and as a few short rules of their own?"""
+
+import warnings
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+from sklearn.tree import DecisionTreeClassifier
+
+from neurologic._intervals import share_of, wilson_high
+from neurologic.audit.subject import TABLE, TEXTS, Subject
+from neurologic.audit.views import shown_value
+from neurologic.grounding.columns.kinds import kinds_of, usable_columns
+from neurologic.grounding.columns.plain_tree import TreeFeatures
+from neurologic.logic import Clause, HasAny, IsTrue
+from neurologic.logic.inputs import as_passages
+from neurologic.logic.rows import Rows
+from neurologic.logic.simplify import RowSets, simplify
+from neurologic.rules.trees import leaf_clauses
+
+_MAX_CELLS = 5_000_000
+_MAX_COLUMNS = 300
+_COMMON_WORDS = 300
+_FEW_VALUES = 10
+_FEWEST_ROWS = 10
+_FEWEST_FAILURES = 10
+_LENGTH, _LEAVES, _SHOWN = 3, 8, 3
+_WORSE = 1.5  # times the rate of failure elsewhere
+
+
+def failure_rules(subject: Subject, wrong: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
+    """Return kinds of row, which do not overlap, on which the rules fail unusually often.
+
+    They are found on half of the rows, and counted on the other half, so that chance earns none.
+    """
+    columns = ["where", "rows", "wrong", "wrong_low", "wrong_high", "of_all"]
+    if wrong.sum() < _FEWEST_FAILURES or not (described := _described(subject)):
+        return pd.DataFrame(columns=columns)
+    rows, features = described
+    halves = np.argsort(rng.random(len(wrong)) + wrong)  # each gets half of the failures
+    found_on, counted_on = rng.permutation(halves[::2]), halves[1::2]
+    found_on = found_on[: _MAX_CELLS // len(features.meanings)]
+    smallest = max(len(found_on) // 100, 5)
+    tree = DecisionTreeClassifier(
+        max_depth=_LENGTH, max_leaf_nodes=_LEAVES, min_samples_leaf=smallest, random_state=0
+    ).fit(features.matrix[found_on], wrong[found_on])
+    rates = tree.tree_.value[:, 0, -1]
+    is_bad = (tree.tree_.children_left < 0) & (rates >= _WORSE * wrong.mean())
+
+    records, sets = [], RowSets(rows)
+    for leaf in leaf_clauses(
+        tree.tree_, list(np.flatnonzero(is_bad)), features.split, [True, True]
+    ):
+        leaf = simplify([leaf, Clause((), False)], sets)[0]
+        own = wrong[counted_on][leaf.holds(rows)[counted_on]]
+        record = {"where": leaf.premise, "rows": len(own), **share_of("wrong", own)}
+        records.append(record | {"of_all": own.sum() / wrong[counted_on].sum()})
+    found = pd.DataFrame(records, columns=columns)
+    confirmed = found[found["wrong_low"] > wrong.mean()]
+    return confirmed.sort_values("of_all", ascending=False).head(_SHOWN)
+
+
+def weak_groups(groups: pd.DataFrame, agrees: np.ndarray) -> pd.DataFrame:
+    """Return each column's worst group, if it is served clearly worse than the other rows."""
+    parts = []
+    for name, column in groups.items():
+        by_value = pd.Series(agrees).groupby(column.to_numpy(), dropna=False, sort=False)
+        counts = by_value.agg(hits="sum", rows="size").reset_index(names="value")
+        parts.append(counts[counts["rows"].between(_FEWEST_ROWS, len(agrees) - 1)].assign(by=name))
+    if not any(map(len, parts)):
+        return pd.DataFrame(columns=["by", "group", "rows", "agreement", "others"])
+    found = pd.concat(parts, ignore_index=True)
+    hits, rows = found["hits"], found["rows"]
+    found["agreement"], found["others"] = hits / rows, (agrees.sum() - hits) / (len(agrees) - rows)
+    # Among many groups some look bad by chance, so the interval widens with their number.
+    found["gap"] = found["others"] - wilson_high(hits, rows, ndtri(1 - 0.025 / len(found)))
+    is_weak = (found["gap"] > 0) & (1 - found["agreement"] >= _WORSE * (1 - found["others"]))
+    worst = found[is_weak].sort_values("gap", ascending=False).drop_duplicates("by")
+    return worst.assign(group=[shown_value(value) for value in worst["value"]])
+
+
+def natural_groups(subject: Subject) -> pd.DataFrame:
+    """Return a table's columns of categories, and of few numbers."""
+    rows = _usable_table(subject)
+    if rows is None:
+        return pd.DataFrame()
+    numeric, categorical = kinds_of(rows)
+    few = [name for name in numeric if rows.column(name).nunique() <= _FEW_VALUES]
+    return rows.frame(categorical + few)
+
+
+def _usable_table(subject: Subject) -> Rows | None:
+    """Return the raw columns, or the described ones. Of many, those in the rules come first."""
+    is_described = getattr(subject.last, "_describe", None) is not None
+    if subject.kind != TABLE and not is_described:
+        return None
+    rows = subject.rule_rows if is_described else subject.columns
+    used = set(subject.rules.used_columns)
+    names = tuple(sorted(rows.columns, key=lambda name: name not in used)[:_MAX_COLUMNS])
+    with warnings.catch_warnings(action="ignore"), suppress(ValueError):  # if none is usable
+        return Rows(usable_columns(rows.frame(names)))
+    return None
+
+
+def _described(subject: Subject) -> tuple[Rows, TreeFeatures] | None:
+    """Return the rows in the terms that a reader knows best: columns, words, or predicates."""
+    if (rows := _usable_table(subject)) is not None:
+        features = TreeFeatures.of_table(rows)
+    elif subject.kind == TEXTS:
+        rows = Rows(as_passages(subject.rows))
+        features = TreeFeatures.of_conditions(_common_words(rows), rows)
+    else:
+        rows = Rows(subject.response.table)
+        tests: list[IsTrue] = list(subject.probe.conditions.values())
+        features = TreeFeatures.of_conditions(tests[:_MAX_COLUMNS], rows)
+    return (rows, features) if features.meanings else None
+
+
+def _common_words(rows: Rows) -> list[Any]:
+    known, _, codes = rows.lexical.mentions(1)
+    entries, counts = list(known), Counter(codes.tolist())
+    return [
+        HasAny(entries[code], (entries[code],)) for code, _ in counts.most_common(_COMMON_WORDS)
+    ]

@@ -1,0 +1,180 @@
+"""Are the predicates' neurons what the network decides by, or only where its decision shows?"""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neurologic._checks import check_count, make_rng
+from neurologic._intervals import wilson_high, wilson_low
+from neurologic._progress import progress_bar
+from neurologic.audit.subject import TABLE, Subject
+from neurologic.logic.inputs import Inputs
+from neurologic.predicates.answers import Answers
+from neurologic.predicates.probe import Probe
+from neurologic.predicates.purity import purity_search
+
+_TABLE_ROWS, _OTHER_ROWS = 5000, 400
+_PRECISION = 0.1  # of the number of neurons that change half the answers
+_FIXED_PASSES = 5
+
+
+def neuron_effects(
+    pipeline: Any, X: Any, *, max_rows: int | None = None, random_state: Any = None
+) -> pd.DataFrame:
+    """Swap each class's predicate neurons between rows, and count the answers that change.
+
+    Each row is paired with one of another class, by the network's own answers. A neuron that is
+    pooled over tokens or pixels is moved by one amount at all the positions that were pooled. It
+    takes about a dozen passes over the sample, and leaves the model as it was.
+
+    Parameters
+    ----------
+    pipeline : Pipeline or PredicateExtractor
+        Fitted, on any kind of input. Its ``layer`` is the one that is edited.
+    X : rows
+    max_rows : int, optional
+        The size of the sample: by default 5,000 rows of a table, or 400 texts or pictures.
+    random_state : int or RandomState, optional
+
+    Returns
+    -------
+    DataFrame
+        A row per ``class`` that has predicates and ``rows`` in the sample.
+
+        - ``lost``: the share of its rows that leave it when its ``neurons`` get the partner's
+          values, with the 95% interval ``lost_low`` to ``lost_high``.
+        - ``gained``: the share of the partners that join it when they get its values.
+        - ``lost_random``, ``gained_random``: the same for as many neurons at random.
+        - ``lost_all``: the same for the whole layer. It is below 1 where other paths, such as
+          other tokens, carry the answer too.
+        - ``neurons_for_half``: how many of the purest neurons it takes to lose half the rows, to
+          within a tenth. NaN if the whole layer does not.
+    """
+    check_count("max_rows", max_rows, 2, optional=True)
+    subject = Subject.of(pipeline, X, "neuron_effects")
+    return neuron_effects_of(subject, make_rng(random_state), max_rows)
+
+
+def neuron_effects_of(
+    subject: Subject, rng: np.random.Generator, max_rows: int | None
+) -> pd.DataFrame:
+    subject.require_network()
+    usual = _TABLE_ROWS if subject.kind == TABLE else _OTHER_ROWS
+    swaps = _Swaps.among(subject.sample(max_rows or usual, rng), rng)
+    sizes, width = swaps.n_predicates, swaps.ranks.shape[1]
+
+    n_passes = _FIXED_PASSES + int(np.log2(width))
+    with progress_bar("Swapping neurons", n_passes, "pass") as bar:
+        purest = swaps.purest(sizes)
+        shares = {}
+        for suffix, chosen in (("", purest), ("_random", rng.permuted(purest, axis=1))):
+            shares[f"lost{suffix}"] = swaps.lost(chosen)
+            shares[f"gained{suffix}"] = swaps.gained(chosen)
+            bar.update(2)
+        shares["lost_all"] = swaps.lost_to_the_whole_layer()
+        for_half = _neurons_for_half(swaps, shares["lost"], shares["lost_all"], bar)
+
+    counts = np.bincount(swaps.codes)
+    hits = np.rint(shares["lost"] * counts)
+    columns = shares | {"neurons_for_half": for_half, "neurons": sizes, "rows": counts}
+    columns |= {"lost_low": wilson_low(hits, counts), "lost_high": wilson_high(hits, counts)}
+    found = pd.DataFrame(columns, pd.Index(swaps.labels, name="class"))
+    return found[sizes > 0]
+
+
+@dataclass
+class _Swaps:
+    """Rows, each with a partner of another class. Arrays over classes follow ``labels``."""
+
+    probe: Probe
+    rows: Inputs
+    activations: np.ndarray
+    before: Answers
+    labels: np.ndarray
+    codes: np.ndarray
+    partners: np.ndarray
+    ranks: np.ndarray  # (classes, neurons): 0 for the purest
+
+    @classmethod
+    def among(cls, subject: Subject, rng: np.random.Generator) -> "_Swaps":
+        probe = subject.probe
+        rows = probe.prepare(subject.received)
+        activations, before = probe.read(rows)
+        assert before is not None
+        labels, codes = np.unique(before.predictions, return_inverse=True)
+        if len(labels) < 2:
+            raise ValueError(
+                f"neuron_effects swaps values between classes, but the network gives all "
+                f"{len(rows)} rows one class. Pass rows of at least two, or raise max_rows."
+            )
+        partners = np.zeros(len(rows), dtype=int)
+        for code in range(len(labels)):
+            own = codes == code
+            partners[own] = rng.choice(np.flatnonzero(~own), own.sum())
+        ranks = _ranks(probe, activations, labels, codes)
+        return cls(probe, rows, activations, before, labels, codes, partners, ranks)
+
+    @property
+    def n_predicates(self) -> np.ndarray:
+        counts = self.probe.predicates["class"].value_counts()
+        return counts.reindex(self.labels, fill_value=0).to_numpy()
+
+    def purest(self, counts: np.ndarray) -> np.ndarray:
+        """Mark, for each row, so many of its class's purest neurons."""
+        return (self.ranks < counts[:, None])[self.codes]
+
+    def lost(self, chosen: np.ndarray) -> np.ndarray:
+        """Rows with no chosen neuron are not run."""
+        at = np.flatnonzero(chosen.any(1))
+        after = self._ask(at, self.partners[at], chosen[at]).predictions
+        return self._shares(at, after != self.before.predictions[at])
+
+    def gained(self, chosen: np.ndarray) -> np.ndarray:
+        at = self.partners.argsort(kind="stable")  # some containers can only be read in order
+        after = self._ask(self.partners[at], at, chosen[at]).predictions
+        return self._shares(at, after == self.before.predictions[at])
+
+    def lost_to_the_whole_layer(self) -> np.ndarray:
+        at = np.arange(len(self.codes))
+        after = self._ask(at, self.partners, np.ones(self.activations.shape, dtype=bool))
+        if np.array_equal(after.values, self.before.values):
+            warnings.warn(
+                "Swapping the whole layer changed no output, so the rest of the network does not "
+                "read this tensor, as with an LSTM's outputs where the head takes its final state. "
+                "Choose a layer that it does read, such as the head's input.",
+                stacklevel=4,
+            )
+        return self._shares(at, after.predictions != self.before.predictions)
+
+    def _ask(self, at: np.ndarray, donors: np.ndarray, chosen: np.ndarray) -> Answers:
+        new = np.where(chosen, self.activations[donors], np.nan)
+        return self.probe.ask_swapped(self.rows.take(at), new)
+
+    def _shares(self, at: np.ndarray, happened: np.ndarray) -> np.ndarray:
+        return np.bincount(self.codes[at], happened, len(self.labels)) / np.bincount(self.codes)
+
+
+def _ranks(probe: Probe, activations: Any, labels: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The predicates come first. The fit kept no other purities, so these rows rank the rest."""
+    orders = purity_search(activations, codes, device="cpu").neuron.numpy()
+    fitted = probe.predicates.groupby("class")["neuron"].agg(list).to_dict()
+    pairs = zip(labels.tolist(), orders, strict=True)
+    return np.argsort([pd.unique(np.r_[fitted.get(label, []), own]) for label, own in pairs])
+
+
+def _neurons_for_half(swaps: _Swaps, lost: np.ndarray, lost_all: np.ndarray, bar: Any) -> Any:
+    """Bisect for all classes at once, taking it that more neurons change no fewer answers."""
+    sizes, is_enough = swaps.n_predicates, lost >= 0.5
+    too_few = np.where(is_enough, 0, sizes)
+    enough = np.where(is_enough, sizes, swaps.ranks.shape[1])
+    is_reached = is_enough | (lost_all >= 0.5)
+    while (is_open := is_reached & (enough - too_few > np.maximum(_PRECISION * enough, 1))).any():
+        middle = (too_few + enough) // 2
+        suffices = swaps.lost(swaps.purest(np.where(is_open, middle, 0))) >= 0.5
+        enough = np.where(is_open & suffices, middle, enough)
+        too_few = np.where(is_open & ~suffices, middle, too_few)
+        bar.update()
+    return np.where(is_reached, enough, np.nan)

@@ -1,0 +1,139 @@
+"""Which columns, words or predicates come back when the rules are fitted on other rows?"""
+
+import warnings
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.utils.parallel import Parallel, delayed
+
+from neurologic._checks import check_count, make_rng
+from neurologic._progress import progress_bar
+from neurologic.audit.subject import Subject, some_of
+from neurologic.logic.inputs import Inputs
+from neurologic.predicates.answers import Answers
+from neurologic.predicates.classes import check_labels
+from neurologic.predicates.probe import Probe
+
+
+def stability(
+    pipeline: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    n_fits: int = 10,
+    max_rows: int = 50_000,
+    n_jobs: int | None = None,
+    random_state: Any = None,
+) -> pd.DataFrame:
+    """Fit the predicates and the rules again on random halves of the rows, and see what recurs.
+
+    The network runs once over ``X``. A grounder still asks it about the rows or texts that it
+    makes up, so each refit costs about what its ``fit`` does. Earlier steps are not refitted.
+
+    Parameters
+    ----------
+    pipeline : Pipeline
+        Fitted, and starting with or holding the ``PredicateExtractor``. It is not changed.
+    X : rows
+        Usually the training rows. Each refit takes half of each class, and a seed of its own.
+    y : array, optional
+        Labels to learn, if the pipeline was fitted on labels.
+    n_fits : int, default=10
+    max_rows : int, default=50000
+        The size of the sample that the halves are drawn from.
+    n_jobs : int, optional
+        joblib workers, which share the refits.
+    random_state : int or RandomState, optional
+
+    Returns
+    -------
+    DataFrame
+        A row per ``column``, ``word`` or ``predicate``, whichever the last step's rules name, with
+        the ``share`` of the refits that use it, most first, and whether it is ``in_rules`` as they
+        are fitted now. Words and predicates that no rules use are left out.
+    """
+    check_count("n_fits", n_fits, 2)
+    check_count("max_rows", max_rows, 4)
+    subject = Subject.of(pipeline, X, "stability")
+    last, rng = subject.last, make_rng(random_state)
+    _check_can_refit(subject, y)
+    at = some_of(len(subject.rows), max_rows, rng)
+    y = None if y is None else check_labels(y, len(subject.rows))[at]
+    probe = subject.probe
+    rows = probe.prepare(subject.take(at).received)
+    activations, answers = probe.read(rows)
+    if y is None and answers is None:
+        raise ValueError("No network predicts here, so stability needs y, as fit did.")
+    target = answers.predictions if answers and y is None else probe.classes.translate(y)
+    if len(np.unique(target)) < 2:
+        raise ValueError("These rows are all of one class. Pass rows of at least two.")
+
+    def refit(half: np.ndarray, seed: int) -> Any:
+        own = None if answers is None else replace(answers, values=answers.values[half])
+        data = rows.take(half), activations[half], own, target[half]
+        steps = [clone(step) for step in subject.steps]
+        return delayed(_used_after_refit)(steps, probe, *data, y is not None, seed)
+
+    seeds = rng.integers(2**31, size=n_fits).tolist()
+    jobs = (refit(_half_of(target, np.random.default_rng(seed)), seed) for seed in seeds)
+    counts: Counter[str] = Counter()
+    with progress_bar("Refitting", n_fits, "fit") as bar:
+        for used in Parallel(n_jobs, return_as="generator")(jobs):
+            counts.update(used)
+            bar.update()
+
+    fitted = last._used()
+    others = last.rules_.columns if last._unit == "column" else ()
+    names = pd.Index(list(dict.fromkeys([*fitted, *counts, *others])), name=last._unit)
+    shares = [counts[name] / n_fits for name in names]
+    found = pd.DataFrame({"share": shares, "in_rules": names.isin(fitted)}, names)
+    return found.sort_values("share", ascending=False, kind="stable")
+
+
+def _check_can_refit(subject: Subject, y: Any) -> None:
+    if subject.extractor is None:
+        raise TypeError(
+            "stability refits every step, so it takes the whole pipeline, with its "
+            "PredicateExtractor. For one step alone, use evaluate."
+        )
+    trainings = [one for one in subject.trainings if one is not None]
+    if y is None and any(one.from_labels for one in trainings):
+        raise ValueError("This pipeline was fitted on labels, so stability needs them too, as y.")
+    if any(one.is_weighted for one in trainings):
+        warnings.warn(
+            "This pipeline was fitted with sample_weight, but the refits weigh all rows alike. "
+            "Draw X by those weights.",
+            stacklevel=3,
+        )
+
+
+def _half_of(target: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Halves vary as much as bootstrap samples do, and repeat no row, which would leak."""
+    members = (np.flatnonzero(target == label) for label in np.unique(target))
+    return np.sort(np.hstack([rng.permutation(own)[: (len(own) + 1) // 2] for own in members]))
+
+
+def _used_after_refit(
+    steps: list[Any],
+    fitted: Probe,
+    rows: Inputs,
+    activations: Any,
+    answers: Answers | None,
+    target: np.ndarray,
+    from_labels: bool,
+    seed: int,
+) -> list[str]:
+    extractor, *middle, last = steps
+    for step in (*middle, last):
+        if "random_state" in step.get_params():
+            step.set_params(random_state=seed)
+    probe = Probe.fit(fitted.reader, fitted.layer, activations, target, extractor.top_k, None)
+    table, y = probe.tabulate(rows, activations, answers), target if from_labels else None
+    with warnings.catch_warnings(action="ignore"):  # the fit itself has given them
+        for step in middle:
+            table = step.fit_transform(table, y)
+        return last.fit(table, y)._used()

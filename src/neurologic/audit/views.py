@@ -1,0 +1,36 @@
+"""Rows as a person reads them, in a notebook or a report."""
+
+from collections.abc import Mapping
+from itertools import islice
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+_CELLS = 30
+_CHARACTERS = 600
+
+
+def shown_value(value: Any) -> str:
+    if pd.isna(value) is True:
+        return "missing"
+    if isinstance(value, float | np.floating):
+        return f"{value:.0f}" if 1e5 <= abs(float(value)) < 1e15 else f"{value:.5g}"
+    return _cut(str(value))
+
+
+def shown_input(item: Any) -> str:
+    """Write a text, a row's values, or what kind of thing anything else is."""
+    if isinstance(item, str | PathLike):
+        return _cut(str(item))
+    if isinstance(item, Mapping):
+        cells = [f"{name} = {shown_value(value)}" for name, value in islice(item.items(), _CELLS)]
+        more = [f"and {len(item) - _CELLS:,} more"] if len(item) > _CELLS else []
+        return ", ".join(cells + more)
+    shape = getattr(item, "shape", None) or getattr(item, "size", ())
+    return f"{type(item).__name__} {' x '.join(map(str, np.atleast_1d(shape)))}".strip()
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _CHARACTERS else f"{text[:_CHARACTERS]}\u2026"

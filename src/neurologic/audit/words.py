@@ -1,0 +1,165 @@
+"""What does this term do to the network's answer, and what if the text read another?"""
+
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neurologic._checks import as_list, check_count
+from neurologic._intervals import mean_of, share_of
+from neurologic._progress import progress_bar
+from neurologic.audit.subject import TEXTS, Subject, some_of
+from neurologic.grounding.words.probes import run_by_length
+from neurologic.logic.inputs import Inputs, as_passages, passages_like
+from neurologic.logic.words import Terms, Word, find_tokens, has_word, rewritten, without
+from neurologic.predicates.answers import Answers
+
+_MAX_TEXTS = 500
+_SEARCHED_TEXTS = 100_000
+
+Places = dict[int, list[Word]]  # of a term, by row
+
+
+def word_effects(
+    pipeline: Any,
+    X: Any,
+    words: Collection[str] | Mapping[str, str],
+    *,
+    max_texts: int = _MAX_TEXTS,
+) -> pd.DataFrame:
+    """Mask or replace a term in the texts that hold it, and see what the network then says.
+
+    Parameters
+    ----------
+    pipeline : Pipeline or PredicateExtractor
+        Fitted on texts, or pairs of them. Any earlier steps run on the edited text.
+    X : texts
+    words : list or dict
+        Words, phrases or marks such as ":(" to mask, or a dict from each to its replacement. Each
+        is tested by itself, in all its places in a text at once. It matches whole words in any
+        letter case, and a replacement takes on their capitals.
+    max_texts : int, default=500
+        Of more texts than this with a term, a fixed random sample is tested. Terms are sought in
+        up to 100,000 texts.
+
+    Returns
+    -------
+    DataFrame
+        A row per ``word`` and ``class``, with the number of ``texts`` tested, the mean ``shift``
+        in the class's probability, and the share of the texts that ``flipped`` into the class or
+        out of it. ``shift_low``, ``shift_high`` and the same for flips are 95% intervals. ``edit``
+        says what was done to the word.
+    """
+    check_count("max_texts", max_texts)
+    return word_effects_of(Subject.of(pipeline, X, "word_effects"), edits_of(words), max_texts)
+
+
+def word_effects_of(
+    subject: Subject, edits: Mapping[str, str | None], max_texts: int = _MAX_TEXTS
+) -> pd.DataFrame:
+    subject = subject.from_where_rows_are(TEXTS)
+    subject.require_network()
+    subject = subject.sample(_SEARCHED_TEXTS, np.random.default_rng(0))
+    editor = _Editor(subject)
+    places = {term: editor.places_of(term, new, max_texts) for term, new in edits.items()}
+    if absent := [term for term, found in places.items() if not found]:
+        warnings.warn(
+            f"No text could be tested for {absent!r:.300}. A term must stand in it as whole words, "
+            "and not be all that a deletion leaves.",
+            stacklevel=3,
+        )
+
+    tested = np.array(sorted(set().union(*places.values())), dtype=int)
+    before = editor.ask([editor.texts[row] for row in tested])
+    records = []
+    with progress_bar("Editing words", len(edits), "word") as bar:
+        for term, new in edits.items():
+            at = np.searchsorted(tested, list(places[term]))
+            after = editor.ask_edited(places[term], new)
+            for position, label in enumerate(subject.probe.classes.labels.tolist()):
+                record = {"word": term, "class": label, "texts": len(at)}
+                effects = _effects(before, at, after, position, label)
+                records.append(record | effects | {"edit": editor.describe(new)})
+            bar.update()
+    return pd.DataFrame(records)
+
+
+def edits_of(words: Any) -> dict[str, str | None]:
+    """Return each term's replacement, or None to mask it."""
+    edits = dict(words) if isinstance(words, Mapping) else dict.fromkeys(as_list(words))
+    if isinstance(words, set | frozenset):  # whose order changes from run to run
+        edits = dict.fromkeys(sorted(words, key=str))
+    are_terms = all(isinstance(term, str) and find_tokens(term) for term in edits)
+    if not (edits and are_terms and all(isinstance(new, str | None) for new in edits.values())):
+        raise ValueError(
+            "words must be a list of words or phrases, or a dict from each to its replacement, got "
+            f"{words!r:.200}."
+        )
+    return edits
+
+
+def _effects(
+    before: Answers | None, at: np.ndarray, after: Answers | None, position: int, label: Any
+) -> dict[str, float]:
+    shifts = flips = np.zeros(0)
+    if before is not None and after is not None:
+        shifts = after.probabilities[:, position] - before.probabilities[at, position]
+        flips = (after.predictions == label) != (before.predictions[at] == label)
+    return mean_of("shift", shifts) | share_of("flipped", flips)
+
+
+class _Editor:
+    def __init__(self, subject: Subject) -> None:
+        self.subject, self.probe = subject, subject.probe
+        self.like: Inputs = subject.rows if subject.earlier else self.probe.prepare(subject.rows)
+        self.texts = as_passages(self.like)
+        self._lowered = [text.lower() for text in self.texts]
+        # An earlier step reads the text, which a mask token would never be part of.
+        self.masking = None
+        if not subject.earlier:
+            self.masking = self.probe.word_masking(self.like, to_the_end=True)
+
+    def describe(self, new: str | None) -> str:
+        if new:
+            return f"replaced by {new}"
+        return "deleted" if new == "" or self.masking is None else self.masking.description
+
+    def places_of(self, term: str, new: str | None, max_texts: int) -> Places:
+        terms, is_deleted = Terms([term]), self.describe(new) == "deleted"
+        places = {}
+        for row, text in enumerate(self.texts):
+            found = terms.find(text) if terms.may_be_in(self._lowered[row]) else []
+            # Many models fail on a text with no word.
+            if found and (not is_deleted or has_word(without(text, *found))):
+                places[row] = found
+        rows = np.array(list(places))[some_of(len(places), max_texts, np.random.default_rng(0))]
+        return {row: places[row] for row in rows.tolist()}
+
+    def ask(self, texts: Sequence[str]) -> Answers | None:
+        if not texts:
+            return None
+        return self.probe.ask(self.subject.on(passages_like(self.like, texts)).received)
+
+    def ask_edited(self, places: Places, new: str | None) -> Answers | None:
+        cases = [(self.texts[row], found) for row, found in places.items()]
+        if new is None and self.masking is not None and cases:
+            return run_by_length(self.probe, self.masking, cases)
+        return self.ask([_replaced(text, found, new or "") for text, found in cases])
+
+
+def _replaced(text: str, places: Sequence[Word], new: str) -> str:
+    return rewritten(text, {place: _like(text, place, new) for place in places})
+
+
+def _like(text: str, place: Word, new: str) -> str:
+    """Keep the capitals and the hash of what is replaced, so that only the word differs."""
+    old = text[place.start : place.end]
+    mark = "#" if new and old.startswith("#") and not place.text.startswith("#") else ""
+    old = old.removeprefix("#")
+    if old.isupper() and len(old) > 1 and not place.text.isupper():
+        new = new.upper()
+    elif old[:1].isupper() and not place.text[:1].isupper():
+        new = new[:1].upper() + new[1:]
+    return mark + new.removeprefix(mark)

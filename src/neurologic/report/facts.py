@@ -1,0 +1,93 @@
+"""What was explained: the lines at the head of a report."""
+
+import os
+from importlib.metadata import version
+from typing import Any
+
+from sklearn.pipeline import Pipeline
+
+from neurologic.audit.subject import Subject
+from neurologic.report.checks import Checks
+
+_CLASSES = 8
+
+
+def facts_of(checks: Checks) -> dict[str, str]:
+    subject = checks.subject
+    return {
+        "Model": _model(subject),
+        "Layer": _layer(subject),
+        "Target": _target(checks),
+        "Rows": _rows(checks),
+        "Seed": _seeds(checks),
+        "Version": f"neurologic {version('neurologic')}, {type(subject.last).__name__}",
+    }
+
+
+def _model(subject: Subject) -> str:
+    probe = subject.network_probe
+    if probe is None or probe.reader.network is None:
+        return "none: only its activations or predicates were given"
+    module = probe.reader.network.module
+    model = module if subject.extractor is None else subject.extractor.model
+    count = sum(weight.numel() for weight in module.parameters())
+    earlier = "".join(f", after {type(step).__name__}" for step in subject.earlier)
+    return f"{_name_of(model)} with {count:,} parameters{earlier}"
+
+
+def _name_of(model: Any) -> str:
+    if isinstance(model, str | os.PathLike):
+        return os.fspath(model)
+    if isinstance(model, Pipeline):
+        return _name_of(model[-1])
+    return getattr(model, "name_or_path", "") or type(model).__name__
+
+
+def _layer(subject: Subject) -> str:
+    if (probe := subject.network_probe) is None:
+        return "unknown"
+    per_class = f"{probe.predicates['class'].value_counts().max()} predicates a class"
+    if probe.layer is None:
+        return f"ready activations, {per_class}"
+    width = probe.layer.layout.width
+    size = "" if width is None else f", of {width:,} neurons"
+    return f"{probe.layer.name!r}{size}; {per_class}"
+
+
+def _target(checks: Checks) -> str:
+    subject = checks.subject
+    names = [str(checks.name_of(label)) for label in subject.last.classes_.tolist()]
+    more = f" and {len(names) - _CLASSES:,} more" if len(names) > _CLASSES else ""
+    target = "the network's answer"
+    if subject.extractor is not None and (given := subject.extractor.target) is not None:
+        target += f" by {getattr(given, '__name__', None) or given!s:.120}"
+    if (training := subject.last._training) is None and checks.judge != "network":
+        target = "the given labels"
+    elif training is not None and training.from_labels:
+        target = "the labels given to fit"
+    return f"{target}: {', '.join(names[:_CLASSES])}{more}"
+
+
+def _rows(checks: Checks) -> str:
+    training, seen = checks.subject.last._training, checks.subject.seen_in_fit
+    fitted = "" if training is None else f"fitted on {training.n_rows:,}; "
+    sample = f", a sample of {checks.n_given:,}" if checks.n_given > checks.n_rows else ""
+    checked = f"{fitted}checked on {checks.n_rows:,} {checks.rows_are}{sample}"
+    if seen is None:
+        return f"{checked}. Whether those were used in the fit could not be told"
+    return f"{checked}, of which {seen.sum():,} equal a training row" if seen.any() else checked
+
+
+def _seeds(checks: Checks) -> str:
+    steps = [step for step in checks.subject.later if hasattr(step, "random_state")]
+    seeds = {type(step).__name__: _seed(step.random_state) for step in steps}
+    if len(set(seeds.values())) == 1:
+        seeds = {"the fit": next(iter(seeds.values()))}
+    seeds["the checks"] = _seed(checks.random_state)
+    return ", ".join(f"{seed} for {name}" for name, seed in seeds.items())
+
+
+def _seed(random_state: Any) -> str:
+    if random_state is None:
+        return "none"
+    return "a generator" if hasattr(random_state, "randint") else str(random_state)

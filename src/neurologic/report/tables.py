@@ -1,0 +1,142 @@
+"""The report's tables, as plain records. The templates decide how they look."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neurologic._intervals import share_of
+from neurologic.audit.examples import STRONGEST, examples_of, inputs_at
+from neurologic.audit.subject import TABLE
+from neurologic.audit.views import shown_input, shown_value
+from neurologic.grounding.base import Grounder, Meaning
+from neurologic.logic import RuleSet
+from neurologic.logic.display import laid_out
+from neurologic.report.checks import Checks
+
+Record = dict[str, Any]
+
+_MATRIX_CLASSES = 12
+_CONFUSIONS = 12
+_PREDICATES = 40
+_EXAMPLES = 3
+_EXAMPLE_COLUMNS, _ROW_COLUMNS = 8, 30
+_WORD_CLASSES = 4
+
+
+def clauses(checks: Checks, rules: RuleSet, rows: Any) -> list[Record]:
+    deciding, records = rules.decide(rows), []
+    for index, clause in enumerate(rules.clauses):
+        agrees = checks.assessment.expected[deciding == index] == clause.label
+        record = {"number": index + 1, "conditions": laid_out(clause, "\n"), "rows": len(agrees)}
+        record |= {"label": checks.name_of(clause.label), "coverage": len(agrees) / len(deciding)}
+        records.append(record | share_of("agreement", agrees))
+    return records
+
+
+def confusion(checks: Checks) -> Record:
+    """Return the whole matrix, or where there are many classes only the commonest mistakes."""
+    expected = checks.assessment.expected
+    predicted = checks.assessment.predicted[checks.final_stage]
+    counts = pd.DataFrame({"expected": expected, "predicted": predicted}).value_counts()
+    labels = sorted({*expected.tolist(), *predicted.tolist()})
+    if len(labels) <= _MATRIX_CLASSES:
+        matrix = [[int(counts.get((one, other), 0)) for other in labels] for one in labels]
+        return {"names": list(map(checks.name_of, labels)), "matrix": matrix}
+    mistakes = [(*map(checks.name_of, pair), n) for pair, n in counts.items() if pair[0] != pair[1]]
+    return {"matrix": None, "mistakes": mistakes[:_CONFUSIONS]}
+
+
+def groups(checks: Checks) -> list[Record]:
+    if checks.by_group is None:
+        return []
+    stages, records = checks.by_group, []
+    has_accuracy = "accuracy" in stages
+    for start in range(0, len(stages), len(checks.stages)):
+        own = stages.iloc[start : start + len(checks.stages)]
+        name = ", ".join(map(shown_value, own.index[0][:-1]))
+        own = own.set_axis(checks.stages.index)
+        record = own.loc[checks.final_stage].to_dict() | {"name": name}
+        record["baseline"] = own.loc["majority baseline", "agreement"]
+        record["accuracy"] = own.loc["network", "accuracy"] if has_accuracy else None
+        records.append(record)
+    return records
+
+
+def words(checks: Checks) -> list[Record]:
+    """Show each word for the class that the rules give it, or else for those that it moves most."""
+    if checks.words is None:
+        return []
+    records = []
+    for word, own in checks.words.groupby("word", sort=False):
+        if word in checks.credited:
+            own = own[own["class"] == checks.credited[word]]
+        else:
+            is_binary = len(own) == 2
+            moved = own.loc[own["shift"].abs().sort_values(ascending=False).index[:_WORD_CLASSES]]
+            own = own.tail(1) if is_binary else moved
+        records += own.assign(label=list(map(checks.name_of, own["class"]))).to_dict("records")
+    return records
+
+
+def predicates(checks: Checks) -> list[Record]:
+    """Describe the predicates that the hidden rules use, in the order of their first use."""
+    subject = checks.subject
+    if subject.network_probe is None:
+        return []
+    probe, last = subject.probe, subject.last
+    hidden = last.hidden_rules_ if isinstance(last, Grounder) else last.rules_
+    names = [name for name in hidden.used_columns if name in probe.conditions][:_PREDICATES]
+    if not names:
+        return []
+    meanings = last._meanings(subject.table, names) if isinstance(last, Grounder) else {}
+    examples, known = examples_of(subject, names, _EXAMPLES), probe.predicates.set_index("name")
+    records = []
+    for name in names:
+        own, meaning = examples.loc[name], meanings.get(name, Meaning(""))
+        own = own[own["kind"] == STRONGEST]
+        record: Record = {"test": str(probe.conditions[name]), "meaning": meaning}
+        record |= {"label": checks.name_of(known["class"][name]), "purity": known["purity"][name]}
+        record["share"] = subject.response.table[name].mean()
+        first = meaning.columns or subject.rules.used_columns
+        record["examples"] = _quoted(checks, own["row"], own["input"], first, _EXAMPLE_COLUMNS)
+        records.append(record)
+    return records
+
+
+def disagreements(checks: Checks, count: int) -> Record:
+    """Quote the rows on which the rules are wrong, those that the network is surest of first."""
+    subject, found = checks.subject, checks.assessment
+    wrong, sureness = np.flatnonzero(~checks.agrees), None
+    if checks.judge == "network" and len(wrong):
+        positions = subject.positions(found.expected[wrong])
+        sureness = subject.answers.probabilities[wrong, positions]
+        order = np.argsort(-sureness, kind="stable")
+        wrong, sureness = wrong[order], sureness[order]
+    at = wrong[:count]
+    inputs = inputs_at(subject, at) if len(at) else []
+    quoted = _quoted(checks, subject.index[at], inputs, subject.rules.used_columns, _ROW_COLUMNS)
+    deciding = subject.rules.decide(subject.rule_rows)
+    for place, (row, record) in enumerate(zip(at, quoted["rows"], strict=True)):
+        record["expected"] = checks.name_of(found.expected[row])
+        record["probability"] = None if sureness is None else sureness[place]
+        record["rules"] = checks.name_of(found.predicted[checks.final_stage][row])
+        record["clause"] = deciding[row] + 1
+        record["truth"] = None if found.truth is None else checks.name_of(found.truth[row])
+    median = None if sureness is None else np.median(sureness)
+    return quoted | {"count": len(wrong), "median_probability": median}
+
+
+def _quoted(checks: Checks, labels: Any, inputs: Any, first: Any, width: int) -> Record:
+    """Lay raw rows out as cells. Of a table wider than ``width``, some columns come ``first``."""
+    if checks.subject.kind != TABLE:
+        header, cells = ["input"], [[shown_input(item)] for item in inputs]
+        left_out = 0
+    else:
+        header = list(checks.subject.column_labels)
+        if left_out := max(len(header) - width, 0):
+            header = sorted(header, key=lambda name: str(name) not in first)[:width]
+        cells = [[shown_value(item[name]) for name in header] for item in inputs]
+    rows = [{"label": label, "cells": own} for label, own in zip(labels, cells, strict=True)]
+    is_table = checks.subject.kind == TABLE
+    return {"header": header, "rows": rows, "left_out": left_out, "is_table": is_table}
