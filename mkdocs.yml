@@ -19,7 +19,7 @@ nav:
       - targets.md
       - choosing.md
       - trust.md
-      - pictures.md
+      - report.md
       - saving.md
       - scaling.md
       - departures.md

@@ -6,7 +6,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from neurologic import DecisionTreeGrounder, DNFRuleLearner, PredicateExtractor
+from neurologic import DecisionTreeGrounder, DNFRuleLearner, PredicateExtractor, evaluate
 
 data = load_breast_cancer(as_frame=True)
 X, y = data.data, data.target_names[data.target]
@@ -22,4 +22,5 @@ pipe = make_pipeline(
 
 print(pipe[-1].rules_)
 print(f"\nThey agree with the network on {pipe.score(X_test):.1%} of held-out rows.\n")
-print(pipe[-1].evaluate(X_test, y_test).round(3).to_string())
+shown = ["fidelity", "fidelity_low", "fidelity_high", "accuracy"]
+print(evaluate(pipe, X_test, y_test)[shown].round(3).to_string())

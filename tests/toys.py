@@ -1,6 +1,7 @@
 """Small networks whose answers are known, and data for them."""
 
 import os
+from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
@@ -124,6 +125,22 @@ def tiny_bert(tokenizer, texts):
         )
         model.classifier.bias[1] -= (logits[:, 1] - logits[:, 0]).quantile(0.51)
     return model
+
+
+class Parsed(HTMLParser):
+    """The tags of some markup, and the text that a reader sees."""
+
+    def __init__(self, markup):
+        super().__init__()
+        self.tags, self.text = set(), ""
+        self.feed(markup)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.text += " " if tag in ("td", "dd") else ""
+
+    def handle_data(self, data):
+        self.text += data
 
 
 class Witness:

@@ -5,25 +5,25 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-Z = 1.96
+_Z = 1.96
 
 
-def wilson_low(hits: Any, total: Any, z: float = Z) -> Any:
+def wilson_low(hits: Any, total: Any, z: float = _Z) -> Any:
     """Return the lower end of Wilson's interval for a share."""
     spread = z * np.sqrt(hits * (total - hits) / total + z**2 / 4)
     return np.maximum((hits + z**2 / 2 - spread) / (total + z**2), 0)
 
 
-def wilson_high(hits: Any, total: Any, z: float = Z) -> Any:
-    return 1 - wilson_low(total - hits, total, z)
+def wilson_high(hits: Any, total: Any) -> Any:
+    return 1 - wilson_low(total - hits, total)
 
 
-def share_of(name: str, held: np.ndarray, z: float = Z) -> dict[str, float]:
+def share_of(name: str, held: np.ndarray) -> dict[str, float]:
     """Return the share of true values as ``name``, with ``name_low`` and ``name_high``."""
     hits, total = np.count_nonzero(held), len(held)
     if not total:
         return _named(name, np.nan, np.nan, np.nan)
-    return _named(name, hits / total, wilson_low(hits, total, z), wilson_high(hits, total, z))
+    return _named(name, hits / total, wilson_low(hits, total), wilson_high(hits, total))
 
 
 def mean_of(name: str, values: np.ndarray) -> dict[str, float]:

@@ -11,6 +11,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence, pack_sequence
 
 from neurologic import PredicateExtractor, list_layers
+from neurologic.networks.hooks import first_values
 
 pytestmark = pytest.mark.filterwarnings("error:Could not tell", "ignore:.*(sorted order|nested)")
 N = 6
@@ -176,6 +177,31 @@ def test_axes(case, pooling):
     torch.testing.assert_close(read(model, rows, layer="tap", pooling=pooling), expected)
 
 
+def swapped_and_read(model, rows, layer, after, pooling):
+    """Set every other neuron at one place, and pool what the next place then holds."""
+    extractor = PredicateExtractor(model, layer=layer, pooling=pooling).fit(rows, Y)
+    reader, own = PredicateExtractor(model, layer=after, pooling=pooling).fit(rows, Y), []
+    expected = extractor.activations(rows)
+    new = np.full_like(expected, np.nan)
+    new[:, ::2] = expected[:, ::2] = expected[::-1, ::2].copy()
+    probe, place = extractor._probe, reader._probe.layer
+    network = probe.reader.network
+
+    def pool_it(module, inputs, output):
+        own.append(network._reduce(rows, N, None, first_values(output), place))
+
+    with model.get_submodule(after).register_forward_hook(pool_it):
+        probe.ask_swapped(probe.prepare(rows), new)
+    torch.testing.assert_close(own[-1], torch.tensor(expected))
+
+
+@pytest.mark.parametrize("case", AXES)
+@pytest.mark.parametrize("pooling", ["first", "last", "mean", "max"])
+def test_a_swap_reaches_the_neurons_that_were_read(case, pooling):
+    rows, body, parts, _ = AXES[case]
+    swapped_and_read(tapped(body, **parts())[0], rows, "tap:input", "tap", pooling)
+
+
 def test_an_axis_that_cannot_be_found_is_said_so():
     model, values = tapped(lambda _, x: x * 2)
     with pytest.warns(UserWarning, match="Could not tell which axis.*pass a layer"):
@@ -293,6 +319,21 @@ def test_nested_sequences_are_pooled_without_their_padding(pooling):
     torch.testing.assert_close(
         read(model, IDS, layer="encoder.layers.0", pooling=pooling), expected
     )
+
+
+@pytest.mark.parametrize("pooling", POOLS)
+def test_a_swap_reaches_packed_and_nested_rows(pooling):
+    def tapped_packing(m, x):
+        return m.head(
+            m.rnn(m.tap(pack_padded_sequence(m.embed(x), (x > 0).sum(1), True, False)))[1][0]
+        )
+
+    model = recurrent(tapped_packing)
+    model.tap = nn.Identity()
+    swapped_and_read(model, IDS, "tap:input", "tap", pooling)
+    model = encoder()
+    model.encoder.layers[1].forward = lambda x, **_: x
+    swapped_and_read(model, IDS, "encoder.layers.0", "encoder.layers.1", pooling)
 
 
 def tabular():

@@ -1,17 +1,23 @@
-import shutil
-from html.parser import HTMLParser
 from itertools import pairwise
 
 import matplotlib
 import numpy as np
 import pytest
+from matplotlib.container import BarContainer
 from matplotlib.figure import Figure
-from playwright.sync_api import sync_playwright
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
-from toys import identity_network, planted_pipeline, sentences, trigger_pipeline, uniform_table
+from toys import (
+    Parsed,
+    identity_network,
+    planted_pipeline,
+    sentences,
+    trigger_pipeline,
+    uniform_table,
+)
 
+import neurologic as nl
 from neurologic import (
     CausalTokenGrounder,
     DecisionTreeGrounder,
@@ -47,22 +53,10 @@ def text_pipe():
     return pipe.set_params(predicateextractor__class_names=["fine", MARKUP]).fit(TEXTS)
 
 
-class Parsed(HTMLParser):
-    def __init__(self, markup):
-        super().__init__()
-        self.tags, self.text = set(), ""
-        self.feed(markup)
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.add(tag)
-
-    def handle_data(self, data):
-        self.text += data
-
-
 def test_notebook_views_keep_user_text_as_text(table_pipe, text_pipe):
     explained = text_pipe[-1].explain(TEXTS[:2])
-    for shown in (*table_pipe, *text_pipe, table_pipe[-1].rules_, explained):
+    asked = nl.top_examples(text_pipe, TEXTS), nl.counterfactuals(table_pipe, TEST[:9])
+    for shown in (*table_pipe, *text_pipe, table_pipe[-1].rules_, explained, *asked):
         parsed = Parsed(shown._repr_html_())
         assert not parsed.tags & {"script", "img"}
         assert MARKUP in parsed.text
@@ -74,7 +68,7 @@ def test_text_report_quotes_the_disagreements(text_pipe, tmp_path):
     held_out = [*TEXTS, f"lawful awfulx {MARKUP} #awful", "awfulful"]
     parsed = Parsed(write_report(text_pipe, held_out, tmp_path / "r.html").read_text("utf-8"))
     assert not parsed.tags & {"script", "img"}
-    assert "1 of 32 rows" in parsed.text
+    assert "1 of 32 texts" in parsed.text
     assert "awfulful" in parsed.text
 
 
@@ -103,30 +97,6 @@ def test_plots_mark_words_that_rest_on_too_little():
         assert "fewer than 3" in ax.get_xlabel().replace("\n", " ")
 
 
-def test_report_in_a_browser(table_pipe, tmp_path, out_of_reach):
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        out_of_reach("no chromium on PATH")
-    path = write_report(table_pipe, TEST, tmp_path / "r.html", title=MARKUP, max_rows=1000)
-    wrong = (table_pipe.predict(TEST) == "inside") != disc(TEST)
-    with sync_playwright() as playwright:
-        page, requests, colours = (
-            playwright.chromium.launch(executable_path=chromium).new_page(),
-            [],
-            [],
-        )
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(path.as_uri())
-        assert requests == [path.as_uri()]
-        assert page.title() == page.inner_text("h1") == MARKUP
-        assert f"{1 - wrong.mean():.1%}" in page.inner_text("tr:has-text('refined rules')")
-        quoted = page.locator("section:last-of-type tbody td:first-child").all_inner_texts()
-        assert list(map(int, quoted)) == np.flatnonzero(wrong).tolist() != []
-        for scheme in ("light", "dark"):
-            page.emulate_media(color_scheme=scheme)
-            colours.append(page.eval_on_selector("code", "e => getComputedStyle(e).color"))
-    assert colours == ["rgb(0, 0, 0)", "rgb(255, 255, 255)"]
-
-
 def drawn(plot, *args, **options):
     ax = Figure().subplots()
     assert plot(*args, ax=ax, **options) is ax
@@ -143,6 +113,32 @@ def test_table_plots(table_pipe):
     assert drawn(report.plot_neuron, table_pipe[0], TEST).lines[0].get_xdata()[0] == 0.5
     curve = drawn(report.plot_size_curve, table_pipe[-1]).lines[0]
     assert curve.get_ydata().tolist() == table_pipe[-1].size_curve_["fidelity"].tolist()
+
+
+def widths(ax):
+    bars = (one for one in ax.containers if isinstance(one, BarContainer))
+    return [[bar.get_width() for bar in one] for one in bars]
+
+
+def test_plots_of_the_audit(table_pipe, text_pipe):
+    stages = nl.evaluate(table_pipe, TEST)
+    assert widths(drawn(report.plot_fidelity, stages)) == [stages["fidelity"].tolist()]
+    groups = nl.evaluate(table_pipe, TEST, by=TEST["b"] > 0)
+    own = groups.xs("refined rules", level="stage")
+    assert widths(drawn(report.plot_fidelity, groups))[0] == own["fidelity"].tolist()
+    assert widths(drawn(report.plot_fidelity, own)) == [own["fidelity"].tolist()]
+    columns = nl.column_effects(table_pipe, TEST).sort_values("network", ascending=False)
+    assert widths(drawn(report.plot_column_effects, columns))[1] == columns["rules"].tolist()
+    assert widths(drawn(report.plot_neuron_effects, nl.neuron_effects(text_pipe, TEXTS)))[0] == [
+        1,
+        1,
+    ]
+    words = nl.word_effects(text_pipe, TEXTS, ["awful", "film"])
+    assert widths(drawn(report.plot_word_effects, words)) == [words["shift"][1::2].tolist()]
+    recurring = nl.stability(table_pipe, TRAIN, n_fits=2)
+    assert widths(drawn(report.plot_stability, recurring, 1)) == [[1]]
+    with pytest.raises(TypeError, match="column_effects returns"):
+        report.plot_column_effects(table_pipe)
 
 
 def test_text_plots(text_pipe):

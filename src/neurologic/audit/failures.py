@@ -3,11 +3,12 @@
 import warnings
 from collections import Counter
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.stats import hypergeom
 from sklearn.tree import DecisionTreeClassifier
 
 from neurologic._intervals import share_of, wilson_high
@@ -15,7 +16,8 @@ from neurologic.audit.subject import TABLE, TEXTS, Subject
 from neurologic.audit.views import shown_value
 from neurologic.grounding.columns.kinds import kinds_of, usable_columns
 from neurologic.grounding.columns.plain_tree import TreeFeatures
-from neurologic.logic import Clause, HasAny, IsTrue
+from neurologic.logic import Clause, HasAny
+from neurologic.logic.conditions import Negatable
 from neurologic.logic.inputs import as_passages
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets, simplify
@@ -28,6 +30,7 @@ _FEW_VALUES = 10
 _FEWEST_ROWS = 10
 _FEWEST_FAILURES = 10
 _LENGTH, _LEAVES, _SHOWN = 3, 8, 3
+_FALSE_ALARMS = 0.025
 _WORSE = 1.5  # times the rate of failure elsewhere
 
 
@@ -57,10 +60,11 @@ def failure_rules(subject: Subject, wrong: np.ndarray, rng: np.random.Generator)
         leaf = simplify([leaf, Clause((), False)], sets)[0]
         own = wrong[counted_on][leaf.holds(rows)[counted_on]]
         record = {"where": leaf.premise, "rows": len(own), **share_of("wrong", own)}
-        records.append(record | {"of_all": own.sum() / wrong[counted_on].sum()})
-    found = pd.DataFrame(records, columns=columns)
-    confirmed = found[found["wrong_low"] > wrong.mean()]
-    return confirmed.sort_values("of_all", ascending=False).head(_SHOWN)
+        if _is_unusual(own.sum(), len(own), wrong[counted_on], is_bad.sum()):
+            records.append(record | {"of_all": own.sum() / wrong[counted_on].sum()})
+    return (
+        pd.DataFrame(records, columns=columns).sort_values("of_all", ascending=False).head(_SHOWN)
+    )
 
 
 def weak_groups(groups: pd.DataFrame, agrees: np.ndarray) -> pd.DataFrame:
@@ -75,11 +79,16 @@ def weak_groups(groups: pd.DataFrame, agrees: np.ndarray) -> pd.DataFrame:
     found = pd.concat(parts, ignore_index=True)
     hits, rows = found["hits"], found["rows"]
     found["agreement"], found["others"] = hits / rows, (agrees.sum() - hits) / (len(agrees) - rows)
-    # Among many groups some look bad by chance, so the interval widens with their number.
-    found["gap"] = found["others"] - wilson_high(hits, rows, ndtri(1 - 0.025 / len(found)))
-    is_weak = (found["gap"] > 0) & (1 - found["agreement"] >= _WORSE * (1 - found["others"]))
+    is_sure = _is_unusual(rows - hits, rows, ~agrees, len(found))
+    is_weak = is_sure & (1 - found["agreement"] >= _WORSE * (1 - found["others"]))
+    found["gap"] = found["others"] - wilson_high(hits, rows)
     worst = found[is_weak].sort_values("gap", ascending=False).drop_duplicates("by")
     return worst.assign(group=[shown_value(value) for value in worst["value"]])
+
+
+def _is_unusual(failures: Any, rows: Any, wrong: np.ndarray, n_tried: int) -> Any:
+    """Fisher's test. Among many groups some look bad by chance, so it is stricter for more."""
+    return hypergeom.sf(failures - 1, len(wrong), wrong.sum(), rows) < _FALSE_ALARMS / n_tried
 
 
 def natural_groups(subject: Subject) -> pd.DataFrame:
@@ -109,14 +118,29 @@ def _described(subject: Subject) -> tuple[Rows, TreeFeatures] | None:
     """Return the rows in the terms that a reader knows best: columns, words, or predicates."""
     if (rows := _usable_table(subject)) is not None:
         features = TreeFeatures.of_table(rows)
-    elif subject.kind == TEXTS:
+        return (rows, features) if features.meanings else None
+    if subject.kind == TEXTS:
         rows = Rows(as_passages(subject.rows))
-        features = TreeFeatures.of_conditions(_common_words(rows), rows)
+        tests = _common_words(rows)
     else:
-        rows = Rows(subject.response.table)
-        tests: list[IsTrue] = list(subject.probe.conditions.values())
-        features = TreeFeatures.of_conditions(tests[:_MAX_COLUMNS], rows)
-    return (rows, features) if features.meanings else None
+        rows, tests = Rows(subject.response.table), list(subject.probe.conditions.values())
+    # What such failures share is often only that no earlier clause caught them.
+    deciding = subject.rules.decide(subject.rule_rows)
+    clauses = [_Decides(index, deciding) for index in np.unique(deciding)[-_MAX_COLUMNS:].tolist()]
+    return rows, TreeFeatures.of_conditions(clauses + tests[:_MAX_COLUMNS], rows)
+
+
+@dataclass(frozen=True)
+class _Decides(Negatable):
+    clause: int
+    deciding: np.ndarray = field(compare=False)
+    negated: bool = False
+
+    def holds(self, rows: Rows) -> np.ndarray:
+        return (self.deciding == self.clause) != self.negated
+
+    def __str__(self) -> str:
+        return f"clause {self.clause + 1} {'does not decide' if self.negated else 'decides'}"
 
 
 def _common_words(rows: Rows) -> list[Any]:

@@ -243,7 +243,8 @@ class TableGrounder(Grounder):
         rows, meanings = self._rule_input(table), {}
         for found in self.groundings_.set_index("predicate").loc[predicates].itertuples():
             agreement = np.mean(found.rules.predict(rows) == table[found.Index])
-            text = f"On {agreement:.1%} of the rows, it means: {found.formula}"
+            cases = "\nor ".join(case.premise for case in found.rules.clauses[:-1]) or found.formula
+            text = f"It can be read like this, which is right on {agreement:.1%} of them:\n{cases}"
             meanings[found.Index] = Meaning(text, found.rules.used_columns)
         return meanings
 

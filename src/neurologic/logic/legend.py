@@ -21,6 +21,7 @@ class Note(NamedTuple):
     items: tuple[str, ...] = ()
     wraps: bool = True
     marks_unseen: bool = False
+    name: str | None = None  # as the clauses write it, in square brackets
 
     def __str__(self) -> str:
         return f"{self.opening} {', '.join(self.items)}" if self.items else self.opening
@@ -42,10 +43,11 @@ def legend(clauses: Sequence[Clause]) -> list[Note]:
     tables: dict[Points, None] = {}
     for part in (part for clause in clauses for part in clause.conditions):
         if isinstance(part, AtLeast):
-            notes.append(Note(f"where [{part.group}] is", tuple(map(str, part.members)), False))
+            members = tuple(map(str, part.members))
+            notes.append(Note(f"where [{part.group}] is", members, False, name=part.group))
         elif isinstance(part, HasAny) and part.is_listed:
             listed = dict.fromkeys(part.entries[:_LISTED_ENTRIES], "")
-            notes.append(_note(f"where [{part.name}] is", listed, len(part.entries), part.unseen))
+            notes.append(_note(part.name, "is", listed, len(part.entries), part.unseen))
         elif isinstance(part, MostPoints):
             tables[part.points] = None
     for points in tables:
@@ -58,13 +60,15 @@ def legend(clauses: Sequence[Clause]) -> list[Note]:
 def _scores(points: Points) -> Iterator[Note]:
     """List each score's first awards. A learner puts those that matter most first."""
     for name, awards in points.awards.items():
-        opening = f"where [{name}] starts at {points.start[name]:d}"
+        opening = f"starts at {points.start[name]:d}"
         listed = {member: f"{n:+d} for " for member, n in islice(awards.items(), _LISTED_AWARDS)}
         opening += " and gets" if listed else ""
-        yield _note(opening, listed, len(awards), points.unseen)
+        yield _note(name, opening, listed, len(awards), points.unseen)
 
 
-def _note(opening: str, listed: Mapping[Any, str], total: int, unseen: Sequence[str]) -> Note:
+def _note(
+    name: str, verb: str, listed: Mapping[Any, str], total: int, unseen: Sequence[str]
+) -> Note:
     """List some members, each after its own lead, and count the rest."""
     marked = listed.keys() & unseen
     items = []
@@ -73,4 +77,4 @@ def _note(opening: str, listed: Mapping[Any, str], total: int, unseen: Sequence[
         items.append(lead + text + (UNSEEN_MARK if member in marked else ""))
     if total > len(listed):
         items.append(f"and {total - len(listed):,} more")
-    return Note(opening, tuple(items), marks_unseen=bool(marked))
+    return Note(f"where [{name}] {verb}", tuple(items), marks_unseen=bool(marked), name=name)

@@ -1,3 +1,10 @@
+from .audit_plots import (
+    plot_column_effects as plot_column_effects,
+    plot_fidelity as plot_fidelity,
+    plot_neuron_effects as plot_neuron_effects,
+    plot_stability as plot_stability,
+    plot_word_effects as plot_word_effects,
+)
 from .plots import (
     plot_gain as plot_gain,
     plot_layers as plot_layers,

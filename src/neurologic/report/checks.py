@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from neurologic._checks import make_rng
+from neurologic._intervals import share_of
 from neurologic.audit.columns import column_effects_of
 from neurologic.audit.evaluation import MAX_ROWS, Assessment, groups_of
 from neurologic.audit.failures import failure_rules, natural_groups, weak_groups
@@ -16,6 +17,8 @@ from neurologic.audit.neurons import neuron_effects_of
 from neurologic.audit.subject import TABLE, TEXTS, Subject, some_of
 from neurologic.audit.words import edits_of, word_effects_of
 from neurologic.grounding.text import TextGrounder
+from neurologic.logic import RuleSet
+from neurologic.logic.display import laid_out
 from neurologic.predicates.classes import check_labels
 
 _NEURON_ROWS = 300  # of texts or pictures
@@ -100,6 +103,22 @@ class Checks:
     @cached_property
     def agrees(self) -> np.ndarray:
         return self.assessment.predicted[self.final_stage] == self.assessment.expected
+
+    @cached_property
+    def clauses(self) -> list[dict[str, Any]]:
+        return self.measured(self.subject.rules, self.subject.rule_rows)
+
+    def measured(self, rules: RuleSet, rows: Any) -> list[dict[str, Any]]:
+        """Return each clause with the rows that it decides, and its agreement on those."""
+        deciding, records = rules.decide(rows), []
+        for index, clause in enumerate(rules.clauses):
+            agrees = self.assessment.expected[deciding == index] == clause.label
+            shown = {"conditions": laid_out(clause, "\n"), "label": self.name_of(clause.label)}
+            counts = {"rows": len(agrees), "coverage": len(agrees) / len(deciding)}
+            records.append(
+                {"number": index + 1, **shown, **counts, **share_of("agreement", agrees)}
+            )
+        return records
 
     @cached_property
     def weak_groups(self) -> pd.DataFrame:

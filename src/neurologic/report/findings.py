@@ -9,10 +9,11 @@ from neurologic._intervals import mean_of, share_of
 from neurologic.audit.evaluation import MAJORITY, SURROGATE
 from neurologic.report.checks import Checks
 
-_NOTABLE_EFFECT = 0.01
+_NOTABLE_EFFECT = 0.0025
 _OVERSTATED = 2  # times the network's effect
 _LOW_AGREEMENT = 0.85
 _WEAK_CLASS = 0.7
+_WEAK_CLAUSE = 0.8
 _WIDE_INTERVAL = 0.1
 _GAP_CLOSED = 1 / 3  # of the rows that a constant gets wrong
 _NEARLY_PERFECT = 0.99
@@ -29,7 +30,18 @@ class Finding(NamedTuple):
 
 
 def findings_of(checks: Checks) -> list[Finding]:
-    kinds = _rows, _agreement, _baselines, _columns, _words, _groups, _classes, _neurons, _failed
+    kinds = (
+        _rows,
+        _agreement,
+        _baselines,
+        _columns,
+        _words,
+        _groups,
+        _classes,
+        _clauses,
+        _neurons,
+        _failed,
+    )
     return [finding for kind in kinds for finding in kind(checks)]
 
 
@@ -89,14 +101,13 @@ def _columns(checks: Checks) -> Iterator[Finding]:
     if checks.columns is None:
         return
     found = checks.columns.sort_values("network", ascending=False)
-    is_sure = found["network_low"] >= _NOTABLE_EFFECT / 2
-    omitted = found[is_sure & (found["network"] >= _NOTABLE_EFFECT) & (found["rules"] == 0)]
+    omitted = found[(found["network_low"] >= _NOTABLE_EFFECT) & (found["rules"] == 0)]
     if len(omitted):
         listed = [f"{name} ({share:.1%})" for name, share in omitted["network"].items()]
         yield Finding(
-            f"The rules omit {'a column' if len(listed) == 1 else 'columns'} that the network uses.",
-            "Another row's value changes none of the rules' answers, but this share of the "
-            f"network's: {_listed(listed)}.",
+            f"The rules omit {_some('column', listed)} that the network uses.",
+            "A change to one never sways the rules, but it sways the network this often: "
+            f"{_listed(listed)}.",
             "columns",
         )
     leaned_on = found[found["rules_low"] > _OVERSTATED * found["network_high"]]
@@ -106,9 +117,8 @@ def _columns(checks: Checks) -> Iterator[Finding]:
             for one in leaned_on.sort_values("rules", ascending=False).itertuples()
         ]
         yield Finding(
-            f"The rules overstate {'a column' if len(listed) == 1 else 'some columns'}.",
-            "Another row's value changes far more of their answers than of the network's: "
-            f"{_listed(listed)}.",
+            f"The rules overstate {_some('column', listed)}.",
+            f"A change to one sways them far more often than the network: {_listed(listed)}.",
             "columns",
         )
 
@@ -130,12 +140,12 @@ def _words(checks: Checks) -> Iterator[Finding]:
 def _groups(checks: Checks) -> Iterator[Finding]:
     if len(weak := checks.weak_groups.head(3)):
         listed = [
-            f"{one.agreement:.1%} where {one.by} is {one.group} (others: {one.others:.1%})"
+            f"{one.agreement:.1%} where {one.by} is {one.group} ({one.rows:,} {checks.unit}s)"
             for one in weak.itertuples()
         ]
         yield Finding(
-            f"{'A group is' if len(listed) == 1 else 'Some groups are'} served badly.",
-            f"The agreement is {'; '.join(listed)}.",
+            f"The rules serve {_some('group', listed)} worse than the rest.",
+            f"The agreement falls to {'; '.join(listed)}.",
             "groups",
         )
 
@@ -149,9 +159,21 @@ def _classes(checks: Checks) -> Iterator[Finding]:
     if weak:
         listed = [f"{name} ({share:.0%})" for share, name in sorted(weak)]
         yield Finding(
-            f"{'A class is' if len(weak) == 1 else 'Some classes are'} served badly.",
-            f"The rules recognise only this share of its {checks.unit}s: {_listed(listed)}.",
+            f"The rules often miss {_some('answer', listed)}.",
+            f"They catch only this share of the {checks.unit}s that should get it: "
+            f"{_listed(listed)}.",
             "confusion",
+        )
+
+
+def _clauses(checks: Checks) -> Iterator[Finding]:
+    weak = [one for one in checks.clauses if one["agreement_high"] < _WEAK_CLAUSE]
+    if weak and len(checks.clauses) > 1:
+        listed = [f"clause {one['number']} ({one['agreement']:.0%})" for one in weak]
+        yield Finding(
+            f"The rules have {_some('weak clause', listed)}.",
+            f"The agreement is low for {_listed(listed)}.",
+            "clauses",
         )
 
 
@@ -166,21 +188,24 @@ def _neurons(checks: Checks) -> Iterator[Finding]:
     lost, random, whole = (
         np.average(idle[name], weights=idle["rows"]) for name in ("lost", "lost_random", "lost_all")
     )
-    which = "a class" if is_all else _listed([str(checks.name_of(label)) for label in idle.index])
+    which = "the classes" if is_all else _listed([str(checks.name_of(c)) for c in idle.index])
     detail = (
-        f"Swapping the {idle['neurons'].max()} behind the predicates of {which} changes only "
-        f"{lost:.1%} of its answers, against {random:.1%} for neurons at random. "
+        f"The rules started from the neurons that best mark {which}, {idle['neurons'].max()} each. "
+        f"Giving those their values from another class changes only {lost:.1%} of the answers, "
+        f"against {random:.1%} for neurons at random."
     )
     if whole < 0.5:
-        detail += f"Even the whole layer, where it is pooled, changes only {whole:.1%}."
-    else:
-        detail += "They show the decision, but other neurons can make it without them."
-    yield Finding("The predicates' neurons are not the network's mechanism.", detail, "neurons")
+        detail += f" Even the whole layer, at the positions that were read, changes {whole:.1%}."
+    yield Finding("The neurons that were read are not the network's mechanism.", detail, "neurons")
 
 
 def _failed(checks: Checks) -> Iterator[Finding]:
     for what, why in checks.failed.items():
         yield Finding(f"The effects of the {what} could not be checked.", why, "")
+
+
+def _some(noun: str, items: Sequence[str]) -> str:
+    return f"one {noun}" if len(items) == 1 else f"some {noun}s"
 
 
 def _listed(items: Sequence[str]) -> str:

@@ -89,10 +89,9 @@ def _contents(checks: Checks, max_rows: int) -> dict[str, Any]:
     return {
         "checks": checks,
         "facts": facts_of(checks),
-        "clauses": tables.clauses(checks, subject.rules, subject.rule_rows),
-        "legend": legend(subject.rules.clauses),
+        "rules": tables.rules(checks),
         "surrogate_is": last._surrogate_is if is_grounded else "",
-        "hidden": tables.clauses(checks, last.hidden_rules_, subject.table) if is_grounded else [],
+        "hidden": checks.measured(last.hidden_rules_, subject.table) if is_grounded else [],
         "hidden_legend": legend(last.hidden_rules_.clauses) if is_grounded else [],
         "confusion": tables.confusion(checks),
         "groups": tables.groups(checks),

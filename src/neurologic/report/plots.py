@@ -1,7 +1,6 @@
 """Matplotlib plots of what the estimators found."""
 
 import textwrap
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,14 +17,13 @@ from neurologic.grounding.words.summary import THIN_NOTE, why_untested, with_evi
 from neurologic.networks.datasets import as_rows
 from neurologic.predicates.extractor import PredicateExtractor
 from neurologic.predicates.table import Source
+from neurologic.report.axes import axes_for, literal
 from neurologic.rules.base import target_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _BINS = 40
-_LABEL_WIDTH = 32  # characters to a line
-_LINE_INCHES = 0.19
 
 
 def plot_layers(sweep: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
@@ -35,14 +33,14 @@ def plot_layers(sweep: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     """
     rows = _first_method(sweep)
     rows = rows[_sizes(rows) == _sizes(rows).max()]
-    ax, at = _axes(ax), np.arange(len(rows))
+    ax, at = axes_for(ax), np.arange(len(rows))
     for name in (name for name in ("fidelity", "accuracy") if name in rows):
         ax.plot(at, rows[name], marker="o", label=name)
     ax.plot(at, rows["purity"] - 1, marker="s", linestyle="--", label="mean purity (right)")
     ax.axhline(rows["baseline"].iloc[0], color="grey", linestyle=":", label="majority baseline")
     shift = (lambda y: np.add(y, 1), lambda y: np.subtract(y, 1))
     ax.secondary_yaxis("right", functions=shift).set_ylabel("purity")
-    ax.set_xticks(at, map(_literal, rows["layer"]))
+    ax.set_xticks(at, map(literal, rows["layer"]))
     ax.set(xlabel="layer", ylabel="share of held-out rows", ylim=(0, 1.02))
     ax.legend()
     return ax
@@ -50,10 +48,10 @@ def plot_layers(sweep: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
 
 def plot_top_k(sweep: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     """Plot accuracy by ``top_k`` for each layer of a sweep, or fidelity if it had no labels."""
-    ax, measure = _axes(ax), "accuracy" if "accuracy" in sweep else "fidelity"
+    ax, measure = axes_for(ax), "accuracy" if "accuracy" in sweep else "fidelity"
     rows = _first_method(sweep).dropna(subset="top_k").sort_values("top_k", kind="stable")
     for layer, one in rows.groupby("layer", sort=False):
-        ax.plot(one["top_k"], one[measure], marker="o", label=_literal(f"layer {layer}"))
+        ax.plot(one["top_k"], one[measure], marker="o", label=literal(f"layer {layer}"))
     ax.set_xticks(rows["top_k"].unique().astype(int))
     ax.set(xlabel="predicates per class (top_k)", ylabel=f"held-out {measure}")
     ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
@@ -82,14 +80,14 @@ def plot_neuron(
     values = np.array(activations[:, chosen["neuron"]].tolist())
     classes = target_of(extractor, Source(probe, as_rows(X), predictions), y, len(values))
 
-    ax, bins = _axes(ax), _edges_through(chosen["threshold"], values)
+    ax, bins = axes_for(ax), _edges_through(chosen["threshold"], values)
     for label in np.unique(classes).tolist():
         own = values[classes == label]
-        name = _literal(f"class {probe.classes.name_of(label)}")
+        name = literal(f"class {probe.classes.name_of(label)}")
         ax.hist(own, bins, weights=np.full(len(own), 1 / len(own)), alpha=0.5, label=name)
     ax.axvline(chosen["threshold"], color="grey", linestyle="--", label="threshold")
     ax.set(xlabel=f"activation of neuron {chosen['neuron']}", ylabel="share of the class")
-    ax.set_title(_literal(f"{predicate}: purity {chosen['purity']:.2f}"))
+    ax.set_title(literal(f"{predicate}: purity {chosen['purity']:.2f}"))
     ax.legend()
     return ax
 
@@ -103,7 +101,7 @@ def plot_size_curve(
     if (curve := grounder.size_curve_) is None:
         how = "" if size == "words" else " with refine=True and no max_clauses,"
         raise ValueError(f"This grounder chose no size. Fit it{how} on at least 50 rows.")
-    ax = _axes(ax)
+    ax = axes_for(ax)
     sizes = curve[size].clip(lower=1)  # a log scale has no place for a lexicon of no words
     for name in ("fidelity", "balanced_fidelity"):
         ax.plot(sizes, curve[name], marker="o", label=name.replace("_", " "))
@@ -126,11 +124,11 @@ def plot_top_words(
     rate, high = flips / total, wilson_high(flips, total)
     errors = np.clip([rate - wilson_low(flips, total), high - rate], 0, None)
     labels = with_evidence(top)
-    ax, at = _axes(ax, labels), -np.arange(len(top))
+    ax, at = axes_for(ax, labels), -np.arange(len(top))
     colours = np.where(top["evidence"] == TOO_LITTLE, "lightgrey", "C0")
     ax.barh(at, rate, xerr=errors, color=colours.tolist(), ecolor="grey")
-    ax.set_yticks(at, map(_literal, labels))
-    ax.set(xlabel=_noted("share of maskings that flip", top), xlim=(0, 1), title=_literal(cls))
+    ax.set_yticks(at, map(literal, labels))
+    ax.set(xlabel=_noted("share of maskings that flip", top), xlim=(0, 1), title=literal(cls))
     return ax
 
 
@@ -142,11 +140,11 @@ def plot_positions(
     own = cells[cells["class"] == grounder._label(cls)]
     rates = own.pivot(index="word", columns="tenth", values="rate")
     grid, words = rates.reindex(top["word"], columns=range(10)), with_evidence(top)
-    ax = _axes(ax, words)
+    ax = axes_for(ax, words)
     image = ax.imshow(grid, vmin=0, vmax=1, aspect="auto", extent=(0, 100, len(words) - 0.5, -0.5))
     ax.figure.colorbar(image, ax=ax, label="share of maskings that flip")
-    ax.set_yticks(range(len(words)), map(_literal, words))
-    ax.set(xlabel=_noted("position in the text (%)", top), title=_literal(cls))
+    ax.set_yticks(range(len(words)), map(literal, words))
+    ax.set(xlabel=_noted("position in the text (%)", top), title=literal(cls))
     return ax
 
 
@@ -154,13 +152,13 @@ def plot_gain(gains: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     """Plot the result of ``feature_function_gain``, with its 95% intervals."""
     rows = gains[gains["functions"].map(len) > 0]
     names = [f"{name} (best)" if best else name for name, best in rows["best"].items()]
-    ax, at = _axes(ax, names), -np.arange(len(rows))
+    ax, at = axes_for(ax, names), -np.arange(len(rows))
     scale, unit = (100, "accuracy (points)") if "accuracy" in gains else (1, "score")
     for name, label, shift in (("gain", "all rows", 0.12), ("changed_gain", "changed rows", -0.12)):
         low, gain, high = (scale * rows[name + end].to_numpy() for end in ("_low", "", "_high"))
         ax.errorbar(gain, at + shift, xerr=np.abs([gain - low, high - gain]), fmt="o", label=label)
     ax.axvline(0, color="grey", linestyle=":")
-    ax.set_yticks(at, map(_literal, names))
+    ax.set_yticks(at, map(literal, names))
     ax.set(xlabel=f"gain in {unit}", ylim=(0.4 - len(rows), 0.6))
     ax.legend()
     return ax
@@ -182,24 +180,6 @@ def _check_step(step: Any, *kinds: type) -> None:
             "pass that step, such as pipe[0] or pipe[-1]."
         )
     check_is_fitted(step)
-
-
-def _axes(ax: "Axes | None", row_labels: Sequence[str] = ()) -> "Axes":
-    """Return the user's axes, or new ones that are tall enough for a row per label."""
-    if ax is not None:
-        return ax
-    try:
-        import matplotlib.pyplot as plt
-    except ImportError as error:
-        raise ImportError("Plots need matplotlib. Run: pip install matplotlib") from error
-    lines = max((len(_literal(label).splitlines()) for label in row_labels), default=0)
-    height = max(4, 1 + len(row_labels) * (lines + 0.3) * _LINE_INCHES)
-    return plt.subplots(figsize=(6.4, height), layout="constrained")[1]
-
-
-def _literal(text: Any) -> str:
-    """Wrap the user's text, and keep matplotlib from reading its dollar signs as mathematics."""
-    return textwrap.fill(str(text), _LABEL_WIDTH).replace("$", r"\$")
 
 
 def _first_method(sweep: pd.DataFrame) -> pd.DataFrame:

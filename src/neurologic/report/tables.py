@@ -5,17 +5,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from neurologic._intervals import share_of
 from neurologic.audit.examples import STRONGEST, examples_of, inputs_at
 from neurologic.audit.subject import TABLE
 from neurologic.audit.views import shown_input, shown_value
 from neurologic.grounding.base import Grounder, Meaning
-from neurologic.logic import RuleSet
-from neurologic.logic.display import laid_out
+from neurologic.logic.legend import legend
 from neurologic.report.checks import Checks
 
 Record = dict[str, Any]
 
+_FIRST_CLAUSES = 16
 _MATRIX_CLASSES = 12
 _CONFUSIONS = 12
 _PREDICATES = 40
@@ -24,14 +23,16 @@ _EXAMPLE_COLUMNS, _ROW_COLUMNS = 8, 30
 _WORD_CLASSES = 4
 
 
-def clauses(checks: Checks, rules: RuleSet, rows: Any) -> list[Record]:
-    deciding, records = rules.decide(rows), []
-    for index, clause in enumerate(rules.clauses):
-        agrees = checks.assessment.expected[deciding == index] == clause.label
-        record = {"number": index + 1, "conditions": laid_out(clause, "\n"), "rows": len(agrees)}
-        record |= {"label": checks.name_of(clause.label), "coverage": len(agrees) / len(deciding)}
-        records.append(record | share_of("agreement", agrees))
-    return records
+def rules(checks: Checks) -> Record:
+    """Return the first clauses and the last, each with the notes that it is the first to need."""
+    clauses, notes = checks.clauses, legend(checks.subject.rules.clauses)
+    shown, records = [*clauses[:-1][: _FIRST_CLAUSES - 1], clauses[-1]], []
+    for clause in shown:
+        premise = " ".join(clause["conditions"])
+        own = [note for note in notes if note.name is not None and f"[{note.name}]" in premise]
+        notes = [note for note in notes if note not in own]
+        records.append(clause | {"notes": own})
+    return {"clauses": records, "more": len(clauses) - len(shown), "notes": notes}
 
 
 def confusion(checks: Checks) -> Record:
@@ -128,14 +129,14 @@ def disagreements(checks: Checks, count: int) -> Record:
 
 
 def _quoted(checks: Checks, labels: Any, inputs: Any, first: Any, width: int) -> Record:
-    """Lay raw rows out as cells. Of a table wider than ``width``, some columns come ``first``."""
+    """Lay raw rows out as cells. Up to ``width`` columns fit, and some come ``first``."""
     if checks.subject.kind != TABLE:
         header, cells = ["input"], [[shown_input(item)] for item in inputs]
         left_out = 0
     else:
-        header = list(checks.subject.column_labels)
-        if left_out := max(len(header) - width, 0):
-            header = sorted(header, key=lambda name: str(name) not in first)[:width]
+        names = checks.subject.column_labels
+        header = sorted(names, key=lambda name: str(name) not in first)[:width]
+        left_out = len(names) - len(header)
         cells = [[shown_value(item[name]) for name in header] for item in inputs]
     rows = [{"label": label, "cells": own} for label, own in zip(labels, cells, strict=True)]
     is_table = checks.subject.kind == TABLE
