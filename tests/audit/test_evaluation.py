@@ -64,6 +64,9 @@ def test_groups_that_do_not_line_up_are_refused(pipe):
         evaluate(pipe, TEST, by=["b", "aa"])
     with pytest.raises(ValueError, match="another order"):
         evaluate(pipe, TEST, by=(TEST["a"] > 0)[::-1])
+    with pytest.warns(UserWarning, match="matched by position"):
+        evaluate(pipe, TEST, 1 * (TEST["a"] > 0)[::-1])
+    assert evaluate(pipe, TEST.assign(stage=1), by="stage").index.names == ["group", "stage"]
 
 
 def test_the_surrogate_is_a_greedy_tree_of_the_same_size():
@@ -119,6 +122,7 @@ def test_each_function_says_which_one_fits(pipe):
         (lambda: evaluate(pipe[:1], TEST), "use neuron_effects"),
         (lambda: evaluate(pipe[0].model, TEST), "takes a fitted pipeline"),
         (lambda: evaluate(TEST, pipe), "takes a fitted pipeline"),
+        (lambda: nl.counterfactuals(pipe, TEST.iloc[0]), "table of one row"),
         (lambda: nl.stability(pipe[-1], TEST), "whole pipeline"),
     ]:
         with pytest.raises(TypeError, match=advice):

@@ -189,6 +189,8 @@ def test_stability_of_predicates_learns_what_the_fit_did():
     weighted = planted_pipeline(a_and_b).fit(TRAIN, dnfrulelearner__sample_weight=1 + y)
     with pytest.warns(UserWarning, match="sample_weight"):
         stability(weighted, TRAIN, n_fits=2)
+    with pytest.raises(ValueError, match="without y"):
+        stability(weighted, TRAIN, y)
 
 
 @pytest.mark.parametrize("has_model", [True, False])

@@ -25,7 +25,7 @@ def test_shifts_and_flips_match_a_sum_by_hand(words, step):
     shifts = expit(logits + step) - expit(logits)
     down, up = word_effects(adding(), TEXTS, words).to_dict("records")
     assert (up["word"], up["class"], up["texts"]) == ("women", 1, 3)
-    interval = ttest_1samp(shifts, 0).confidence_interval()
+    interval = np.clip(ttest_1samp(shifts, 0).confidence_interval(), -1, 1)
     assert [up["shift"], up["shift_low"], up["shift_high"]] == pytest.approx(
         [shifts.mean(), *interval]
     )
@@ -77,6 +77,8 @@ def test_a_transformer_sees_its_mask_token_in_every_place():
     found = word_effects(extractor, pd.Series([text, "good"]), "awful")
     assert found["shift"].tolist() == pytest.approx((after - before).tolist(), abs=1e-6)
     assert found["edit"][0] == "replaced by [MASK]"
+    cut_off = "film " * 70 + "awful"
+    assert word_effects(extractor, [text, cut_off], {"awful": "good"})["texts"][0] == 1
 
 
 def test_earlier_steps_run_on_the_edited_text():

@@ -106,7 +106,7 @@ def test_neurons_that_only_show_the_decision(read):
     model[2].weight.data = torch.eye(2, 4).roll(2, 1)  # it reads only the copies
     worries = read(chain(model, top_k=1).fit(TRAIN[["a"]]), TEST[["a"]], "findings")
     assert "not the network's mechanism" in worries
-    assert "changes only 0.0% of the answers" in worries
+    assert "changes 0.0% of its answers" in worries
 
 
 def test_a_word_that_only_goes_with_a_class(read):
@@ -126,7 +126,7 @@ def test_a_network_that_refuses_edited_rows_still_gets_a_report(read):
 
     X = TRAIN.assign(b=TRAIN["a"])
     worries = read(planted_pipeline(strict, quick()).fit(X), X, "findings")
-    assert "columns could not be checked. ValueError: a and b differ" in worries
+    assert "columns could not be checked. The attempt ended in: a and b differ" in worries
 
 
 def resaved(X):

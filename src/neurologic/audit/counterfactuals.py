@@ -104,6 +104,8 @@ def _values_in(subject: Subject, pipeline: Any, data: Any) -> Values:
     source, names = subject, subject.columns.columns
     if data is not None:
         source = Subject.of(pipeline, data, subject.asker).from_where_rows_are(TABLE)
+        if absent := [name for name in names if name not in source.columns.columns]:
+            raise ValueError(f"data lacks the columns {absent[:10]}. Give it the same ones as X.")
     count = min(_VALUE_ROWS, max(_VALUE_CELLS // len(names), 2))
     frame = source.sample(count, np.random.default_rng(0)).columns.frame(names)
     with warnings.catch_warnings(action="ignore"):  # a column of identifiers is just left alone

@@ -10,7 +10,6 @@ from neurologic._checks import check_count, suggestion
 from neurologic._intervals import share_of
 from neurologic.audit.subject import TABLE, Subject, some_of
 from neurologic.logic import RuleSet
-from neurologic.predicates.classes import check_labels
 from neurologic.rules.measures import agreement, majority, predicted_by, size_of
 
 SURROGATE, MAJORITY, NETWORK = "plain surrogate", "majority baseline", "network"
@@ -58,7 +57,7 @@ def evaluate(
     """
     check_count("max_rows", max_rows)
     subject = Subject.of(pipeline, X, "evaluate")
-    y = None if y is None else check_labels(y, len(subject.rows))
+    y = subject.checked(y)
     groups = None if by is None else groups_of(subject, by)
     rng, count = np.random.default_rng(0), len(subject.rows)
     if groups is None:
@@ -106,7 +105,8 @@ class Assessment:
         tables = [self._table(at) for at in members]
         firsts = np.repeat([at[0] for at in members], list(map(len, tables)))
         joined = pd.concat(tables)
-        levels = [column.iloc[firsts] for _, column in groups.items()]
+        named = groups.rename(columns={"stage": "group"})  # which the last level is called
+        levels = [column.iloc[firsts] for _, column in named.items()]
         return joined.set_axis(pd.MultiIndex.from_arrays([*levels, joined.index]))
 
     def _table(self, at: np.ndarray) -> pd.DataFrame:
@@ -148,9 +148,7 @@ def groups_of(subject: Subject, by: Any) -> pd.DataFrame:
         raise ValueError(
             f"by needs a group for each of {len(subject.rows)} rows, got {len(groups)}."
         )
-    is_labelled = isinstance(by, pd.Series | pd.DataFrame) and subject.rows.index is not None
-    is_reordered = is_labelled and not groups.index.equals(subject.index)
-    if is_reordered and set(groups.index) == set(subject.index):
+    if subject.is_reordered(by):
         raise ValueError(
             "by has the labels of X's rows in another order. Pass by.loc[X.index] to match them by "
             "label, or by.to_numpy() to match them by position."

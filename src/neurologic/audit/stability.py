@@ -15,7 +15,6 @@ from neurologic._progress import progress_bar
 from neurologic.audit.subject import Subject, some_of
 from neurologic.logic.inputs import Inputs
 from neurologic.predicates.answers import Answers
-from neurologic.predicates.classes import check_labels
 from neurologic.predicates.probe import Probe
 
 
@@ -62,7 +61,7 @@ def stability(
     last, rng = subject.last, make_rng(random_state)
     _check_can_refit(subject, y)
     at = some_of(len(subject.rows), max_rows, rng)
-    y = None if y is None else check_labels(y, len(subject.rows))[at]
+    y = None if y is None else subject.checked(y)[at]
     probe = subject.probe
     rows = probe.prepare(subject.take(at).received)
     activations, answers = probe.read(rows)
@@ -103,6 +102,10 @@ def _check_can_refit(subject: Subject, y: Any) -> None:
     trainings = [one for one in subject.trainings if one is not None]
     if y is None and any(one.from_labels for one in trainings):
         raise ValueError("This pipeline was fitted on labels, so stability needs them too, as y.")
+    if y is not None and trainings and not any(one.from_labels for one in trainings):
+        raise ValueError(
+            "This pipeline learned the network's answers, so call stability without y."
+        )
     if any(one.is_weighted for one in trainings):
         warnings.warn(
             "This pipeline was fitted with sample_weight, but the refits weigh all rows alike. "

@@ -1,5 +1,6 @@
 """A fitted pipeline with some raw rows: what every question starts from."""
 
+import warnings
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,6 +17,7 @@ from neurologic.logic.inputs import Inputs, Texts
 from neurologic.logic.rows import Rows
 from neurologic.networks.datasets import as_rows
 from neurologic.predicates.answers import Answers
+from neurologic.predicates.classes import check_labels
 from neurologic.predicates.extractor import PredicateExtractor
 from neurologic.predicates.probe import Probe, Response
 from neurologic.predicates.table import source_of
@@ -97,6 +99,22 @@ class Subject:
         labels = self.columns.inputs.labels
         return pd.Index(self.columns.columns) if labels is None else labels
 
+    def is_reordered(self, values: Any) -> bool:
+        """Tell whether a pandas object has these rows' labels in another order."""
+        if not isinstance(values, pd.Series | pd.DataFrame) or self.rows.index is None:
+            return False
+        return not values.index.equals(self.index) and set(values.index) == set(self.index)
+
+    def checked(self, y: Any) -> Any:
+        """Return the labels, if there are any, as a vector."""
+        if self.is_reordered(y):
+            warnings.warn(
+                "y has the labels of X's rows in another order, but is matched by position, as in "
+                "scikit-learn. To match by label, pass y.loc[X.index].",
+                stacklevel=3,
+            )
+        return None if y is None else check_labels(y, len(self.rows))
+
     def on(self, rows: Inputs, labels: pd.Index | None = None) -> "Subject":
         """Return the same pipeline with other rows."""
         return replace(
@@ -114,7 +132,9 @@ class Subject:
 
     def from_where_rows_are(self, kind: str) -> "Subject":
         """Apply earlier steps only until the rows are of a kind that can be edited."""
-        subject = self
+        subject, columns = self, self.network_probe and self.network_probe.reader.columns
+        if isinstance(self.X, pd.Series) and columns is not None and self.X.index.equals(columns):
+            raise TypeError("X is one row as a Series. Pass a table of one row, as X.iloc[[0]] is.")
         while subject.kind != kind and subject.earlier:
             subject = subject._past_one_step()
         is_pairs = kind == TEXTS and subject.kind == TABLE and subject.rows.holds_pairs

@@ -14,6 +14,7 @@ from neurologic.audit.subject import TEXTS, Subject, some_of
 from neurologic.grounding.words.probes import run_by_length
 from neurologic.logic.inputs import Inputs, as_passages, passages_like
 from neurologic.logic.words import Terms, Word, find_tokens, has_word, rewritten, without
+from neurologic.networks.word_masking import TokenMasking
 from neurologic.predicates.answers import Answers
 
 _MAX_TEXTS = 500
@@ -67,7 +68,7 @@ def word_effects_of(
     if absent := [term for term, found in places.items() if not found]:
         warnings.warn(
             f"No text could be tested for {absent!r:.300}. A term must stand in it as whole words, "
-            "and not be all that a deletion leaves.",
+            "before the model cuts it off, and beside some other word if it is deleted.",
             stacklevel=3,
         )
 
@@ -107,7 +108,8 @@ def _effects(
     if before is not None and after is not None:
         shifts = after.probabilities[:, position] - before.probabilities[at, position]
         flips = (after.predictions == label) != (before.predictions[at] == label)
-    return mean_of("shift", shifts) | share_of("flipped", flips)
+    shift = {name: float(np.clip(x, -1, 1)) for name, x in mean_of("shift", shifts).items()}
+    return shift | share_of("flipped", flips)
 
 
 class _Editor:
@@ -135,7 +137,11 @@ class _Editor:
             if found and (not is_deleted or has_word(without(text, *found))):
                 places[row] = found
         rows = np.array(list(places))[some_of(len(places), max_texts, np.random.default_rng(0))]
-        return {row: places[row] for row in rows.tolist()}
+        chosen = {row: places[row] for row in rows.tolist()}
+        if not (chosen and isinstance(self.masking, TokenMasking)):
+            return chosen
+        are_read = self.masking.maskable([self.texts[row] for row in chosen], [*chosen.values()])
+        return {row: chosen[row] for row, own in zip(chosen, are_read, strict=True) if any(own)}
 
     def ask(self, texts: Sequence[str]) -> Answers | None:
         if not texts:

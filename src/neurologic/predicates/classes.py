@@ -119,7 +119,7 @@ class Classes:
         raise ValueError(
             f"The labels {sorted(seen.tolist(), key=str)!r:.200} do not match the network's "
             f"classes {list(self.names)!r:.200}. Use those, or give PredicateExtractor class_names "
-            "in the order of the network's outputs."
+            "in the order of the network's outputs. With a target, y must hold its bands or groups."
         )
 
     def name_of(self, label: Scalar) -> Scalar:

@@ -19,7 +19,6 @@ from neurologic.audit.words import edits_of, word_effects_of
 from neurologic.grounding.text import TextGrounder
 from neurologic.logic import RuleSet
 from neurologic.logic.display import laid_out
-from neurologic.predicates.classes import check_labels
 
 _NEURON_ROWS = 300  # of texts or pictures
 _WORDS, _TEXTS_A_WORD = 16, 40
@@ -42,7 +41,7 @@ class Checks:
     def of(cls, subject: Subject, y: Any, by: Any, random_state: Any) -> "Checks":
         count = len(subject.rows)
         at = some_of(count, MAX_ROWS, np.random.default_rng(0))
-        y = None if y is None else check_labels(y, count)[at]
+        y = None if y is None else subject.checked(y)[at]
         groups = None if by is None else groups_of(subject, by).iloc[at]
         return cls(subject.take(at), y, groups, count, random_state)
 
@@ -74,7 +73,7 @@ class Checks:
         try:
             return question()
         except Exception as error:
-            self.failed[what] = f"{type(error).__name__}: {error!s:.300}"
+            self.failed[what] = f"The attempt ended in: {error!s:.300}"
             return None
 
     @cached_property

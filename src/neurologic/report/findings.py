@@ -188,11 +188,11 @@ def _neurons(checks: Checks) -> Iterator[Finding]:
     lost, random, whole = (
         np.average(idle[name], weights=idle["rows"]) for name in ("lost", "lost_random", "lost_all")
     )
-    which = "the classes" if is_all else _listed([str(checks.name_of(c)) for c in idle.index])
+    which = "each class" if is_all else _listed([str(checks.name_of(c)) for c in idle.index])
     detail = (
-        f"The rules started from the neurons that best mark {which}, {idle['neurons'].max()} each. "
-        f"Giving those their values from another class changes only {lost:.1%} of the answers, "
-        f"against {random:.1%} for neurons at random."
+        f"The rules started from the {idle['neurons'].max()} that best mark {which}. With their "
+        f"values from another class, the network changes {lost:.1%} of its answers. Neurons at "
+        f"random change {random:.1%}."
     )
     if whole < 0.5:
         detail += f" Even the whole layer, at the positions that were read, changes {whole:.1%}."
