@@ -202,7 +202,6 @@ def report_neurons(study: Study, layers: list[int]) -> None:
         )
         rows.append({"layer": layer, **overall, "neurons_for_half": ", ".join(needed)})
     print(markdown(pd.DataFrame(rows)))
-    study.draw("neurons", report.plot_neuron_effects, found)
 
 
 def report_words(study: Study, emolex: Path | None) -> None:

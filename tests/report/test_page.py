@@ -92,7 +92,7 @@ def test_rules_no_better_than_a_constant(read):
     with pytest.warns(UserWarning, match="only a constant"):
         pipe = planted_pipeline(a_and_b, quick(max_clauses=1)).fit(TRAIN)
     worries = read(pipe, TEST, "findings")
-    for worry in ("do not beat a constant", "rough sketch", "should get it: 1 (0%)"):
+    for worry in ("do not beat a constant", "rough sketch", "only this often: 1 (0%)"):
         assert worry in worries
 
 

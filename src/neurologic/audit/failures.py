@@ -30,6 +30,7 @@ _FEW_VALUES = 10
 _FEWEST_ROWS = 10
 _FEWEST_FAILURES = 10
 _LENGTH, _LEAVES, _SHOWN = 3, 8, 3
+_CHI_SQUARE = 15  # that a split must reach, since the best of hundreds comes close by chance
 _FALSE_ALARMS = 0.025
 _WORSE = 1.5  # times the rate of failure elsewhere
 
@@ -46,9 +47,13 @@ def failure_rules(subject: Subject, wrong: np.ndarray, rng: np.random.Generator)
     halves = np.argsort(rng.random(len(wrong)) + wrong)  # each gets half of the failures
     found_on, counted_on = rng.permutation(halves[::2]), halves[1::2]
     found_on = found_on[: _MAX_CELLS // len(features.meanings)]
-    smallest = max(len(found_on) // 100, 5)
+    least_gain = _CHI_SQUARE * 2 * wrong.var() / len(found_on)  # in Gini impurity
     tree = DecisionTreeClassifier(
-        max_depth=_LENGTH, max_leaf_nodes=_LEAVES, min_samples_leaf=smallest, random_state=0
+        max_depth=_LENGTH,
+        max_leaf_nodes=_LEAVES,
+        min_samples_leaf=5,
+        min_impurity_decrease=least_gain,
+        random_state=0,
     ).fit(features.matrix[found_on], wrong[found_on])
     rates = tree.tree_.value[:, 0, -1]
     is_bad = (tree.tree_.children_left < 0) & (rates >= _WORSE * wrong.mean())
@@ -117,7 +122,7 @@ def _usable_table(subject: Subject) -> Rows | None:
 def _described(subject: Subject) -> tuple[Rows, TreeFeatures] | None:
     """Return the rows in the terms that a reader knows best: columns, words, or predicates."""
     if (rows := _usable_table(subject)) is not None:
-        features = TreeFeatures.of_table(rows)
+        features = TreeFeatures.of_table(rows, kinds_of(rows))
         return (rows, features) if features.meanings else None
     if subject.kind == TEXTS:
         rows = Rows(as_passages(subject.rows))

@@ -160,8 +160,7 @@ def _classes(checks: Checks) -> Iterator[Finding]:
         listed = [f"{name} ({share:.0%})" for share, name in sorted(weak)]
         yield Finding(
             f"The rules often miss {_some('answer', listed)}.",
-            f"They catch only this share of the {checks.unit}s that should get it: "
-            f"{_listed(listed)}.",
+            f"Where one is due, they give it only this often: {_listed(listed)}.",
             "confusion",
         )
 

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from neurologic.grounding.columns.kinds import kinds_of
+from neurologic.grounding.columns.kinds import Kinds, kinds_of
 from neurologic.grounding.columns.sample import Sample
+from neurologic.grounding.columns.screening import SEARCH_COLUMNS, by_relevance
 from neurologic.logic import Column, Compare, Condition, IsMissing, OneOf, RuleSet
 from neurologic.logic.rounding import shortest_between
 from neurologic.logic.rows import Rows
@@ -14,19 +16,18 @@ from neurologic.logic.simplify import RowSets
 from neurologic.rules.trees import tree_clauses
 
 _CATEGORIES = 32  # of a column; the commonest
-_MAX_ROWS = 20_000
-_MIN_ROWS = 500
-_MAX_CELLS = 1_000_000
+_MAX_ROWS = 10_000
 
 
 def plain_surrogate(sample: Sample, n_clauses: int) -> RuleSet:
     """Fit a tree to the real rows, and prune it until it makes a list of so many clauses."""
     rng = np.random.default_rng(0)
-    count = int(np.clip(_MAX_CELLS // sample.frame.shape[1], _MIN_ROWS, _MAX_ROWS))
-    at = rng.permutation(len(sample.rows))[:count]
-    rows = Rows(sample.frame.iloc[at])
-    features, sets = TreeFeatures.of_table(rows), RowSets(rows, sample.weights[at])
-    target = sample.target[at]
+    at = rng.permutation(len(sample.rows))[:_MAX_ROWS]
+    rows, target = Rows(sample.frame.iloc[at]), sample.target[at]
+    numeric, categorical = kinds_of(rows)
+    numeric = by_relevance(rows, numeric, pd.factorize(target)[0], SEARCH_COLUMNS)
+    features = TreeFeatures.of_table(rows, Kinds(numeric, categorical))
+    sets = RowSets(rows, sample.weights[at])
     clauses = tree_clauses(features.matrix, target, features.split, sets, n_clauses, None, rng)
     return RuleSet(tuple(clauses), sample.rows.columns)
 
@@ -60,8 +61,8 @@ class TreeFeatures:
         return cls(np.array(held, np.float32).reshape(len(held), len(rows)).T, conditions)
 
     @classmethod
-    def of_table(cls, rows: Rows) -> "TreeFeatures":
-        numeric, categorical = kinds_of(rows)
+    def of_table(cls, rows: Rows, kinds: Kinds) -> "TreeFeatures":
+        numeric, categorical = kinds
         tests = [test for name in categorical for test in _category_tests(rows, name)]
         flags = cls.of_conditions(tests, rows)
         places, ranks = np.full((len(rows), len(numeric)), np.nan, np.float32, order="F"), []

@@ -18,7 +18,8 @@ def occurring_values(frame: pd.DataFrame, rules: RuleSet | None) -> Values:
     for name, column in frame.items():
         named = values_named(rules, name)
         if holds_numbers(column):
-            found[name] = _numbers(column.dropna().to_numpy(), named)
+            is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind != "O"
+            found[name] = _numbers((column if is_plain else column.dropna()).to_numpy(), named)
         else:
             counts = column.value_counts()
             present = counts.index[counts > 0].to_numpy(dtype=object)
@@ -47,7 +48,7 @@ def beside(ordered: np.ndarray, thresholds: list[float]) -> np.ndarray:
 
 def evenly(count: int, most: int) -> np.ndarray:
     """Return up to ``most`` positions that span ``count``, from the first to the last."""
-    return np.linspace(0, count - 1, min(most, count)).round().astype(int)
+    return np.arange(min(most, count)) * (count - 1) // max(min(most, count) - 1, 1)
 
 
 def _numbers(values: np.ndarray, thresholds: list[float]) -> np.ndarray:
