@@ -14,6 +14,7 @@ FOLDERS = [
     "grounding.search",
     "grounding.columns",
     "grounding.words",
+    "grounding.pictures",
     "rules",
     "predicates",
     "targets",

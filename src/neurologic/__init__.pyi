@@ -15,6 +15,7 @@ from .feature_functions.cnn import SentenceCNN as SentenceCNN
 from .feature_functions.gain import feature_function_gain as feature_function_gain
 from .feature_functions.transformer import FeatureFunctionTransformer as FeatureFunctionTransformer
 from .grounding.lexicon import LexiconGrounder as LexiconGrounder
+from .grounding.regions import CausalRegionGrounder as CausalRegionGrounder
 from .grounding.synthesis import SynthesisGrounder as SynthesisGrounder
 from .grounding.table import TableGrounder as TableGrounder
 from .grounding.tokens import CausalTokenGrounder as CausalTokenGrounder

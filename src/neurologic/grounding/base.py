@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from neurologic.logic import RuleSet
+from neurologic._checks import as_list
+from neurologic.logic import Clause, RuleSet
 from neurologic.logic.display import Html
+from neurologic.logic.rows import Scalar
 from neurologic.networks.datasets import as_rows
 from neurologic.predicates.probe import Probe
 from neurologic.predicates.table import Source, source_of
@@ -15,6 +17,7 @@ from neurologic.rules.base import RuleClassifier
 class Meaning(NamedTuple):
     text: str
     columns: Sequence[str] = ()  # those that its examples should show
+    crops: Html | None = None  # which then stand in for its examples
 
 
 class Section(NamedTuple):
@@ -69,12 +72,30 @@ class Grounder(RuleClassifier):
                 f"was interrupted. Refit the {type(self).__name__} too."
             )
 
+    def _tested_labels(self, classes: Any) -> list[Scalar]:
+        known = list(self._probe.names_by_class())
+        if classes is None:
+            return known
+        if isinstance(classes, str) or not as_list(classes):
+            raise ValueError(f"classes must be a list with at least one item, got {classes!r}.")
+        labels = list(dict.fromkeys(self._probe.classes.translate(as_list(classes)).tolist()))
+        if absent := [label for label in labels if label not in known]:
+            raise ValueError(f"No row here has the classes {absent}. Choose from {known!r:.300}.")
+        return labels
+
     def _grounded_rules(self) -> dict[str, RuleSet]:
         raise NotImplementedError
 
     def _meanings(self, table: Any, predicates: list[str]) -> dict[str, Meaning]:
         """Say what some predicates stand for, given the truth table of a report's rows."""
         raise NotImplementedError
+
+    def _illustrations(self, clauses: Sequence[Clause]) -> list[Html]:
+        """Return anything to show under each of some clauses."""
+        return [Html() for _ in clauses]
+
+    def _illustration_note(self) -> str:
+        return ""
 
     def _report_section(self, table: Any) -> Section | None:
         """Return anything else that this kind of grounder found."""

@@ -157,7 +157,10 @@ class CausalTokenGrounder(TextGrounder):
         self._check_parameters()
         source = self._open(X, y, sample_weight)
         texts, target = self._texts_of(source), target_of(self, source, y, len(X))
-        weights, labels = check_weights(sample_weight, len(texts)), self._tested_labels()
+        weights, labels = (
+            check_weights(sample_weight, len(texts)),
+            self._tested_labels(self.classes),
+        )
         templates, nlp = choose_templates(self.templates, self.nlp, source.rows.holds_pairs)
         by_network = self.flip == "network"
         if by_network and source.predictions is None:
@@ -264,15 +267,6 @@ class CausalTokenGrounder(TextGrounder):
             is_list = isinstance(value, Collection) and not isinstance(value, str)
             if value is not None and not (is_list and len(value)):
                 raise ValueError(f"{name} must be a list with at least one item, got {value!r}.")
-
-    def _tested_labels(self) -> list[Scalar]:
-        known = list(self._probe.names_by_class())
-        if self.classes is None:
-            return known
-        labels = list(dict.fromkeys(self._probe.classes.translate(list(self.classes)).tolist()))
-        if absent := [label for label in labels if label not in known]:
-            raise ValueError(f"No text here has the classes {absent}. Choose from {known}.")
-        return labels
 
     def _to_test(
         self, everything: pd.DataFrame, listed: Any, in_all: pd.Series, in_class: np.ndarray

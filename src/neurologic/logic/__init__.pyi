@@ -6,6 +6,7 @@ from .conditions import (
     HasWord as HasWord,
     IsMissing as IsMissing,
     IsTrue as IsTrue,
+    Named as Named,
     OneOf as OneOf,
 )
 from .formulas import Call as Call, Column as Column, Formula as Formula, Sum as Sum

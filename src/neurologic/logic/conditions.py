@@ -144,6 +144,24 @@ class Fires(IsTrue):
 
 
 @dataclass(frozen=True)
+class Named(Fires):
+    """A predicate that prints under a person's ``name`` for it."""
+
+    name: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise ValueError(f"A predicate's name must be some text, got {self.name!r:.80}.")
+
+    @property
+    def unnamed(self) -> Fires:
+        return Fires(self.column, self.neuron, self.threshold)
+
+    def __str__(self) -> str:
+        return f"not {show_name(self.name)}" if self.negated else show_name(self.name)
+
+
+@dataclass(frozen=True)
 class AtLeast(Negatable):
     """At least ``count`` of the members hold. ``group`` names them in print."""
 

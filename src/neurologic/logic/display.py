@@ -27,6 +27,9 @@ border:0;border-bottom:1px solid #8884;background:none;white-space:normal}
 line-height:1.8;white-space:pre-wrap;overflow-wrap:anywhere}
 .neurologic mark{color:inherit;background:#f9a82566;border-radius:3px;padding:0 .1em}
 .neurologic .quiet{opacity:.7}
+.neurologic .crops{display:flex;flex-wrap:wrap;gap:3px;margin:.2em 0 .5em}
+.neurologic .crops :is(img,figure){display:block;margin:0;width:112px;font-size:.85em}
+.neurologic .failed{opacity:.45}
 """
 
 

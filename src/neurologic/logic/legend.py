@@ -5,8 +5,10 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from neurologic.logic.clause import Clause
-from neurologic.logic.conditions import AtLeast
+from neurologic.logic.conditions import AtLeast, Named
+from neurologic.logic.formulas import show_name
 from neurologic.logic.lexicons import HasAny, MostPoints, Points
+from neurologic.logic.naming import predicates_in
 
 UNSEEN_MARK = "*"
 UNSEEN_NOTE = f"{UNSEEN_MARK} in no training text: found by asking the network"
@@ -52,6 +54,9 @@ def legend(clauses: Sequence[Clause]) -> list[Note]:
             tables[part.points] = None
     for points in tables:
         notes += _scores(points)
+    for one in predicates_in(clauses):
+        if isinstance(one, Named):
+            notes.append(Note(f"where {show_name(one.name)} is {one.unnamed}"))
     if any(note.marks_unseen for note in notes):
         notes.append(Note(UNSEEN_NOTE))
     return list(dict.fromkeys(notes))

@@ -12,6 +12,7 @@ from neurologic._weights import check_weights
 from neurologic.logic import display, export, storage
 from neurologic.logic.clause import Clause
 from neurologic.logic.inputs import as_passages
+from neurologic.logic.naming import with_names
 from neurologic.logic.rows import Rows, Scalar, comparable, require_columns, scalar
 
 
@@ -153,6 +154,13 @@ class RuleSet:
             for clause, count, hits in zip(self.clauses, decided, right, strict=True)
         )
         return replace(self, clauses=tuple(clauses))
+
+    def named(self, names: Mapping[str, str]) -> "RuleSet":
+        """Return the same rules, in which some predicates print and save under your names.
+
+        ``names`` is a dict from a predicate, as ``used_columns`` lists it, to its name.
+        """
+        return replace(self, clauses=with_names(self.clauses, names))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the rules as JSON. A file already there is replaced whole or not at all."""

@@ -10,7 +10,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from neurologic.logic.clause import Clause
-from neurologic.logic.conditions import AtLeast, Compare, Fires, HasWord, IsMissing, IsTrue, OneOf
+from neurologic.logic.conditions import (
+    AtLeast,
+    Compare,
+    Fires,
+    HasWord,
+    IsMissing,
+    IsTrue,
+    Named,
+    OneOf,
+)
 from neurologic.logic.formulas import OPERATIONS, Call, Column, Sum
 from neurologic.logic.lexicons import HasAny, MostPoints, Points
 from neurologic.logic.rows import Scalar, scalar
@@ -27,6 +36,7 @@ _Kinds = dict[str, tuple[type, dict[str, Any]]]
 
 # kind: (class, {field: what it holds}). A list means one or more; a tuple, exactly those.
 _FLAG = {"column": "text", "negated": "flag"}
+_NEURON = _FLAG | {"neuron": "integer", "threshold": "number"}
 _FORMULAS: _Kinds = {
     "column": (Column, {"name": "text"}),
     "call": (Call, {"name": "text", "arguments": ["formula"]}),
@@ -34,7 +44,8 @@ _FORMULAS: _Kinds = {
 }
 _MEMBERS: _Kinds = {
     "is_true": (IsTrue, _FLAG),
-    "fires": (Fires, _FLAG | {"neuron": "integer", "threshold": "number"}),
+    "fires": (Fires, _NEURON),
+    "named": (Named, _NEURON | {"name": "text"}),
 }
 _CONDITIONS: _Kinds = _MEMBERS | {
     "compare": (
@@ -141,7 +152,9 @@ def _version_of(condition: Any) -> int:
     if isinstance(condition, HasWord):
         names_a_side = condition.template in SIDE_TEMPLATES and condition.function is None
         return 2 if names_a_side else 1
-    return 2 if isinstance(condition, HasAny | MostPoints) else 1
+    if isinstance(condition, AtLeast):
+        return max(map(_version_of, condition.members), default=1)
+    return 2 if isinstance(condition, HasAny | MostPoints | Named) else 1
 
 
 def _listed(key: str, records: Iterable[Any]) -> str:

@@ -49,16 +49,21 @@ class Masking:
         raise NotImplementedError
 
     def run(self, shards: Iterable[Sequence[Case]], n_shards: int) -> Iterator[Outcome]:
+        for kept in self.kept(shards, n_shards):
+            if self.thresholds is None:
+                values = kept["activations"]
+            else:
+                values = np.unpackbits(kept["truth"], 1, len(self.thresholds)).view(bool)
+            yield Outcome(values, kept.get("outputs"))
+
+    def kept(self, shards: Iterable[Any], n_shards: int) -> Iterator[dict[str, np.ndarray]]:
+        """Yield what ``_compute`` gives for each shard, from the cache where it can be trusted."""
         if self.cache is not None:
             self.cache.mkdir(parents=True, exist_ok=True)
             self._network_key = fingerprint(self.network.module)
         with progress_bar(self.activity, n_shards, "shard") as bar:
             for kept in map_shards(self.network, self._recall, shards, n_shards, self.n_jobs):
-                if self.thresholds is None:
-                    values = kept["activations"]
-                else:
-                    values = np.unpackbits(kept["truth"], 1, len(self.thresholds)).view(bool)
-                yield Outcome(values, kept.get("outputs"))
+                yield kept
                 bar.update()
 
     def _recall(self, network: Network, cases: Sequence[Case]) -> dict[str, np.ndarray]:
@@ -101,10 +106,7 @@ class Masking:
             row, part = cases[int(finite.argmin())]
             hidden = "on" if part is None else f"with {part} masked in"
             raise ValueError(f"Activations are NaN or infinite {hidden} {row!r:.200}.")
-        if reduced is None:
-            return Outcome(values, None)
-        are_labels = reduced.values.dtype == object  # which a file could hold only as a pickle
-        return Outcome(values, np.array(reduced.values.tolist()) if are_labels else reduced.values)
+        return Outcome(values, None if reduced is None else reduced.plain)
 
 
 def _agree(kept: np.ndarray, fresh: np.ndarray) -> bool:

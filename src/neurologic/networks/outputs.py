@@ -72,6 +72,11 @@ class Reduced(NamedTuple):
     values: np.ndarray
     facts: frozenset[Fact] = frozenset()
 
+    @property
+    def plain(self) -> np.ndarray:
+        """Labels are objects, which a file could hold only as a pickle."""
+        return np.array(self.values.tolist()) if self.values.dtype == object else self.values
+
 
 def joined(parts: Sequence[Reduced | None], order: np.ndarray) -> Reduced | None:
     """Join the results of several batches, and put their rows in that order."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from neurologic.logic.rounding import shortest_between
 from neurologic.logic.rows import Scalar
 from neurologic.networks.layers import Layer
 from neurologic.networks.loading import refreshed
+from neurologic.networks.masking import Masking
 from neurologic.networks.network import Network
 from neurologic.networks.released import upgraded_layer
 from neurologic.networks.swapping import run_swapped
@@ -24,6 +25,8 @@ from neurologic.predicates.classes import Classes
 from neurologic.predicates.purity import purity_search
 from neurologic.predicates.reader import Reader
 from neurologic.predicates.table import Source, TruthTable
+
+Kind = TypeVar("Kind", bound=Masking)
 
 _CHUNK_VALUES = 2**20
 
@@ -137,37 +140,43 @@ class Probe:
         The network takes the texts in the container of ``like``. It stops at the layer unless
         ``to_the_end``, which keeps its outputs too.
         """
-        network = self._text_network()
-        masking = word_masking_for(network)
-        return masking(network, self.neurons, self.thresholds, **self._run(like, cache, to_the_end))
+        kind = word_masking_for(self._text_network())
+        return self.masking(kind, cache, to_the_end, like=like.take(np.arange(1)))
 
     def probing(self, like: Inputs, cache: Path | None, to_the_end: bool) -> Probing:
         """Return the means to read the whole layer on texts of one's own making."""
-        return Probing(self._text_network(), None, None, **self._run(like, cache, to_the_end))
+        self._text_network()
+        whole = {"neurons": None, "thresholds": None, "like": like.take(np.arange(1))}
+        return self.masking(Probing, cache, to_the_end, **whole)
 
-    def _text_network(self) -> Network:
-        if self.reader.network is None:
-            raise ValueError("To test words, the PredicateExtractor needs a model.")
-        if self.reader.network.takes_pictures:
-            raise ValueError("These rows are the paths of pictures, which have no words to mask.")
+    def masking(self, kind: type[Kind], cache: Path | None, to_the_end: bool, **own: Any) -> Kind:
+        """Return a masking of some kind for these predicates, with its ``own`` settings."""
+        settings: dict[str, Any] = {"neurons": self.neurons, "thresholds": self.thresholds}
+        settings |= {"layer": self.layer, "answer": self.reader.answer if to_the_end else None}
+        return kind(self.network(), n_jobs=self.reader.n_jobs, cache=cache, **(settings | own))
+
+    def network(self) -> Network:
+        """Return the network as it is now. Ask ``has_network`` first."""
+        assert self.reader.network is not None
         return refreshed(self.reader.network)
 
-    def _run(self, like: Inputs, cache: Path | None, to_the_end: bool) -> dict[str, Any]:
-        return {
-            "layer": self.layer,
-            "answer": self.reader.answer if to_the_end else None,
-            "n_jobs": self.reader.n_jobs,
-            "cache": cache,
-            "like": like.take(np.arange(1)),
-        }
+    def _text_network(self) -> Network:
+        if not self.has_network:
+            raise ValueError("To test words, the PredicateExtractor needs a model.")
+        if self.takes_pictures:
+            raise ValueError(
+                "These rows are the paths of pictures, which have no words to mask. Use "
+                "CausalRegionGrounder."
+            )
+        return self.network()
 
     def ask_swapped(self, rows: Inputs, new: np.ndarray) -> Answers:
         """Return the answers when the layer has ``new`` activations. NaN leaves one as it is."""
         reader = self.reader
-        assert reader.network is not None
         assert self.layer is not None
-        network, reducer = refreshed(reader.network), reader.answer.reduce
-        outputs = run_swapped(network, rows, self.layer, new, reducer, reader.n_jobs)
+        outputs = run_swapped(
+            self.network(), rows, self.layer, new, reader.answer.reduce, reader.n_jobs
+        )
         assert outputs is not None
         return self.answers(outputs.values)
 

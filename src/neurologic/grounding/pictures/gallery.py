@@ -1,0 +1,67 @@
+"""Regions as HTML: a row of crops for each predicate, and pictures with their regions."""
+
+from collections.abc import Callable
+from html import escape
+from typing import Any
+
+import pandas as pd
+
+from neurologic.grounding.pictures.thumbnails import picture_html
+from neurologic.logic.display import Html, View, table_html
+
+HOW_TO_READ = "Covering the bright, outlined region turns the predicate false."
+STRETCHED = (
+    "The normalisation is unknown, so each colour is stretched over the range of its values."
+)
+
+
+def crops_html(found: Any) -> Html:
+    """Show one line of ``groundings_``. A region that did not do is faded, and says so."""
+    crops = []
+    for one in found.examples:
+        outcome = "switches it off" if one.switched_off else "is the best try, and does not do"
+        crop = picture_html(one.picture, f"Row {one.row}: {one.area:.0%} of the picture {outcome}")
+        crops.append(crop if one.switched_off else f'<span class="failed">{crop}</span>')
+    return Html(f'<span class="crops">{"".join(crops)}</span>')
+
+
+def evidence_text(found: Any) -> str:
+    if not found.pictures:
+        return "It held on no training picture of its class."
+    flips = "" if pd.isna(found.network_flips) else f", and the answer on {found.network_flips:.0%}"
+    return (
+        f"Covering a median {found.area:.0%} of the picture switches it off on "
+        f"{found.switched_off:.0%} of {found.pictures}{flips}. The same shape elsewhere does on "
+        f"{found.elsewhere:.0%}, a centred square on {found.centred:.0%}, and a second fill on "
+        f"{found.second_fill:.0%}."
+    )
+
+
+def rows_html(found: pd.DataFrame, title_of: Callable[[str], str]) -> Html:
+    rows = (
+        f"<p><b>{escape(title_of(one.predicate))}</b> "
+        f'<span class="quiet">{escape(evidence_text(one))}</span></p>{crops_html(one)}'
+        for one in found.itertuples()
+    )
+    return Html("".join(rows))
+
+
+class PictureExplanation(View):
+    def _html(self, shown: pd.DataFrame) -> Html:
+        names = [name for name in ("network_prediction", "prediction", "rule") if name in shown]
+        pictures = map(_regions_html, shown["regions"])
+        rows = zip(shown.index, *(shown[name] for name in names), pictures, strict=True)
+        headers = {"network_prediction": "network", "prediction": "rules", "rule": "rule"}
+        table = table_html(["", *map(headers.get, names), "regions"], rows)
+        return Html(f'{table}<p class="quiet">{HOW_TO_READ}</p>')
+
+
+def _regions_html(regions: list[dict[str, Any]]) -> Html:
+    figures = []
+    for one in regions:
+        caption = one["name"] + ("" if one["switched_off"] else ": best try, still holds")
+        picture = picture_html(one["picture"], caption)
+        figures.append(f"<figure>{picture}<figcaption>{escape(caption)}</figcaption></figure>")
+    return Html(
+        f'<span class="crops">{"".join(figures)}</span>' if figures else "no predicate holds"
+    )
