@@ -34,7 +34,9 @@ def text_of(from_hub, tmp_path, monkeypatch):
     def read(path):
         text = path.read_text("utf-8")
         for name in set(
-            re.findall(r"(?:distilbert|openai-community|sentence-transformers)/[\w-]+", text)
+            re.findall(
+                r"(?:distilbert|microsoft|openai-community|sentence-transformers)/[\w-]+", text
+            )
         ):
             from_hub(AutoConfig, name)
         return text
@@ -53,7 +55,7 @@ def test_page_prints_the_output_that_it_shows(page, text_of, capsys):
     plt.close("all")
 
 
-@pytest.mark.parametrize("name", ["table", "transformer"])
+@pytest.mark.parametrize("name", ["table", "transformer", "pictures"])
 def test_notebook_runs_and_shows_rules_and_plots(name, text_of):
     notebook = nbformat.reads(text_of(ROOT / f"examples/{name}.ipynb"), as_version=4)
     NotebookClient(notebook, timeout=300).execute()

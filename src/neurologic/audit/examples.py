@@ -36,7 +36,8 @@ def top_examples(pipeline: Any, X: Any, k: int = 5, *, max_rows: int | None = No
     DataFrame
         A row per ``predicate`` and ``example``, with its ``kind``, "strongest" or "borderline",
         its ``row`` by X's index, the neuron's ``activation``, whether the predicate ``holds``, the
-        network's ``prediction``, and the ``input``: a text, a dict of a row's values, or the item.
+        network's ``prediction``, and the ``input``: a text, a dict of a row's values, a PIL
+        thumbnail, or else the item itself.
     """
     check_count("k", k)
     check_count("max_rows", max_rows, optional=True)
@@ -68,7 +69,9 @@ def examples_of(subject: Subject, predicates: Iterable[str], k: int) -> pd.DataF
 
 
 def inputs_at(subject: Subject, at: np.ndarray) -> list[Any]:
-    """Return some raw rows, one object each."""
+    """Return some raw rows, one object each. A picture comes as a thumbnail."""
+    if subject.colours is not None:
+        return subject.thumbnails(at)
     distinct, places = np.unique(at, return_inverse=True)
     items: Any
     if subject.kind == TABLE:

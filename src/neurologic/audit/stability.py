@@ -13,6 +13,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from neurologic._checks import check_count, make_rng
 from neurologic._progress import progress_bar
 from neurologic.audit.subject import Subject, some_of
+from neurologic.grounding.regions import CausalRegionGrounder
 from neurologic.logic.inputs import Inputs
 from neurologic.predicates.answers import Answers
 from neurologic.predicates.probe import Probe
@@ -71,10 +72,13 @@ def stability(
     if len(np.unique(target)) < 2:
         raise ValueError("These rows are all of one class. Pass rows of at least two.")
 
+    # Regions change no rule, so there is no need to find them again.
+    refitted = [step for step in subject.steps if not isinstance(step, CausalRegionGrounder)]
+
     def refit(half: np.ndarray, seed: int) -> Any:
         own = None if answers is None else replace(answers, values=answers.values[half])
         data = rows.take(half), activations[half], own, target[half]
-        steps = [clone(step) for step in subject.steps]
+        steps = [clone(step) for step in refitted]
         return delayed(_used_after_refit)(steps, probe, *data, y is not None, seed)
 
     seeds = rng.integers(2**31, size=n_fits).tolist()

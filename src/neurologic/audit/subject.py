@@ -8,14 +8,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from neurologic.grounding.pictures.colours import Colours, pictures_of
+from neurologic.grounding.pictures.thumbnails import thumbnail
 from neurologic.logic import RuleSet
 from neurologic.logic.inputs import Inputs, Texts
 from neurologic.logic.rows import Rows
+from neurologic.networks.covering import Pixels
 from neurologic.networks.datasets import as_rows
+from neurologic.networks.network import runs
 from neurologic.predicates.answers import Answers
 from neurologic.predicates.classes import check_labels
 from neurologic.predicates.extractor import PredicateExtractor
@@ -30,6 +35,7 @@ _WHAT_FITS = {
     TEXTS: "For texts, use word_effects.",
     OTHER: "For pictures and other input, use neuron_effects or top_examples.",
 }
+_PICTURES_AT_ONCE = 32
 _EXAMPLE = "make_pipeline(PredicateExtractor(model), DNFRuleLearner(), DecisionTreeGrounder())"
 
 
@@ -189,6 +195,29 @@ class Subject:
                 f"{self.asker} runs the network, but this pipeline has no model that predicts "
                 "classes. Without one, use evaluate, stability or top_examples."
             )
+
+    @cached_property
+    def colours(self) -> Colours | None:
+        """How to show the rows, if they are pictures. Three axes may as well hold signals."""
+        if self.kind != OTHER or self.network_probe is None or not self.probe.has_network:
+            return None
+        if (known := getattr(self.steps[-1], "_colours", None)) is not None:
+            return known
+        network, rows = self.probe.network(), self.probe.prepare(self.received)
+        pixels = Pixels.of(next(network.batches(rows.take(np.arange(1))))[1])
+        return (
+            None if pixels is None or pixels.channel_axis is None else Colours.find(network, rows)
+        )
+
+    def thumbnails(self, at: np.ndarray) -> list[Image.Image]:
+        """Return some pictures as the network sees them, in true colours."""
+        assert self.colours is not None
+        distinct, places = np.unique(at, return_inverse=True)
+        rows, small = self.probe.prepare(self.take(distinct).received), []
+        for some in runs(len(rows), _PICTURES_AT_ONCE):
+            pictures = self.colours.of(pictures_of(self.probe.network(), rows.take(some)))
+            small += [Image.fromarray(thumbnail(one)) for one in pictures]
+        return [small[place] for place in places]
 
     @cached_property
     def response(self) -> Response:

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from PIL import Image
+
+from neurologic.grounding.pictures.thumbnails import picture_html
 
 _CELLS = 30
 _CHARACTERS = 600
@@ -21,7 +24,9 @@ def shown_value(value: Any) -> str:
 
 
 def shown_input(item: Any) -> str:
-    """Write a text, a row's values, or what kind of thing anything else is."""
+    """Show a picture, a text, a row's values, or what kind of thing anything else is."""
+    if isinstance(item, Image.Image):
+        return picture_html(item)
     if isinstance(item, str | PathLike):
         return _cut(str(item))
     if isinstance(item, Mapping):

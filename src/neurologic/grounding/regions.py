@@ -31,7 +31,7 @@ from neurologic.rules.base import target_of
 
 _MANY_TESTS = 10_000
 _EXPLAINED = 4  # predicates a picture
-_SHOWN = 2  # predicates a clause
+_SHOWN = 3  # predicates a clause
 _SHOWN_CLAUSES = 30
 
 
@@ -52,7 +52,7 @@ class CausalRegionGrounder(Grounder):
     classes : list, optional
         The classes whose predicates are tested. All by default.
     max_pictures : int, default=12
-        How many pictures of its class ``fit`` tests each predicate on. A test takes about 15 passes.
+        How many pictures of its class ``fit`` tests each predicate on, at about 15 passes each.
     cache : path, optional
         A folder that keeps the results, so that an interrupted fit with the same seed resumes.
     random_state : int or RandomState, optional
@@ -134,9 +134,9 @@ class CausalRegionGrounder(Grounder):
         Returns
         -------
         DataFrame
-            The columns of ``RuleSet.explain``, with the ``network_prediction``, and ``regions``: for
-            up to four of the class's predicates that hold, a dict with the columns of ``regions``
-            and a PIL ``picture``. A notebook shows those.
+            The columns of ``RuleSet.explain``, with the ``network_prediction``, and ``regions``:
+            for up to four of the class's predicates that hold, a dict with the columns of
+            ``regions`` and a PIL ``picture``. A notebook shows those.
         """
         check_is_fitted(self)
         table, listed = self._table_of(X), self._found["predicate"].tolist()
@@ -236,7 +236,8 @@ class CausalRegionGrounder(Grounder):
 
         masking = self._masking()
         masking.colours = colours
-        shards = list(masking.results(source.rows, *tests.to_numpy().T, np.random.default_rng(0)))
+        at, predicates = tests.to_numpy().T
+        shards = list(masking.results(source.rows, at, predicates, np.random.default_rng(0)))
         empty = tests.assign(switched_off=False, area=0.0, mask=None)
         found = pd.concat(shards or [empty], ignore_index=True)
         described = known.iloc[found["predicate"]].reset_index(drop=True)
@@ -270,7 +271,9 @@ class CausalRegionGrounder(Grounder):
         return predicate if name is None else f"{name} ({predicate})"
 
     def _illustrations(self, clauses: Sequence[Clause]) -> list[Html]:
-        return [gallery.rows_html(own, self._title) for own in self._under(clauses, _SHOWN)]
+        return [
+            gallery.rows_html(own, self._title, is_brief=True) for own in self._under(clauses, 1)
+        ]
 
     def _under(self, clauses: Sequence[Clause], count: int) -> Iterator[pd.DataFrame]:
         """Pick for each clause some predicates of its class that no earlier clause has shown."""
@@ -296,7 +299,8 @@ class CausalRegionGrounder(Grounder):
     def _fitted_html(self) -> str:
         clauses, parts = self.rules_.clauses, []
         shown = [*clauses[:-1][: _SHOWN_CLAUSES - 1], clauses[-1]]
-        for clause, crops in zip(shown, self._illustrations(shown), strict=True):
+        for clause, own in zip(shown, self._under(shown, _SHOWN), strict=True):
+            crops = gallery.rows_html(own, self._title, is_brief=False)
             label = self._probe.classes.name_of(clause.label)
             opening = f"if {clause.premise} then" if clause.conditions else "otherwise"
             parts.append(f"<h4><code>{escape(opening)}</code> {escape(str(label))}</h4>{crops}")

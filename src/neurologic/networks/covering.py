@@ -1,6 +1,6 @@
 """Finding the pictures in a network's input, and running it with part of each covered."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -85,13 +85,15 @@ class Scene:
         return torch.zeros_like(self.pictures[:, 0], dtype=torch.bool)
 
     def activations(self, masks: Tensor, *hooks: tuple[Layer, Hook]) -> Tensor:
-        """Run only as far as the layer."""
-        return self._run(masks, True, hooks)[0]
+        """Run only as far as the layer, with gradients if the masks or a hook ask for them."""
+        with torch.set_grad_enabled(masks.requires_grad):
+            run = partial(self._run, masks, stop_early=True)
+            return run_with_hooks(self.network.module, run, hooks)[0]
 
     def outputs(self, masks: Tensor, reducer: Reducer) -> Reduced | None:
-        return reducer(self.network, self._run(masks, False, ())[1], len(self))
+        return reducer(self.network, self._run(masks, stop_early=False)[1], len(self))
 
-    def _run(self, masks: Tensor, stop_early: bool, hooks: Any) -> tuple[Tensor, Any]:
+    def _run(self, masks: Tensor, stop_early: bool) -> tuple[Tensor, Any]:
         pictures, masks = self.pictures, masks[:, None]
         if masks.is_floating_point():
             covered = pictures + masks.to(pictures.dtype) * (self.cover - pictures)
@@ -99,13 +101,9 @@ class Scene:
             covered = torch.where(masks, self.cover, pictures)
         # A copy of the other inputs too, which the model is free to alter.
         others = _taken(self.batch, torch.arange(len(self), device=masks.device), len(self))
-        batch, module = self.pixels.write(others, covered), self.network.module
+        batch = self.pixels.write(others, covered)
         forward, reduce = partial(self.network.forward, batch), partial(self._own_neuron, batch)
-        read: Callable[[], Any] = partial(
-            capture, module, forward, [self.layer], reduce, stop_early
-        )
-        with torch.set_grad_enabled(masks.requires_grad):  # a hook may switch them on half-way
-            (values,), output = run_with_hooks(module, read, hooks)
+        (values,), output = capture(self.network.module, forward, [self.layer], reduce, stop_early)
         return values, output
 
     def _own_neuron(self, batch: Any, values: Values, layer: Layer) -> Tensor:

@@ -4,9 +4,11 @@ import copy
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 from torch import nn
 
 from neurologic._checks import check_count, check_option
@@ -16,7 +18,7 @@ from neurologic.networks.huggingface import HubNetwork, TokenNetwork
 from neurologic.networks.layouts import POOLINGS
 from neurologic.networks.loading import _Pictures, is_hub_pipeline, load, wrap
 from neurologic.networks.network import Network
-from neurologic.networks.pictures import is_picture, pictures_among
+from neurologic.networks.pictures import TimmPictures, is_picture, pictures_among
 from neurologic.networks.sentences import (
     SentenceNetwork,
     is_sentence_transformer,
@@ -63,6 +65,7 @@ def open_network(
         network.takes_pictures = preprocessor is not None
     if preprocessor is not None:
         network.preprocessors = [preprocessor, *network.preprocessors]
+        network.takes_pictures |= tokenizer is None and _are_picture_files(rows)
     if tokenizer is None and isinstance(network, SentenceNetwork):
         tokenizer = model.tokenizer
     elif tokenizer is None and preprocessor is None and isinstance(network, HubNetwork):
@@ -78,17 +81,29 @@ def open_network(
 def _for_pictures(network: Network, rows: Inputs, model: Any, processor: Any) -> Any:
     """Return the step from pictures to pixels, if these rows need one."""
     takes_pixels = getattr(network.module, "main_input_name", None) == "pixel_values"
-    if processor is None and not (isinstance(network, HubNetwork) and takes_pixels):
+    is_from_timm = hasattr(network.module, "pretrained_cfg")
+    if processor is None and not (
+        is_from_timm or (isinstance(network, HubNetwork) and takes_pixels)
+    ):
         return None
     first = rows.take(np.arange(1)).copy()
     if isinstance(first, Mapping):  # a data set's item
         first = pictures_among(first)
     if processor is None and not is_picture(next(iter(first))):
         return None
+    if processor is None and is_from_timm:
+        return TimmPictures.of(network.module)
     config = getattr(network.module, "config", None)
     processor = processor or getattr(model, "image_processor", None)
     processor = processor or _companion("AutoImageProcessor", config, "preprocessor")
     return _Pictures(processor, "L" if getattr(config, "num_channels", 3) == 1 else "RGB")
+
+
+def _are_picture_files(rows: Inputs) -> bool:
+    first = rows.data[0] if isinstance(rows.data, list) else None
+    if not isinstance(first, str | os.PathLike):
+        return False
+    return Path(first).suffix.lower() in Image.registered_extensions() and os.path.isfile(first)
 
 
 def _for_texts(network: HubNetwork, rows: Inputs, model: Any) -> Any:

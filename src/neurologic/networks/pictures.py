@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image, ImageOps
 
 
 def is_picture(value: Any) -> bool:
@@ -33,16 +35,43 @@ def open_picture(picture: Any, mode: str) -> Any:
     if not hasattr(picture, "getpixel"):
         return picture
     if picture.mode.startswith("I") and np.asarray(picture).max() > 255:
-        from PIL import Image
-
         # Converting would clip 16 bits to 8, and leave most of the picture white.
         picture = Image.fromarray((np.asarray(picture) // 257).clip(0, 255).astype(np.uint8))
     return picture.convert(mode)
 
 
-def _read(path: Path) -> Any:
-    from PIL import Image, ImageOps
+@dataclass
+class TimmPictures:
+    """From pictures to pixels, as a timm model's own config says."""
 
+    transform: Any
+    mode: str
+
+    @classmethod
+    def of(cls, module: Any) -> "TimmPictures":
+        from timm import data
+
+        config = data.resolve_model_data_config(module)
+        return cls(data.create_transform(**config), "L" if config["input_size"][0] == 1 else "RGB")
+
+    def __call__(self, pictures: Any) -> Any:
+        if isinstance(pictures, Mapping):  # a data set's items
+            pictures = pictures_among(pictures)
+        if torch.is_tensor(pictures) and pictures.is_floating_point():
+            return pictures
+        opened = (open_picture(_from_bytes(picture), self.mode) for picture in pictures)
+        return torch.stack([self.transform(picture) for picture in opened])
+
+
+def _from_bytes(picture: Any) -> Any:
+    if not hasattr(picture, "shape"):
+        return picture
+    array = np.asarray(picture)
+    is_first = array.ndim == 3 and array.shape[0] in (1, 3)
+    return Image.fromarray((np.moveaxis(array, 0, -1) if is_first else array).squeeze())
+
+
+def _read(path: Path) -> Any:
     try:
         with Image.open(path) as picture:
             return ImageOps.exif_transpose(picture)  # upright, as a viewer shows it

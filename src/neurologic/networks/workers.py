@@ -1,6 +1,7 @@
 """Running a network over shards of rows: here, or on whatever workers joblib has."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from sklearn.utils.parallel import Parallel, delayed  # these hand on scikit-lea
 
 from neurologic._progress import progress_bar
 from neurologic.logic.inputs import Inputs
+from neurologic.networks.datasets import LazyRows
 from neurologic.networks.layers import Layer
 from neurologic.networks.network import Network, Reading, Reducer
 from neurologic.networks.outputs import joined
@@ -30,7 +32,7 @@ def read_rows(
     results = map_shards(network, job, map(rows.take, plan), len(plan), n_jobs)
     merged: list[np.ndarray] = []
     outputs = []
-    with progress_bar("Running the network", n_rows, "row") as bar:
+    with progress_bar("Running the network", n_rows, "row") as bar, _naming_rows(network, rows):
         for at, (parts, reduced) in zip(plan, results, strict=True):
             merged = merged or [np.empty((n_rows, part.shape[1]), part.dtype) for part in parts]
             for whole, part in zip(merged, parts, strict=True):
@@ -38,6 +40,28 @@ def read_rows(
             outputs.append(reduced)
             bar.update(len(at))
     return Reading(merged, joined(outputs, np.concatenate(plan).argsort()))
+
+
+@contextmanager
+def _naming_rows(network: Network, rows: Inputs) -> Iterator[None]:
+    """Find which picture a batch failed on, since a worker knows only its own shard."""
+    try:
+        yield
+    except Exception:
+        if network.takes_pictures or isinstance(rows, LazyRows):
+            for row in range(len(rows)):
+                _check_readable(network, rows, row)
+        raise
+
+
+def _check_readable(network: Network, rows: Inputs, row: int) -> None:
+    try:
+        next(network.batches(rows.take(np.array([row]))))
+    except Exception as error:
+        if not network.takes_pictures:  # a data set's own error keeps its type
+            error.add_note(f"This came from reading row {row}.")
+            raise
+        raise ValueError(f"Row {row} is no picture that can be read. {error}") from error
 
 
 def _read(network: Network, rows: Inputs, **options: Any) -> Reading:

@@ -10,6 +10,7 @@ from .plots import (
     plot_layers as plot_layers,
     plot_neuron as plot_neuron,
     plot_positions as plot_positions,
+    plot_regions as plot_regions,
     plot_size_curve as plot_size_curve,
     plot_top_k as plot_top_k,
     plot_top_words as plot_top_words,

@@ -144,6 +144,8 @@ class Checks:
 
     @property
     def unit(self) -> str:
+        if self.subject.colours is not None:
+            return "picture"
         return "text" if self.subject.kind == TEXTS else "row"
 
     @property

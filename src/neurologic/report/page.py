@@ -86,13 +86,14 @@ def write_report(
 def _contents(checks: Checks, max_rows: int) -> dict[str, Any]:
     subject, last = checks.subject, checks.subject.last
     is_grounded = isinstance(last, Grounder)
+    has_hidden = is_grounded and last._unit != "predicate"  # rules other than its own
     return {
         "checks": checks,
         "facts": facts_of(checks),
         "rules": tables.rules(checks),
         "surrogate_is": last._surrogate_is if is_grounded else "",
-        "hidden": checks.measured(last.hidden_rules_, subject.table) if is_grounded else [],
-        "hidden_legend": legend(last.hidden_rules_.clauses) if is_grounded else [],
+        "hidden": checks.measured(last.hidden_rules_, subject.table) if has_hidden else [],
+        "hidden_legend": legend(last.hidden_rules_.clauses) if has_hidden else [],
         "confusion": tables.confusion(checks),
         "groups": tables.groups(checks),
         "predicates": tables.predicates(checks),

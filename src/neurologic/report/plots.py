@@ -7,13 +7,15 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from neurologic._checks import check_option
+from neurologic._checks import check_count, check_option
 from neurologic._intervals import wilson_high, wilson_low
 from neurologic.grounding.lexicon import LexiconGrounder
+from neurologic.grounding.regions import CausalRegionGrounder
 from neurologic.grounding.table import TableGrounder
 from neurologic.grounding.tokens import CausalTokenGrounder
 from neurologic.grounding.words.evidence import TOO_LITTLE
 from neurologic.grounding.words.summary import THIN_NOTE, why_untested, with_evidence
+from neurologic.logic import Clause
 from neurologic.networks.datasets import as_rows
 from neurologic.predicates.extractor import PredicateExtractor
 from neurologic.predicates.table import Source
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _BINS = 40
+_MOST_ROWS = 30  # of crops
 
 
 def plot_layers(sweep: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
@@ -145,6 +148,33 @@ def plot_positions(
     ax.figure.colorbar(image, ax=ax, label="share of maskings that flip")
     ax.set_yticks(range(len(words)), map(literal, words))
     ax.set(xlabel=_noted("position in the text (%)", top), title=literal(cls))
+    return ax
+
+
+def plot_regions(
+    grounder: CausalRegionGrounder, cls: Any = None, k: int = 1, *, ax: "Axes | None" = None
+) -> "Axes":
+    """Plot a row of example crops for up to ``k`` predicates of each clause, or of one class's.
+
+    Each row's label has the share of its pictures on which a region switched the predicate off.
+    """
+    _check_step(grounder, CausalRegionGrounder)
+    check_count("k", k)
+    clauses = list(grounder.rules_.clauses)
+    if cls is not None:
+        label = grounder._tested_labels([cls])[0]
+        clauses = [c for c in clauses if c.label == label] or [Clause((), label)]
+    shown = [one for own in grounder._under(clauses, k) for one in own.itertuples()][:_MOST_ROWS]
+    if not (shown := [one for one in shown if one.examples]):
+        raise ValueError(f"No predicate of {cls!r} was tested. Add it to classes, and fit again.")
+    labels = [f"{grounder._title(one.predicate)}: off on {one.switched_off:.0%}" for one in shown]
+    ax, width = axes_for(ax, labels, least_lines=3.5), max(len(one.examples) for one in shown)
+    for row, one in enumerate(shown):
+        for column, example in enumerate(one.examples):
+            extent = column + 0.02, column + 0.98, -row - 0.48, -row + 0.48
+            ax.imshow(example.picture, extent=extent, alpha=1 if example.switched_off else 0.45)
+    ax.set_yticks(-np.arange(len(shown)), map(literal, labels))
+    ax.set(xticks=[], xlim=(0, width), ylim=(0.5 - len(shown), 0.5), frame_on=False)
     return ax
 
 

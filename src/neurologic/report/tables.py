@@ -1,5 +1,6 @@
 """The report's tables, as plain records. The templates decide how they look."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from neurologic.audit.subject import TABLE
 from neurologic.audit.views import shown_input, shown_value
 from neurologic.grounding.base import Grounder, Meaning
 from neurologic.logic.legend import legend
+from neurologic.logic.naming import predicates_in
 from neurologic.report.checks import Checks
 
 Record = dict[str, Any]
@@ -31,8 +33,14 @@ def rules(checks: Checks) -> Record:
         premise = " ".join(clause["conditions"])
         own = [note for note in notes if note.name is not None and f"[{note.name}]" in premise]
         notes = [note for note in notes if note not in own]
-        records.append(clause | {"notes": own})
-    return {"clauses": records, "more": len(clauses) - len(shown), "notes": notes}
+        records.append(clause | {"notes": own, "illustration": ""})
+    found = {"clauses": records, "more": len(clauses) - len(shown), "notes": notes, "key": ""}
+    if isinstance(last := checks.subject.last, Grounder):
+        own_clauses = [last.rules_.clauses[one["number"] - 1] for one in shown]
+        for record, picture in zip(records, last._illustrations(own_clauses), strict=True):
+            record["illustration"] = picture
+        found["key"] = last._illustration_note()
+    return found
 
 
 def confusion(checks: Checks) -> Record:
@@ -90,13 +98,19 @@ def predicates(checks: Checks) -> list[Record]:
     names = [name for name in hidden.used_columns if name in probe.conditions][:_PREDICATES]
     if not names:
         return []
+    printed = {
+        one.column: replace(one, negated=False) for one in predicates_in(last.rules_.clauses)
+    }
     meanings = last._meanings(subject.table, names) if isinstance(last, Grounder) else {}
     examples, known = examples_of(subject, names, _EXAMPLES), probe.predicates.set_index("name")
     records = []
     for name in names:
         own, meaning = examples.loc[name], meanings.get(name, Meaning(""))
         own = own[own["kind"] == STRONGEST]
-        record: Record = {"test": str(probe.conditions[name]), "meaning": meaning}
+        record: Record = {
+            "test": str(printed.get(name, probe.conditions[name])),
+            "meaning": meaning,
+        }
         record |= {"label": checks.name_of(known["class"][name]), "purity": known["purity"][name]}
         record["share"] = subject.response.table[name].mean()
         first = meaning.columns or subject.rules.used_columns
@@ -139,5 +153,5 @@ def _quoted(checks: Checks, labels: Any, inputs: Any, first: Any, width: int) ->
         left_out = len(names) - len(header)
         cells = [[shown_value(item[name]) for name in header] for item in inputs]
     rows = [{"label": label, "cells": own} for label, own in zip(labels, cells, strict=True)]
-    is_table = checks.subject.kind == TABLE
-    return {"header": header, "rows": rows, "left_out": left_out, "is_table": is_table}
+    kinds = {"is_table": checks.subject.kind == TABLE, "are_pictures": checks.unit == "picture"}
+    return {"header": header, "rows": rows, "left_out": left_out, **kinds}

@@ -20,7 +20,7 @@ from neurologic.networks.pictures import is_picture
 _SAMPLE = 32
 _SWATCHES = np.array([[0, 0, 0], [255, 0, 0], [0, 255, 0], [0, 0, 255], [255] * 3, [40, 120, 200]])
 # (mean, standard deviation), of values from 0 to 1
-_CONVENTIONS = [
+_CONVENTIONS: list[tuple[Any, Any]] = [
     (0, 1),
     (0, 1 / 255),
     (0.5, 0.5),
@@ -34,7 +34,7 @@ _SLACK = 0.01
 
 @dataclass(frozen=True, eq=False)
 class Colours:
-    """An affine map from channels to red, green and blue, from 0 to 1. Its last row is the shift."""
+    """An affine map from channels to red, green and blue from 0 to 1. The shift is its last row."""
 
     matrix: np.ndarray
     is_known: bool = True
@@ -73,7 +73,7 @@ def _by_swatches(network: Network, rows: Inputs) -> Colours | None:
         like = next(iter(rows.take(np.arange(1)).copy()))
         if not is_picture(like):
             return None
-        swatches = [_swatch(like, colour, Path(folder)) for colour in _SWATCHES]
+        swatches: Any = [_swatch(like, colour, Path(folder)) for colour in _SWATCHES]
         if hasattr(rows.data, "shape"):
             swatches = (torch.stack if torch.is_tensor(like) else np.stack)(swatches)
         middles = [

@@ -9,7 +9,7 @@ import pandas as pd
 from neurologic.grounding.pictures.thumbnails import picture_html
 from neurologic.logic.display import Html, View, table_html
 
-HOW_TO_READ = "Covering the bright, outlined region turns the predicate false."
+HOW_TO_READ = "Covering the bright, outlined region turns the predicate false. Faded ones did not."
 STRETCHED = (
     "The normalisation is unknown, so each colour is stretched over the range of its values."
 )
@@ -25,22 +25,28 @@ def crops_html(found: Any) -> Html:
     return Html(f'<span class="crops">{"".join(crops)}</span>')
 
 
-def evidence_text(found: Any) -> str:
+def evidence_text(found: Any, is_brief: bool = False) -> str:
     if not found.pictures:
         return "It held on no training picture of its class."
-    flips = "" if pd.isna(found.network_flips) else f", and the answer on {found.network_flips:.0%}"
-    return (
-        f"Covering a median {found.area:.0%} of the picture switches it off on "
-        f"{found.switched_off:.0%} of {found.pictures}{flips}. The same shape elsewhere does on "
-        f"{found.elsewhere:.0%}, a centred square on {found.centred:.0%}, and a second fill on "
-        f"{found.second_fill:.0%}."
+    text = (
+        f"Covering about {found.area:.0%} of the picture switches it off on "
+        f"{found.switched_off:.0%} of {found.pictures} pictures."
     )
+    if is_brief:
+        return text
+    text += (
+        f" The same shape elsewhere does so on {found.elsewhere:.0%}, a centred square on "
+        f"{found.centred:.0%}, and the region with a second fill on {found.second_fill:.0%}."
+    )
+    if pd.isna(found.network_flips):
+        return text
+    return f"{text} The network's own answer changes on {found.network_flips:.0%}."
 
 
-def rows_html(found: pd.DataFrame, title_of: Callable[[str], str]) -> Html:
+def rows_html(found: pd.DataFrame, title_of: Callable[[str], str], is_brief: bool) -> Html:
     rows = (
         f"<p><b>{escape(title_of(one.predicate))}</b> "
-        f'<span class="quiet">{escape(evidence_text(one))}</span></p>{crops_html(one)}'
+        f'<span class="quiet">{escape(evidence_text(one, is_brief))}</span></p>{crops_html(one)}'
         for one in found.itertuples()
     )
     return Html("".join(rows))

@@ -16,7 +16,7 @@ from neurologic.networks.hooks import on_run
 from neurologic.networks.layers import Layer
 from neurologic.networks.trial import Trial
 
-CELLS = 14  # along the shorter side, where the network's own grid is not used
+_PIXEL_CELLS = 14
 _TRIAL_CELLS = 6
 _EXTRA_TOKENS = 8  # class and register tokens, which come before the patches
 _BLOCKS_TRIED = 3
@@ -43,7 +43,14 @@ class PixelGradients(Guide):
     is_costly = False
 
     def look(self, scene: Scene, masks: Tensor) -> tuple[Tensor, Tensor]:
-        return scene.activations(masks), gains_of_covering(scene, masks)
+        budget = _GRADIENT_PIXELS.get(masks.device.type, _GRADIENT_PIXELS["other"])
+        everyone, gains = torch.arange(len(scene), device=masks.device), []
+        for at in everyone.split(max(budget // masks[0].numel(), 1)):
+            # A covered pixel has lost what its gradient would show, so the masks are softened.
+            soft = (0.25 + 0.5 * masks[at].float()).requires_grad_()
+            values = scene.take(at).activations(soft)
+            gains.append(-torch.autograd.grad(values, soft, torch.ones_like(values))[0])
+        return scene.activations(masks), smoothed(in_cells(torch.cat(gains), _PIXEL_CELLS))
 
 
 @dataclass(frozen=True)
@@ -127,25 +134,9 @@ def _as_grid(tensor: Tensor, sides: Sequence[int]) -> Tensor:
     return tensor if tuple(tensor.shape[2:]) == grid else tensor.movedim(-1, 1)
 
 
-def gains_of_covering(scene: Scene, masks: Tensor) -> Tensor:
-    """Return how far covering each cell a little more would lower the neuron.
-
-    A covered pixel has lost what its gradient would show, so the masks are softened first.
-    """
-    budget = _GRADIENT_PIXELS.get(masks.device.type, _GRADIENT_PIXELS["other"])
-    gains = []
-    for at in torch.arange(len(scene), device=masks.device).split(
-        max(budget // masks[0].numel(), 1)
-    ):
-        soft = (0.25 + 0.5 * masks[at].float()).requires_grad_()
-        values = scene.take(at).activations(soft)
-        gains.append(-torch.autograd.grad(values, soft, torch.ones_like(values))[0])
-    coarse = in_cells(torch.cat(gains))
-    return (coarse + smoothed(coarse)) / 2
-
-
-def in_cells(maps: Tensor) -> Tensor:
-    cell = max(min(maps.shape[1:]) / CELLS, 2)
+def in_cells(maps: Tensor, count: int) -> Tensor:
+    """Average over square cells: ``count`` along the shorter side, of at least two pixels."""
+    cell = max(min(maps.shape[1:]) / count, 2)
     cells = [round(side / cell) for side in maps.shape[1:]]
     return functional.interpolate(maps[:, None].float(), cells, mode="area")[:, 0]
 

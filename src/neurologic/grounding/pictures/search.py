@@ -1,20 +1,18 @@
 """Growing a region until its covering turns a predicate false, for a batch of pictures at once."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from neurologic.grounding.pictures.heat import Guide, gains_of_covering, in_cells, smoothed
+from neurologic.grounding.pictures.heat import Guide, in_cells, smoothed
 from neurologic.networks.covering import Scene
 
 _FIRST_AREA = 0.02
 _LEAST_GROWTH, _MOST_GROWTH = 1.4, 2.5
 _LARGEST_STEP = 0.08  # of the picture; beyond that the heat is stale
-_MOVES = 4
-_MOVE_SIZE = 0.4
+_DETAIL_CELLS = 56
 
 
 @dataclass
@@ -34,10 +32,10 @@ class Search:
         search = cls(
             scene, thresholds, before, scene.uncovered(), torch.full_like(before, torch.inf)
         )
-        search._grow(guide, heat, max_area)
-        if not guide.is_costly:
-            with suppress(RuntimeError):  # gradients may reach a late map, and not the pixels
-                search._move(max_area)
+        search._grow(guide, heat, _FIRST_AREA, max_area)
+        # A smooth place hardly changes under a blur, so a second try spends its area on detail.
+        detail = in_cells((scene.pictures - scene.cover).abs().mean(1), _DETAIL_CELLS)
+        search._grow(guide, heat, _LARGEST_STEP, max_area, detail)
         return search
 
     @property
@@ -49,13 +47,15 @@ class Search:
     def switched_off(self) -> Tensor:
         return self.held & (self.after < self.thresholds)
 
-    def _grow(self, guide: Guide, heat: Tensor, max_area: float) -> None:
+    def _grow(
+        self, guide: Guide, heat: Tensor, area: float, max_area: float, detail: Tensor | None = None
+    ) -> None:
         """Cover the hottest places, take the new heat, and cover more."""
-        at = self._open()
-        masks, heat = self.masks[at], heat[at]
-        areas = torch.full((len(at),), min(_FIRST_AREA, max_area), dtype=torch.float64)
+        at = (self.held & ~self.switched_off).nonzero()[:, 0]
+        masks, heat = self.scene.uncovered()[at], heat[at]
+        areas = torch.full((len(at),), min(area, max_area), dtype=torch.float64)
         while len(at):
-            masks = hottest(heat, areas, masks.shape[1:], first=masks)
+            masks = _grown(masks, heat if detail is None else _weighted(heat, detail[at]), areas)
             if guide.is_costly:
                 values = self.scene.take(at).activations(masks)
             else:
@@ -70,26 +70,6 @@ class Search:
             areas = torch.minimum(areas * growth, areas + _LARGEST_STEP).clamp(max=max_area)
             at, masks, heat, areas = at[goes_on], masks[goes_on], heat[goes_on], areas[goes_on]
 
-    def _move(self, max_area: float) -> None:
-        """Where the largest region fails, trade some of its cells for better ones."""
-        at = self._open()
-        masks = self.masks[at]
-        worth = in_cells(masks) if len(at) else masks
-        for _ in range(_MOVES):
-            if not len(at):
-                return
-            gains = gains_of_covering(self.scene.take(at), masks)
-            worth = worth + _MOVE_SIZE * (gains / gains.std((1, 2), keepdim=True)).nan_to_num()
-            masks = hottest(
-                worth, torch.full((len(at),), max_area, dtype=torch.float64), masks.shape[1:]
-            )
-            values = self._note(at, masks, self.scene.take(at).activations(masks))
-            goes_on = values >= self.thresholds[at]
-            at, masks, worth = at[goes_on], masks[goes_on], worth[goes_on]
-
-    def _open(self) -> Tensor:
-        return (self.held & ~self.switched_off).nonzero()[:, 0]
-
     def _note(self, at: Tensor, masks: Tensor, values: Tensor) -> Tensor:
         values = values.cpu().double()
         is_better = values < self.after[at]
@@ -97,14 +77,20 @@ class Search:
         return values
 
 
-def hottest(heat: Tensor, areas: Tensor, sides: torch.Size, first: Tensor | None = None) -> Tensor:
-    """Return masks of so large a share of each picture, which take the ``first`` ones in."""
+def _weighted(heat: Tensor, detail: Tensor) -> Tensor:
+    heat = heat - heat.amin((1, 2), keepdim=True)
+    spread = heat + 0.3 * smoothed(smoothed(heat)) + 0.02 * heat.amax((1, 2), keepdim=True)
+    return detail * functional.interpolate(spread[:, None], detail.shape[1:], mode="bilinear")[:, 0]
+
+
+def _grown(masks: Tensor, heat: Tensor, areas: Tensor) -> Tensor:
+    """Add the hottest pixels to each mask, until it has so large a share of the picture."""
     # The second term settles ties, as on a map that is mostly zero, in favour of what is near.
-    heat = heat + 1e-3 * smoothed(smoothed(heat))
-    fine = functional.interpolate(heat[:, None], sides, mode="bilinear")[:, 0]
-    if first is not None:
-        fine = fine.masked_fill(first, torch.inf)
-    order = fine.flatten(1).argsort(dim=1, descending=True, stable=True)
-    counts = (areas * sides.numel()).long().clamp(min=1).to(order.device)
-    is_taken = torch.arange(sides.numel(), device=order.device) < counts[:, None]
-    return torch.zeros_like(is_taken).scatter_(1, order, is_taken).view(fine.shape)
+    heat, n_pixels = heat + 1e-3 * smoothed(smoothed(heat)), masks[0].numel()
+    fine = functional.interpolate(heat[:, None], masks.shape[1:], mode="bilinear")[:, 0]
+    order = (
+        fine.masked_fill(masks, torch.inf).flatten(1).argsort(dim=1, descending=True, stable=True)
+    )
+    counts = (areas * n_pixels).long().clamp(min=1).to(order.device)
+    is_taken = torch.arange(n_pixels, device=order.device) < counts[:, None]
+    return torch.zeros_like(is_taken).scatter_(1, order, is_taken).view(masks.shape)

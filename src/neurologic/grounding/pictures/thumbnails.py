@@ -14,7 +14,7 @@ from neurologic.logic.display import Html
 SIDE = 112
 _OUTLINE = (255, 214, 0)
 _BACKGROUND = 128
-_DIMMED = 0.55
+_DIMMED = 0.6
 _MARGIN = 1.3
 _LEAST_CROP = 0.45  # of the shorter side, so that a small region keeps its surroundings
 
