@@ -14,6 +14,7 @@ nav:
       - tables.md
       - transformers.md
       - masking.md
+      - images.md
       - feature-functions.md
       - models.md
       - targets.md
@@ -27,6 +28,7 @@ nav:
   - Benchmarks:
       - benchmarks/tables.md
       - benchmarks/tweeteval.md
+      - benchmarks/regions.md
       - benchmarks/feature-functions.md
       - benchmarks/speed.md
   - architecture.md

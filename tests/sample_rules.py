@@ -127,8 +127,9 @@ KINDS = {
     "sets": SET_RULES,
     "points": POINT_RULES,
     "votes": VOTE_RULES,
+    "named": VOTE_RULES.named({"n1_a": "pink mark"}),
 }
-VERSIONS = {kind: 2 if kind in ("sets", "points", "votes") else 1 for kind in KINDS}
+VERSIONS = {kind: 2 if kind in ("sets", "points", "votes", "named") else 1 for kind in KINDS}
 
 
 def rows_for(kind, n_rows=600):
@@ -137,7 +138,7 @@ def rows_for(kind, n_rows=600):
         return ["Sad to see it all go", "it is SAD", "it is not SAD", "oh \U0001f62d", ""]
     if kind in ("sets", "points"):
         return ["Good!", "not good", "so bad", "good but dull", "Well-made #WIN", "not bad", ""]
-    if kind in ("neurons", "votes"):
+    if kind in ("neurons", "votes", "named"):
         return pd.DataFrame(rng.random((n_rows, 3)) < 0.5, columns=["n1_a", "n2_a", "flag"])
     return pd.DataFrame(
         {

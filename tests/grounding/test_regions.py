@@ -263,7 +263,7 @@ def test_timm_models_bring_their_own_transform(name):
     timm = pytest.importorskip("timm")  # it needs torchvision, which CI's build of torch lacks
     X, y = list(map(Image.fromarray, BYTES[:8])), ["marked", "plain"] * 4
     grounder = CausalRegionGrounder(max_pictures=1, random_state=0)
-    chain(timm.create_model(name), grounder, layer=-1, class_names=None).fit(X, y)
+    chain(timm.create_model(name, num_classes=2), grounder, layer=-1, class_names=None).fit(X, y)
     assert ("patches" if "vit" in name else "the map") in grounder._guide.description
     assert grounder._colours.is_known
 

@@ -190,10 +190,13 @@ class CausalRegionGrounder(Grounder):
         return colours
 
     def _to_ground(self) -> tuple[list[str], list[str]]:
-        by_class = {label: self._probe.names_by_class()[label] for label in self._labels}
-        wanted, in_rules = set().union(*by_class.values()), self.hidden_rules_.used_columns
-        lacking = [own[0] for own in by_class.values() if set(in_rules).isdisjoint(own)]
-        return [name for name in in_rules if name in wanted], lacking
+        by_class, used = self._probe.names_by_class(), self.hidden_rules_.used_columns
+        tested, in_rules = [by_class[label] for label in self._labels], set(used)
+        wanted, lacking = (
+            set().union(*tested),
+            [own[0] for own in tested if in_rules.isdisjoint(own)],
+        )
+        return [name for name in used if name in wanted], lacking
 
     def _drawn(
         self, table: Any, target: np.ndarray, weights: np.ndarray, names: list[str], rng: Any

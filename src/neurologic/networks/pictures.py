@@ -44,7 +44,7 @@ def open_picture(picture: Any, mode: str) -> Any:
 class TimmPictures:
     """From pictures to pixels, as a timm model's own config says."""
 
-    transform: Any
+    to_pixels: Any
     mode: str
 
     @classmethod
@@ -60,7 +60,7 @@ class TimmPictures:
         if torch.is_tensor(pictures) and pictures.is_floating_point():
             return pictures
         opened = (open_picture(_from_bytes(picture), self.mode) for picture in pictures)
-        return torch.stack([self.transform(picture) for picture in opened])
+        return torch.stack([self.to_pixels(picture) for picture in opened])
 
 
 def _from_bytes(picture: Any) -> Any:
