@@ -312,7 +312,7 @@ def test_workers_give_the_same_and_the_model_is_left_as_found():
     assert not any(one._forward_hooks or one._forward_pre_hooks for one in model.modules())
 
 
-@pytest.mark.parametrize("method", ["tree", "vote"])
+@pytest.mark.parametrize("method", ["tree", "vote", "points"])
 def test_names_print_and_save(method, tmp_path):
     X, name = as_pixels(BYTES), "red <b>mark"
     pipe = chain(Redness(), CausalRegionGrounder(random_state=0))

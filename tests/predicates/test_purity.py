@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given, strategies as st
 from torch._subclasses import FakeTensorMode
+from torch.overrides import TorchFunctionMode
 
 from neurologic import purity_search
 from neurologic.predicates import _activations, _scans, purity
@@ -75,12 +76,39 @@ def test_matches_brute_force_on_ties_and_extremes(data):
 def test_small_chunks_give_the_same_answer(monkeypatch, seed, tall, device):
     monkeypatch.setattr(_activations, "_CPU_CHUNK", 37)
     monkeypatch.setattr(_activations, "_LABEL_CHUNK", 7)
+    monkeypatch.setattr(purity, "_BOUNDED_PAIRS", 20)
     monkeypatch.setattr(purity, "_SORTED_VALUES", 200)
-    monkeypatch.setattr(purity, "_CPU_SCANNED_VALUES", 50)
-    monkeypatch.setattr(purity, "_HISTOGRAM_CELLS", 400)
+    for prefix in ("", "_CPU"):
+        monkeypatch.setattr(purity, f"{prefix}_HISTOGRAM_CELLS", 400)
     monkeypatch.setattr(purity, "_TALL_ROWS", 10 if tall else 1000)
     monkeypatch.setattr(_scans, "_NARROWING_EDGES", 3)
     assert_exact(*random_case(seed, DTYPES[seed]), [3, 7, None, 5][seed], device)
+
+
+@pytest.mark.parametrize("k", [2, None])
+def test_very_uneven_classes(k, device):
+    sizes = torch.tensor([70, 1, 40, 3, 9, 2, 1, 17, 5, 36])
+    labels = torch.arange(10).repeat_interleave(sizes)[
+        torch.randperm(184, generator=torch.Generator())
+    ]
+    assert_exact(random_case(2, torch.float32, rows=184)[0], labels, k, device)
+
+
+def test_operations_do_not_grow_with_the_classes():
+    class Counted(TorchFunctionMode):
+        calls = 0
+
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            self.calls += 1
+            return function(*args, **(kwargs or {}))
+
+    calls = []
+    for classes in (3, 300):
+        z, labels = random_case(0, torch.float32, rows=900, neurons=40, classes=classes)
+        with Counted() as counted:
+            purity_search(z, labels, top_k=5, device="cpu")
+        calls.append(counted.calls)
+    assert calls[0] == calls[1]
 
 
 def test_a_dead_neuron_is_useless_even_with_rows_sorted_by_class():
@@ -109,8 +137,8 @@ def test_tensor_work_stays_on_the_device():
     with FakeTensorMode():
         z = torch.empty(50, 6, device="cuda")
         labels = torch.empty(50, dtype=torch.int64, device="cuda")
-        bounds = _scans.bounds(_scans.histogram(z, [(z, labels)], n_classes=3, bins=8))
-        found = _scans.scan(_scans.sort(z.T), torch.empty(6, 20, device="cuda"))
+        bounds = _scans.bounds(_scans.histogram(z, [(z, labels)], 3, 8, torch.int32))
+        found = _scans.scan(_scans.sort(z.T), z, _scans.Pairs(labels, labels, labels, 2))
     assert {tensor.device.type for tensor in (*bounds, *found)} == {"cuda"}
 
 

@@ -48,9 +48,8 @@ def top_examples(pipeline: Any, X: Any, k: int = 5, *, max_rows: int | None = No
 
 
 def examples_of(subject: Subject, predicates: Iterable[str], k: int) -> pd.DataFrame:
-    probe, (_, values, answers) = subject.probe, subject.response
+    probe, (_, values, columns, answers) = subject.probe, subject.response
     positions = {name: position for position, name in enumerate(probe.conditions)}
-    columns = np.arange(len(positions)) if probe.has_network else probe.neurons
     parts = {}
     for name in predicates:
         own, threshold = values[:, columns[positions[name]]], probe.thresholds[positions[name]]

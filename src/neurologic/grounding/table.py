@@ -22,7 +22,7 @@ from neurologic.grounding.columns.sample import Sample, sample_rows
 from neurologic.grounding.columns.screening import SEARCH_COLUMNS, by_relevance
 from neurologic.grounding.columns.substitution import substitute
 from neurologic.grounding.columns.values import Values, occurring_values
-from neurologic.logic import Clause, Column, Compare, Formula, RuleSet
+from neurologic.logic import Clause, Column, Compare, Formula, MostPoints, RuleSet
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets, shorten, simplify
 from neurologic.predicates.table import source_of
@@ -139,6 +139,11 @@ class TableGrounder(Grounder):
             raise ValueError(
                 f"{type(self).__name__} needs rows of a table. Pass as describe a function that "
                 "makes one from these rows. For words, use CausalTokenGrounder."
+            )
+        if any(isinstance(p, MostPoints) for c in self.hidden_rules_.clauses for p in c.conditions):
+            raise ValueError(
+                f"{type(self).__name__} puts each predicate's formula in its place, and points "
+                "cannot be multiplied out into clauses. Give the learner method='vote' or 'tree'."
             )
         target, rng = target_of(self, source, y, len(X)), make_rng(self.random_state)
         weights = check_weights(sample_weight, len(target))

@@ -3,16 +3,19 @@
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from html import escape
+from typing import Any
 
 import pandas as pd
 
 from neurologic.logic.clause import Clause, show_conditions
 from neurologic.logic.conditions import Compare
 from neurologic.logic.formulas import LONG_SUM, Sum
-from neurologic.logic.legend import legend
+from neurologic.logic.legend import Note, legend
+from neurologic.logic.lexicons import MostPoints
 from neurologic.logic.rows import Scalar
 
 _LINE_WIDTH = 100
+_MANY_SCORES, _SCORES_SHOWN = 30, 5
 _NOISE, _LARGE_SHIFT = 1e-5, 0.2
 _PALEST, _DEEPEST = 0.3, 0.7
 _ORANGE, _BLUE = "249 168 37", "66 133 244"
@@ -100,8 +103,8 @@ def _marked_up(text: str, attributes: Mapping[tuple[int, int], str]) -> Html:
 
 
 def rules_text(clauses: Sequence[Clause], class_names: Mapping[Scalar, str]) -> str:
-    lines = []
-    for index, clause in enumerate(clauses):
+    lines, (shown, notes) = [], _abridged(clauses)
+    for index, clause in shown:
         outcome = _class_name(clause, class_names)
         if clause.coverage is not None:
             precision = "" if clause.precision is None else f", precision {clause.precision:.1%}"
@@ -114,19 +117,31 @@ def rules_text(clauses: Sequence[Clause], class_names: Mapping[Scalar, str]) -> 
             premise = "\n    and ".join(laid_out(clause, "\n        "))
             line = f"{opening} {premise}\n    then {outcome}"
         lines.append(line)
-    return "\n".join(lines + [note.wrapped(_LINE_WIDTH) for note in legend(clauses)])
+    return "\n".join(lines + [note.wrapped(_LINE_WIDTH) for note in notes])
 
 
 def rules_html(clauses: Sequence[Clause], class_names: Mapping[Scalar, str]) -> Html:
-    rows = []
-    for index, clause in enumerate(clauses):
+    rows, (shown, notes) = [], _abridged(clauses)
+    for index, clause in shown:
         parts = (f"<code>{escape(text)}</code>" for text in laid_out(clause, "\n"))
         premise = " and ".join(parts) or "otherwise"
         shares = ["" if x is None else f"{x:.1%}" for x in (clause.coverage, clause.precision)]
         rows.append([index, Html(premise), _class_name(clause, class_names), *shares])
     table = table_html(["", "first that holds", "class", "covers", "precision"], rows)
-    notes = (f'<p class="quiet">{escape(str(note))}</p>' for note in legend(clauses))
-    return Html(table + "".join(notes))
+    return Html(table + "".join(f'<p class="quiet">{escape(str(note))}</p>' for note in notes))
+
+
+def _abridged(clauses: Sequence[Clause]) -> tuple[list[tuple[int, Clause]], list[Note]]:
+    """Return the clauses to print, and their notes. Under points, all clauses read alike."""
+    numbered, notes = list(enumerate(clauses)), legend(clauses)
+    parts: list[Any] = [part for clause in clauses for part in clause.conditions]
+    if len(clauses) <= _MANY_SCORES or not all(isinstance(part, MostPoints) for part in parts):
+        return numbered, notes
+    hidden = {part.name for part in parts[_SCORES_SHOWN:]}
+    more = f"({len(clauses) - _SCORES_SHOWN - 1:,} such clauses before the last are not shown. "
+    left_out = Note(f"{more}to_frame() lists them all.)")
+    shown = [*numbered[:_SCORES_SHOWN], numbered[-1]]
+    return shown, [left_out, *(note for note in notes if note.name not in hidden)]
 
 
 def _long_sums(clause: Clause) -> list[Sum]:

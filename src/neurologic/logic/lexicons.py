@@ -112,7 +112,11 @@ class Points:
     def winners(self, rows: Rows) -> np.ndarray:
         """Return the position of each row's highest score. All clauses share one count."""
         if self not in rows.winners:
-            rows.winners[self] = self.totals(rows).argmax(1)
+            most, winners = self._total(self.names[0], rows), np.zeros(len(rows), dtype=int)
+            for position, name in enumerate(self.names[1:], 1):  # one score at a time, for memory
+                total = self._total(name, rows)
+                winners[total > most], most = position, np.maximum(most, total)
+            rows.winners[self] = winners
         return rows.winners[self]
 
     def _total(self, name: str, rows: Rows) -> np.ndarray:

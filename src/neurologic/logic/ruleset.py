@@ -1,7 +1,7 @@
 """The one rule model, for neurons, columns and words alike."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from neurologic._weights import check_weights
 from neurologic.logic import display, export, storage
 from neurologic.logic.clause import Clause
 from neurologic.logic.inputs import as_passages
+from neurologic.logic.lexicons import MostPoints
 from neurologic.logic.naming import with_names
 from neurologic.logic.rows import Rows, Scalar, comparable, require_columns, scalar
 
@@ -76,7 +77,12 @@ class RuleSet:
     @property
     def used_columns(self) -> list[str]:
         """The columns that the conditions read, in the order of their first use."""
-        return list(dict.fromkeys(name for clause in self.clauses for name in clause.columns))
+        parts = [part for clause in self.clauses for part in clause.conditions]
+        # Clauses that share a table of points read the same columns.
+        readers = dict.fromkeys(
+            part.points if isinstance(part, MostPoints) else part for part in parts
+        )
+        return list(dict.fromkeys(name for reader in readers for name in reader.columns))
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the label of the first clause that holds, for each row.
@@ -102,6 +108,7 @@ class RuleSet:
             For each row: ``prediction``, the ``clause`` that decided (its index in
             ``to_frame``), that clause's ``rule`` and ``precision``, and the row's ``values``
             in the columns that it reads. For the default, those are all the columns in the rules.
+            Under points, they are the predicates that count for the class.
         """
         rows = self._read(X)
         deciding = self.decide(rows)
@@ -110,7 +117,7 @@ class RuleSet:
             at, clause = np.flatnonzero(deciding == index), self.clauses[index]
             if self._reads_text():
                 values[at] = [{"text": rows.corpus.texts[row]} for row in at.tolist()]
-            elif names := clause.columns or self.used_columns:
+            elif names := self._columns_behind(clause):
                 values[at] = rows.frame(names).iloc[at].to_dict("records")
             else:
                 values[at] = [{} for _ in at]
@@ -209,6 +216,15 @@ class RuleSet:
 
     def _repr_html_(self) -> str:
         return display.styled(display.rules_html(self.clauses, self.class_names))
+
+    def _columns_behind(self, clause: Clause) -> Sequence[str]:
+        """Under points, a class is explained by its own predicates, and not by all the others'."""
+        first = (clause if clause.conditions else self.clauses[0]).conditions
+        if len(first) != 1 or not isinstance(first[0], MostPoints) or first[0].negated:
+            return clause.columns or self.used_columns
+        points = first[0].points
+        name = first[0].name if clause.conditions else points.names[-1]
+        return list(dict.fromkeys(member.column for member in points.awards[name]))
 
     def _labels(self) -> np.ndarray:
         labels = [clause.label for clause in self.clauses]

@@ -2,6 +2,7 @@
 
 import copy
 from itertools import chain
+from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
@@ -24,6 +25,17 @@ def resolve_device(device: Device | None) -> torch.device:
             f"device={device!r} is not available here ({torch.cuda.device_count()} CUDA devices "
             "found). Pass device='cpu', or leave it unset."
         ) from error
+
+
+def autocast_type(dtype: Any) -> torch.dtype | None:
+    known = {"bfloat16": torch.bfloat16, "float16": torch.float16, "float32": None, "None": None}
+    if (name := str(dtype).removeprefix("torch.")) not in known:
+        raise ValueError(f"dtype must be 'bfloat16', 'float16' or None, got {dtype!r:.80}.")
+    return known[name]
+
+
+def has_float64(device: torch.device) -> bool:
+    return device.type != "mps"
 
 
 def device_of(module: nn.Module) -> torch.device:
@@ -54,10 +66,15 @@ def on_device(module: nn.Module, device: torch.device) -> nn.Module:
         # Pruning keeps its computed weight as a plain attribute, which deepcopy would refuse.
         for value in chain(child.buffers(recurse=False), vars(child).values()):
             if isinstance(value, torch.Tensor):
-                moved[id(value)] = value.detach().to(device)
+                moved[id(value)] = _moved(value, device)
     for weight in module.parameters():
-        moved[id(weight)] = nn.Parameter(weight.detach().to(device), weight.requires_grad)
+        moved[id(weight)] = nn.Parameter(_moved(weight, device), weight.requires_grad)
     return copy.deepcopy(module, moved).to(device)
+
+
+def _moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    must_round = tensor.dtype == torch.float64 and not has_float64(device)
+    return (tensor.detach().float() if must_round else tensor.detach()).to(device)
 
 
 def portable(module: nn.Module) -> nn.Module:

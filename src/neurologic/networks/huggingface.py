@@ -2,7 +2,6 @@
 
 import inspect
 import warnings
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -19,10 +18,10 @@ from neurologic.networks.hooks import first_values
 from neurologic.networks.layers import Layer, transformer_blocks
 from neurologic.networks.layouts import up_to
 from neurologic.networks.network import Batches, Network, runs
+from neurologic.networks.sizes import text_batches
+from neurologic.networks.tensors import may_overlap
 
-_SHARD_TEXTS = 256
-_CPU_BATCH_TOKENS = 2048
-_GPU_BATCH_TOKENS = 16384
+_TOKENISED_TEXTS = 1024
 _SAMPLE_TOKENS = 16
 _NO_LIMIT = 10**9  # an unset model_max_length is about 1e30
 
@@ -94,9 +93,10 @@ class HubNetwork(Network):
         if how == "last" and (lengths := self.lengths_read(batch)) is not None:
             return up_to(lengths + layer.prefix, n_positions)
         mask = batch.get("attention_mask") if isinstance(batch, Mapping) else None
-        if mask is None or mask.shape[1:] != (n_positions,) or mask.all():
+        if mask is None or mask.shape[1:] != (n_positions,):
             return None
-        return mask.bool()
+        # To look at a mask on a GPU would mean to wait for it.
+        return None if mask.device.type == "cpu" and mask.all() else mask.bool()
 
     def scores(self, output: Any, n_rows: int) -> Tensor | None:
         return super().scores(output, n_rows) if self.has_head else None
@@ -106,12 +106,13 @@ class HubNetwork(Network):
 class TokenNetwork(HubNetwork):
     """A model of token ids.
 
-    A batch holds only texts of one length. Nothing is ever padded, so neither the pad token nor
-    the padding side can change a result, and no time goes on padding.
+    On a CPU a batch holds only texts of one length, so no time goes on padding. A GPU needs fuller
+    batches, so there texts are padded on the right, if a trial shows that this changes nothing.
     """
 
     tokenizer: Any = None
     next_token: bool = False  # whether it is asked only what comes after each text
+    may_pad: bool = False
 
     def ask_for_next_token(self) -> None:
         if self.is_stock and not self.module.can_generate():  # type: ignore[operator]
@@ -132,7 +133,7 @@ class TokenNetwork(HubNetwork):
 
     def lengths(self, rows: Inputs) -> np.ndarray:
         lengths = np.zeros(len(rows), dtype=int)
-        for at in runs(len(rows), _SHARD_TEXTS):
+        for at in runs(len(rows), _TOKENISED_TEXTS):
             chunk = self._texts(rows.take(at))
             lengths[at] = list(map(len, self.tokenizer(chunk, verbose=False)["input_ids"]))
         return lengths
@@ -146,7 +147,7 @@ class TokenNetwork(HubNetwork):
                 stacklevel=2,
             )
         order = lengths.argsort(kind="stable")
-        return [order[at] for at in runs(len(order), _SHARD_TEXTS)]
+        return [order[at] for at in runs(len(order), self.sizes.shard_texts)]
 
     # -- Encoding. A text becomes a (fields, tokens) array whose first row is its token ids.
 
@@ -209,20 +210,27 @@ class TokenNetwork(HubNetwork):
         return next(replace(self, batch_size=count).group([fields] * count))[1]
 
     def group(self, encoded: Iterable[np.ndarray]) -> Batches:
-        groups = defaultdict(list)
-        for index, fields in enumerate(encoded):
-            fields = fields if fields.size else self._empty_text()
-            # BART also wants the same number of end tokens throughout a batch.
-            ends = np.count_nonzero(fields[0] == self.tokenizer.eos_token_id)
-            groups[fields.shape[1], ends].append((index, fields))
+        texts = [fields if fields.size else self._empty_text() for fields in encoded]
+        lengths, sizes = np.array([fields.shape[1] for fields in texts]), self.sizes
+        # BART also wants the same number of end tokens throughout a batch.
+        end = self.tokenizer.eos_token_id
+        kinds = np.array([np.count_nonzero(fields[0] == end) for fields in texts])
+        if not (self.may_pad and sizes.pads):
+            kinds = kinds + lengths * (kinds.max() + 1)
         device = device_of(self.module)
-        tokens = _CPU_BATCH_TOKENS if device.type == "cpu" else _GPU_BATCH_TOKENS
-        for (length, _), members in groups.items():
-            size = self.batch_size or max(tokens // length, 1)
-            for start in range(0, len(members), size):
-                at, batch = zip(*members[start : start + size], strict=True)
-                tensors = torch.from_numpy(np.stack(batch, axis=1)).to(device)
-                yield np.array(at), dict(zip(self._fields, tensors, strict=True))
+        for at in text_batches(lengths, kinds, sizes.batch_tokens, self.batch_size):
+            batch = np.zeros((len(self._fields), len(at), lengths[at[0]]), dtype=np.int64)
+            batch[0] = self._pad_id
+            for row, text in enumerate(at.tolist()):
+                batch[:, row, : lengths[text]] = texts[text]
+            tensors = torch.from_numpy(batch).to(device, non_blocking=may_overlap(device))
+            yield at, dict(zip(self._fields, tensors, strict=True))
+
+    @property
+    def _pad_id(self) -> int:
+        """A head that reads the last token goes by the model's own."""
+        ids = getattr(self._text_config, "pad_token_id", None), self.tokenizer.pad_token_id
+        return next((one for one in ids if one is not None and one >= 0), 0)
 
     def _empty_text(self) -> np.ndarray:
         """GPT-2 turns "" into no tokens at all, so it reads its start token instead."""
@@ -232,7 +240,7 @@ class TokenNetwork(HubNetwork):
 
     # -- Running
 
-    def forward(self, batch: Any) -> Any:
+    def _call(self, batch: Any) -> Any:
         if "input_ids" not in self._parameters:
             others = {key: value for key, value in batch.items() if key != "input_ids"}
             return self.module(batch["input_ids"], **others)

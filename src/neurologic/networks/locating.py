@@ -4,10 +4,12 @@ import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+import torch
 
 from neurologic._checks import suggestion
 from neurologic.logic.inputs import Inputs
@@ -15,14 +17,18 @@ from neurologic.networks.axes import find_layout
 from neurologic.networks.heads import head_pooling
 from neurologic.networks.huggingface import HubNetwork, TokenNetwork
 from neurologic.networks.layers import INPUT, Layer
-from neurologic.networks.network import Network
+from neurologic.networks.network import Network, Reducer
 from neurologic.networks.trial import Trial
 
 _NAME = re.compile(rf"(?:_orig_mod\.)?(?P<path>.*?)(?P<input>{INPUT})?(?::(?P<run>[1-9]\d*))?")
 _ORDER_ROWS = 16
+_MEASURED_TEXTS = 1000
+_ROUNDING = 1e-3  # of the largest value
 
 
-def locate_layers(network: Network, rows: Inputs, wanted: Sequence[Any] | None) -> list[Layer]:
+def locate_layers(
+    network: Network, rows: Inputs, wanted: Sequence[Any] | None, reducer: Reducer
+) -> list[Layer]:
     """Resolve numbers and names, or every number, and find how to read and pool each layer."""
     trial = Trial(network.for_worker(0), rows)
     ran = list(dict.fromkeys(step.path for step in trial.steps))
@@ -42,6 +48,8 @@ def locate_layers(network: Network, rows: Inputs, wanted: Sequence[Any] | None) 
             stacklevel=2,
         )
         network.batch_size = 1
+    if isinstance(network, TokenNetwork) and network.sizes.pads:
+        network.may_pad = _ignores_padding(trial.network, rows, layers, reducer)
     return layers
 
 
@@ -118,6 +126,36 @@ def _pooled_like_the_head(
     pooling = network.pooling or head_pooling(trial, network, last_block)
     prefix = last_block.prefix
     return [replace(x, pooling=pooling, prefix=prefix) if x in alike else x for x in layers]
+
+
+def _ignores_padding(network: Any, rows: Inputs, layers: list[Layer], reducer: Reducer) -> bool:
+    """Tell whether long and short texts give the same results together as they do apart."""
+    lengths = network.lengths(rows.take(np.arange(min(len(rows), _MEASURED_TEXTS))))
+    some = rows.take(
+        np.unique([lengths.argmin(), lengths.argsort()[len(lengths) // 2], lengths.argmax()])
+    )
+    if lengths.min() == lengths.max():
+        return False
+
+    def results(may_pad: bool) -> list[np.ndarray]:
+        twin = replace(network, may_pad=may_pad, batch_size=None)
+        activations, outputs = twin.read(twin.batches(some), layers, None, reducer)
+        return activations if outputs is None else [*activations, outputs.values]
+
+    apart = results(may_pad=False)
+    try:
+        together = results(may_pad=True)
+    except (IndexError, RuntimeError, ValueError):
+        return False
+    types = {weight.dtype for weight in network.module.parameters() if weight.is_floating_point()}
+    slack = max([_ROUNDING, *(4 * torch.finfo(dtype).eps for dtype in types)])
+    return len(together) == len(apart) and all(map(partial(_are_close, slack), together, apart))
+
+
+def _are_close(slack: float, one: np.ndarray, other: np.ndarray) -> bool:
+    if one.shape != other.shape or one.dtype.kind != "f":  # labels could agree by chance
+        return False
+    return bool(np.abs(one - other).max() <= slack * np.abs(other).max())
 
 
 def _keeps_order(network: Network, rows: Inputs, layers: list[Layer]) -> bool:

@@ -62,9 +62,7 @@ class Masking:
             self.cache.mkdir(parents=True, exist_ok=True)
             self._network_key = fingerprint(self.network.module)
         with progress_bar(self.activity, n_shards, "shard") as bar:
-            for kept in map_shards(self.network, self._recall, shards, n_shards, self.n_jobs):
-                yield kept
-                bar.update()
+            yield from map_shards(self.network, self._recall, shards, n_shards, self.n_jobs, bar)
 
     def _recall(self, network: Network, cases: Sequence[Case]) -> dict[str, np.ndarray]:
         if self.cache is None:
@@ -87,6 +85,8 @@ class Masking:
         received = ([at, *tensors_in(batch)] for at, batch in self.batches(network, cases))
         read = [one for one in (self.neurons, self.thresholds) if one is not None]
         description = f"{self._network_key} {self.layer} {network.pooling}"
+        if network.dtype is not None:
+            description += f" {network.dtype}"
         if self.answer is not None:
             description += f" {self.answer}"
         return digest(description, chain(read, chain.from_iterable(received)))

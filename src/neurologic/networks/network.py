@@ -1,6 +1,7 @@
 """A user's model behind one interface. This base class serves plain torch modules."""
 
 import copy
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,14 +20,14 @@ from neurologic.networks.hooks import capture, first_values, run_with_hooks
 from neurologic.networks.layers import EMBEDDINGS, Layer, hidden_layers
 from neurologic.networks.layouts import Values, padded, pool, up_to
 from neurologic.networks.outputs import Declared, Reduced, joined
-from neurologic.networks.tensors import arguments, as_keywords, as_tensors, to_numpy
+from neurologic.networks.sizes import Sizes, sizes_for
+from neurologic.networks.tensors import arguments, as_keywords, as_tensors, n_bytes, to_numpy
 
 Batches = Iterator[tuple[np.ndarray, Any]]
 Reducer = Callable[["Network", Any, int], Reduced | None]  # of a batch's output and its row count
 
 _TABLE_BATCH = 4096
 _TABLE_CELLS = 2**22  # in a batch, which is dense even if the table is sparse
-_OTHER_BATCH = 32
 _SHARD_BATCHES = 8
 
 
@@ -57,6 +58,7 @@ class Network:
     devices: Sequence[torch.device] = field(default=())  # none: wherever the module is
     declared: Declared = field(default=Declared())
     takes_pictures: bool = False
+    dtype: torch.dtype | None = None  # for autocast
     columns_by_name: bool = False  # whether forward may take a DataFrame's columns as keywords
     # What ``refreshed`` needs to follow a scikit-learn model that is trained further.
     estimator: Any = None
@@ -64,6 +66,10 @@ class Network:
 
     def layers(self, ran: Sequence[str] | None = None) -> list[Layer]:
         return hidden_layers(self.module, ran)
+
+    @property
+    def sizes(self) -> Sizes:
+        return sizes_for(self.devices[0] if self.devices else device_of(self.module))
 
     def for_worker(self, index: int) -> Self:
         """Return this network on the device that falls to one worker."""
@@ -115,24 +121,44 @@ class Network:
     ) -> Reading:
         """Run the network: to its end for a ``reducer``, and else only to the last layer."""
         positions, found, outputs = [], [], []
+        waiting: list[tuple[Any, int]] = []
+
+        def reduce_the_waiting() -> None:
+            while reducer is not None and waiting:
+                outputs.append(reducer(self, *waiting.pop(0)))
 
         def run_all() -> None:
+            # Nothing is copied to the host until the end, so the device never runs out of work.
+            room: float = self.sizes.held_bytes
             for at, batch in batches:
-                reduce = partial(self._reduce, batch, len(at), neurons)
+                reduce = partial(self._reduce, batch, len(at))
                 forward = partial(self.forward, batch)
                 values, output = capture(self.module, forward, layers, reduce, reducer is None)
                 positions.append(at)
-                found.append([to_numpy(tensor) for tensor in values])
+                found.append(values)
                 if reducer is not None:
-                    outputs.append(reducer(self, output, len(at)))
-                del output, values  # or a language model's logits would be held twice
+                    waiting.append((output, len(at)))
+                    if (room := room - n_bytes(output)) <= 0:
+                        reduce_the_waiting()
+                        room = self.sizes.held_bytes
+                del output  # or a language model's logits would be held twice
+            reduce_the_waiting()
 
         borrowing(self.module, run_all)
-        order = np.concatenate(positions).argsort()
-        activations = [np.concatenate(parts)[order] for parts in zip(*found, strict=True)]
-        return Reading(activations, joined(outputs, order))
+        order, wanted = (
+            np.concatenate(positions).argsort(),
+            slice(None) if neurons is None else neurons,
+        )
+        whole = (torch.cat(parts)[:, wanted] for parts in zip(*found, strict=True))
+        return Reading([to_numpy(values)[order] for values in whole], joined(outputs, order))
 
     def forward(self, batch: Any) -> Any:
+        if self.dtype is None:
+            return self._call(batch)
+        with torch.autocast(device_of(self.module).type, self.dtype):
+            return self._call(batch)
+
+    def _call(self, batch: Any) -> Any:
         try:
             if isinstance(batch, Mapping):
                 return self.module(**batch)
@@ -163,7 +189,12 @@ class Network:
     def batch_rows(self, rows: Inputs) -> int:
         if self.batch_size is not None:
             return self.batch_size
-        return max(min(_TABLE_BATCH, _TABLE_CELLS // rows.width), 1) if rows.width else _OTHER_BATCH
+        if rows.width:
+            return max(min(_TABLE_BATCH, _TABLE_CELLS // rows.width), 1)
+        shape, sizes = getattr(rows.data, "shape", ()), self.sizes
+        if len(shape) < 2 or self.preprocessors or not sizes.batch_values:
+            return sizes.batch_rows
+        return min(max(sizes.batch_values // math.prod(shape[1:]), 1), _TABLE_BATCH)
 
     def _preprocess(self, rows: Inputs) -> Any:
         if not self.preprocessors:
@@ -173,11 +204,8 @@ class Network:
             data = step.transform(data) if hasattr(step, "transform") else step(data)
         return data
 
-    def _reduce(
-        self, batch: Any, n_rows: int, neurons: np.ndarray | None, values: Values, layer: Layer
-    ) -> Tensor:
-        pooled = pool(*self.arranged(batch, n_rows, layer, *padded(values)))
-        return pooled if neurons is None else pooled[:, neurons]
+    def _reduce(self, batch: Any, n_rows: int, values: Values, layer: Layer) -> Tensor:
+        return pool(*self.arranged(batch, n_rows, layer, *padded(values)))
 
     def arranged(
         self, batch: Any, n_rows: int, layer: Layer, tensor: Tensor, lengths: Tensor | None

@@ -35,7 +35,7 @@ class SentenceNetwork(TokenNetwork):
     def _parameters(self) -> set[str]:
         return {"input_ids", "attention_mask", "token_type_ids"}
 
-    def forward(self, batch: Any) -> Any:
+    def _call(self, batch: Any) -> Any:
         return self.module(dict(batch))
 
 

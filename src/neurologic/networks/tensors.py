@@ -26,7 +26,23 @@ def as_tensors(values: Any, dtype: torch.dtype, device: torch.device, keep_integ
     if not isinstance(values, Tensor):
         values = torch.from_numpy(_numbers(values))
     whole = keep_integers and not values.is_floating_point()
-    return values.detach().to(device, torch.int64 if whole else dtype, copy=True)
+    return values.detach().to(
+        device, torch.int64 if whole else dtype, may_overlap(device), copy=True
+    )
+
+
+def may_overlap(device: torch.device) -> bool:
+    """A copy to CUDA need not wait for the batch before it. One from a device must."""
+    return device.type == "cuda"
+
+
+def n_bytes(output: Any) -> float:
+    """Return how much memory an output holds. What cannot be looked into may hold any amount."""
+    if isinstance(output, Tensor):
+        return output.numel() * output.element_size()
+    if isinstance(output, Mapping | tuple | list):
+        return sum(map(n_bytes, output.values() if isinstance(output, Mapping) else output))
+    return 0 if output is None else np.inf
 
 
 def as_keywords(values: Any, module: nn.Module) -> Any:

@@ -10,7 +10,7 @@ import joblib
 import numpy as np
 from sklearn.utils.parallel import Parallel, delayed  # these hand on scikit-learn's config
 
-from neurologic._progress import progress_bar
+from neurologic._progress import progress_bar, ticks_from_workers
 from neurologic.logic.inputs import Inputs
 from neurologic.networks.datasets import LazyRows
 from neurologic.networks.layers import Layer
@@ -29,16 +29,18 @@ def read_rows(
     """Return the layers' activations and the reduced outputs for every row, in the rows' order."""
     plan, n_rows = network.plan(rows), len(rows)
     job = partial(_read, layers=layers, neurons=neurons, reducer=reducer)
-    results = map_shards(network, job, map(rows.take, plan), len(plan), n_jobs)
     merged: list[np.ndarray] = []
     outputs = []
-    with progress_bar("Running the network", n_rows, "row") as bar, _naming_rows(network, rows):
+    with (
+        progress_bar("Running the network", len(plan), "shard") as bar,
+        _naming_rows(network, rows),
+    ):
+        results = map_shards(network, job, map(rows.take, plan), len(plan), n_jobs, bar)
         for at, (parts, reduced) in zip(plan, results, strict=True):
             merged = merged or [np.empty((n_rows, part.shape[1]), part.dtype) for part in parts]
             for whole, part in zip(merged, parts, strict=True):
                 whole[at] = part
             outputs.append(reduced)
-            bar.update(len(at))
     return Reading(merged, joined(outputs, np.concatenate(plan).argsort()))
 
 
@@ -80,10 +82,14 @@ class _Share:
     job: Callable[[Network, Any], Any]
     shards: Iterable[Any]
     worker: int
+    on_shard: Callable[[], Any]
 
     def results(self) -> Iterator[Any]:
         network = self.network.for_worker(self.worker)
-        return (self.job(network, shard) for shard in self.shards)
+        for shard in self.shards:
+            result = self.job(network, shard)
+            self.on_shard()
+            yield result
 
 
 def _finish(share: _Share) -> list[Any]:
@@ -96,14 +102,18 @@ def map_shards(
     shards: Iterable[Any],
     n_shards: int,
     n_jobs: int | None,
+    bar: Any = None,
 ) -> Iterator[Any]:
     """Yield the job's result for each shard, in order."""
     if n_jobs is None and len(network.devices) > 1:
         n_jobs = len(network.devices)
     n_workers = min(joblib.effective_n_jobs(n_jobs), n_shards)
     if n_workers <= 1:
-        return _Share(network, job, shards, 0).results()
+        return _Share(
+            network, job, shards, 0, (lambda: None) if bar is None else bar.update
+        ).results()
     dealt = list(shards)
-    shares = (_Share(network, job, dealt[index::n_workers], index) for index in range(n_workers))
-    done = Parallel(n_workers, batch_size=1)(map(delayed(_finish), shares))
+    with ticks_from_workers(bar) as tick:
+        shares = (_Share(network, job, dealt[at::n_workers], at, tick) for at in range(n_workers))
+        done = Parallel(n_workers, batch_size=1)(map(delayed(_finish), shares))
     return (done[index % n_workers][index // n_workers] for index in range(n_shards))

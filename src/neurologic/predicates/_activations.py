@@ -2,16 +2,26 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from neurologic.networks.devices import has_float64
+
 _CPU_CHUNK = 2**18  # values; small enough to stay in cache between operations
 _GPU_CHUNK = 2**24
 _LABEL_CHUNK = 2**22
 _SAMPLE_ROWS = 256
+
+
+class Group(NamedTuple):
+    """Classes of like size, with a line of row numbers for each, padded to one length."""
+
+    labels: Tensor
+    rows: Tensor
+    is_padding: Tensor
 
 
 class Activations:
@@ -21,7 +31,6 @@ class Activations:
         self.values, self.labels = (
             item if isinstance(item, Tensor) else np.asarray(item) for item in (values, labels)
         )
-        self.device = device
         if self.values.ndim != 2 or 0 in self.values.shape:
             raise ValueError(
                 "Expected activations of shape (rows, neurons), with at least one of each, got "
@@ -36,7 +45,9 @@ class Activations:
         first = _tensor(self.values[:1, :1], "Activations")
         self.dtype = first.dtype if first.is_floating_point() else torch.float64
         # Half precision widens exactly, and float32 is faster to sort.
-        self._working_dtype = torch.promote_types(self.dtype, torch.float32)
+        self.working_dtype = torch.promote_types(self.dtype, torch.float32)
+        is_possible = self.working_dtype != torch.float64 or has_float64(device)
+        self.device = device if is_possible else torch.device("cpu")  # rounding would not be exact
         self.sizes = self._count_classes()
 
     def chunks(self, neurons: slice) -> Iterator[tuple[Tensor, Tensor]]:
@@ -52,15 +63,23 @@ class Activations:
     def columns(self, neurons: Tensor) -> Tensor:
         """Return whole columns, as a (neurons, rows) tensor."""
         shape = len(neurons), self.n_rows
-        columns = torch.empty(shape, dtype=self._working_dtype, device=self.device)
+        columns = torch.empty(shape, dtype=self.working_dtype, device=self.device)
         for rows in self._row_slices(len(neurons)):
             columns[:, rows] = self._read(rows, neurons).T
         return columns
 
     @cached_property
-    def rows_by_class(self) -> tuple[Tensor, ...]:
+    def groups(self) -> list[Group]:
+        """Group the classes whose sizes are within a factor of two, so that padding stays small."""
         labels = _tensor(self.labels, "Labels").to(self.device, torch.int64)
-        return labels.argsort(stable=True).split(self.sizes.tolist())
+        by_class, starts = labels.argsort(stable=True), self.sizes.cumsum(0) - self.sizes
+        halvings, groups = (self.sizes.max() / self.sizes).log2().long(), []
+        for count in halvings.unique():
+            members = (halvings == count).nonzero()[:, 0]
+            sizes, places = self.sizes[members, None], torch.arange(int(self.sizes[members].max()))
+            rows = by_class[(starts[members, None] + places.minimum(sizes - 1)).to(self.device)]
+            groups.append(Group(members, rows, (places >= sizes).to(self.device)))
+        return groups
 
     def _row_slices(self, width: int) -> Iterator[slice]:
         step = max((_CPU_CHUNK if self.device.type == "cpu" else _GPU_CHUNK) // width, 1)
@@ -68,8 +87,12 @@ class Activations:
 
     def _read(self, rows: slice, neurons: slice | Tensor) -> Tensor:
         index = neurons if isinstance(neurons, slice) else neurons.numpy()
-        values = _tensor(self.values[rows][:, index], "Activations")
-        values = values.to(self.device, self._working_dtype)
+        if isinstance(self.values, Tensor) and isinstance(neurons, Tensor):
+            whole = self.values[rows]  # gather uses every core, and indexing only one
+            values = whole.gather(1, neurons.to(whole.device).expand(len(whole), -1))
+        else:
+            values = _tensor(self.values[rows][:, index], "Activations")
+        values = values.to(self.device, self.working_dtype)
         # The sum is the cheap test, but it can overflow on finite values.
         if not values.sum().isfinite() and not values.isfinite().all():
             row, column = (~values.isfinite()).nonzero()[0].tolist()

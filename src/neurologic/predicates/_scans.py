@@ -1,7 +1,7 @@
 """The tensor work of the purity search. Each function stays on the device of its input."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,10 +23,12 @@ class Splits(NamedTuple):
     support: Tensor
 
     @classmethod
-    def none(cls, n_classes: int, n_neurons: int, dtype: torch.dtype) -> "Splits":
+    def none(cls, n_classes: int, n_neurons: int, dtype: torch.dtype, device: Any) -> "Splits":
         """Return placeholders that lose to every real cut, whose score is at least 0."""
         kinds = torch.int64, torch.int64, dtype, dtype, torch.int64
-        return cls(*(torch.full((n_classes, n_neurons), -1, dtype=kind) for kind in kinds))
+        return cls(
+            *(torch.full((n_classes, n_neurons), -1, dtype=kind, device=device) for kind in kinds)
+        )
 
     @classmethod
     def top(cls, parts: list["Splits"], k: int) -> "Splits":
@@ -37,8 +39,8 @@ class Splits(NamedTuple):
         return cls(*(field.gather(1, order) for field in fields))
 
 
-def histogram(sample: Tensor, chunks: Chunks, n_classes: int, bins: int) -> Tensor:
-    """Count rows by (class, neuron, bin).
+def histogram(sample: Tensor, chunks: Chunks, n_classes: int, bins: int, dtype: Any) -> Tensor:
+    """Count rows by (class, neuron, bin), with the highest bin first.
 
     The bounds hold for any binning that keeps order, so a sample may set the range, and values
     outside it fall in the end bins.
@@ -46,25 +48,31 @@ def histogram(sample: Tensor, chunks: Chunks, n_classes: int, bins: int) -> Tens
     low, high = sample.amin(0), sample.amax(0)
     limits = torch.finfo(sample.dtype)
     scale = ((bins - 1) / (high - low)).clamp(limits.tiny, limits.max)
-    counts = sample.new_zeros((len(low), n_classes * bins), dtype=torch.int64)
+    counts = sample.new_zeros((len(low), n_classes * bins), dtype=dtype)
     one = counts.new_ones(())
+    floats, cells = sample.new_empty(0), counts.new_empty(0, dtype=torch.int64)
     for values, labels in chunks:
-        cells = (values - low).mul_(scale).clamp_(0, bins - 1).long()
-        cells.add_(labels.unsqueeze(1) * bins)
+        # The buffers are reused, since fresh memory costs more than the arithmetic does.
+        torch.sub(high, values, out=floats.resize_(values.shape))
+        floats.mul_(scale).clamp_(0, bins - 1).floor_()
+        # Whole numbers this small are exact as floats, which are faster to add than int64.
+        floats.add_((labels * bins).to(floats.dtype).unsqueeze(1))
+        cells.resize_(values.shape).copy_(floats)
         counts.scatter_add_(1, cells.T, one.expand(cells.T.shape))
     return counts.view(len(low), n_classes, bins).transpose(0, 1)
 
 
 def cell_bounds(counts: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the score of cutting at each bin's floor, and the most a cut inside could score."""
-    descending = counts.flip(-1)
-    own = descending.cumsum(-1)
-    total = own.sum(0, keepdim=True)
-    size, n_rows = own.narrow(-1, -1, 1), total.narrow(-1, -1, 1)
-    at_floor = own * n_rows - total * size
+    """Return the score of cutting at each bin's floor, and the most a cut inside could score.
+
+    The highest bin comes first.
+    """
+    own, everyone = counts.cumsum(-1), counts.sum(0, keepdim=True)
+    total = everyone.cumsum(-1)
+    size, n_rows = own.narrow(-1, -1, 1).clone(), total.narrow(-1, -1, 1)
+    at_floor = own.mul_(n_rows).addcmul_(total, size, value=-1)
     # At best, a cut inside the bin keeps the class's own rows and sheds all the others.
-    others = descending.sum(0, keepdim=True) - descending
-    return at_floor.flip(-1), others.mul_(size).add_(at_floor).flip(-1)
+    return at_floor, (everyone - counts).mul_(size).add_(at_floor)
 
 
 def bounds(counts: Tensor) -> tuple[Tensor, Tensor]:
@@ -79,20 +87,38 @@ def sort(rows: Tensor) -> Tensor:
     return rows.sort().values
 
 
-def scan(ranked: Tensor, own: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Find one class's best cut on each sorted column: (score, value, below, support).
+class Pairs(NamedTuple):
+    """Some (class, neuron) pairs. ``place`` counts the pairs that share a neuron."""
 
-    The best cut always sits at one of the class's own values, so only those are tried.
+    neuron: Tensor
+    place: Tensor
+    size: Tensor  # of the class
+    most_places: int
+
+
+def scan(ranked: Tensor, own: Tensor, pairs: Pairs) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Find each pair's best cut: (score, value, below, support).
+
+    ``ranked`` has a sorted row for each neuron, and ``own`` a row of the class's values for each
+    pair, padded with -inf. The best cut always sits at one of those, so only they are tried.
     """
-    n_rows, size = ranked.shape[1], own.shape[1]
+    n_rows, width = ranked.shape[1], own.shape[1]
     own = sort(own).flip(1)
-    n_below = torch.searchsorted(ranked, own)
-    # This undercounts all but the last of equal values, so a cut inside a tie never wins.
-    n_own = torch.arange(1, size + 1, device=own.device)
-    score, at = (n_below - n_rows).mul_(size).add_(n_own * n_rows).max(1, keepdim=True)
-    n_below = n_below.gather(1, at)
-    below = ranked.gather(1, (n_below - 1).clamp(min=0))
-    return score.flatten(), own.gather(1, at).flatten(), below.flatten(), n_rows - n_below.flatten()
+    # One search serves all the pairs, once those of a neuron stand side by side.
+    side_by_side = own.new_full((len(ranked), pairs.most_places, width), -torch.inf)
+    side_by_side.index_put_((pairs.neuron, pairs.place), own)
+    n_below = torch.searchsorted(ranked, side_by_side.flatten(1), out_int32=True)
+    n_below = n_below.view(-1, width).index_select(
+        0, pairs.neuron * pairs.most_places + pairs.place
+    )
+    # This undercounts all but the last of equal values, so a cut inside a tie never wins. Nor does
+    # padding, which scores 0, as the class's lowest value does at worst.
+    size = pairs.size.unsqueeze(1)
+    n_own = torch.arange(1, width + 1, device=own.device).minimum(size)
+    score, at = n_own.mul_(n_rows).addcmul_(n_below - n_rows, size).max(1, keepdim=True)
+    n_below = n_below.gather(1, at).flatten().long()
+    below = ranked.take(pairs.neuron * n_rows + (n_below - 1).clamp(min=0))
+    return score.flatten(), own.gather(1, at).flatten(), below, n_rows - n_below
 
 
 def narrow(read: Callable[[], Chunks], sizes: Tensor, neuron: int) -> Splits:
@@ -115,10 +141,10 @@ def narrow(read: Callable[[], Chunks], sizes: Tensor, neuron: int) -> Splits:
             counts += (labels * len(edges) + cell).bincount(minlength=len(counts))
             tops.scatter_reduce_(0, cell, values[:, 0], "amax")
         counts = counts.view(n_classes, -1)
-        lower, upper = cell_bounds(counts)
-        score, from_top = lower.flip(1).max(1)
+        lower, upper = cell_bounds(counts.flip(1))
+        score, from_top = lower.max(1)
         at = len(edges) - 1 - from_top
-        unsettled &= (upper >= score[:, None]).any(0) & (tops > edges)
+        unsettled &= (upper >= score[:, None]).any(0).flip(0) & (tops > edges)
         if not unsettled.any():
             break
         stride = max(int(counts[:, unsettled].sum()) // budget, 1)
@@ -131,7 +157,7 @@ def narrow(read: Callable[[], Chunks], sizes: Tensor, neuron: int) -> Splits:
 
     support = counts.sum(0).flip(0).cumsum(0).flip(0)[at]
     fields = torch.full_like(at, neuron), score, edges[at], tops[at - 1], support
-    return Splits(*(field[:, None].cpu() for field in fields))
+    return Splits(*(field[:, None] for field in fields))
 
 
 def _values_inside(chunks: Chunks, edges: Tensor, marked: Tensor, stride: int) -> Tensor:

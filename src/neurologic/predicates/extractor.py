@@ -15,7 +15,7 @@ from neurologic._checks import check_count
 from neurologic._estimator import Estimator, all_or_nothing
 from neurologic.logic.display import NotebookDisplay, frame_html
 from neurologic.logic.inputs import Frame, Inputs, Texts
-from neurologic.networks.devices import portable, resolve_device
+from neurologic.networks.devices import autocast_type, portable, resolve_device
 from neurologic.networks.huggingface import TokenNetwork
 from neurologic.networks.loading import refreshed
 from neurologic.networks.locating import locate_layers
@@ -33,6 +33,7 @@ from neurologic.predicates.training import Training
 from neurologic.targets import Tokens
 
 _BORROWED = ("model", "target", "tokenizer", "preprocessor")
+_PREDICATES_SHOWN = 30
 
 
 class Survey(NamedTuple):
@@ -84,6 +85,9 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
     device : str, torch.device or list of them, optional
         Where to run. By default a model stays where it is, and one loaded by name uses CUDA if
         there is one. On any other device a copy runs. A list spreads the work over several.
+    dtype : {"bfloat16", "float16"} or torch.dtype, optional
+        Run under autocast, here and in every later step. It is faster on hardware that supports
+        it, and turns a predicate on a few rows near its threshold. The weights stay as they are.
     n_jobs : int, optional
         joblib workers that share the rows, here and when masking words.
 
@@ -120,6 +124,7 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
         class_names: Sequence[Any] | Mapping[int, Any] | None = None,
         batch_size: int | None = None,
         device: Any = None,
+        dtype: Any = None,
         n_jobs: int | None = None,
     ) -> None:
         self.model = model
@@ -132,6 +137,7 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
         self.class_names = class_names
         self.batch_size = batch_size
         self.device = device
+        self.dtype = dtype
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -178,7 +184,7 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
         return np.array(list(self._probe.conditions), dtype=object)
 
     def _fitted_html(self) -> str:
-        purest = self.predicates_.groupby("class", sort=False).head(3)
+        purest = self.predicates_.groupby("class", sort=False).head(3).head(_PREDICATES_SHOWN)
         note = f'<p class="quiet">The purest of {len(self.predicates_)} predicates.</p>'
         return frame_html(purest) + note
 
@@ -214,7 +220,7 @@ def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] 
             "None. Pass the network's predictions, or the true labels."
         )
     devices = extractor.device if isinstance(extractor.device, list | tuple) else [extractor.device]
-    device = resolve_device(next(iter(devices), None))
+    device, dtype = resolve_device(next(iter(devices), None)), autocast_type(extractor.dtype)
     rows = check_rows(X, has_model=extractor.model is not None)
     y = None if y is None else check_labels(y, len(rows))
     names: Any = extractor.class_names
@@ -231,7 +237,8 @@ def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] 
         answer = answer_for(extractor.target, network, names)
         if y is not None and answer.names is not None and not callable(extractor.target):
             Classes.of_labels(y, answer.names)  # refuses wrong labels before a long pass
-        layers = locate_layers(network, rows, wanted)
+        layers = locate_layers(network, rows, wanted, answer.reduce)
+        network.dtype = dtype  # after the trials, which need precision
         reading = read_rows(refreshed(network), rows, layers, None, answer.reduce, extractor.n_jobs)
         activations, outputs = reading
 

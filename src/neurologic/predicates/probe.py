@@ -28,14 +28,15 @@ from neurologic.predicates.table import Source, TruthTable
 
 Kind = TypeVar("Kind", bound=Masking)
 
-_CHUNK_VALUES = 2**20
+_CHUNK_VALUES = 2**21
 
 
 class Response(NamedTuple):
     """All that one pass over some rows gives."""
 
     table: TruthTable
-    values: Any  # a column for each predicate; with no network, the ready activations
+    values: Any
+    columns: np.ndarray  # where each predicate's neuron is among the values
     answers: Answers | None
 
 
@@ -185,17 +186,19 @@ class Probe:
 
     def respond(self, X: Any) -> Response:
         rows = self.reader.prepare(X)
-        (values,), answers = self.reader.read(rows, [self.layer], self.neurons)
-        table = self.tabulate(rows, values, answers, selected=self.has_network)
-        return Response(table, values, answers)
+        # Many classes share the neurons, so each is read only once.
+        distinct, columns = np.unique(self.neurons, return_inverse=True)
+        (values,), answers = self.reader.read(rows, [self.layer], distinct)
+        columns = columns if self.has_network else self.neurons
+        return Response(self.tabulate(rows, values, answers, columns), values, columns, answers)
 
     def tabulate(
-        self, rows: Inputs, values: Any, answers: Answers | None, selected: bool = False
+        self, rows: Inputs, values: Any, answers: Answers | None, columns: np.ndarray | None = None
     ) -> TruthTable:
-        """Build the truth table from a layer's activations, or just the ``selected`` neurons'."""
+        """Build the truth table from a layer's activations, or from some ``columns`` of them."""
         truth = np.empty((len(values), len(self.predicates)), dtype=bool, order="F")
-        for at, chunk in _chunks(values, slice(None) if selected else self.neurons):
-            truth[at] = chunk >= self.thresholds
+        for at, chunk in _chunks(values, self.neurons if columns is None else columns):
+            np.greater_equal(chunk, self.thresholds[:, None], out=truth[at].T)
         frame = pd.DataFrame(truth, index=rows.index, columns=list(self.conditions), copy=False)
         source = Source(self, rows, None if answers is None else answers.predictions)
         if answers is not None and (self.reads_text or rows.holds_pairs):
@@ -208,8 +211,9 @@ class Probe:
             vars(self)["layer"] = upgraded_layer(self.reader.network, self.layer)
 
 
-def _chunks(values: Any, neurons: Any) -> Iterator[tuple[slice, np.ndarray]]:
-    step = max(_CHUNK_VALUES // values.shape[1], 1)
+def _chunks(values: Any, neurons: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield some rows at a time, as (neurons, rows), which is how a truth table is stored."""
+    step = max(_CHUNK_VALUES // max(values.shape[1], len(neurons)), 1)
     for start in range(0, len(values), step):
         chunk = values[start : start + step]
         if isinstance(chunk, torch.Tensor):
@@ -219,7 +223,7 @@ def _chunks(values: Any, neurons: Any) -> Iterator[tuple[slice, np.ndarray]]:
                 f"Activations hold NaN or infinity at row {start + finite.argmin()}. Check the "
                 "input for missing values, and the network for overflow."
             )
-        yield slice(start, start + step), chunk[:, neurons]
+        yield slice(start, start + step), chunk.T[neurons]
 
 
 def _short_thresholds(activations: Any, predicates: pd.DataFrame) -> list[float]:
@@ -227,5 +231,5 @@ def _short_thresholds(activations: Any, predicates: pd.DataFrame) -> list[float]
     exact = predicates["threshold"].to_numpy()
     room = np.full(len(exact), np.inf)
     for _, chunk in _chunks(activations, predicates["neuron"].to_numpy()):
-        room = np.minimum(room, np.abs(chunk - exact).min(0) / 2)
+        room = np.minimum(room, np.abs(chunk - exact[:, None]).min(1) / 2)
     return list(map(shortest_between, exact - room, exact + room))

@@ -3,8 +3,9 @@
 Purity is handled as the integer ``(purity - 1) * inside * outside``, called a score, where
 ``inside`` and ``outside`` count the rows in and out of the class. Ties are therefore exact.
 
-A histogram bounds every neuron's score in one pass. Only the neurons that could reach a
-class's top k are then searched exactly: by sorting, or by narrowing if a column is too tall.
+A histogram bounds every neuron's score in one pass. Only the (class, neuron) pairs that could reach
+a class's top k are then searched exactly, all at once: by sorting, or by narrowing if a column is
+too tall. Nothing loops over classes. Work is split only to bound memory.
 """
 
 from typing import Any, NamedTuple
@@ -17,10 +18,11 @@ from neurologic.networks.devices import Device, resolve_device
 from neurologic.predicates import _scans
 from neurologic.predicates._activations import Activations
 
-_SORTED_VALUES = 2**24  # values held for sorting at once
-_CPU_SCANNED_VALUES = 2**20  # of those, scanned at once; a scan needs several times their memory
+_SORTED_VALUES = 2**23  # held at once; their scan needs up to twenty times their memory
+_HISTOGRAM_CELLS, _CPU_HISTOGRAM_CELLS = 2**24, 2**21
+_BOUNDED_PAIRS = 2**22
 _TALL_ROWS = 2**22  # taller columns are narrowed instead
-_HISTOGRAM_CELLS = 2**21
+_EXACT_FLOATS = 2**24
 
 
 class Purest(NamedTuple):
@@ -71,54 +73,70 @@ def purity_search(
     check_count("top_k", top_k, optional=True)
     data = Activations(activations, labels, resolve_device(device))
     k = min(top_k or data.n_neurons, data.n_neurons)
-    n_classes = len(data.sizes)
-
-    # Finer bins prune more, but only pay while they hold many rows.
-    bins = min(max(int((data.n_rows / n_classes) ** 0.5), 32), 256)
-    width = max(_HISTOGRAM_CELLS // (n_classes * bins), 1)
-    best = _scans.Splits.none(n_classes, 0, data.dtype)
-    for start in range(0, data.n_neurons, width):
-        block = slice(start, min(start + width, data.n_neurons))
-        wanted = _contenders(data, block, bins, k, best.score)
+    best = _scans.Splits.none(len(data.sizes), 0, data.working_dtype, data.device)
+    for block in _slices(0, data.n_neurons, _BOUNDED_PAIRS // len(data.sizes)):
+        wanted = _contenders(data, block, k, best.score)
         kept = wanted.any(0).nonzero()[:, 0]
         step = max(_SORTED_VALUES // data.n_rows, 1) if data.n_rows <= _TALL_ROWS else 1
-        splits = [
-            _search(data, start + part, wanted[:, part]) for part in kept.split(step) if len(part)
-        ]
+        parts = filter(len, kept.split(step))
+        splits = [_search(data, block.start + part, wanted[:, part]) for part in parts]
         best = _scans.Splits.top([best, *splits], k)
 
+    best = _scans.Splits(*(field.cpu() for field in best))  # some devices have no float64
     pairs = (data.sizes * (data.n_rows - data.sizes))[:, None]
-    purity = 1 + best.score.double() / pairs
-    return Purest(best.neuron, _midway(best.below, best.value), purity, best.support)
+    threshold = _midway(best.below.to(data.dtype), best.value.to(data.dtype))
+    return Purest(best.neuron, threshold, 1 + best.score.double() / pairs, best.support)
 
 
-def _contenders(data: Activations, block: slice, bins: int, k: int, leaders: Tensor) -> Tensor:
-    """Mark the (class, neuron) pairs of a block that could reach their class's top k."""
+def _slices(start: int, stop: int, width: int) -> list[slice]:
+    return [slice(at, min(at + max(width, 1), stop)) for at in range(start, stop, max(width, 1))]
+
+
+def _contenders(data: Activations, block: slice, k: int, leaders: Tensor) -> Tensor:
+    """Mark, on the host, the (class, neuron) pairs that could reach their class's top k."""
     n_classes, width = len(data.sizes), block.stop - block.start
     if k == data.n_neurons or k > leaders.shape[1] + width:
         return torch.ones(n_classes, width, dtype=torch.bool)
-    counts = _scans.histogram(data.sample(block), data.chunks(block), n_classes, bins)
-    lower, upper = (bound.cpu() for bound in _scans.bounds(counts))
+    # Finer bins prune more, but only pay while they hold many rows.
+    bins = min(
+        max(int((data.n_rows / n_classes) ** 0.5), 32), 256, max(_EXACT_FLOATS // n_classes, 1)
+    )
+    cells = _CPU_HISTOGRAM_CELLS if data.device.type == "cpu" else _HISTOGRAM_CELLS
+    counter = torch.int32 if data.n_rows < 2**31 else torch.int64
+    found = []
+    for part in _slices(block.start, block.stop, cells // (n_classes * bins)):
+        counts = _scans.histogram(data.sample(part), data.chunks(part), n_classes, bins, counter)
+        found.append(_scans.bounds(counts))
+    lower, upper = (torch.cat(parts, dim=1) for parts in zip(*found, strict=True))
     floor = torch.cat([leaders, lower], dim=1).topk(k).values[:, -1:]
-    return upper >= floor
+    return (upper >= floor).cpu()
 
 
 def _search(data: Activations, neurons: Tensor, wanted: Tensor) -> _scans.Splits:
+    device = data.device
     if data.n_rows > _TALL_ROWS:
         column = slice(int(neurons), int(neurons) + 1)
-        return _scans.narrow(lambda: data.chunks(column), data.sizes.to(data.device), int(neurons))
-    splits = _scans.Splits.none(len(wanted), len(neurons), data.dtype)
-    splits.neuron[:] = neurons
+        return _scans.narrow(lambda: data.chunks(column), data.sizes.to(device), int(neurons))
+    splits = _scans.Splits.none(len(wanted), len(neurons), data.working_dtype, device)
+    splits.neuron[:] = neurons.to(device)
     columns = data.columns(neurons)
     ranked = _scans.sort(columns)
-    scanned = _CPU_SCANNED_VALUES if data.device.type == "cpu" else _SORTED_VALUES
-    for label, rows in enumerate(data.rows_by_class):
-        contenders = wanted[label].nonzero()[:, 0]
-        for picked in filter(len, contenders.split(max(scanned // data.n_rows, 1))):
-            there = picked.to(data.device)
-            found = _scans.scan(ranked[there], columns[there[:, None], rows])
-            for field, values in zip(splits[1:], found, strict=True):
-                field[label, picked] = values.to("cpu", field.dtype)
+    for group in data.groups:
+        own = wanted[group.labels]
+        member, neuron = own.nonzero().T
+        if not len(member):
+            continue
+        label, place = group.labels[member], own.cumsum(0)[member, neuron] - 1
+        indices = torch.stack([member, neuron, label, place, data.sizes[label]]).to(device)
+        most_places = int(place.max()) + 1
+        member, neuron, label, place, size = indices
+        values = columns.take(
+            group.rows.index_select(0, member).add_(neuron[:, None] * data.n_rows)
+        )
+        values.masked_fill_(group.is_padding.index_select(0, member), -torch.inf)
+        found = _scans.scan(ranked, values, _scans.Pairs(neuron, place, size, most_places))
+        for field, results in zip(splits[1:], found, strict=True):
+            field[label, neuron] = results
     return splits
 
 

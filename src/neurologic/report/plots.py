@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _BINS = 40
+_MOST_CLASSES = 10
 _MOST_ROWS = 30  # of crops
 
 
@@ -72,7 +73,7 @@ def plot_neuron(
     """Plot one neuron's activations by class, with its threshold.
 
     ``predicate`` is a name in ``predicates_``, the purest by default. Without ``y`` the classes
-    are the network's predictions.
+    are the network's predictions. Of more than ten, all but the predicate's own are pooled.
     """
     _check_step(extractor, PredicateExtractor)
     probe, known = extractor._probe, extractor.predicates_.set_index("name")
@@ -84,10 +85,13 @@ def plot_neuron(
     classes = target_of(extractor, Source(probe, as_rows(X), predictions), y, len(values))
 
     ax, bins = axes_for(ax), _edges_through(chosen["threshold"], values)
-    for label in np.unique(classes).tolist():
-        own = values[classes == label]
-        name = literal(f"class {probe.classes.name_of(label)}")
-        ax.hist(own, bins, weights=np.full(len(own), 1 / len(own)), alpha=0.5, label=name)
+    labels, rest = np.unique(classes).tolist(), {}
+    if len(labels) > _MOST_CLASSES:
+        labels, rest = [chosen["class"]], {"all other classes": values[classes != chosen["class"]]}
+    groups = {f"class {probe.classes.name_of(c)}": values[classes == c] for c in labels} | rest
+    for name, own in groups.items():
+        shares = np.ones(len(own)) / max(len(own), 1)
+        ax.hist(own, bins, weights=shares, alpha=0.5, label=literal(name))
     ax.axvline(chosen["threshold"], color="grey", linestyle="--", label="threshold")
     ax.set(xlabel=f"activation of neuron {chosen['neuron']}", ylabel="share of the class")
     ax.set_title(literal(f"{predicate}: purity {chosen['purity']:.2f}"))

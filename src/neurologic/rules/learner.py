@@ -1,6 +1,8 @@
 """DNFRuleLearner: the second step, from a truth table to rules over predicates."""
 
 import math
+import warnings
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -21,10 +23,13 @@ from neurologic.predicates.table import TruthTable, source_of
 from neurologic.predicates.training import Training
 from neurologic.rules.base import RuleClassifier, target_of
 from neurologic.rules.patterns import pattern_clauses, positive_clauses
+from neurologic.rules.points import points_clauses
 from neurologic.rules.trees import tree_clauses
 
-_METHODS = ("tree", "vote", "patterns", "positive")
+_METHODS = ("tree", "vote", "points", "patterns", "positive")
 _GROUP_SIZE = 15
+_MANY_CLASSES = 300
+_FAR_BETTER = 0.1
 
 
 class DNFRuleLearner(TransformerMixin, RuleClassifier):
@@ -35,15 +40,17 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
 
     Parameters
     ----------
-    method : {"tree", "vote", "patterns", "positive"}, default="tree"
+    method : {"tree", "vote", "points", "patterns", "positive"}, default="tree"
         - ``"tree"``: the leaves of a pruned decision tree, simplified.
         - ``"vote"``: the same over conditions "at least m of a class's predicates hold". It is
           the most faithful for its size where predicates are near copies, as in transformers.
+        - ``"points"``: one clause a class, "it has the most points", counted over its predicates.
+          It needs no search, so it is the one for hundreds of classes.
         - ``"patterns"``: every distinct truth vector of a class's predicates on its rows.
         - ``"positive"``: the minimal sets of true predicates among those patterns.
     max_clauses : int, optional
         Counts the default clause too. Left unset, "tree" and "vote" choose a size by
-        cross-validation, and the other two keep every clause.
+        cross-validation, and the others keep every clause.
     max_length : int, optional
         Conditions per clause.
     min_length : int, default=3
@@ -97,14 +104,17 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         weights = check_weights(sample_weight, len(rows))
         if len(np.unique(target[weights > 0])) < 2:
             raise ValueError("y holds only one class. Pass rows of at least two classes.")
-        truth = np.column_stack([rows.truth(name) for name in rows.columns])
 
         self._probe = None if source is None else source.probe
         counted = np.flatnonzero(weights)
-        sets = RowSets(rows.take(counted), weights[counted])
-        self._publish(self._learn(truth[counted], target[counted], sets), rows, target, weights)
+        for name in rows.columns:  # refuses anything but true and false
+            rows.truth(name)
+        sets = RowSets(rows if weights.all() else rows.take(counted), weights[counted])
+        self._check_classes(len(np.unique(target[counted])))
+        self._publish(self._learn(target[counted], sets), rows, target, weights)
+        self._warn_if_points_do_far_better(target[counted], sets)
         self._training = None if source is None else Training.on(source.rows, y, sample_weight)
-        self.n_features_in_ = truth.shape[1]
+        self.n_features_in_ = len(rows.columns)
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = np.array(rows.columns, dtype=object)
@@ -124,19 +134,60 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         renamed = input_features is not None and not hasattr(self, "feature_names_in_")
         return np.array(input_features if renamed else self.rules_.columns, dtype=object)
 
-    def _learn(self, truth: np.ndarray, target: np.ndarray, sets: RowSets) -> list[Clause]:
+    def _check_classes(self, count: int) -> None:
+        if self.method == "points" and (self.max_clauses or count) < count:
+            raise ValueError(
+                f"Points take a clause for each of {count} classes, but max_clauses is "
+                f"{self.max_clauses}. Raise it, or choose another method."
+            )
+        if self.method != "points" and count >= _MANY_CLASSES:
+            warnings.warn(
+                f"With {count:,} classes, method={self.method!r} takes much time and memory, and "
+                "its rules are seldom faithful. Pass method='points'.",
+                stacklevel=4,
+            )
+
+    def _warn_if_points_do_far_better(self, target: np.ndarray, sets: RowSets) -> None:
+        count = len(np.unique(target))
+        if self.method == "points" or count < 3 or (self.max_clauses or count) < count:
+            return
+        rivals = self.rules_, RuleSet(tuple(self._points(target, sets)))
+        own, points = (
+            np.average(r.predict(sets.rows) == target, None, sets.weights) for r in rivals
+        )
+        if points - own >= _FAR_BETTER:
+            warnings.warn(
+                f"These rules agree on {own:.0%} of the training rows, where method='points' would "
+                f"on {points:.0%}. Consider that method.",
+                stacklevel=4,
+            )
+
+    def _flags(self, sets: RowSets) -> list[IsTrue]:
         known = {} if self._probe is None else self._probe.conditions
-        flags: list[IsTrue] = [known.get(name) or IsTrue(name) for name in sets.rows.columns]
-        caps, rng = (self.max_clauses, self.max_length), make_rng(self.random_state)
+        return [known.get(name) or IsTrue(name) for name in sets.rows.columns]
+
+    def _points(self, target: np.ndarray, sets: RowSets) -> list[Clause]:
+        flags, columns = self._flags(sets), self._columns_by_class(target, sets)
+        groups = {c: [flags[j] for j in columns.get(c, ())] for c in np.unique(target).tolist()}
+        printed = {} if self._probe is None else self._probe.classes.printed
+        names = {label: str(printed.get(label, label)) for label in groups}
+        return points_clauses(groups, names, sets.rows, target, sets.weights)
+
+    def _learn(self, target: np.ndarray, sets: RowSets) -> list[Clause]:
+        if self.method == "points":
+            return self._points(target, sets)
+        flags, caps = self._flags(sets), (self.max_clauses, self.max_length)
+        rng = make_rng(self.random_state)
         if self.method == "tree":
+            truth = _matrix(sets.rows, range(len(flags)))
             return tree_clauses(truth, target, lambda j, *_: flags[j], sets, *caps, rng)
 
-        columns = self._columns_by_class(truth, target, sets)
+        columns = self._columns_by_class(target, sets)
         groups = {label: tuple(flags[j] for j in own) for label, own in columns.items()}
         if self.method == "vote":
             names = {} if self._probe is None else self._probe.classes.printed
             votes = [AtLeast(0, own, str(names.get(label, label))) for label, own in groups.items()]
-            counts = np.column_stack([truth[:, own].sum(1) for own in columns.values()])
+            counts = np.column_stack([_matrix(sets.rows, own).sum(1) for own in columns.values()])
 
             def at_least(group: int, threshold: float, _: bool) -> Condition:
                 return replace(votes[group], count=math.floor(threshold) + 1)
@@ -150,22 +201,21 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
             return clauses
         return shorten(clauses, sets, target, *caps)
 
-    def _columns_by_class(
-        self, truth: np.ndarray, target: np.ndarray, sets: RowSets
-    ) -> dict[Scalar, list[int]]:
+    def _columns_by_class(self, target: np.ndarray, sets: RowSets) -> dict[Scalar, list[int]]:
         """Return each class's predicates, purest first. In a plain matrix, find them."""
         columns, names = {}, sets.rows.columns
         if self._probe is not None:
             # A narrow layer runs out of useful neurons, and the rest hold on every row.
-            position = {name: j for j, name in enumerate(names) if not truth[:, j].all()}
+            position = {name: j for j, name in enumerate(names) if not sets.rows.truth(name).all()}
             for label, listed in self._probe.names_by_class().items():
                 useful = [position[name] for name in listed if name in position]
                 columns[label] = useful or [names.index(listed[0])]
             return columns
-        for label in np.unique(target).tolist():
-            own = target == label
-            inside, outside = (np.average(truth[at], 0, sets.weights[at]) for at in (own, ~own))
-            lift = inside - outside
+        labels, codes = np.unique(target, return_inverse=True)
+        sizes = np.bincount(codes, sets.weights)
+        held = np.array([np.bincount(codes, sets.weights * sets.rows.truth(n)) for n in names]).T
+        lifts = held / sizes[:, None] - (held.sum(0) - held) / (sizes.sum() - sizes[:, None])
+        for label, lift in zip(labels.tolist(), lifts, strict=True):
             order = np.argsort(-lift, kind="stable")
             n_kept = len(order) if self.method == "patterns" else max(np.count_nonzero(lift > 0), 1)
             columns[label] = order[: min(n_kept, _GROUP_SIZE)].tolist()
@@ -194,6 +244,10 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         tags.target_tags.required = False
         tags.transformer_tags.preserves_dtype = []
         return tags
+
+
+def _matrix(rows: Rows, positions: Iterable[int]) -> np.ndarray:
+    return np.column_stack([rows.truth(rows.columns[j]) for j in positions])
 
 
 def _check_table(X: Any) -> Any:

@@ -17,7 +17,6 @@ from neurologic.predicates.probe import Probe
 from neurologic.predicates.table import Source, TruthTable
 
 FLIPS = ("class", "clause", "predicate", "network")
-_SHARD_CASES = 512
 _SAMPLE = 200
 _NEARLY_ALL = 0.9
 _FEWEST_TO_JUDGE = 20
@@ -172,10 +171,11 @@ class Experiment:
         )
 
     def _shards(self, groups: Groups) -> Iterator[tuple[Any, slice, Outcome]]:
+        size = self.masking.network.sizes.shard_cases
         shards = [
-            (label, slice(start, start + _SHARD_CASES))
+            (label, slice(start, start + size))
             for label, cases in groups.items()
-            for start in range(0, len(cases), _SHARD_CASES)
+            for start in range(0, len(cases), size)
         ]
         cases = (
             [(self.texts[row], [word]) for row, word in words_of(groups[label].iloc[at])]

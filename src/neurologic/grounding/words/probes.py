@@ -70,7 +70,8 @@ def run_by_length(probe: Probe, masking: OnTexts, cases: Sequence[Case]) -> Answ
 
 def _run(masking: OnTexts, cases: Sequence[Case]) -> Iterator[tuple[np.ndarray, Outcome]]:
     by_length = masking.lengths([text for text, _ in cases]).argsort(kind="stable")
-    shards = [by_length[at] for at in runs(len(cases), _SHARD_TEXTS)]
+    size = max(_SHARD_TEXTS, masking.network.sizes.shard_cases)
+    shards = [by_length[at] for at in runs(len(cases), size)]
     outcomes = masking.run(([cases[row] for row in shard] for shard in shards), len(shards))
     return zip(shards, outcomes, strict=True)
 

@@ -1,0 +1,38 @@
+"""How much work to give a device at once. A GPU idles on the batches that suit a CPU."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+
+class Sizes(NamedTuple):
+    batch_tokens: int
+    batch_rows: int  # of pictures and other rows whose size is unknown
+    batch_values: int  # of rows whose size is known; 0 treats them like the others
+    shard_texts: int
+    shard_cases: int  # of a masking
+    held_bytes: int  # of outputs, which wait on the device so that no batch waits for a copy
+    pads: bool  # whether to fill a batch with texts of unequal length, if the model allows
+
+
+CPU = Sizes(2048, 32, 0, 256, 512, 0, pads=False)
+GPU = Sizes(16_384, 128, 2**24, 16_384, 16_384, 2**28, pads=True)
+
+
+def sizes_for(device: torch.device) -> Sizes:
+    return CPU if device.type == "cpu" else GPU
+
+
+def text_batches(
+    lengths: np.ndarray, kinds: np.ndarray, most_tokens: int, most_rows: int | None
+) -> Iterator[np.ndarray]:
+    """Yield the positions of texts that run together: of one kind, and as alike as can be."""
+    for kind in dict.fromkeys(kinds.tolist()):
+        left = np.flatnonzero(kinds == kind)
+        left = left[np.argsort(-lengths[left], kind="stable")]
+        while len(left):
+            count = most_rows or max(most_tokens // lengths[left[0]], 1)
+            yield left[:count]
+            left = left[count:]
