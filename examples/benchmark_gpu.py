@@ -4,7 +4,8 @@
 
 The networks have random weights and the texts are made up, so nothing is downloaded. On a CPU it
 takes small sizes. It also counts how full a GPU's batches of text are, which needs no GPU: pass
---texts FILE, with a text on each line, and --tokenizer NAME to count them for your own.
+--texts FILE, with a text on each line, and --model NAME to count them for your own, and to see how
+often autocast changes that model's predicates.
 """
 
 import argparse
@@ -31,6 +32,7 @@ SIZES = {
     "cpu": {"kernel": [(100_000, 768, 4), (20_000, 1024, 1000)], "rows": (300, 24, 64)},
 }
 WORDS = [f"w{number}" for number in range(1000)]
+COMPARED_TEXTS = 400
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 
 
@@ -133,12 +135,29 @@ def count_batches(name: str, texts: list[str], tokenizer: Any) -> dict[str, Any]
     }
 
 
+def changed_by_autocast(model: str, texts: list[str], options: Any) -> dict[str, Any]:
+    """Fit on every other text, and compare the rest with and without autocast."""
+    extractors = (
+        nl.PredicateExtractor(model, device=options.device, dtype=dtype)
+        for dtype in (None, options.dtype or "bfloat16")
+    )
+    exact, halved = (one.fit(texts[::2]) for one in extractors)
+    known = exact.predicates_
+    one, other = (
+        extractor.activations(texts[1::2])[:, known["neuron"]] >= known["threshold"].to_numpy()
+        for extractor in (exact, halved)
+    )
+    answers = exact.network_predictions(texts[1::2]) != halved.network_predictions(texts[1::2])
+    shares = {"predicates changed": np.mean(one != other), "answers changed": answers.mean()}
+    return {"texts": len(one)} | {name: 100 * share for name, share in shares.items()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--dtype", choices=["bfloat16", "float16"])
     parser.add_argument("--texts", type=Path)
-    parser.add_argument("--tokenizer")
+    parser.add_argument("--model", help="a Hugging Face classifier of those texts")
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # random networks and labels have nothing to do with each other
     is_cuda, device = options.device.startswith("cuda"), options.device
@@ -150,9 +169,11 @@ def main() -> None:
     long = made_up_texts(np.random.default_rng(0).integers(20, 510, 2000))
     counts = [count_batches("of 20 to 510 words", long, own_tokenizer())]
     if options.texts:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(options.tokenizer)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
         texts = options.texts.read_text("utf-8").removesuffix("\n").split("\n")
         counts.append(count_batches(f"in {options.texts.name}", texts, tokenizer))
+        changed = changed_by_autocast(options.model, texts[:COMPARED_TEXTS], options)
+        print(markdown(pd.DataFrame([changed]), digits=2))
     print(markdown(pd.DataFrame(counts)))
 
 

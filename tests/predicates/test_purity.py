@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import given, strategies as st
-from torch._subclasses import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 
 from neurologic import purity_search
@@ -134,12 +133,12 @@ def test_reads_memory_maps_and_odd_arrays(tmp_path):
 
 
 def test_tensor_work_stays_on_the_device():
-    with FakeTensorMode():
-        z = torch.empty(50, 6, device="cuda")
-        labels = torch.empty(50, dtype=torch.int64, device="cuda")
-        bounds = _scans.bounds(_scans.histogram(z, [(z, labels)], 3, 8, torch.int32))
-        found = _scans.scan(_scans.sort(z.T), z, _scans.Pairs(labels, labels, labels, 2))
-    assert {tensor.device.type for tensor in (*bounds, *found)} == {"cuda"}
+    """A meta tensor, like one on a GPU, refuses to meet a tensor on the host."""
+    z = torch.empty(50, 6, device="meta")
+    labels = torch.empty(50, dtype=torch.int64, device="meta")
+    bounds = _scans.bounds(_scans.histogram(z, [(z, labels)], 3, 8, torch.int32))
+    found = _scans.scan(_scans.sort(z.T), z, _scans.Pairs(labels, labels, labels, 2))
+    assert {tensor.device.type for tensor in (*bounds, *found)} == {"meta"}
 
 
 @pytest.mark.parametrize(
