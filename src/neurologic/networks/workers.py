@@ -1,9 +1,9 @@
 """Running a network over shards of rows: here, or on whatever workers joblib has."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import joblib
@@ -16,6 +16,8 @@ from neurologic.networks.datasets import LazyRows
 from neurologic.networks.layers import Layer
 from neurologic.networks.network import Network, Reading, Reducer
 from neurologic.networks.outputs import joined
+
+_SUSPECTS = 2048
 
 
 def read_rows(
@@ -31,29 +33,21 @@ def read_rows(
     job = partial(_read, layers=layers, neurons=neurons, reducer=reducer)
     merged: list[np.ndarray] = []
     outputs = []
-    with (
-        progress_bar("Running the network", len(plan), "shard") as bar,
-        _naming_rows(network, rows),
-    ):
-        results = map_shards(network, job, map(rows.take, plan), len(plan), n_jobs, bar)
-        for at, (parts, reduced) in zip(plan, results, strict=True):
-            merged = merged or [np.empty((n_rows, part.shape[1]), part.dtype) for part in parts]
-            for whole, part in zip(merged, parts, strict=True):
-                whole[at] = part
-            outputs.append(reduced)
+    with progress_bar("Running the network", len(plan), "shard") as bar:
+        try:
+            results = map_shards(network, job, map(rows.take, plan), len(plan), n_jobs, bar)
+            for at, (parts, reduced) in zip(plan, results, strict=True):
+                merged = merged or [np.empty((n_rows, one.shape[1]), one.dtype) for one in parts]
+                for whole, part in zip(merged, parts, strict=True):
+                    whole[at] = part
+                outputs.append(reduced)
+        except Exception:
+            # A batch cannot say which of its pictures failed, so try those that were next.
+            if network.takes_pictures or isinstance(rows, LazyRows):
+                for row in islice(chain.from_iterable(plan[len(outputs) :]), _SUSPECTS):
+                    _check_readable(network, rows, row)
+            raise
     return Reading(merged, joined(outputs, np.concatenate(plan).argsort()))
-
-
-@contextmanager
-def _naming_rows(network: Network, rows: Inputs) -> Iterator[None]:
-    """Find which picture a batch failed on, since a worker knows only its own shard."""
-    try:
-        yield
-    except Exception:
-        if network.takes_pictures or isinstance(rows, LazyRows):
-            for row in range(len(rows)):
-                _check_readable(network, rows, row)
-        raise
 
 
 def _check_readable(network: Network, rows: Inputs, row: int) -> None:
