@@ -158,7 +158,9 @@ def test_a_best_try_says_that_it_failed():
     assert (found["switched_off"].item(), found["mask"].item().sum()) == (False, 3)
     assert PLACES[0][found["mask"].item()].all()
     assert figures(grounder)[["pictures", "switched_off"]].to_numpy().tolist() == [[3, 0]]
-    assert "best try" in grounder.explain(as_pixels(BYTES[:1]))._repr_html_()
+    for view in (grounder, grounder.explain(as_pixels(BYTES[:1]))):
+        assert "best try" in view._repr_html_()
+        assert '<span class="failed">' in view._repr_html_()
 
 
 def test_a_class_that_the_rules_never_name_is_shown_too():
@@ -216,6 +218,7 @@ def test_any_form_gives_the_mark_in_true_colours(rows, prepare, preprocessor, tm
     shown = nl.top_examples(pipe[0], X, k=1).loc["n0_marked"]["input"][0]
     assert reddest(shown).tolist() == [255, 0, 0]
     assert np.median(shown) < 60
+    assert "img" in Parsed(nl.top_examples(pipe[0], X, k=1)._repr_html_()).tags
 
 
 def test_an_unknown_normalisation_is_said_so():

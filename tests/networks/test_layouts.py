@@ -188,7 +188,7 @@ def swapped_and_read(model, rows, layer, after, pooling):
     network = probe.reader.network
 
     def pool_it(module, inputs, output):
-        own.append(network._reduce(rows, N, first_values(output), place))
+        own.append(network.pooled(rows, N, first_values(output), place))
 
     with model.get_submodule(after).register_forward_hook(pool_it):
         probe.ask_swapped(probe.prepare(rows), new)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from neurologic.networks.hooks import Hook, capture, run_with_hooks
 from neurologic.networks.layers import Layer
-from neurologic.networks.layouts import Values, padded, pool
+from neurologic.networks.layouts import Values
 from neurologic.networks.network import Network, Reducer
 from neurologic.networks.outputs import Reduced
 from neurologic.networks.tensors import arguments
@@ -107,7 +107,7 @@ class Scene:
         return values, output
 
     def _own_neuron(self, batch: Any, values: Values, layer: Layer) -> Tensor:
-        pooled = pool(*self.network.arranged(batch, len(self), layer, *padded(values)))
+        pooled = self.network.pooled(batch, len(self), values, layer)
         return pooled.gather(1, self.neurons.to(pooled.device)[:, None])[:, 0]
 
 

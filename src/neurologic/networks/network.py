@@ -131,7 +131,7 @@ class Network:
             # Nothing is copied to the host until the end, so the device never runs out of work.
             room: float = self.sizes.held_bytes
             for at, batch in batches:
-                reduce = partial(self._reduce, batch, len(at))
+                reduce = partial(self.pooled, batch, len(at))
                 forward = partial(self.forward, batch)
                 values, output = capture(self.module, forward, layers, reduce, reducer is None)
                 positions.append(at)
@@ -204,7 +204,7 @@ class Network:
             data = step.transform(data) if hasattr(step, "transform") else step(data)
         return data
 
-    def _reduce(self, batch: Any, n_rows: int, values: Values, layer: Layer) -> Tensor:
+    def pooled(self, batch: Any, n_rows: int, values: Values, layer: Layer) -> Tensor:
         return pool(*self.arranged(batch, n_rows, layer, *padded(values)))
 
     def arranged(

@@ -20,9 +20,14 @@ def crops_html(found: Any) -> Html:
     crops = []
     for one in found.examples:
         outcome = "switches it off" if one.switched_off else "is the best try, and does not do"
-        crop = picture_html(one.picture, f"Row {one.row}: {one.area:.0%} of the picture {outcome}")
-        crops.append(crop if one.switched_off else f'<span class="failed">{crop}</span>')
+        caption = f"Row {one.row}: {one.area:.0%} of the picture {outcome}"
+        crops.append(_crop_html(one.picture, caption, one.switched_off))
     return Html(f'<span class="crops">{"".join(crops)}</span>')
+
+
+def _crop_html(picture: Any, caption: str, switched_off: bool) -> str:
+    crop = picture_html(picture, caption)
+    return crop if switched_off else f'<span class="failed">{crop}</span>'
 
 
 def evidence_text(found: Any, is_brief: bool = False) -> str:
@@ -66,7 +71,7 @@ def _regions_html(regions: list[dict[str, Any]]) -> Html:
     figures = []
     for one in regions:
         caption = one["name"] + ("" if one["switched_off"] else ": best try, still holds")
-        picture = picture_html(one["picture"], caption)
+        picture = _crop_html(one["picture"], caption, one["switched_off"])
         figures.append(f"<figure>{picture}<figcaption>{escape(caption)}</figcaption></figure>")
     return Html(
         f'<span class="crops">{"".join(figures)}</span>' if figures else "no predicate holds"
