@@ -84,8 +84,20 @@ def test_small_chunks_give_the_same_answer(monkeypatch, seed, tall, device):
     assert_exact(*random_case(seed, DTYPES[seed]), [3, 7, None, 5][seed], device)
 
 
+@pytest.mark.parametrize("tried_first", [1, 3, 10])
+@pytest.mark.parametrize("seed", range(4))
+def test_trying_a_few_values_first_loses_no_cut(monkeypatch, seed, tried_first, device):
+    monkeypatch.setattr(_scans, "_TRIED_FIRST", tried_first)
+    z, labels = random_case(seed, DTYPES[seed], rows=301)
+    for neuron in z.T:  # one at a time, so that no other neuron widens its search
+        assert_exact(neuron[:, None], labels, 1, device)
+    assert_exact(z, labels, None, device)
+
+
+@pytest.mark.parametrize("tried_first", [3, 512])
 @pytest.mark.parametrize("k", [2, None])
-def test_very_uneven_classes(k, device):
+def test_very_uneven_classes(monkeypatch, k, tried_first, device):
+    monkeypatch.setattr(_scans, "_TRIED_FIRST", tried_first)
     sizes = torch.tensor([70, 1, 40, 3, 9, 2, 1, 17, 5, 36])
     labels = torch.arange(10).repeat_interleave(sizes)[
         torch.randperm(184, generator=torch.Generator())

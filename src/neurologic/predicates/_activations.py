@@ -10,7 +10,7 @@ from torch import Tensor
 
 from neurologic.networks.devices import has_float64
 
-_CPU_CHUNK = 2**18  # values; small enough to stay in cache between operations
+_CPU_CHUNK = 2**19  # values; small enough to stay in cache between operations
 _GPU_CHUNK = 2**24
 _LABEL_CHUNK = 2**22
 _SAMPLE_ROWS = 256

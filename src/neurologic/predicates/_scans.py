@@ -9,6 +9,7 @@ from torch import Tensor
 
 Chunks = Iterable[tuple[Tensor, Tensor]]
 
+_TRIED_FIRST = 512  # of a class's values
 _NARROWING_CELLS = 2**20
 _NARROWING_EDGES = 4096
 
@@ -102,23 +103,48 @@ def scan(ranked: Tensor, own: Tensor, pairs: Pairs) -> tuple[Tensor, Tensor, Ten
     ``ranked`` has a sorted row for each neuron, and ``own`` a row of the class's values for each
     pair, padded with -inf. The best cut always sits at one of those, so only they are tried.
     """
-    n_rows, width = ranked.shape[1], own.shape[1]
+    n_rows = ranked.shape[1]
     own = sort(own).flip(1)
+    ranks = _promising_ranks(ranked, own, pairs)
+    values = own.gather(1, ranks)
+    scores, n_below = _score(ranked, values, ranks, pairs)
+    score, at = scores.max(1, keepdim=True)
+    n_below = n_below.gather(1, at).flatten().long()
+    below = ranked.take(pairs.neuron * n_rows + (n_below - 1).clamp(min=0))
+    return score.flatten(), values.gather(1, at).flatten(), below, n_rows - n_below
+
+
+def _promising_ranks(ranked: Tensor, own: Tensor, pairs: Pairs) -> Tensor:
+    """Try a few of each pair's values, and return a run of ranks that holds all its best cuts."""
+    n_rows, width = ranked.shape[1], own.shape[1]
+    every_rank = torch.arange(width, device=own.device).expand_as(own)
+    stride = width // _TRIED_FIRST
+    if stride < 2:
+        return every_rank
+    tried = every_rank[:, ::stride]
+    scores, _ = _score(ranked, own[:, ::stride], tried, pairs)
+    # At best, the ranks up to the next one tried add the class's own rows and no others.
+    could_win = scores + (stride - 1) * n_rows >= scores.amax(1, keepdim=True)
+    first = tried.where(could_win, width).amin(1, keepdim=True)
+    last = tried.where(could_win, 0).amax(1, keepdim=True)
+    length = int((last - first).max()) + stride
+    return (first + every_rank[:, :length]).clamp_(max=width - 1)
+
+
+def _score(ranked: Tensor, values: Tensor, ranks: Tensor, pairs: Pairs) -> tuple[Tensor, Tensor]:
+    """Score the cuts at a class's values, given their ranks in it, and count the rows below."""
+    n_rows, width = ranked.shape[1], values.shape[1]
     # One search serves all the pairs, once those of a neuron stand side by side.
-    side_by_side = own.new_full((len(ranked), pairs.most_places, width), -torch.inf)
-    side_by_side.index_put_((pairs.neuron, pairs.place), own)
+    side_by_side = values.new_full((len(ranked), pairs.most_places, width), -torch.inf)
+    side_by_side.index_put_((pairs.neuron, pairs.place), values)
     n_below = torch.searchsorted(ranked, side_by_side.flatten(1), out_int32=True)
-    n_below = n_below.view(-1, width).index_select(
-        0, pairs.neuron * pairs.most_places + pairs.place
-    )
+    line = pairs.neuron * pairs.most_places + pairs.place
+    n_below = n_below.view(-1, width).index_select(0, line)
     # This undercounts all but the last of equal values, so a cut inside a tie never wins. Nor does
     # padding, which scores 0, as the class's lowest value does at worst.
     size = pairs.size.unsqueeze(1)
-    n_own = torch.arange(1, width + 1, device=own.device).minimum(size)
-    score, at = n_own.mul_(n_rows).addcmul_(n_below - n_rows, size).max(1, keepdim=True)
-    n_below = n_below.gather(1, at).flatten().long()
-    below = ranked.take(pairs.neuron * n_rows + (n_below - 1).clamp(min=0))
-    return score.flatten(), own.gather(1, at).flatten(), below, n_rows - n_below
+    n_own = (ranks + 1).minimum(size)
+    return n_own.mul_(n_rows).addcmul_(n_below - n_rows, size), n_below
 
 
 def narrow(read: Callable[[], Chunks], sizes: Tensor, neuron: int) -> Splits:
