@@ -9,7 +9,18 @@ import pandas as pd
 import pytest
 from sample_rules import KINDS, WORD_RULES, halve, rows_for
 
-from neurologic.logic import Call, Clause, Column, Compare, IsTrue, OneOf, RuleSet, Sum
+from neurologic.logic import (
+    Call,
+    Clause,
+    Column,
+    Compare,
+    IsTrue,
+    MostPoints,
+    OneOf,
+    Points,
+    RuleSet,
+    Sum,
+)
 
 TABLE_KINDS = pytest.mark.parametrize("kind", ["table", "formulas", "neurons", "votes"])
 
@@ -62,6 +73,36 @@ def test_python_predicts_the_same(kind):
 def test_sql_predicts_the_same(kind, table, run_sql):
     rules, frame = KINDS[kind], rows_for(kind)
     assert run_sql(rules.to_sql(table), frame) == rules.predict(frame).tolist()
+
+
+def points_rules(n_classes):
+    """Each class gets points for two of four flags, so that ties are common."""
+    flags = [IsTrue(name) for name in ("place", "total", "c", "d")]  # two clash with the SQL's own
+    rng = np.random.default_rng(0)
+    awards = {
+        f"k{n}": {flags[at]: int(rng.integers(-2, 4)) for at in rng.permutation(4)[:2]}
+        for n in range(n_classes)
+    }
+    points = Points(awards, {"k1": 1})
+    clauses = [Clause((MostPoints(name, points),), name) for name in points.names[:-1]]
+    return RuleSet([*clauses, Clause((), points.names[-1])])
+
+
+@pytest.mark.parametrize("table", [None, "my rows"])
+@DATABASES
+def test_points_export_with_their_ties(run_sql, table):
+    frame = pd.DataFrame(product([False, True], repeat=4), columns=["place", "total", "c", "d"])
+    few, many = points_rules(5), points_rules(600)
+    both = (~few.clauses[1].conditions[0], IsTrue("c"), ~many.clauses[0].conditions[0])
+    for rules in (few, many, RuleSet([Clause(both, "both"), *few.clauses])):
+        expected = rules.predict(frame).tolist()
+        assert len(set(expected)) > 2
+        assert in_python(rules, frame) == run_sql(rules.to_sql(table), frame) == expected
+
+
+@pytest.mark.parametrize("export", [RuleSet.to_python, RuleSet.to_sql])
+def test_exported_points_grow_only_as_the_classes_do(export):
+    assert len(export(points_rules(200))) < 2.1 * len(export(points_rules(100)))
 
 
 @DATABASES

@@ -10,7 +10,7 @@ from typing import ClassVar, cast
 from neurologic.logic.clause import Clause, Condition
 from neurologic.logic.conditions import AtLeast, Compare, IsMissing, IsTrue, OneOf
 from neurologic.logic.formulas import Call, Column, Formula
-from neurologic.logic.lexicons import MostPoints
+from neurologic.logic.lexicons import MostPoints, Points
 from neurologic.logic.rows import Scalar, scalar
 
 _PYTHON_HELPERS = '''\
@@ -79,6 +79,9 @@ class _Language:
 
     words: ClassVar[dict[str, str]]
 
+    def __init__(self) -> None:
+        self.points: dict[Points, int] = {}  # numbered as they are met, to be counted only once
+
     def literal(self, value: Scalar) -> str:
         raise NotImplementedError
 
@@ -125,23 +128,21 @@ class _Language:
             votes = (self.write("count", self.condition(member)) for member in part.members)
             test = f"{' + '.join(votes)} >= {part.count:d}"
         elif isinstance(part, MostPoints) and not part.reads_text:
-            test = self.has_most_points(part)
+            number = self.points.setdefault(part.points, len(self.points))
+            test = self.write("wins", number, part.points.names.index(part.name))
         else:
             raise ValueError("Only rules over a table can be exported. Use save for word rules.")
         return self.write("not", test) if part.negated else test
 
-    def has_most_points(self, part: MostPoints) -> str:
+    def totals(self, points: Points) -> list[str]:
         totals = []
-        for name, awards in part.points.awards.items():
-            terms = [f"{part.points.start[name]:d}"]
-            for member, points in awards.items():
+        for name, awards in points.awards.items():
+            terms = [f"{points.start[name]:d}"]
+            for member, award in awards.items():
                 counted = self.write("count", self.condition(cast(IsTrue, member)))
-                terms.append(f"{points:d} * {counted}")
+                terms.append(f"{award:d} * {counted}")
             totals.append(" + ".join(terms))
-        at = part.points.names.index(part.name)
-        beats = [f"{totals[at]} > {other}" for other in totals[:at]]
-        beats += [f"{totals[at]} >= {other}" for other in totals[at + 1 :]]
-        return self.words["and"].join(beats)
+        return totals
 
 
 class _Python(_Language):
@@ -154,6 +155,7 @@ class _Python(_Language):
         "undefined": "math.isnan({})",
         "true": "truth({})",
         "count": "int({})",
+        "wins": "winner_{} == {}",
         "in": "(not missing({0}) and listed({0}, [{1}]))",
         "not in": "(not missing({0}) and not listed({0}, [{1}]))",
         "defined": "defined({})",
@@ -177,6 +179,10 @@ class _Python(_Language):
         self.uses_own_functions = True
         return f"call(own({name!r}), {', '.join(arguments)})"
 
+    def winner(self, points: Points, number: int) -> str:
+        totals = "".join(f"        {total},\n" for total in self.totals(points))
+        return f"    totals = [\n{totals}    ]\n    winner_{number} = totals.index(max(totals))\n"
+
 
 class _Sql(_Language):
     # A comparison with NULL never holds, which is the rules' own meaning of a missing value.
@@ -189,6 +195,7 @@ class _Sql(_Language):
         "undefined": "{} IS NULL",
         "true": "{}",
         "count": "CASE WHEN {} THEN 1 ELSE 0 END",
+        "wins": '"winner of points {}" = {}',
         "in": "{} IN ({})",
         "not in": "{} NOT IN ({})",
         "defined": _SQL_DEFINED,
@@ -204,6 +211,7 @@ class _Sql(_Language):
     }
 
     def __init__(self, table: str | None) -> None:
+        super().__init__()
         self.prefix = "" if table is None else _quoted(table, '"') + "."
 
     def literal(self, value: Scalar) -> str:
@@ -224,6 +232,16 @@ class _Sql(_Language):
         known = " AND ".join(f"{argument} IS NOT NULL" for argument in arguments)
         function = _quoted(name, '"')
         return f"CASE WHEN {known} THEN {function}({', '.join(arguments)}) END"
+
+    def winner(self, points: Points, number: int) -> str:
+        rows = (f"  ({place}, {total})" for place, total in enumerate(self.totals(points)))
+        lines = [
+            '(WITH "all scores" (place, total) AS (VALUES',
+            ",\n".join(rows),
+            f') SELECT place AS "winner of points {number}" FROM "all scores"',
+            f'ORDER BY total DESC, place LIMIT 1) AS "points {number}"',
+        ]
+        return "\n".join(lines)
 
 
 def _is_finite(value: Scalar) -> bool:
@@ -248,11 +266,13 @@ def to_python(clauses: Sequence[Clause], name: str) -> str:
         head = f"def {name}(row, functions):\n{_PYTHON_HELPERS}{_PYTHON_OWN_FUNCTIONS}"
     else:
         head = f"def {name}(row):\n{_PYTHON_HELPERS}"
-    return f"{head}\n{body}    return {python.literal(clauses[-1].label)}\n"
+    winners = "".join(python.winner(points, number) for points, number in python.points.items())
+    return f"{head}\n{winners}{body}    return {python.literal(clauses[-1].label)}\n"
 
 
-def to_sql(clauses: Sequence[Clause], columns: Sequence[str], table: str | None) -> str:
-    used = [name for clause in clauses for name in clause.columns]
+def to_sql(
+    clauses: Sequence[Clause], columns: Sequence[str], used: Sequence[str], table: str | None
+) -> str:
     spellings = defaultdict(set)
     for name in (*columns, *used):
         spellings[name.lower()].add(name)
@@ -264,4 +284,6 @@ def to_sql(clauses: Sequence[Clause], columns: Sequence[str], table: str | None)
     sql = _Sql(table)
     cases = [f"  WHEN {sql.premise(c)} THEN {sql.literal(c.label)}" for c in clauses[:-1]]
     default = sql.literal(clauses[-1].label)
-    return "\n".join(["CASE", *(cases or ["  WHEN 1 = 0 THEN NULL"]), f"  ELSE {default}", "END"])
+    case = "\n".join(["CASE", *(cases or ["  WHEN 1 = 0 THEN NULL"]), f"  ELSE {default}", "END"])
+    winners = ",\n".join(sql.winner(points, number) for points, number in sql.points.items())
+    return f"(SELECT {case}\nFROM {winners})" if winners else case

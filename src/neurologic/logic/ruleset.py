@@ -202,12 +202,12 @@ class RuleSet:
         return export.to_python(self.clauses, name)
 
     def to_sql(self, table: str | None = None) -> str:
-        """Return a standard SQL ``CASE`` expression.
+        """Return a standard SQL ``CASE`` expression, or for points a subquery that holds one.
 
         Pass the ``table``, which qualifies the columns. Without it, SQLite reads the name of a
         column that is absent as a string, and answers wrongly instead of failing.
         """
-        return export.to_sql(self.clauses, self.columns, table)
+        return export.to_sql(self.clauses, self.columns, self.used_columns, table)
 
     def __str__(self) -> str:
         return display.rules_text(self.clauses, self.class_names)
