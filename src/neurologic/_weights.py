@@ -18,5 +18,9 @@ def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
         raise ValueError("sample_weight must hold no negative, missing or infinite weight.")
     if not weights.any():
         raise ValueError("Every sample_weight is zero. Give at least one row a positive weight.")
-    weights = weights / weights.max()  # so that equal weights become exactly 1
-    return weights / weights[weights > 0].mean()
+    counts = weights > 0
+    if weights[counts].min() == weights.max():
+        return counts.astype(float)
+    # Whole weights times a scale with few digits add up exactly, so ties stay ties on any machine.
+    weights = np.ldexp(weights, -np.frexp(weights.max())[1])
+    return weights * float(np.float32(1 / weights[counts].mean()))

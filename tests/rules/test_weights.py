@@ -19,8 +19,9 @@ BOTH = pytest.mark.parametrize("cls", [DecisionTreeGrounder, SynthesisGrounder])
 
 
 @METHODS
-def test_whole_weights_are_repeated_rows(method):
-    counts = np.random.default_rng(1).integers(4, size=400)
+@pytest.mark.parametrize("seed", range(4))
+def test_whole_weights_are_repeated_rows(method, seed):
+    counts = np.random.default_rng(seed).integers(4, size=400)
     options = {"method": method, "max_clauses": 4, "min_length": 1, "random_state": 0}
     weighted = DNFRuleLearner(**options).fit(TRUTH, NOISY, sample_weight=counts)
     repeated = DNFRuleLearner(**options).fit(
