@@ -13,6 +13,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification
 from neurologic import CausalTokenGrounder, DNFRuleLearner, PredicateExtractor, neuron_effects
 from neurologic.networks import devices, network, sizes
 from neurologic.networks.workers import map_shards
+from neurologic.targets import Bands
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*sorted order")
 TEXTS, Y = sentences(300), np.arange(300) % 2
@@ -124,6 +125,26 @@ def test_autocast_runs_in_half_precision_and_leaves_the_weights(device):
     assert model[0].weight.dtype == torch.float32
     with pytest.raises(ValueError, match="dtype must be"):
         PredicateExtractor(model, dtype="int8").fit(X, Y)
+
+
+def test_autocast_warns_where_it_changes_the_answers_or_nothing():
+    kelvin, X = mlp(1, 2, 1), torch.linspace(-2, 2, 200)[:, None]
+    kelvin[0].weight.data, kelvin[0].bias.data = torch.tensor([[1.0], [-1]]), torch.zeros(2)
+    kelvin[2].weight.data, kelvin[2].bias.data = torch.tensor([[1.0, -1]]), torch.tensor([290.0])
+    extractor = PredicateExtractor(kelvin, dtype="bfloat16", target=Bands([290.25]))
+    # Near 290 bfloat16 steps by 2, so the rows from 0.25 to 1 fall in the lower band.
+    with pytest.warns(UserWarning, match="changes its answer on 19% of 200 rows"):
+        extractor.fit(X)
+    with pytest.warns(UserWarning, match="no effect on this model"):
+        extractor.set_params(model=kelvin.double()).fit(X)
+
+
+def test_a_failure_under_autocast_names_it():
+    model, X = mlp(3, 8, 2), torch.randn(300, 3)
+    with pytest.raises(TypeError, match=r"in torch\.bfloat16\. Call float"):
+        PredicateExtractor(model, dtype="bfloat16", target=lambda out: out.numpy()).fit(X, Y)
+    with pytest.raises(ValueError, match="overflow"):
+        PredicateExtractor(model, dtype="float16").fit(X * 1e6)
 
 
 def test_a_device_without_float64_gets_float32(monkeypatch):

@@ -241,8 +241,8 @@ def as_inputs(X: Any) -> Inputs:
         raise TypeError("Expected a sequence of rows, got one string. Wrap it in a list: [text].")
     if isinstance(X, Mapping | set) or not (hasattr(X, "__len__") or hasattr(X, "__array__")):
         raise TypeError(
-            f"X must be an array, a tensor, a DataFrame or a list, got a {type(X).__name__}. Pass "
-            "texts as they are, not tokenised."
+            f"X must be an array, a tensor, a DataFrame or a list, got a {type(X).__name__}. Put "
+            "a single picture in a list, and pass texts as they are, not tokenised."
         )
     if hasattr(X, "__iter__") and getattr(X, "ndim", 1) == 1 and _has_text(X):
         return Texts(list(X))

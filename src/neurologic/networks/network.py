@@ -168,6 +168,8 @@ class Network:
                 f"The network failed on a batch of shape {_shape(batch)}. X, after any "
                 "preprocessor, must hold exactly the inputs that it was trained on."
             )
+            if self.dtype is not None:
+                error.add_note(f"Or it cannot run in {self.dtype} here. Try it without dtype.")
             raise
 
     def logits(self, output: Any) -> Tensor | None:
@@ -201,7 +203,13 @@ class Network:
             return rows.for_forward(self.module) if isinstance(rows, LazyRows) else rows.data
         data = rows.copy()  # a step may work in place
         for step in self.preprocessors:
-            data = step.transform(data) if hasattr(step, "transform") else step(data)
+            try:
+                data = step.transform(data) if hasattr(step, "transform") else step(data)
+            except (AttributeError, TypeError) as error:
+                error.add_note(
+                    f"A preprocessor gets a batch of rows, here a {type(data).__name__}."
+                )
+                raise
         return data
 
     def pooled(self, batch: Any, n_rows: int, values: Values, layer: Layer) -> Tensor:
@@ -214,8 +222,8 @@ class Network:
         if arranged is None:
             raise ValueError(
                 f"Layer {layer.name!r} gave shape {tuple(tensor.shape)} for {n_rows} rows, not one "
-                "entry per row. Check that any preprocessor returns one for each row, or choose "
-                "another layer."
+                "entry per row. Check that X is a batch, even of one row, and that any "
+                "preprocessor returns an entry for each row. Or choose another layer."
             )
         if layer.layout.width not in (None, arranged.shape[-1]):
             raise ValueError(

@@ -212,6 +212,8 @@ class ByFunction(Answer):
         except Exception as error:
             keys = f" with the keys {list(output)}" if isinstance(output, Mapping) else ""
             error.add_note(f"target got the model's raw output, a {type(output).__name__}{keys}.")
+            if network.dtype is not None:
+                error.add_note(f"It may be in {network.dtype}. Call float() on it first.")
             raise
         if isinstance(result, Tensor):
             result = to_numpy(result) if result.is_floating_point() else result.cpu()

@@ -101,7 +101,8 @@ class Classes:
         if np.isnan(scores).any():
             raise ValueError(
                 f"The network's output is NaN at row {np.isnan(scores).any(1).argmax()}. Check "
-                "that row for missing values, or pass a preprocessor that fills them."
+                "that row for missing values, or pass a preprocessor that fills them. Under "
+                "dtype='float16', the network may have overflowed."
             )
         index = scores.argmax(1) if scores.shape[1] > 1 else (scores[:, 0] > self.cut).astype(int)
         return self.labels[index]

@@ -26,6 +26,7 @@ from neurologic.networks.workers import read_rows
 from neurologic.predicates.answers import Answer, Answers
 from neurologic.predicates.binding import answer_for
 from neurologic.predicates.classes import Classes, check_labels
+from neurologic.predicates.precision import warn_of_rounding
 from neurologic.predicates.probe import Probe
 from neurologic.predicates.reader import Reader, check_rows, ready_activations
 from neurologic.predicates.table import TruthTable
@@ -88,6 +89,7 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
     dtype : {"bfloat16", "float16"} or torch.dtype, optional
         Run under autocast, here and in every later step. It is faster on hardware that supports
         it, and turns a predicate on a few rows near its threshold. The weights stay as they are.
+        ``fit`` warns if it changes over 2% of the network's answers on a sample.
     n_jobs : int, optional
         joblib workers that share the rows, here and when masking words.
 
@@ -261,6 +263,7 @@ def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] 
     reads_text = isinstance(rows, Texts) and not (network and network.takes_pictures)
     width = None if isinstance(network, TokenNetwork) and rows.holds_pairs else rows.width
     reader = Reader(network, extractor.n_jobs, columns, width, classes, reads_text, answer)
+    warn_of_rounding(reader, rows, answers)
     return Survey(reader, rows, layers, activations, answers, target, device)
 
 
