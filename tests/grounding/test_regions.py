@@ -12,6 +12,7 @@ import torch
 import transformers
 from matplotlib.figure import Figure
 from PIL import Image
+from sample_rules import KINDS
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 from torch import nn
@@ -224,6 +225,9 @@ def test_any_form_gives_the_mark_in_true_colours(rows, prepare, preprocessor, tm
 def test_an_unknown_normalisation_is_said_so():
     pipe = chain(Redness(lambda x: (x - 5) / 3)).fit(as_pixels(BYTES) * 3 + 5)
     assert "normalisation is unknown" in pipe[-1]._repr_html_()
+    assert (
+        "normalisation is unknown" in pipe[-1].explain(as_pixels(BYTES[:2]) * 3 + 5)._repr_html_()
+    )
     assert "unknown" not in chain(Redness()).fit(as_pixels(BYTES))[-1]._repr_html_()
 
 
@@ -331,6 +335,27 @@ def test_names_print_and_save(method, tmp_path):
         assert name in Parsed(markup).text
     with pytest.raises(ValueError, match="Did you mean 'n0_marked'"):
         grounder.name_predicates({"n0_mark": "x"})
+
+
+def test_two_predicates_cannot_share_a_name():
+    named = KINDS["neurons"].named({"n1_a": "spot"})
+    with pytest.raises(ValueError, match="'n1_a' and 'n2_a' would both print as 'spot'"):
+        named.named({"n2_a": "spot"})
+
+
+def test_a_predicate_that_no_region_switches_off_claims_no_area():
+    grounder = CausalRegionGrounder(classes=["marked"], max_area=0.002, random_state=0)
+    text = Parsed(chain(Redness(), grounder).fit(as_pixels(BYTES))[-1]._repr_html_()).text
+    assert "No region that was tried switched it off" in text
+    assert "Covering about" not in text
+
+
+def test_one_picture_at_a_time_is_told_to_be_a_batch():
+    pictures = list(map(Image.fromarray, BYTES))
+    with pytest.raises(AttributeError, match="gets a batch of rows, here a list"):
+        chain(Redness(), preprocessor=lambda picture: picture.convert("RGB")).fit(pictures)
+    with pytest.raises(TypeError, match="Put a single picture in a list"):
+        chain(Redness(), preprocessor=as_pixels).fit(pictures)[-1].explain(pictures[0])
 
 
 def test_the_mark_shows_in_the_notebook_the_plot_and_the_report(tmp_path):

@@ -152,7 +152,9 @@ class CausalRegionGrounder(Grounder):
         frame = self.rules_.explain(table)
         if table.source.predictions is not None:
             frame["network_prediction"] = table.source.predictions
-        return gallery.PictureExplanation(frame.assign(regions=regions))
+        explanation = gallery.PictureExplanation(frame.assign(regions=regions))
+        explanation.key = self._illustration_note()
+        return explanation
 
     def name_predicates(self, names: Mapping[str, str]) -> Self:
         """Give predicates the names that their pictures suggest. ``rules_`` prints and saves them.

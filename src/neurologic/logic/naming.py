@@ -1,6 +1,6 @@
 """Giving predicates a person's names, wherever in the rules they stand."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -44,4 +44,16 @@ def with_names(clauses: Sequence[Clause], names: Mapping[str, str]) -> tuple[Cla
             return Points(awards, part.start, part.unseen)
         return part
 
-    return tuple(replace(one, conditions=tuple(map(named, one.conditions))) for one in clauses)
+    renamed = tuple(replace(one, conditions=tuple(map(named, one.conditions))) for one in clauses)
+    _check_distinct(one for one in predicates_in(renamed) if isinstance(one, Named))
+    return renamed
+
+
+def _check_distinct(predicates: Iterable[Named]) -> None:
+    owners: dict[str, str] = {}
+    for one in predicates:
+        if owners.setdefault(one.name, one.column) != one.column:
+            raise ValueError(
+                f"{owners[one.name]!r} and {one.column!r} would both print as {one.name!r}. Give "
+                "them different names."
+            )

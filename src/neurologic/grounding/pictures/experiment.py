@@ -94,7 +94,8 @@ class RegionMasking(Masking):
             if torch.allclose(bare.float(), covered.float(), atol=1e-7):
                 raise ValueError(
                     f"Layer {self.layer.name!r} has nothing to locate: its predicates stay the "
-                    "same when the whole picture is covered. Choose a later layer, or another fill."
+                    "same when the whole picture is covered. Choose a later layer, another fill, "
+                    "or other classes."
                 )
             return choose_guide(trial, scene)
 

@@ -33,6 +33,8 @@ def _crop_html(picture: Any, caption: str, switched_off: bool) -> str:
 def evidence_text(found: Any, is_brief: bool = False) -> str:
     if not found.pictures:
         return "It held on no training picture of its class."
+    if not found.switched_off:
+        return f"No region that was tried switched it off, on any of {found.pictures} pictures."
     text = (
         f"Covering about {found.area:.0%} of the picture switches it off on "
         f"{found.switched_off:.0%} of {found.pictures} pictures."
@@ -58,13 +60,16 @@ def rows_html(found: pd.DataFrame, title_of: Callable[[str], str], is_brief: boo
 
 
 class PictureExplanation(View):
+    _metadata = ["key"]  # noqa: RUF012
+    key: str
+
     def _html(self, shown: pd.DataFrame) -> Html:
         names = [name for name in ("network_prediction", "prediction", "rule") if name in shown]
         pictures = map(_regions_html, shown["regions"])
         rows = zip(shown.index, *(shown[name] for name in names), pictures, strict=True)
         headers = {"network_prediction": "network", "prediction": "rules", "rule": "rule"}
         table = table_html(["", *map(headers.get, names), "regions"], rows)
-        return Html(f'{table}<p class="quiet">{HOW_TO_READ}</p>')
+        return Html(f'{table}<p class="quiet">{self.key}</p>')
 
 
 def _regions_html(regions: list[dict[str, Any]]) -> Html:
