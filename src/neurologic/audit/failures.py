@@ -65,7 +65,7 @@ def failure_rules(subject: Subject, wrong: np.ndarray, rng: np.random.Generator)
         leaf = simplify([leaf, Clause((), False)], sets)[0]
         own = wrong[counted_on][leaf.holds(rows)[counted_on]]
         record = {"where": leaf.premise, "rows": len(own), **share_of("wrong", own)}
-        if _is_unusual(own.sum(), len(own), wrong[counted_on], is_bad.sum()):
+        if is_unusual(own.sum(), len(own), wrong[counted_on], is_bad.sum()):
             records.append(record | {"of_all": own.sum() / wrong[counted_on].sum()})
     return (
         pd.DataFrame(records, columns=columns).sort_values("of_all", ascending=False).head(_SHOWN)
@@ -84,14 +84,14 @@ def weak_groups(groups: pd.DataFrame, agrees: np.ndarray) -> pd.DataFrame:
     found = pd.concat(parts, ignore_index=True)
     hits, rows = found["hits"], found["rows"]
     found["agreement"], found["others"] = hits / rows, (agrees.sum() - hits) / (len(agrees) - rows)
-    is_sure = _is_unusual(rows - hits, rows, ~agrees, len(found))
+    is_sure = is_unusual(rows - hits, rows, ~agrees, len(found))
     is_weak = is_sure & (1 - found["agreement"] >= _WORSE * (1 - found["others"]))
     found["gap"] = found["others"] - wilson_high(hits, rows)
     worst = found[is_weak].sort_values("gap", ascending=False).drop_duplicates("by")
     return worst.assign(group=[shown_value(value) for value in worst["value"]])
 
 
-def _is_unusual(failures: Any, rows: Any, wrong: np.ndarray, n_tried: int) -> Any:
+def is_unusual(failures: Any, rows: Any, wrong: np.ndarray, n_tried: int) -> Any:
     """Fisher's test. Among many groups some look bad by chance, so it is stricter for more."""
     return hypergeom.sf(failures - 1, len(wrong), wrong.sum(), rows) < _FALSE_ALARMS / n_tried
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurologic._intervals import mean_of, share_of
+from neurologic._intervals import mean_of
 from neurologic.audit.evaluation import MAJORITY, SURROGATE
+from neurologic.audit.failures import is_unusual
 from neurologic.report.checks import Checks
 
 _NOTABLE_EFFECT = 0.0025
@@ -151,11 +152,13 @@ def _groups(checks: Checks) -> Iterator[Finding]:
 
 
 def _classes(checks: Checks) -> Iterator[Finding]:
-    expected, weak = checks.assessment.expected, []
-    for label in np.unique(expected).tolist():
-        found = share_of("own", checks.agrees[expected == label])
-        if found["own"] < _WEAK_CLASS and found["own_high"] < checks.agrees.mean():
-            weak.append((found["own"], str(checks.name_of(label))))
+    expected, wrong, weak = checks.assessment.expected, ~checks.agrees, []
+    labels = np.unique(expected).tolist()
+    for label in labels:
+        missed = wrong[expected == label]
+        caught = 1 - missed.mean()
+        if caught < _WEAK_CLASS and is_unusual(missed.sum(), len(missed), wrong, len(labels)):
+            weak.append((caught, str(checks.name_of(label))))
     if weak:
         listed = [f"{name} ({share:.0%})" for share, name in sorted(weak)]
         yield Finding(

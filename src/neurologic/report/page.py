@@ -1,5 +1,6 @@
 """One self-contained HTML page about a fitted pipeline."""
 
+import math
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -103,6 +104,13 @@ def _contents(checks: Checks, max_rows: int) -> dict[str, Any]:
     }
 
 
+def _percent(share: float) -> str:
+    if pd.isna(share):
+        return ""
+    text = f"{share:.1%}"
+    return ">99.9%" if text == "100.0%" and not math.isclose(share, 1) else text
+
+
 def _templates() -> Environment:
     templates = Environment(
         loader=PackageLoader("neurologic.report"),
@@ -111,7 +119,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters["percent"] = lambda share: "" if pd.isna(share) else f"{share:.1%}"
+    templates.filters["percent"] = _percent
     templates.filters["number"] = lambda count: "" if pd.isna(count) else f"{count:,.0f}"
     templates.tests["known"] = pd.notna
     return templates

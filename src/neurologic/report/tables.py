@@ -17,6 +17,7 @@ from neurologic.report.checks import Checks
 Record = dict[str, Any]
 
 _FIRST_CLAUSES = 16
+_MANY_LISTS, _FIRST_AMONG_LISTS = 30, 4  # each such clause takes several lines
 _MATRIX_CLASSES = 12
 _CONFUSIONS = 12
 _PREDICATES = 40
@@ -28,7 +29,8 @@ _WORD_CLASSES = 4
 def rules(checks: Checks) -> Record:
     """Return the first clauses and the last, each with the notes that it is the first to need."""
     clauses, notes = checks.clauses, legend(checks.subject.rules.clauses)
-    shown, records = [*clauses[:-1][: _FIRST_CLAUSES - 1], clauses[-1]], []
+    count = _FIRST_AMONG_LISTS if len(notes) > _MANY_LISTS else _FIRST_CLAUSES
+    shown, records = [*clauses[:-1][: count - 1], clauses[-1]], []
     for clause in shown:
         premise = " ".join(clause["conditions"])
         own = [note for note in notes if note.name is not None and f"[{note.name}]" in premise]
