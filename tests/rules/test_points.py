@@ -50,7 +50,27 @@ def test_many_classes_stay_readable(many, tmp_path):
     for row in many[-1].explain(many[0].transform(X[55:60])).itertuples():
         assert {name.split("_")[1] for name in row.values} == {str(row.prediction)}
     assert len(nl.report.plot_neuron(many[0], X, y, ax=Figure().subplots()).containers) == 2
-    assert "44 more" in nl.write_report(many, X, tmp_path / "r.html", y=y).read_text("utf-8")
+    assert "56 more" in nl.write_report(many, X, tmp_path / "r.html", y=y).read_text("utf-8")
+
+
+def test_one_slip_among_many_classes_is_no_worry_and_no_perfect_score(many, tmp_path):
+    X, y = clusters(60, 40)
+    right = np.flatnonzero(many.predict(X) == y)
+    at = np.concatenate([right[y[right] != 7], right[y[right] == 7][:1], right[:1]])
+    labels = np.append(y[at][:-1], 7)  # one of class 7's two rows is missed
+    page = nl.write_report(many, X[at], tmp_path / "r.html", y=labels).read_text("utf-8")
+    assert "often miss" not in page
+    assert "<b>&gt;99.9%</b>" in page
+
+
+def test_near_copies_do_not_outvote_a_class_being_rare():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(10_000, 30))
+    X[:, 1:8] = X[:, :1] + 0.3 * rng.normal(size=(10_000, 7))
+    y = X[:, 0] > 2.3
+    pipe = make_pipeline(PredicateExtractor(), DNFRuleLearner(method="points"))
+    errors = pipe.fit(X[::2], y[::2]).predict(X[1::2]) != y[1::2]
+    assert errors.sum() < y[1::2].sum() / 2
 
 
 def test_a_method_that_does_far_worse_is_told_of_points(recwarn):
