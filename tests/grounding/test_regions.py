@@ -223,11 +223,10 @@ def test_any_form_gives_the_mark_in_true_colours(rows, prepare, preprocessor, tm
 
 
 def test_an_unknown_normalisation_is_said_so():
-    pipe = chain(Redness(lambda x: (x - 5) / 3)).fit(as_pixels(BYTES) * 3 + 5)
+    X = as_pixels(BYTES) * 3 + 5
+    pipe = chain(Redness(lambda x: (x - 5) / 3)).fit(X)
     assert "normalisation is unknown" in pipe[-1]._repr_html_()
-    assert (
-        "normalisation is unknown" in pipe[-1].explain(as_pixels(BYTES[:2]) * 3 + 5)._repr_html_()
-    )
+    assert "normalisation is unknown" in pipe[-1].explain(X[:2])._repr_html_()
     assert "unknown" not in chain(Redness()).fit(as_pixels(BYTES))[-1]._repr_html_()
 
 
