@@ -98,8 +98,7 @@ def _moved(
     would not be labelled as new rows are.
     """
     n_columns, n_rows = scores.shape
-    left, sizes, right = randomized_svd(scores, _FACTORS, random_state=int(rng.integers(2**31)))
-    shared = (left * np.where(sizes**2 > _NOISE * n_columns, sizes, 0)) @ right
+    shared = _shared(scores, rng)
     noises = (scores - shared).std(1)
     step = max(_STEP - float(np.mean(noises**2)), _LEAST_STEP)
     others = rng.integers(n_rows, size=len(anchors))
@@ -109,6 +108,15 @@ def _moved(
     for own, noise, start in zip(shared, noises, starts, strict=True):
         moved = (1 - step) ** 0.5 * own[anchors] + step**0.5 * own[others]
         yield moved + noise * draws[start : start + len(anchors)]
+
+
+def _shared(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return the part of each column that the strong factors explain."""
+    # In float32, each processor's own rounding would move some rows to another rank.
+    exact, seed = scores.astype(np.float64), int(rng.integers(2**31))
+    left, sizes, right = randomized_svd(exact, _FACTORS, random_state=seed)
+    is_strong = sizes**2 > _NOISE * len(scores)
+    return ((left * sizes)[:, is_strong] @ right[is_strong]).astype(np.float32)
 
 
 def _normal_shares(scores: np.ndarray) -> np.ndarray:

@@ -122,7 +122,7 @@ class Cuts:
         signs -= signs.mean(0)
         together = (signs * (gain[::step] - gain.mean()).astype(np.float32)[:, None]).T @ signs
         self.budget.spend(call=1, paired_values=signs.size)
-        np.fill_diagonal(together, 0)
+        together = np.triu(together, 1)  # each pair once, or rounding would choose its order
         pair = np.unravel_index(np.abs(together).argmax(), together.shape)
         first = bool(self.rng.integers(2))
         second = first if together[pair] > 0 else not first
