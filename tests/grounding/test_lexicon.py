@@ -27,6 +27,7 @@ from neurologic import (
     RuleSet,
     SentenceCNN,
 )
+from neurologic.grounding.words.grouping import NO_SET, Grouping, Line
 from neurologic.grounding.words.vocabulary import whole_words
 from neurologic.logic import HasAny, HasWord
 from neurologic.networks.huggingface import TokenNetwork
@@ -98,6 +99,26 @@ def test_a_word_that_only_keeps_the_cause_company_is_not_named():
         assert grounder.rules_.clauses[0].conditions == (HasWord(cause),)
         points = planted(lambda text, cause=cause: cause in text, texts, form="points")
         assert points.predict([f"the {cause}", f"the {other}"]).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_words_that_do_the_same_job_share_one_clause(seed):
+    bad = {"dull": 3, "clumsy": 2.5, "boring": 4, "tedious": 2}
+    weights = bad | {"superb": -3, "moving": -3, "funny": -3}
+    model, seen = Adding(weights, start=-0.5), [word for word in weights if word != "tedious"]
+    texts = [f"the {part} is {word}" for part in ("plot", "cast", "music", "end") for word in seen]
+    last = lexicon(vocabulary=list(weights), random_state=seed)
+    chain(model, last, preprocessor=model.count).fit(texts)
+    assert last.rules_.n_clauses == 2
+    assert last.predict(list(weights)).tolist() == [word in bad for word in weights]
+
+
+def test_merging_a_set_drops_its_clauses_and_the_sets_that_only_they_used():
+    default = Line((), (), 0)
+    lines = [Line((0,), (3,), 1), Line((1,), (0,), 1), Line((2,), (), 2), Line((), (0,), 2)]
+    merged = Grouping(np.array([0, 1, 2, 3, 0]), [*lines, default]).merged(0, into=1)
+    assert merged.lines == [Line((1,), (), 1), Line((2,), (), 2), default]
+    assert merged.sets.tolist() == [1, 1, 2, NO_SET, 1]
 
 
 def test_points_follow_the_networks_own_weights():

@@ -37,6 +37,18 @@ class Grouping:
         """An (entries, sets) table of which is in which."""
         return self.sets[:, None] == np.arange(max([self.sets.max(), *self.used]) + 1)
 
+    def merged(self, one: int, into: int) -> "Grouping":
+        """Move a set's entries to another, and drop what the clauses said of it."""
+        lines = [
+            line._replace(absent=tuple(other for other in line.absent if other != one))
+            for line in self.lines
+            if one not in line.present and (line.present or line.absent != (one,))
+        ]
+        return Grouping(np.where(self.sets == one, into, self.sets), lines).without_idle_sets()
+
+    def without_idle_sets(self) -> "Grouping":
+        return Grouping(np.where(np.isin(self.sets, self.used), self.sets, NO_SET), self.lines)
+
     def counts(self, held: sparse.csr_array) -> np.ndarray:
         """Return how many entries of each set each row holds."""
         return (held @ sparse.csr_array(self.members)).astype(np.int16).toarray(order="F")

@@ -66,10 +66,24 @@ class SetSearch:
         singles = self._searched(self._singles())
         if self._score(singles) > self._score(best) - _WITHIN_REACH:
             best = max(self._settled(singles), best, key=self._score)
-        best = self._pruned(best)
+        best = self._pruned(self._fewer_sets(best))
         sets = np.full(self.lessons.held.shape[1], NO_SET)
         sets[self.pool] = max(best, self._topped_up(best), key=self._score).sets
         return Grouping(sets, _ending_on_presence(best.lines))
+
+    def _fewer_sets(self, grouping: Grouping) -> Grouping:
+        """Merge sets that do the same job. No single move gains, so only chance would join them."""
+        while len(used := grouping.used) > 1:
+            gains = self._gains(grouping) * self.expected[:, None]
+            together = grouping.members[:, used].T @ gains  # of each set's entries, in each set
+            np.fill_diagonal(together, -np.inf)
+            homes = zip(used, together.argmax(1), strict=True)
+            merged = [grouping.merged(one, into=used[home]) for one, home in homes]
+            best = max(grouping, *merged, key=self._score)
+            if best is grouping:
+                break
+            grouping = best
+        return grouping
 
     def _pruned(self, grouping: Grouping) -> Grouping:
         """Drop each phrase or placed word that says nothing new, as "good (negated)" by "not"."""
@@ -125,8 +139,8 @@ class SetSearch:
             return Grouping(grouping.sets, [self._default()])
         presence = grouping.counts(self.real.held) > 0
         start = [line for line in grouping.lines if presence[:, line.present].any(0).all()]
-        found = replace(grouping, lines=self.find_lines(presence, self.lessons, start))
-        return replace(found, sets=np.where(np.isin(found.sets, found.used), found.sets, NO_SET))
+        lines = self.find_lines(presence, self.lessons, start)
+        return Grouping(grouping.sets, lines).without_idle_sets()
 
     def _moved(self, grouping: Grouping) -> Grouping:
         if not grouping.used:
