@@ -39,12 +39,15 @@ class Grouping:
 
     def merged(self, one: int, into: int) -> "Grouping":
         """Move a set's entries to another, and drop what the clauses said of it."""
-        lines = [
-            line._replace(absent=tuple(other for other in line.absent if other != one))
-            for line in self.lines
-            if one not in line.present and (line.present or line.absent != (one,))
-        ]
-        return Grouping(np.where(self.sets == one, into, self.sets), lines).without_idle_sets()
+        *clauses, default = self.lines
+        kept = []
+        for line in clauses:
+            absent = tuple(other for other in line.absent if other != one)
+            has_conditions = bool(line.present or absent)
+            if has_conditions and one not in line.present:
+                kept.append(Line(line.present, absent, line.code))
+        sets = np.where(self.sets == one, into, self.sets)
+        return Grouping(sets, [*kept, default]).without_idle_sets()
 
     def without_idle_sets(self) -> "Grouping":
         return Grouping(np.where(np.isin(self.sets, self.used), self.sets, NO_SET), self.lines)
