@@ -59,6 +59,34 @@ def a_and_b(rows):
     return (rows["a"] > 0) & (rows["b"] > -0.5)
 
 
+def first_is_positive(records):
+    return [record["a"] > 0 for record in records]
+
+
+def kind_or_gap(rows):
+    return (rows["kind"] == "x") | rows["d"].isna()
+
+
+def sum_and_product(rows):
+    return (rows["a"] + rows["b"] > 0.5) | (rows["c"] * rows["d"] > 0.2)
+
+
+def has_either(texts):
+    return [not {"awful", "plot", "long"}.isdisjoint(text.split()) for text in texts]
+
+
+def as_pixels(image):
+    return torch.tensor(np.array(image)).movedim(-1, 0) / 255
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __init__(self, items):
+        self.items = items
+
+    def __iter__(self):
+        return iter(self.items)
+
+
 def sentences(count=120, seed=0, trigger="awful"):
     """Random filler, with the trigger once in every third sentence."""
     rng = np.random.default_rng(seed)
