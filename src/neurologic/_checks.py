@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.utils import check_random_state
 
 
@@ -41,3 +42,15 @@ def check_count(name: str, value: Any, least: int = 1, *, optional: bool = False
 def check_number(name: str, value: Any, low: float, high: float) -> None:
     if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
         raise ValueError(f"{name} must be a number from {low} to {high}, got {value!r}.")
+
+
+def check_row_order(index: pd.Index | None, **per_row: Any) -> None:
+    """Refuse a pandas object that has the index of the rows, but in another order."""
+    for name, values in per_row.items():
+        if index is None or not isinstance(values, pd.Series | pd.DataFrame):
+            continue
+        if not values.index.equals(index) and set(values.index) == set(index):
+            raise ValueError(
+                f"{name} has the index of X in another order. Pass {name}.loc[X.index] to match "
+                f"rows by index, or {name}.to_numpy() to match them by position."
+            )

@@ -64,8 +64,6 @@ def test_groups_that_do_not_line_up_are_refused(pipe):
         evaluate(pipe, TEST, by=["b", "aa"])
     with pytest.raises(ValueError, match="another order"):
         evaluate(pipe, TEST, by=(TEST["a"] > 0)[::-1])
-    with pytest.warns(UserWarning, match="matched by position"):
-        evaluate(pipe, TEST, 1 * (TEST["a"] > 0)[::-1])
     assert evaluate(pipe, TEST.assign(stage=1), by="stage").index.names == ["group", "stage"]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from neurologic._checks import check_count, suggestion
+from neurologic._checks import check_count, check_row_order, suggestion
 from neurologic._intervals import share_of
 from neurologic.audit.subject import TABLE, Subject, some_of
 from neurologic.logic import RuleSet
@@ -148,11 +148,7 @@ def groups_of(subject: Subject, by: Any) -> pd.DataFrame:
         raise ValueError(
             f"by needs a group for each of {len(subject.rows)} rows, got {len(groups)}."
         )
-    if subject.is_reordered(by):
-        raise ValueError(
-            "by has the labels of X's rows in another order. Pass by.loc[X.index] to match them by "
-            "label, or by.to_numpy() to match them by position."
-        )
+    check_row_order(subject.rows.index, by=by)
     return groups
 
 

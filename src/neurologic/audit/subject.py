@@ -1,6 +1,5 @@
 """A fitted pipeline with some raw rows: what every question starts from."""
 
-import warnings
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +12,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from neurologic._checks import check_row_order
 from neurologic.grounding.pictures.colours import Colours, pictures_of
 from neurologic.grounding.pictures.thumbnails import thumbnail
 from neurologic.logic import RuleSet
@@ -105,20 +105,9 @@ class Subject:
         labels = self.columns.inputs.labels
         return pd.Index(self.columns.columns) if labels is None else labels
 
-    def is_reordered(self, values: Any) -> bool:
-        """Tell whether a pandas object has these rows' labels in another order."""
-        if not isinstance(values, pd.Series | pd.DataFrame) or self.rows.index is None:
-            return False
-        return not values.index.equals(self.index) and set(values.index) == set(self.index)
-
     def checked(self, y: Any) -> Any:
         """Return the labels, if there are any, as a vector."""
-        if self.is_reordered(y):
-            warnings.warn(
-                "y has the labels of X's rows in another order, but is matched by position, as in "
-                "scikit-learn. To match by label, pass y.loc[X.index].",
-                stacklevel=3,
-            )
+        check_row_order(self.rows.index, y=y)
         return None if y is None else check_labels(y, len(self.rows))
 
     def on(self, rows: Inputs, labels: pd.Index | None = None) -> "Subject":

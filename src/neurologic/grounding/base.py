@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from neurologic._checks import as_list
+from neurologic._checks import as_list, check_row_order
 from neurologic.logic import Clause, RuleSet
 from neurologic.logic.display import Html
 from neurologic.logic.rows import Scalar
@@ -44,6 +44,7 @@ class Grounder(RuleClassifier):
                 f"make_pipeline(PredicateExtractor(model), DNFRuleLearner(), {name}()).fit(X). A "
                 "table that was sliced or converted no longer carries the rows."
             )
+        check_row_order(source.rows.index, sample_weight=sample_weight)
         self._probe, self.hidden_rules_ = source.probe, source.hidden_rules
         self._training = Training.on(source.rows, y, sample_weight)
         return source

@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from neurologic._checks import check_count
+from neurologic._checks import check_count, check_row_order
 from neurologic._estimator import Estimator, all_or_nothing
 from neurologic.logic.display import NotebookDisplay, frame_html
 from neurologic.logic.inputs import Frame, Inputs, Texts
@@ -224,6 +224,7 @@ def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] 
     devices = extractor.device if isinstance(extractor.device, list | tuple) else [extractor.device]
     device, dtype = resolve_device(next(iter(devices), None)), autocast_type(extractor.dtype)
     rows = check_rows(X, has_model=extractor.model is not None)
+    check_row_order(rows.index, y=y)
     y = None if y is None else check_labels(y, len(rows))
     names: Any = extractor.class_names
     if isinstance(names, Mapping) and set(names) == set(range(len(names))):  # as id2label is

@@ -10,6 +10,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
+from neurologic._checks import check_row_order
 from neurologic._estimator import Estimator
 from neurologic.logic import Clause, RuleSet
 from neurologic.logic.display import NotebookDisplay, rules_html
@@ -56,6 +57,7 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return accuracy on ``y``, or without it fidelity: agreement with the network."""
+        check_row_order(index_of(X), sample_weight=sample_weight)
         predicted = self.predict(X)
         return float(accuracy_score(self._expected(X, y), predicted, sample_weight=sample_weight))
 
@@ -119,6 +121,7 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
 
     def _expected(self, X: Any, y: Any) -> np.ndarray:
         if y is not None:
+            check_row_order(index_of(X), y=y)
             y = check_labels(y, len(as_rows(X)))
             return y if self._probe is None else self._probe.classes.translate(y)
         return target_of(self, source_of(self._with_source(X)))
@@ -164,9 +167,16 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
         return hasattr(self, "rules_")
 
 
+def index_of(X: Any) -> pd.Index | None:
+    """Return the user's own index. A truth table always has one, even where its rows had none."""
+    source = source_of(X)
+    return (as_rows(X) if source is None else source.rows).index
+
+
 def target_of(estimator: Any, source: Source | None, y: Any = None, n_rows: int = 0) -> np.ndarray:
     """Return what to learn: ``y`` if given, and else the network's predictions."""
     if y is not None:
+        check_row_order(source and source.rows.index, y=y)
         y = check_labels(y, n_rows)
         return y if source is None else source.probe.classes.translate(y)
     if source is None or source.predictions is None:

@@ -12,7 +12,7 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from neurologic._checks import check_count, check_option, make_rng
+from neurologic._checks import check_count, check_option, check_row_order, make_rng
 from neurologic._estimator import all_or_nothing
 from neurologic._weights import check_weights
 from neurologic.logic import AtLeast, Clause, Condition, IsTrue, RuleSet
@@ -21,7 +21,7 @@ from neurologic.logic.rows import Rows, Scalar
 from neurologic.logic.simplify import RowSets, shorten
 from neurologic.predicates.table import TruthTable, source_of
 from neurologic.predicates.training import Training
-from neurologic.rules.base import RuleClassifier, target_of
+from neurologic.rules.base import RuleClassifier, index_of, target_of
 from neurologic.rules.patterns import pattern_clauses, positive_clauses
 from neurologic.rules.points import points_clauses
 from neurologic.rules.trees import tree_clauses
@@ -100,6 +100,7 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
             raise ValueError("min_length exceeds max_length, so no clause fits. Lower min_length.")
         source = source_of(X)
         rows = Rows(_check_table(X))
+        check_row_order(index_of(X), y=y, sample_weight=sample_weight)
         target = target_of(self, source, y, len(rows))
         weights = check_weights(sample_weight, len(rows))
         if len(np.unique(target[weights > 0])) < 2:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from neurologic._checks import as_list, check_count
+from neurologic._checks import as_list, check_count, check_row_order
 from neurologic.logic import RuleSet
 from neurologic.networks.datasets import as_rows
 from neurologic.predicates.classes import check_labels
@@ -65,6 +65,7 @@ def sweep_layers(
         check_count("top_k", size, optional=True)
     learners = as_list(learner or DNFRuleLearner(random_state=0))
     wanted = None if layers is None else as_list(layers)
+    check_row_order(as_rows(X_test).index, y_test=y_test)
     y_test = None if y_test is None else check_labels(y_test, len(as_rows(X_test)))
 
     train = survey(extractor, X_train, y_train, wanted)
