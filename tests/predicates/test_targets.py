@@ -13,7 +13,7 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from skorch import NeuralNet, NeuralNetBinaryClassifier, NeuralNetRegressor
 from torch import nn
-from toys import mlp, sentences, tiny_bert, word_tokenizer
+from toys import identity_network, mlp, sentences, tiny_bert, word_tokenizer
 
 from neurologic import (
     CausalTokenGrounder,
@@ -323,3 +323,28 @@ def test_a_choice_that_is_not_one_token_is_refused(choices, message):
 def test_bad_targets(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         answers(centred(3)[0], target=make())
+
+
+@pytest.mark.parametrize(
+    ("n_outputs", "target"),
+    [
+        (1, None),
+        (1, Threshold(0.2)),
+        (1, Bands([-300, 0.5, 300])),
+        (2, None),
+        (2, Threshold(0.2)),
+        (3, Threshold(0.2, output=1)),
+        (3, Groups({"ends": [0, 2], "middle": [1]})),
+        (3, torch.neg),
+    ],
+)
+def test_margins_pick_the_predicted_class_and_do_not_saturate(n_outputs, target):
+    network = mlp(1, 2, n_outputs)
+    network[0].load_state_dict(identity_network()[0].state_dict())
+    network[2].weight.data = torch.tensor([[1.0, -1], [-1, 1], [2, -2]])[:n_outputs]
+    rows = np.linspace(-900, 900, 401)[:, None] ** 3 / 900**2
+    answers = PredicateExtractor(network, target=target).fit(rows)._probe.ask(rows)
+    assert (answers.classes.labels[answers.margins.argmax(1)] == answers.predictions).all()
+    lead = answers.margins[:, 1] - answers.margins[:, 0]
+    assert (np.diff(lead[:10]) != 0).all()
+    assert len(np.unique(answers.probabilities[:10].round(12), axis=0)) == 1

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import expit, logit, logsumexp, softmax
+from scipy.special import expit, log_expit, log_softmax, logit, logsumexp, softmax
 from torch import Tensor
 
 from neurologic.logic.formulas import show_number
@@ -66,14 +66,27 @@ class Answer:
 
     def probabilities(self, values: np.ndarray, classes: Classes) -> np.ndarray:
         """Return a column for each class. An answer that is only a label has probability 1."""
-        values, are_logits = values.astype(np.float64), self.are_logits
-        if are_logits is None and values.shape[1] == 1:
-            are_logits = classes.cut == 0
-        elif are_logits is None:
-            are_logits = not {Fact.WITHIN_UNIT, Fact.SUM_TO_ONE} <= _facts_of(values)
+        values = values.astype(np.float64)
+        are_logits = self._hold_logits(values, classes)
         if values.shape[1] == 1:
             return _both_sides(expit(values) if are_logits else values.clip(0, 1))
         return softmax(values, axis=1) if are_logits else values.clip(0, 1)
+
+    def margins(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        """Return a score for each class that does not saturate, highest for the predicted one."""
+        values = values.astype(np.float64)
+        if self._hold_logits(values, classes):
+            return np.hstack([0 * values, values - classes.cut]) if values.shape[1] == 1 else values
+        if values.shape[1] == 1:
+            return _log(_both_sides(values)) - _log(np.array([1 - classes.cut, classes.cut]))
+        return _log(values)
+
+    def _hold_logits(self, values: np.ndarray, classes: Classes) -> bool:
+        if self.are_logits is not None:
+            return self.are_logits
+        if values.shape[1] == 1:
+            return classes.cut == 0
+        return not {Fact.WITHIN_UNIT, Fact.SUM_TO_ONE} <= _facts_of(values)
 
     def _are_logits(self, reduced: Reduced) -> bool:
         if self.declared.gives_logits is None:
@@ -136,7 +149,25 @@ class ByProbability(Answer):
         groups = self.groups or [[1]]
         _check_positions([max(group) for group in groups], forms.shape[2])
         sums = np.stack([forms[:, :, group].sum(2) for group in groups], axis=2)
-        return Reduced(sums, _facts_of(values))
+        margins = self._margins(values, groups)
+        return Reduced(np.concatenate([sums, margins], axis=1), _facts_of(values))
+
+    def _margins(self, values: np.ndarray, groups: Sequence[Sequence[int]]) -> np.ndarray:
+        """Return, for each form, one output's log odds, or else each group's log probability."""
+        if values.shape[1] == 1:
+            given = _log(_both_sides(values))
+            logits = np.hstack([0 * values, values])
+            logs = np.stack([given, *[log_softmax(logits, axis=1)] * 2], axis=1)
+            if len(groups) == 1:
+                own = groups[0][0] if self.are_exclusive else 1
+                return logs[:, :, [own]] - logs[:, :, [1 - own]]
+        elif len(groups) == 1:
+            own, others = values[:, groups[0]], np.delete(values, groups[0], axis=1)
+            odds = _log(own) - _log(1 - own), own - logsumexp(others, 1, keepdims=True), own
+            return np.stack(odds, axis=1)
+        else:
+            logs = np.stack([_log(values), log_softmax(values, axis=1), log_expit(values)], axis=1)
+        return np.stack([logsumexp(logs[:, :, group], axis=2) for group in groups], axis=2)
 
     def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[Answer, Classes]:
         form = "as given"
@@ -154,6 +185,12 @@ class ByProbability(Answer):
         sums = values[:, self.form]
         return _both_sides(sums) if sums.shape[1] == 1 else sums
 
+    def margins(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        margins = values[:, len(_FORMS) + self.form]
+        if margins.shape[1] > 1:
+            return margins
+        return np.hstack([0 * margins, margins - _log(self.threshold) + _log(1 - self.threshold)])
+
 
 @dataclass(frozen=True, kw_only=True)
 class ByBand(Answer):
@@ -168,20 +205,31 @@ class ByBand(Answer):
                 "Bands(edges, output=0)."
             )
         _check_positions([self.output or 0], values.shape[1])
-        numbers = values[:, [self.output or 0]].astype(np.float64)
-        in_band = np.digitize(numbers, self.edges) == np.arange(len(self.edges) + 1)
-        return Reduced(np.where(np.isnan(numbers), np.nan, in_band).astype(np.float32))
+        return Reduced(values[:, [self.output or 0]].astype(np.float64))
 
     def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[Answer, Classes]:
         if self.names is not None:
-            return self, Classes.of_network(reduced.values, self.names, y)
+            return self, Classes.of_network(self._in_band(reduced.values), self.names, y)
         ends = ["-inf", *map(show_number, self.edges), "inf"]
         names = [f"[{low}, {high})" for low, high in pairwise(ends)]
         names[0] = names[0].replace("[", "(")
         return self, Classes(np.arange(len(names)), tuple(names))
 
+    def decide(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        return classes.decide(self._in_band(values))
+
     def probabilities(self, values: np.ndarray, classes: Classes) -> np.ndarray:
-        return values
+        return self._in_band(values)
+
+    def margins(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        """Return how far inside each band the value is, which is negative outside it."""
+        ends = np.array([-np.inf, *self.edges, np.inf])
+        # A value on an edge belongs to the band above, so it is just outside the one below.
+        return np.minimum(values - ends[:-1], np.nextafter(ends[1:], -np.inf) - values)
+
+    def _in_band(self, values: np.ndarray) -> np.ndarray:
+        in_band = np.digitize(values, self.edges) == np.arange(len(self.edges) + 1)
+        return np.where(np.isnan(values), np.nan, in_band).astype(np.float32)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -259,6 +307,11 @@ class ByFunction(Answer):
             return super().probabilities(values, classes)
         return (self.decide(values, classes)[:, None] == classes.labels).astype(float)
 
+    def margins(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        if values.ndim > 1:
+            return super().margins(values, classes)
+        return self.probabilities(values, classes)
+
     def _classes_among(self, labels: np.ndarray, y: np.ndarray | None) -> Classes:
         if self.names is not None:
             return Classes.of_network(np.zeros((0, len(self.names))), self.names, y)
@@ -287,6 +340,14 @@ class Answers:
     @cached_property
     def probabilities(self) -> np.ndarray:
         return self.answer.probabilities(self.values, self.classes)
+
+    @cached_property
+    def margins(self) -> np.ndarray:
+        return self.answer.margins(self.values, self.classes)
+
+
+def _log(probabilities: np.ndarray | float) -> np.ndarray:
+    return np.log(np.maximum(probabilities, np.finfo(np.float64).tiny))
 
 
 def _both_sides(second: np.ndarray) -> np.ndarray:
