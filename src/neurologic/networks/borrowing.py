@@ -66,7 +66,7 @@ def _switch_to_eval(module: nn.Module, undo: Undo) -> None:
         for weight in adapter.parameters():
             undo.append(partial(_restore_weight, weight, weight.detach().clone()))
     for weight in module.parameters():  # another override of train() freezes and thaws
-        undo.append(partial(setattr, weight, "requires_grad", weight.requires_grad))
+        undo.append(partial(_restore_requires_grad, weight, weight.requires_grad))
     undo.append(partial(_restore_modes, flags))
     module.eval()
 
@@ -77,7 +77,15 @@ def _may_merge_weights(module: nn.Module) -> bool:
 
 
 def _restore_weight(weight: nn.Parameter, saved: torch.Tensor) -> None:
-    weight.data.copy_(saved)
+    with torch.inference_mode(weight.is_inference()):
+        weight.data.copy_(saved)
+
+
+def _restore_requires_grad(weight: nn.Parameter, flag: bool) -> None:
+    # A weight that was made under inference_mode can be changed only there.
+    if weight.requires_grad != flag:
+        with torch.inference_mode(weight.is_inference()):
+            weight.requires_grad = flag
 
 
 def _restore_modes(flags: list[tuple[nn.Module, bool]]) -> None:

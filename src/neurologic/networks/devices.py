@@ -51,6 +51,7 @@ def is_spread(module: nn.Module) -> bool:
     return len(devices) > 1 or torch.device("meta") in devices
 
 
+@torch.inference_mode(False)  # or the copy could give no gradients
 def on_device(module: nn.Module, device: torch.device) -> nn.Module:
     """Return the module if it is on that device, or else a copy that is."""
     if device_of(module) == device:

@@ -218,7 +218,9 @@ class TokenNetwork(HubNetwork):
         if not (self.may_pad and sizes.pads):
             kinds = kinds + lengths * (kinds.max() + 1)
         device = device_of(self.module)
-        for at in text_batches(lengths, kinds, sizes.batch_tokens, self.batch_size):
+        max_tokens = sizes.batch_tokens // self.batch_divisor
+        max_rows = self.batch_size and max(self.batch_size // self.batch_divisor, 1)
+        for at in text_batches(lengths, kinds, max_tokens, max_rows):
             batch = np.zeros((len(self._fields), len(at), lengths[at[0]]), dtype=np.int64)
             batch[0] = self._pad_id
             for row, text in enumerate(at.tolist()):

@@ -60,6 +60,7 @@ class Network:
     takes_pictures: bool = False
     dtype: torch.dtype | None = None  # for autocast
     columns_by_name: bool = False  # whether forward may take a DataFrame's columns as keywords
+    batch_divisor: int = 1  # raised on a worker's copy when the device runs out of memory
     # What ``refreshed`` needs to follow a scikit-learn model that is trained further.
     estimator: Any = None
     preprocessor: Any = None
@@ -189,6 +190,9 @@ class Network:
         return logits if len(logits) == n_rows else None
 
     def batch_rows(self, rows: Inputs) -> int:
+        return max(self._full_batch_rows(rows) // self.batch_divisor, 1)
+
+    def _full_batch_rows(self, rows: Inputs) -> int:
         if self.batch_size is not None:
             return self.batch_size
         if rows.width:

@@ -1,10 +1,13 @@
 """How much work to give a device at once. A GPU idles on the batches that suit a CPU."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
+
+Result = TypeVar("Result")
+_LARGEST_DIVISOR = 2**14  # which leaves one row in any batch
 
 
 class Sizes(NamedTuple):
@@ -23,6 +26,23 @@ GPU = Sizes(16_384, 128, 2**24, 16_384, 16_384, 2**28, pads=True)
 
 def sizes_for(device: torch.device) -> Sizes:
     return CPU if device.type == "cpu" else GPU
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # MPS raises a plain RuntimeError.
+    says_so = isinstance(error, RuntimeError) and "out of memory" in str(error)
+    return says_so or isinstance(error, torch.OutOfMemoryError)
+
+
+def halving(work: Callable[[int], Result], divisor: int = 1) -> Result:
+    """Call ``work`` with a number to divide its batch size by, doubled until the batches fit."""
+    while True:
+        try:
+            return work(divisor)
+        except RuntimeError as error:
+            if not is_out_of_memory(error) or divisor >= _LARGEST_DIVISOR:
+                raise
+        divisor *= 2  # out here, where the error no longer holds the failed batch's tensors
 
 
 def text_batches(

@@ -1,5 +1,6 @@
 """Running a network over shards of rows: here, or on whatever workers joblib has."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +17,7 @@ from neurologic.networks.datasets import LazyRows
 from neurologic.networks.layers import Layer
 from neurologic.networks.network import Network, Reading, Reducer
 from neurologic.networks.outputs import joined
+from neurologic.networks.sizes import halving
 
 _SUSPECTS = 2048
 
@@ -79,9 +81,14 @@ class _Share:
     on_shard: Callable[[], Any]
 
     def results(self) -> Iterator[Any]:
-        network = self.network.for_worker(self.worker)
+        network = copy.copy(self.network.for_worker(self.worker))
+
+        def run(shard: Any, divisor: int) -> Any:
+            network.batch_divisor = divisor
+            return self.job(network, shard)
+
         for shard in self.shards:
-            result = self.job(network, shard)
+            result = halving(partial(run, shard), network.batch_divisor)
             self.on_shard()
             yield result
 

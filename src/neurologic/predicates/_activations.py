@@ -76,7 +76,8 @@ class Activations:
         halvings, groups = (self.sizes.max() / self.sizes).log2().long(), []
         for count in halvings.unique():
             members = (halvings == count).nonzero()[:, 0]
-            sizes, places = self.sizes[members, None], torch.arange(int(self.sizes[members].max()))
+            sizes = self.sizes[members, None]
+            places = torch.arange(int(sizes.max()), device="cpu")
             rows = by_class[(starts[members, None] + places.minimum(sizes - 1)).to(self.device)]
             groups.append(Group(members, rows, (places >= sizes).to(self.device)))
         return groups
@@ -105,7 +106,7 @@ class Activations:
 
     def _count_classes(self) -> Tensor:
         advice = "Labels must be the integers 0 to classes - 1, as sklearn's LabelEncoder gives"
-        sizes = torch.zeros(0, dtype=torch.int64)
+        sizes = torch.zeros(0, dtype=torch.int64, device="cpu")
         for start in range(0, self.n_rows, _LABEL_CHUNK):
             labels = _tensor(self.labels[start : start + _LABEL_CHUNK], "Labels").cpu()
             whole = labels.long()

@@ -110,7 +110,7 @@ def scan(ranked: Tensor, own: Tensor, pairs: Pairs) -> tuple[Tensor, Tensor, Ten
     scores, n_below = _score(ranked, values, ranks, pairs)
     score, at = scores.max(1, keepdim=True)
     n_below = n_below.gather(1, at).flatten().long()
-    below = ranked.take(pairs.neuron * n_rows + (n_below - 1).clamp(min=0))
+    below = ranked[pairs.neuron, (n_below - 1).clamp(min=0)]
     return score.flatten(), values.gather(1, at).flatten(), below, n_rows - n_below
 
 

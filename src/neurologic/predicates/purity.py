@@ -96,7 +96,7 @@ def _contenders(data: Activations, block: slice, k: int, leaders: Tensor) -> Ten
     """Mark, on the host, the (class, neuron) pairs that could reach their class's top k."""
     n_classes, width = len(data.sizes), block.stop - block.start
     if k == data.n_neurons or k > leaders.shape[1] + width:
-        return torch.ones(n_classes, width, dtype=torch.bool)
+        return torch.ones(n_classes, width, dtype=torch.bool, device="cpu")
     # Finer bins prune more, but only pay while they hold many rows.
     bins = min(
         max(int((data.n_rows / n_classes) ** 0.5), 32), 256, max(_EXACT_FLOATS // n_classes, 1)
@@ -130,9 +130,8 @@ def _search(data: Activations, neurons: Tensor, wanted: Tensor) -> _scans.Splits
         indices = torch.stack([member, neuron, label, place, data.sizes[label]]).to(device)
         most_places = int(place.max()) + 1
         member, neuron, label, place, size = indices
-        values = columns.take(
-            group.rows.index_select(0, member).add_(neuron[:, None] * data.n_rows)
-        )
+        cells = group.rows.index_select(0, member).add_(neuron[:, None] * data.n_rows)
+        values = columns.flatten().index_select(0, cells.flatten()).view(cells.shape)
         values.masked_fill_(group.is_padding.index_select(0, member), -torch.inf)
         found = _scans.scan(ranked, values, _scans.Pairs(neuron, place, size, most_places))
         for field, results in zip(splits[1:], found, strict=True):
