@@ -1,5 +1,7 @@
 """Rows and models as people have them give what plain tensors and modules give."""
 
+import io
+import itertools
 import os
 import subprocess
 import sys
@@ -18,13 +20,20 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import (
     BatchSampler,
     DataLoader,
+    DistributedSampler,
     IterableDataset,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
     SubsetRandomSampler,
     TensorDataset,
+    WeightedRandomSampler,
 )
 from toys import mlp, sentences, tiny_bert, word_tokenizer
 
 from neurologic import DecisionTreeGrounder, DNFRuleLearner, PredicateExtractor
+from neurologic.networks.datasets import as_rows
+from neurologic.networks.pictures import open_picture, pictures_among
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*sorted order")
 X = torch.randn(300, 4, generator=torch.Generator().manual_seed(0))
@@ -80,9 +89,33 @@ def test_a_preprocessor_gets_the_inputs_alone_and_workers_read_for_themselves():
     torch.testing.assert_close(found, network[:2](-X))
 
 
+class Drawing(Sampler):
+    def __init__(self, draw):
+        self.draw, self.indices = draw, range(300)
+
+    def __iter__(self):
+        return iter(self.draw())
+
+
+class HeldOut(RandomSampler):
+    def __iter__(self):
+        return (row for row in super().__iter__() if row in (2, 5, 9))
+
+
+class FirstBatch(BatchSampler):
+    def __iter__(self):
+        yield next(super().__iter__())
+
+
 @pytest.mark.parametrize(
     "options",
     [
+        {"sampler": WeightedRandomSampler(np.isin(range(300), [2, 5, 9]).tolist(), 2)},
+        {"sampler": SubsetRandomSampler(torch.tensor([9, 2, 5])), "drop_last": True},
+        {"sampler": Drawing(lambda: np.array([5, 9, 2, 2]))},
+        {"sampler": HeldOut(X)},
+        {"batch_sampler": Drawing(lambda: [torch.tensor([9, 2]), [5]])},
+        {"batch_sampler": FirstBatch([9, 2, 5, 7], 3, False)},
         {"sampler": SubsetRandomSampler([9, 2, 5])},
         {"sampler": [9, 2, 5]},
         {"batch_sampler": [[9, 2], [5]]},
@@ -94,15 +127,163 @@ def test_a_loader_of_some_rows_gives_those_in_order(options):
     torch.testing.assert_close(read(network, loader, 3), network[:2](X[[2, 5, 9]]))
 
 
-def test_a_part_that_may_be_an_input_is_not_dropped_in_silence():
+@pytest.mark.parametrize(
+    "sampler",
+    [DistributedSampler(X, 3, 1), SequentialSampler(range(40)), RandomSampler(range(40))],
+)
+def test_the_rows_are_those_that_the_loader_gives(sampler):
+    loader = DataLoader(TensorDataset(torch.arange(300), Y), 8, sampler=sampler)
+    given = torch.cat([rows for rows, _ in loader])
+    assert as_rows(loader).copy().tolist() == sorted(given.tolist())
+
+
+@pytest.mark.parametrize(
+    ("sampler", "message"),
+    [
+        (Drawing(itertools.combinations(range(9), 3).__next__), "other rows on each pass"),
+        (Drawing(lambda: itertools.cycle([1, 2])), "does not come to an end"),
+        (Drawing(lambda: [(224, 1)]), "not a row's position"),
+        (iter(range(9)), "only once"),
+    ],
+)
+def test_a_sampler_with_no_fixed_rows_is_refused(sampler, message):
+    with pytest.raises(ValueError, match=rf"{message}.*Subset"):
+        as_rows(DataLoader(TensorDataset(X), sampler=sampler))
+
+
+class Stepped(DataLoader):
+    def __init__(self, data, step, **options):
+        super().__init__(data, 7, **options)
+        self.step = step
+
+    def __iter__(self):
+        return self.step(super().__iter__())
+
+
+def test_a_loaders_own_iter_gives_the_rows():
+    def doubled(batches):
+        return ({"image": 2 * x[y == 0], "label": y[y == 0]} for x, y in batches)
+
+    network, loader = mlp(4, 6, 2), Stepped(TensorDataset(X, Y), doubled)
+    found = read(network, loader, 150, batch_size=9)
+    torch.testing.assert_close(found, network[:2](2 * X[::2]))
+
+
+@pytest.mark.parametrize(
+    ("step", "options", "message"),
+    [
+        (iter, {"shuffle": True}, "shuffle=False"),
+        (itertools.cycle, {}, "more batches than its length"),
+        (lambda batches: ((x.T, y) for x, y in batches), {}, "cannot be split into rows"),
+        (lambda batches: (x[:, : 1 + y[0]] for x, y in batches), {}, "another shape"),
+    ],
+)
+def test_an_own_iter_that_cannot_be_followed_is_refused(step, options, message):
+    with pytest.raises(ValueError, match=rf"Stepped.*__iter__.*{message}"):
+        as_rows(Stepped(TensorDataset(X, Y), step, **options))
+
+
+def test_a_stream_that_shuffles_is_refused():
+    class Shuffled(IterableDataset):
+        def __iter__(self):
+            return iter(X[torch.randperm(300)])
+
+    with pytest.raises(ValueError, match="Turn off its shuffling"):
+        as_rows(Shuffled())
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda i: (X[i], X[i] > 0), r"part 2 of each item's 2 .* 'extra'"),
+        (lambda i: (X[i], 3, 1), r"part 2 of each item's 3 .* 'extra'"),
+        (lambda i: {"values": X[i], "length": 3}, "which of the keys"),
+    ],
+)
+def test_a_part_that_may_be_an_input_is_refused(make, message):
     class Optional(Masked):
         def forward(self, x, extra=0):
             return self.body(x[:, :1] + extra)
 
-    model = Optional()
-    with pytest.warns(UserWarning, match="the first 1 go to the network"):
-        found = read(model, TensorDataset(X, X > 0))
-    torch.testing.assert_close(found, model.body[:2](X[:, :1]))
+    with pytest.raises(ValueError, match=message):
+        read(Optional(), Items(make))
+
+
+def test_labels_go_neither_to_a_switch_nor_to_a_loss():
+    class Switched(Masked):
+        def forward(self, x, features=False):
+            assert features is False
+            return self.body(x)
+
+    class WithLoss(Masked):
+        def forward(self, x, labels=None):
+            assert labels is None
+            return self.body(x)
+
+    for model in (Switched(), WithLoss()):
+        found = read(model, Items(lambda i: (X[i, :1], X[i] > 0, i)))
+        torch.testing.assert_close(found, model.body[:2](X[:, :1]))
+
+
+class OfDict(nn.Module):
+    def __init__(self, combine):
+        super().__init__()
+        self.combine, self.body = combine, mlp(4, 6, 2)
+
+    def forward(self, batch):
+        return self.body(self.combine(batch))
+
+
+@pytest.mark.parametrize(
+    ("extra", "combine"),
+    [
+        ({}, lambda batch: 2 * batch["a"]),
+        ({"scale": 2}, lambda batch: batch["a"] * batch.get("scale", 1)[:, None]),
+        ({"b": torch.full((4,), 2.0)}, lambda batch: (lambda a, b: a * b)(**batch)),
+    ],
+)
+def test_a_forward_that_takes_one_dict(extra, combine):
+    model, data = OfDict(combine), Items(lambda i: {"a": X[i], "label": 1, "file": "f", **extra})
+    assert list(as_rows(data).for_forward(model)) == ["a", *extra]
+    torch.testing.assert_close(read(model, data), model.body[:2](2 * X))
+
+
+def test_a_wrapper_gets_the_keys_that_it_hands_on():
+    class Wrapper(nn.Module):
+        def forward(self, x, y, **kwargs): ...
+
+    rows = as_rows(Items(lambda i: {"x": X[i], "y": 2, "mask": X[i], "idx": i, "label": 1}))
+    assert list(rows.for_forward(Wrapper())) == ["x", "y", "mask"]
+    assert list(rows.for_forward(nn.DataParallel(Masked()))) == ["x", "mask"]
+
+
+@pytest.mark.parametrize(
+    ("make", "is_pair"),
+    [
+        (lambda text: {"text": text, "text_pair": "food"}, True),
+        (lambda text: ((text, "food"), 1), True),
+        (lambda text: (text, "这家餐厅的菜非常好吃"), True),
+        (lambda text: {"mood": "good", "text": text}, False),
+        (lambda text: {"text": text, "label": 1, "label_text": "good"}, False),
+    ],
+)
+def test_a_second_string_is_a_text_or_a_label(make, is_pair):
+    rows = as_rows(Items(lambda i: make(TEXTS[i]), 30))
+    assert rows.holds_pairs == is_pair
+    assert [row[0] if is_pair else row for row in rows.data] == TEXTS
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda i: (TEXTS[i], "food", 1),
+        lambda i: (TEXTS[i], f"{i}.txt"),
+        lambda i: {"mood": "good", "review": TEXTS[i]},
+    ],
+)
+def test_a_second_string_that_may_be_either_is_refused(make):
+    with pytest.raises(ValueError, match="a pair of texts, or a text and its label"):
+        as_rows(Items(make, 30))
 
 
 def test_a_data_set_is_read_a_batch_at_a_time():
@@ -242,6 +423,51 @@ def test_pictures_in_any_mode_and_form(vit, tmp_path):
         extractor.transform(paths)
     with pytest.raises(ValueError, match="Pass the preprocessor"):
         read(mlp(4, 6, 2), paths, 7)
+
+
+def saved(picture, kind, **options):
+    picture.save(file := io.BytesIO(), kind, **options)
+    return Image.open(file)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+@pytest.mark.parametrize(("dtype", "factor"), [(np.uint8, 1), (np.uint16, 257)])
+def test_a_picture_is_turned_upright_once(kind, dtype, factor, tmp_path):
+    levels, exif = np.arange(6).reshape(2, 3), Image.Exif()
+    exif[0x0112] = 6  # a viewer turns it clockwise
+    picture = Image.fromarray((levels * factor).astype(dtype))
+    picture.save(path := tmp_path / f"a.{kind}", exif=exif)
+    given = saved(picture, kind, exif=exif)
+    for form in (path, given, given, open_picture(path, "L")):
+        assert np.asarray(open_picture(form, "L")).tolist() == np.rot90(levels, -1).tolist()
+
+
+@pytest.mark.parametrize(("level", "byte"), [(255, 0), (257, 1), (65535, 255)])
+def test_sixteen_bits_have_one_scale(level, byte):
+    dark, swapped = (Image.fromarray(np.full((2, 2), level, order)) for order in ("<u2", ">u2"))
+    for picture in (dark, swapped, saved(dark, "PNG"), saved(dark, "PPM")):
+        assert open_picture(picture, "RGB").getpixel((0, 0)) == (byte,) * 3
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_a_picture_with_no_fixed_white_is_refused(dtype):
+    with pytest.raises(ValueError, match="no fixed value for white"):
+        open_picture(Image.fromarray(np.ones((2, 2), dtype)), "RGB")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_palette_gives_its_colours():
+    picture = Image.fromarray(np.uint8([[0, 1]]))
+    picture.putpalette([9, 8, 7, 200, 0, 0])
+    given = saved(picture, "PNG", transparency=bytes([0, 128]))
+    assert np.asarray(open_picture(given, "RGB")).tolist() == [[[9, 8, 7], [200, 0, 0]]]
+
+
+def test_of_several_pictures_in_an_item_the_usual_key_is_read():
+    first, second = ([Image.new("L", (2, 2), level)] for level in (0, 1))
+    assert pictures_among({"outline": first, "image": second}) is second
+    with pytest.raises(ValueError, match=r"several pictures, \['left', 'right'\]"):
+        pictures_among({"left": first, "right": second})
 
 
 def test_a_sentence_transformer_and_a_head_on_it(from_hub, tmp_path):

@@ -10,6 +10,9 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
+_USUAL_KEYS = ("pixel_values", "image", "img")
+_SIXTEEN_BIT_FORMATS = ("PNG", "PPM")  # which Pillow may open in its 32-bit mode
+
 
 def is_picture(value: Any) -> bool:
     """Tell a path, or a picture as it is stored, from pixels that are ready for a model."""
@@ -25,19 +28,44 @@ def pictures_among(columns: Mapping[str, Any]) -> Any:
             return 1 if Path(column[0]).suffix else 0
         return 2 if is_picture(column[0]) or np.ndim(column[0]) >= 2 else 0
 
-    return max(columns.values(), key=rank)
+    ranks = {key: rank(column) for key, column in columns.items()}
+    keys = [key for key in ranks if ranks[key] == max(ranks.values())]
+    usual = [key for key in _USUAL_KEYS if key in keys]
+    if len(keys) > 1 and ranks[keys[0]] and not usual:
+        raise ValueError(
+            f"Each item has several pictures, {keys}. Have the data set give the one that the "
+            "model reads under the key 'image'."
+        )
+    return columns[(usual or keys)[0]]
 
 
 def open_picture(picture: Any, mode: str) -> Any:
-    """Return a path or a PIL picture as a PIL picture in that mode, and anything else as it is."""
+    """Return a path or a PIL picture as an upright one in that mode, and anything else as it is.
+
+    Transparency is dropped, as transformers, timm and torchvision drop it.
+    """
     if isinstance(picture, str | os.PathLike):
         picture = _read(Path(picture).expanduser())
     if not hasattr(picture, "getpixel"):
         return picture
-    if picture.mode.startswith("I") and np.asarray(picture).max() > 255:
-        # Converting would clip 16 bits to 8, and leave most of the picture white.
-        picture = Image.fromarray((np.asarray(picture) // 257).clip(0, 255).astype(np.uint8))
+    is_sixteen_bit = _is_sixteen_bit(picture)
+    if picture.mode in ("I", "F") and not is_sixteen_bit:
+        raise ValueError(
+            f"A picture in Pillow's mode {picture.mode!r} has no fixed value for white, as one of "
+            "8 or 16 bits has. Convert all the pictures with the value that the model was trained "
+            "with: Image.fromarray(np.uint8(255 * (np.asarray(picture) / white).clip(0, 1)))."
+        )
+    picture = ImageOps.exif_transpose(picture)
+    if is_sixteen_bit:  # converting would clip it to 8 bits, and leave most of it white
+        picture = Image.fromarray((np.asarray(picture) // 257).astype(np.uint8))
+    if picture.mode == "P":  # Pillow warns of a palette's transparency on any other way
+        picture = picture.convert("RGBA")
     return picture.convert(mode)
+
+
+def _is_sixteen_bit(picture: Image.Image) -> bool:
+    is_widened = picture.mode == "I" and picture.format in _SIXTEEN_BIT_FORMATS
+    return is_widened or picture.mode.startswith("I;16")
 
 
 @dataclass
@@ -73,7 +101,9 @@ def _from_bytes(picture: Any) -> Any:
 
 def _read(path: Path) -> Any:
     try:
-        with Image.open(path) as picture:
-            return ImageOps.exif_transpose(picture)  # upright, as a viewer shows it
+        # Given a name, Pillow maps a plain TIFF into memory, and scrambles it if it is on its side.
+        with path.open("rb") as file, Image.open(file) as picture:
+            picture.load()
+            return picture
     except OSError as error:
         raise ValueError(f"Cannot read a picture from {path}: {error}. Drop that row.") from None

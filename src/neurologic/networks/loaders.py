@@ -1,0 +1,113 @@
+"""Which rows a DataLoader gives: by its sampler, or by its own way of iterating."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+    WeightedRandomSampler,
+)
+
+_MOST_DRAWS_PER_ROW = 100  # a sampler that draws more is taken to be endless
+_USE_A_SUBSET = (
+    "Name the rows to read: DataLoader(torch.utils.data.Subset(loader.dataset, positions), "
+    "collate_fn=loader.collate_fn)."
+)
+_USE_A_PREPROCESSOR = "Pass a plain DataLoader, and what __iter__ does to a batch as preprocessor=."
+
+
+def iterates_like(value: object, kind: type[Iterable[Any]]) -> bool:
+    """Tell an instance of a class from one of a subclass with its own ``__iter__``."""
+    return getattr(type(value), "__iter__", None) is kind.__iter__
+
+
+def sampled_positions(loader: DataLoader) -> np.ndarray:
+    """Return, in order and once each, the positions in its data set that a loader can draw."""
+    sampler: Any = loader.batch_sampler
+    is_batched = not iterates_like(sampler, BatchSampler)
+    if not is_batched:
+        sampler = sampler.sampler  # this has the rows that drop_last would leave out, too
+    if iterates_like(sampler, RandomSampler) or iterates_like(sampler, SequentialSampler):
+        return np.arange(len(sampler.data_source))
+    if iterates_like(sampler, WeightedRandomSampler):
+        return np.flatnonzero(sampler.weights.cpu().numpy())
+    if isinstance(sampler, Iterator):
+        raise ValueError(f"The loader's sampler can be read only once. {_USE_A_SUBSET}")
+    n_rows = len(loader.dataset if isinstance(loader.dataset, Sized) else sampler)
+    positions = _drawn(sampler, is_batched, n_rows)
+    if not np.array_equal(positions, _drawn(sampler, is_batched, n_rows)):
+        raise ValueError(
+            f"The loader's sampler, a {type(sampler).__name__}, draws other rows on each pass. "
+            f"{_USE_A_SUBSET}"
+        )
+    return positions
+
+
+def _drawn(sampler: Iterable[Any], is_batched: bool, n_rows: int) -> np.ndarray:
+    most = _MOST_DRAWS_PER_ROW * n_rows
+    draws = islice(chain.from_iterable(sampler) if is_batched else sampler, most + 1)
+    keys = [key.tolist() if hasattr(key, "tolist") else key for key in draws]
+    name = f"The loader's sampler, a {type(sampler).__name__},"
+    if len(keys) > most:
+        raise ValueError(f"{name} does not come to an end. {_USE_A_SUBSET}")
+    if not all(isinstance(key, int | str) for key in keys):
+        raise ValueError(f"{name} draws {keys[0]!r:.40}, not a row's position. {_USE_A_SUBSET}")
+    return np.unique(keys)
+
+
+@dataclass(eq=False)
+class Unbatched(IterableDataset):
+    """The rows of the batches that a loader's own ``__iter__`` gives."""
+
+    loader: DataLoader
+
+    def __iter__(self) -> Iterator[Any]:
+        is_counted = not isinstance(self.loader.dataset, IterableDataset)
+        n_batches = len(self.loader) if is_counted else np.inf
+        shapes = None
+        for number, batch in enumerate(self.loader):
+            if number >= n_batches:
+                raise self._refusal(f"gives more batches than its length, {n_batches}")
+            try:
+                rows = _rows_of(batch)
+            except (TypeError, ValueError):
+                raise self._refusal("gives batches that cannot be split into rows") from None
+            shapes = shapes or _row_shapes(batch)
+            if shapes != _row_shapes(batch):
+                raise self._refusal("gives rows of another shape in each batch")
+            yield from rows
+
+    def _refusal(self, reason: str) -> ValueError:
+        name = type(self.loader).__name__
+        return ValueError(f"The loader {name}'s own __iter__ {reason}. {_USE_A_PREPROCESSOR}")
+
+
+def _rows_of(batch: Any) -> list[Any]:
+    if isinstance(batch, Mapping):
+        rows = _rows_of(tuple(batch.values()))
+        return [dict(zip(batch, row, strict=True)) for row in rows]
+    if isinstance(batch, tuple | list) and all(map(_is_column, batch)):
+        return list(zip(*map(_rows_of, batch), strict=True))
+    if isinstance(batch, tuple | list) and any(map(_is_column, batch)):
+        raise ValueError("Some part has no entry for each row.")
+    return list(batch)
+
+
+def _is_column(part: object) -> bool:
+    return isinstance(part, Tensor | np.ndarray | Mapping | tuple | list)
+
+
+def _row_shapes(batch: Any) -> list[tuple[int, ...]]:
+    if torch.is_tensor(batch) or isinstance(batch, np.ndarray):
+        return [tuple(batch.shape[1:])]
+    parts = batch.values() if isinstance(batch, Mapping) else batch
+    return [shape for part in parts if _is_column(part) for shape in _row_shapes(part)]
