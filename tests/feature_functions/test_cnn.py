@@ -1,10 +1,13 @@
 import pickle
+import sys
 from copy import deepcopy
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import torch
+from pretend_device import devices_in_pickle, pretending
 from sklearn import clone
 
 from neurologic.feature_functions.builtin import a_but_b, drop_words
@@ -81,6 +84,84 @@ def test_partial_fit_learns_new_words_and_no_new_classes():
         cnn.partial_fit(["fine"], ["meh"])
 
 
+def state_of(cnn):
+    """All that a later call can depend on, in a form that can be compared."""
+    state = {"random_state": cnn.random_state.get_state()[1:3], "names": sorted(vars(cnn))}
+    if hasattr(cnn, "module_"):
+        weights = dict(cnn.module_.named_parameters())
+        state |= {name: (one.detach(), one.grad) for name, one in weights.items()}
+        state |= {"optimizer": vars(cnn._optimizer), "stream": cnn._rng.bit_generator.state}
+        state |= {"words": cnn.vocabulary_, "size": cnn.module_.embedding.num_embeddings}
+        state |= {"epochs": cnn.n_epochs_, "seen": cnn._seen_this_epoch}
+    return deepcopy(state)
+
+
+def interrupted_at(line, work):
+    """Press Ctrl-C before that line of ours to run. Return whether ``work`` got so far."""
+    n_lines, earlier = 0, sys.gettrace()
+
+    def trace(frame, event, _):
+        nonlocal n_lines
+        if not frame.f_code.co_filename.endswith(("/cnn.py", "_optimizer.py", "_network.py")):
+            return None
+        n_lines += event == "line"
+        if n_lines == line and frame.f_code.co_name != "partial_fit":
+            raise KeyboardInterrupt
+        return trace
+
+    sys.settrace(trace)
+    try:
+        work()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(earlier)
+    return False
+
+
+@pytest.mark.parametrize("texts", [None, ["good film", "bad plot"], ["superb film", "awful"]])
+def test_an_interrupted_partial_fit_changes_nothing(texts, monkeypatch):
+    monkeypatch.setattr("neurologic.feature_functions._vocabulary._RANDOM_SIZE", 3)
+    cnn = quick(distill=[a_but_b], batch_size=1, random_state=np.random.RandomState(0))
+    if texts is not None:
+        cnn.partial_fit(TEXTS[:2], LABELS[:2])
+    batch = texts or TEXTS[:2], LABELS[:2]
+    expected, line = state_of(deepcopy(cnn).partial_fit(*batch)), 1
+    before = state_of(cnn)
+    while interrupted_at(line, lambda: cnn.partial_fit(*batch)):
+        np.testing.assert_equal(as_arrays(state_of(cnn)), as_arrays(before))
+        assert torch.is_grad_enabled()
+        line += 5
+    assert line > 200
+    np.testing.assert_equal(as_arrays(state_of(cnn)), as_arrays(expected))
+
+
+def as_arrays(state):
+    if isinstance(state, dict | list | tuple):
+        items = state.items() if isinstance(state, dict) else enumerate(state)
+        return {key: as_arrays(value) for key, value in items}
+    return state.numpy() if torch.is_tensor(state) else state
+
+
+def test_small_calls_share_an_epoch_of_distilling():
+    cnn, rng = quick(distill=[a_but_b]), np.random.default_rng(0)
+    for epoch in (1, 2, 3):
+        for rows in rng.permutation(8).reshape(4, 2):
+            cnn.partial_fit(np.array(TEXTS)[rows], np.array(LABELS)[rows], classes=["neg", "pos"])
+            assert cnn.n_epochs_ == epoch
+
+
+def test_polars_gives_the_same_fit(fitted):
+    cnn = quick().fit(pl.Series(TEXTS), pl.Series(LABELS))
+    table = pl.DataFrame({"text": TEXTS})
+    assert np.array_equal(cnn.predict_proba(table), fitted.predict_proba(TEXTS))
+
+
+def test_labels_in_another_order_are_refused():
+    with pytest.raises(ValueError, match="y has the index of X in another order"):
+        quick().fit(pd.Series(TEXTS), pd.Series(LABELS)[::-1])
+
+
 def test_early_stopping_returns_to_the_best_epoch():
     # With opposite validation labels, each epoch is worse than the one before.
     cnn = quick(max_epochs=20, patience=2).fit(TEXTS, LABELS, X_val=TEXTS, y_val=LABELS[::-1])
@@ -152,6 +233,21 @@ def test_no_teacher_without_a_rule_and_no_loss_from_a_failed_fit(fitted):
     with pytest.raises(ValueError, match="empty"):
         cnn.fit(["", ""], ["other", "labels"])
     assert cnn.predict(TEXTS).tolist() == fitted.predict(TEXTS).tolist()
+
+
+@pytest.mark.parametrize(("device", "default"), [("cuda", None), ("mps", None), ("cuda", "cuda")])
+def test_a_device_gives_the_results_of_the_cpu(device, default):
+    def results(device):
+        cnn = quick(distill=[a_but_b], max_epochs=2, validation_fraction=0.2, device=device)
+        texts = [f"bad but {text}" for text in TEXTS]
+        cnn.fit(texts, LABELS).partial_fit(["new"], ["pos"]).partial_fit(["newer"], ["neg"])
+        assert not devices_in_pickle(cnn)
+        loaded = pickle.loads(pickle.dumps(cnn))
+        return loaded.predict_proba(texts), cnn.teacher_predict_proba(texts)
+
+    expected = results("cpu")
+    with pretending(default=default):
+        np.testing.assert_equal(results(device), expected)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

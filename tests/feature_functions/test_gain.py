@@ -1,6 +1,8 @@
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
+from pretend_device import pretending
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -15,6 +17,7 @@ from sklearn.model_selection import (
 from sklearn.tree import DecisionTreeClassifier
 
 from neurologic.feature_functions.builtin import a_but_b, drop_words
+from neurologic.feature_functions.cnn import SentenceCNN
 from neurologic.feature_functions.gain import feature_function_gain
 
 
@@ -75,6 +78,46 @@ def test_a_planted_table_rule_agrees_with_cross_val_score():
     assert table.accuracy.tolist() == pytest.approx(expected)
     assert table.n_changed.tolist() == [0, (X.x < 0).sum()]
     assert table.best.idxmax() == "unsign"
+
+
+@pytest.mark.parametrize("scoring", [None, "balanced_accuracy"])
+def test_polars_gives_the_gains_of_pandas(scoring):
+    def unsign(row):
+        return {"x": abs(row["x"])}
+
+    x = np.random.default_rng(0).normal(size=60)
+    found, expected = (
+        feature_function_gain(
+            LogisticRegression(),
+            [unsign],
+            library.DataFrame({"x": x}),
+            library.Series(abs(x) > 0.7),
+            cv=2,
+            scoring=scoring,
+        )
+        for library in (pl, pd)
+    )
+    pd.testing.assert_frame_equal(found, expected)
+    texts = pl.Series(["no but yes"] * 10)
+    assert feature_function_gain(FirstWord(), [a_but_b], texts, ["yes"] * 10).gain.max() == 1
+
+
+def test_labels_in_another_order_are_refused():
+    answers = pd.Series(["yes", "no"] * 5)
+    with pytest.raises(ValueError, match="y has the index of X in another order"):
+        feature_function_gain(FirstWord(), [a_but_b], answers, answers[::-1])
+
+
+@pytest.mark.parametrize("device", ["cuda", "mps"])
+def test_a_device_gives_the_gains_of_the_cpu(device):
+    def gains_on(device):
+        cnn = SentenceCNN(max_epochs=1, validation_fraction=None, device=device)
+        texts = ["good", "bad", "bad but good", "good but bad"] * 3
+        return feature_function_gain(cnn, [a_but_b], texts, [1, 0] * 6, cv=2)
+
+    with pretending():
+        found = gains_on(device)
+    pd.testing.assert_frame_equal(found, gains_on("cpu"))
 
 
 def test_chance_in_the_classifier_is_not_a_gain():

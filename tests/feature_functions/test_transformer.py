@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from pandas.testing import assert_frame_equal, assert_series_equal
 from sklearn import clone, config_context
@@ -53,6 +54,34 @@ def test_a_series_keeps_its_index_name_and_dtype(dtype):
     details = {"index": [7, 7], "name": "review", "dtype": dtype}
     result = apply(a_but_b, pd.Series(TEXTS, **details))
     assert_series_equal(result, pd.Series(["fun", "dull"], **details))
+
+
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical])
+def test_a_polars_series_keeps_its_name_and_dtype(dtype):
+    result = apply(a_but_b, pl.Series("review", TEXTS, dtype))
+    assert (result.name, result.dtype, result.to_list()) == ("review", dtype, ["fun", "dull"])
+    assert len(apply(a_but_b, result[:0])) == 0
+
+
+def test_a_polars_table_keeps_whatever_still_fits():
+    columns = {
+        "age": pl.Series([30, 90], dtype=pl.Int32),
+        "height": pl.Series([np.nan, None], dtype=pl.Float32),
+        "id": [2**60 + 1, None],
+        "job": pl.Series(["cook", "vet"], dtype=pl.Enum(["cook", "vet"])),
+        "seen": pl.Series([1, 2]).cast(pl.Datetime("ns")),
+        "tags": [["a"], ["b"]],
+    }
+    table = pl.DataFrame(columns)
+    transformer = FeatureFunctionTransformer([cap_age]).fit(table)
+    result = transformer.transform(table)
+    assert result.schema == table.schema
+    assert result.equals(table.with_columns(age=pl.Series([30, 65])))
+    assert transformer.get_feature_names_out().tolist() == table.columns
+    assert transformer.changes(table)["row"].tolist() == [1]
+    assert transformer.transform(table[:0]).schema == table.schema
+    wider = apply(lambda row: {**row, "age": row["age"] / 4, "job": "pilot"}, table)
+    assert wider.select("age", "job").rows() == [(7.5, "pilot"), (22.5, "pilot")]
 
 
 def test_a_table_keeps_its_dtypes_and_is_not_edited(people):

@@ -11,6 +11,10 @@ from neurologic.feature_functions._apply import same
 
 def labelled_rows(X: Any) -> list[tuple[Any, Any]]:
     """Return (index label or position, row) pairs."""
+    if _is_polars(X, "Series"):
+        return list(enumerate(X.to_list()))
+    if _is_polars(X, "DataFrame"):
+        return labelled_rows(pd.DataFrame(X.to_dict(as_series=False), dtype=object))
     if isinstance(X, pd.DataFrame):
         # As objects, or one float column would turn a row's integers into floats.
         rows = zip(X.index, X.astype(object).to_numpy(), strict=True)
@@ -23,8 +27,8 @@ def labelled_rows(X: Any) -> list[tuple[Any, Any]]:
     if isinstance(X, list | tuple):
         return list(enumerate(X))
     raise TypeError(
-        f"X must be a list, NumPy array, or pandas Series or DataFrame; got {type(X).__name__}. "
-        "Convert it to one of those, and put a single text in a list."
+        "X must be a list, a NumPy array, or a Series or DataFrame of pandas or polars; got "
+        f"{type(X).__name__}. Convert it to one of those, and put a single text in a list."
     )
 
 
@@ -39,6 +43,10 @@ def like(X: Any, rows: list[Any]) -> Any:
     """Return ``rows`` in the kind of container that ``X`` is."""
     if isinstance(X, list | tuple):
         return rows if isinstance(X, list) else tuple(rows)
+    if _is_polars(X, "Series"):
+        return _polars_column_like(X, rows)
+    if _is_polars(X, "DataFrame"):
+        return type(X)([_polars_column_like(one, [row[one.name] for row in rows]) for one in X])
     if X.size == 0:
         return X.copy()
     if isinstance(X, pd.Series):
@@ -63,3 +71,16 @@ def _column_like(column: pd.Series, values: list[Any]) -> pd.Series:
         if same(cast, result):
             return cast
     return result.infer_objects()
+
+
+def _is_polars(X: object, kind: str) -> bool:
+    return type(X).__module__.startswith("polars.") and type(X).__name__ == kind
+
+
+def _polars_column_like(column: Any, values: list[Any]) -> Any:
+    """Do the same for a polars Series."""
+    if same(values, column.to_list()) and values.count(None) == column.null_count():
+        return column.clone()  # Python's own types would lose nanoseconds
+    result = type(column)(column.name, values, strict=False)
+    cast = result.cast(column.dtype, strict=False)
+    return cast if same(cast.to_list(), values) else result

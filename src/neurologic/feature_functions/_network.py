@@ -24,14 +24,14 @@ class ConvolutionalNetwork(nn.Module):
     def __init__(self, vectors: np.ndarray, n_classes: int, rng: np.random.Generator) -> None:
         super().__init__()
         self.embedding = nn.Embedding.from_pretrained(
-            torch.tensor(vectors), freeze=False, padding_idx=PADDING_ID, sparse=True
+            torch.tensor(vectors, device="cpu"), freeze=False, padding_idx=PADDING_ID, sparse=True
         )
         n_features = len(_WIDTHS) * _FILTERS_PER_WIDTH
         # A tap is one filter's weights for one place in its window. Rows run over width, then
         # place, then filter.
         taps = rng.uniform(-0.01, 0.01, (sum(_WIDTHS) * _FILTERS_PER_WIDTH, vectors.shape[1]))
-        self.taps = nn.Parameter(torch.tensor(taps, dtype=torch.float32))
-        self.bias = nn.Parameter(torch.zeros(n_features))
+        self.taps = nn.Parameter(torch.from_numpy(taps).float())
+        self.bias = nn.Parameter(torch.zeros(n_features, device="cpu"))
         self.activation = nn.ReLU()
         # skip_init leaves torch's global random state alone.
         self.head = nn.utils.skip_init(nn.Linear, n_features, n_classes)

@@ -1,11 +1,39 @@
 """AdaDelta that touches only the word vectors of the batch."""
 
+from functools import partial
+
 import torch
 from torch import nn
 from torch.nn.functional import pad
 
+from neurologic.networks.borrowing import Undo
+
 _DECAY = 0.95
 _EPSILON = 1e-6
+
+
+class Backup:
+    """Saves each row of the weights and their running means, just before its first change.
+
+    A copy of all the word vectors would take longer than training on a few texts does.
+    """
+
+    def __init__(self, undo: Undo) -> None:
+        self._undo = undo
+        self._is_saved: dict[str, torch.Tensor] = {}
+
+    def save(self, name: str, tensors: list[torch.Tensor], gradient: torch.Tensor) -> None:
+        if name not in self._is_saved:
+            self._is_saved[name] = tensors[0].new_zeros(len(tensors[0]), dtype=torch.bool)
+        elif not gradient.is_sparse:
+            return
+        is_saved = self._is_saved[name]
+        rows = gradient.indices()[0] if gradient.is_sparse else (~is_saved).nonzero()[:, 0]
+        rows = rows[~is_saved[rows]]
+        for tensor in tensors:
+            saved = tensor.index_select(0, rows)
+            self._undo.append(partial(tensor.detach().index_copy_, 0, rows, saved))
+        is_saved[rows] = True
 
 
 class LazyAdadelta:
@@ -20,7 +48,7 @@ class LazyAdadelta:
         self._state: dict[str, list[torch.Tensor]] = {}
 
     @torch.no_grad()
-    def step(self, module: nn.Module) -> None:
+    def step(self, module: nn.Module, backup: Backup | None = None) -> None:
         """Update ``module`` from its gradients, and clear them."""
         self._n_steps += 1
         for name, parameter in module.named_parameters():
@@ -28,10 +56,13 @@ class LazyAdadelta:
             if gradient is None:
                 continue
             squares, changes, last_used = self._state_of(name, parameter)
+            if gradient.is_sparse:
+                gradient = gradient.coalesce()
+            if backup is not None:
+                backup.save(name, [parameter, squares, changes, last_used], gradient)
             if not gradient.is_sparse:
                 parameter.sub_(_change(gradient, squares, changes))
                 continue
-            gradient = gradient.coalesce()
             rows = gradient.indices()[0]
             missed_decay = _DECAY ** (self._n_steps - 1 - last_used[rows, None])
             row_squares = squares.index_select(0, rows).mul_(missed_decay)
@@ -42,9 +73,10 @@ class LazyAdadelta:
             last_used[rows] = self._n_steps
 
     def to(self, device: torch.device) -> "LazyAdadelta":
-        """Return an optimiser that carries on from here, with its state on ``device``."""
-        if {tensors[0].device for tensors in self._state.values()} == {device}:
-            return self  # a twin would share the state but not the count of steps
+        """Return an optimiser that carries on from here, with its state on ``device``.
+
+        Where the state lies there already, the two share its tensors. Go on with only one of them.
+        """
         moved = LazyAdadelta()
         moved._n_steps = self._n_steps
         for name, tensors in self._state.items():

@@ -58,6 +58,12 @@ def number_words(vocabulary: dict[str, int], words: Iterable[str]) -> int:
     return len(vocabulary) - size_before
 
 
+def forget_words(vocabulary: dict[str, int], n_kept: int) -> None:
+    """Drop all but the first words."""
+    while len(vocabulary) > n_kept:
+        vocabulary.popitem()
+
+
 def random_vectors(n_words: int, size: int, rng: np.random.Generator) -> np.ndarray:
     """Return starting vectors for words that have no pretrained one."""
     return rng.uniform(-_RANDOM_LIMIT, _RANDOM_LIMIT, (n_words, size)).astype(np.float32)

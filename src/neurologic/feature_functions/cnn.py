@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from functools import partial
 from typing import Any, Self
+from zlib import crc32
 
 import numpy as np
 import torch
@@ -14,20 +16,22 @@ from sklearn.utils.validation import check_is_fitted
 from torch.nn.functional import cross_entropy
 from tqdm.auto import tqdm
 
-from neurologic._checks import check_count, check_number, make_rng
+from neurologic._checks import check_count, check_number, check_row_order, make_rng
 from neurologic._estimator import Estimator, all_or_nothing
 from neurologic._progress import progress_bar
 from neurologic.feature_functions._apply import FeatureFunction, check_functions, rewrite
 from neurologic.feature_functions._network import ConvolutionalNetwork
-from neurologic.feature_functions._optimizer import LazyAdadelta
+from neurologic.feature_functions._optimizer import Backup, LazyAdadelta
 from neurologic.feature_functions._vocabulary import (
     distinct_words,
+    forget_words,
     initial_vocabulary,
     number_words,
     random_vectors,
     word_ids,
 )
-from neurologic.logic.inputs import as_texts
+from neurologic.logic.inputs import as_inputs, as_texts
+from neurologic.networks.borrowing import Undo, undoing
 from neurologic.networks.devices import on_device, resolve_device
 
 _DROPOUT = 0.5
@@ -90,6 +94,8 @@ class SentenceCNN(ClassifierMixin, Estimator):
     ['liked']
     """
 
+    _seen_this_epoch: set[int] | None = None  # checksums of texts, while partial_fit distils
+
     def __init__(
         self,
         functions: Sequence[FeatureFunction] = (),
@@ -140,6 +146,7 @@ class SentenceCNN(ClassifierMixin, Estimator):
         best_score, best_epoch, best_weights = (-np.inf, -np.inf), 0, None
         with progress_bar("Training", self.max_epochs * len(rows), "text", self.verbose) as bar:
             for epoch in range(1, self.max_epochs + 1):
+                self.n_epochs_ = epoch
                 self._train_epoch(module, texts, targets, rows, bar)
                 if validation is None:
                     continue
@@ -158,28 +165,14 @@ class SentenceCNN(ClassifierMixin, Estimator):
         self._optimizer = LazyAdadelta()
         return self
 
-    @all_or_nothing
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        """Train for one more epoch on these texts, keeping the weights and adding new words.
+        """Train for one more pass over these texts, keeping the weights and adding new words.
 
-        The first call takes the ``classes``, if its ``y`` does not hold them all.
+        The first call takes the ``classes``, if its ``y`` does not hold them all. A call that
+        fails or is interrupted changes nothing.
         """
         self._check_parameters()
-        texts, labels = _check_labelled(X, y)
-        rewritten = self._rewrite(texts)
-        if not hasattr(self, "module_"):
-            self._reset(labels if classes is None else classes)
-            self._build(rewritten)
-        elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
-            raise ValueError(f"classes must stay {self.classes_.tolist()}; got {classes!r}.")
-        targets = self._targets(labels)
-        if n_new := number_words(self._vocabulary, distinct_words(rewritten)):
-            size = self.module_.embedding.embedding_dim
-            self.module_.add_words(random_vectors(n_new, size, self._rng))
-        module = self._working_module()
-        with progress_bar("Training", len(texts), "text", self.verbose) as bar:
-            self._train_epoch(module, texts, targets, np.arange(len(texts)), bar)
-        self.module_ = module.cpu()
+        undoing(partial(self._train_further, *_check_labelled(X, y), classes))
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -191,7 +184,7 @@ class SentenceCNN(ClassifierMixin, Estimator):
         """Return the probability of each class for each text."""
         check_is_fitted(self)
         texts = self._rewrite(as_texts(X))
-        return self._logits(self._working_module(), texts).double().softmax(1).cpu().numpy()
+        return _probabilities(self._logits(self._working_module(), texts))
 
     def teacher_predict(self, X: Any) -> np.ndarray:
         """Return the most likely class of each text once the rules in ``distill`` have a say."""
@@ -205,7 +198,7 @@ class SentenceCNN(ClassifierMixin, Estimator):
             raise ValueError("There is no teacher without a rule. Set distill=[a_but_b], say.")
         module, texts = self._working_module(), self._rewrite(as_texts(X))
         support = self._rule_support(module, texts, np.arange(len(texts)))
-        return (self._logits(module, texts) + support).double().softmax(1).cpu().numpy()
+        return _probabilities(self._logits(module, texts) + support)
 
     def encode(self, texts: Any) -> torch.Tensor:
         """Return the input of ``module_``: word ids after the feature functions, padded with 0."""
@@ -267,6 +260,7 @@ class SentenceCNN(ClassifierMixin, Estimator):
         self.module_ = ConvolutionalNetwork(vectors, len(self.classes_), self._rng).eval()
         self._optimizer = LazyAdadelta()
         self.n_epochs_ = 0
+        self._seen_this_epoch = None
         self.validation_scores_: list[float] = []
 
     def _working_module(self) -> Any:
@@ -278,6 +272,54 @@ class SentenceCNN(ClassifierMixin, Estimator):
         chosen = range(len(texts)) if rows is None else rows.tolist()
         return [rewrite(functions, texts[row], row) for row in chosen]
 
+    def _train_further(
+        self, texts: list[str], labels: np.ndarray, classes: Any, undo: Undo
+    ) -> None:
+        """Each change in place first lists the step that undoes it."""
+        undo.append(partial(setattr, self, "__dict__", dict(vars(self))))
+        undo.append(partial(torch.set_grad_enabled, torch.is_grad_enabled()))
+        rewritten = self._rewrite(texts)
+        if not hasattr(self, "module_"):
+            if isinstance(self.random_state, np.random.RandomState):
+                undo.append(partial(self.random_state.set_state, self.random_state.get_state()))
+            self._reset(labels if classes is None else classes)
+            self._build(rewritten)
+        elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+            raise ValueError(f"classes must stay {self.classes_.tolist()}; got {classes!r}.")
+        targets = self._targets(labels)
+        self._rng = deepcopy(self._rng)
+        self._add_words(rewritten, undo)
+        self._count_epoch(texts, undo)
+        module = self._working_module()
+        undo.append(module.zero_grad)
+        with progress_bar("Training", len(texts), "text", self.verbose) as bar:
+            self._train_epoch(module, texts, targets, np.arange(len(texts)), bar, Backup(undo))
+        self.module_ = module.cpu()
+        undo.clear()
+
+    def _add_words(self, texts: list[str], undo: Undo) -> None:
+        embedding = self.module_.embedding
+        undo.append(partial(forget_words, self._vocabulary, len(self._vocabulary)))
+        for name in ("weight", "num_embeddings"):
+            undo.append(partial(setattr, embedding, name, getattr(embedding, name)))
+        if n_new := number_words(self._vocabulary, distinct_words(texts)):
+            self.module_.add_words(random_vectors(n_new, embedding.embedding_dim, self._rng))
+
+    def _count_epoch(self, texts: list[str], undo: Undo) -> None:
+        """The labels weigh less with each epoch of distilling, so small calls share an epoch.
+
+        The next one starts when at least half of a call's texts have come before in this one.
+        """
+        checksums = {crc32(text.encode(errors="replace")) for text in texts if self.distill}
+        seen = self._seen_this_epoch or set()
+        new = checksums - seen
+        if seen and len(new) > len(checksums) / 2:
+            undo.append(partial(seen.difference_update, new))
+            seen.update(new)
+        else:
+            self._seen_this_epoch = checksums
+            self.n_epochs_ += 1
+
     def _train_epoch(
         self,
         module: ConvolutionalNetwork,
@@ -285,10 +327,11 @@ class SentenceCNN(ClassifierMixin, Estimator):
         targets: np.ndarray,
         rows: np.ndarray,
         bar: tqdm,
+        backup: Backup | None = None,
     ) -> None:
-        epoch, device = self.n_epochs_ + 1, module.bias.device
+        device = module.bias.device
         optimizer = self._optimizer.to(device)
-        imitation = 1 - _LABEL_WEIGHT_DECAY**epoch
+        imitation = 1 - _LABEL_WEIGHT_DECAY**self.n_epochs_
         rows = self._rng.permutation(rows)
         for batch in gen_batches(len(rows), self.batch_size):
             rewritten = self._rewrite(texts, rows[batch])
@@ -302,11 +345,10 @@ class SentenceCNN(ClassifierMixin, Estimator):
                 teacher = (logits.detach() + support).softmax(1)
                 loss = (1 - imitation) * loss + imitation * cross_entropy(logits, teacher)
             loss.backward()
-            optimizer.step(module)
+            optimizer.step(module, backup)
             module.head.weight.data.renorm_(2, 0, _MAX_NORM)
             bar.update(len(rewritten))
         self._optimizer = optimizer.to(torch.device("cpu"))
-        self.n_epochs_ = epoch
 
     def _rule_support(
         self, module: ConvolutionalNetwork, texts: list[str], rows: np.ndarray
@@ -336,10 +378,17 @@ class SentenceCNN(ClassifierMixin, Estimator):
         return accuracy.item(), -cross_entropy(logits, expected).item()
 
 
+def _probabilities(logits: torch.Tensor) -> np.ndarray:
+    return logits.cpu().double().softmax(1).numpy()  # on the host, since MPS has no float64
+
+
 def _check_labelled(X: Any, y: Any) -> tuple[list[str], np.ndarray]:
     if y is None:
         raise ValueError("SentenceCNN requires y to be passed, but the target y is None.")
-    texts, labels = as_texts(X), column_or_1d(y, warn=True)
+    rows = as_inputs(list(X) if hasattr(X, "__next__") else X)
+    check_row_order(rows.index, y=y)
+    texts = as_texts(rows)
+    labels = column_or_1d(y, warn=True)
     if len(texts) != len(labels) or not texts:
         raise ValueError(
             f"Expected one label for each of one or more texts; got {len(texts)} texts and "

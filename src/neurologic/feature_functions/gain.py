@@ -12,7 +12,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from neurologic._checks import check_count
+from neurologic._checks import check_count, check_row_order
 from neurologic._progress import progress_bar
 from neurologic.feature_functions._apply import (
     FeatureFunction,
@@ -95,6 +95,7 @@ def feature_function_gain(
     candidates = _combinations(check_functions(functions), max_size)
     estimator = _seeded_classifier(estimator)
     original = [row for _, row in labelled_rows(X)]
+    check_row_order(X.index if isinstance(X, pd.Series | pd.DataFrame) else None, y=y)
     y = column_or_1d(y, warn=True)
     check_consistent_length(X, y)
     check_classification_targets(y)

@@ -40,7 +40,8 @@ class FeatureFunctionTransformer(
     functions : list of callable
         Applied in order. Each takes one row and returns its replacement: a str for a str, a
         Series or dict with the same columns for a DataFrame's row, and an array of the same shape
-        for an array's row. A function gets a copy, which it may edit.
+        for an array's row. A function gets a copy, which it may edit. A row of a polars DataFrame
+        comes as a pandas Series too.
 
     Examples
     --------
@@ -117,7 +118,7 @@ class FeatureFunctionTransformer(
 
 
 def _is_table(X: Any) -> bool:
-    return getattr(X, "ndim", 1) == 2
+    return len(getattr(X, "shape", ())) == 2
 
 
 def _differences(before: Any, after: Any) -> tuple[Any, Any]:
