@@ -12,6 +12,7 @@ import torch
 import transformers
 from matplotlib.figure import Figure
 from PIL import Image
+from pretend_device import devices_in_pickle, pretending
 from sample_rules import KINDS
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
@@ -228,6 +229,123 @@ def test_an_unknown_normalisation_is_said_so():
     assert "normalisation is unknown" in pipe[-1]._repr_html_()
     assert "normalisation is unknown" in pipe[-1].explain(X[:2])._repr_html_()
     assert "unknown" not in chain(Redness()).fit(as_pixels(BYTES))[-1]._repr_html_()
+
+
+@pytest.mark.parametrize("bands_last", [True, False])
+@pytest.mark.parametrize(("sides", "n_bands"), [((24, 32), 13), ((16, 16), 16), ((12, 20), 20)])
+def test_many_bands_on_either_axis(sides, n_bands, bands_last, tmp_path):
+    pictures, places = marked(12, sides)
+    X = functional.pad(as_pixels(pictures), (0, 0, 0, 0, 0, n_bands - 3))
+    X = X.movedim(1, -1).contiguous() if bands_last else X
+    model = Redness(lambda x: (x.movedim(-1, 1) if bands_last else x)[:, :3])
+    pipe = chain(model, CausalRegionGrounder(fill="dark", classes=["marked"])).fit(X)
+    found = pipe[-1].regions(X)
+    assert found["switched_off"].tolist() == [True] * 6
+    assert all(places[one.row][one.mask].any() for one in found.itertuples())
+    shown = nl.top_examples(pipe[0], X, k=1).loc["n0_marked"]["input"][0]
+    assert reddest(shown).tolist() == [255, 0, 0]
+    if n_bands == 13:
+        assert "<img" in nl.write_report(pipe, X, tmp_path / "r.html").read_text("utf-8")
+
+
+def test_bands_last_are_told_by_their_shape_where_no_module_convolves():
+    X = functional.pad(torch.tensor(BYTES) / 255, (0, 10))
+    model = Flat(lambda x: x.movedim(-1, 1)[:, :3])
+    mask = chain(model, layer="head:input").fit(X)[-1].regions(X[:1])["mask"].item()
+    assert PLACES[0][mask].any()
+
+
+class WithSecondInput(Redness):
+    def forward(self, other, colour):
+        return super().forward(colour)
+
+
+@pytest.mark.parametrize("shape", [(1, 24, 32), (24, 32), (3, 8, 8)])
+def test_two_pictures_are_refused_by_name(shape):
+    rows = TensorDataset(torch.ones(24, *shape) / 2, as_pixels(BYTES))
+    pipe = chain(WithSecondInput())
+    with pytest.raises(ValueError, match=r"several pictures for each row, \['other', 'colour'\]"):
+        pipe.fit(rows)
+    assert len(nl.top_examples(pipe[0], rows, k=1)) == 4
+
+
+@pytest.mark.parametrize("other", [torch.ones(24, 24, 32), torch.ones(24, 9, 16) / 2])
+def test_a_mask_or_a_sequence_is_no_second_picture(other):
+    grounder = chain(WithSecondInput()).fit(TensorDataset(other, as_pixels(BYTES)))[-1]
+    assert grounder._found["switched_off"].tolist() == [1]
+
+
+def test_a_pickle_holds_no_path_or_label_of_a_row(tmp_path):
+    paths = on_disk(tmp_path).rename(lambda row: f"patient {row}")
+    pipe = chain(Redness(), preprocessor=opened).fit(paths)
+    pipe[-1].explain(paths)
+    stored = pickle.dumps(pipe)
+    assert [text for text in (tmp_path.name, ".png", "patient") if text.encode() in stored] == []
+
+
+def results(pipe, X):
+    found = pipe.fit(X)[-1].regions(X[:4])
+    shown = [np.asarray(own[0]["picture"]) for own in pipe[-1].explain(X[:4])["regions"][::2]]
+    return figures(pipe[-1]).to_numpy().tolist(), np.stack(found["mask"]), shown
+
+
+@pytest.mark.parametrize("pretended", ["cuda", "mps"])
+@pytest.mark.parametrize(
+    ("model", "options", "fill"),
+    [
+        (Redness(), {}, "blur"),
+        (Redness(), {"pooling": "max"}, lambda batch: np.zeros((3, 1, 1))),
+        (Flat(), {"layer": "head:input"}, "mean"),
+        (WithoutGradients(), {"layer": "head:input"}, "dark"),
+        (ClassToken(), {"layer": "blocks.0", "pooling": "first"}, "dark"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Could not tell")
+def test_a_device_gives_the_results_of_the_cpu(model, options, fill, pretended, tmp_path):
+    X = as_pixels(marked(6, (23, 37))[0])
+    grounder = CausalRegionGrounder(fill=fill, classes=["marked"], random_state=0)
+    expected = results(chain(model, grounder, **options), X)
+    guide = grounder._guide.description
+    pipe = chain(model, grounder.set_params(cache=tmp_path), device=pretended, **options)
+    with pretending(), torch.inference_mode():
+        np.testing.assert_equal(results(pipe, X), expected)
+        assert figures(pipe.fit(X)[-1]).to_numpy().tolist() == expected[0]  # from the cache
+        assert not devices_in_pickle(pipe.set_params(causalregiongrounder__fill="dark"))
+    assert grounder._guide.description == guide
+
+
+class Cramped(Redness):
+    """It has room for the gradients of only so many pictures."""
+
+    room = 1
+
+    def pooled(self, x):
+        pooled = super().pooled(x)
+        if pooled.requires_grad and len(x) > self.room:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return pooled
+
+
+def test_batches_are_halved_until_their_gradients_fit():
+    X, model = as_pixels(BYTES), Cramped()
+    expected = results(chain(Redness(), layer="head:input"), X)
+    np.testing.assert_equal(results(chain(model, layer="head:input"), X), expected)
+    model.room = 0
+    with pytest.raises(torch.OutOfMemoryError):
+        chain(model, layer="head:input").fit(X)
+
+
+def test_large_pictures_are_searched_a_few_at_a_time(monkeypatch):
+    X, model = as_pixels(BYTES), Redness()
+    pipe, sizes = chain(model, layer="head:input"), set()
+    expected = results(pipe, X)
+    budget = {"cpu": 5 * 24 * 32, "other": 0}
+    monkeypatch.setattr("neurologic.grounding.pictures.experiment._SEARCHED_PIXELS", budget)
+    model.head.register_forward_pre_hook(
+        lambda _, inputs: sizes.add(len(inputs[0]) * inputs[0].requires_grad)
+    )
+    np.testing.assert_equal(results(pipe, X), expected)
+    assert max(sizes) == 5
 
 
 def test_grey_pictures_of_different_sizes():

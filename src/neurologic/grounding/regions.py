@@ -19,13 +19,12 @@ from neurologic.grounding.base import Grounder, Meaning
 from neurologic.grounding.pictures import gallery
 from neurologic.grounding.pictures.colours import Colours
 from neurologic.grounding.pictures.evidence import summarised
-from neurologic.grounding.pictures.experiment import RegionMasking
+from neurologic.grounding.pictures.experiment import RegionMasking, why_no_picture
 from neurologic.grounding.pictures.fills import FILLS
 from neurologic.grounding.pictures.heat import Guide
 from neurologic.logic import Clause, RuleSet
 from neurologic.logic.display import Html
 from neurologic.logic.rows import Rows
-from neurologic.networks.tensors import tensors_in
 from neurologic.predicates.table import Source, source_of
 from neurologic.rules.base import target_of
 
@@ -184,11 +183,7 @@ class CausalRegionGrounder(Grounder):
         network = self._probe.network()
         if (colours := Colours.find(network, source.rows)) is None:
             batch = next(network.batches(source.rows.take(np.arange(1))))[1]
-            raise ValueError(
-                f"Row 0 is no picture: it reaches the network with the shape "
-                f"{tensors_in(batch)[0].shape[1:]}, and not as real numbers with a height and a "
-                "width. For a table use DecisionTreeGrounder, and for texts LexiconGrounder."
-            )
+            raise ValueError(why_no_picture(network, batch, "Row 0"))
         return colours
 
     def _to_ground(self) -> tuple[list[str], list[str]]:

@@ -1,14 +1,16 @@
 """Finding the pictures in a network's input, and running it with part of each covered."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from neurologic.networks.hooks import Hook, capture, run_with_hooks
+from neurologic.networks.borrowing import borrowing
+from neurologic.networks.hooks import Hook, StopForward, capture, run_with_hooks
 from neurologic.networks.layers import Layer
 from neurologic.networks.layouts import Values
 from neurologic.networks.network import Network, Reducer
@@ -16,7 +18,7 @@ from neurologic.networks.outputs import Reduced
 from neurologic.networks.tensors import arguments
 
 _SMALLEST_SIDE = 4
-_MOST_CHANNELS = 4  # on a last axis; any number may come first
+_MOST_COLOURS = 4  # more channels than this are bands, and may outnumber a side's pixels
 
 
 class Pixels(NamedTuple):
@@ -26,16 +28,48 @@ class Pixels(NamedTuple):
     channel_axis: int | None
 
     @classmethod
-    def of(cls, batch: Any) -> "Pixels | None":
-        """Take the first tensor of real numbers that has a height and a width."""
-        parts = batch.items() if isinstance(batch, Mapping) else enumerate(arguments(batch))
-        for key, part in parts:
+    def of(cls, batch: Any, network: Network | None = None) -> "Pixels | None":
+        """Return None unless the batch has just one input of pictures.
+
+        Where there are many bands, the ``network`` shows on which axis. Else the shape is judged.
+        """
+        if len(found := cls.all_in(batch)) != 1:
+            return None
+        pixels, shape = found[0], found[0].as_given(batch).shape
+        if network is None or len(shape) == 3 or min(shape[1], shape[3]) <= _MOST_COLOURS:
+            return pixels
+        axis = borrowing(network.module, partial(_axis_convolved, network, batch, pixels))
+        return pixels if axis is None else cls(pixels.key, axis)
+
+    @classmethod
+    def all_in(cls, batch: Any) -> list["Pixels"]:
+        """Find the tensors of real numbers that have a height and a width."""
+        parts = dict(batch.items() if isinstance(batch, Mapping) else enumerate(arguments(batch)))
+        found: dict[Pixels, torch.Size] = {}
+        for key, part in parts.items():
             if isinstance(part, Tensor) and part.is_floating_point() and part.ndim in (3, 4):
-                is_last = part.shape[-1] <= _MOST_CHANNELS and part.shape[-1] < part.shape[1]
-                found = cls(key, None if part.ndim == 3 else -1 if is_last else 1)
-                if min(found.canonical(part).shape[2:]) >= _SMALLEST_SIDE:
-                    return found
-        return None
+                pixels = cls(key, _axis_by_shape(part.shape))
+                if min(sides := pixels.canonical(part).shape[2:]) >= _SMALLEST_SIDE:
+                    found[pixels] = sides
+        in_channels = {found[one] for one in found if one.channel_axis is not None}
+
+        def is_picture(pixels: Pixels) -> bool:
+            """Beside other pictures, three axes may as well hold a mask or a sequence."""
+            if len(found) == 1 or pixels.channel_axis is not None:
+                return True
+            part = parts[pixels.key]
+            is_mask = bool(((part == 0) | (part == 1)).all())
+            return not is_mask and (not in_channels or found[pixels] in in_channels)
+
+        return list(filter(is_picture, found))
+
+    def name_in(self, module: nn.Module) -> str:
+        """Return what the module's ``forward`` calls this input."""
+        if isinstance(self.key, str):
+            return self.key
+        parameters = inspect.signature(module.forward).parameters.values()
+        names = [one.name for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD]
+        return names[self.key] if self.key < len(names) else f"argument {self.key + 1}"
 
     def as_given(self, batch: Any) -> Tensor:
         return (batch if isinstance(batch, Mapping) else arguments(batch))[self.key]
@@ -53,6 +87,39 @@ class Pixels(NamedTuple):
         if isinstance(batch, Mapping):
             return {**batch, self.key: given}
         return tuple(given if at == self.key else one for at, one in enumerate(arguments(batch)))
+
+
+def _axis_by_shape(shape: torch.Size) -> int | None:
+    """Colours are few. Of many bands, the two axes that are most alike are taken for the sides."""
+    if len(shape) == 3:
+        return None
+    _, first, middle, last = shape
+    if min(first, last) <= _MOST_COLOURS:
+        return -1 if last < first else 1
+    return -1 if max(first / middle, middle / first) < max(last / middle, middle / last) else 1
+
+
+def _axis_convolved(network: Network, batch: Any, pixels: Pixels) -> int | None:
+    """Put NaN at one end of the last axis, and see if a convolution gets a channel or a column."""
+    received: list[Tensor] = []
+
+    def stop(values: Any) -> None:
+        received.append(values.isnan())
+        raise StopForward
+
+    n_rows = len(pixels.as_given(batch))
+    marked = _taken(batch, torch.arange(n_rows, device="cpu"), n_rows)
+    pixels.as_given(marked)[..., 0] = torch.nan
+    children = network.module.named_modules()
+    hooks = [(Layer(path, True), stop) for path, one in children if isinstance(one, nn.Conv2d)]
+    try:
+        if hooks:
+            run_with_hooks(network.module, partial(network.forward, marked), hooks)
+    except (AssertionError, ValueError):  # a network that checks its input
+        return None
+    if not received or received[0].all() or not received[0].any():
+        return None
+    return -1 if received[0].float().mean((-2, -1)).max() > 0.5 else 1
 
 
 @dataclass
@@ -78,6 +145,7 @@ class Scene:
         return self.pixels.read(self.batch)
 
     def take(self, at: Tensor) -> "Scene":
+        """Select rows by positions on the host, where some of the inputs may be too."""
         batch = _taken(self.batch, at, len(self))
         return replace(self, batch=batch, cover=self.cover[at], neurons=self.neurons[at])
 
@@ -100,7 +168,7 @@ class Scene:
         else:
             covered = torch.where(masks, self.cover, pictures)
         # A copy of the other inputs too, which the model is free to alter.
-        others = _taken(self.batch, torch.arange(len(self), device=masks.device), len(self))
+        others = _taken(self.batch, torch.arange(len(self), device="cpu"), len(self))
         batch = self.pixels.write(others, covered)
         forward, reduce = partial(self.network.forward, batch), partial(self._own_neuron, batch)
         (values,), output = capture(self.network.module, forward, [self.layer], reduce, stop_early)
@@ -116,4 +184,4 @@ def _taken(batch: Any, at: Tensor, n_rows: int) -> Any:
         return {key: _taken(part, at, n_rows) for key, part in batch.items()}
     if isinstance(batch, tuple):
         return tuple(_taken(part, at, n_rows) for part in batch)
-    return batch[at] if batch.shape[:1] == (n_rows,) else batch
+    return batch[at] if getattr(batch, "shape", ())[:1] == (n_rows,) else batch

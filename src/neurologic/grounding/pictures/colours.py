@@ -1,8 +1,9 @@
 """From a network's input back to the colours that a person saw."""
 
+import copy
 import os
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,6 +17,7 @@ from neurologic.logic.inputs import Inputs, as_inputs
 from neurologic.networks.covering import Pixels
 from neurologic.networks.network import Network
 from neurologic.networks.pictures import is_picture
+from neurologic.networks.sizes import halving, is_out_of_memory
 
 _SAMPLE = 32
 _SWATCHES = np.array([[0, 0, 0], [255, 0, 0], [0, 255, 0], [0, 0, 255], [255] * 3, [40, 120, 200]])
@@ -57,9 +59,14 @@ class Colours:
 
 def pictures_of(network: Network, rows: Inputs) -> list[Tensor]:
     """Return each row as the network gets it, or nothing if those are no pictures."""
+    return halving(partial(_pictures_of, copy.copy(network), rows))
+
+
+def _pictures_of(network: Network, rows: Inputs, divisor: int) -> list[Tensor]:
+    network.batch_divisor = divisor
     pictures: list[Tensor] = []
     for _, batch in network.batches(rows):
-        if (pixels := Pixels.of(batch)) is None:
+        if (pixels := Pixels.of(batch, network)) is None:
             return []
         pictures += pixels.read(batch).float().cpu()
     return pictures
@@ -69,24 +76,32 @@ def _by_swatches(network: Network, rows: Inputs) -> Colours | None:
     """Where the rows are raw pictures, see what the preprocessor makes of some flat colours."""
     if not network.preprocessors:
         return None
-    with suppress(Exception), TemporaryDirectory() as folder:  # it may take only its own files
-        like = next(iter(rows.take(np.arange(1)).copy()))
-        if not is_picture(like):
-            return None
-        swatches: Any = [_swatch(like, colour, Path(folder)) for colour in _SWATCHES]
-        if hasattr(rows.data, "shape"):
-            swatches = (torch.stack if torch.is_tensor(like) else np.stack)(swatches)
-        middles = [
-            one[:, one.shape[1] // 2, one.shape[2] // 2]
-            for one in pictures_of(network, as_inputs(swatches))
-        ]
-        seen, wanted = np.c_[np.array(middles), np.ones(len(middles))], _SWATCHES / 255
-        if seen.shape[1] == 2 or np.ndim(like) == 2 or getattr(like, "mode", "") == "L":
-            seen, wanted = seen[[0, 4]], wanted[[0, 4]]  # only black and white survive in grey
-        matrix = np.linalg.lstsq(seen, wanted)[0]
-        if np.abs(seen @ matrix - wanted).max() < _SLACK:
-            return Colours(matrix)
-    return None
+    try:
+        with TemporaryDirectory() as folder:
+            return _fitted_to_swatches(network, rows, Path(folder))
+    except Exception as error:  # a preprocessor may take only its own files
+        if is_out_of_memory(error):
+            raise
+        return None
+
+
+def _fitted_to_swatches(network: Network, rows: Inputs, folder: Path) -> Colours | None:
+    like = next(iter(rows.take(np.arange(1)).copy()))
+    if not is_picture(like):
+        return None
+    swatches: Any = [_swatch(like, colour, folder) for colour in _SWATCHES]
+    if hasattr(rows.data, "shape"):
+        swatches = (torch.stack if torch.is_tensor(like) else np.stack)(swatches)
+    middles = [
+        one[:, one.shape[1] // 2, one.shape[2] // 2]
+        for one in pictures_of(network, as_inputs(swatches))
+    ]
+    seen = np.c_[np.array(middles), np.ones(len(middles))]
+    wanted = _SWATCHES / 255
+    if seen.shape[1] == 2 or np.ndim(like) == 2 or getattr(like, "mode", "") == "L":
+        seen, wanted = seen[[0, 4]], wanted[[0, 4]]  # only black and white survive in grey
+    matrix = np.linalg.lstsq(seen, wanted)[0]
+    return Colours(matrix) if np.abs(seen @ matrix - wanted).max() < _SLACK else None
 
 
 def _swatch(like: Any, colour: np.ndarray, folder: Path) -> Any:

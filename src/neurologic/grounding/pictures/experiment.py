@@ -1,5 +1,6 @@
 """Searching for regions through masking's shards, workers and cache, with controls for each."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,11 +22,13 @@ from neurologic.networks.cache import digest
 from neurologic.networks.covering import Pixels, Scene
 from neurologic.networks.masking import Masking
 from neurologic.networks.network import Batches, Network, runs
+from neurologic.networks.sizes import halving
 from neurologic.networks.tensors import tensors_in
 from neurologic.networks.trial import Trial
 
 CONTROLS = ("elsewhere", "centred", "second_fill")
 _TRIED_TESTS = 4
+_SEARCHED_PIXELS = {"cpu": 2**21, "other": 2**23}  # at once
 
 
 @dataclass
@@ -84,10 +87,11 @@ class RegionMasking(Masking):
         """Find how to propose regions, or refuse a layer in which there is nothing to locate."""
         some = np.unique(np.linspace(0, len(at) - 1, _TRIED_TESTS).astype(int))
         tests = Tests(_repeated(rows, at[some]), predicates[some], np.zeros((len(some), 2)))
-        network = self.network.for_worker(0)
-        trial = Trial(network, tests.rows)
+        network = copy.copy(self.network.for_worker(0))
 
-        def choose() -> Guide:
+        def choose(divisor: int) -> Guide:
+            network.batch_divisor = divisor
+            trial = Trial(network, tests.rows)
             scene = next(self._scenes(network, tests))[1]
             everything = ~scene.uncovered()
             bare, covered = scene.activations(~everything), scene.activations(everything)
@@ -100,16 +104,21 @@ class RegionMasking(Masking):
             return choose_guide(trial, scene)
 
         with torch.inference_mode(False):
-            return borrowing(network.module, choose)
+            return borrowing(network.module, partial(halving, choose))
 
     def _scenes(self, network: Network, tests: Tests) -> Iterator[tuple[np.ndarray, Scene]]:
         assert self.neurons is not None
         for at, batch in network.batches(tests.rows):
-            pixels = Pixels.of(batch)
-            assert pixels is not None
+            pixels = Pixels.of(batch, network)
+            if pixels is None:
+                raise ValueError(why_no_picture(network, batch, "A row"))
             cover = cover_for(self.fill, batch, pixels)
             neurons = torch.from_numpy(self.neurons[tests.predicates[at]]).to(cover.device)
-            yield at, Scene(network, self.layer, batch, pixels, cover, neurons)
+            scene = Scene(network, self.layer, batch, pixels, cover, neurons)
+            budget = _SEARCHED_PIXELS.get(cover.device.type, _SEARCHED_PIXELS["other"])
+            size = network.batch_size or max(budget // cover[0, 0].numel(), 1)
+            for some in runs(len(at), size):
+                yield at[some], scene.take(torch.from_numpy(some))
 
     def _key(self, network: Network, cases: Any) -> str:
         settings = self.max_area, self.guide.description, self.crops, self.with_controls
@@ -169,6 +178,21 @@ class RegionMasking(Masking):
             name: search.scene.outputs(own, self.answer.reduce) for name, own in masks.items()
         }
         return {name: one.plain for name, one in reduced.items() if one is not None}
+
+
+def why_no_picture(network: Network, batch: Any, row: str) -> str:
+    """Say why ``Pixels.of`` finds nothing to cover in a batch."""
+    if names := [pixels.name_in(network.module) for pixels in Pixels.all_in(batch)]:
+        return (
+            f"The network takes several pictures for each row, {names}, and a region lies in only "
+            "one. Pass them as one, torch.cat(pictures, dim=1), to a module whose forward splits "
+            "them again: network(*x.split(channel_counts, dim=1))."
+        )
+    return (
+        f"{row} is no picture: it reaches the network with the shape "
+        f"{tensors_in(batch)[0].shape[1:]}, and not as real numbers with a height and a "
+        "width. For a table use DecisionTreeGrounder, and for texts LexiconGrounder."
+    )
 
 
 def _repeated(rows: Inputs, at: np.ndarray) -> Inputs:

@@ -8,15 +8,23 @@ from torch import Tensor
 from torch.nn import functional
 
 from neurologic.networks.covering import Pixels
+from neurologic.networks.sizes import is_out_of_memory
 
 _BLUR_CELLS = 7  # along the shorter side, at most
 _SMALLEST_CELL = 16  # pixels
 
 
+def cell_means(maps: Tensor, cell: float) -> Tensor:
+    """Average (rows, channels, height, width) over cells of about that side."""
+    cells = [round(side / cell) for side in maps.shape[2:]]
+    on_host = maps.cpu() if maps.is_mps else maps  # MPS pools only between sizes that divide
+    return functional.interpolate(on_host, cells, mode="area").to(maps.device)
+
+
 def _blurred(pictures: Tensor) -> Tensor:
     sides = pictures.shape[2:]
     cell = min(max(min(sides) / _BLUR_CELLS, _SMALLEST_CELL), min(sides) / 2)
-    coarse = functional.interpolate(pictures, [round(side / cell) for side in sides], mode="area")
+    coarse = cell_means(pictures, cell)
     return functional.interpolate(coarse, sides, mode="bilinear")
 
 
@@ -43,7 +51,9 @@ def cover_for(fill: Any, batch: Any, pixels: Pixels) -> Tensor:
     made = fill(given.clone())
     try:
         cover = torch.as_tensor(made).to(given).expand_as(given)
-    except (RuntimeError, TypeError, ValueError):
+    except (RuntimeError, TypeError, ValueError) as error:
+        if is_out_of_memory(error):
+            raise
         raise ValueError(
             f"fill must return pictures like those that it gets, of shape {tuple(given.shape)}, or "
             f"a colour that broadcasts to that. It returned {getattr(made, 'shape', made)!r:.80}."

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -11,9 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from neurologic.grounding.pictures.fills import cell_means
 from neurologic.networks.covering import Scene
 from neurologic.networks.hooks import on_run
 from neurologic.networks.layers import Layer
+from neurologic.networks.sizes import is_out_of_memory
 from neurologic.networks.trial import Trial
 
 _PIXEL_CELLS = 14
@@ -44,8 +45,8 @@ class PixelGradients(Guide):
 
     def look(self, scene: Scene, masks: Tensor) -> tuple[Tensor, Tensor]:
         budget = _GRADIENT_PIXELS.get(masks.device.type, _GRADIENT_PIXELS["other"])
-        everyone, gains = torch.arange(len(scene), device=masks.device), []
-        for at in everyone.split(max(budget // masks[0].numel(), 1)):
+        gains = []
+        for at in torch.arange(len(scene), device="cpu").split(max(budget // masks[0].numel(), 1)):
             # A covered pixel has lost what its gradient would show, so the masks are softened.
             soft = (0.25 + 0.5 * masks[at].float()).requires_grad_()
             values = scene.take(at).activations(soft)
@@ -88,10 +89,14 @@ class InnerMap(Guide):
 def choose_guide(trial: Trial, scene: Scene) -> Guide:
     """Try the guides on some real pictures, from the cheapest and sharpest on."""
     for guide in [*_inner_maps(trial, scene), PixelGradients()]:
-        with suppress(RuntimeError):  # as where part of the network gives no gradients
+        try:
             heat = guide.look(scene, scene.uncovered())[1]
-            if heat.isfinite().all() and (heat.amax((1, 2)) > heat.amin((1, 2))).any():
-                return guide
+        except RuntimeError as error:  # as where part of the network gives no gradients
+            if is_out_of_memory(error):
+                raise
+            continue
+        if heat.isfinite().all() and (heat.amax((1, 2)) > heat.amin((1, 2))).any():
+            return guide
     return Guide()
 
 
@@ -137,8 +142,7 @@ def _as_grid(tensor: Tensor, sides: Sequence[int]) -> Tensor:
 def in_cells(maps: Tensor, count: int) -> Tensor:
     """Average over square cells: ``count`` along the shorter side, of at least two pixels."""
     cell = max(min(maps.shape[1:]) / count, 2)
-    cells = [round(side / cell) for side in maps.shape[1:]]
-    return functional.interpolate(maps[:, None].float(), cells, mode="area")[:, 0]
+    return cell_means(maps[:, None].float(), cell)[:, 0]
 
 
 def smoothed(maps: Tensor) -> Tensor:

@@ -53,7 +53,7 @@ class Search:
         """Cover the hottest places, take the new heat, and cover more."""
         at = (self.held & ~self.switched_off).nonzero()[:, 0]
         masks, heat = self.scene.uncovered()[at], heat[at]
-        areas = torch.full((len(at),), min(area, max_area), dtype=torch.float64)
+        areas = torch.full((len(at),), min(area, max_area), dtype=torch.float64, device="cpu")
         while len(at):
             masks = _grown(masks, heat if detail is None else _weighted(heat, detail[at]), areas)
             if guide.is_costly:
