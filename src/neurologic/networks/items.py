@@ -140,7 +140,7 @@ class _WatchedDict(dict[str, Tensor]):
     def _report(self, *_: object) -> NoReturn:
         raise _KeyRead
 
-    __contains__ = copy = get = pop = keys = values = items = _report  # type: ignore[assignment]
+    __contains__ = copy = get = pop = keys = values = items = _report
 
 
 def _reads_keys(module: nn.Module) -> bool:
