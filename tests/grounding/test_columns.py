@@ -58,6 +58,11 @@ LEFT_OUT = {
     "categories of identifiers": (pd.Series(NUMBERS, dtype="category"), "identifiers"),
     "notes on some rows": (pd.Series(NUMBERS).map("call {}".format).where(LATE, ""), "free text"),
     "notes or none": (pd.Series(NUMBERS).map("call no. {}".format).where(LATE, "-"), "free text"),
+    "a few addresses": (pd.Series(LATE).map("x{}@mail.example".format), "e-mail"),
+    "a few long notes": (
+        pd.Series(NUMBERS).map("please call me back on {}".format).where(NUMBERS % 60 == 0, "-"),
+        "free text",
+    ),
     "lists": (pd.Series([[late] for late in LATE]), "lists"),
     "Arrow lists": (arrow([[late] for late in LATE]), "lists"),
     "records": (pd.Series([{"late": late} for late in LATE]), "lists"),

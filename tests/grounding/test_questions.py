@@ -58,9 +58,11 @@ def test_the_network_labels_as_many_rows_as_the_budget_says(n_rows):
     pipe = planted_pipeline(rule, DecisionTreeGrounder(**QUICK))
     table = pipe[:-1].fit_transform(uniform_table(n_rows))
     seen.clear()
-    assert pipe[-1].fit(table).n_synthetic_ == 3000
-    checking = min(n_rows, 200) * 3  # the two columns in the rules are shuffled once more
-    assert sum(seen) == 3000 + checking
+    pipe[-1].set_params(synthetic_rows=0).fit(table)
+    to_find_unread_columns = sum(seen)
+    seen.clear()
+    assert pipe[-1].set_params(synthetic_rows=3000).fit(table).n_synthetic_ == 3000
+    assert sum(seen) == 3000 + to_find_unread_columns
 
 
 def test_a_swapped_row_differs_from_its_real_row_in_one_column():
@@ -74,22 +76,55 @@ def test_a_swapped_row_differs_from_its_real_row_in_one_column():
     assert (differs.sum() > 50).to_dict() == {"km": 1, "plan": 1, "miles": 1, "tariff": 0}
 
 
-@pytest.mark.parametrize("failure", ["raises", "gives NaN"])
-def test_a_preprocessor_that_fails_on_mixed_rows_is_told_the_setting(failure, recwarn):
-    def strict(rows):
-        valid = rows["plan"].str.upper() == rows["tariff"]
-        if failure == "raises" and not valid.all():
-            raise KeyError("no such tariff")
-        return np.where(valid, rows["km"] - 30, np.nan)[:, None]
+FAILURES = pytest.mark.parametrize("failure", ["raises", "gives NaN"])
 
-    X, pipe = twins(300), planted_pipeline(None, DecisionTreeGrounder(**QUICK))
-    pipe[0].set_params(preprocessor=strict)
-    with pytest.warns(UserWarning, match="failed on synthetic rows.*synthetic_rows=0") as caught:
-        assert pipe.fit(X).score(X) == 1
-    assert (len(caught), pipe[-1].n_synthetic_) == (1, 0)
-    rules = pipe[-1].rules_
-    assert pipe.set_params(decisiontreegrounder__synthetic_rows=0).fit(X)[-1].rules_ == rules
+
+def strict_pipeline(is_valid, score, failure, **options):
+    def strict(rows):
+        if failure == "raises" and not is_valid(rows).all():
+            raise KeyError("no such row")
+        return np.where(is_valid(rows), score(rows), np.nan)[:, None]
+
+    pipe = planted_pipeline(None, DecisionTreeGrounder(**QUICK | options))
+    return pipe.set_params(predicateextractor__preprocessor=strict)
+
+
+@FAILURES
+def test_rows_that_a_preprocessor_rejects_are_left_out(failure, recwarn, monkeypatch):
+    monkeypatch.setattr("neurologic.grounding.columns.questions._MAX_CALLS", 100)
+    X = uniform_table(300, ["start", "length"])
+    X = X.assign(end=X["start"] + X.pop("length").abs(), twin=2 * X["start"])
+    pipe = strict_pipeline(lambda t: t["end"] >= t["start"], lambda t: 9 * t["start"], failure)
+    assert pipe.fit(X).score(X) == 1
+    assert pipe[-1].rules_.used_columns == ["start"]
+    assert 0 < pipe[-1].n_synthetic_ < 3000
     assert not recwarn
+
+
+@FAILURES
+@pytest.mark.parametrize("refine", [True, False])
+def test_twins_that_cannot_be_told_apart_are_refused(failure, refine):
+    def agree(rows):
+        return np.isclose(rows["km"], rows["miles"] * 1.609)
+
+    X = twins(60)[["km", "miles"]]
+    pipe = strict_pipeline(agree, lambda t: t["miles"] - 30, failure, refine=refine)
+    pipe.set_params(decisiontreegrounder__synthetic_rows=60)
+    with pytest.raises(ValueError, match=r"Cannot tell whether.*synthetic_rows=0"):
+        pipe.fit(X)
+    assert pipe.set_params(decisiontreegrounder__synthetic_rows=0).fit(X).score(X) == 1
+
+
+def test_running_out_of_memory_is_no_rejection():
+    X = uniform_table(100, "ab")
+
+    def rule(rows):
+        if len(rows.merge(X)) < len(rows):
+            raise torch.OutOfMemoryError
+        return a_and_b(rows)
+
+    with pytest.raises(torch.OutOfMemoryError):
+        planted_pipeline(rule, DecisionTreeGrounder(**QUICK)).fit(X)
 
 
 def test_the_neurons_give_the_search_a_start_that_it_would_not_find():
@@ -123,7 +158,7 @@ def test_a_diffuse_network_gets_the_advice_and_the_advice_works(recwarn):
     with pytest.warns(UserWarning, match="little better than a constant") as caught:
         planted_pipeline(diffuse, DecisionTreeGrounder(max_clauses=3, random_state=0)).fit(train)
     advice = str(caught[0].message).split("better: ")[1].removesuffix(".")
-    grounder = eval(advice).set_params(random_state=0, effort=0.2)
+    grounder = eval(advice).set_params(random_state=0, effort=0.2, operations=[])
     assert planted_pipeline(diffuse, grounder).fit(train).score(test) > 0.98
     assert [str(one.message) for one in recwarn] == []
 

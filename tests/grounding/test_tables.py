@@ -285,14 +285,6 @@ def test_float32_thresholds_keep_clear_of_the_values():
     assert grounder.rules_.predict(tenths).tolist() == (tenths.x > 0.35).tolist()
 
 
-def test_warns_of_a_column_that_the_network_never_reads(recwarn):
-    fit(a_and_b, DecisionTreeGrounder(**QUICK))
-    assert not recwarn
-    leaky = TRAIN.assign(label=a_and_b(TRAIN))
-    with pytest.warns(UserWarning, match=r"\['label'\], which the network does not seem to read"):
-        fit(a_and_b, DecisionTreeGrounder(synthetic_rows=1, effort=0, random_state=0), leaky)
-
-
 def test_evaluate_warns_where_the_network_gives_one_class():
     grounder = fit(a_and_b, DecisionTreeGrounder(**QUICK))
     with pytest.warns(UserWarning, match=r"pass pipe\[:-1\].transform"):

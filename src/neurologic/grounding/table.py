@@ -15,14 +15,22 @@ from neurologic.grounding.base import Grounder, Meaning
 from neurologic.grounding.columns.description import described, ready_to_describe
 from neurologic.grounding.columns.diffuse import warn_if_diffuse
 from neurologic.grounding.columns.groundings import Grounding, ground_all, tabulated
+from neurologic.grounding.columns.identifiers import numeric_identifiers, rounded
 from neurologic.grounding.columns.kinds import kinds_of
+from neurologic.grounding.columns.outputs import outputs_of
 from neurologic.grounding.columns.plain_tree import plain_surrogate
-from neurologic.grounding.columns.questions import warn_of_unread_columns, with_synthetic_rows
+from neurologic.grounding.columns.questions import (
+    check_columns_are_read,
+    with_synthetic_rows,
+    without_unread,
+)
 from neurologic.grounding.columns.sample import Sample, sample_rows
 from neurologic.grounding.columns.screening import SEARCH_COLUMNS, by_relevance
 from neurologic.grounding.columns.substitution import substitute
+from neurologic.grounding.columns.usage import Usage, made_from, usage_of
 from neurologic.grounding.columns.values import Values, occurring_values
 from neurologic.logic import Clause, Column, Compare, Formula, MostPoints, RuleSet
+from neurologic.logic.inputs import Inputs
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets, shorten, simplify
 from neurologic.predicates.table import source_of
@@ -39,7 +47,8 @@ class TableGrounder(Grounder):
 
     It grounds each predicate that the hidden rules use, and substitutes those formulas. Then it
     searches for rules that agree with the target, among the columns and those formulas, starting
-    from a constant and from the substituted rules.
+    from a constant and from the substituted rules. Columns that the network does not read are left
+    out of every stage.
 
     Parameters
     ----------
@@ -61,8 +70,8 @@ class TableGrounder(Grounder):
         to serve a rare class better.
     synthetic_rows : int, default=20000
         How many new rows the network labels, for the groundings and for refinement. Most have one
-        column from another row, which tells a column that it reads from a look-alike. 0 uses real
-        rows only, as does a fit with ``y`` or ``refine=False``.
+        column from another row, which tells a column that it reads from a look-alike. 0 fits to
+        real rows only, as does a fit with ``y`` or ``refine=False``.
     effort : float, default=1.0
         Scales the work that the search may do.
     random_state : int or RandomState, optional
@@ -88,6 +97,7 @@ class TableGrounder(Grounder):
     _surrogate_is = "a decision tree of as many clauses"
     _describe: Any = None
     _values: Values | None = None
+    _withheld: frozenset[str] = frozenset()  # the columns whose values it must not show
 
     def __init__(
         self,
@@ -119,7 +129,8 @@ class TableGrounder(Grounder):
         ----------
         X : DataFrame
             Up to 10,000 rows, real and synthetic, in random order. Column names are strings.
-            With weights, rows are drawn by weight, and can repeat.
+            With weights, rows are drawn by weight, and can repeat. It lacks the columns that the
+            network does not read.
         holds : boolean array
             Whether the predicate holds on each. Both values occur.
         rng : numpy.random.Generator
@@ -154,6 +165,8 @@ class TableGrounder(Grounder):
         # The products here are too small for threads, and workers would have fewer of them.
         with threadpool_limits(1, "blas"):
             sample = sample_rows(training, truth, target, weights, rng)
+            usage = self._usage(source.rows, sample)
+            sample = without_unread(sample, usage.unread)
             # A made-up description belongs to no input that the network could label.
             if self.refine and self.synthetic_rows and y is None and self.describe is None:
                 sample = with_synthetic_rows(sample, self._probe, self.synthetic_rows, rng)
@@ -162,15 +175,43 @@ class TableGrounder(Grounder):
             self.groundings_ = tabulated(groundings, self._probe, training, truth, weights)
             substituted, clauses = self._substitute_and_refine(sample, rng)
         self.substituted_rules_ = self._rule_set(substituted, training, target, weights)
+        if self.synthetic_rows:
+            stages = [self.substituted_rules_, RuleSet(tuple(clauses)), *self.groundings_["rules"]]
+            check_columns_are_read(stages, usage)
         self._publish(clauses, training, target, weights)
-        self._surrogate = plain_surrogate(sample, self.rules_.n_clauses)
-        real = sample.frame.iloc[: len(sample.rows)]
-        self._values = occurring_values(real, self.rules_) if self.describe is None else None
-        if sample.n_asked:
-            warn_of_unread_columns(self.rules_, sample.rows, self._probe, rng)
+        self._keep_for_audits(sample, usage)
         if self.refine:
             warn_if_diffuse(self.rules_, sample, self.max_clauses)
         return self
+
+    def _usage(self, raw: Inputs, sample: Sample) -> Usage:
+        names = list(sample.frame)
+        run = partial(outputs_of, self._probe)
+        if self._describe is None and self._probe.has_network:
+            return usage_of(sample.rows, names, run)
+        unread: set[str] = set()
+        if self._probe.has_network and raw.labels is not None:
+            order = np.random.default_rng(0).permutation(len(raw))
+            rows = Rows(raw.take(np.sort(order[: len(sample.rows)])))
+            if raw_unread := usage_of(rows, rows.columns, run).unread:
+                unread = made_from(rows, raw_unread, partial(described, self._describe))
+        return Usage(set(names) - unread, unread)
+
+    def _keep_for_audits(self, sample: Sample, usage: Usage) -> None:
+        """Keep a surrogate and some values, but nothing of an identifier or an unread column."""
+        real = Rows(sample.frame.iloc[: len(sample.rows)])
+        identifiers = numeric_identifiers(real)
+        self._withheld = frozenset(set(sample.rows.columns) - (usage.read - identifiers))
+        barred = (identifiers | set(usage.untestable)) - set(self.rules_.used_columns)
+        names = [name for name in real.columns if name not in barred]
+        self._surrogate = None
+        if names:
+            allowed = sample._replace(frame=sample.frame[names])
+            self._surrogate = plain_surrogate(allowed, self.rules_.n_clauses)
+        frame = real.frame([name for name in names if name in usage.read])
+        for name in identifiers.intersection(frame.columns):  # the rules treat it as a quantity
+            frame[name] = rounded(real.numbers(name))
+        self._values = occurring_values(frame, self.rules_) if self.describe is None else None
 
     def _rule_input(self, X: Any) -> Any:
         rows = super()._rule_input(X)

@@ -45,9 +45,14 @@ def _ground_one(
     if holds.all() or not holds.any():
         return [Clause((), bool(holds.all()))]
     found = ground(holds, rng)
-    if isinstance(found, RuleSet) and all(c.label in (True, False) for c in found.clauses):
-        return true_cases(found, RowSets(rows))
-    raise TypeError(f"ground must return a RuleSet of True and False, got {found!r:.200}.")
+    if not isinstance(found, RuleSet) or any(c.label not in (True, False) for c in found.clauses):
+        raise TypeError(f"ground must return a RuleSet of True and False, got {found!r:.200}.")
+    if absent := [name for name in found.used_columns if name not in rows.positions]:
+        raise ValueError(
+            f"ground returned rules over {absent}, which are not in its X. Use only X.columns: "
+            "the columns that the network reads and that rules can use."
+        )
+    return true_cases(found, RowSets(rows))
 
 
 def tabulated(

@@ -37,10 +37,10 @@ def with_new_rows(
     columns = rng.choice([rows.positions[name] for name in swappable], len(swapped))
     donors[columns, swapped] = rng.integers(n_real, size=len(swapped))
     is_swapped = n_real + np.arange(count) >= swapped[0]
-    return _gathered(rows.inputs.table, donors), anchors, is_swapped
+    return gathered(rows.inputs.table, donors), anchors, is_swapped
 
 
-def _gathered(frame: pd.DataFrame, donors: np.ndarray) -> pd.DataFrame:
+def gathered(frame: pd.DataFrame, donors: np.ndarray) -> pd.DataFrame:
     """Take each column's own rows. Floats stay in one block, or a wide table would be slow."""
     parts = []
     for dtype in (np.float32, np.float64):
