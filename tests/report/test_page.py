@@ -71,10 +71,13 @@ def test_an_omitted_column_a_weak_group_and_where_they_fail(read):
 
 
 def test_a_stand_in_is_overstated(read):
+    def rule(rows):  # a matters only far from b
+        return (rows["b"] > 0) | (rows["a"] > rows["b"] + 1.8)
+
     train, test = (X.assign(b=X["a"]) for X in (TRAIN, TEST))
-    pipe = planted_pipeline(lambda rows: rows["b"] > 0, quick()).fit(train)
+    pipe = planted_pipeline(rule, quick()).fit(train)
     assert pipe[-1].rules_.used_columns == ["a"]
-    assert re.search(r"overstate one column.*: a \(\d\d\.\d% against 0\.0%\)", read(pipe, test))
+    assert re.search(r"overstate one column.*: a \(\d\d\.\d% against 0\.\d%\)", read(pipe, test))
 
 
 def test_failures_at_random_earn_no_group_and_no_description(read):
@@ -124,9 +127,10 @@ def test_a_network_that_refuses_edited_rows_still_gets_a_report(read):
             raise ValueError("a and b differ")
         return rows["a"] > 0
 
-    X = TRAIN.assign(b=TRAIN["a"])
+    X = TRAIN.assign(b=TRAIN["a"])[:40]
     worries = read(planted_pipeline(strict, quick()).fit(X), X, "findings")
-    assert "columns could not be checked. The attempt ended in: a and b differ" in worries
+    assert "columns could not be checked. The attempt ended in a ValueError" in worries
+    assert "a and b differ" not in worries
 
 
 def resaved(X):
@@ -218,6 +222,13 @@ def test_report_in_a_browser(tmp_path, out_of_reach):
         for scheme in ("light", "dark"):
             page.emulate_media(color_scheme=scheme)
             colours.append(page.eval_on_selector("code", "e => getComputedStyle(e).color"))
+        for width in (800, 1000, 1100, 1280):
+            page.set_viewport_size({"width": width, "height": 800})
+            ends = page.eval_on_selector_all(
+                ".track", "all => all.map(e => e.getBoundingClientRect().right)"
+            )
+            box = page.locator("#agreement").bounding_box()
+            assert max(ends) <= box["x"] + box["width"]
         page.set_viewport_size({"width": 400, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
     assert colours == ["rgb(0, 0, 0)", "rgb(255, 255, 255)"]

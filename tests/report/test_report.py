@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 from toys import (
     Parsed,
     identity_network,
+    mlp,
     planted_pipeline,
     sentences,
     trigger_pipeline,
@@ -30,6 +31,7 @@ from neurologic import (
     sweep_layers,
     write_report,
 )
+from neurologic.targets import Bands
 
 matplotlib.use("agg")
 MARKUP = "<script>document.title='ran'</script><img src=x> $\\bad{$"
@@ -183,3 +185,24 @@ def test_misplaced_arguments_are_named(table_pipe):
         report.plot_neuron(table_pipe, TEST)
     with pytest.raises(TypeError, match="Pass labels as y="):
         write_report(table_pipe, TEST, disc(TEST))
+
+
+def test_bands_print_as_intervals(tmp_path):
+    network = mlp(1, 1, 1)
+    for weight, value in zip(network.parameters(), [1.0, 0.0, 1.0, 0.0], strict=True):
+        weight.data.fill_(value)
+    X, names = 3 * uniform_table(200, "x") + 3, ["(-inf, 2)", "[2, 4)", "[4, inf)"]
+    extractor = PredicateExtractor(network, target=Bands([2, 4]))
+    grounder = DecisionTreeGrounder(synthetic_rows=0, effort=0, random_state=0)
+    pipe = make_pipeline(extractor, nl.DNFRuleLearner(random_state=0), grounder).fit(X)
+
+    y = np.digitize(X["x"], [2, 4])
+    page = write_report(pipe, X, tmp_path / "r.html", y=y).read_text("utf-8")
+    assert all(f"rules: {name}" in page and f">{name}</td>" in page for name in names)
+    assert "<td>[4, inf)</td>" in nl.top_examples(pipe, X)._repr_html_()
+    legend = drawn(report.plot_neuron, extractor, X).get_legend().get_texts()
+    assert [text.get_text() for text in legend[:3]] == [f"class {name}" for name in names]
+    effects = nl.neuron_effects(pipe, X, random_state=0)
+    effects.attrs["class_names"] = pipe[-1].rules_.class_names
+    ticks = drawn(report.plot_neuron_effects, effects).get_yticklabels()
+    assert {tick.get_text() for tick in ticks} == set(names)

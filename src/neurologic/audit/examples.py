@@ -9,7 +9,7 @@ import pandas as pd
 from neurologic._checks import check_count
 from neurologic.audit.subject import TABLE, TEXTS, Subject
 from neurologic.audit.views import shown_input
-from neurologic.logic.display import Html, View, table_html
+from neurologic.logic.display import Html, View, printed_classes, table_html
 from neurologic.logic.inputs import as_passages
 from neurologic.networks.tensors import to_numpy
 
@@ -44,10 +44,16 @@ def top_examples(pipeline: Any, X: Any, k: int = 5, *, max_rows: int | None = No
     subject = Subject.of(pipeline, X, "top_examples")
     usual = _TABLE_ROWS if subject.kind == TABLE else _OTHER_ROWS
     subject = subject.sample(max_rows or usual, np.random.default_rng(0))
-    return Examples(examples_of(subject, subject.probe.conditions, k))
+    found = examples_of(subject, subject.probe.conditions, k)
+    at = found["row"].to_numpy()
+    inputs = pd.Series(inputs_at(subject, at), found.index, dtype=object)
+    examples = Examples(found.assign(row=subject.index[at].tolist(), input=inputs))
+    examples.attrs["class_names"] = subject.probe.classes.printed
+    return examples
 
 
 def examples_of(subject: Subject, predicates: Iterable[str], k: int) -> pd.DataFrame:
+    """Return each predicate's examples, with each ``row`` as a position."""
     probe, (_, values, columns, answers) = subject.probe, subject.response
     positions = {name: position for position, name in enumerate(probe.conditions)}
     parts = {}
@@ -60,11 +66,9 @@ def examples_of(subject: Subject, predicates: Iterable[str], k: int) -> pd.DataF
         part = {"kind": kinds, "row": at, "activation": own[at], "holds": own[at] >= threshold}
         parts[name] = pd.DataFrame(part)
     found = pd.concat(parts, names=["predicate", "example"])
-    at = found["row"].to_numpy()
     if answers is not None:
-        found["prediction"] = answers.predictions[at]
-    inputs = pd.Series(inputs_at(subject, at), found.index, dtype=object)
-    return found.assign(row=subject.index[at].tolist(), input=inputs)
+        found["prediction"] = answers.predictions[found["row"].to_numpy()]
+    return found
 
 
 def inputs_at(subject: Subject, at: np.ndarray) -> list[Any]:
@@ -96,6 +100,8 @@ class Examples(View):
         names = [
             name for name in ("kind", "row", "activation", "holds", "prediction") if name in shown
         ]
+        if "prediction" in shown:
+            shown = shown.assign(prediction=printed_classes(self, shown["prediction"]))
         predicates = shown.index.get_level_values("predicate")
         headings = np.where(predicates.duplicated(), "", predicates)
         columns = [headings, *(shown[name] for name in names), map(shown_input, shown["input"])]

@@ -1,8 +1,6 @@
 """Where do the rules fail: in which groups, and as a few short rules of their own?"""
 
-import warnings
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,9 +10,9 @@ from scipy.stats import hypergeom
 from sklearn.tree import DecisionTreeClassifier
 
 from neurologic._intervals import share_of, wilson_high
-from neurologic.audit.subject import TABLE, TEXTS, Subject
+from neurologic.audit.subject import TEXTS, Subject
 from neurologic.audit.views import shown_value
-from neurologic.grounding.columns.kinds import kinds_of, usable_columns
+from neurologic.grounding.columns.kinds import kinds_of
 from neurologic.grounding.columns.plain_tree import TreeFeatures
 from neurologic.logic import Clause, HasAny
 from neurologic.logic.conditions import Negatable
@@ -35,13 +33,16 @@ _FALSE_ALARMS = 0.025
 _WORSE = 1.5  # times the rate of failure elsewhere
 
 
-def failure_rules(subject: Subject, wrong: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
+def failure_rules(
+    subject: Subject, table: Rows | None, wrong: np.ndarray, rng: np.random.Generator
+) -> pd.DataFrame:
     """Return kinds of row, which do not overlap, on which the rules fail unusually often.
 
     They are found on half of the rows, and counted on the other half, so that chance earns none.
+    Of a table's columns, they name only those in ``table``.
     """
     columns = ["where", "rows", "wrong", "wrong_low", "wrong_high", "of_all"]
-    if wrong.sum() < _FEWEST_FAILURES or not (described := _described(subject)):
+    if wrong.sum() < _FEWEST_FAILURES or not (described := _described(subject, table)):
         return pd.DataFrame(columns=columns)
     rows, features = described
     halves = np.argsort(rng.random(len(wrong)) + wrong)  # each gets half of the failures
@@ -96,9 +97,8 @@ def is_unusual(failures: Any, rows: Any, wrong: np.ndarray, n_tried: int) -> Any
     return hypergeom.sf(failures - 1, len(wrong), wrong.sum(), rows) < _FALSE_ALARMS / n_tried
 
 
-def natural_groups(subject: Subject) -> pd.DataFrame:
+def natural_groups(rows: Rows | None) -> pd.DataFrame:
     """Return a table's columns of categories, and of few numbers."""
-    rows = _usable_table(subject)
     if rows is None:
         return pd.DataFrame()
     numeric, categorical = kinds_of(rows)
@@ -106,24 +106,13 @@ def natural_groups(subject: Subject) -> pd.DataFrame:
     return rows.frame(categorical + few)
 
 
-def _usable_table(subject: Subject) -> Rows | None:
-    """Return the raw columns, or the described ones. Of many, those in the rules come first."""
-    is_described = getattr(subject.last, "_describe", None) is not None
-    if subject.kind != TABLE and not is_described:
-        return None
-    rows = subject.rule_rows if is_described else subject.columns
-    used = set(subject.rules.used_columns)
-    names = tuple(sorted(rows.columns, key=lambda name: name not in used)[:_MAX_COLUMNS])
-    with warnings.catch_warnings(action="ignore"), suppress(ValueError):  # if none is usable
-        return Rows(usable_columns(rows.frame(names)))
-    return None
-
-
-def _described(subject: Subject) -> tuple[Rows, TreeFeatures] | None:
+def _described(subject: Subject, table: Rows | None) -> tuple[Rows, TreeFeatures] | None:
     """Return the rows in the terms that a reader knows best: columns, words, or predicates."""
-    if (rows := _usable_table(subject)) is not None:
-        features = TreeFeatures.of_table(rows, kinds_of(rows))
-        return (rows, features) if features.meanings else None
+    if table is not None:
+        features = TreeFeatures.of_table(table, kinds_of(table))
+        return (table, features) if features.meanings else None
+    if subject.network_probe is None:
+        return None
     if subject.kind == TEXTS:
         rows = Rows(as_passages(subject.rows))
         tests = _common_words(rows)

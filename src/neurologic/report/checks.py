@@ -11,6 +11,7 @@ import pandas as pd
 from neurologic._checks import make_rng
 from neurologic._intervals import share_of
 from neurologic.audit.columns import column_effects_of
+from neurologic.audit.disclosure import quotable_columns, quotable_table
 from neurologic.audit.evaluation import MAX_ROWS, Assessment, groups_of
 from neurologic.audit.failures import failure_rules, natural_groups, weak_groups
 from neurologic.audit.neurons import neuron_effects_of
@@ -19,6 +20,7 @@ from neurologic.audit.words import edits_of, word_effects_of
 from neurologic.grounding.text import TextGrounder
 from neurologic.logic import RuleSet
 from neurologic.logic.display import laid_out
+from neurologic.logic.rows import Rows
 
 _NEURON_ROWS = 300  # of texts or pictures
 _WORDS, _TEXTS_A_WORD = 16, 40
@@ -30,6 +32,7 @@ class Checks:
     y: np.ndarray | None
     groups: pd.DataFrame | None
     n_given: int
+    positions: np.ndarray  # of the rows in X. Its index is never shown, since it may name people.
     random_state: Any
     columns: pd.DataFrame | None = None
     neurons: pd.DataFrame | None = None
@@ -43,7 +46,7 @@ class Checks:
         at = some_of(count, MAX_ROWS, np.random.default_rng(0))
         y = None if y is None else subject.checked(y)[at]
         groups = None if by is None else groups_of(subject, by).iloc[at]
-        return cls(subject.take(at), y, groups, count, random_state)
+        return cls(subject.take(at), y, groups, count, at, random_state)
 
     def ask_the_network(self, words: Any) -> None:
         subject, seed = self.subject, self.random_state
@@ -73,7 +76,11 @@ class Checks:
         try:
             return question()
         except Exception as error:
-            self.failed[what] = f"The attempt ended in: {error!s:.300}"
+            # The message may quote a row, so the page gives only the kind of error.
+            self.failed[what] = (
+                f"The attempt ended in a {type(error).__name__}. For its message, call "
+                f"neurologic.{what.removesuffix('s')}_effects."
+            )
             return None
 
     @cached_property
@@ -120,17 +127,26 @@ class Checks:
         return records
 
     @cached_property
+    def quotable_columns(self) -> list[str]:
+        return quotable_columns(self.subject)
+
+    @cached_property
+    def quotable_table(self) -> Rows | None:
+        return quotable_table(self.subject, self.quotable_columns)
+
+    @cached_property
     def weak_groups(self) -> pd.DataFrame:
         """Those that were asked about come first, and then any that a table's columns show."""
         candidates = [] if self.groups is None else [_combined(self.groups)]
         if self.subject.network_probe is not None:
-            candidates.append(natural_groups(self.subject))
+            candidates.append(natural_groups(self.quotable_table))
         found = [weak_groups(one, self.agrees) for one in candidates or [pd.DataFrame()]]
         return pd.concat(found).drop_duplicates("by")
 
     @cached_property
     def failure_rules(self) -> pd.DataFrame:
-        return failure_rules(self.subject, ~self.agrees, make_rng(self.random_state))
+        rng = make_rng(self.random_state)
+        return failure_rules(self.subject, self.quotable_table, ~self.agrees, rng)
 
     # -- Words for things
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from neurologic.audit.subject import Subject
+from neurologic.audit.subject import TABLE, Subject
+from neurologic.grounding.regions import CausalRegionGrounder
 from neurologic.report.checks import Checks
 
 _CLASSES = 8
@@ -22,6 +23,31 @@ def facts_of(checks: Checks) -> dict[str, str]:
         "Seed": _seeds(checks),
         "Version": f"neurologic {version('neurologic')}, {type(subject.last).__name__}",
     }
+
+
+def quotes_of(checks: Checks, max_rows: int) -> str:
+    """Say what the page shows of the user's data, for whoever is about to hand it over."""
+    subject = checks.subject
+    groups = "" if checks.groups is None else " It names the groups that were asked for."
+    if not max_rows:
+        return (
+            f"This page quotes no {checks.unit}. It shows the thresholds, categories or words in "
+            f"its rules and findings.{groups}"
+        )
+    if subject.kind == TABLE:
+        how = (
+            f", in at most {len(checks.quotable_columns):,} of their "
+            f"{len(subject.columns.columns):,} columns. It leaves out their index, identifiers, "
+            "free text and columns that the network does not read"
+        )
+    elif isinstance(subject.last, CausalRegionGrounder):
+        how = ", and crops of training pictures"
+    else:
+        how = ", with any names in them" if checks.unit == "text" else ""
+    return (
+        f"This page quotes some of the checked {checks.unit}s{how}.{groups} "
+        "With max_rows=0 it quotes none."
+    )
 
 
 def _model(subject: Subject) -> str:

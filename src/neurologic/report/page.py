@@ -17,7 +17,7 @@ from neurologic.logic.legend import legend
 from neurologic.logic.storage import replacing
 from neurologic.report import tables
 from neurologic.report.checks import Checks
-from neurologic.report.facts import facts_of
+from neurologic.report.facts import facts_of, quotes_of
 from neurologic.report.findings import findings_of
 
 
@@ -36,8 +36,9 @@ def write_report(
 ) -> Path:
     """Audit a fitted pipeline, and write an HTML page: its rules, and what should worry a reader.
 
-    The page needs no JavaScript and no other file. It quotes rows of ``X``, so share it only where
-    those may go.
+    The page needs no JavaScript and no other file. Its first screen says what it quotes. Of a
+    table, it shows no value of an identifier, of free text, or of a column that the network does
+    not read. Rows are known by their position in ``X``, and never by its index.
 
     Parameters
     ----------
@@ -50,7 +51,8 @@ def write_report(
     y : array, optional
         True labels, to report accuracy too.
     by : array, column name, or list of names, optional
-        Groups to report on, as for ``evaluate``. A table's categories are searched in any case.
+        Groups to report on, as for ``evaluate``. Their names are shown, whatever the column. The
+        categories that the network reads are searched in any case.
     words : list or dict, optional
         Terms to test, as for ``word_effects``. By default, the leading words of word rules.
     effects : bool, default=True
@@ -58,7 +60,8 @@ def write_report(
         that takes about as long as a pass over 4,000 of them.
     title : str, optional
     max_rows : int, default=50
-        How many disagreements to quote. All but the first few are folded away.
+        How many disagreements to quote. All but the first few are folded away. With 0 the page
+        quotes no row, text or image at all.
     random_state : int or RandomState, default=0
 
     Returns
@@ -91,15 +94,17 @@ def _contents(checks: Checks, max_rows: int) -> dict[str, Any]:
     return {
         "checks": checks,
         "facts": facts_of(checks),
-        "rules": tables.rules(checks),
+        "quotes": quotes_of(checks, max_rows),
+        "rules": tables.rules(checks, max_rows),
         "surrogate_is": last._surrogate_is if is_grounded else "",
         "hidden": checks.measured(last.hidden_rules_, subject.table) if has_hidden else [],
         "hidden_legend": legend(last.hidden_rules_.clauses) if has_hidden else [],
         "confusion": tables.confusion(checks),
         "groups": tables.groups(checks),
-        "predicates": tables.predicates(checks),
+        "predicates": tables.predicates(checks, max_rows),
         "own_section": last._report_section(subject.table) if is_grounded else None,
         "disagreements": tables.disagreements(checks, max_rows),
+        "max_rows": max_rows,
         "shared_style": Html(STYLE),
     }
 

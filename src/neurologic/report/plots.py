@@ -135,7 +135,8 @@ def plot_top_words(
     colours = np.where(top["evidence"] == TOO_LITTLE, "lightgrey", "C0")
     ax.barh(at, rate, xerr=errors, color=colours.tolist(), ecolor="grey")
     ax.set_yticks(at, map(literal, labels))
-    ax.set(xlabel=_noted("share of maskings that flip", top), xlim=(0, 1), title=literal(cls))
+    ax.set(xlabel=_noted("share of maskings that flip", top), xlim=(0, 1))
+    ax.set_title(_class_title(grounder, cls))
     return ax
 
 
@@ -151,7 +152,8 @@ def plot_positions(
     image = ax.imshow(grid, vmin=0, vmax=1, aspect="auto", extent=(0, 100, len(words) - 0.5, -0.5))
     ax.figure.colorbar(image, ax=ax, label="share of maskings that flip")
     ax.set_yticks(range(len(words)), map(literal, words))
-    ax.set(xlabel=_noted("position in the text (%)", top), title=literal(cls))
+    ax.set(xlabel=_noted("position in the text (%)", top))
+    ax.set_title(_class_title(grounder, cls))
     return ax
 
 
@@ -231,6 +233,10 @@ def _top_words(grounder: CausalTokenGrounder, cls: Any, k: int) -> pd.DataFrame:
         cause = f"flipped for '{cls}'" if why is None else f"of '{cls}' was tested ({why})"
         raise ValueError(f"No word {cause}, so there is nothing to plot.")
     return top
+
+
+def _class_title(grounder: CausalTokenGrounder, cls: Any) -> str:
+    return literal(grounder._probe.classes.name_of(grounder._label(cls)))
 
 
 def _noted(label: str, top: pd.DataFrame) -> str:

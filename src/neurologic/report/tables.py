@@ -1,5 +1,6 @@
 """The report's tables, as plain records. The templates decide how they look."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from neurologic.audit.examples import STRONGEST, examples_of, inputs_at
 from neurologic.audit.subject import TABLE
 from neurologic.audit.views import shown_input, shown_value
 from neurologic.grounding.base import Grounder, Meaning
+from neurologic.grounding.columns.values import values_named
 from neurologic.logic.legend import legend
 from neurologic.logic.naming import predicates_in
 from neurologic.report.checks import Checks
@@ -24,9 +26,11 @@ _PREDICATES = 40
 _EXAMPLES = 3
 _EXAMPLE_COLUMNS, _ROW_COLUMNS = 8, 30
 _WORD_CLASSES = 4
+_COMMON_ROWS = 3  # a text that fewer rows hold may be a name
+_RARE = "(rare value)"
 
 
-def rules(checks: Checks) -> Record:
+def rules(checks: Checks, max_rows: int) -> Record:
     """Return the first clauses and the last, each with the notes that it is the first to need."""
     clauses, notes = checks.clauses, legend(checks.subject.rules.clauses)
     count = _FIRST_AMONG_LISTS if len(notes) > _MANY_LISTS else _FIRST_CLAUSES
@@ -37,7 +41,7 @@ def rules(checks: Checks) -> Record:
         notes = [note for note in notes if note not in own]
         records.append(clause | {"notes": own, "illustration": ""})
     found = {"clauses": records, "more": len(clauses) - len(shown), "notes": notes, "key": ""}
-    if isinstance(last := checks.subject.last, Grounder):
+    if max_rows and isinstance(last := checks.subject.last, Grounder):
         own_clauses = [last.rules_.clauses[one["number"] - 1] for one in shown]
         for record, picture in zip(records, last._illustrations(own_clauses), strict=True):
             record["illustration"] = picture
@@ -90,7 +94,7 @@ def words(checks: Checks) -> list[Record]:
     return records
 
 
-def predicates(checks: Checks) -> list[Record]:
+def predicates(checks: Checks, max_rows: int) -> list[Record]:
     """Describe the predicates that the hidden rules use, in the order of their first use."""
     subject = checks.subject
     if subject.network_probe is None:
@@ -104,19 +108,20 @@ def predicates(checks: Checks) -> list[Record]:
         one.column: replace(one, negated=False) for one in predicates_in(last.rules_.clauses)
     }
     meanings = last._meanings(subject.table, names) if isinstance(last, Grounder) else {}
-    examples, known = examples_of(subject, names, _EXAMPLES), probe.predicates.set_index("name")
+    examples = examples_of(subject, names, _EXAMPLES)
+    known = probe.predicates.set_index("name")
     records = []
     for name in names:
         own, meaning = examples.loc[name], meanings.get(name, Meaning(""))
-        own = own[own["kind"] == STRONGEST]
+        at = own.loc[own["kind"] == STRONGEST, "row"].to_numpy()[:max_rows]
         record: Record = {
             "test": str(printed.get(name, probe.conditions[name])),
-            "meaning": meaning,
+            "meaning": meaning if max_rows else meaning._replace(crops=None),
         }
         record |= {"label": checks.name_of(known["class"][name]), "purity": known["purity"][name]}
         record["share"] = subject.response.table[name].mean()
         first = meaning.columns or subject.rules.used_columns
-        record["examples"] = _quoted(checks, own["row"], own["input"], first, _EXAMPLE_COLUMNS)
+        record["examples"] = _quoted(checks, at, first, _EXAMPLE_COLUMNS)
         records.append(record)
     return records
 
@@ -131,8 +136,7 @@ def disagreements(checks: Checks, count: int) -> Record:
         order = np.argsort(-sureness, kind="stable")
         wrong, sureness = wrong[order], sureness[order]
     at = wrong[:count]
-    inputs = inputs_at(subject, at) if len(at) else []
-    quoted = _quoted(checks, subject.index[at], inputs, subject.rules.used_columns, _ROW_COLUMNS)
+    quoted = _quoted(checks, at, subject.rules.used_columns, _ROW_COLUMNS)
     deciding = subject.rules.decide(subject.rule_rows)
     for place, (row, record) in enumerate(zip(at, quoted["rows"], strict=True)):
         record["expected"] = checks.name_of(found.expected[row])
@@ -144,16 +148,41 @@ def disagreements(checks: Checks, count: int) -> Record:
     return quoted | {"count": len(wrong), "median_probability": median}
 
 
-def _quoted(checks: Checks, labels: Any, inputs: Any, first: Any, width: int) -> Record:
+def _quoted(checks: Checks, at: np.ndarray, first: Sequence[str], width: int) -> Record:
     """Lay raw rows out as cells. Up to ``width`` columns fit, and some come ``first``."""
-    if checks.subject.kind != TABLE:
-        header, cells = ["input"], [[shown_input(item)] for item in inputs]
-        left_out = 0
+    subject = checks.subject
+    if subject.kind == TABLE:
+        header = sorted(checks.quotable_columns, key=lambda name: name not in first)[:width]
+        left_out = len(subject.columns.columns) - len(header)
+        columns = [_cells(checks, name, at) for name in header]
     else:
-        names = checks.subject.column_labels
-        header = sorted(names, key=lambda name: str(name) not in first)[:width]
-        left_out = len(names) - len(header)
-        cells = [[shown_value(item[name]) for name in header] for item in inputs]
-    rows = [{"label": label, "cells": own} for label, own in zip(labels, cells, strict=True)]
+        header, left_out = ["input"], 0
+        columns = [[_shown_item(item) for item in inputs_at(subject, at)] if len(at) else []]
+    rows = [
+        {"position": position, "cells": [column[place] for column in columns]}
+        for place, position in enumerate(checks.positions[at].tolist())
+    ]
     kinds = {"is_table": checks.subject.kind == TABLE, "are_pictures": checks.unit == "picture"}
     return {"header": header, "rows": rows, "left_out": left_out, **kinds}
+
+
+def _cells(checks: Checks, name: str, at: np.ndarray) -> list[str]:
+    """Show some rows' values in a column, but for rare texts that the rules do not list."""
+    rows = checks.subject.columns
+    values = rows.column(name).iloc[at].tolist()
+    if not any(isinstance(value, str | bytes) for value in values):
+        return list(map(shown_value, values))
+    codes, categories = rows.categories(name)
+    counts = np.bincount(codes + 1)[1:]
+    listed = values_named(checks.subject.rules, name)
+    return [
+        shown_value(value)
+        if code < 0 or counts[code] >= _COMMON_ROWS or categories[code] in listed
+        else _RARE
+        for value, code in zip(values, codes[at], strict=True)
+    ]
+
+
+def _shown_item(item: object) -> str:
+    """A data set's item may carry names beside the network's input, so only its keys are shown."""
+    return ", ".join(map(str, item)) if isinstance(item, Mapping) else shown_input(item)

@@ -1,0 +1,60 @@
+"""Which of a table's columns may a report show values of?"""
+
+import numpy as np
+
+from neurologic.audit.subject import TABLE, Subject
+from neurologic.grounding.columns.identifiers import numeric_identifiers
+from neurologic.grounding.columns.kinds import flaws_of
+from neurologic.grounding.columns.outputs import outputs_of
+from neurologic.grounding.columns.usage import usage_of
+from neurologic.grounding.table import TableGrounder
+from neurologic.logic.inputs import Inputs
+from neurologic.logic.rows import Rows
+
+_MAX_COLUMNS = 300
+_MAX_ROWS = 20_000
+_MAX_CELLS = 10_000_000
+
+
+def quotable_columns(subject: Subject) -> list[str]:
+    """Return the raw columns that the network reads, without identifiers and free text.
+
+    Those in the rules come first. Only a column that is shown to be read is returned.
+    """
+    if subject.kind != TABLE:
+        return []
+    last, rows = subject.last, subject.columns
+    is_fitted_on_them = isinstance(last, TableGrounder) and not subject.earlier
+    withheld = last._withheld if is_fitted_on_them and not is_described(subject) else frozenset()
+    names = _harmless(rows, subject.rules.used_columns, withheld)
+    if subject.network_probe is None:
+        return [name for name in names if name in subject.rules.columns]
+
+    def run(edited: Inputs) -> np.ndarray:
+        return outputs_of(subject.probe, subject.on(edited).received)
+
+    count = min(_MAX_ROWS, max(_MAX_CELLS // len(rows.columns), 2))
+    read = usage_of(subject.sample(count, np.random.default_rng(0)).columns, names, run).read
+    return [name for name in names if name in read]
+
+
+def quotable_table(subject: Subject, raw_names: list[str]) -> Rows | None:
+    """Return the columns that a report may describe rows by: the user's own, or the raw ones."""
+    if is_described(subject):
+        rows = subject.rule_rows
+        names = _harmless(rows, subject.rules.used_columns, subject.last._withheld)
+        return Rows(rows.frame(names)) if names else None
+    return Rows(subject.columns.frame(raw_names)) if raw_names else None
+
+
+def is_described(subject: Subject) -> bool:
+    return isinstance(subject.last, TableGrounder) and subject.last._describe is not None
+
+
+def _harmless(rows: Rows, first: list[str], withheld: frozenset[str]) -> list[str]:
+    used = set(first)
+    names = [name for name in rows.columns if name not in withheld]
+    frame = rows.frame(sorted(names, key=lambda name: name not in used)[:_MAX_COLUMNS])
+    frame = frame.drop(columns=list(flaws_of(frame)))
+    identifiers = set() if frame.columns.empty else numeric_identifiers(Rows(frame))
+    return [name for name in frame if name not in identifiers]
