@@ -1,6 +1,9 @@
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
+import torch
 from scipy.stats import binomtest
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV
@@ -51,6 +54,32 @@ def test_groups_are_measured_as_if_alone(pipe):
     assert both.loc[("left", True, "hidden rules"), "rows"] == (side.eq("left") & X["upper"]).sum()
 
 
+GROUPS = pd.DataFrame({"left": 1 * (TEST["a"] < 0), "third": np.arange(400) % 3})
+NAMED, UNNAMED = ["left", "third"], ["group 0", "group 1"]
+CONTAINERS = {
+    "dict of arrays": ({name: GROUPS[name].to_numpy() for name in GROUPS}, NAMED),
+    "dict of anything": ({"left": pl.Series(GROUPS["left"]), "third": GROUPS["third"]}, NAMED),
+    "list of Series": ([GROUPS["left"], GROUPS["third"]], NAMED),
+    "polars": (pl.from_pandas(GROUPS), NAMED),
+    "pyarrow": (pa.Table.from_pandas(GROUPS), NAMED),
+    "array": (GROUPS.to_numpy(), UNNAMED),
+    "lists": (GROUPS.to_numpy().tolist(), UNNAMED),
+    "tensor": (torch.tensor(GROUPS.to_numpy()), UNNAMED),
+    "one column": (GROUPS[["left"]].to_numpy(), ["group"]),
+    "polars Series": (pl.Series("left", GROUPS["left"]), ["left"]),
+    "pyarrow array": (pa.array(GROUPS["left"]), ["group"]),
+}
+
+
+@pytest.mark.parametrize(("by", "names"), CONTAINERS.values(), ids=CONTAINERS)
+def test_groups_come_in_any_container(pipe, by, names):
+    found = evaluate(pipe, TEST, by=by).xs("refined rules", level="stage")
+    agrees = pd.Series(pipe.predict(TEST) == disc(TEST))
+    expected = agrees.groupby([GROUPS[name] for name in NAMED[: len(names)]]).mean()
+    assert found.index.names == names
+    assert found["fidelity"].to_dict() == pytest.approx(expected.to_dict())
+
+
 def test_a_sample_spares_small_groups(pipe):
     found = evaluate(pipe, TEST, by=np.arange(400) < 7, max_rows=50)
     assert found.xs("refined rules", level="stage")["rows"].to_dict() == {False: 50, True: 7}
@@ -64,6 +93,12 @@ def test_groups_that_do_not_line_up_are_refused(pipe):
         evaluate(pipe, TEST, by=["b", "aa"])
     with pytest.raises(ValueError, match="another order"):
         evaluate(pipe, TEST, by=(TEST["a"] > 0)[::-1])
+    with pytest.raises(ValueError, match="another order"):
+        evaluate(pipe, TEST, by={"left": GROUPS["left"][::-1]})
+    with pytest.raises(ValueError, match="each of 400 rows, got 2"):
+        evaluate(pipe, TEST, by={"left": GROUPS["left"], "short": [1, 2]})
+    with pytest.raises(ValueError, match="by is empty"):
+        evaluate(pipe, TEST, by={})
     assert evaluate(pipe, TEST.assign(stage=1), by="stage").index.names == ["group", "stage"]
 
 

@@ -116,12 +116,22 @@ class Recurrent(nn.Module):
         return self.head(self.rnn(x)[1][0])
 
 
-def test_a_tensor_that_the_network_ignores_is_said_so():
+def test_a_tensor_that_the_network_ignores_is_refused():
     torch.manual_seed(0)
     model, X = Recurrent(), torch.randn(41, 5, 2)
     extractor = PredicateExtractor(balanced(model, model.head, X), layer="rnn").fit(X)
-    with pytest.warns(UserWarning, match="does not read this tensor"):
-        assert neuron_effects(extractor, X)["neurons_for_half"].isna().all()
+    with pytest.raises(ValueError, match="does not read this tensor"):
+        neuron_effects(extractor, X)
+    extractor.set_params(layer="head:input").fit(X)
+    assert (neuron_effects(extractor, X)["lost_all"] == 1).all()
+
+
+def test_bands_print_as_intervals_and_are_still_found_by_number():
+    extractor = PredicateExtractor(voting([1, 1]), top_k=2, target=Bands([0])).fit(SIGNS)
+    found = neuron_effects(extractor, SIGNS)
+    assert found.index.tolist() == [0, 1]
+    for shown in (str(found), str(found["lost"].round(2)), found._repr_html_()):
+        assert "[0, inf)" in shown
 
 
 def test_the_model_is_left_as_found_even_after_a_failure():

@@ -52,8 +52,9 @@ def test_columns_are_those_before_any_earlier_step():
     assert effects == pytest.approx({"income": 1 / 4, "sex": 1 / 4, "id": 0}, abs=0.02)
     woman = raw[(raw["sex"] == "f") & (raw["income"] > 1)].head(1)
     assert counterfactuals(pipe, woman, data=raw)["changes"].item() == {"sex": "m"}
-    with pytest.warns(UserWarning, match="as data="):
-        assert counterfactuals(pipe, woman)["changes"].item() is None
+    with pytest.raises(ValueError, match="data=X_train"):
+        counterfactuals(pipe, woman)
+    assert counterfactuals(pipe, woman, data=raw, fixed=["sex"])["changes"].item() is None
 
 
 CONTAINERS = {
@@ -118,12 +119,11 @@ def test_the_network_overrules_the_rules():
     assert [sorted(one) for one in found["changes"]] == [["a"], ["a", "b"], []]
     assert found["rules_suffice"].tolist() == [True, False, pd.NA]
     assert 0 < found["changes"][0]["a"] < 0.01
-    assert found["changes"][0]["a"] in set(TRAIN["a"])
     stuck = counterfactuals(pipe, rows, to=1, fixed=["b"])
     assert (stuck["changes"][1], stuck["prediction"][1]) == (None, 0)
     assert counterfactuals(pipe, rows, max_changes=1)["changes"][1] is None
     assert counterfactuals(pickle.loads(pickle.dumps(pipe)), rows, to=1).equals(found)
-    assert "b: -0.9 \u2192 -0.4" in found._repr_html_()
+    assert "b: -0.9 \u2192 -0.49" in found._repr_html_()
     with pytest.raises(ValueError, match="fixed names 'bb', which X lacks"):
         counterfactuals(pipe, rows, fixed=["bb"])
     with pytest.raises(ValueError, match="do not match the network's classes"):
@@ -186,11 +186,40 @@ def test_stability_of_predicates_learns_what_the_fit_did():
     assert stability(pipe, TRAIN, y, n_fits=3)["share"].to_dict() == {"n1_True": 1}
     with pytest.raises(ValueError, match="fitted on labels"):
         stability(pipe, TRAIN)
-    weighted = planted_pipeline(a_and_b).fit(TRAIN, dnfrulelearner__sample_weight=1 + y)
-    with pytest.warns(UserWarning, match="sample_weight"):
-        stability(weighted, TRAIN, n_fits=2)
     with pytest.raises(ValueError, match="without y"):
-        stability(weighted, TRAIN, y)
+        stability(planted_pipeline(a_and_b).fit(TRAIN), TRAIN, y)
+
+
+def a_or_else_b(rows):
+    return np.where(rows["c"] > 0.6, rows["b"] > 0, rows["a"] > 0)
+
+
+@pytest.mark.parametrize("light", [0, 0.001])
+def test_stability_follows_the_weights_of_the_fit(light):
+    """One condition is allowed. It is on a in most rows, but on b in those that weigh most."""
+    weights = np.where(TRAIN["c"] > 0.6, 1234.5678, 1234.5678 * light)
+    pipe = planted_pipeline(a_or_else_b, quick(max_clauses=2, max_length=1))
+    pipe.fit(TRAIN, decisiontreegrounder__sample_weight=weights)
+    stored = pickle.dumps(pipe)
+    assert not any(dtype(1234.5678).tobytes() in stored for dtype in (np.float32, np.float64))
+
+    def recurring(X, **options):
+        shares = stability(pickle.loads(stored), X, n_fits=2, random_state=0, **options)["share"]
+        return shares.index[shares > 0].tolist()
+
+    assert recurring(TRAIN) == recurring(TRAIN[::-2], max_rows=400) == ["b"]
+    assert recurring(TEST[:500], sample_weight=TEST["c"][:500] > 0.6) == ["b"]
+    assert recurring(TRAIN, sample_weight=np.ones(1000)) == ["a"]
+    with pytest.raises(ValueError, match="sample_weight=weights"):
+        recurring(TEST)
+
+
+def test_equal_rows_with_other_labels_and_weights_are_only_known_in_order():
+    X, y = pd.DataFrame({"x": [0.0, 1.0] * 20}), np.resize([0, 1, 1, 0, 0, 1], 40)
+    pipe = chain(None, top_k=1).fit(X, y, dnfrulelearner__sample_weight=1 + 9 * (X["x"] == y))
+    assert stability(pipe, X, y, n_fits=2)["share"].max() == 1
+    with pytest.raises(ValueError, match="sample_weight=weights"):
+        stability(pipe, X[::-1], y[::-1])
 
 
 @pytest.mark.parametrize("has_model", [True, False])

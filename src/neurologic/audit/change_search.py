@@ -1,17 +1,21 @@
 """A beam search for few changes, which then makes each as small as it can."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from neurologic.audit.changes import KEEP, Changes
+from neurologic.audit.changes import Changes
 from neurologic.audit.subject import Subject
+from neurologic.audit.variables import KEEP
 from neurologic.networks.network import runs
 
 _BEAM = 2  # plans a row that each of the two guides keeps
-_LEAST_PROBABILITY = 1e-300
+_FINALISTS = 3  # plans a row that work, and are each made as small as they can be
+_TUNING_ROUNDS = 8
+
+Variants = tuple[np.ndarray, np.ndarray]  # new plans, after the position of each one's parent
 
 
 class Verdict(NamedTuple):
@@ -26,6 +30,7 @@ class Goal:
 
     was: np.ndarray
     wanted: Any
+    is_networks: ClassVar[bool] = False  # the rules need no values but those at their thresholds
 
     def judge(self, edited: Subject, at: np.ndarray) -> Verdict:
         raise NotImplementedError
@@ -55,83 +60,164 @@ class RulesGoal(Goal):
 
 
 class NetworkGoal(Goal):
+    is_networks = True
+
     def judge(self, edited: Subject, at: np.ndarray) -> Verdict:
         answers = edited.answers
-        logs = np.log(answers.probabilities.clip(_LEAST_PROBABILITY))
         serves = np.column_stack([self._accepts(label, at) for label in answers.classes.labels])
-        margin = np.where(serves, logs, -np.inf).max(1) - np.where(serves, -np.inf, logs).max(1)
+        best_wanted = np.where(serves, answers.margins, -np.inf).max(1)
+        margin = best_wanted - np.where(serves, -np.inf, answers.margins).max(1)
         return Verdict(self._accepts(answers.predictions, at), self._unmet(edited, at), margin)
+
+
+class Tried(NamedTuple):
+    """Plans, each with the row that it is for, and how it fared."""
+
+    at: np.ndarray
+    plans: np.ndarray
+    cost: np.ndarray
+    is_met: np.ndarray
+    unmet: np.ndarray
+    margin: np.ndarray
+
+    @classmethod
+    def joined(cls, *parts: "Tried") -> "Tried":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def take(self, some: np.ndarray) -> "Tried":
+        return Tried(*(field[some] for field in self))
+
+    def replace(self, some: np.ndarray, others: "Tried") -> None:
+        for field, new in zip(self, others, strict=True):
+            field[some] = new
+
+    def best(self, keys: list[np.ndarray], count: int) -> "Tried":
+        """Keep each row's best, by one key after another. No two change the same variables."""
+        order = np.lexsort(keys[::-1])
+        changed = np.packbits(self.plans[order] != KEEP, axis=1)
+        order = order[~pd.DataFrame(changed).assign(row=self.at[order]).duplicated()]
+        return self.take(order[pd.Series(order).groupby(self.at[order]).cumcount() < count])
 
 
 def smallest_changes(changes: Changes, goal: Goal, max_changes: int) -> np.ndarray:
     """Return a plan for each row. It is empty where the goal is met already, or never."""
     everyone = np.arange(len(changes.rows))
-    best = changes.no_plans(len(everyone))
+    search, best = _Search(changes, goal), changes.no_plans(len(everyone))
     at = everyone[~goal.judge(changes.subject, everyone).is_met]
     plans = best[at]
-    for _ in range(max_changes):
-        at, plans = _extended(changes, at, plans)
+    for depth in range(min(max_changes, len(changes.variables))):
         if not len(at):
             break
-        verdict, cost = _judged(changes, goal, at, plans), changes.cost(at, plans)
-        winners = _first_of_each_row(at, verdict.is_met, [cost, -verdict.margin])
-        best[at[winners]] = plans[winners]
-        # The probability can be flat, and the rules can be wrong, so each keeps its own best.
-        is_open = ~np.isin(at, at[winners])
-        by_rules = _first_of_each_row(at, is_open, [verdict.unmet, -verdict.margin, cost], _BEAM)
-        by_network = _first_of_each_row(at, is_open, [-verdict.margin, verdict.unmet, cost], _BEAM)
-        kept = np.union1d(by_rules, by_network)
-        at, plans = at[kept], plans[kept]
-    return _shrunk(changes, goal, best)
+        tried = search.extended(at, plans, thoroughly=depth == 0 and goal.is_networks)
+        met = tried.take(tried.is_met)
+        failed = tried.take(~np.isin(tried.at, met.at))
+        # The margin can be flat, and the rules can be wrong, so each keeps its own best.
+        by_rules = failed.best([failed.unmet, -failed.margin, failed.cost], _BEAM)
+        by_network = failed.best([-failed.margin, failed.unmet, failed.cost], _BEAM)
+        if goal.is_networks:
+            search.tune(by_network)
+            met = Tried.joined(met, by_network.take(by_network.is_met))
 
-
-def _extended(changes: Changes, at: np.ndarray, plans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Add to each plan, in turn, each coarse value of each column that it has left alone."""
-    parents, extended = [], []
-    for column, values in enumerate(changes.coarse):
-        is_change = changes.sizes[column][at][:, values] > 0
-        parent, value = np.nonzero(is_change & (plans[:, [column]] == KEEP))
-        parents.append(parent)
-        extended.append(plans[parent])
-        extended[-1][:, column] = values[value]
-    return at[np.concatenate(parents)], np.concatenate(extended)
-
-
-def _shrunk(changes: Changes, goal: Goal, best: np.ndarray) -> np.ndarray:
-    """Move one column at a time towards the row's own value, for as long as the goal stays met."""
-    rows = np.flatnonzero((best != KEEP).any(1))
-    while len(rows):
-        at, plans = _smaller(changes, rows, best[rows])
-        is_met = _judged(changes, goal, at, plans).is_met
-        winners = _first_of_each_row(at, is_met, [changes.cost(at, plans)])
-        rows = at[winners]
-        best[rows] = plans[winners]
+        finalists = met.best([met.cost, -met.margin], _FINALISTS)
+        search.shrink(finalists)
+        winners = finalists.best([finalists.cost, -finalists.margin], 1)
+        best[winners.at] = winners.plans
+        beam = Tried.joined(by_rules, by_network)
+        beam = beam.take(~np.isin(beam.at, winners.at))
+        distinct = np.unique(np.column_stack([beam.at, beam.plans]), axis=0)
+        at, plans = distinct[:, 0], distinct[:, 1:].astype(best.dtype)
     return best
 
 
-def _smaller(changes: Changes, at: np.ndarray, plans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    parents, smaller = [], []
-    for column, all_sizes in enumerate(changes.sizes):
-        changed = np.flatnonzero(plans[:, column] != KEEP)
-        sizes = all_sizes[at[changed]]
-        now = sizes[np.arange(len(changed)), plans[changed, column]]
-        parent, value = np.nonzero((sizes > 0) & (sizes < now[:, None]))
-        parents.append(np.append(changed[parent], changed))
-        smaller.append(plans[parents[-1]])
-        smaller[-1][:, column] = np.append(value, np.full(len(changed), KEEP))
-    return at[np.concatenate(parents)], np.concatenate(smaller)
+@dataclass
+class _Search:
+    changes: Changes
+    goal: Goal
+
+    def extended(self, at: np.ndarray, plans: np.ndarray, thoroughly: bool) -> Tried:
+        """Add to each plan, in turn, some values of each variable that it has left alone."""
+        variants = []
+        for position, variable in enumerate(self.changes.variables):
+            parents = np.flatnonzero(plans[:, position] == KEEP)
+            values = variable.landmarks if thoroughly else variable.coarse
+            variants.append(self._with_values(at, plans, parents, position, values))
+        parents, extended = map(np.concatenate, zip(*variants, strict=True))
+        return self._judged(at[parents], extended)
+
+    def tune(self, tried: Tried) -> None:
+        """Adjust plans for a better margin, as coarse values can step over a narrow band."""
+        for finely in (False, True):
+            active = np.flatnonzero(~tried.is_met)
+            for _ in range(_TUNING_ROUNDS):
+                parents, plans = self._adjusted(tried, active, finely)
+                new = self._judged(tried.at[parents], plans)
+                is_better = new.is_met | (new.margin > tried.margin[parents])
+                chosen = _best_of_each(
+                    parents, is_better, np.where(new.is_met, -np.inf, -new.margin)
+                )
+                tried.replace(parents[chosen], new.take(chosen))
+                active = parents[chosen][~new.is_met[chosen]]
+                if not len(active):
+                    break
+
+    def shrink(self, tried: Tried) -> None:
+        """Make one change at a time smaller, or drop it, for as long as the goal stays met."""
+        for finely in (False, True):
+            active = np.arange(len(tried.at))
+            while len(active):
+                parents, plans = self._adjusted(tried, active, finely)
+                is_smaller = self.changes.cost(tried.at[parents], plans) < tried.cost[parents]
+                parents = parents[is_smaller]
+                new = self._judged(tried.at[parents], plans[is_smaller])
+                chosen = _best_of_each(parents, new.is_met, new.cost)
+                active = parents[chosen]
+                tried.replace(active, new.take(chosen))
+
+    def _adjusted(self, tried: Tried, active: np.ndarray, finely: bool) -> Variants:
+        """Give each variable that a plan changes its landmarks or neighbours, or its old value."""
+        variants = []
+        for position, variable in enumerate(self.changes.variables):
+            parents = active[tried.plans[active, position] != KEEP]
+            values = variable.landmarks
+            if finely:
+                chosen = tried.plans[parents, position]
+                values = variable.neighbours(self.changes.rows, tried.at[parents], chosen)
+            variants.append(self._with_values(tried.at, tried.plans, parents, position, values))
+            undone = tried.plans[parents]
+            undone[:, position] = KEEP
+            variants.append((parents, undone))
+        parents, plans = map(np.concatenate, zip(*variants, strict=True))
+        is_change = (plans != KEEP).any(1)
+        return parents[is_change], plans[is_change]
+
+    def _with_values(
+        self,
+        at: np.ndarray,
+        plans: np.ndarray,
+        parents: np.ndarray,
+        position: int,
+        values: np.ndarray,
+    ) -> Variants:
+        """Give one variable each value in turn. ``values`` may have a row for each parent."""
+        chosen = np.broadcast_to(values, (len(parents), values.shape[-1])).ravel()
+        parents = np.repeat(parents, values.shape[-1])
+        is_change = (
+            self.changes.variables[position].sizes(self.changes.rows, at[parents], chosen) > 0
+        )
+        varied = plans[parents[is_change]]
+        varied[:, position] = chosen[is_change]
+        return parents[is_change], varied
+
+    def _judged(self, at: np.ndarray, plans: np.ndarray) -> Tried:
+        verdicts = [Verdict(np.zeros(0, dtype=bool), np.zeros(0), np.zeros(0))]
+        for some in runs(len(at), self.changes.batch_rows):
+            verdicts.append(self.goal.judge(self.changes.applied(at[some], plans[some]), at[some]))
+        verdict = map(np.concatenate, zip(*verdicts, strict=True))
+        return Tried(at, plans, self.changes.cost(at, plans), *verdict)
 
 
-def _judged(changes: Changes, goal: Goal, at: np.ndarray, plans: np.ndarray) -> Verdict:
-    batches = runs(len(at), changes.batch_rows)
-    verdicts = [goal.judge(changes.applied(at[some], plans[some]), at[some]) for some in batches]
-    return Verdict(*map(np.concatenate, zip(*verdicts, strict=True)))
-
-
-def _first_of_each_row(
-    at: np.ndarray, among: np.ndarray, keys: list[np.ndarray], count: int = 1
-) -> np.ndarray:
-    """Return the positions of each row's best plans: by the first key, and then by the next."""
-    order = np.lexsort(keys[::-1])
+def _best_of_each(parents: np.ndarray, among: np.ndarray, key: np.ndarray) -> np.ndarray:
+    """Return the position of each parent's variant with the lowest key."""
+    order = np.argsort(key, kind="stable")
     order = order[among[order]]
-    return order[pd.Series(at[order]).groupby(at[order]).cumcount() < count]
+    return order[np.unique(parents[order], return_index=True)[1]]

@@ -11,6 +11,7 @@ from neurologic._intervals import wilson_high, wilson_low
 from neurologic._progress import progress_bar
 from neurologic.audit.subject import TABLE, Subject
 from neurologic.logic.rows import Rows
+from neurologic.predicates.one_hot import OneHot
 
 _MAX_CELLS = 200_000_000  # of all the edited rows
 _MAX_ROWS, _MIN_ROWS = 10_000, 200
@@ -22,6 +23,8 @@ def column_effects(
     pipeline: Any, X: Any, *, max_rows: int = _MAX_ROWS, random_state: Any = None
 ) -> pd.DataFrame:
     """Give each row another row's value in one column, and count the answers that change.
+
+    Where that changes a one-hot column, the rest of its group changes too, so the row stays valid.
 
     Parameters
     ----------
@@ -56,12 +59,12 @@ def column_effects_of(
     rows = subject.columns
     by_rules, by_network = subject.by_rules, subject.answers.predictions
 
+    groups = subject.one_hot_groups(rows)
     counts = np.zeros((width, 3), dtype=int)
     with progress_bar("Changing columns", width, "column") as bar:
         for swaps in _batches(rows, rng):
             at, donors, columns = (np.hstack(part) for part in zip(*swaps, strict=True))
-            own = {rows.columns[j]: np.where(columns == j, donors, at) for j in np.unique(columns)}
-            edited = subject.on(rows.mixed(at, own))
+            edited = subject.edited(at, _donated(rows, groups, at, donors, columns))
             network = edited.answers.predictions != by_network[at]
             rules = edited.by_rules != by_rules[at]
             np.add.at(counts, columns, np.column_stack([network, rules, network & rules]))
@@ -73,6 +76,20 @@ def column_effects_of(
         found[f"{side}_low"] = wilson_low(hits, len(rows))
         found[f"{side}_high"] = wilson_high(hits, len(rows))
     return found.assign(rows=len(rows))
+
+
+def _donated(
+    rows: Rows, groups: list[OneHot], at: np.ndarray, donors: np.ndarray, columns: np.ndarray
+) -> dict[str, pd.Series]:
+    """Return new columns for some rows, each of which takes one column or group from its donor."""
+    group_of = {name: group.columns for group in groups for name in group.columns}
+    changed = (rows.columns[position] for position in np.unique(columns))
+    values = {}
+    for names in dict.fromkeys(group_of.get(name, (name,)) for name in changed):
+        is_donated = np.isin(columns, [rows.positions[name] for name in names])
+        sources = np.where(is_donated, donors, at)
+        values |= {name: rows.column(name).iloc[sources] for name in names}
+    return values
 
 
 def _batches(rows: Rows, rng: np.random.Generator) -> Iterator[list[np.ndarray]]:

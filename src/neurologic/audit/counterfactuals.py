@@ -9,19 +9,20 @@ import pandas as pd
 from neurologic._checks import as_list, check_count, suggestion
 from neurologic._progress import progress_bar
 from neurologic.audit.change_search import Goal, NetworkGoal, RulesGoal, smallest_changes
-from neurologic.audit.changes import KEEP, Changes
+from neurologic.audit.changes import Changes
+from neurologic.audit.labels import printing_names
 from neurologic.audit.subject import TABLE, Subject
+from neurologic.audit.variables import KEEP, Categories, Dummies, Numbers, Variable
 from neurologic.audit.views import shown_value
 from neurologic.grounding.columns.kinds import usable_columns
-from neurologic.grounding.columns.values import Values, occurring_values
+from neurologic.grounding.columns.values import Quantiles, Values, occurring_values, thresholds_on
 from neurologic.logic.display import Html, View, table_html
-from neurologic.logic.rows import Rows
+from neurologic.logic.rows import Rows, holds_numbers
 from neurologic.networks.network import runs
 
-_CHUNK_ROWS = 100
-_VALUE_ROWS = 50_000
-_VALUE_CELLS = 10_000_000
-_MAX_COLUMNS = 32
+_CHUNK_PLANS = 300_000
+_DATA_CELLS = 10_000_000
+_MAX_VARIABLES = 32
 _SCREENING_ROWS = 10
 
 
@@ -36,9 +37,10 @@ def counterfactuals(
 ) -> pd.DataFrame:
     """Find, for each row, a few small changes that give it another answer from the network.
 
-    The search follows the rules and the network's probability, and the network confirms each
-    result. It takes the fewest columns that it can find, and then the values nearest the row's
-    own. It tries up to 32 columns, and runs the network on some hundreds of rows for each change.
+    The search follows the rules and the network's logits, or a regressor's value, and the network
+    confirms each result. It takes the fewest changes that it can find, and then the values nearest
+    the row's own. A one-hot group stays valid, and counts as one change. It tries up to 32 columns
+    or groups, and runs the network on about a hundred rows for each, for each row of ``X``.
 
     Parameters
     ----------
@@ -47,13 +49,14 @@ def counterfactuals(
     X : table
         The rows to change.
     to : class, optional
-        The answer that is wanted. By default any other than the row's own.
+        The answer that is wanted, or a band's number. By default any other than the row's own.
     fixed : list of column names, optional
         Columns that may not change. An array's are x0, x1... or their positions.
     max_changes : int, default=5
     data : table, optional
         Rows whose values may be used. By default the training rows, of which a table grounder keeps
-        about a hundred values a column. With earlier steps, ``describe`` or no grounder, it is X.
+        every category, and quantiles between which a number may lie. With earlier steps,
+        ``describe`` or no grounder, X stands in, and a row that it cannot change is an error.
 
     Returns
     -------
@@ -71,22 +74,27 @@ def counterfactuals(
     subject = Subject.of(pipeline, X, "counterfactuals").from_where_rows_are(TABLE)
     subject.require_network()
     wanted = None if to is None else subject.probe.classes.translate([to])[0]
-    kept = _training_values(subject) if data is None else None
-    values = kept or _values_in(subject, pipeline, data)
-    values = _free(subject, values, fixed)
+    source = None
+    if data is not None or (values := _training_values(subject)) is None:
+        source = _rows_with_values(subject, pipeline, data)
+        values = _values_in(source, subject)
+    subject = _with_all_categories(subject, values)
+    variables = _likeliest(subject, _variables(subject, values, source, _fixed(subject, fixed)))
+    for variable in variables:
+        variable.fill_in(source)
 
     parts = []
+    n_landmarks = sum(len(variable.landmarks) for variable in variables)
     with progress_bar("Changing rows", len(subject.rows), "row") as bar:
-        for at in runs(len(subject.rows), _CHUNK_ROWS):
-            parts.append(_solved(Changes(subject.take(at), values), wanted, max_changes))
+        for at in runs(len(subject.rows), _CHUNK_PLANS // (n_landmarks + 1) + 1):
+            parts.append(_solved(Changes(subject.take(at), variables), wanted, max_changes))
+            if source is not None and data is None and parts[-1]["changes"].isna().any():
+                _require_training_rows(subject)
             bar.update(len(at))
     found = pd.concat(parts).set_axis(subject.index)
-    if kept is None and data is None and (failed := found["changes"].isna().sum()):
-        warnings.warn(
-            f"No change was found for {failed} of {len(found)} rows, with only X's own values to "
-            "choose from. Pass more rows, such as the training rows, as data=.",
-            stacklevel=2,
-        )
+    for name in ("prediction", "was"):
+        labels = printing_names(found[name].to_numpy(), subject.probe.classes)
+        found[name] = labels.to_series(found.index)
     return Counterfactuals(found)
 
 
@@ -95,42 +103,93 @@ def _training_values(subject: Subject) -> Values | None:
     kept = getattr(subject.last, "_values", None)
     if kept is None or subject.earlier:
         return None
-    in_fit = Rows(subject.columns.inputs, subject.rules.columns).columns
-    pairs = zip(subject.columns.columns, in_fit, strict=True)
-    return {name: kept[fitted] for name, fitted in pairs if fitted in kept}
+    pairs = subject.names_by_fitted_name.items()
+    return {name: kept[fitted] for fitted, name in pairs if fitted in kept}
 
 
-def _values_in(subject: Subject, pipeline: Any, data: Any) -> Values:
+def _rows_with_values(subject: Subject, pipeline: Any, data: Any) -> Rows:
     source, names = subject, subject.columns.columns
     if data is not None:
         source = Subject.of(pipeline, data, subject.asker).from_where_rows_are(TABLE)
         if absent := [name for name in names if name not in source.columns.columns]:
             raise ValueError(f"data lacks the columns {absent[:10]}. Give it the same ones as X.")
-    count = min(_VALUE_ROWS, max(_VALUE_CELLS // len(names), 2))
-    frame = source.sample(count, np.random.default_rng(0)).columns.frame(names)
+    return source.sample(max(_DATA_CELLS // len(names), 2), np.random.default_rng(0)).columns
+
+
+def _values_in(source: Rows, subject: Subject) -> Values:
     with warnings.catch_warnings(action="ignore"):  # a column of identifiers is just left alone
-        frame = usable_columns(frame)
+        frame = usable_columns(source.frame(subject.columns.columns))
     return occurring_values(frame, None if subject.earlier else subject.rules)
 
 
-def _free(subject: Subject, values: Values, fixed: Any) -> Values:
-    """Keep the columns that may change, or of a wide table those most likely to help."""
+def _require_training_rows(subject: Subject) -> None:
+    """That no change exists can only be said after trying the values that the training rows had."""
+    training = subject.last._training
+    is_large_enough = training is not None and len(subject.rows) >= training.n_rows
+    if not is_large_enough:
+        raise ValueError(
+            "X's own values give no change for some of its rows, and this pipeline keeps no "
+            "others: it has earlier steps, describe, or no table grounder. Pass the rows to take "
+            "values from, as in counterfactuals(pipe, X, data=X_train)."
+        )
+
+
+def _with_all_categories(subject: Subject, values: Values) -> Subject:
+    """Widen the dtype of a categorical column, which in a row typed by hand knows one category."""
+    widened = {}
+    for name, known in values.items():
+        column = subject.columns.column(name)
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            fitted = pd.Categorical(known.values if isinstance(known, Quantiles) else known).dtype
+            if not fitted.categories.isin(column.cat.categories).all():
+                categories = fitted.categories.union(column.cat.categories, sort=False)
+                widened[name] = column.cat.set_categories(categories, ordered=fitted.ordered)
+    return subject.edited(np.arange(len(subject.rows)), widened)
+
+
+def _fixed(subject: Subject, fixed: Any) -> set[str]:
     names, held = subject.columns.columns, set()
     for one in as_list(fixed):
         is_position = subject.rows.labels is None and one in range(len(names))
         if not is_position and str(one) not in names:
             raise ValueError(f"fixed names {one!r}, which X lacks.{suggestion(one, names)}")
         held.add(names[one] if is_position else str(one))
-    free = {name: own for name, own in values.items() if name not in held and len(own)}
-    if not free:
+    if len(held) == len(names):
         raise ValueError("No column is left to change. Take some out of fixed.")
-    if len(free) <= _MAX_COLUMNS:
-        return free
-    some = subject.sample(_SCREENING_ROWS, np.random.default_rng(0))
-    reach = dict(zip(free, Changes(some, free).reach(), strict=True))
-    in_rules = subject.rules.used_columns
-    likeliest = sorted(free, key=lambda name: (name not in in_rules, -reach[name]))
-    return {name: free[name] for name in likeliest[:_MAX_COLUMNS]}
+    return held
+
+
+def _variables(
+    subject: Subject, values: Values, source: Rows | None, fixed: set[str]
+) -> list[Variable]:
+    """Return what may change, in the order of X's columns."""
+    rows = subject.columns
+    groups = subject.one_hot_groups(rows if source is None else source)
+    variables: list[Variable] = [
+        Dummies(group, fixed, source) for group in groups if values.keys() & set(group.columns)
+    ]
+    taken = fixed.union(*(group.columns for group in groups))
+    for name, known in values.items():
+        listed = known.values if isinstance(known, Quantiles) else known
+        if name in taken or not len(listed):
+            continue
+        column = rows.column(name)
+        if holds_numbers(pd.Series(listed)) and not isinstance(column.dtype, pd.CategoricalDtype):
+            thresholds = thresholds_on(None if subject.earlier else subject.rules, name)
+            variables.append(Numbers(name, known, column, thresholds))
+        else:
+            variables.append(Categories(name, listed, column))
+    return sorted(variables, key=lambda variable: rows.positions[variable.columns[0]])
+
+
+def _likeliest(subject: Subject, variables: list[Variable]) -> list[Variable]:
+    """Of a wide table, keep what the rules name, and then what moves the network most."""
+    if len(variables) <= _MAX_VARIABLES:
+        return variables
+    reach = Changes(subject.sample(_SCREENING_ROWS, np.random.default_rng(0)), variables).reach()
+    in_rules = set(subject.rules.used_columns)
+    is_unnamed = [in_rules.isdisjoint(variable.columns) for variable in variables]
+    return [variables[at] for at in np.lexsort([-reach, is_unnamed])[:_MAX_VARIABLES]]
 
 
 def _solved(changes: Changes, wanted: Any, max_changes: int) -> pd.DataFrame:

@@ -1,15 +1,18 @@
 """How well do the rules agree with the network, for whom, and beside what?"""
 
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_hashable
 
 from neurologic._checks import check_count, check_row_order, suggestion
 from neurologic._intervals import share_of
 from neurologic.audit.subject import TABLE, Subject, some_of
 from neurologic.logic import RuleSet
+from neurologic.logic.inputs import as_inputs
 from neurologic.rules.measures import agreement, majority, predicted_by, size_of
 
 SURROGATE, MAJORITY, NETWORK = "plain surrogate", "majority baseline", "network"
@@ -29,7 +32,7 @@ def evaluate(
         Raw rows that played no part in ``fit``.
     y : array, optional
         True labels. They add ``accuracy`` with its interval, and the stage "network".
-    by : array, column name, or list of names, optional
+    by : column name, list of names, array, dict of arrays, or table, optional
         Each row's group. Several columns give each combination. Missing values are a group too.
     max_rows : int, default=100000
         Of more rows than this in a group, a fixed random sample is measured.
@@ -133,7 +136,7 @@ def groups_of(subject: Subject, by: Any) -> pd.DataFrame:
     labels = subject.column_labels if subject.kind == TABLE else pd.Index([])
     names = [by] if np.isscalar(by) else by
     is_by_name = isinstance(names, list) and len(names) != len(subject.rows)
-    if np.isscalar(by) or (is_by_name and names and any(name in labels for name in names)):
+    if np.isscalar(by) or (is_by_name and any(is_hashable(n) and n in labels for n in names)):
         for name in names:
             if name not in labels:
                 raise ValueError(
@@ -143,18 +146,48 @@ def groups_of(subject: Subject, by: Any) -> pd.DataFrame:
         return subject.columns.inputs.select(list(labels.get_indexer(names))).set_axis(
             names, axis=1
         )
-    groups = by if isinstance(by, pd.DataFrame) else _as_series(by).to_frame()
-    if len(groups) != len(subject.rows):
-        raise ValueError(
-            f"by needs a group for each of {len(subject.rows)} rows, got {len(groups)}."
-        )
-    check_row_order(subject.rows.index, by=by)
-    return groups
+    columns = _group_columns(by)
+    if not columns:
+        raise ValueError("by is empty. Pass a column's name, or each row's group.")
+    for column in columns:
+        if len(column) != len(subject.rows):
+            raise ValueError(
+                f"by needs a group for each of {len(subject.rows)} rows, got {len(column)}."
+            )
+    parts = list(by.values()) if isinstance(by, Mapping) else by
+    for part in parts if isinstance(parts, list | tuple) else [parts]:
+        check_row_order(subject.rows.index, by=part)
+    return pd.concat([column.reset_index(drop=True) for column in columns], axis=1)
 
 
-def _as_series(by: Any) -> pd.Series:
-    series = pd.Series(by.cpu() if hasattr(by, "cpu") else by)
-    return series.rename("group" if series.name is None else series.name)
+def _group_columns(by: Any) -> list[pd.Series]:
+    if isinstance(by, Mapping):
+        return [_as_series(values).rename(name) for name, values in by.items()]
+    if hasattr(by, "columns"):
+        return [column for _, column in as_inputs(by).table.items()]
+    if isinstance(by, list | tuple) and all(isinstance(item, pd.Series) for item in by):
+        columns = list(by)
+    elif getattr(by, "ndim", 1) == 2 or (isinstance(by, list) and isinstance(by[0], list)):
+        columns = [column.rename(None) for _, column in as_inputs(by).table.items()]
+    else:
+        columns = [_as_series(by)]
+    return [column.rename(_name_of(column, at, len(columns))) for at, column in enumerate(columns)]
+
+
+def _name_of(column: pd.Series, position: int, n_columns: int) -> Hashable:
+    if column.name is not None:
+        return column.name
+    return "group" if n_columns == 1 else f"group {position}"
+
+
+def _as_series(values: Any) -> pd.Series:
+    if isinstance(values, pd.Series | pd.Index):
+        return pd.Series(values)
+    if hasattr(values, "to_list") and not isinstance(values, pd.Categorical):  # polars
+        return pd.Series(values.to_list(), name=getattr(values, "name", None) or None)
+    if hasattr(values, "to_pandas"):  # pyarrow
+        return values.to_pandas()
+    return pd.Series(values.cpu() if hasattr(values, "cpu") else values)
 
 
 def _codes_of(groups: pd.DataFrame) -> np.ndarray:

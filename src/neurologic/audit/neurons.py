@@ -1,6 +1,5 @@
 """Are the predicates' neurons what the network decides by, or only where its decision shows?"""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ import pandas as pd
 from neurologic._checks import check_count, make_rng
 from neurologic._intervals import wilson_high, wilson_low
 from neurologic._progress import progress_bar
+from neurologic.audit.labels import printing_names
 from neurologic.audit.subject import TABLE, Subject
 from neurologic.logic.inputs import Inputs
 from neurologic.predicates.answers import Answers
@@ -68,21 +68,22 @@ def neuron_effects_of(
 
     n_passes = _FIXED_PASSES + int(np.log2(width))
     with progress_bar("Swapping neurons", n_passes, "pass") as bar:
+        lost_all = swaps.lost_to_the_whole_layer()
         purest = swaps.purest(sizes)
         shares = {}
         for suffix, chosen in (("", purest), ("_random", rng.permuted(purest, axis=1))):
             shares[f"lost{suffix}"] = swaps.lost(chosen)
             shares[f"gained{suffix}"] = swaps.gained(chosen)
             bar.update(2)
-        shares["lost_all"] = swaps.lost_to_the_whole_layer()
-        for_half = _neurons_for_half(swaps, shares["lost"], shares["lost_all"], bar)
+        shares["lost_all"] = lost_all
+        for_half = _neurons_for_half(swaps, shares["lost"], lost_all, bar)
 
     counts = np.bincount(swaps.codes)
     hits = np.rint(shares["lost"] * counts)
     columns = shares | {"neurons_for_half": for_half, "neurons": sizes, "rows": counts}
     columns |= {"lost_low": wilson_low(hits, counts), "lost_high": wilson_high(hits, counts)}
-    found = pd.DataFrame(columns, pd.Index(swaps.labels, name="class"))
-    return found[sizes > 0]
+    classes = printing_names(swaps.labels, subject.probe.classes)
+    return pd.DataFrame(columns, classes.rename("class"))[sizes > 0]
 
 
 @dataclass
@@ -141,11 +142,11 @@ class _Swaps:
         at = np.arange(len(self.codes))
         after = self._ask(at, self.partners, np.ones(self.activations.shape, dtype=bool))
         if np.array_equal(after.values, self.before.values):
-            warnings.warn(
-                "Swapping the whole layer changed no output, so the rest of the network does not "
-                "read this tensor, as with an LSTM's outputs where the head takes its final state. "
-                "Choose a layer that it does read, such as the head's input.",
-                stacklevel=4,
+            raise ValueError(
+                "Editing the whole layer changed no output, so the effect of its neurons cannot be "
+                "measured. The rest of the network does not read this tensor, as with an LSTM's "
+                "outputs where the head takes its final state. Fit with a layer that it does read, "
+                "as in PredicateExtractor(model, layer='head:input') for a last layer named head."
             )
         return self._shares(at, after.predictions != self.before.predictions)
 

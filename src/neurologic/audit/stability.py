@@ -10,13 +10,15 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
-from neurologic._checks import check_count, make_rng
+from neurologic._checks import check_count, check_row_order, make_rng
 from neurologic._progress import progress_bar
+from neurologic._weights import check_weights
 from neurologic.audit.subject import Subject, some_of
 from neurologic.grounding.regions import CausalRegionGrounder
 from neurologic.logic.inputs import Inputs
 from neurologic.predicates.answers import Answers
 from neurologic.predicates.probe import Probe
+from neurologic.rules.base import RuleClassifier
 
 
 def stability(
@@ -24,6 +26,7 @@ def stability(
     X: Any,
     y: Any = None,
     *,
+    sample_weight: Any = None,
     n_fits: int = 10,
     max_rows: int = 50_000,
     n_jobs: int | None = None,
@@ -42,6 +45,9 @@ def stability(
         Usually the training rows. Each refit takes half of each class, and a seed of its own.
     y : array, optional
         Labels to learn, if the pipeline was fitted on labels.
+    sample_weight : array, optional
+        A weight for each row, for the steps that were fitted with weights, or for all if none was.
+        By default each row has the weight that it had in the fit, so X must hold training rows.
     n_fits : int, default=10
     max_rows : int, default=50000
         The size of the sample that the halves are drawn from.
@@ -63,6 +69,10 @@ def stability(
     _check_can_refit(subject, y)
     at = some_of(len(subject.rows), max_rows, rng)
     y = None if y is None else subject.checked(y)[at]
+    # Regions change no rule, so there is no need to find them again.
+    refitted = [step for step in subject.steps if not isinstance(step, CausalRegionGrounder)]
+    by_step = _weights_by_step(subject, refitted, sample_weight)
+    weights = {step: of_all_rows[at] for step, of_all_rows in by_step.items()}
     probe = subject.probe
     rows = probe.prepare(subject.take(at).received)
     activations, answers = probe.read(rows)
@@ -72,17 +82,18 @@ def stability(
     if len(np.unique(target)) < 2:
         raise ValueError("These rows are all of one class. Pass rows of at least two.")
 
-    # Regions change no rule, so there is no need to find them again.
-    refitted = [step for step in subject.steps if not isinstance(step, CausalRegionGrounder)]
-
     def refit(half: np.ndarray, seed: int) -> Any:
         own = None if answers is None else replace(answers, values=answers.values[half])
         data = rows.take(half), activations[half], own, target[half]
         steps = [clone(step) for step in refitted]
-        return delayed(_used_after_refit)(steps, probe, *data, y is not None, seed)
+        options = {step: {"sample_weight": weights[step][half]} for step in weights}
+        return delayed(_used_after_refit)(steps, options, probe, *data, y is not None, seed)
 
+    # Each half needs its share of the rows that have any weight.
+    keys = [target, *(of_step > 0 for of_step in weights.values())]
+    strata = pd.Series(target).groupby(keys).ngroup().to_numpy()
     seeds = rng.integers(2**31, size=n_fits).tolist()
-    jobs = (refit(_half_of(target, np.random.default_rng(seed)), seed) for seed in seeds)
+    jobs = (refit(_half_of(strata, np.random.default_rng(seed)), seed) for seed in seeds)
     counts: Counter[str] = Counter()
     with progress_bar("Refitting", n_fits, "fit") as bar:
         for used in Parallel(n_jobs, return_as="generator")(jobs):
@@ -110,22 +121,40 @@ def _check_can_refit(subject: Subject, y: Any) -> None:
         raise ValueError(
             "This pipeline learned the network's answers, so call stability without y."
         )
-    if any(one.is_weighted for one in trainings):
-        warnings.warn(
-            "This pipeline was fitted with sample_weight, but the refits weigh all rows alike. "
-            "Draw X by those weights.",
-            stacklevel=3,
-        )
 
 
-def _half_of(target: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _weights_by_step(
+    subject: Subject, steps: list[Any], sample_weight: Any
+) -> dict[int, np.ndarray]:
+    """Return each row's weight, under the position of each step that takes weights."""
+    learners = {at: step for at, step in enumerate(steps) if isinstance(step, RuleClassifier)}
+    trainings = {at: step._training for at, step in learners.items() if step._training}
+    weighted = {at: training for at, training in trainings.items() if training.is_weighted}
+    if sample_weight is not None:
+        check_row_order(subject.rows.index, sample_weight=sample_weight)
+        return dict.fromkeys(weighted or learners, check_weights(sample_weight, len(subject.rows)))
+    by_step = {}
+    for at, training in weighted.items():
+        weights = training.weights_of(subject.probe.prepare(subject.received))
+        if weights is None:
+            raise ValueError(
+                f"The {type(steps[at]).__name__} was fitted with sample_weight, and the weights of "
+                "these rows are not known from that fit. Pass them, as in "
+                "stability(pipe, X, sample_weight=weights)."
+            )
+        by_step[at] = weights
+    return by_step
+
+
+def _half_of(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Halves vary as much as bootstrap samples do, and repeat no row, which would leak."""
-    members = (np.flatnonzero(target == label) for label in np.unique(target))
+    members = (np.flatnonzero(strata == stratum) for stratum in np.unique(strata))
     return np.sort(np.hstack([rng.permutation(own)[: (len(own) + 1) // 2] for own in members]))
 
 
 def _used_after_refit(
     steps: list[Any],
+    options: dict[int, dict[str, np.ndarray]],
     fitted: Probe,
     rows: Inputs,
     activations: Any,
@@ -141,6 +170,6 @@ def _used_after_refit(
     probe = Probe.fit(fitted.reader, fitted.layer, activations, target, extractor.top_k, None)
     table, y = probe.tabulate(rows, activations, answers), target if from_labels else None
     with warnings.catch_warnings(action="ignore"):  # the fit itself has given them
-        for step in middle:
-            table = step.fit_transform(table, y)
-        return last.fit(table, y)._used()
+        for at, step in enumerate(middle, 1):
+            table = step.fit_transform(table, y, **options.get(at, {}))
+        return last.fit(table, y, **options.get(len(steps) - 1, {}))._used()

@@ -1,5 +1,6 @@
 """A fitted pipeline with some raw rows: what every question starts from."""
 
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +14,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from neurologic._checks import check_row_order
+from neurologic.audit.containers import can_be_rebuilt, contained_like, foreign_table
 from neurologic.grounding.pictures.colours import Colours, pictures_of
 from neurologic.grounding.pictures.thumbnails import thumbnail
 from neurologic.logic import RuleSet
@@ -24,6 +26,7 @@ from neurologic.networks.network import runs
 from neurologic.predicates.answers import Answers
 from neurologic.predicates.classes import check_labels
 from neurologic.predicates.extractor import PredicateExtractor
+from neurologic.predicates.one_hot import OneHot, one_hot_groups
 from neurologic.predicates.probe import Probe, Response
 from neurologic.predicates.table import source_of
 from neurologic.predicates.training import Training
@@ -65,7 +68,7 @@ class Subject:
         if not earlier and (source := source_of(X)) is not None:
             X = source.rows
         subject = cls(earlier, extractor, later, X, asker)
-        while subject.earlier and not _can_be_rebuilt(subject.X):
+        while subject.earlier and not can_be_rebuilt(subject.X):
             subject = subject._past_one_step()
         if not len(subject.rows):
             raise ValueError("X has no rows. Pass at least one.")
@@ -112,15 +115,25 @@ class Subject:
 
     def on(self, rows: Inputs, labels: pd.Index | None = None) -> "Subject":
         """Return the same pipeline with other rows."""
-        return replace(
-            self, X=_contained_like(self.X, rows) if self.earlier else rows, labels=labels
-        )
+        X = contained_like(self.X, rows) if self.earlier else rows
+        return replace(self, X=X, labels=labels)
 
     def take(self, at: np.ndarray) -> "Subject":
         """Select rows by position. They keep their labels."""
         if np.array_equal(at, np.arange(len(self.rows))):
             return self
+        if self.earlier and (table := foreign_table(self.X)):
+            return replace(self, X=table.take(at), labels=self.index[at])
         return self.on(self.rows.take(at), self.index[at])
+
+    def edited(self, at: np.ndarray, changes: Mapping[str, pd.Series]) -> "Subject":
+        """Select a table's rows by position, with new values in some columns."""
+        if not changes:
+            return self.take(at)
+        new = pd.DataFrame({name: own.reset_index(drop=True) for name, own in changes.items()})
+        if self.earlier and (table := foreign_table(self.X)):
+            return replace(self, X=table.edited(at, new), labels=self.index[at])
+        return self.on(self.columns.edited(at, new), self.index[at])
 
     def sample(self, count: int, rng: np.random.Generator) -> "Subject":
         return self.take(some_of(len(self.rows), count, rng))
@@ -142,7 +155,7 @@ class Subject:
 
     def _past_one_step(self) -> "Subject":
         X, labels = self.X, None
-        if _can_be_rebuilt(X):
+        if can_be_rebuilt(X):
             X, labels = deepcopy(X), self.index  # a step may work in place
         return replace(
             self, earlier=self.earlier[1:], X=self.earlier[0].transform(X), labels=labels
@@ -265,6 +278,24 @@ class Subject:
         return [step._training for step in ours]
 
     @cached_property
+    def names_by_fitted_name(self) -> dict[str, str]:
+        """X's columns, under the names that the fit knew them by. An array had only positions."""
+        names, reader = self.columns.columns, self.probe.reader
+        was_array = reader.columns is None and reader.n_features is not None
+        fitted = [f"x{at}" for at in range(len(names))] if was_array else names
+        return dict(zip(fitted, names, strict=True))
+
+    def one_hot_groups(self, stand_in: Rows) -> list[OneHot]:
+        """Return X's groups as the fit found them, or where it could not, as other rows show."""
+        training = self.trainings[-1]
+        if self.earlier or training is None or training.one_hot is None:
+            groups = tuple(group.with_every_level() for group in one_hot_groups(stand_in.inputs))
+            names = {name: name for name in self.columns.columns}
+        else:
+            groups, names = training.one_hot, self.names_by_fitted_name
+        return [group.renamed(names) for group in groups if names.keys() >= set(group.columns)]
+
+    @cached_property
     def seen_in_fit(self) -> np.ndarray | None:
         """Which rows equal one that some step was fitted on, or None if that cannot be told."""
         if self.network_probe is None:
@@ -288,17 +319,3 @@ def _steps_of(estimator: Any) -> list[Any]:
         return [estimator]
     steps = (step for _, step in estimator.steps if step not in (None, "passthrough"))
     return [one for step in steps for one in _steps_of(step)]
-
-
-def _contained_like(X: Any, rows: Inputs) -> Any:
-    if isinstance(X, pd.Series):
-        return pd.Series(list(rows.data), name=X.name)
-    if isinstance(X, np.ndarray) and isinstance(rows.data, list):
-        return np.array(rows.data, dtype=object if X.dtype == object else None)
-    return rows.data.tolist() if isinstance(X, list) and hasattr(rows.data, "tolist") else rows.data
-
-
-def _can_be_rebuilt(X: Any) -> bool:
-    """Tell whether edited rows would reach an earlier step in the container that it expects."""
-    is_usual = isinstance(X, pd.DataFrame | pd.Series | np.ndarray | list | tuple)
-    return is_usual or hasattr(X, "tocsr") or hasattr(X, "detach")

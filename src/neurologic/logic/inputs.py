@@ -144,9 +144,11 @@ class Array(Inputs):
 
     def _contain(self, table: pd.DataFrame, at: np.ndarray) -> Any:
         if hasattr(self.data, "new_tensor"):
-            return self.data.new_tensor(table.to_numpy())
+            values = table.to_numpy()
+            holds_all = self.data.is_floating_point() or not (values % 1).any()
+            return (self.data if holds_all else self.data[:0].float()).new_tensor(values)
         is_text = self.data.dtype.kind == "U"  # of a fixed width, which would cut a longer one
-        return table.to_numpy(dtype=str if is_text else self.data.dtype)
+        return table.to_numpy(dtype=str) if is_text else _cast_like(self.data, table)
 
 
 class Sparse(Array):
@@ -170,7 +172,7 @@ class Sparse(Array):
     def edited(self, at: np.ndarray, changes: pd.DataFrame) -> "Inputs":
         import scipy.sparse  # only here, so that saved rules load quickly
 
-        blocks = [self.data[at], scipy.sparse.csc_array(changes.to_numpy(self.data.dtype))]
+        blocks = [self.data[at], scipy.sparse.csc_array(_cast_like(self.data, changes))]
         order = np.arange(self.data.shape[1])
         order[changes.columns] = len(order) + np.arange(changes.shape[1])
         return Sparse(type(self.data)(scipy.sparse.hstack(blocks, format="csc")[:, order]))
@@ -333,9 +335,18 @@ def _as_slice(at: np.ndarray) -> slice | np.ndarray:
     return slice(at[0], at[-1] + 1) if consecutive else at
 
 
+def _cast_like(data: Any, table: pd.DataFrame) -> np.ndarray:
+    """Return a table's values in an array's dtype, unless integers cannot hold them."""
+    values = table.to_numpy(dtype=data.dtype)
+    if data.dtype.kind in "biu" and (values != table.to_numpy()).any():
+        return table.to_numpy()
+    return values
+
+
 def _matrix(X: Any) -> np.ndarray:
     if hasattr(X, "detach"):
-        X = (X.double() if X.is_floating_point() else X).detach().cpu()
+        X = X.detach().cpu()  # first, as some devices have no float64
+        X = X.double() if X.is_floating_point() else X
     values = X.toarray() if hasattr(X, "toarray") else np.asarray(X)
     if values.dtype.kind == "U":  # numpy would have turned the numbers into text too
         values = np.asarray(X, dtype=object)

@@ -1,43 +1,45 @@
-"""A few real values of each column, from which a change to a row can be made."""
+"""The values of each column from which a change to a row can be made."""
+
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from neurologic.logic import Column, Compare, OneOf, RuleSet
+from neurologic.logic import Column, Compare, RuleSet
 from neurologic.logic.rows import holds_numbers
 
 _QUANTILES = 50
-_CATEGORIES = 30
+_MAX_CODES = 1000
 
-Values = dict[str, np.ndarray]  # numbers in order, and categories by how common they are
+
+class Quantiles(NamedTuple):
+    """Some of a column's many numbers, in order. Those between them are valid too."""
+
+    values: np.ndarray
+
+
+# An array holds all of a column's values: numbers in order, and categories by how common they are.
+Values = dict[str, np.ndarray | pd.Categorical | Quantiles]
 
 
 def occurring_values(frame: pd.DataFrame, rules: RuleSet | None) -> Values:
-    """Return values that span each column, with those that the rules single out."""
-    found = {}
+    """Return every category, and numbers that span their column and the rules' thresholds."""
+    found: Values = {}
     for name, column in frame.items():
-        named = values_named(rules, name)
         if holds_numbers(column):
             is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind != "O"
-            found[name] = _numbers((column if is_plain else column.dropna()).to_numpy(), named)
+            numbers = (column if is_plain else column.dropna().infer_objects()).to_numpy()
+            found[name] = _numbers(numbers, thresholds_on(rules, name))
         else:
-            counts = column.value_counts()
-            present = counts.index[counts > 0].to_numpy(dtype=object)
-            kept = [at < _CATEGORIES or value in named for at, value in enumerate(present)]
-            found[name] = present[kept]
+            found[name] = _categories(column)
     return found
 
 
-def values_named(rules: RuleSet | None, name: str) -> list:
-    """Return the thresholds that rules put on a column, or the categories that they list."""
-    named: list = []
-    for clause in () if rules is None else rules.clauses:
-        for part in clause.conditions:
-            if isinstance(part, Compare) and part.formula == Column(name):
-                named.append(part.threshold)
-            elif isinstance(part, OneOf) and part.column == name:
-                named += part.values
-    return named
+def thresholds_on(rules: RuleSet | None, name: str) -> list[float]:
+    """Return the thresholds that rules put on a column."""
+    clauses = () if rules is None else rules.clauses
+    parts = (part for clause in clauses for part in clause.conditions if isinstance(part, Compare))
+    return [part.threshold for part in parts if part.formula == Column(name)]
 
 
 def beside(ordered: np.ndarray, thresholds: list[float]) -> np.ndarray:
@@ -51,11 +53,21 @@ def evenly(count: int, most: int) -> np.ndarray:
     return np.arange(min(most, count)) * (count - 1) // max(min(most, count) - 1, 1)
 
 
-def _numbers(values: np.ndarray, thresholds: list[float]) -> np.ndarray:
+def _categories(column: pd.Series) -> np.ndarray | pd.Categorical:
+    counts = column.value_counts()
+    present = counts.index[counts > 0]
+    if isinstance(present, pd.CategoricalIndex):  # whose order a network may read as codes
+        return present.array.remove_unused_categories()
+    return present.to_numpy(dtype=object)
+
+
+def _numbers(values: np.ndarray, thresholds: list[float]) -> np.ndarray | Quantiles:
     ordered = np.sort(values[np.isfinite(values.astype(float))])
-    if not len(ordered):
-        return ordered
-    # Quantiles of the rows alone would skip the tail of a column that is mostly zero.
     distinct = np.unique(ordered)
+    # Whole numbers that repeat may be the codes of categories, with nothing valid between them.
+    may_be_codes = len(distinct) <= min(_MAX_CODES, 0.9 * len(ordered)) and not any(distinct % 1)
+    if may_be_codes or len(distinct) <= 2 * _QUANTILES:
+        return distinct
+    # Quantiles of the rows alone would skip the tail of a column that is mostly zero.
     spanning = [one[evenly(len(one), _QUANTILES)] for one in (ordered, distinct)]
-    return np.unique(np.concatenate([*spanning, distinct[beside(distinct, thresholds)]]))
+    return Quantiles(np.unique(np.concatenate([*spanning, distinct[beside(distinct, thresholds)]])))
