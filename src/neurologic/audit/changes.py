@@ -33,7 +33,7 @@ class Changes:
         return total
 
     def applied(self, at: np.ndarray, plans: np.ndarray) -> Subject:
-        columns = {}
+        columns: dict[str, pd.Series] = {}
         for changed in np.flatnonzero((plans != KEEP).any(0)):
             columns |= self.variables[changed].new_columns(self.rows, at, plans[:, changed])
         return self.subject.edited(at, columns)

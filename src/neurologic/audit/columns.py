@@ -84,7 +84,7 @@ def _donated(
     """Return new columns for some rows, each of which takes one column or group from its donor."""
     group_of = {name: group.columns for group in groups for name in group.columns}
     changed = (rows.columns[position] for position in np.unique(columns))
-    values = {}
+    values: dict[str, pd.Series] = {}
     for names in dict.fromkeys(group_of.get(name, (name,)) for name in changed):
         is_donated = np.isin(columns, [rows.positions[name] for name in names])
         sources = np.where(is_donated, donors, at)

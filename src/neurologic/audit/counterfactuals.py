@@ -188,7 +188,7 @@ def _likeliest(subject: Subject, variables: list[Variable]) -> list[Variable]:
         return variables
     reach = Changes(subject.sample(_SCREENING_ROWS, np.random.default_rng(0)), variables).reach()
     in_rules = set(subject.rules.used_columns)
-    is_unnamed = [in_rules.isdisjoint(variable.columns) for variable in variables]
+    is_unnamed = np.array([in_rules.isdisjoint(variable.columns) for variable in variables])
     return [variables[at] for at in np.lexsort([-reach, is_unnamed])[:_MAX_VARIABLES]]
 
 

@@ -103,7 +103,7 @@ class _Flags:
         starts = np.zeros(len(used), dtype=by_row.indices.dtype)
         np.maximum.at(starts, by_row.indices[follows + 1], by_row.indices[follows] + 1)
         starts = np.maximum.accumulate(starts)  # of the longest run that ends at each column
-        for end, (start, next_start) in enumerate(pairwise([*starts.tolist(), None]), 1):
+        for end, (start, next_start) in enumerate(pairwise([*starts.tolist(), len(used)]), 1):
             if start != next_start and end - start > 1:
                 yield used[start:end]
 
