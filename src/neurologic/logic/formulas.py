@@ -4,16 +4,19 @@ A formula is NaN wherever it is undefined: on a missing value, a division by zer
 of a number that is not positive, the root of a negative one, or an overflow.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from neurologic.logic.rows import Rows
 
 LONG_SUM = 6  # a sum of more terms than this prints one to a line
+GROUP_SIZE = 100  # the most terms that are added from left to right
 _KEYWORDS = {"and", "or", "not", "if", "then", "is", "in", "otherwise"}
+
+Item = TypeVar("Item")
 
 
 class Operation(NamedTuple):
@@ -44,6 +47,17 @@ def show_name(name: str) -> str:
 def show_number(value: float) -> str:
     """Write every digit of a number, so that what is printed is what is evaluated."""
     return repr(float(value) + 0.0).removesuffix(".0")
+
+
+def grouped(items: Sequence[Item]) -> list[Sequence[Item]]:
+    """Split a long list into at most GROUP_SIZE runs, since databases limit an expression's depth.
+
+    Rounding depends on the order of addition, so predict and the exports group a sum alike.
+    """
+    size = GROUP_SIZE
+    while size * GROUP_SIZE < len(items):
+        size *= GROUP_SIZE
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 @dataclass(frozen=True)
@@ -139,8 +153,7 @@ class Sum:
 
     def values(self, rows: Rows) -> np.ndarray:
         with np.errstate(all="ignore"):
-            total = sum(weight * part.values(rows) for weight, part in self.terms)
-            return _defined(np.asarray(total + self.constant))
+            return _defined(_add_up(self.terms, rows) + self.constant)
 
     def __str__(self) -> str:
         return self.written(" ")
@@ -158,6 +171,12 @@ class Sum:
 
 
 Formula = Column | Call | Sum
+
+
+def _add_up(terms: Sequence[tuple[float, Formula]], rows: Rows) -> np.ndarray:
+    if len(terms) > GROUP_SIZE:
+        return np.asarray(sum(_add_up(group, rows) for group in grouped(terms)))
+    return np.asarray(sum(weight * part.values(rows) for weight, part in terms))
 
 
 def _defined(values: np.ndarray) -> np.ndarray:

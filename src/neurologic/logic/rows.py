@@ -21,7 +21,10 @@ EXACT_INTEGERS = 2**53  # up to here, a float holds every integer
 def scalar(value: Any) -> Scalar:
     """Return a label or a category as the plain Python value that rules store."""
     value = value.item() if isinstance(value, np.generic) else value
-    return value if isinstance(value, Scalar) else str(value)
+    if isinstance(value, str):
+        return str.__str__(value)  # an enum's member would print its name
+    plain_type = next((kind for kind in (bool, int, float) if isinstance(value, kind)), str)
+    return plain_type(value)
 
 
 def comparable(some: Iterable[Any], others: Iterable[Any]) -> bool:
@@ -53,6 +56,14 @@ def _is_number(value: Any) -> bool:
 def _may_hold_objects(column: pd.Series) -> bool:
     """Python's own numbers, such as decimals, come in object columns and in Arrow's."""
     return column.dtype.kind == "O" and isinstance(column.dtype, np.dtype | pd.ArrowDtype)
+
+
+def _parsed(column: pd.Series) -> pd.Series:
+    """pandas says which texts are numbers, but its parser can be off in the last digit."""
+    numbers = pd.to_numeric(column)
+    if column.dtype.kind == "b":
+        return numbers
+    return column.astype(object).where(numbers.notna()).map(float, na_action="ignore")
 
 
 class Rows:
@@ -137,7 +148,7 @@ class Rows:
                 if _may_hold_objects(column) and holds_numbers(column):
                     column = column.astype(object).map(float, na_action="ignore")
                 if column.dtype.kind not in "iuf":
-                    column = pd.to_numeric(column)
+                    column = _parsed(column)
                 values = column.to_numpy(np.float64, na_value=np.nan)
             except (OverflowError, TypeError, ValueError) as error:
                 raise ValueError(f"Column {name!r} must hold numbers: {error}") from None
@@ -147,8 +158,13 @@ class Rows:
     def categories(self, name: str) -> tuple[np.ndarray, list[Scalar]]:
         """Return each row's code (-1 where missing), and the value that each code stands for."""
         if name not in self._categories:
+            column = self.column(name)
             try:
-                codes, values = pd.factorize(self.column(name))
+                codes, values = pd.factorize(column)
+                if column.dtype == object and not all(isinstance(x, Scalar) for x in values):
+                    # Equal objects can print differently, as Decimal("1.5") and Decimal("1.50") do.
+                    plain = np.array([scalar(value) for value in column], dtype=object)
+                    codes, values = pd.factorize(np.where(codes < 0, np.array(None), plain))
             except (NotImplementedError, TypeError) as error:
                 raise ValueError(f"Column {name!r} must hold one value a row: {error}") from None
             self._categories[name] = codes, [scalar(value) for value in values]

@@ -1,0 +1,100 @@
+"""What the Python and SQL exports share: the walk over conditions, votes and points."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, cast
+
+import numpy as np
+
+from neurologic.logic.clause import Clause, Condition
+from neurologic.logic.conditions import AtLeast, Compare, IsMissing, IsTrue, OneOf
+from neurologic.logic.formulas import GROUP_SIZE, Call, Column, Formula, grouped
+from neurologic.logic.lexicons import MostPoints, Points
+from neurologic.logic.rows import EXACT_INTEGERS, Scalar
+
+
+class Language(ABC):
+    """Writes conditions as source code. Names and values are always written as literals."""
+
+    max_depth: ClassVar[int]  # of calls and sums inside one another
+    patterns: ClassVar[dict[str, str]]
+
+    def __init__(self) -> None:
+        self.points: dict[Points, int] = {}  # numbered as they are met, to be counted only once
+
+    @abstractmethod
+    def compare(self, condition: Compare) -> str: ...
+
+    @abstractmethod
+    def one_of(self, condition: OneOf) -> str: ...
+
+    @abstractmethod
+    def missing(self, column: str) -> str: ...
+
+    @abstractmethod
+    def truth(self, column: str) -> str: ...
+
+    def write(self, pattern: str, *parts: object) -> str:
+        return self.patterns[pattern].format(*parts)
+
+    def premise(self, clause: Clause) -> str:
+        return joined(self.patterns["and"], [self.condition(part) for part in clause.conditions])
+
+    def condition(self, part: Condition) -> str:
+        if isinstance(part, Compare):
+            self._check_depth(part.formula, 0)
+            return self.compare(part)
+        if isinstance(part, OneOf):
+            return self.one_of(part)
+        if isinstance(part, IsMissing):
+            test = self.missing(part.column)
+        elif isinstance(part, IsTrue):
+            test = self.truth(part.column)
+        elif isinstance(part, AtLeast):
+            votes = [self.write("count", self.condition(member)) for member in part.members]
+            test = f"{joined(' + ', votes) or 0} >= {part.count:d}"
+        elif isinstance(part, MostPoints) and not part.reads_text:
+            number = self.points.setdefault(part.points, len(self.points))
+            test = self.write("wins", number, part.points.names.index(part.name))
+        else:
+            raise ValueError("Only rules over a table can be exported. Use save for word rules.")
+        return self.write("not", test) if part.negated else test
+
+    def totals(self, points: Points) -> list[str]:
+        totals = []
+        for name, awards in points.awards.items():
+            terms = [f"{points.start[name]:d}"]
+            for member, award in awards.items():
+                terms.append(self.write("award", award, self.condition(cast(IsTrue, member))))
+            totals.append(joined(" + ", terms))
+        return totals
+
+    def _check_depth(self, formula: Formula, depth: int) -> None:
+        if isinstance(formula, Column):
+            return
+        if depth == self.max_depth:
+            raise ValueError(
+                f"A formula is nested more than {self.max_depth} deep, which is too deep to "
+                "export. Store its inner part in a column, and write the rule over that column."
+            )
+        parts = formula.arguments if isinstance(formula, Call) else [p for _, p in formula.terms]
+        for part in parts:
+            self._check_depth(part, depth + 1)
+
+
+def joined(operator: str, parts: Sequence[str]) -> str:
+    """Put an operator between the parts, with brackets around each group of a long list."""
+    if len(parts) > GROUP_SIZE:
+        parts = [f"({joined(operator, group)})" for group in grouped(parts)]
+    return operator.join(parts)
+
+
+def reads_huge_numbers(condition: Compare) -> bool:
+    """Whether an integer in the column could round to the threshold without being equal to it."""
+    return isinstance(condition.formula, Column) and abs(condition.threshold) >= EXACT_INTEGERS
+
+
+def plain_labels(clauses: Sequence[Clause]) -> list[Scalar]:
+    """Return each clause's label as predict does: numbers and booleans take one common type."""
+    labels = [clause.label for clause in clauses]
+    return labels if any(isinstance(label, str) for label in labels) else np.array(labels).tolist()
