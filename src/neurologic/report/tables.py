@@ -11,7 +11,7 @@ from neurologic.audit.examples import STRONGEST, examples_of, inputs_at
 from neurologic.audit.subject import TABLE
 from neurologic.audit.views import shown_input, shown_value
 from neurologic.grounding.base import Grounder, Meaning
-from neurologic.grounding.columns.values import values_named
+from neurologic.logic import OneOf
 from neurologic.logic.legend import legend
 from neurologic.logic.naming import predicates_in
 from neurologic.report.checks import Checks
@@ -174,7 +174,9 @@ def _cells(checks: Checks, name: str, at: np.ndarray) -> list[str]:
         return list(map(shown_value, values))
     codes, categories = rows.categories(name)
     counts = np.bincount(codes + 1)[1:]
-    listed = values_named(checks.subject.rules, name)
+    conditions = (one for clause in checks.subject.rules.clauses for one in clause.conditions)
+    lists = (one.values for one in conditions if isinstance(one, OneOf) and one.column == name)
+    listed = set().union(*lists)
     return [
         shown_value(value)
         if code < 0 or counts[code] >= _COMMON_ROWS or categories[code] in listed

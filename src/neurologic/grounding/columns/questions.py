@@ -83,6 +83,8 @@ def _labelled(
 
 def without_unread(sample: Sample, unread: set[str]) -> Sample:
     frame = sample.frame.loc[:, ~sample.frame.columns.isin(unread)]
+    if frame.columns.empty and len(pd.unique(sample.target)) == 1:
+        return sample  # weights left one class, so the rules are a constant and name no column
     if frame.columns.empty:
         raise ValueError(
             f"The network reads none of the columns {list(sample.frame)!r:.200}, and rules can use "
