@@ -15,7 +15,7 @@ from neurologic.audit.subject import TABLE, Subject
 from neurologic.audit.variables import KEEP, Categories, Dummies, Numbers, Variable
 from neurologic.audit.views import shown_value
 from neurologic.grounding.columns.kinds import usable_columns
-from neurologic.grounding.columns.values import Quantiles, Values, occurring_values, thresholds_on
+from neurologic.grounding.columns.values import Quantiles, Values, occurring_values, values_named
 from neurologic.logic.display import Html, View, table_html
 from neurologic.logic.rows import Rows, holds_numbers
 from neurologic.networks.network import runs
@@ -175,7 +175,7 @@ def _variables(
             continue
         column = rows.column(name)
         if holds_numbers(pd.Series(listed)) and not isinstance(column.dtype, pd.CategoricalDtype):
-            thresholds = thresholds_on(None if subject.earlier else subject.rules, name)
+            thresholds = values_named(None if subject.earlier else subject.rules, name)
             variables.append(Numbers(name, known, column, thresholds))
         else:
             variables.append(Categories(name, listed, column))

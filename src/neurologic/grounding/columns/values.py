@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from neurologic.logic import Column, Compare, RuleSet
+from neurologic.logic import Column, Compare, OneOf, RuleSet
 from neurologic.logic.rows import holds_numbers
 
 _QUANTILES = 50
@@ -29,17 +29,22 @@ def occurring_values(frame: pd.DataFrame, rules: RuleSet | None) -> Values:
         if holds_numbers(column):
             is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind != "O"
             numbers = (column if is_plain else column.dropna().infer_objects()).to_numpy()
-            found[name] = _numbers(numbers, thresholds_on(rules, name))
+            found[name] = _numbers(numbers, values_named(rules, name))
         else:
             found[name] = _categories(column)
     return found
 
 
-def thresholds_on(rules: RuleSet | None, name: str) -> list[float]:
-    """Return the thresholds that rules put on a column."""
-    clauses = () if rules is None else rules.clauses
-    parts = (part for clause in clauses for part in clause.conditions if isinstance(part, Compare))
-    return [part.threshold for part in parts if part.formula == Column(name)]
+def values_named(rules: RuleSet | None, name: str) -> list:
+    """Return the thresholds that rules put on a column, or the categories that they list."""
+    named: list = []
+    for clause in () if rules is None else rules.clauses:
+        for part in clause.conditions:
+            if isinstance(part, Compare) and part.formula == Column(name):
+                named.append(part.threshold)
+            elif isinstance(part, OneOf) and part.column == name:
+                named += part.values
+    return named
 
 
 def beside(ordered: np.ndarray, thresholds: list[float]) -> np.ndarray:
