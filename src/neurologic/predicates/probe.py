@@ -22,9 +22,9 @@ from neurologic.networks.swapping import run_swapped
 from neurologic.networks.word_masking import Probing, WordMasking, word_masking_for
 from neurologic.predicates.answers import Answers
 from neurologic.predicates.classes import Classes
-from neurologic.predicates.purity import purity_search
 from neurologic.predicates.reader import Reader
 from neurologic.predicates.table import Source, TruthTable
+from neurologic.predicates.variation import purest_varying
 
 Kind = TypeVar("Kind", bound=Masking)
 
@@ -60,7 +60,7 @@ class Probe:
         device: Any,
     ) -> "Probe":
         labels, codes = np.unique(target, return_inverse=True)
-        found = purity_search(activations, codes, top_k=top_k, device=device)
+        found = purest_varying(activations, codes, top_k, device)
         found = found._replace(threshold=found.threshold.double())
         predicates = pd.DataFrame({key: x.flatten().numpy() for key, x in found._asdict().items()})
         predicates.insert(0, "class", np.repeat(labels, found.neuron.shape[1]))
