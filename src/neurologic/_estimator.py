@@ -7,6 +7,8 @@ from typing import Any, TypeVar, cast
 
 from sklearn.base import BaseEstimator
 
+from neurologic._call_cache import one_call
+
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
@@ -28,7 +30,8 @@ def all_or_nothing(fit: Method) -> Method:
     def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
         before = dict(vars(self))
         try:
-            return fit(self, *args, **kwargs)
+            with one_call():
+                return fit(self, *args, **kwargs)
         except BaseException:
             self.__dict__ = before
             raise

@@ -127,7 +127,7 @@ def test_other_threads_are_neither_read_nor_stopped(layer):
     caller, _ = threading.current_thread(), network.register_forward_pre_hook(overlap)
     found = PredicateExtractor(network, layer=layer).fit(X, Y).activations(X)
     torch.testing.assert_close(torch.tensor(found), expected)
-    assert len(served) == 3  # during the trial, the fit and the last call
+    assert len(served) >= 3  # during the trials, the fit and the last call
     assert all(torch.equal(one, answer) for one in served)
 
 

@@ -142,10 +142,10 @@ def test_a_soft_prompt_moves_the_last_token(tokenizer, pooling):
     torch.testing.assert_close(torch.tensor(found[0]), seen[0][0, -1])
 
 
-def test_a_head_that_reads_elsewhere_is_said_so(tokenizer):
+def test_a_head_that_reads_elsewhere_is_refused(tokenizer):
     model = tiny_bert(tokenizer, TEXTS)
     model.bert.pooler.register_forward_pre_hook(lambda _, args: args[0][:, 1:])
-    with pytest.warns(UserWarning, match="Pass pooling="):
+    with pytest.raises(ValueError, match="Pass pooling="):
         PredicateExtractor(model, tokenizer=tokenizer).fit(TEXTS, Y)
 
 

@@ -291,7 +291,7 @@ def test_a_data_set_is_read_a_batch_at_a_time():
     network.register_forward_hook(lambda *_: seen.append(data.n_read))
     PredicateExtractor(network, batch_size=10).fit(data, Y)
     assert seen[0] < 15
-    assert set(np.diff(seen)) == {10}
+    assert np.diff(seen).max() == 10
 
 
 class Masked(nn.Module):
@@ -490,7 +490,9 @@ def test_a_sentence_transformer_and_a_head_on_it(from_hub, tmp_path):
         found = extractor.fit(TEXTS).network_predictions(TEXTS)
     assert found.tolist() == head.predict(embeddings).tolist()
 
-    (tmp_path / "1_Pooling/config.json").write_text('{"pooling_mode_weightedmean_tokens": true}')
+    (tmp_path / "1_Pooling/config.json").write_text(
+        '{"embedding_dimension": 384, "pooling_mode": "weightedmean"}'
+    )
     with pytest.raises(ValueError, match=r"weightedmean.*Pass the nearest as pooling"):
         read(tmp_path, TEXTS, 30)
 

@@ -202,11 +202,10 @@ def test_a_swap_reaches_the_neurons_that_were_read(case, pooling):
     swapped_and_read(tapped(body, **parts())[0], rows, "tap:input", "tap", pooling)
 
 
-def test_an_axis_that_cannot_be_found_is_said_so():
-    model, values = tapped(lambda _, x: x * 2)
-    with pytest.warns(UserWarning, match="Could not tell which axis.*pass a layer"):
-        found = read(model, SIGNALS, layer="tap")
-    torch.testing.assert_close(found, values(SIGNALS).mean(1))
+def test_an_axis_that_cannot_be_found_is_refused():
+    model, _ = tapped(lambda _, x: x * 2)
+    with pytest.raises(ValueError, match=r"Cannot tell which axis.*Choose a layer"):
+        read(model, SIGNALS, layer="tap")
 
 
 def test_the_positions_that_a_mixer_mixes_are_not_its_neurons():

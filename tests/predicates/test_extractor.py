@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from toys import a_and_b, identity_network, mlp, planted_pipeline, uniform_table
 
-from neurologic import DecisionTreeGrounder, DNFRuleLearner, PredicateExtractor
+from neurologic import DNFRuleLearner, PredicateExtractor
 
 X = np.array([[-3.0], [-1.0], [2.0], [4.0]])
 
@@ -27,12 +27,13 @@ def test_containers(convert):
     assert table["n0_1"].tolist() == [False, False, True, True]
 
 
-def test_without_synthetic_rows_the_network_answers_once_per_row():
+def test_the_network_runs_once_on_each_row():
     seen = []
-    pipe = planted_pipeline(a_and_b, DecisionTreeGrounder(synthetic_rows=0, effort=0), batch_size=7)
+    pipe = planted_pipeline(a_and_b, batch_size=7)
     pipe[0].model.register_forward_hook(lambda _, args, __: seen.append(len(args[0])))
     pipe.fit(uniform_table(100))
-    assert (sum(seen), max(seen)) == (100, 7)
+    assert max(seen) == 7
+    assert 100 <= sum(seen) < 150  # and the trials on a few rows
 
 
 @pytest.mark.parametrize(
@@ -62,8 +63,8 @@ def test_accuracy_takes_positions_for_named_classes():
         learner.score(table, ["z", "z", "q", "q"])
 
 
-def test_labels_in_another_order_than_the_outputs_warn():
-    with pytest.warns(UserWarning, match="in another order on 100%"):
+def test_labels_in_another_order_than_the_outputs_are_refused():
+    with pytest.raises(ValueError, match="in another order on 100%"):
         PredicateExtractor(identity_network()).fit(X, ["z", "z", "b", "b"])
 
 
@@ -131,3 +132,46 @@ def test_derived_tables_are_plain_and_edits_in_place_are_noticed():
     table.sort_values("n0_1", ascending=False, inplace=True, ignore_index=True)
     with pytest.raises(ValueError, match="changed in place"):
         DNFRuleLearner().fit(table)
+
+
+@pytest.mark.parametrize("labels", [["right", "wrong"], [-1, 1]])
+def test_labels_that_mean_something_else_do_not_name_the_outputs(labels):
+    rows = uniform_table(300, "ab")
+    y = np.array(labels)[1 * (rows["b"] > 0)]
+    extractor = PredicateExtractor(identity_network(), preprocessor=lambda x: x[["a"]])
+    with pytest.raises(ValueError, match=r"do not seem to be this network's.*class_names"):
+        extractor.fit(rows, y)
+    expected = np.array(labels)[1 * (rows["a"] > 0)]
+    assert (extractor.fit(rows, expected).network_predictions(rows) == expected).all()
+    assert (
+        extractor.set_params(class_names=labels).fit(rows, y).network_predictions(rows) == expected
+    ).all()
+
+
+def test_positions_in_another_order_are_refused():
+    rows = uniform_table(100, "a")
+    with pytest.raises(ValueError, match="in another order on 100%"):
+        PredicateExtractor(identity_network()).fit(rows, 1 * (rows["a"] < 0))
+
+
+@pytest.mark.parametrize("top_k", [1, 2, None])
+@pytest.mark.parametrize(
+    "noise", [lambda z: 1e-30 * z, lambda z: 7 + 5e-7 * np.sign(z), np.zeros_like]
+)
+def test_a_neuron_that_varies_only_by_rounding_is_no_predicate(noise, top_k):
+    signal, *others = np.random.default_rng(0).normal(size=(3, 200))
+    activations = np.float32([noise(signal), signal + others[0], 1e-3 * others[1]]).T
+    predicates = PredicateExtractor(top_k=top_k).fit(activations, signal > 0).predicates_
+    assert set(predicates["neuron"]) == {1, 2} if top_k != 1 else 0 not in set(predicates["neuron"])
+    assert len(predicates) == 2 * (top_k or 2)
+
+
+def test_a_layer_of_rounding_noise_gives_only_predicates_that_always_hold():
+    activations = np.float32(7 + 5e-7 * (np.arange(20) % 2))[:, None]
+    assert PredicateExtractor().fit_transform(activations, np.arange(20) % 2).all(axis=None)
+
+
+def test_logits_between_zero_and_one_are_not_taken_for_multilabel_probabilities():
+    network, rows = identity_network(), uniform_table(50, "a")
+    found = PredicateExtractor(network).fit(rows)._probe.ask(rows).probabilities
+    np.testing.assert_allclose(found[:, 1], 1 / (1 + np.exp(-rows["a"])), atol=1e-6)

@@ -164,15 +164,16 @@ def test_models_that_say_they_give_no_classes_are_refused():
             answers(model, TEXTS, tokenizer=tokenizer)
     net = NeuralNet(mlp(3, 8, 3), criterion=nn.BCEWithLogitsLoss, **QUIET).fit(X, (X > 0).float())
     logits = net.forward(X)
-    with pytest.warns(UserWarning, match="multilabel loss"):  # it may be a one-hot classifier
-        assert answers(net) == logits.argmax(1).tolist()
+    with pytest.raises(ValueError, match="multilabel loss"):
+        answers(net)
+    assert answers(net, target=lambda output: output) == logits.argmax(1).tolist()
     assert answers(net, target=Threshold(output=1)) == (logits[:, 1] > 0).tolist()
 
 
 def test_a_hub_model_that_does_not_say_which_it_is():
     tokenizer = word_tokenizer()
     model, target = tiny_bert(tokenizer, TEXTS), Threshold(output="up")
-    with pytest.warns(UserWarning, match="problem_type"):
+    with pytest.raises(ValueError, match="problem_type"):
         PredicateExtractor(model, tokenizer=tokenizer, target=target).fit(TEXTS, [True, False] * 20)
     model.config.problem_type = "single_label_classification"
     expected = [name == "up" for name in answers(model, TEXTS, tokenizer=tokenizer)]
@@ -202,14 +203,19 @@ class WithFeatures(nn.Module):
 
 
 @pytest.mark.filterwarnings("ignore:.*none of the classes")
-def test_what_is_only_doubtful_is_read_as_released_with_a_warning():
+def test_outputs_that_may_not_be_class_scores_are_refused():
     network, logits = centred(3)
-    with pytest.warns(UserWarning, match="do not sum to 1.*Threshold"):
-        assert answers(network.append(nn.Sigmoid())) == logits.argmax(1).tolist()
+    with pytest.raises(ValueError, match=r"do not sum to 1.*Threshold"):
+        answers(network.append(nn.Sigmoid()))
     for pack in (tuple, lambda parts: dict(zip("ab", parts, strict=True))):
-        with pytest.warns(UserWarning, match=r"several things.*output\[1\]"):
-            found = answers(WithFeatures(pack))
-        assert found == network[:2](X).argmax(1).tolist()
+        with pytest.raises(ValueError, match=r"several things.*output\[1\]"):
+            answers(WithFeatures(pack))
+    with pytest.raises(ValueError, match="several things"):
+        answers(WithFeatures(tuple), target=Threshold(output=1))
+    with pytest.raises(ValueError, match="several things"):
+        answers(WithFeatures(lambda parts: (parts[1], -parts[1])))
+    # The second part feeds the head, so only the first can be the scores.
+    assert answers(WithFeatures(lambda parts: parts[::-1])) == logits.argmax(1).tolist()
     with warnings.catch_warnings(action="error"):
         named = WithFeatures(lambda parts: dict(zip(["z", "logits"], parts, strict=True)))
         assert answers(WithFeatures(lambda z: (z[1], z[1].softmax(1)))) == answers(named)

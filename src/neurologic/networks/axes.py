@@ -6,7 +6,6 @@ the first and then the last of them, and seeing along which axis the change move
 """
 
 import math
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -93,13 +92,13 @@ def _find_neurons(
         return (_neuron_axis(reader, shape),)
     if getattr(reader, "num_features", None) == shape[1]:  # a batch norm of the raw input
         return (1 - len(shape),)
-    warnings.warn(
-        f"Could not tell which axis of layer {layer.name!r}, of shape {shape}, holds the neurons, "
-        "so the last is taken. If that is wrong, pass a layer that comes after the pooling, such "
-        f"as the last one's input, 'head{INPUT}'.",
-        stacklevel=2,
+    has_one_choice = sum(size > 1 for size in shape) - (trial.n_rows > 1) <= (shape[-1] > 1)
+    if has_one_choice or _feeds_a_linear_layer(trial, layer, shape):
+        return layout.neurons
+    raise ValueError(
+        f"Cannot tell which axis of layer {layer.name!r}, of shape {shape}, holds the neurons. "
+        f"Choose a layer that comes after the pooling, such as the last one's input, 'head{INPUT}'."
     )
-    return layout.neurons
 
 
 def _follow_neurons(

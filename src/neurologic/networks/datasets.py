@@ -87,6 +87,13 @@ def as_rows(X: Any) -> Inputs:
     return rows
 
 
+def spread_rows(rows: Inputs, count: int) -> Inputs:
+    """Take a few rows from start to end. A stream gives its first, which spares it a pass."""
+    is_stream = isinstance(rows.data, _Replayed)
+    last = min(count, len(rows)) - 1 if is_stream else len(rows) - 1
+    return rows.take(np.unique(np.linspace(0, last, count).astype(int)))
+
+
 def _loader_rows(loader: DataLoader) -> LazyRows:
     if loader.batch_sampler is None:
         raise TypeError("This DataLoader's items are whole batches. Pass one of single rows.")

@@ -1,6 +1,7 @@
 """Where tensors live, and how a borrowed module gets there without being moved."""
 
 import copy
+import operator
 from itertools import chain
 from typing import Any
 from weakref import WeakValueDictionary
@@ -9,9 +10,6 @@ import torch
 from torch import nn
 
 Device = str | int | torch.device
-
-# A pickler keeps what it has written alive, so all owners of a module share one CPU copy.
-_cpu_copies: "WeakValueDictionary[int, nn.Module]" = WeakValueDictionary()
 
 
 def resolve_device(device: Device | None) -> torch.device:
@@ -78,12 +76,22 @@ def _moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     return (tensor.detach().float() if must_round else tensor.detach()).to(device)
 
 
-def portable(module: nn.Module) -> nn.Module:
+def portable(module: nn.Module) -> Any:
     """Return what to pickle in the module's place, so that it loads without a GPU."""
-    cpu = torch.device("cpu")
-    if device_of(module) == cpu or is_spread(module):
+    if device_of(module).type == "cpu" or is_spread(module):
         return module
-    twin = _cpu_copies.get(id(module))
-    if twin is None:
-        twin = _cpu_copies[id(module)] = on_device(module, cpu)
-    return twin
+    return _pending_copies.setdefault(id(module), _CpuCopy(module))
+
+
+class _CpuCopy:
+    """Pickles as a CPU copy of the module, made at that moment."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ([on_device(self.module, torch.device("cpu"))], 0)
+
+
+# A pickler writes each object once and keeps it alive, so all owners of a module share one copy.
+_pending_copies: "WeakValueDictionary[int, _CpuCopy]" = WeakValueDictionary()

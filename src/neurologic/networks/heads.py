@@ -1,6 +1,5 @@
 """Finding which positions a Hugging Face model's head reads, by marking one at a time."""
 
-import warnings
 from functools import partial
 from typing import Any
 
@@ -40,12 +39,10 @@ def head_pooling(trial: Trial, network: HubNetwork, last_block: Layer) -> str:
         return "first" if reads_first else "last"
     if in_middle > 0 and not reads_first:
         return "max" if effect(last // 2, strength=-1) == 0 else "mean"
-    warnings.warn(
-        "This model's head reads neither one end of its input nor all of it alike, so its layers "
-        "are pooled by the mean. Pass pooling='first', 'last', 'mean' or 'max'.",
-        stacklevel=2,
+    raise ValueError(
+        "Cannot tell how this model's head pools its input: it reads neither one end nor all "
+        "positions alike. Pass pooling='first', 'last', 'mean' or 'max'."
     )
-    return "mean"
 
 
 def _marked(axis: int, position: int, strength: int, values: Tensor) -> Tensor:

@@ -2,16 +2,19 @@
 
 import inspect
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from jinja2 import TemplateError
+from torch import Tensor, nn
 
 from neurologic.logic.inputs import Inputs, Pair, as_inputs, as_texts_or_pairs
+from neurologic.networks.alignment import aligned_offsets
 from neurologic.networks.borrowing import Undo, undoing
 from neurologic.networks.devices import device_of
 from neurologic.networks.hooks import first_values
@@ -21,7 +24,12 @@ from neurologic.networks.network import Batches, Network, runs
 from neurologic.networks.sizes import text_batches
 from neurologic.networks.tensors import may_overlap
 
+TextOrPair = str | tuple[str, str]
+Encoding = Mapping[str, list[int]]  # one text's token ids, attention mask and so on
+
 _TOKENISED_TEXTS = 1024
+_FIELDS = ("input_ids", "attention_mask", "token_type_ids")
+_CHAT_MARK = "MESSAGE-GOES-HERE"
 _SAMPLE_TOKENS = 16
 _NO_LIMIT = 10**9  # an unset model_max_length is about 1e30
 
@@ -40,7 +48,7 @@ class HubNetwork(Network):
 
     @property
     def is_stock(self) -> bool:
-        return type(self.module).__module__.startswith("transformers.")
+        return _is_stock(self.module)
 
     @property
     def has_head(self) -> bool:
@@ -73,13 +81,16 @@ class HubNetwork(Network):
             return None
         pad = getattr(self._text_config, "pad_token_id", None)
         end = getattr(self._text_config, "eos_token_id", None)
-        if getattr(self.config, "is_encoder_decoder", False) and isinstance(end, int):
-            counts = ids == end
-        elif pad is not None:
-            counts = ids != pad
-        else:
-            return None
-        return (torch.arange(ids.shape[1], device=ids.device) * counts).argmax(1) + 1
+        is_encoder_decoder = getattr(self.config, "is_encoder_decoder", False)
+        positions = torch.arange(1, ids.shape[1] + 1, device=ids.device)
+        lengths = None if pad is None else (positions * (ids != pad)).amax(1).clamp(min=1)
+        if is_encoder_decoder and hasattr(self.module, "score"):
+            # T5Gemma's head, unlike BART's, ignores end tokens and allows for the decoder's shift.
+            return None if lengths is None else (lengths + 1).clamp(max=ids.shape[1])
+        if is_encoder_decoder and isinstance(end, int):
+            ends = (positions * (ids == end)).amax(1)
+            return ends.where(ends > 0, ids.shape[1] if lengths is None else lengths)
+        return lengths
 
     @property
     def _text_config(self) -> Any:
@@ -90,6 +101,8 @@ class HubNetwork(Network):
     def _counted(self, batch: Any, layer: Layer, how: str, n_positions: int) -> Tensor | None:
         if not layer.skips_padding:
             return None
+        if layer.padding is not None:
+            return super()._counted(batch, layer, how, n_positions)
         if how == "last" and (lengths := self.lengths_read(batch)) is not None:
             return up_to(lengths + layer.prefix, n_positions)
         mask = batch.get("attention_mask") if isinstance(batch, Mapping) else None
@@ -113,6 +126,9 @@ class TokenNetwork(HubNetwork):
     tokenizer: Any = None
     next_token: bool = False  # whether it is asked only what comes after each text
     may_pad: bool = False
+    reads_pairs: bool = False
+    # The model's own library, where that prepares its input. The tokenizer then only finds words.
+    encoder: Callable[[Sequence[TextOrPair]], list[Encoding]] | None = None
 
     def ask_for_next_token(self) -> None:
         if self.is_stock and not self.module.can_generate():  # type: ignore[operator]
@@ -134,7 +150,7 @@ class TokenNetwork(HubNetwork):
     def lengths(self, rows: Inputs) -> np.ndarray:
         lengths = np.zeros(len(rows), dtype=int)
         for at in runs(len(rows), _TOKENISED_TEXTS):
-            chunk = self._texts(rows.take(at))
+            chunk = self.texts(rows.take(at))
             lengths[at] = list(map(len, self.tokenizer(chunk, verbose=False)["input_ids"]))
         return lengths
 
@@ -153,14 +169,43 @@ class TokenNetwork(HubNetwork):
 
     @cached_property
     def _parameters(self) -> set[str]:
-        return set(inspect.signature(self.module.forward).parameters)
+        """Return the arguments that forward takes, including those that a wrapper hands on."""
+        parameters = inspect.signature(self.module.forward).parameters
+        if self.is_stock or all(p.kind != p.VAR_KEYWORD for p in parameters.values()):
+            return set(parameters)
+        inner = next(filter(_is_stock_model, self.module.modules()), None)
+        handed_on = _FIELDS if inner is None else inspect.signature(inner.forward).parameters
+        names_ids = "input_ids" in parameters or all(
+            p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters.values()
+        )
+        return {*parameters, *handed_on} - (set() if names_ids else {"input_ids"})
+
+    @property
+    def takes_keywords(self) -> bool:
+        return "input_ids" in self._parameters
 
     @cached_property
     def _fields(self) -> list[str]:
         # With no padding the attention mask says nothing, but the user's own forward may need it.
-        extras = ("attention_mask", "token_type_ids")
-        made = self.tokenizer("a")
-        return ["input_ids", *(key for key in extras if key in made and key in self._parameters)]
+        made = self.tokenizer("a") if self.encoder is None else self.encoder([self._like("a")])[0]
+        taken = _FIELDS if self.calling.as_dict else self._parameters
+        return ["input_ids", *(key for key in _FIELDS[1:] if key in made and key in taken)]
+
+    def _like(self, text: str) -> TextOrPair:
+        return (text, text) if self.reads_pairs else text
+
+    @cached_property
+    def _chat_openings(self) -> tuple[str, ...]:
+        """Return how a rendered chat starts. Such a text already holds its special tokens."""
+        if not getattr(self.tokenizer, "chat_template", None):
+            return ()
+        openings = [self.tokenizer.bos_token or ""]
+        for roles in (["user"], ["system", "user"]):
+            chat = [{"role": role, "content": _CHAT_MARK} for role in roles]
+            with suppress(TemplateError):  # some templates allow no system message
+                rendered = self.tokenizer.apply_chat_template(chat, tokenize=False)
+                openings.append(rendered.partition(_CHAT_MARK)[0].rstrip())
+        return tuple(filter(None, openings))
 
     @cached_property
     def _max_tokens(self) -> int:
@@ -172,13 +217,36 @@ class TokenNetwork(HubNetwork):
                 limits.append(len(child.weight) - child.padding_idx - 1)
         return int(min([limit for limit in limits if limit and limit > 0] + [_NO_LIMIT]))
 
-    def _texts(self, rows: Inputs) -> list[Any]:
-        return as_texts_or_pairs(self._preprocess(rows))
+    def texts(self, rows: Inputs) -> list[Any]:
+        return as_texts_or_pairs(self.preprocess(rows))
 
-    def _encode(self, texts: Sequence[Any], **options: bool) -> tuple[list[np.ndarray], Any]:
-        made = self.tokenizer(list(texts), truncation=True, max_length=self._max_tokens, **options)
-        rows = zip(*(made[key] for key in self._fields), strict=True)
-        return [np.array(fields, dtype=np.int64) for fields in rows], made
+    def _encode(self, texts: Sequence[TextOrPair]) -> list[np.ndarray]:
+        if self.encoder is None:
+            encodings = self._tokenise(texts)
+        else:
+            encodings = self.encoder(texts)
+            for row, encoding in enumerate(encodings):
+                if len(encoding["input_ids"]) > self._max_tokens:  # the library would fail on it
+                    encodings[row] = self._tokenise([texts[row]])[0]
+        return [np.array([one[key] for key in self._fields], dtype=np.int64) for one in encodings]
+
+    def _tokenise(self, texts: Sequence[TextOrPair], with_offsets: bool = False) -> list[Encoding]:
+        is_chat = np.array([_first_side(text).startswith(self._chat_openings) for text in texts])
+        encodings: list[Any] = [None] * len(texts)
+        for are_chats in np.unique(is_chat).tolist():
+            rows = np.flatnonzero(is_chat == are_chats).tolist()
+            made = self.tokenizer(
+                [texts[row] for row in rows],
+                add_special_tokens=not are_chats,
+                truncation=True,
+                max_length=self._max_tokens,
+                return_offsets_mapping=with_offsets,
+            )
+            for index, row in enumerate(rows):
+                encodings[row] = {key: values[index] for key, values in made.items()}
+                if with_offsets:
+                    encodings[row]["sides"] = made.sequence_ids(index)
+        return encodings
 
     def encode_with_offsets(self, texts: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         if not getattr(self.tokenizer, "is_fast", False):
@@ -187,24 +255,31 @@ class TokenNetwork(HubNetwork):
                 "one with AutoTokenizer.from_pretrained."
             )
         sides = [text.sides if isinstance(text, Pair) else text for text in texts]
-        encoded, made = self._encode(sides, return_offsets_mapping=True)
+        plain = self._tokenise(sides, with_offsets=True)
+        if self.encoder is None:
+            encoded = [np.array([one[key] for key in self._fields], np.int64) for one in plain]
+        else:
+            *encoded, template = self._encode([*sides, self._like("")])
         special = list(set(self.tokenizer.all_special_ids) - {self.tokenizer.unk_token_id})
-        for row, (text, fields) in enumerate(zip(texts, encoded, strict=True)):
-            offsets = np.array(made["offset_mapping"][row], dtype=np.int64).reshape(-1, 2)
+        for text, encoding, fields in zip(texts, plain, encoded, strict=True):
+            offsets = np.array(encoding["offset_mapping"], dtype=np.int64).reshape(-1, 2)
             if isinstance(text, Pair):
-                offsets[[side == 1 for side in made.sequence_ids(row)]] += text.boundary
-            offsets[np.isin(fields[0], special)] = 0  # a literal "[MASK]" is no word
+                offsets[[side == 1 for side in encoding["sides"]]] += text.boundary
+            offsets[np.isin(encoding["input_ids"], special)] = 0  # a literal "[MASK]" is no word
+            if self.encoder is not None:
+                ids, template_ids = fields[0].tolist(), template[0].tolist()
+                offsets = aligned_offsets(ids, encoding["input_ids"], offsets, template_ids)
             yield fields, offsets
 
     def batches(self, rows: Inputs) -> Batches:
-        return self.group(self._encode(self._texts(rows))[0])
+        return self.group(self._encode(self.texts(rows)))
 
     def sample(self, rows: Inputs, row: int, count: int) -> Any:
         at = np.arange(row, min(len(rows), row + _SAMPLE_TOKENS))
-        texts = self._texts(rows.take(at)) * _SAMPLE_TOKENS
+        texts = self.texts(rows.take(at)) * _SAMPLE_TOKENS
         # Join short texts, until the two ends and the middle are well apart.
         for n_texts in range(1, _SAMPLE_TOKENS + 1):
-            (fields,), _ = self._encode([_joined(texts[:n_texts])])
+            (fields,) = self._encode([_joined(texts[:n_texts])])
             if fields.shape[1] >= _SAMPLE_TOKENS:
                 break
         return next(replace(self, batch_size=count).group([fields] * count))[1]
@@ -243,7 +318,9 @@ class TokenNetwork(HubNetwork):
     # -- Running
 
     def _call(self, batch: Any) -> Any:
-        if "input_ids" not in self._parameters:
+        if self.calling.as_dict:
+            return self.module(dict(batch))
+        if not self.takes_keywords:
             others = {key: value for key, value in batch.items() if key != "input_ids"}
             return self.module(batch["input_ids"], **others)
         wanted: dict[str, Any] = {"use_cache": False}
@@ -278,6 +355,18 @@ class TokenNetwork(HubNetwork):
         generates = any(kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING for kind in kinds)
         fills_in = any(kind in transformers.MODEL_FOR_MASKED_LM_MAPPING for kind in kinds)
         return "last" if self.config.is_encoder_decoder or (generates and not fills_in) else "first"
+
+
+def _is_stock(module: nn.Module) -> bool:
+    return type(module).__module__.startswith("transformers.")
+
+
+def _is_stock_model(module: nn.Module) -> bool:
+    return _is_stock(module) and hasattr(module, "main_input_name")
+
+
+def _first_side(text: TextOrPair) -> str:
+    return text if isinstance(text, str) else text[0]
 
 
 def _joined(texts: list[Any]) -> Any:

@@ -25,6 +25,14 @@ _WHOLE_UNITS = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.Transforme
 
 
 @dataclass(frozen=True)
+class Padding:
+    """A position is padding where one part of a plain module's input has this value."""
+
+    part: int | str
+    value: int
+
+
+@dataclass(frozen=True)
 class Layer:
     """A place to read activations: a submodule's output or its input."""
 
@@ -36,6 +44,7 @@ class Layer:
     pooling: str = field(default="mean", compare=False)
     skips_padding: bool = field(default=True, compare=False)
     prefix: int = field(default=0, compare=False)  # positions that a soft prompt adds
+    padding: Padding | None = field(default=None, compare=False)
 
     @property
     def name(self) -> str:

@@ -1,8 +1,10 @@
 """From whatever the user passes as ``model`` to a Network."""
 
+import copy
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,21 +16,23 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
+from neurologic._call_cache import once_per_call
 from neurologic.logic.rows import require_columns
+from neurologic.networks import pipelines, wrappers
+from neurologic.networks.devices import portable
 from neurologic.networks.huggingface import HubNetwork
 from neurologic.networks.network import Network
 from neurologic.networks.outputs import Declared
 from neurologic.networks.pictures import open_picture, pictures_among
 from neurologic.networks.sentences import (
+    CrossEncoderNetwork,
     SentenceNetwork,
+    is_cross_encoder,
+    is_sentence_checkpoint,
     is_sentence_transformer,
 )
 
 _UNFITTED = "This %(name)s is not fitted yet. Train it before explaining it."
-_PIPELINE_TASKS = (
-    *("text-classification", "sentiment-analysis", "text-generation", "feature-extraction"),
-    *("image-classification", "image-feature-extraction"),
-)
 _KERAS_RECIPE = """Keras hides its layers from torch. With KERAS_BACKEND=torch, show one like this:
 
 class Tapped(torch.nn.Module):
@@ -89,7 +93,7 @@ def refreshed(network: Network) -> Network:
     """Follow a scikit-learn model that was trained further, as a torch module is followed."""
     if network.estimator is None:
         return network
-    now = wrap(network.estimator)
+    now = once_per_call(network.estimator, "wrapped", partial(wrap, network.estimator))
     if now.class_names != network.class_names:
         raise ValueError(
             f"The model's classes are now {now.class_names}, not {network.class_names}. Fit the "
@@ -99,7 +103,21 @@ def refreshed(network: Network) -> Network:
         raise ValueError("The model's threshold has changed. Fit the PredicateExtractor again.")
     given = [] if network.preprocessor is None else [network.preprocessor]
     steps = [*given, *now.preprocessors]
-    return replace(network, module=now.module, preprocessors=steps, estimator=None)
+    declared = replace(network.declared, finish=now.declared.finish)
+    return replace(
+        network, module=now.module, preprocessors=steps, declared=declared, estimator=None
+    )
+
+
+def portable_model(model: Any) -> Any:
+    """Return what to pickle in the place of the user's model, so that it loads without a GPU."""
+    if isinstance(model, nn.Module):
+        return portable(model)
+    if not pipelines.is_hub_pipeline(model) or portable(model.model) is model.model:
+        return model
+    twin = copy.copy(model)
+    twin.model, twin.device = portable(model.model), torch.device("cpu")
+    return twin
 
 
 def wrap(model: Any) -> Network:
@@ -117,17 +135,19 @@ def wrap(model: Any) -> Network:
         return network
     if isinstance(model, MLPClassifier | MLPRegressor):
         return _from_mlp(model)
-    if is_hub_pipeline(model):
-        if model.task not in _PIPELINE_TASKS:
-            raise TypeError(
-                f"A {model.task} pipeline does more than run its model on each row. Pass its "
-                ".model, with the rows as that takes them."
-            )
-        return wrap(model.model)
+    if isinstance(model, wrappers.Wrapper):
+        network = wrap(wrappers.wrapped_estimator(model))
+        return replace(network, declared=wrappers.outputs_of(model, network.declared))
+    if pipelines.is_hub_pipeline(model):
+        pipelines.check_task(model)
+        network = wrap(model.model)
+        if "classification" in model.task or model.task == "sentiment-analysis":
+            network.declared = pipelines.outputs_of(model, network.declared)
+        return network
     if isinstance(model, nn.Module):
-        return _from_module(_uncompiled(model))
+        return _from_module(_unwrapped(model))
     if isinstance(getattr(model, "module_", None), nn.Module):  # skorch, and SentenceCNN
-        module, classes = _uncompiled(model.module_), list(getattr(model, "classes_", ())) or None
+        module, classes = _unwrapped(model.module_), list(getattr(model, "classes_", ())) or None
         if hasattr(model, "encode"):
             return Network(module, [model.encode], classes, declared=Declared("classes", True))
         declared = Declared.by_skorch(model)
@@ -149,12 +169,15 @@ def _from_module(module: nn.Module) -> Network:
         raise TypeError("A TorchScript module's layers cannot be read. Pass the original module.")
     if is_sentence_transformer(module):
         return SentenceNetwork(module)
+    if is_cross_encoder(module):
+        return CrossEncoderNetwork.of(module)
     network = HubNetwork(module)
     if not network.is_from_hub:
         return Network(module)
     labels = getattr(network.config, "id2label", None) or {}
     if network.has_head:
-        network.declared = Declared.by_config(network.config, network.is_stock)
+        has_adapters = type(module).__module__.startswith("peft.")
+        network.declared = Declared.by_config(network.config, network.is_stock or has_adapters)
         network.class_names = [labels[i] for i in sorted(labels)] if len(labels) > 1 else None
     return network
 
@@ -164,18 +187,21 @@ def _refuse_keras(model: Any) -> None:
         raise TypeError(_KERAS_RECIPE)
 
 
-def is_hub_pipeline(model: Any) -> bool:
-    return any(cls.__module__ == "transformers.pipelines.base" for cls in type(model).__mro__)
-
-
-def _uncompiled(module: nn.Module) -> nn.Module:
-    """Look through torch.compile's wrapper, which hides the model's class and signature."""
-    return next(module.children()) if type(module).__name__ == "OptimizedModule" else module
+def _unwrapped(module: nn.Module) -> nn.Module:
+    """Look through torch's wrappers, which hide the model's class and signature."""
+    is_parallel = isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel)
+    if is_parallel or type(module).__name__ == "OptimizedModule":
+        return _unwrapped(next(module.children()))
+    return module
 
 
 def load(name: str, needs_head: bool = False) -> nn.Module:
     import transformers
 
+    if is_sentence_checkpoint(name):
+        from sentence_transformers import SentenceTransformer
+
+        return SentenceTransformer(name, device="cpu").eval()
     saved_as = " ".join(transformers.AutoConfig.from_pretrained(name).architectures or ())
     # Any other checkpoint would get a random head, and the rules would explain noise.
     heads = (head for head in ("SequenceClassification", "ImageClassification") if head in saved_as)

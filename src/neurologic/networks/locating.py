@@ -9,28 +9,41 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from neurologic._checks import suggestion
 from neurologic.logic.inputs import Inputs
 from neurologic.networks.axes import find_layout
+from neurologic.networks.batching import find_padding, ignores_padding, needs_single_rows
+from neurologic.networks.calling import find_calling
 from neurologic.networks.heads import head_pooling
 from neurologic.networks.huggingface import HubNetwork, TokenNetwork
 from neurologic.networks.layers import INPUT, Layer
 from neurologic.networks.network import Network, Reducer
+from neurologic.networks.sizes import halving
+from neurologic.networks.tensors import named_parts
 from neurologic.networks.trial import Trial
 
-_NAME = re.compile(rf"(?:_orig_mod\.)?(?P<path>.*?)(?P<input>{INPUT})?(?::(?P<run>[1-9]\d*))?")
-_ORDER_ROWS = 16
-_MEASURED_TEXTS = 1000
-_ROUNDING = 1e-3  # of the largest value
+_NAME = re.compile(rf"(?P<path>.*?)(?P<input>{INPUT})?(?::(?P<run>[1-9]\d*))?")
+_WRAPPER_PREFIX = re.compile(r"^((_orig_mod|module)\.)+")
+
+
+def first_trial(network: Network, rows: Inputs) -> Trial:
+    """Find how to call the network, and trace one pass."""
+
+    def trace(divisor: int) -> Trial:
+        if divisor > 1:  # not even two rows fit in memory
+            network.batch_size = 1
+        network.calling = find_calling(network.for_worker(0), rows)
+        return Trial(network.for_worker(0), rows)
+
+    return halving(trace)
 
 
 def locate_layers(
-    network: Network, rows: Inputs, wanted: Sequence[Any] | None, reducer: Reducer
+    network: Network, trial: Trial, rows: Inputs, wanted: Sequence[Any] | None, reducer: Reducer
 ) -> list[Layer]:
     """Resolve numbers and names, or every number, and find how to read and pool each layer."""
-    trial = Trial(network.for_worker(0), rows)
     ran = list(dict.fromkeys(step.path for step in trial.steps))
     numbered = [layer for layer in network.layers(ran) if trial.runs_of(layer)]
     if wanted is None:
@@ -41,16 +54,26 @@ def locate_layers(
     layers = [replace(layer, layout=find_layout(trial, layer)) for layer in layers]
     if isinstance(network, HubNetwork) and numbered:
         layers = _pooled_like_the_head(trial, network, numbered[-1], layers)
-    if trial.packs and not _keeps_order(trial.network, rows, layers):
-        warnings.warn(
-            "This model's results for a row depend on the rest of its batch, as when it sorts rows "
-            "by length, so it is run on one row at a time. Pass batch_size=1 to say so.",
-            stacklevel=2,
-        )
+    if is_plain := not (isinstance(network, HubNetwork) and network.is_from_hub):
+        padding = find_padding(trial)
+        layers = [replace(layer, padding=padding) for layer in layers]
+    if isinstance(network, TokenNetwork):
+        if network.sizes.pads:
+            network.may_pad = halving(
+                partial(ignores_padding, network.for_worker(0), rows, layers, reducer)
+            )
+        return layers
+    network.row_values = _row_values(trial)
+    may_mix_rows = (is_plain or not network.takes_pictures) and network.batch_size != 1
+    if may_mix_rows and halving(partial(needs_single_rows, trial, rows, layers, reducer)):
         network.batch_size = 1
-    if isinstance(network, TokenNetwork) and network.sizes.pads:
-        network.may_pad = _ignores_padding(trial.network, rows, layers, reducer)
     return layers
+
+
+def _row_values(trial: Trial) -> int:
+    """Return the size of a row that is an image, a signal or the like, and else 0."""
+    parts = [part for part in named_parts(trial.batch).values() if isinstance(part, Tensor)]
+    return sum(part.numel() for part in parts if part.ndim > 2) // trial.n_rows
 
 
 def _resolve(trial: Trial, numbered: list[Layer], wanted: Any) -> Layer:
@@ -59,9 +82,9 @@ def _resolve(trial: Trial, numbered: list[Layer], wanted: Any) -> Layer:
     if is_number and (layer := _by_number(trial.network.layers(), numbered, int(wanted))):
         return layer
     name = _NAME.fullmatch(wanted) if isinstance(wanted, str) else None
-    if name and name["path"] in paths:
+    if name and (path := _path_among(paths, name["path"])):
         call = int(name["run"]) - 1 if name["run"] else None
-        layer = Layer(name["path"], bool(name["input"]), call)
+        layer = Layer(path, bool(name["input"]), call)
         if trial.runs_of(layer) > (call or 0):
             return layer
         problem = f"Layer {wanted!r} never ran."
@@ -73,6 +96,15 @@ def _resolve(trial: Trial, numbered: list[Layer], wanted: Any) -> Layer:
         f"works too, such as {paths[-1] if paths else 'hidden'!r}, with {INPUT!r} after it for its "
         "input."
     )
+
+
+def _path_among(paths: list[str], given: str) -> str | None:
+    """Find a submodule by its name with or without the wrappers around the model."""
+    for path in (given, _WRAPPER_PREFIX.sub("", given)):
+        if path in paths:
+            return path
+    inside_wrapper = [path for path in paths if path.endswith(f"model.{given}")]
+    return inside_wrapper[0] if len(inside_wrapper) == 1 else None
 
 
 def _by_number(listed: list[Layer], numbered: list[Layer], number: int) -> Layer | None:
@@ -126,43 +158,3 @@ def _pooled_like_the_head(
     pooling = network.pooling or head_pooling(trial, network, last_block)
     prefix = last_block.prefix
     return [replace(x, pooling=pooling, prefix=prefix) if x in alike else x for x in layers]
-
-
-def _ignores_padding(network: Any, rows: Inputs, layers: list[Layer], reducer: Reducer) -> bool:
-    """Tell whether long and short texts give the same results together as they do apart."""
-    lengths = network.lengths(rows.take(np.arange(min(len(rows), _MEASURED_TEXTS))))
-    some = rows.take(
-        np.unique([lengths.argmin(), lengths.argsort()[len(lengths) // 2], lengths.argmax()])
-    )
-    if lengths.min() == lengths.max():
-        return False
-
-    def results(may_pad: bool) -> list[np.ndarray]:
-        twin = replace(network, may_pad=may_pad, batch_size=None)
-        activations, outputs = twin.read(twin.batches(some), layers, None, reducer)
-        return activations if outputs is None else [*activations, outputs.values]
-
-    apart = results(may_pad=False)
-    try:
-        together = results(may_pad=True)
-    except (IndexError, RuntimeError, ValueError):
-        return False
-    types = {weight.dtype for weight in network.module.parameters() if weight.is_floating_point()}
-    slack = max([_ROUNDING, *(4 * torch.finfo(dtype).eps for dtype in types)])
-    return len(together) == len(apart) and all(map(partial(_are_close, slack), together, apart))
-
-
-def _are_close(slack: float, one: np.ndarray, other: np.ndarray) -> bool:
-    if one.shape != other.shape or one.dtype.kind != "f":  # labels could agree by chance
-        return False
-    return bool(np.abs(one - other).max() <= slack * np.abs(other).max())
-
-
-def _keeps_order(network: Network, rows: Inputs, layers: list[Layer]) -> bool:
-    """Tell whether some rows give the same activations together as they do alone."""
-    some = rows.take(np.unique(np.linspace(0, len(rows) - 1, _ORDER_ROWS).astype(int)))
-    together, alone = (
-        np.hstack(one.read(one.batches(some), layers).activations)
-        for one in (network, replace(network, batch_size=1))
-    )
-    return not np.abs(together - alone).max() > 0.01 * np.abs(alone).max()

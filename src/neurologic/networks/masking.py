@@ -70,14 +70,15 @@ class Masking:
         key = self._key(network, cases)
         # No key can cover the model's code or plain attributes, so some cases always run again.
         step = math.ceil(len(cases) / _CHECKED_CASES)
-        sample = self._read(network, cases[::step])
+        values, outputs = self._read(network, cases[::step])
+        sample = {"sample": values} | ({} if outputs is None else {"sample_outputs": outputs})
         if not self._is_stale and (kept := load_arrays(self.cache, key)):
-            outputs_agree = self.answer is None or _agree(kept["outputs"][::step], sample.outputs)
-            if _agree(kept["sample"], sample.values) and outputs_agree:
+            rounding = network.sizes.rounding
+            if all(_agree(kept.get(name), fresh, rounding) for name, fresh in sample.items()):
                 return kept
             self._is_stale = True
         found = self._compute(network, cases)
-        save_arrays(self.cache, key, sample=sample.values, **found)
+        save_arrays(self.cache, key, **sample, **found)
         return found
 
     def _key(self, network: Network, cases: Sequence[Case]) -> str:
@@ -109,8 +110,8 @@ class Masking:
         return Outcome(values, None if reduced is None else reduced.plain)
 
 
-def _agree(kept: np.ndarray, fresh: np.ndarray) -> bool:
-    if kept.shape != fresh.shape or fresh.dtype.kind != "f":
-        return np.array_equal(kept, fresh)
+def _agree(kept: np.ndarray | None, fresh: np.ndarray, rounding: float) -> bool:
+    if kept is None or kept.shape != fresh.shape or fresh.dtype.kind != "f":
+        return kept is not None and np.array_equal(kept, fresh)
     scale = np.abs(fresh[np.isfinite(fresh)]).max(initial=0)
-    return np.allclose(kept, fresh, rtol=1e-4, atol=1e-5 * scale)
+    return np.allclose(kept, fresh, rtol=1e-4, atol=rounding * scale)

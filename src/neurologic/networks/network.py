@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from neurologic._call_cache import once_per_call
 from neurologic.logic.inputs import Inputs, as_passages
 from neurologic.networks.borrowing import borrowing
 from neurologic.networks.datasets import LazyRows
@@ -20,14 +21,25 @@ from neurologic.networks.hooks import capture, first_values, run_with_hooks
 from neurologic.networks.layers import EMBEDDINGS, Layer, hidden_layers
 from neurologic.networks.layouts import Values, padded, pool, up_to
 from neurologic.networks.outputs import Declared, Reduced, joined
-from neurologic.networks.sizes import Sizes, sizes_for
-from neurologic.networks.tensors import arguments, as_keywords, as_tensors, n_bytes, to_numpy
+from neurologic.networks.sizes import Sizes, is_out_of_memory, sizes_for
+from neurologic.networks.tensors import (
+    Calling,
+    arguments,
+    as_keywords,
+    as_tensors,
+    cloned,
+    n_bytes,
+    named_parts,
+    takes_one_dict,
+    to_numpy,
+)
 
 Batches = Iterator[tuple[np.ndarray, Any]]
 Reducer = Callable[["Network", Any, int], Reduced | None]  # of a batch's output and its row count
 
 _TABLE_BATCH = 4096
 _TABLE_CELLS = 2**22  # in a batch, which is dense even if the table is sparse
+_ID_TOKENS = 2**14  # in a batch of ready token ids
 _SHARD_BATCHES = 8
 
 
@@ -60,6 +72,8 @@ class Network:
     takes_pictures: bool = False
     dtype: torch.dtype | None = None  # for autocast
     columns_by_name: bool = False  # whether forward may take a DataFrame's columns as keywords
+    calling: Calling = field(default=Calling())
+    row_values: int = 0  # the size of one row's input, if it is an image or the like
     batch_divisor: int = 1  # raised on a worker's copy when the device runs out of memory
     # What ``refreshed`` needs to follow a scikit-learn model that is trained further.
     estimator: Any = None
@@ -77,7 +91,8 @@ class Network:
         if not self.devices:
             return self
         twin = copy.copy(self)
-        twin.module = on_device(self.module, self.devices[index % len(self.devices)])
+        device = self.devices[index % len(self.devices)]
+        twin.module = once_per_call(self.module, device, partial(on_device, self.module, device))
         return twin
 
     def plan(self, rows: Inputs) -> list[np.ndarray]:
@@ -100,12 +115,17 @@ class Network:
         """Yield the positions of some rows, and what the module takes for them."""
         floats = (weight.dtype for weight in self.module.parameters() if weight.is_floating_point())
         dtype, device = next(floats, torch.float32), device_of(self.module)
-        embeds = any(isinstance(m, EMBEDDINGS) for m in self.module.modules())
+        embeds = self._embeds
         for at in runs(len(rows), self.batch_rows(rows)):
-            data = self._preprocess(rows.take(at))
+            data = self.preprocess(rows.take(at))
             if self.columns_by_name:
                 data = as_keywords(data, self.module)
-            yield at, as_tensors(data, dtype, device, embeds)
+            keep_integers = embeds or (self.calling.keeps_dtype and torch.is_tensor(data))
+            yield at, as_tensors(data, dtype, device, keep_integers, self.calling.on_host)
+
+    @property
+    def _embeds(self) -> bool:
+        return any(isinstance(child, EMBEDDINGS) for child in self.module.modules())
 
     def sample(self, rows: Inputs, row: int, count: int) -> Any:
         """Return a batch that holds one row ``count`` times."""
@@ -161,10 +181,14 @@ class Network:
 
     def _call(self, batch: Any) -> Any:
         try:
-            if isinstance(batch, Mapping):
-                return self.module(**batch)
-            return self.module(*arguments(batch))
+            if not isinstance(batch, Mapping):
+                return self.module(*arguments(batch))
+            return (
+                self.module(batch) if takes_one_dict(self.module, batch) else self.module(**batch)
+            )
         except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
             error.add_note(
                 f"The network failed on a batch of shape {_shape(batch)}. X, after any "
                 "preprocessor, must hold exactly the inputs that it was trained on."
@@ -195,14 +219,18 @@ class Network:
     def _full_batch_rows(self, rows: Inputs) -> int:
         if self.batch_size is not None:
             return self.batch_size
-        if rows.width:
-            return max(min(_TABLE_BATCH, _TABLE_CELLS // rows.width), 1)
-        shape, sizes = getattr(rows.data, "shape", ()), self.sizes
-        if len(shape) < 2 or self.preprocessors or not sizes.batch_values:
+        sizes, shape = self.sizes, getattr(rows.data, "shape", ())
+        row_values = self.row_values
+        if len(shape) > 2 and not self.preprocessors:
+            row_values = math.prod(shape[1:])
+        if row_values:
+            return min(sizes.batch_values // row_values, sizes.max_batch_rows)
+        if not rows.width:
             return sizes.batch_rows
-        return min(max(sizes.batch_values // math.prod(shape[1:]), 1), _TABLE_BATCH)
+        holds_ids = self._embeds and not self.preprocessors and _holds_integers(rows)
+        return min(_TABLE_BATCH, (_ID_TOKENS if holds_ids else _TABLE_CELLS) // rows.width)
 
-    def _preprocess(self, rows: Inputs) -> Any:
+    def preprocess(self, rows: Inputs) -> Any:
         if not self.preprocessors:
             return rows.for_forward(self.module) if isinstance(rows, LazyRows) else rows.data
         data = rows.copy()  # a step may work in place
@@ -247,13 +275,17 @@ class Network:
         if layer.call != -1:
             return layer.call or 0
         runs: list[None] = []
-        forward = partial(self.forward, copy.deepcopy(batch))
+        forward = partial(self.forward, cloned(batch))
         run_with_hooks(self.module, forward, [(layer, lambda _: runs.append(None))])
         return len(runs) - 1
 
     def _counted(self, batch: Any, layer: Layer, how: str, n_positions: int) -> Tensor | None:
         """Return a (rows, positions) mask of what is not padding, where the batch shows that."""
-        return None
+        part = None if layer.padding is None else named_parts(batch).get(layer.padding.part)
+        if layer.padding is None or part is None or part.shape[1:] != (n_positions,):
+            return None
+        counted = part != layer.padding.value
+        return counted | ~counted.any(1, keepdim=True)  # an empty row has only its padding
 
     # -- Pickling
 
@@ -277,6 +309,17 @@ class Network:
                 stacklevel=2,
             )
             self.devices = []
+
+
+def reduce_to_scores(network: Network, output: Any, n_rows: int) -> Reduced | None:
+    scores = network.scores(output, n_rows)
+    return None if scores is None else Reduced(to_numpy(scores))
+
+
+def _holds_integers(rows: Inputs) -> bool:
+    if torch.is_tensor(rows.data):
+        return not rows.data.is_floating_point()
+    return all(dtype.kind in "iu" for dtype in rows.take(np.arange(1)).table.dtypes)
 
 
 def runs(count: int, size: int) -> list[np.ndarray]:

@@ -16,15 +16,11 @@ from neurologic.logic.inputs import Inputs, Texts
 from neurologic.networks.devices import resolve_device
 from neurologic.networks.huggingface import HubNetwork, TokenNetwork
 from neurologic.networks.layouts import POOLINGS
-from neurologic.networks.loading import _Pictures, is_hub_pipeline, load, wrap
+from neurologic.networks.loading import _Pictures, load, wrap
 from neurologic.networks.network import Network
 from neurologic.networks.pictures import TimmPictures, is_picture, pictures_among
-from neurologic.networks.sentences import (
-    SentenceNetwork,
-    is_sentence_transformer,
-    pooling_of,
-    settings_of,
-)
+from neurologic.networks.pipelines import PipelineEncoder, is_hub_pipeline
+from neurologic.networks.sentences import SentenceEncoder, SentenceNetwork, pooling_of
 
 
 def open_network(
@@ -52,8 +48,9 @@ def open_network(
     devices = [resolve_device(one) for one in asked]
     is_name = isinstance(model, str | os.PathLike)
     network = wrap(load(os.fspath(model), needs_head) if is_name else model)
-    settings = settings_of(model) if is_name or is_sentence_transformer(model) else {}
-    network.pooling, network.batch_size = pooling or pooling_of(settings), batch_size
+    if pooling is None and isinstance(network, SentenceNetwork):
+        pooling = pooling_of(network.module)
+    network.pooling, network.batch_size = pooling, batch_size
     if hasattr(model, "fit") and not isinstance(model, nn.Module):
         network.estimator, network.preprocessor = model, preprocessor
     if device is not None or is_name:
@@ -66,16 +63,32 @@ def open_network(
     if preprocessor is not None:
         network.preprocessors = [preprocessor, *network.preprocessors]
         network.takes_pictures |= tokenizer is None and _are_picture_files(rows)
-    if tokenizer is None and isinstance(network, SentenceNetwork):
-        tokenizer = model.tokenizer
-    elif tokenizer is None and preprocessor is None and isinstance(network, HubNetwork):
+    if isinstance(network, SentenceNetwork):
+        return _with_own_encoder(network, rows, tokenizer)
+    if tokenizer is None and preprocessor is None and isinstance(network, HubNetwork):
         tokenizer = _for_texts(network, rows, model)
     if tokenizer is None:
         return network
-    tokenizer = _own_copy(tokenizer, settings.get("max_seq_length"))
-    if isinstance(network, SentenceNetwork):
-        return replace(network, tokenizer=tokenizer)
-    return TokenNetwork(**vars(network), tokenizer=tokenizer)
+    tokenizer = _own_copy(tokenizer)
+    encoder = PipelineEncoder.of(model, tokenizer) if is_hub_pipeline(model) else None
+    return TokenNetwork(
+        **vars(network), tokenizer=tokenizer, encoder=encoder, reads_pairs=rows.holds_pairs
+    )
+
+
+def _with_own_encoder(network: SentenceNetwork, rows: Inputs, tokenizer: Any) -> Network:
+    if tokenizer is not None:
+        raise ValueError(
+            "A sentence-transformers model prepares texts with its own tokenizer. Drop tokenizer=."
+        )
+    encoder, (text,) = SentenceEncoder.of(network.module), network.texts(rows.take(np.arange(1)))
+    return replace(
+        network,
+        tokenizer=_own_copy(network.module.tokenizer),
+        encoder=encoder,
+        reads_pairs=isinstance(text, tuple),
+        constants=encoder.constants(text),
+    )
 
 
 def _for_pictures(network: Network, rows: Inputs, model: Any, processor: Any) -> Any:
@@ -115,7 +128,7 @@ def _for_texts(network: HubNetwork, rows: Inputs, model: Any) -> Any:
     return brought or _companion("AutoTokenizer", network.config, "tokenizer")
 
 
-def _own_copy(tokenizer: Any, max_tokens: int | None) -> Any:
+def _own_copy(tokenizer: Any) -> Any:
     """Calling a tokenizer changes its truncation settings, so the user's own is never called."""
     if isinstance(tokenizer, str | os.PathLike):
         tokenizer = _companion("AutoTokenizer", os.fspath(tokenizer), "tokenizer")
@@ -124,9 +137,7 @@ def _own_copy(tokenizer: Any, max_tokens: int | None) -> Any:
             f"tokenizer must be a Hugging Face tokenizer, got {tokenizer!r:.80}. Pass any other "
             "function from texts to tensors as preprocessor."
         )
-    tokenizer = copy.deepcopy(tokenizer)
-    tokenizer.model_max_length = max_tokens or tokenizer.model_max_length
-    return tokenizer
+    return copy.deepcopy(tokenizer)
 
 
 def _companion(loader: str, source: Any, parameter: str) -> Any:

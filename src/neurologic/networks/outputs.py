@@ -62,7 +62,6 @@ class Fact(Enum):
     WITHIN_UNIT = auto()
     SUM_TO_ONE = auto()
     ARE_LOG_PROBABILITIES = auto()
-    HAVE_NO_RIVAL = auto()  # nothing else that the model returns could be its scores
     MATCH_THE_MODELS_OWN = auto()
 
 

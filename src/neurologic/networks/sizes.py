@@ -12,16 +12,18 @@ _LARGEST_DIVISOR = 2**14  # which leaves one row in any batch
 
 class Sizes(NamedTuple):
     batch_tokens: int
-    batch_rows: int  # of pictures and other rows whose size is unknown
-    batch_values: int  # of rows whose size is known; 0 treats them like the others
+    batch_rows: int  # of rows whose size is unknown
+    batch_values: int  # of images, and other rows whose size is known
+    max_batch_rows: int  # however small those are, since a network's maps are far larger
     shard_texts: int
     shard_cases: int  # of a masking
     held_bytes: int  # of outputs, which wait on the device so that no batch waits for a copy
+    rounding: float  # how far two runs may differ, as a fraction of the largest value
     pads: bool  # whether to fill a batch with texts of unequal length, if the model allows
 
 
-CPU = Sizes(2048, 32, 0, 256, 512, 0, pads=False)
-GPU = Sizes(16_384, 128, 2**24, 16_384, 16_384, 2**28, pads=True)
+CPU = Sizes(2048, 32, 2**23, 32, 256, 512, 0, 1e-5, pads=False)
+GPU = Sizes(16_384, 128, 2**24, 1024, 16_384, 16_384, 2**28, 5e-3, pads=True)  # TF32 keeps 10 bits
 
 
 def sizes_for(device: torch.device) -> Sizes:

@@ -1,9 +1,7 @@
 """Small experiments on a network, which show what its names and classes cannot."""
 
-import copy
 from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,6 +16,8 @@ from neurologic.networks.hooks import OUTPUT, Hook, StopForward, on_run, run_wit
 from neurologic.networks.layers import Layer
 from neurologic.networks.layouts import Values, is_ragged, padded
 from neurologic.networks.network import Network
+from neurologic.networks.sizes import is_out_of_memory
+from neurologic.networks.tensors import cloned
 
 Edit = tuple[Layer, Callable[[Tensor], Tensor]]
 
@@ -44,9 +44,12 @@ class Trial:
         attempts = [(0, min(size, 2)), (0, size)]
         attempts += [(row, min(size, 2)) for row in range(1, min(len(rows), _TRIED_ROWS))]
         for row, n_rows in attempts:
-            with suppress(Exception):
+            try:
                 if self._trace(rows, row, n_rows) or n_rows == size or row > 0:
                     return
+            except Exception as error:
+                if is_out_of_memory(error):
+                    raise
         self._trace(rows, *attempts[0])  # to raise its error
 
     def runs_of(self, layer: Layer) -> int:
@@ -100,5 +103,5 @@ class Trial:
             raise StopForward
 
     def _run(self, hooks: Iterable[tuple[Layer, Hook]]) -> Any:
-        forward = partial(self.network.forward, copy.deepcopy(self.batch))
+        forward = partial(self.network.forward, cloned(self.batch))
         return borrowing(self.module, partial(run_with_hooks, self.module, forward, hooks))

@@ -17,7 +17,7 @@ from neurologic.networks.datasets import LazyRows
 from neurologic.networks.layers import Layer
 from neurologic.networks.network import Network, Reading, Reducer
 from neurologic.networks.outputs import joined
-from neurologic.networks.sizes import halving
+from neurologic.networks.sizes import halving, is_out_of_memory
 
 _SUSPECTS = 2048
 
@@ -43,9 +43,10 @@ def read_rows(
                 for whole, part in zip(merged, parts, strict=True):
                     whole[at] = part
                 outputs.append(reduced)
-        except Exception:
+        except Exception as error:
             # A batch cannot say which of its pictures failed, so try those that were next.
-            if network.takes_pictures or isinstance(rows, LazyRows):
+            reads_files = network.takes_pictures or isinstance(rows, LazyRows)
+            if reads_files and not is_out_of_memory(error):
                 for row in islice(chain.from_iterable(plan[len(outputs) :]), _SUSPECTS):
                     _check_readable(network, rows, row)
             raise

@@ -4,7 +4,6 @@
 probabilities shows only over all the training rows, so ``settle`` decides that afterwards, once.
 """
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,7 +11,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import torch
 from scipy.special import expit, log_expit, log_softmax, logit, logsumexp, softmax
 from torch import Tensor
 
@@ -23,9 +21,9 @@ from neurologic.networks.tensors import to_numpy
 from neurologic.predicates.classes import Classes
 
 _FORMS = ("as given", "softmax", "sigmoid")
-_AS_IT_IS = "If not, target=lambda output: output."
 _SLACK = 0.01  # half precision rounds this much
 ONE_LABEL = "target=neurologic.targets.Threshold(0.5, output=0)"
+HIGHEST_OUTPUT = "If the highest output is the class, pass target=lambda output: output."
 BANDS = "target=neurologic.targets.Bands([0.0])"
 
 
@@ -47,16 +45,13 @@ class Answer:
                 f"PredicateExtractor(model, {ONE_LABEL}). If its labels were only one-hot classes, "
                 "pass target=lambda output: output."
             )
-        alone = set() if _has_rival(network, output, values) else {Fact.HAVE_NO_RIVAL}
-        return Reduced(values, _facts_of(values) | alone)
+        return Reduced(values, _facts_of(values))
 
     def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple["Answer", Classes]:
         """Return the answer to use from now on, and its classes."""
-        self._warn_if_doubtful(reduced)
+        self._refuse_if_ambiguous(reduced)
         threshold = 0.5 if self.declared.threshold is None else self.declared.threshold
         are_logits = self._are_logits(reduced)
-        if self.declared.task is None and self.declared.threshold is None:
-            are_logits = Fact.WITHIN_UNIT not in reduced.facts  # it may be a score from 0 to 1
         cut = float(logit(threshold)) if are_logits else threshold
         classes = Classes.of_network(reduced.values, self.names, y, cut)
         return replace(self, are_logits=are_logits), classes
@@ -93,30 +88,24 @@ class Answer:
             return Fact.WITHIN_UNIT not in reduced.facts
         return self.declared.gives_logits
 
-    def _warn_if_doubtful(self, reduced: Reduced) -> None:
-        doubt, n_outputs = None, reduced.values.shape[1]
-        if Fact.HAVE_NO_RIVAL not in reduced.facts:
-            doubt = (
-                "returns several things that could be its scores, and the first is taken. Say "
-                "which with a function, such as target=lambda output: output[1]."
+    def _refuse_if_ambiguous(self, reduced: Reduced) -> None:
+        n_outputs, task = reduced.values.shape[1], self.declared.task
+        if task == "labels" and n_outputs > 1:
+            raise ValueError(
+                "This model was trained with a multilabel loss, but rules give one class a row. "
+                f"Choose a label, as in {ONE_LABEL}. {HIGHEST_OUTPUT}"
             )
-        elif self.declared.task == "numbers":
-            doubt = f"was trained with a regressor's loss. If it is one, pass {BANDS}. {_AS_IT_IS}"
-        elif self.declared.task == "labels" and n_outputs > 1:
-            doubt = f"was trained with a multilabel loss. If so, pass {ONE_LABEL}. {_AS_IT_IS}"
-        elif n_outputs > 1 and not self._are_logits(reduced):
-            if Fact.SUM_TO_ONE not in reduced.facts and self.declared.task is None:
-                doubt = (
-                    "gives probabilities that do not sum to 1, and the highest is taken. If it is "
-                    f"multilabel, pass {ONE_LABEL}. {_AS_IT_IS}"
-                )
-        elif n_outputs == 1 and self.declared.gives_logits and self.declared.task is None:
-            doubt = (
-                "has one output, which is taken for a class's. If it is a regressor, pass "
-                f"{BANDS}. If not, target=neurologic.targets.Threshold()."
+        are_probabilities = n_outputs > 1 and not self._are_logits(reduced)
+        if task is None and are_probabilities and Fact.SUM_TO_ONE not in reduced.facts:
+            raise ValueError(
+                "This model gives probabilities that do not sum to 1, as a multilabel model does. "
+                f"Choose a label, as in {ONE_LABEL}. {HIGHEST_OUTPUT}"
             )
-        if doubt:
-            warnings.warn(f"This model {doubt}", stacklevel=2)
+        if task is None and n_outputs == 1 and self.declared.gives_logits:
+            raise ValueError(
+                "This model has one output, and does not say what it is. For a logit, pass "
+                f"target=neurologic.targets.Threshold(). For a regressor, pass {BANDS}."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,8 +148,8 @@ class ByProbability(Answer):
             logits = np.hstack([0 * values, values])
             logs = np.stack([given, *[log_softmax(logits, axis=1)] * 2], axis=1)
             if len(groups) == 1:
-                own = groups[0][0] if self.are_exclusive else 1
-                return logs[:, :, [own]] - logs[:, :, [1 - own]]
+                side = groups[0][0] if self.are_exclusive else 1
+                return logs[:, :, [side]] - logs[:, :, [1 - side]]
         elif len(groups) == 1:
             own, others = values[:, groups[0]], np.delete(values, groups[0], axis=1)
             odds = _log(own) - _log(1 - own), own - logsumexp(others, 1, keepdims=True), own
@@ -367,24 +356,7 @@ def _scores(network: Network, output: Any, n_rows: int) -> np.ndarray:
             "This model gives no scores of shape (rows, outputs). Pass one with a head, or as "
             "target a function that finds the scores in what it returns."
         )
-    if _has_rival(network, output, to_numpy(scores)):
-        warnings.warn(
-            "This model returns several things that could be its scores, and the first is taken. "
-            "To take another, pass as target a function of the output.",
-            stacklevel=1,  # one place, so that it shows once and not for each batch
-        )
     return to_numpy(scores)
-
-
-def _has_rival(network: Network, output: Any, scores: np.ndarray) -> bool:
-    """Tell whether something else in an output could be the scores, and would answer otherwise."""
-    if isinstance(output, Mapping):
-        output = [] if "logits" in output else list(output.values())
-    if network.declared.puts_scores_first or not isinstance(output, tuple | list):
-        return False
-    others = (item for item in output[1:] if torch.is_tensor(item) and item.is_floating_point())
-    rivals = (to_numpy(x) for x in others if x.ndim in (1, 2) and len(x) == len(scores))
-    return any(scores.shape[1] == 1 or not _same_winners(one, scores) for one in rivals)
 
 
 def _facts_of(values: np.ndarray) -> frozenset[Fact]:

@@ -1,6 +1,5 @@
 """From the user's ``target`` to the Answer that it means on one network."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -12,6 +11,7 @@ from neurologic.networks.network import Network
 from neurologic.networks.outputs import Declared
 from neurologic.predicates.answers import (
     BANDS,
+    HIGHEST_OUTPUT,
     ONE_LABEL,
     Answer,
     ByBand,
@@ -30,8 +30,12 @@ def answer_for(target: Any, network: Network, class_names: Sequence[Any] | None)
     if target is None:
         if declared.task == "numbers" and declared.is_sure:
             raise ValueError(
-                "This model is a regressor, but rules give classes. Part its output at edges of "
-                f"your choice, as in PredicateExtractor(model, {BANDS})."
+                f"This model is a regressor, but rules give classes. Bin its output with {BANDS}."
+            )
+        if declared.task == "numbers":
+            raise ValueError(
+                "This model was trained with a regressor's loss, but rules give classes. Bin its "
+                f"output with {BANDS}. {HIGHEST_OUTPUT}"
             )
         return Answer(names, declared)
     if declared.task == "labels" and class_names is None and names == [0, 1]:
@@ -68,11 +72,10 @@ def _by_probability(target: Threshold | Groups, names: Any, declared: Declared) 
         groups = [[_position(target.output, names)]]
         are_exclusive = declared.task == "classes"
         if declared.task is None and declared.gives_logits and names is not None:
-            warnings.warn(
-                "This model does not say that it is multilabel, but its output is read as one "
-                "label's, through a sigmoid. Set its config's problem_type to "
-                "'multi_label_classification', or for a softmax to 'single_label_classification'.",
-                stacklevel=2,
+            raise ValueError(
+                "This model does not say whether its probabilities come from a softmax or a "
+                "sigmoid. Set model.config.problem_type to 'single_label_classification' for a "
+                "softmax, or to 'multi_label_classification' for a sigmoid."
             )
         return replace(answer, names=[False, True], groups=groups, are_exclusive=are_exclusive)
     if declared.task == "labels" and declared.is_sure and len(names or ()) > 1:

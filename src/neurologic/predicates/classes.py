@@ -1,6 +1,5 @@
 """How a network's outputs, the user's labels and the printed class names line up."""
 
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +13,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
 from neurologic.logic.rows import Scalar, scalar
+
+# Values of Cohen's kappa between y and the network's predictions.
+_RELATED, _NEAR_PERFECT = 0.25, 0.8
 
 
 def check_labels(y: Any, n_rows: int) -> np.ndarray:
@@ -67,7 +69,7 @@ class Classes:
             return classes
         relabelled = classes._relabelled_like(y)
         if classes._unnamed and len(scores):
-            _warn_if_shuffled(relabelled.decide(scores), y)
+            _check_correspondence(relabelled, relabelled.decide(scores), y)
         return relabelled
 
     @classmethod
@@ -133,12 +135,31 @@ class Classes:
         return {label: str(name) for label, name in pairs if label != name}
 
 
-def _warn_if_shuffled(predictions: np.ndarray, y: np.ndarray) -> None:
-    confusion = pd.crosstab(predictions, y).to_numpy()
-    best = confusion[linear_sum_assignment(confusion, maximize=True)].sum() / len(y)
-    if best > (agreement := np.mean(predictions == y)) + 0.3:
-        warnings.warn(
-            f"With y's labels in sorted order the network is right on {agreement:.0%} of rows, but "
-            f"in another order on {best:.0%}. Pass class_names in the order of its outputs.",
-            stacklevel=2,
+def _check_correspondence(classes: Classes, predictions: np.ndarray, y: np.ndarray) -> None:
+    """Let y's sorted labels stand for the network's outputs only if its predictions agree."""
+    positions = pd.Index(classes.labels)
+    predicted, given = positions.get_indexer(predictions), positions.get_indexer(y)
+    confusion = np.zeros((len(positions), len(positions)))
+    np.add.at(confusion, (predicted, given), 1 / len(y))
+    agreement = confusion.trace()
+    best = confusion[linear_sum_assignment(confusion, maximize=True)].sum()
+    by_chance = confusion.sum(0) @ confusion.sum(1)
+    noise = min(2 / np.sqrt(len(y)), 0.99)  # about two standard errors
+
+    def beats_chance(fraction: float, least_kappa: float) -> bool:
+        return fraction - by_chance > max(least_kappa, noise) * (1 - by_chance)
+
+    are_positions = classes.labels.tolist() == list(range(len(positions)))
+    # Positions rename nothing, and may be any other property of the rows.
+    if beats_chance(best, _NEAR_PERFECT if are_positions else _RELATED) and best > agreement + 0.1:
+        raise ValueError(
+            f"With y's labels in sorted order, the network is right on {agreement:.0%} of rows, "
+            f"but in another order on {best:.0%}. Pass class_names in the order of its outputs."
+        )
+    if not are_positions and not beats_chance(agreement, _RELATED):
+        raise ValueError(
+            f"The labels in y, {list(classes.names)!r:.200}, do not seem to be this network's "
+            f"classes: it gives them on {agreement:.0%} of rows, and chance on {by_chance:.0%}. "
+            "If they are, pass class_names in the order of its outputs. If they are something "
+            "else, fit PredicateExtractor() with no model on the layer's activations and y."
         )

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,19 +10,20 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
-from torch import nn
 
 from neurologic._checks import check_count, check_row_order
 from neurologic._estimator import Estimator, all_or_nothing
 from neurologic.logic.display import NotebookDisplay, frame_html
 from neurologic.logic.inputs import Frame, Inputs, Texts
-from neurologic.networks.devices import autocast_type, portable, resolve_device
+from neurologic.networks.devices import autocast_type, resolve_device
 from neurologic.networks.huggingface import TokenNetwork
-from neurologic.networks.loading import refreshed
-from neurologic.networks.locating import locate_layers
+from neurologic.networks.loading import portable_model, refreshed
+from neurologic.networks.locating import first_trial, locate_layers
 from neurologic.networks.network import Network
 from neurologic.networks.opening import open_network
 from neurologic.networks.released import follow_estimator
+from neurologic.networks.scores import checked_outputs
+from neurologic.networks.verification import check_own_predictions, checked_rows
 from neurologic.networks.workers import read_rows
 from neurologic.predicates.answers import Answer, Answers
 from neurologic.predicates.binding import answer_for
@@ -60,8 +62,8 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
     model : object, optional
         A torch module; a Hugging Face or sentence-transformers model, pipeline, name or folder; a
         fitted ``MLPClassifier``, ``MLPRegressor``, skorch net or ``SentenceCNN``; or a fitted
-        ``Pipeline`` that ends in one of those. With None, ``X`` is already activations, and ``y``
-        is required.
+        ``Pipeline``, threshold, calibration or target transformer around one of those. With None,
+        ``X`` is already activations, and ``y`` is required.
     target : object or callable, optional
         What to explain: a ``Threshold``, ``Bands``, ``Groups`` or ``Tokens`` from
         ``neurologic.targets``, or a function from a batch's raw output to labels or to scores of
@@ -70,7 +72,7 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
         1 is the first hidden layer (after its activation) or block to run, and -1 the last. Or a
         dotted name. ``list_layers`` shows the choices.
     top_k : int or None, default=15
-        Predicates per class. None keeps every neuron.
+        Predicates per class. None keeps every neuron that varies.
     pooling : {"first", "last", "mean", "max"}, optional
         How to reduce tokens or pixels to one value per neuron. By default, where a Hugging Face
         model's head is found to read, and by the mean in any other model.
@@ -205,8 +207,12 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        model = portable(self.model) if isinstance(self.model, nn.Module) else self.model
-        return super().__getstate__() | {"model": model}
+        return super().__getstate__() | {"model": portable_model(self.model)}
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        return twin
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -240,7 +246,10 @@ def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] 
         answer = answer_for(extractor.target, network, names)
         if y is not None and answer.names is not None and not callable(extractor.target):
             Classes.of_labels(y, answer.names)  # refuses wrong labels before a long pass
-        layers = locate_layers(network, rows, wanted, answer.reduce)
+        trial = first_trial(network, rows)
+        if not (callable(extractor.target) or isinstance(extractor.target, Tokens)):
+            answer = replace(answer, declared=checked_outputs(trial))
+        layers = locate_layers(network, trial, rows, wanted, answer.reduce)
         network.dtype = dtype  # after the trials, which need precision
         reading = read_rows(refreshed(network), rows, layers, None, answer.reduce, extractor.n_jobs)
         activations, outputs = reading
@@ -264,6 +273,7 @@ def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] 
     reads_text = isinstance(rows, Texts) and not (network and network.takes_pictures)
     width = None if isinstance(network, TokenNetwork) and rows.holds_pairs else rows.width
     reader = Reader(network, extractor.n_jobs, columns, width, classes, reads_text, answer)
+    _verify(extractor, reader, rows)
     warn_of_rounding(reader, rows, answers)
     return Survey(reader, rows, layers, activations, answers, target, device)
 
@@ -276,6 +286,19 @@ def _open(extractor: PredicateExtractor, rows: Inputs) -> Network:
     if isinstance(extractor.target, Tokens) and isinstance(network, TokenNetwork):
         network.ask_for_next_token()
     return network
+
+
+def _verify(extractor: PredicateExtractor, reader: Reader, rows: Inputs) -> None:
+    if reader.network is None:
+        return
+    network = replace(refreshed(reader.network).for_worker(0), dtype=None)
+    some = checked_rows(rows)
+
+    def margins() -> np.ndarray | None:
+        outputs = read_rows(network, some, [], None, reader.answer.reduce).outputs
+        return None if outputs is None else reader.answer.margins(outputs.values, reader.classes)
+
+    check_own_predictions(extractor.model, network, some, extractor.target, margins)
 
 
 def _check_variety(target: Any, classes: Classes, subject: str) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from neurologic._call_cache import one_call
 from neurologic._checks import as_list, check_count, check_row_order
 from neurologic.logic import RuleSet
 from neurologic.networks.datasets import as_rows
@@ -17,6 +18,7 @@ from neurologic.rules.learner import DNFRuleLearner
 from neurologic.rules.measures import measures
 
 
+@one_call()
 def sweep_layers(
     extractor: PredicateExtractor,
     X_train: Any,

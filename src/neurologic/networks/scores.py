@@ -1,0 +1,83 @@
+"""Finding out, from one traced pass, whether a model's first output is its scores."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from neurologic.networks.borrowing import borrowing
+from neurologic.networks.hooks import run_with_hooks
+from neurologic.networks.layers import Layer, has_weights
+from neurologic.networks.outputs import Declared
+from neurologic.networks.trial import Trial
+
+
+def checked_outputs(trial: Trial) -> Declared:
+    """Refuse an output such as (features, logits). Note if the scores are a linear layer's own."""
+    network, declared = trial.network, trial.network.declared
+    if declared.gives_logits is not None or declared.puts_scores_first:
+        return declared
+    output, consumed, linear_outputs = _traced_pass(trial)
+    if (scores := network.scores(output, trial.n_rows)) is None:
+        return declared
+    others = [part for part in _other_parts(output, trial.n_rows) if not _is_form_of(part, scores)]
+    # What a weighted layer goes on to read is a feature, and no rival to the scores.
+    if others and (_address(scores) in consumed or not consumed >= set(map(_address, others))):
+        raise ValueError(
+            "This model returns several things that could be its scores. Say which with a "
+            "function of its output, such as target=lambda output: output[1]."
+        )
+    is_linear = any(torch.equal(scores, values) for values in linear_outputs)
+    # A single output from 0 to 1 may be a probability even so, if it was trained as one.
+    return replace(declared, gives_logits=True) if is_linear and scores.shape[1] > 1 else declared
+
+
+def _traced_pass(trial: Trial) -> tuple[Any, set[int], list[Tensor]]:
+    """Return the output, the addresses of the weighted layers' inputs, and the linear outputs."""
+    inputs: list[Tensor] = []  # held, so that no address is used twice
+    linear_outputs: list[Tensor] = []
+
+    def note_input(values: Any) -> None:
+        if _is_dense(values):
+            inputs.append(values)
+
+    def note_output(values: Any) -> None:
+        if _is_dense(values) and values.ndim == 2:
+            linear_outputs.append(values.clone())  # before an in-place sigmoid
+
+    children = {step.path: trial.module.get_submodule(step.path) for step in trial.steps}
+    hooks = [(Layer(path, True), note_input) for path in children if has_weights(children[path])]
+    hooks += [(Layer(path), note_output) for path in children if type(children[path]) is nn.Linear]
+    output = borrowing(trial.module, partial(run_with_hooks, trial.module, trial.output, hooks))
+    return output, set(map(_address, inputs)), linear_outputs
+
+
+def _other_parts(output: Any, n_rows: int) -> list[Tensor]:
+    """Return the parts after the first that have a shape that scores could have."""
+    if isinstance(output, Mapping):
+        output = [] if "logits" in output else list(output.values())
+    parts = filter(_is_dense, output[1:]) if isinstance(output, tuple | list) else ()
+    return [x for x in parts if x.is_floating_point() and x.ndim in (1, 2) and len(x) == n_rows]
+
+
+def _is_form_of(part: Tensor, scores: Tensor) -> bool:
+    """Tell whether one holds logits, and the other their probabilities or a copy."""
+    if part.numel() != scores.numel():
+        return False
+    part = part.reshape(scores.shape).to(scores)
+    return any(
+        torch.allclose(form, other, atol=1e-3)
+        for logits, other in [(part, scores), (scores, part)]
+        for form in (logits, logits.softmax(1), logits.log_softmax(1), logits.sigmoid())
+    )
+
+
+def _is_dense(values: Any) -> bool:
+    return isinstance(values, Tensor) and values.layout == torch.strided and not values.is_nested
+
+
+def _address(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
