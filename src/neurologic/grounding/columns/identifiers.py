@@ -8,7 +8,6 @@ from neurologic.logic.rows import Rows
 _LONG, _VERY_LONG = 6, 7  # digits
 _NEARLY_ALL = 0.9
 _REPEATS = 5
-_STEPS = 100  # at least so many are left in a column's range by rounding
 
 
 def numeric_identifiers(rows: Rows) -> set[str]:
@@ -17,9 +16,10 @@ def numeric_identifiers(rows: Rows) -> set[str]:
 
 
 def rounded(values: np.ndarray) -> np.ndarray:
-    """Drop an identifier's last digits. What is left still spans its range."""
-    span = np.ptp(values[np.isfinite(values)])
-    return values.round(-int(np.log10(max(span / _STEPS, 1))))
+    """Drop the digits that are finer than the gaps between values, and so only identify."""
+    distinct = np.unique(values[np.isfinite(values)])
+    gap = np.ptp(distinct) / len(distinct)
+    return values.round(-int(np.log10(max(gap, 1))))
 
 
 def _is_identifier(name: str, values: np.ndarray) -> bool:
