@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from neurologic._call_cache import one_call
 from neurologic._checks import check_count
 from neurologic.audit.subject import TABLE, TEXTS, Subject
 from neurologic.audit.views import shown_input
@@ -17,6 +18,7 @@ STRONGEST, BORDERLINE = "strongest", "borderline"
 _TABLE_ROWS, _OTHER_ROWS = 100_000, 5000
 
 
+@one_call()
 def top_examples(pipeline: Any, X: Any, k: int = 5, *, max_rows: int | None = None) -> pd.DataFrame:
     """Find the rows that activate each predicate most, and those nearest its threshold.
 

@@ -12,6 +12,7 @@ import pandas as pd
 from PIL import Image
 from sklearn.utils.validation import check_is_fitted
 
+from neurologic._call_cache import one_call
 from neurologic._checks import check_count, check_number, check_option, make_rng
 from neurologic._estimator import all_or_nothing
 from neurologic._weights import check_weights
@@ -113,6 +114,7 @@ class CausalRegionGrounder(Grounder):
         self._publish(self.hidden_rules_.clauses, Rows(X), target, weights)
         return self
 
+    @one_call()
     def regions(self, X: Any) -> pd.DataFrame:
         """Find a region for each picture, and each predicate of its class that holds on it.
 
@@ -127,6 +129,7 @@ class CausalRegionGrounder(Grounder):
         found = self._regions(self._table_of(X), list(self._probe.conditions))
         return found[["row", "class", "predicate", "switched_off", "area", "mask"]]
 
+    @one_call()
     def explain(self, X: Any) -> pd.DataFrame:
         """Say why each picture gets its class, and outline what its predicates see.
 

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from neurologic._call_cache import one_call
 from neurologic._checks import check_count, check_option
 from neurologic.audit.subject import Subject
 from neurologic.grounding.base import Grounder
@@ -21,6 +22,7 @@ from neurologic.report.facts import facts_of, quotes_of
 from neurologic.report.findings import findings_of
 
 
+@one_call()
 def write_report(
     pipeline: Any,
     X: Any,
