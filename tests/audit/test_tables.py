@@ -165,18 +165,26 @@ class Counting:
         return a_and_b(rows)
 
 
-def test_stability_tells_twins_from_the_column_that_is_needed():
-    X = TRAIN.assign(twin=TRAIN["a"] + 0.01 * TRAIN["c"])
+def test_stability_runs_the_network_once_for_all_refits():
     rule = Counting()
-    pipe = planted_pipeline(rule, quick()).fit(X)
-    rule.rows, before = 0, str(pipe[-1].rules_)
+    pipe = planted_pipeline(rule).fit(TRAIN)
+    rule.rows = 0
+    stability(pipe, TRAIN, n_fits=3)
+    assert rule.rows == len(TRAIN)
+
+
+def test_stability_tells_twins_from_the_column_that_is_needed():
+    def twins_and_b(rows):  # local, so that workers get it by value
+        return (rows["a"] + rows["twin"] > 0) & (rows["b"] > -0.5)
+
+    X = TRAIN.assign(twin=TRAIN["a"] + 0.01 * TRAIN["c"])
+    pipe = planted_pipeline(twins_and_b, quick()).fit(X)
+    before = str(pipe[-1].rules_)
     found = stability(pipe, X, n_fits=8, random_state=0)
-    assert rule.rows == len(X)
     assert str(pipe[-1].rules_) == before
     assert (found["share"]["b"], found["share"]["c"], found.index.name) == (1, 0, "column")
     assert 0 < found["share"]["twin"] < 1
     assert set(found.index[found["in_rules"]]) == set(pipe[-1].rules_.used_columns)
-    pipe = planted_pipeline(a_and_b, quick()).fit(X)
     assert stability(pipe, X, n_fits=8, random_state=0, n_jobs=2).equals(found)
 
 
