@@ -58,7 +58,9 @@ def ablate(network: Any, tokenizer: Any, layer: int, neurons: list[int], texts: 
 def beside_captum(model: str, layer: int) -> dict[str, float]:
     texts = load_tweets("train")[0][:N_TWEETS]
     table, neurons = truth_table(model, layer, texts)
-    grounder, ours = timed(CausalTokenGrounder(min_count=1).fit, table)
+    # Like Captum here, stop at the layer, and mask every word, even one that only one text holds.
+    words = [word.text for text in texts for word in find_words(text)]
+    grounder, ours = timed(CausalTokenGrounder(flip="class", lexicon=words, min_count=1).fit, table)
     network = AutoModelForSequenceClassification.from_pretrained(model)
     tokenizer = AutoTokenizer.from_pretrained(model)
     count, theirs = timed(ablate, network, tokenizer, layer, neurons, texts)
@@ -73,7 +75,7 @@ def under_budget(model: str) -> pd.DataFrame:
     rows = []
     for budget in (None, BUDGET):
         grounder, seconds = timed(
-            CausalTokenGrounder(classes=["sadness"], budget=budget).fit, table
+            CausalTokenGrounder(classes=["sadness"], flip="class", budget=budget).fit, table
         )
         words = ", ".join(grounder.top_words("sadness"))
         rows.append((str(budget), grounder.n_maskings_, seconds, words))

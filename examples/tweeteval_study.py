@@ -71,7 +71,7 @@ class Study:
         return PredicateExtractor(self.model, layer=layer, class_names=EMOTIONS)
 
     def explainer(self, layer: int = -1, **options: Any) -> Pipeline:
-        grounder = CausalTokenGrounder(cache=self.results / "maskings", **options)
+        grounder = CausalTokenGrounder(flip="class", cache=self.results / "maskings", **options)
         return make_pipeline(self.extractor(layer), DNFRuleLearner(random_state=0), grounder)
 
     def sweep(self) -> pd.DataFrame:

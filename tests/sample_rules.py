@@ -1,5 +1,7 @@
 """One rule set of each kind, between them holding every kind of condition and formula."""
 
+import json
+
 import numpy as np
 import pandas as pd
 
@@ -20,6 +22,7 @@ from neurologic.logic import (
     RuleSet,
     Sum,
 )
+from neurologic.logic.window import Cut, Window
 
 ODD = 'it\'s "odd"\n; -- <b>'
 A, B = Column("a"), Column(ODD)
@@ -119,6 +122,15 @@ POINT_RULES = RuleSet(
 )
 VOTES = Points({"a": {Fires("n1_a", 1, 0.5): 2, ~IsTrue("flag"): -1}, "b": {IsTrue("n2_a"): 1}})
 VOTE_RULES = RuleSet([Clause((MostPoints("b", VOTES),), "b"), Clause((), "a")])
+WINDOW_RULES = RuleSet(
+    [Clause((HasWord("good"),), 1, 0.25, 1.0), Clause((), 0, 0.75, 0.5)],
+    window=Window((Cut("words", first=1), None)),
+)
+LETTERS = {"type": "BPE", "vocab": {letter: n for n, letter in enumerate("god")}, "merges": []}
+TOKEN_RULES = RuleSet(
+    WINDOW_RULES.clauses,
+    window=Window((Cut("tokens", last=4),), tokenizer=json.dumps({"model": LETTERS})),
+)
 KINDS = {
     "table": TABLE_RULES,
     "formulas": FORMULA_RULES,
@@ -128,15 +140,18 @@ KINDS = {
     "points": POINT_RULES,
     "votes": VOTE_RULES,
     "named": VOTE_RULES.named({"n1_a": "pink mark"}),
+    "window": WINDOW_RULES,
+    "tokens": TOKEN_RULES,
 }
 VERSIONS = {kind: 2 if kind in ("sets", "points", "votes", "named") else 1 for kind in KINDS}
+VERSIONS |= {"window": 3, "tokens": 3}
 
 
 def rows_for(kind, n_rows=600):
     rng = np.random.default_rng(0)
     if kind == "words":
         return ["Sad to see it all go", "it is SAD", "it is not SAD", "oh \U0001f62d", ""]
-    if kind in ("sets", "points"):
+    if kind in ("sets", "points", "window", "tokens"):
         return ["Good!", "not good", "so bad", "good but dull", "Well-made #WIN", "not bad", ""]
     if kind in ("neurons", "votes", "named"):
         return pd.DataFrame(rng.random((n_rows, 3)) < 0.5, columns=["n1_a", "n2_a", "flag"])

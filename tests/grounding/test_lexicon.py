@@ -12,6 +12,7 @@ from toys import (
     Adding,
     TriggerNet,
     a_and_b,
+    identity_network,
     planted_pipeline,
     sentences,
     tiny_bert,
@@ -311,10 +312,39 @@ def test_a_word_stands_beside_its_class_even_if_that_is_the_commonest():
 
 @pytest.mark.filterwarnings("ignore:.*may be noise")
 def test_the_curve_gets_no_credit_for_words_that_only_held_out_texts_bring():
-    texts = [f"{text} {'bad' if row % 2 else 'ok'}{row}" for row, text in enumerate(sentences(200))]
+    tags = [f"{'bad' if row % 2 else 'ok'}{row // 4}" for row in range(200)]  # each in two texts
+    texts = [f"{text} {tag}" for text, tag in zip(sentences(200), tags, strict=True)]
     grounder = planted(lambda text: "bad" in text, texts, form="points", max_words=None)
     assert grounder.score(texts) == 1
     assert grounder.size_curve_["fidelity"].max() < 0.7
+
+
+def test_groundings_list_only_words_that_raise_a_predicates_rate():
+    """Alone, "long" fires the predicate. In the texts it always comes with a stronger word."""
+    model = Adding({"awful": 2.0, "long": 2.0, "good": -5.0}, start=-1)
+    texts = [text.replace("good", "it").replace("long", "long good") for text in sentences(90)]
+    pipe = chain(model, lexicon(), preprocessor=model.count).fit(texts)
+    found, table = pipe[-1].groundings_, pipe[0].transform(texts)
+    assert found.query("`class` == 1")["word"].unique().tolist() == ["awful"]
+    for row in found.itertuples():
+        fires = table[row.predicate][[row.word in text.split() for text in texts]]
+        assert (row.texts, row.fires) == (len(fires), pytest.approx(fires.mean()))
+        assert row.fires > row.base_rate == pytest.approx(table[row.predicate].mean())
+
+
+def test_a_phrase_that_only_corrects_its_own_words_is_no_top_word():
+    """Either word is worth 4, and the two together only 5."""
+
+    def logit(texts):
+        has = np.array([[term in text for term in ("good", "plot", "good plot")] for text in texts])
+        return (has @ [4.0, 4.0, -3.0] - 2)[:, None]
+
+    texts = [f"{text} {'good plot' * (row % 4 == 0)}" for row, text in enumerate(sentences(400))]
+    last = chain(identity_network(), lexicon(form="points"), preprocessor=logit).fit(texts)[-1]
+    phrase = last.lexicon_.set_index("word").loc["good plot"]
+    assert (phrase["class"], phrase["points"] > 0, phrase["favours"]) == (0, True, False)
+    assert "good plot" not in last.top_words(0, 50)
+    assert set(last.top_words(1, 2)) == {"good", "plot"}
 
 
 def test_a_table_is_refused():

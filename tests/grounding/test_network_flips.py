@@ -1,5 +1,6 @@
 """What CausalTokenGrounder claims about the network itself, and what it admits to not knowing."""
 
+import itertools
 import re
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 from toys import (
     Adding,
     TriggerNet,
+    mlp,
     planted_pipeline,
     sentences,
     tiny_bert,
@@ -17,7 +19,13 @@ from toys import (
     word_tokenizer,
 )
 
-from neurologic import CausalTokenGrounder, DNFRuleLearner, PredicateExtractor, RuleSet
+from neurologic import (
+    CausalTokenGrounder,
+    DNFRuleLearner,
+    PredicateExtractor,
+    RuleSet,
+    word_effects,
+)
 from neurologic.targets import Threshold
 
 TEXTS = sentences(60)
@@ -82,7 +90,7 @@ def test_network_flips_and_shifts_equal_masking_by_hand(cut):
 
 def test_the_rules_flips_are_checked_on_the_network():
     texts = TEXTS[:30]  # so few that the sample is all of them
-    pipe, run = on_bert(texts, texts, grounder(min_count=1))
+    pipe, run = on_bert(texts, texts, grounder(flip="class", min_count=1))
     counts = np.zeros((2, 2), dtype=int)
     for text in texts:
         if (label := pipe[:2].predict([text])) == pipe[0].network_predictions([text]):
@@ -173,8 +181,9 @@ def test_a_phrase_is_masked_whole(tmp_path):
     ["was it  good?", ["Was", "it", "good"], re.compile(r"Was.*"), lambda _: [(-12, None)]],
 )
 def test_protect(protect):
-    prompts = [f"{opening} film. Was it good?" for opening in ("awful", "goodish", "long")] * 3
-    last = trigger_pipeline(grounder(protect=protect)).fit(prompts)[-1]
+    openings = itertools.product(("awful", "goodish", "long"), ("film", "plot", "cast"))
+    prompts = [f"{first} {second}. Was it good?" for first, second in openings]
+    last = trigger_pipeline(grounder(protect=protect, min_count=1)).fit(prompts)[-1]
     assert last.n_maskings_ == 2 * len(prompts)
     assert set(last.words_.query("reason == 'under protect'")["word"]) == {"was", "it", "good"}
     shifts = last.explain(prompts[:1])["shifts"][0]
@@ -220,13 +229,55 @@ def test_rules_on_pairs_name_the_side(tmp_path):
     assert RuleSet.load(tmp_path / "rules.json").predict([("good", "awful")]).tolist() == [1]
 
 
-@pytest.mark.parametrize("options", [{}, {"flip": "network"}, {"lexicon": ["film", "good"]}])
-def test_a_mask_that_is_itself_the_cause(options):
+@pytest.mark.parametrize("options", [{}, {"flip": "class"}, {"lexicon": ["film", "awful"]}])
+def test_words_are_deleted_where_the_mask_is_itself_the_cause(options):
     tokenizer = word_tokenizer()
     model = TriggerNet(tokenizer.convert_tokens_to_ids(["##ful", "[MASK]"]))
     steps = PredicateExtractor(model, tokenizer=tokenizer, class_names=["fine", "bad"])
-    with pytest.warns(UserWarning, match=r"replaced by \[MASK\], turns a text into 'bad'"):
-        make_pipeline(steps, DNFRuleLearner(), grounder(**options)).fit(TEXTS)
+    pipe = make_pipeline(steps, DNFRuleLearner(), grounder(**options)).fit(sentences(90))
+    assert pipe[-1].masking_ == "deleted"
+    assert pipe[-1].words_.query("flips > 0")["word"].tolist() == ["awful"]
+    assert pipe[-1].explain(["the film", "awful film"])["causal_words"].tolist() == [[], ["awful"]]
+    assert word_effects(pipe, TEXTS, ["film"])["flipped"].tolist() == [0, 0]
+
+
+def test_a_model_that_goes_by_length_is_said_so():
+    texts = [" ".join(text.split()[: 2 + row % 2]) for row, text in enumerate(TEXTS)]
+    pipe = planted_pipeline(lambda rows: [len(text.split()) > 2 for text in rows], grounder())
+    with pytest.warns(UserWarning, match="Deleting nearly any word"):
+        pipe.fit(texts)
+
+
+def unused_neuron():
+    """Has a neuron for "weather" and one for "awful". Its output reads only the second."""
+    model = mlp(2, 2, 2)
+    model[0].weight.data, model[0].bias.data = torch.eye(2), torch.zeros(2)
+    model[2].weight.data = torch.tensor([[0.0, 0.0], [0.0, 6.0]])
+    model[2].bias.data = torch.tensor([3.0, 0.0])
+    return model
+
+
+def weather_and_awful(texts):
+    return np.array([[word in text for word in ("weather", "awful")] for text in texts], "f4")
+
+
+@pytest.mark.parametrize("flip", [None, "class", "clause", "predicate"])
+def test_only_the_networks_own_flips_are_causal(flip):
+    texts = [text.replace("awful", "awful weather") for text in TEXTS]
+    steps = PredicateExtractor(unused_neuron(), preprocessor=weather_and_awful), DNFRuleLearner()
+    last = make_pipeline(*steps, grounder(flip=flip)).fit(texts)[-1]
+    tables = pd.concat([last.words_, last.token_rules_, last.groundings_, last.clause_groundings_])
+    assert set(tables.query("evidence == 'causal'")["word"]) == (set() if flip else {"awful"})
+    assert "weather" in set(tables.query("evidence == 'flips the rules'")["word"])
+    assert last.explain(["awful weather"])["causal_words"][0] == ["awful"]
+
+
+def test_a_model_without_a_head_gets_the_rules_flips():
+    tokenizer, y = word_tokenizer(), ["awful" in text for text in TEXTS]
+    steps = PredicateExtractor(tiny_bert(tokenizer, TEXTS).bert, tokenizer=tokenizer)
+    last = make_pipeline(steps, DNFRuleLearner(random_state=0), grounder()).fit(TEXTS, y)[-1]
+    assert last.words_["flips"].sum() > 0
+    assert "causal" not in set(last.words_["evidence"])
 
 
 def test_the_cache_tells_targets_apart(tmp_path):

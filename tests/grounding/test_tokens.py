@@ -139,7 +139,8 @@ def test_masking_stops_at_the_layer_and_runs_once_per_word():
 
     for block in model.bert.encoder.layer:
         block.register_forward_pre_hook(count)
-    grounder = CausalTokenGrounder(templates=["exists", "is_hashtag"], min_count=1).fit(table)
+    grounder = CausalTokenGrounder(flip="class", templates=["exists", "is_hashtag"], min_count=1)
+    grounder.fit(table)
     confirmed = grounder.confirmation_["sampled"].sum()  # only these run to the end
     assert rows_by_block == [sum(len(text.split()) for text in TEXTS) + confirmed, confirmed]
 
@@ -173,7 +174,9 @@ def shouted(word):
 
 
 def test_every_match_or_the_first_and_a_template_of_ones_own(english, tmp_path):
-    texts = ["We saw the AWFUL film today, and it was very long."] * 3 + ["The film was good."] * 3
+    endings = ["long", "good", "dull"]
+    texts = [f"We saw the AWFUL film today, and it was very {ending}." for ending in endings]
+    texts += ["The film was good."] * 3
     every = fit(texts, templates=None).token_rules_
     assert set(every["template"]) == {"after_subject", "after_verb", "exists"}
     assert fit(texts, templates=None, match="first").token_rules_["template"].tolist() == [

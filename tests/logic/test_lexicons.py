@@ -61,6 +61,11 @@ def test_every_entry_of_a_text_is_valid_and_can_be_pointed_at(text):
         assert {word.text for word in mentions} == {e for _, e in Passage(text).entries(length)}
 
 
+def test_the_commonest_entries_are_spelled_out_and_in_two_texts():
+    texts = ["Stra\xdfe \u24c2\ufe0f Ann", "stra\xdfe \u24c2\ufe0f ann", "stra\xdfe \u24c2\ufe0f"]
+    assert Rows(texts).lexical.commonest(5) == ["stra\xdfe", "\u24c2\ufe0f"]
+
+
 def test_points_by_hand():
     texts = ["bad bad", "not good", "so bad", "good", "", "dire, so bad and good"]
     totals = [[3, 0, 1], [5, 2, 1], [3, 4, 1], [0, 2, 1], [0, 0, 1], [7, 6, 1]]

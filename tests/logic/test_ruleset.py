@@ -135,9 +135,9 @@ def test_measuring_refuses_labels_of_another_kind():
         rules.measured(pd.DataFrame({"a": [True, False]}), [1, 0])
 
 
-@pytest.mark.parametrize("word", ["Sad", "", " sad", "so sad"])
+@pytest.mark.parametrize("word", ["", " sad", "so sad"])
 def test_a_word_that_could_never_match_is_refused(word):
-    with pytest.raises(ValueError, match="one word in lower case"):
+    with pytest.raises(ValueError, match="Expected one word"):
         HasWord(word)
 
 

@@ -27,8 +27,8 @@ TABLE, SETS, POINTS = (saved(kind).read_bytes() for kind in ("table", "sets", "p
 def test_round_trip_and_released_files(kind, tmp_path):
     rules, rows = KINDS[kind], rows_for(kind)
     rules.save(tmp_path / "rules.json")
-    for path in (tmp_path / "rules.json", saved(kind)):
-        assert json.loads(path.read_bytes())["version"] == VERSIONS[kind]
+    for path, version in (tmp_path / "rules.json", 3), (saved(kind), VERSIONS[kind]):
+        assert json.loads(path.read_bytes())["version"] == version
         loaded = RuleSet.load(path, functions=FUNCTIONS)
         assert loaded == rules
         assert str(loaded) == str(rules)
@@ -49,6 +49,52 @@ def test_whole_numbers_with_a_point(tmp_path):
     assert RuleSet.load(tmp_path / "rules.json") == KINDS["points"]
 
 
+def test_saved_windows_cut_texts():
+    texts = ["good dog", "so good", "good"]
+    assert RuleSet.load(saved("window")).predict(texts).tolist() == [1, 0, 1]
+    assert RuleSet.load(saved("tokens")).predict(texts).tolist() == [0, 1, 1]
+
+
+def test_entries_may_be_typed_in_any_case_and_with_split_accents(tmp_path):
+    (tmp_path / "rules.json").write_bytes(SETS.replace(b'"good"', '"Cafe\u0301"'.encode()))
+    assert RuleSet.load(tmp_path / "rules.json").predict(["caf\xe9"]).tolist() == ["liked"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "new", "kept"),
+    [
+        ("table", '"threshold": 1,', '"threshold": 1.0,', "yyyyy"),
+        ("table", '"threshold": 1,', '"threshold": 1.5,', "nnnnn"),
+        ("table", '"threshold": 2,', '"threshold": 3,', "yynnn"),
+        ("table", '"then": "three"', '"then": "one"', "yynyy"),
+        ("table", '"member", "grade"]', '"grade", "member"]', "nnnnn"),
+        ("table", '"class_names": []', '"class_names": [["one", "1"]]', "yyyyy"),
+        ("sets", '"praise"', '"kind words"', "yyyy"),
+        ("sets", '"if"]', '"unless"]', "nnnn"),
+        ("points", '"dire", 4', '"dire", 5', "nnn"),
+        ("window", '"first": 1', '"first": 2', "nn"),
+    ],
+)
+def test_an_edit_drops_the_figures_that_it_can_change(kind, old, new, kept, tmp_path):
+    rules, rows, path = KINDS[kind], rows_for(kind), tmp_path / "rules.json"
+    rules.measured(rows, rules.predict(rows)).save(path)
+    assert old in path.read_text()
+    document = json.loads(path.read_text().replace(old, new))
+    path.write_text(json.dumps(document, indent=2, sort_keys=True))
+    clauses = RuleSet.load(path).clauses
+    assert "".join("n" if one.coverage is None else "y" for one in clauses) == kept
+    assert all(one.precision is None for one in clauses if one.coverage is None)
+
+
+def test_clauses_below_a_deleted_one_lose_their_figures(tmp_path):
+    rows, path = rows_for("table"), tmp_path / "rules.json"
+    TABLE_RULES.measured(rows, TABLE_RULES.predict(rows)).save(path)
+    document = json.loads(path.read_text())
+    del document["clauses"][1]
+    path.write_text(json.dumps(document))
+    assert RuleSet.load(path).to_frame()["coverage"].notna().tolist() == [True] + [False] * 3
+
+
 def nested(depth):
     formula = {"kind": "column", "name": "a"}
     for _ in range(depth):
@@ -62,9 +108,9 @@ BAD_FILES = {
     "cut short": TABLE[:-20],
     "not JSON": b"\x80\x04\x95 a pickle",
     "not written by RuleSet.save": b'{"clauses": []}',
-    "version 3.*Upgrade": TABLE.replace(b'"version": 1', b'"version": 3'),
-    "version 1 has no kind 'has_any'": SETS.replace(b'"version": 2', b'"version": 1'),
-    "'Good' would match no text. Write 'good'": SETS.replace(b'"good"', b'"Good"'),
+    "version 4.*Upgrade": TABLE.replace(b'"version": 1', b'"version": 4'),
+    "would match no text. Write 'well made'": SETS.replace(b"well made", b"well-made"),
+    "two counts of one of": saved("window").read_bytes().replace(b'"words"', b'"pages"'),
     "expected table, got -1": POINTS.replace(b'"points": 0', b'"points": -1'),
     "expected integer, got 3.5": POINTS.replace(b'"bad", 3', b'"bad", 3.5'),
     "listed twice": POINTS.replace(b'"dire", 4', b'"bad", 4'),
@@ -90,7 +136,9 @@ def test_bad_files(message, tmp_path):
 @given(st.data())
 def test_any_damaged_field_is_refused_cleanly_or_still_prints(tmp_path_factory, data):
     node = document = json.loads(saved(data.draw(st.sampled_from(list(KINDS)))).read_bytes())
-    key = data.draw(st.sampled_from([key for key in ("clauses", "points") if key in document]))
+    key = data.draw(
+        st.sampled_from([key for key in ("clauses", "points", "window") if key in document])
+    )
     while isinstance(node[key], dict | list) and node[key] and data.draw(st.integers(0, 5)):
         node = node[key]
         key = data.draw(st.sampled_from(list(node) if isinstance(node, dict) else range(len(node))))

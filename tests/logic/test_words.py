@@ -1,16 +1,24 @@
+import pickle
+from itertools import pairwise
+
 import pytest
 import spacy
+from hypothesis import given, settings, strategies as st
 from spacy.tokens import Doc
 
+from neurologic import drop_words
+from neurologic.logic import HasAny, HasWord, MostPoints, Points
+from neurologic.logic.entries import Passage, printed_tokens
+from neurologic.logic.rows import Rows
 from neurologic.logic.templates import TEMPLATES, locate
-from neurologic.logic.words import find_words
+from neurologic.logic.words import Terms, find_words, folded
 
 
 @pytest.mark.parametrize(
     ("text", "words"),
     [
         ("", []),
-        ("Don\u2019t \u201cSTOP\u201d, it's 3.5!", ["don\u2019t", "stop", "it's", "3.5"]),
+        ("Don\u2019t \u201cSTOP\u201d, it's 3.5!", ["don't", "stop", "it's", "3.5"]),
         ("#Tag @user c# a#b", ["#tag", "@user", "c", "a", "b"]),
         ("see https://example.org/a?b=1.", ["see", "https://example.org/a?b=1"]),
         ("sad\U0001f62d\U0001f62d", ["sad", "\U0001f62d", "\U0001f62d"]),
@@ -25,7 +33,60 @@ from neurologic.logic.words import find_words
 def test_words(text, words):
     found = find_words(text)
     assert [word.text for word in found] == words
-    assert [text[word.start : word.end].lower() for word in found] == words
+    assert [folded(text[word.start : word.end]) for word in found] == words
+
+
+def verdicts(term, text):
+    """Ask each kind of rule, and each function that looks for words, if a text holds a term."""
+    rows, points = Rows([text]), Points({"without": {}, "with": {term: 1}})
+    conditions = [HasAny("it", (term,)), MostPoints("with", points)]
+    if " " not in term:
+        conditions += [HasWord(term), HasWord(term, "anywhere", function=bool)]
+    found = {bool(condition.holds(rows)[0]) for condition in conditions}
+    return found | {bool(Terms([term]).find(text)), drop_words(term)(text) != text}
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        ["don't", "DON\u2019T", "don\u2018t", "don\u02bct"],
+        ["caf\xe9", "cafe\u0301", "CAF\xc9", "CAFE\u0301"],
+        ["istanbul", "\u0130stanbul", "I\u0307STANBUL", "i\u0307stanbul"],
+        ["k\u0131z", "KIZ"],
+        ["\u03bf\u03b4\u03bf\u03c2", "\u039f\u0394\u039f\u03a3", "\u03bf\u03b4\u03bf\u03c3"],
+        ["stra\xdfe", "STRASSE", "STRA\u1e9eE"],
+        ["\ud55c", "\u1112\u1161\u11ab"],
+        ["\u24c2\ufe0f"],
+        ["l'\xe9t\xe9 dernier", "L\u2019E\u0301TE\u0301 DERNIER"],
+    ],
+    ids=ascii,
+)
+def test_every_spelling_matches_every_other_everywhere(spellings):
+    for term in spellings:
+        assert verdicts(term, "a cafe or a dont") == {False}
+        for typed in spellings:
+            assert verdicts(term, f"so, {typed}!") == {True}
+
+
+PIECES = [*"aA \n#@'-(,.3\0\x1c\u2019\u0301\u0338\u0345\u0130\xdf\u03a3\ufe0f\u200d\u24c2\ud800"]
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from([*PIECES, "www.", "="]), max_size=10).map("".join) | st.text())
+def test_whatever_a_text_holds_makes_a_rule_that_finds_it(text):
+    tokens = printed_tokens(text)
+    assert list(map(folded, tokens)) == Passage(text).tokens
+    phrases = [f"{a} {b}" for a, b in pairwise(tokens) if a and b]
+    for term in [word.text for word in find_words(text)] + phrases:
+        assert verdicts(term, text) == {True}
+
+
+def test_ones_own_pipeline_does_not_remember_what_it_parsed(english):
+    nlp, text = spacy.load("en_core_web_sm"), "Today Quillfeather phoned us."
+    for _ in range(2):
+        (held,) = locate([text], [find_words(text)], [TEMPLATES["after_verb"]], nlp)
+        assert held[:, 0].tolist() == [False, False, False, True]
+    assert b"uillfeather" not in pickle.dumps(nlp)
 
 
 def test_templates_are_judged_within_the_sentence(english):

@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,12 @@ from neurologic._checks import as_list, check_count
 from neurologic._intervals import mean_of, share_of
 from neurologic._progress import progress_bar
 from neurologic.audit.subject import TEXTS, Subject, some_of
+from neurologic.grounding.text import TextGrounder
 from neurologic.grounding.words.probes import run_by_length
-from neurologic.logic.inputs import Inputs, as_passages, passages_like
-from neurologic.logic.words import Terms, Word, find_tokens, has_word, rewritten, without
+from neurologic.logic.inputs import Inputs, Texts, as_passages, passages_like
+from neurologic.logic.window import Window, edited, read_part
+from neurologic.logic.words import Terms, Word, has_word
+from neurologic.networks.truncation import find_window
 from neurologic.networks.word_masking import TokenMasking
 from neurologic.predicates.answers import Answers
 
@@ -40,7 +45,8 @@ def word_effects(
     words : list or dict
         Words, phrases or marks such as ":(" to mask, or a dict from each to its replacement. Each
         is tested by itself, in all its places in a text at once. It matches whole words in any
-        letter case, and a replacement takes on their capitals.
+        letter case, and a replacement takes on their capitals. What the model cuts off a long text
+        is ignored.
     max_texts : int, default=500
         Of more texts than this with a term, a fixed random sample is tested. Terms are sought in
         up to 100,000 texts.
@@ -92,7 +98,7 @@ def edits_of(words: Any) -> dict[str, str | None]:
     edits = dict(words) if isinstance(words, Mapping) else dict.fromkeys(as_list(words))
     if isinstance(words, set | frozenset):  # whose order changes from run to run
         edits = dict.fromkeys(sorted(words, key=str))
-    are_terms = all(isinstance(term, str) and find_tokens(term) for term in edits)
+    are_terms = all(isinstance(term, str) and term.strip() for term in edits)
     if not (edits and are_terms and all(isinstance(new, str | None) for new in edits.values())):
         raise ValueError(
             "words must be a list of words or phrases, or a dict from each to its replacement, got "
@@ -117,11 +123,24 @@ class _Editor:
         self.subject, self.probe = subject, subject.probe
         self.like: Inputs = subject.rows if subject.earlier else self.probe.prepare(subject.rows)
         self.texts = as_passages(self.like)
-        self._lowered = [text.lower() for text in self.texts]
+        self.window = self._find_window()
+        self._cut_off = cache(self._find_cut_off)
         # An earlier step reads the text, which a mask token would never be part of.
         self.masking = None
         if not subject.earlier:
-            self.masking = self.probe.word_masking(self.like, to_the_end=True)
+            masking = self.probe.word_masking(self.like, to_the_end=True)
+            deletes = getattr(subject.steps[-1], "_deletes", False)
+            self.masking = replace(masking, window=self.window, deletes=deletes)
+
+    def _find_window(self) -> Window | None:
+        last = self.subject.steps[-1]
+        if isinstance(last, TextGrounder) and last.rules_.window is not None:
+            return last.rules_.window
+        sample = self.subject.sample(_MAX_TEXTS, np.random.default_rng(0))
+        rows = self.probe.prepare(sample.received)
+        if not (isinstance(rows, Texts) or rows.holds_pairs):  # as after a vectorizer
+            return None
+        return find_window(self.probe.word_masking(rows, to_the_end=True), as_passages(rows))
 
     def describe(self, new: str | None) -> str:
         if new:
@@ -132,10 +151,12 @@ class _Editor:
         terms, is_deleted = Terms([term]), self.describe(new) == "deleted"
         places = {}
         for row, text in enumerate(self.texts):
-            found = terms.find(text) if terms.may_be_in(self._lowered[row]) else []
+            found = [place for place in terms.find(text) if self._is_read(row, place)]
             # Many models fail on a text with no word.
-            if found and (not is_deleted or has_word(without(text, *found))):
+            if found and (not is_deleted or has_word(edited(text, {}, found + self._cut_off(row)))):
                 places[row] = found
+        if places and self.subject.earlier and self.window is not None:
+            places = self._not_cut_off(places)
         rows = np.array(list(places))[some_of(len(places), max_texts, np.random.default_rng(0))]
         chosen = {row: places[row] for row in rows.tolist()}
         if not (chosen and isinstance(self.masking, TokenMasking)):
@@ -143,20 +164,52 @@ class _Editor:
         are_read = self.masking.maskable([self.texts[row] for row in chosen], [*chosen.values()])
         return {row: chosen[row] for row, own in zip(chosen, are_read, strict=True) if any(own)}
 
+    def _is_read(self, row: int, place: Word) -> bool:
+        return not any(
+            place.start < end and start < place.end for _, start, end in self._cut_off(row)
+        )
+
+    def _find_cut_off(self, row: int) -> list[Word]:
+        """Return the stretches of a text that the network's input does not depend on."""
+        text = self.texts[row]
+        if self.window is None or not (stretches := self.window.unread(text)):
+            return []
+        if self.masking is not None:
+            return self.masking.cut_off(text)
+        # An earlier step may move the cut.
+        whole, part = self._received([text, edited(text, {}, stretches)])
+        return stretches if read_part(whole, self.window) == read_part(part, self.window) else []
+
+    def _not_cut_off(self, places: Places) -> Places:
+        """Drop the texts in which a term passes the earlier steps, and is then cut off."""
+        whole = self._received([self.texts[row] for row in places])
+        lacking = self._received([self._replaced(row, places[row], "") for row in places])
+        kept = {}
+        for row, before, after in zip(places, whole, lacking, strict=True):
+            read_before, read_after = (read_part(text, self.window) for text in (before, after))
+            if before.split() == after.split() or read_before.split() != read_after.split():
+                kept[row] = places[row]
+        return kept
+
+    def _received(self, texts: Sequence[str]) -> list[str]:
+        received = self.subject.on(passages_like(self.like, texts)).received
+        return as_passages(self.probe.prepare(received))
+
     def ask(self, texts: Sequence[str]) -> Answers | None:
         if not texts:
             return None
         return self.probe.ask(self.subject.on(passages_like(self.like, texts)).received)
 
     def ask_edited(self, places: Places, new: str | None) -> Answers | None:
-        cases = [(self.texts[row], found) for row, found in places.items()]
-        if new is None and self.masking is not None and cases:
+        if new is None and self.masking is not None and places:
+            cases = [(self.texts[row], found + self._cut_off(row)) for row, found in places.items()]
             return run_by_length(self.probe, self.masking, cases)
-        return self.ask([_replaced(text, found, new or "") for text, found in cases])
+        return self.ask([self._replaced(row, found, new or "") for row, found in places.items()])
 
-
-def _replaced(text: str, places: Sequence[Word], new: str) -> str:
-    return rewritten(text, {place: _like(text, place, new) for place in places})
+    def _replaced(self, row: int, places: Sequence[Word], new: str) -> str:
+        text = self.texts[row]
+        replacements = {place: _like(text, place, new) for place in places}
+        return edited(text, replacements, self._cut_off(row))
 
 
 def _like(text: str, place: Word, new: str) -> str:

@@ -11,6 +11,8 @@ from neurologic.logic.words import Terms
 _WORD = regex.compile(r"[\p{L}\p{N}]")
 # What parts the contrast word from its clause, short of the sign or point of a number.
 _LEADING_PUNCTUATION = regex.compile(r"^[\s,;:.…\p{Pd}]+(?<!-(?=\d)|\.(?=\d))")
+# A hyphen between letters joins them: "all-but-dead" draws no contrast.
+_HYPHENATED = regex.compile(r"(?<=\w-)|-\w")
 _OPENING = regex.compile(r"[\s\p{Ps}\p{Pi}]")
 _CLOSING = regex.compile(r"\p{P}+(?!\w)")
 
@@ -42,21 +44,32 @@ class _WordFunction:
 
 
 class _AfterContrast(_WordFunction):
-    def __init__(self, words: tuple[str, ...]) -> None:
-        super().__init__("after_contrast", words)
-        longest_first = sorted(words, key=len, reverse=True)
-        choices = "|".join(r"\s+".join(map(regex.escape, word.split())) for word in longest_first)
-        # A hyphen or an apostrophe between letters joins them: "all-but-dead" draws no contrast.
-        self._pattern = regex.compile(
-            rf"(?<!\w|\w[-'\u2019])(?:{choices})(?!\w|[-'\u2019]\w)", regex.IGNORECASE
-        )
+    """Pickles of versions 0.1 and 0.2 name this class, and hold a pattern for its words."""
+
+    _pattern: Any
 
     def _rewrite(self, text: str) -> str:
-        for match in self._pattern.finditer(text):
-            before, after = text[: match.start()], text[match.end() :]
+        for start, end in self._spans(text):
+            before, after = text[:start], text[end:]
             if _WORD.search(before) and _WORD.search(after):
                 return _LEADING_PUNCTUATION.sub("", after).strip()
         return text
+
+    def _spans(self, text: str) -> list[tuple[int, int]]:
+        return [match.span() for match in self._pattern.finditer(text)]
+
+
+class _AfterContrastAsRulesRead(_AfterContrast):
+    def __init__(self, words: tuple[str, ...]) -> None:
+        super().__init__("after_contrast", words)
+        self._terms = Terms(words)
+
+    def _spans(self, text: str) -> list[tuple[int, int]]:
+        return [
+            (start, end)
+            for _, start, end in self._terms.find(text)
+            if not (_HYPHENATED.match(text, start) or _HYPHENATED.match(text, end))
+        ]
 
 
 class _DropAsRulesRead(_WordFunction):
@@ -110,7 +123,7 @@ def after_contrast(*words: str) -> Callable[[str], str]:
     >>> after_contrast("however", "yet", "although")("It is slow. However, it works.")
     'it works.'
     """
-    return _AfterContrast(words)
+    return _AfterContrastAsRulesRead(words)
 
 
 def drop_words(*words: str) -> Callable[[str], str]:

@@ -23,15 +23,15 @@ from neurologic.grounding.words.forms import (
     warn_if_no_better_than_a_constant,
     words_curve,
 )
-from neurologic.grounding.words.highlights import TextExplanation, deciding_words
+from neurologic.grounding.words.highlights import TextExplanation, deciding_words, text_column
 from neurologic.grounding.words.inquiry import Inquiry
 from neurologic.grounding.words.listing import Listing
 from neurologic.grounding.words.teacher import paying_kinds, teach
 from neurologic.grounding.words.vocabulary import check_vocabulary
 from neurologic.logic import RuleSet
 from neurologic.logic.display import Html, table_html
-from neurologic.logic.legend import UNSEEN_MARK, UNSEEN_NOTE
-from neurologic.logic.rows import Rows, Scalar
+from neurologic.logic.rows import Scalar
+from neurologic.logic.window import WindowedRows
 from neurologic.rules.base import target_of
 
 _USUAL_CLAUSES = 15
@@ -45,7 +45,8 @@ class LexiconGrounder(TextGrounder):
     It follows a ``PredicateExtractor`` that reads texts or pairs, and a ``DNFRuleLearner``. The
     extractor's ``device`` and ``n_jobs`` apply here too. An entry of the lexicon is a word, or,
     where that pays on held-out texts, a phrase, a ``#hashtag`` or a word in a place, as in
-    ``good (negated)`` and ``dull (after but)``. Punctuation is never one.
+    ``good (negated)`` and ``dull (after but)``. Punctuation is never one. The rules ignore what
+    the model cuts off a long text.
 
     Parameters
     ----------
@@ -58,10 +59,10 @@ class LexiconGrounder(TextGrounder):
         A cap on ``rules_``, with the default clause. Sets get 15, or two a class if that is
         more. Points need one a class.
     vocabulary : list, callable or "texts", optional
-        The words and phrases that rules may use. By default, those of the training texts and of
-        the model's own vocabulary. A list allows exactly those. A function gets the default list
-        and returns another, as ``lambda words: [*words, "meh"]`` does. "texts" allows only the
-        training texts' words.
+        The words and phrases that rules may use. By default, the words of the model's own
+        vocabulary, and any other that two training texts hold. A list allows exactly those. A
+        function gets the default list and returns another, as ``lambda words: [*words, "meh"]``
+        does. "texts" keeps, of the default, only the training texts' words.
     max_probes : int, default=40000
         The most words to run alone. The commonest go first, and a quarter is kept for unseen ones.
     cache : path, optional
@@ -74,16 +75,18 @@ class LexiconGrounder(TextGrounder):
         Word rules that classify new text without the network.
     lexicon_ : DataFrame
         The entries that the rules use, by ``class``, the most important first: ``word``,
-        ``points``, the number of training ``texts`` that hold it, and whether it is ``unseen`` in
-        them. Sets add the ``set``, and their points only rank a class's sets.
+        ``points``, the number of training ``texts`` that hold it, whether it is ``unseen`` in
+        them, and whether it ``favours`` the class once the entries inside it are counted too. Sets
+        add the ``set``, and their points only rank a class's sets.
     unseen_words_ : DataFrame
         Each ``class``'s strongest words that no training text holds, whether or not the rules
         have room for them. Each ``word`` was added to ``total`` texts of other classes, and the
         network gave ``flips`` of those this class. Words that won none are left out.
         Empty if ``y`` differs from the network's predictions.
     groundings_ : DataFrame
-        For each ``predicate``, words that fire it alone: the ``margin`` above its threshold, the
-        training ``texts`` that hold the word, and the share of those on which it ``fires``.
+        For each ``predicate``, words that fire it alone and raise its rate in the training texts:
+        the ``margin`` above its threshold, the ``texts`` that hold the word, the fraction of those
+        on which it ``fires``, and its ``base_rate`` on all texts.
     size_curve_ : DataFrame or None
         By the number of ``words``: ``fidelity`` on a held-out fifth of the ``texts``, beside the
         majority ``baseline``. None for fewer than 50 texts.
@@ -118,10 +121,11 @@ class LexiconGrounder(TextGrounder):
         source, rng = self._open(X, y, sample_weight), make_rng(self.random_state)
         texts, target = self._texts_of(source), target_of(self, source, y, len(X))
         weights = check_weights(sample_weight, len(texts))
-        inquiry = Inquiry(source, texts, target, weights, self._cache_folder, rng)
+        inquiry = Inquiry(source, texts, target, weights, self.vocabulary, self._cache_folder, rng)
+        self._window = inquiry.window
         form = self._form(len(inquiry.labels), rng)
 
-        candidates, alone = inquiry.about_words(self.vocabulary, self.max_probes)
+        candidates, alone = inquiry.about_words(self.max_probes)
         lessons = inquiry.about_texts(candidates)
         fit_teacher = partial(teach, candidates=candidates, alone=alone, correction=form.correction)
         kinds, self.size_curve_ = list(candidates.kinds), None
@@ -137,20 +141,28 @@ class LexiconGrounder(TextGrounder):
 
         listing = Listing(candidates, lessons.counts, inquiry.labels, inquiry.names)
         clauses, self.lexicon_ = form.publish(teacher, lessons, listing, self.max_words)
-        self._publish(clauses, Rows(texts), target, weights)
+        self._publish(clauses, WindowedRows(texts, self._window), target, weights)
         self.groundings_ = inquiry.predicate_words(candidates, alone, lessons, X)
         self.n_probes_ = inquiry.n_asked
-        taught = inquiry.index, inquiry.target, inquiry.weights, self._probe.classes
-        self._baseline = bag_of_words(*taught)
-        self._surrogate = bag_of_words(*taught, max_words=len(self._used()))
+        regression = partial(
+            bag_of_words,
+            inquiry.index,
+            inquiry.training_words,
+            inquiry.target,
+            inquiry.weights,
+            self._probe.classes,
+        )
+        self._baseline = self._windowed(regression())
+        self._surrogate = self._windowed(regression(max_words=len(self._used())))
         return self
 
     def top_words(self, cls: Any, k: int = 10) -> list[str]:
         """Return the ``k`` entries of the lexicon that do most for a class, strong and common."""
         check_is_fitted(self)
         check_count("k", k)
-        is_own = (self.lexicon_["class"] == self._label(cls)) & (self.lexicon_["points"] > 0)
-        return self.lexicon_["word"][is_own].head(k).tolist()
+        own = self.lexicon_[self.lexicon_["class"] == self._label(cls)]
+        favours = own.get("favours", True)  # a pickle of version 0.2 lacks it
+        return own["word"][(own["points"] > 0) & favours].head(k).tolist()
 
     def explain(self, X: Any) -> pd.DataFrame:
         """Say why each text gets its class. This does not run the network.
@@ -163,12 +175,13 @@ class LexiconGrounder(TextGrounder):
             that give the winner more than the runner-up.
         """
         check_is_fitted(self)
-        rows = Rows(self._rule_input(X))
+        rows = WindowedRows(self._rule_input(X), self._window)
         frame = self.rules_.explain(rows).drop(columns="values")
         found = deciding_words(self.rules_, rows)
         words = [[word.text for word in own] for own in found]
         spans = [[(word.start, word.end) for word in own] for own in found]
-        return TextExplanation(frame.assign(text=rows.corpus.texts, words=words, spans=spans))
+        texts = text_column(rows.inputs.data, frame.index)
+        return TextExplanation(frame.assign(text=texts, words=words, spans=spans))
 
     def _check_parameters(self) -> None:
         check_option("form", self.form, ("sets", "points"))
@@ -198,11 +211,14 @@ class LexiconGrounder(TextGrounder):
     def _meanings(self, table: Any, predicates: list[str]) -> dict[str, Meaning]:
         meanings = {}
         for name, own in self.groundings_.groupby("predicate"):
-            shown = own.head(_WORDS_SHOWN)
-            is_seen = shown["texts"] > 0
-            words = ", ".join(shown["word"].where(is_seen, shown["word"] + UNSEEN_MARK))
-            note = "" if is_seen.all() else f" ({UNSEEN_NOTE})"
-            meanings[name] = Meaning(f"These words alone make it hold: {words}{note}")
+            shown = own[own["texts"] > 0].head(_WORDS_SHOWN)
+            words = ", ".join(f"{one.word} ({one.fires:.0%})" for one in shown.itertuples())
+            text = (
+                f"These words alone make it hold, and it holds on so many of their texts: {words}"
+            )
+            if "base_rate" in own:  # a pickle of version 0.2 lacks it
+                text += f". Of all texts, it holds on {own['base_rate'].iloc[0]:.0%}."
+            meanings[name] = Meaning(text)
         return meanings
 
     def _report_section(self, table: Any) -> Section | None:

@@ -1,5 +1,7 @@
 """What the grounders in words share: they read texts, or pairs of them."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -7,17 +9,23 @@ from typing import Any
 import numpy as np
 
 from neurologic.grounding.base import Grounder
-from neurologic.logic import HasAny, HasWord, MostPoints, RuleSet
+from neurologic.logic import Clause, HasAny, HasWord, MostPoints, RuleSet
 from neurologic.logic.inputs import Texts, as_passages
 from neurologic.logic.rows import Rows, Scalar, scalar
+from neurologic.logic.window import Window, window_html
+from neurologic.logic.words import folded
 from neurologic.predicates.table import Source, source_of
 
 
 class TextGrounder(Grounder):
     cache: Any
+    _window: Window | None = None  # the part of each text that the model reads
     _unit = "word"
     _surrogate_is = "a regression on as many words"
-    _if_constant = "No word was found to matter. Punctuation, such as ':(', is never a word."
+    _if_constant = (
+        "No word was found to matter. Punctuation, such as ':(', is never a word, and a word that "
+        "only one text holds is left out."
+    )
 
     def _texts_of(self, source: Source) -> list[str]:
         if not (isinstance(source.rows, Texts) or source.rows.holds_pairs):
@@ -43,6 +51,14 @@ class TextGrounder(Grounder):
         is_named_pair = source_of(X) is None and rows.holds_pairs and rows.labels is not None
         return self._probe.prepare(X) if is_named_pair else rows  # the order that they had in fit
 
+    def _rule_set(
+        self, clauses: Sequence[Clause], rows: Rows, target: np.ndarray, weights: np.ndarray
+    ) -> RuleSet:
+        return self._windowed(super()._rule_set(clauses, rows, target, weights))
+
+    def _windowed(self, rules: RuleSet) -> RuleSet:
+        return replace(rules, window=self._window)
+
     def _used(self) -> list[str]:
         words: list[str] = []
         for part in (part for clause in self.rules_.clauses for part in clause.conditions):
@@ -64,11 +80,15 @@ class TextGrounder(Grounder):
         in_texts = np.bincount(codes, minlength=len(known))
         places: dict[str, tuple[int, Any]] = {}
         for label, words in self._ranked_words().items():
-            present = [word for word in words if word in known and " (" not in word]
-            for place, word in enumerate(sorted(present, key=lambda word: -in_texts[known[word]])):
+            codes_of = {word: known.get(folded(word)) for word in words if " (" not in word}
+            counts = {word: in_texts[code] for word, code in codes_of.items() if code is not None}
+            for place, word in enumerate(sorted(counts, key=lambda word: -counts[word])):
                 places.setdefault(word, (place, label))
         chosen = sorted(places, key=lambda word: places[word][0])[:count]
         return {word: places[word][1] for word in sorted(chosen, key=lambda word: places[word][1])}
+
+    def _fitted_html(self) -> str:
+        return super()._fitted_html() + window_html(self._window)
 
     def _grounded_rules(self) -> dict[str, RuleSet]:
         return {"word rules": self.rules_}

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,8 @@ from neurologic.grounding.text import TextGrounder
 from neurologic.grounding.words import summary
 from neurologic.grounding.words.baseline import bag_of_words
 from neurologic.grounding.words.evidence import (
+    CAUSAL,
+    FLIPS_RULES,
     TOO_LITTLE,
     Evidence,
     causal_conditions,
@@ -25,12 +28,13 @@ from neurologic.grounding.words.evidence import (
     rank_words,
     word_clauses,
 )
-from neurologic.grounding.words.experiment import FLIPS, Experiment
-from neurologic.grounding.words.highlights import TextExplanation, by_text
+from neurologic.grounding.words.experiment import FLIPS, Experiment, Flips, Groups
+from neurologic.grounding.words.highlights import TextExplanation, by_text, text_column
 from neurologic.grounding.words.occurrences import (
     find_occurrences,
     match_templates,
     narrowed,
+    only,
     texts_per_word,
     to_mask,
     with_whole_phrases,
@@ -39,12 +43,15 @@ from neurologic.grounding.words.occurrences import (
 from neurologic.grounding.words.protection import Protection
 from neurologic.grounding.words.tables import Tables
 from neurologic.grounding.words.templates import choose_templates
+from neurologic.grounding.words.training_words import TrainingWords
 from neurologic.grounding.words.vocabulary import as_listed
 from neurologic.logic.display import Html
 from neurologic.logic.inputs import as_passages
-from neurologic.logic.rows import Rows, Scalar, scalar
+from neurologic.logic.rows import Scalar, scalar
 from neurologic.logic.simplify import RowSets, shorten, simplify
 from neurologic.logic.templates import SIDE_TEMPLATES, TEMPLATES, Template
+from neurologic.logic.window import WindowedRows
+from neurologic.networks.truncation import find_window
 from neurologic.rules.base import target_of
 
 _WORDS_SHOWN = 15
@@ -54,16 +61,19 @@ class CausalTokenGrounder(TextGrounder):
     """Ground the hidden rules in words, by masking each word and running the network again.
 
     It follows a ``PredicateExtractor`` that reads texts or pairs, and a ``DNFRuleLearner``. The
-    extractor's ``device`` and ``n_jobs`` apply here too.
+    extractor's ``device`` and ``n_jobs`` apply here too. What the model cuts off a long text is
+    ignored. So is a word that only one training text holds, unless the model's own vocabulary or
+    ``lexicon`` has it.
 
     Parameters
     ----------
     classes : list, optional
         The classes whose texts are tested. All by default.
-    flip : {"class", "clause", "predicate", "network"}, default="class"
-        A word is causal in a text if masking it changes the hidden rules' class; changes which
-        clause decides; turns false any of the class's predicates; or changes the network's own
-        answer. Only the last is a claim about the network, and runs it to its end.
+    flip : {"network", "class", "clause", "predicate"}, optional
+        A masking flips if it changes the network's own prediction; changes the hidden rules'
+        class; changes which clause decides; or turns false any of the class's predicates. Only
+        the first grades a word as causal, and runs the network to its end. It is the default,
+        or "class" is for a model that predicts no classes.
     templates : list or dict, optional
         Names of built-in templates, and your own functions from a spaCy ``Span`` to a bool. By
         default ``is_hashtag``, ``at_start``, ``at_end``, ``before_subject``, ``after_subject``,
@@ -118,12 +128,13 @@ class CausalTokenGrounder(TextGrounder):
 
     _phrases: Collection[str] = ()
     _protection = Protection(None)
+    _deletes = False  # where the mask token would itself decide the class
 
     def __init__(
         self,
         *,
         classes: Sequence[Any] | None = None,
-        flip: str = "class",
+        flip: str | None = None,
         templates: Sequence[str | Template] | Mapping[str, Template] | None = None,
         match: str = "every",
         nlp: Any = None,
@@ -162,7 +173,8 @@ class CausalTokenGrounder(TextGrounder):
             self._tested_labels(self.classes),
         )
         templates, nlp = choose_templates(self.templates, self.nlp, source.rows.holds_pairs)
-        by_network = self.flip == "network"
+        self._flip = self.flip or ("class" if source.predictions is None else "network")
+        by_network = self._flip == "network"
         if by_network and source.predictions is None:
             raise ValueError(
                 "flip='network' needs the network's answers, but this model predicts no classes. "
@@ -170,37 +182,43 @@ class CausalTokenGrounder(TextGrounder):
             )
         listed = None if self.lexicon is None else as_listed(self.lexicon)
         self._phrases = {word for word in listed or () if " " in word}
-        self._flip, self._protection = self.flip, Protection(self.protect)
+        self._protection = Protection(self.protect)
         self._protection.check_finds_any(texts)
 
         masking = self._probe.word_masking(source.rows, self._cache_folder, by_network)
-        experiment = Experiment(self._probe, masking, self.hidden_rules_, X, texts, self.flip)
-        everything = find_occurrences(texts, masking, self._phrases, self._protection)
+        self._window = masking.window = find_window(masking, texts)
+        rows = WindowedRows(texts, self._window, nlp)
+        words = TrainingWords(texts, masking, masking.network.vocabulary(), listed or ())
+        experiment = Experiment(self._probe, masking, self.hidden_rules_, X, texts, self._flip)
+        found = find_occurrences(texts, masking, self._phrases, self._protection, words.spelled)
+        everything = only(found, words.is_public)
         in_all = texts_per_word(everything)
         owned, groups, matches = {}, {}, {}
         for label in labels:
             owned[label] = self._to_test(everything, listed, in_all, target == label)
             groups[label] = experiment.in_running_order(to_mask(owned[label]))
             # Templates come first, so that a faulty one fails before the long work.
-            matches[label] = self._match(groups[label], texts, templates, nlp)
-        flips = experiment.run(groups)
-        experiment.warn_if_the_mask_decides(flips, everything)
+            matches[label] = self._match(groups[label], rows.corpus.texts, templates, nlp)
+        experiment, flips = self._run(experiment, groups, everything)
         can_confirm = not by_network and source.predictions is not None
         self.confirmation_ = experiment.confirm(groups, flips) if can_confirm else None
 
-        self.masking_, self.n_maskings_ = masking.description, sum(map(len, groups.values()))
+        self.masking_, self._deletes = experiment.masking.description, experiment.masking.deletes
+        self.n_maskings_ = sum(map(len, groups.values()))
         idf = np.log((len(texts) + 1) / (in_all + 1))
         evidence = {c: Evidence(groups[c], matches[c], flips[c], idf, by_network) for c in labels}
-        sets = RowSets(Rows(texts, nlp=nlp), weights)
+        sets = RowSets(rows, weights)
         self._list_words(evidence, owned, listed or (), sets, target)
         self._tabulate(evidence, self.hidden_rules_.decide(X))
         self._learn_rules(evidence, templates, sets, target)
-        taught = sets.rows.lexical, target, weights, self._probe.classes
-        self._surrogate = bag_of_words(*taught, max_words=len(self._used()))
+        surrogate = bag_of_words(
+            rows.lexical, words, target, weights, self._probe.classes, len(self._used())
+        )
+        self._surrogate = self._windowed(surrogate)
         return self
 
     def top_words(self, cls: Any, k: int = 10) -> list[str]:
-        """Return up to ``k`` causal words that together best pick out the texts of a class.
+        """Return up to ``k`` words that flip, and together best pick out the texts of a class.
 
         It warns of any that rest on too little. ``words_`` has the evidence for each.
         """
@@ -231,7 +249,8 @@ class CausalTokenGrounder(TextGrounder):
         -------
         DataFrame
             The columns of ``RuleSet.explain`` for the word rules, with the ``text``, the hidden
-            rules' class ``hidden_prediction``, the ``causal_words`` by the flip test, and their
+            rules' class ``hidden_prediction``, the ``causal_words`` whose masking changes the
+            network's prediction (or, if it makes none, passes the flip test), and their
             character ``spans``. If the network predicts, also its ``network_prediction``, and
             ``shifts``: for each word, ``(word, start, end, shift)``, where the shift is that of
             the prediction's probability, or NaN if the word could not be masked. A notebook
@@ -243,19 +262,23 @@ class CausalTokenGrounder(TextGrounder):
         rows = self._rule_input(table)
         texts, answers = as_passages(rows), table.source.predictions
         masking = self._probe.word_masking(rows, to_the_end=answers is not None)
-        experiment = Experiment(self._probe, masking, self.hidden_rules_, table, texts, self._flip)
+        masking = replace(masking, window=self._window, deletes=self._deletes)
+        flip = self._flip if answers is None else "network"
+        experiment = Experiment(self._probe, masking, self.hidden_rules_, table, texts, flip)
         found = find_occurrences(texts, masking, self._phrases, self._protection)
         results = experiment.each(with_whole_phrases(found))
         words, spans, shifts = by_text(results, len(texts))
         frame = self.rules_.explain(texts).drop(columns="values").set_index(table.index)
-        frame = frame.assign(text=texts, hidden_prediction=self.hidden_rules_.predict(table))
+        frame = frame.assign(text=text_column(texts, table.index))
+        frame = frame.assign(hidden_prediction=self.hidden_rules_.predict(table))
         frame = frame.assign(causal_words=words, spans=spans)
         if answers is not None:
             frame = frame.assign(network_prediction=answers, shifts=shifts)
         return TextExplanation(frame)
 
     def _check_parameters(self) -> None:
-        check_option("flip", self.flip, FLIPS)
+        if self.flip is not None:
+            check_option("flip", self.flip, FLIPS)
         check_option("match", self.match, ("every", "first"))
         check_count("min_count", self.min_count)
         check_count("max_clauses", self.max_clauses, optional=True)
@@ -268,6 +291,23 @@ class CausalTokenGrounder(TextGrounder):
             if value is not None and not (is_list and len(value)):
                 raise ValueError(f"{name} must be a list with at least one item, got {value!r}.")
 
+    def _run(
+        self, experiment: Experiment, groups: Groups, everything: pd.DataFrame
+    ) -> tuple[Experiment, dict[Any, Flips]]:
+        """Mask the words. If the model reacts to the mask token itself, delete them instead."""
+        flips = experiment.run(groups)
+        name = experiment.class_of_the_mask(flips, everything)
+        if name is not None and experiment.masking.description != "deleted":
+            experiment = replace(experiment, masking=replace(experiment.masking, deletes=True))
+            return self._run(experiment, groups, everything)
+        if name is not None:
+            warnings.warn(
+                f"Deleting nearly any word turns a text into {name!r}, so the flips do not tell "
+                "words apart. The model may need them all, or go by a text's length.",
+                stacklevel=4,
+            )
+        return experiment, flips
+
     def _to_test(
         self, everything: pd.DataFrame, listed: Any, in_all: pd.Series, in_class: np.ndarray
     ) -> pd.DataFrame:
@@ -277,7 +317,7 @@ class CausalTokenGrounder(TextGrounder):
         return within_budget(own, in_all, in_class.mean(), self.budget)
 
     def _match(
-        self, group: pd.DataFrame, texts: list[str], templates: dict[str, Template], nlp: Any
+        self, group: pd.DataFrame, texts: Sequence[str], templates: dict[str, Template], nlp: Any
     ) -> pd.DataFrame:
         held = match_templates(group, texts, list(templates.values()), nlp)
         if self.match == "first":
@@ -296,7 +336,8 @@ class CausalTokenGrounder(TextGrounder):
         for label, found in evidence.items():
             overall = found.anywhere()
             self._rankings[label] = rank_words(overall, sets, target == label)
-            tables.append(every_word(overall, owned[label], listed, self._rankings[label]))
+            top = self._rankings[label]
+            tables.append(every_word(overall, owned[label], listed, top, found.by_network))
             tables[-1].insert(0, "class", label)
         self.words_ = pd.concat(tables, ignore_index=True).astype({"word": str})
         if why := summary.why_untested(self.words_):
@@ -337,7 +378,8 @@ class CausalTokenGrounder(TextGrounder):
 
     def _report_section(self, table: Any) -> Section:
         note = f"Each class's top words in training. A masked word was {self.masking_}."
-        return Section("Causal words", note, self._words_html())
+        heading = "Causal words" if self._flip == "network" else "Words that flip the hidden rules"
+        return Section(heading, note, self._words_html())
 
     def _fitted_html(self) -> str:
         return self._words_html() + super()._fitted_html()
@@ -352,4 +394,12 @@ class CausalTokenGrounder(TextGrounder):
         if "positions_" in state and "words_" not in state:  # version 0.1 kept the tested words
             counts = self.positions_.groupby(["class", "word"], as_index=False)[["flips", "total"]]
             words = counts.sum().assign(rate=lambda words: words["flips"] / words["total"])
-            self.words_, self.confirmation_ = graded(words).assign(reason=np.nan), None
+            self.words_ = graded(words, by_network=False).assign(reason=np.nan)
+            self.confirmation_ = None
+        # Version 0.2 graded flips of the hidden rules, and of predicates, as causal.
+        regraded = ["groundings_"]
+        if state.get("_flip") != "network":
+            regraded += ["words_", "token_rules_", "clause_groundings_"]
+        for name in regraded:
+            if "evidence" in state.get(name, ()):
+                setattr(self, name, state[name].replace({"evidence": {CAUSAL: FLIPS_RULES}}))

@@ -7,7 +7,7 @@ import numpy as np
 
 from neurologic.logic.formulas import Column, Formula, show_name, show_number
 from neurologic.logic.rows import EXACT_INTEGERS, Rows, Scalar, comparable
-from neurologic.logic.templates import SIDE_TEMPLATES, TEMPLATES, Template
+from neurologic.logic.templates import SIDE_TEMPLATES, TEMPLATES, Template, exists
 
 MAX_LISTED = 8  # the most categories that a learned condition lists
 
@@ -197,8 +197,8 @@ class HasWord(Negatable):
     columns: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
-        if self.word.lower().split() != [self.word]:
-            raise ValueError(f"Expected one word in lower case, got {self.word!r}.")
+        if self.word.split() != [self.word]:
+            raise ValueError(f"Expected one word, got {self.word!r}. For a phrase, use HasAny.")
         is_side = self.template in SIDE_TEMPLATES  # a name that users' templates may have too
         if (self.function is None) != (self.template in TEMPLATES) and not is_side:
             raise ValueError(
@@ -211,8 +211,11 @@ class HasWord(Negatable):
         return self.function or (TEMPLATES | SIDE_TEMPLATES)[self.template]
 
     def holds(self, rows: Rows) -> np.ndarray:
+        holders = rows.lexical.rows_with(self.word)
+        if self.test is not exists:
+            holders = rows.corpus.placed(holders, self.word, self.test)
         held = np.zeros(len(rows), dtype=bool)
-        held[rows.corpus.rows_with(self.word, self.test)] = True
+        held[holders] = True
         return held != self.negated
 
     def __str__(self) -> str:

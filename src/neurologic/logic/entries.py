@@ -1,19 +1,21 @@
 """The entries of a lexicon: words, phrases, and words in a place.
 
 An entry is known by how it prints: ``good``, ``customer service``, ``#sad``, ``good (negated)``.
+It is matched in its ``folded`` form, which is the one that passages and indexes hold.
 What counts as a negation or a pause is part of the file format, so a change needs a new place.
 """
 
 from array import array
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from neurologic.logic.inputs import Pair
-from neurologic.logic.words import Word, find_words, plain
+from neurologic.logic.words import PAUSE_MARKS, Word, find_words, folded
 
 HASHTAG = "hashtag"
 SIDES = ("in first", "in second")
@@ -25,8 +27,7 @@ _NEGATIONS = frozenset(
 )
 _NEGATED_WORDS = 4
 _CONTRASTS = ("but", "yet")
-_PAUSE_MARKS = frozenset(".,;:!?\u2026\u2014")
-_PAUSE = ""  # the token for any of them
+_PAUSE = ""  # the token for any mark that ends a phrase
 
 
 def join_entry(words: str, place: str = "") -> str:
@@ -50,7 +51,7 @@ def split_entry(entry: str) -> tuple[str, str]:
 def as_entry(typed: str) -> str:
     """Return the entry that someone means by a string, such as "Well-made"."""
     words, place = split_entry(typed.strip())
-    tokens = Passage(words).tokens
+    tokens = printed_tokens(words)
     is_placed_word = place in PLACES and len(tokens) == 1
     if not tokens or _PAUSE in tokens or (place and not is_placed_word):
         raise ValueError(
@@ -58,6 +59,17 @@ def as_entry(typed: str) -> str:
             f"a place such as 'good (negated)'. The places are {list(PLACES)}."
         )
     return join_entry(" ".join(tokens), place)
+
+
+def printed_tokens(text: str) -> list[str]:
+    """Return a text's words as rules print them, without any #, and "" for each pause."""
+    tokens = chain.from_iterable(map(_printed_piece, text.split(" ")))
+    return [token.removeprefix("#") for token in tokens]
+
+
+def by_folded(points: Mapping[str, int]) -> dict[str, int]:
+    """Key some entries as they are matched. Of two spellings of one entry, the first counts."""
+    return {folded(entry): value for entry, value in reversed(list(points.items()))}
 
 
 def n_words(entry: str) -> int:
@@ -104,7 +116,8 @@ class Passage:
             yield Word(entry, words[at].start, words[at + length - 1].end)
 
     def find(self, entry: str) -> list[Word]:
-        return [word for word in self.mentions(n_words(entry)) if word.text == entry]
+        key = folded(entry)
+        return [word for word in self.mentions(n_words(entry)) if word.text == key]
 
     def _places(self) -> list[tuple[int, str]]:
         places = [(at, HASHTAG) for at in self._hashtags]
@@ -154,8 +167,30 @@ class LexicalIndex:
             self._mentions[length] = Mentions(known, rows, np.asarray(codes))
         return self._mentions[length]
 
+    def rows_with(self, word: str) -> list[int]:
+        """Return the rows of the texts that hold a word."""
+        code = self.mentions(1).codes_by_entry.get(folded(word))
+        return [] if code is None else self._rows_by_code[code].tolist()
+
+    def commonest(self, count: int) -> list[str]:
+        """Return, as rules print them, the entries of one word that most distinct texts hold.
+
+        An entry that only one text holds may be personal data, and is left out.
+        """
+        distinct = {tuple(passage.tokens): passage for passage in self.passages}.values()
+        held = (dict.fromkeys(entry for _, entry in passage.entries(1)) for passage in distinct)
+        n_texts = Counter(chain.from_iterable(held))
+        printed = {folded(word): word for one in distinct for word in printed_tokens(one.text)}
+        shared = (split_entry(entry) for entry, n in n_texts.most_common(count) if n > 1)
+        return [join_entry(printed[word], place) for word, place in shared]
+
+    @cached_property
+    def _rows_by_code(self) -> list[np.ndarray]:
+        _, rows, codes = self.mentions(1)
+        return np.split(rows[codes.argsort(kind="stable")], np.bincount(codes).cumsum())
+
     def add_up(self, points: Mapping[str, int], lengths: Iterable[int]) -> np.ndarray:
-        """Return, for each text, the sum of the points of the entries that it holds."""
+        """Return, for each text, the sum of the points of the folded entries that it holds."""
         total = np.zeros(len(self.passages), dtype=np.int64)
         for length in lengths:
             known, rows, codes = self.mentions(length)
@@ -168,19 +203,23 @@ class LexicalIndex:
 
 def _tokens(text: str) -> list[str]:
     # No word holds a space, and most pieces between spaces recur, so each is read only once.
-    return list(chain.from_iterable(map(_read_piece, text.split(" "))))
+    return list(chain.from_iterable(map(_folded_piece, text.split(" "))))
 
 
 @lru_cache(maxsize=2**16)
-def _read_piece(piece: str) -> tuple[str, ...]:
+def _folded_piece(piece: str) -> tuple[str, ...]:
+    return tuple(map(folded, _printed_piece(piece)))
+
+
+def _printed_piece(piece: str) -> list[str]:
     if piece.isascii() and piece.isalpha():
-        return (piece.lower(),)
+        return [piece.lower()]
     tokens, end = [], 0
     for word in find_words(piece):
-        if not _PAUSE_MARKS.isdisjoint(piece[end : word.start]):
+        if not PAUSE_MARKS.isdisjoint(piece[end : word.start]):
             tokens.append(_PAUSE)
-        tokens.append(plain(word.text))
+        tokens.append(word.text)
         end = word.end
-    if not _PAUSE_MARKS.isdisjoint(piece[end:]):
+    if not PAUSE_MARKS.isdisjoint(piece[end:]):
         tokens.append(_PAUSE)
-    return tuple(tokens)
+    return tokens

@@ -10,8 +10,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from neurologic.logic.conditions import IsTrue, Negatable
-from neurologic.logic.entries import as_entry, n_words, split_entry
+from neurologic.logic.entries import as_entry, by_folded, n_words, split_entry
 from neurologic.logic.rows import Rows
+from neurologic.logic.words import folded
 
 Member = str | IsTrue  # an entry of a lexicon, or a predicate
 
@@ -43,8 +44,8 @@ class HasAny(Negatable):
         _check_entries(self.entries)
 
     def holds(self, rows: Rows) -> np.ndarray:
-        counts = rows.lexical.add_up(dict.fromkeys(self.entries, 1), _lengths(self.entries))
-        return (counts > 0) != self.negated
+        ones = dict.fromkeys(map(folded, self.entries), 1)
+        return (rows.lexical.add_up(ones, _lengths(self.entries)) > 0) != self.negated
 
     @property
     def is_listed(self) -> bool:
@@ -105,6 +106,11 @@ class Points:
         """How many words its entries have."""
         return _lengths(member for member in self._members() if isinstance(member, str))
 
+    @cached_property
+    def folded_awards(self) -> dict[str, dict[str, int]]:
+        """The awards of a lexicon, by entries in the form in which they are matched."""
+        return {name: by_folded(own) for name, own in self.awards.items()}
+
     def totals(self, rows: Rows) -> np.ndarray:
         """Return the points of each row, with a column for each name."""
         return np.column_stack([self._total(name, rows) for name in self.names])
@@ -120,11 +126,10 @@ class Points:
         return rows.winners[self]
 
     def _total(self, name: str, rows: Rows) -> np.ndarray:
-        own = self.awards[name]
         total = np.full(len(rows), self.start[name])
         if self.lengths:
-            return total + rows.lexical.add_up(own, self.lengths)
-        for member, points in own.items():
+            return total + rows.lexical.add_up(self.folded_awards[name], self.lengths)
+        for member, points in self.awards[name].items():
             total += points * member.holds(rows)
         return total
 
@@ -167,7 +172,8 @@ def _check_entries(entries: Iterable[Any]) -> None:
     for entry in entries:
         if not isinstance(entry, str):
             raise ValueError(f"Expected only words or only predicates, got {entry!r:.80}.")
-        if (meant := as_entry(entry)) != entry:
+        meant = as_entry(entry)
+        if folded(meant) != folded(entry):
             raise ValueError(f"The entry {entry!r:.80} would match no text. Write {meant!r:.80}.")
 
 

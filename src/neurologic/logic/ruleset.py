@@ -15,6 +15,7 @@ from neurologic.logic.inputs import as_passages
 from neurologic.logic.lexicons import MostPoints
 from neurologic.logic.naming import with_names
 from neurologic.logic.rows import Rows, Scalar, comparable, require_columns, scalar
+from neurologic.logic.window import Window, WindowedRows, window_html, window_note
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,6 +34,9 @@ class RuleSet:
         What to print for a label, where that is not the label itself.
     nlp : str or spacy.Language, optional
         The pipeline that places words for their templates. None only splits sentences.
+    window : optional
+        The part of each text that the model reads, as a grounder found it. Word rules ignore the
+        rest. With None they read all.
 
     Examples
     --------
@@ -51,6 +55,7 @@ class RuleSet:
     columns: tuple[str, ...] = ()
     class_names: Mapping[Scalar, str] = field(default_factory=dict, hash=False)
     nlp: Any = field(default=None, compare=False)
+    window: Window | None = None
 
     def __post_init__(self) -> None:
         clauses = tuple(replace(clause, label=scalar(clause.label)) for clause in self.clauses)
@@ -116,7 +121,7 @@ class RuleSet:
         for index in np.unique(deciding):
             at, clause = np.flatnonzero(deciding == index), self.clauses[index]
             if self._reads_text():
-                values[at] = [{"text": rows.corpus.texts[row]} for row in at.tolist()]
+                values[at] = [{"text": text} for text in as_passages(rows.inputs.take(at))]
             elif names := self._columns_behind(clause):
                 values[at] = rows.frame(names).iloc[at].to_dict("records")
             else:
@@ -171,7 +176,7 @@ class RuleSet:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the rules as JSON. A file already there is replaced whole or not at all."""
-        storage.save(path, self.clauses, self.columns, self.class_names, self.nlp)
+        storage.save(path, self.clauses, self.columns, self.class_names, self.nlp, self.window)
 
     @classmethod
     def load(
@@ -182,6 +187,9 @@ class RuleSet:
         nlp: Any = None,
     ) -> "RuleSet":
         """Read rules written by ``save``. This runs no code from the file.
+
+        A clause loses its coverage and precision if the file was edited in a way that can change
+        them. ``measured`` gives new ones.
 
         Parameters
         ----------
@@ -210,12 +218,14 @@ class RuleSet:
         return export.to_sql(self.clauses, self.columns, self.used_columns, table)
 
     def __str__(self) -> str:
-        return display.rules_text(self.clauses, self.class_names)
+        parts = display.rules_text(self.clauses, self.class_names), window_note(self.window)
+        return "\n".join(filter(None, parts))
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        return display.styled(display.rules_html(self.clauses, self.class_names))
+        table = display.rules_html(self.clauses, self.class_names)
+        return display.styled(f"{table}{window_html(self.window)}")
 
     def _columns_behind(self, clause: Clause) -> Sequence[str]:
         """Under points, a class is explained by its own predicates, and not by all the others'."""
@@ -235,6 +245,8 @@ class RuleSet:
         return any(part.reads_text for clause in self.clauses for part in clause.conditions)
 
     def _read(self, X: Any) -> Rows:
+        if self.window is not None and self._reads_text():
+            return WindowedRows.of(X, self.window, self.nlp)
         if isinstance(X, Rows):
             return X
         rows = Rows(as_passages(X) if self._reads_text() else X, self.columns, self.nlp)

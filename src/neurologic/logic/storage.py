@@ -1,11 +1,13 @@
 """The JSON format of saved rules. docs/saving.md describes it for users."""
 
+import hashlib
 import json
 import math
 import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,11 +26,14 @@ from neurologic.logic.formulas import OPERATIONS, Call, Column, Sum
 from neurologic.logic.lexicons import HasAny, MostPoints, Points
 from neurologic.logic.rows import Scalar, scalar
 from neurologic.logic.templates import ENGLISH, SIDE_TEMPLATES, TEMPLATES
+from neurologic.logic.window import Cut, Window
 
 FORMAT = "neurologic-rules"
-VERSION = 2
+VERSION = 3
 MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 16
+_CHECKSUM_DIGITS = 12
+_ONLY_PRINTED = {"has_any": ("name", "unseen"), "named": ("name",), "at_least": ("group",)}
 
 Functions = Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 Built = TypeVar("Built")
@@ -122,22 +127,28 @@ def save(
     columns: Sequence[str],
     class_names: Mapping[Scalar, str],
     nlp: Any,
+    window: Window | None,
 ) -> None:
     if not isinstance(nlp, str | None):
         nlp = f"your own {nlp.meta['lang']}_{nlp.meta['name']}"
-    conditions = [part for clause in clauses for part in clause.conditions]
-    tables = list(dict.fromkeys(c.points for c in conditions if isinstance(c, MostPoints)))
     head = {
         "format": FORMAT,
-        "version": max(map(_version_of, conditions), default=1),
+        "version": VERSION,
         "columns": list(columns),
         "class_names": [[scalar(label), name] for label, name in class_names.items()],
         "nlp": nlp,
     }
+    records, tables = _encode_rules(clauses)
+    checksums = _checksums(clauses, columns, nlp, window)
+    for record, checksum in zip(records, checksums, strict=True):
+        if (record["coverage"], record["precision"]) != (None, None):
+            record["checksum"] = checksum
     text = json.dumps(head).removesuffix("}")  # by hand, so that each clause gets a line
-    text += _listed("clauses", [_encode_clause(clause, tables) for clause in clauses])
+    text += _listed("clauses", records)
     if tables:
-        text += _listed("points", map(_encode_points, tables))
+        text += _listed("points", tables)
+    if window is not None:
+        text += f',\n"window": {json.dumps(asdict(window))}'
     data = f"{text}}}\n".encode()
     if len(data) > MAX_BYTES:
         raise ValueError(
@@ -147,19 +158,50 @@ def save(
         file.write(data)
 
 
-def _version_of(condition: Any) -> int:
-    """Return the first format version that can hold a condition."""
-    if isinstance(condition, HasWord):
-        names_a_side = condition.template in SIDE_TEMPLATES and condition.function is None
-        return 2 if names_a_side else 1
-    if isinstance(condition, AtLeast):
-        return max(map(_version_of, condition.members), default=1)
-    return 2 if isinstance(condition, HasAny | MostPoints | Named) else 1
+def _checksums(
+    clauses: Sequence[Clause], columns: Sequence[str], nlp: str | None, window: Window | None
+) -> list[str]:
+    """Digest each clause's coverage and precision, with all that they depend on."""
+    records, tables = _encode_rules(clauses)
+    scores = [table["scores"] for table in tables]
+    so_far = hashlib.sha256(_canonical([list(columns), nlp, window and asdict(window)]))
+    checksums, digests = [], [hashlib.sha256(_canonical(one)).digest() for one in scores]
+    for record in records:
+        so_far.update(_canonical(record["if"]))  # earlier clauses take rows from later ones
+        for condition in record["if"]:
+            if "points" in condition:
+                so_far.update(digests[condition["points"]])
+        own = so_far.copy()
+        own.update(_canonical([record["then"], record["coverage"], record["precision"]]))
+        checksums.append(own.hexdigest()[:_CHECKSUM_DIGITS])
+    return checksums
+
+
+def _canonical(value: Any) -> bytes:
+    """Write 64 and 64.0 alike, and leave out the fields that bear on no prediction."""
+
+    def number(text: str) -> float:
+        return int(float(text)) if float(text).is_integer() else float(text)
+
+    def essentials(record: dict[str, Any]) -> dict[str, Any]:
+        printed = _ONLY_PRINTED.get(record.get("kind", ""), ())
+        return {key: item for key, item in record.items() if key not in printed}
+
+    plain = json.loads(json.dumps(value), parse_float=number, object_hook=essentials)
+    return json.dumps(plain, sort_keys=True).encode()
 
 
 def _listed(key: str, records: Iterable[Any]) -> str:
     lines = ",\n".join(json.dumps(record, allow_nan=False) for record in records)
     return f', "{key}": [\n{lines}\n]'
+
+
+def _encode_rules(clauses: Sequence[Clause]) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """Return a record for each clause, and for each table of points."""
+    conditions = [part for clause in clauses for part in clause.conditions]
+    tables = list(dict.fromkeys(c.points for c in conditions if isinstance(c, MostPoints)))
+    records = [_encode_clause(clause, tables) for clause in clauses]
+    return records, list(map(_encode_points, tables))
 
 
 def _encode_clause(clause: Clause, tables: list[Points]) -> dict[str, Any]:
@@ -211,11 +253,21 @@ def load(
         document = _parse(data)
         reader = _Reader(named, document)
         names = reader.field(document, "class_names", "list")
+        columns = reader.field(document, "columns", "texts")
+        saved_nlp = reader.field(document, "nlp", "optional text")
+        window = reader.window(document.get("window"))
+        records = reader.field(document, "clauses", "list")
+        clauses = [reader.clause(record) for record in records]
+        if reader.version >= 3:  # earlier versions have no checksums
+            for index, checksum in enumerate(_checksums(clauses, columns, saved_nlp, window)):
+                if records[index].get("checksum") != checksum:
+                    clauses[index] = replace(clauses[index], coverage=None, precision=None)
         return build(
-            clauses=[reader.clause(item) for item in reader.field(document, "clauses", "list")],
-            columns=[reader.read(x, "text") for x in reader.field(document, "columns", "list")],
+            clauses=clauses,
+            columns=columns,
             class_names=dict(reader.read(pair, ("value", "text")) for pair in names),
-            nlp=_pipeline(reader.field(document, "nlp", "optional text"), nlp),
+            nlp=_pipeline(saved_nlp, nlp),
+            window=window,
         )
     except (ValueError, OverflowError) as error:
         raise ValueError(f"Cannot load rules from {path}: {error}") from None
@@ -274,6 +326,22 @@ class _Reader:
             awards[name], start[name] = own, self.field(score, "start", "integer")
         return Points(awards, start, self.field(record, "unseen", "texts"))
 
+    def window(self, record: Any) -> Window | None:
+        if record is None:
+            return None
+        return Window(
+            tuple(map(self._cut, self.field(record, "cuts", "list"))),
+            self.field(record, "is_shared", "flag"),
+            self.field(record, "is_exact", "flag"),
+            self.field(record, "tokenizer", "optional text"),
+        )
+
+    def _cut(self, record: Any) -> Cut | None:
+        if record is None:
+            return None
+        first, last = (self.field(record, end, "integer") for end in ("first", "last"))
+        return Cut(self.field(record, "unit", "text"), first, last)
+
     def clause(self, record: Any) -> Clause:
         return Clause(
             tuple(self.read(item, "condition") for item in self.field(record, "if", "list")),
@@ -319,10 +387,7 @@ class _Reader:
             fields["function"] = self._function(fields["name"])
         if cls is HasWord and not self._is_built_in(fields["template"]):
             fields["function"] = self._function(fields["template"])
-        node = cls(**fields)
-        if _version_of(node) > self.version:
-            raise ValueError(f"format version {self.version} has no kind {kind!r}.")
-        return node
+        return cls(**fields)
 
     def _is_built_in(self, template: str) -> bool:
         """A name that came with version 2 is, in an older file, the user's own."""

@@ -5,7 +5,9 @@ tokens in it ("don't"). They live beside the rules so that saved word rules can 
 imported only when one is evaluated.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -19,6 +21,7 @@ ENGLISH = "en_core_web_sm"
 INSTALL_ENGLISH = f"python -m spacy download {ENGLISH}"
 _EDGE_SHARE = 0.2
 _WINDOW = 6
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def exists(word: Any) -> bool:
@@ -133,25 +136,41 @@ def load_pipeline(name: str | None) -> Any:
 
 def locate(
     texts: Sequence[str], words: Sequence[Sequence[Any]], templates: Sequence[Template], nlp: Any
-) -> Iterator[np.ndarray]:
-    """Yield, for each text, a (words, templates) array of which templates each word matches."""
+) -> list[np.ndarray]:
+    """Return, for each text, a (words, templates) array of which templates each word matches."""
     parses = bool(texts) and not set(templates) <= set(UNPARSED_TEMPLATES.values())
-    docs = _parsed(texts, nlp) if parses else [[None, None]] * len(texts)
-    for text, sides, found in zip(texts, docs, words, strict=True):
-        held = np.zeros((len(found), len(templates)), dtype=bool)
-        for row, word in enumerate(found):
-            spot = _Spot(word.text, word.start, word.end, 0)
-            if isinstance(text, Pair) and word.start >= text.boundary:
-                spot = _Spot(word.text, word.start - text.boundary, word.end - text.boundary, 1)
-            held[row] = [_holds(template, spot, sides[spot.side]) for template in templates]
-        yield held
+    # The user's own pipeline is pickled with the rules, and would remember every word it parsed.
+    is_own = parses and not isinstance(nlp, str | None)
+    with nlp.memory_zone() if is_own else nullcontext():
+        docs = _parsed(texts, nlp) if parses else [[None, None]] * len(texts)
+        return [
+            _held(text, sides, found, templates)
+            for text, sides, found in zip(texts, docs, words, strict=True)
+        ]
+
+
+def _held(
+    text: str, docs: Sequence[Any], words: Sequence[Any], templates: Sequence[Template]
+) -> np.ndarray:
+    held = np.zeros((len(words), len(templates)), dtype=bool)
+    for row, word in enumerate(words):
+        spot = _Spot(word.text, word.start, word.end, 0)
+        if isinstance(text, Pair) and word.start >= text.boundary:
+            spot = _Spot(word.text, word.start - text.boundary, word.end - text.boundary, 1)
+        held[row] = [_holds(template, spot, docs[spot.side]) for template in templates]
+    return held
+
+
+def encodable(text: str) -> str:
+    """Replace lone surrogates, on which spaCy and tokenizers fail. Offsets stay as they are."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def _parsed(texts: Sequence[str], nlp: Any) -> Iterator[list[Any]]:
     """Yield one spaCy Doc for a text, and two for a pair."""
     sides = [text.sides if isinstance(text, Pair) else [text] for text in texts]
     pipeline = load_pipeline(nlp) if isinstance(nlp, str | None) else nlp
-    docs = iter(pipeline.pipe(side for own in sides for side in own))
+    docs = iter(pipeline.pipe(encodable(side) for own in sides for side in own))
     for own in sides:
         parsed = [next(docs) for _ in own]
         for doc in parsed:

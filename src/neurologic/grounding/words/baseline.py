@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import chi2
 from sklearn.linear_model import LogisticRegression
 
+from neurologic.grounding.words.training_words import TrainingWords
 from neurologic.logic import Clause, MostPoints, Points, RuleSet
 from neurologic.logic.entries import LexicalIndex, split_entry
 from neurologic.predicates.classes import Classes
@@ -18,16 +19,18 @@ _POINTS_PER_LOGIT = 1000
 
 def bag_of_words(
     index: LexicalIndex,
+    training_words: TrainingWords,
     target: np.ndarray,
     weights: np.ndarray,
     classes: Classes,
     max_words: int | None = None,
 ) -> RuleSet:
-    """Fit on every word, or on those that go most with the classes."""
+    """Fit on every word that is not private, or on those that go most with the classes."""
     known, rows, codes = index.mentions(1)
-    words = [entry for entry in known if not split_entry(entry)[1]]
+    keys = [key for key in known if not split_entry(key)[1] and training_words.is_public(key)]
+    words = list(map(training_words.spelled, keys))
     held = sparse.csr_array((np.ones(len(rows)), (rows, codes)), shape=(len(target), len(known)))
-    held = held[:, [known[word] for word in words]]
+    held = held[:, [known[key] for key in keys]]
     if not words or max_words == 0 or len(np.unique(target)) < 2:
         return majority(target)
     if max_words is not None:

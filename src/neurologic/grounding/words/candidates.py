@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from neurologic.logic.entries import PLACES, LexicalIndex, join_entry, n_words, split_entry
+from neurologic.logic.entries import PLACES, LexicalIndex, Passage, join_entry, n_words, split_entry
+from neurologic.logic.words import folded, sides_of
 
 WORD, PHRASE = "word", "phrase"  # the kinds of entry, with each of the places
 _PHRASE_LENGTHS = (2, 3)
@@ -34,12 +35,14 @@ class Candidates:
         for place in _common_places(index):
             kinds |= {join_entry(word, place): place for _, word in single}
             positions += [at for at, _ in single]
+        spelled = {folded(word): word for word in words}
         for phrase in _common_phrases(index):
-            if phrase not in kinds and all(word in kinds for word in phrase.split(" ")):
-                kinds[phrase] = PHRASE
+            parts = phrase.split(" ")
+            if phrase not in spelled and all(part in spelled for part in parts):
+                kinds[" ".join(spelled[part] for part in parts)] = PHRASE
                 positions.append(-1)
-        ranks = {word: rank for rank, word in enumerate(known)}
-        band = np.array([ranks.get(word, -1) for word in words]) // _RANKS_PER_BAND
+        ranks = {folded(word): rank for rank, word in enumerate(known)}
+        band = np.array([ranks.get(key, -1) for key in spelled]) // _RANKS_PER_BAND
         entries = pd.Index(list(kinds), dtype=object)
         return cls(entries, np.array(list(kinds.values()), dtype=object), np.array(positions), band)
 
@@ -57,7 +60,7 @@ class Candidates:
         for length in self._lengths:
             mentions = index.mentions(length)
             spelled = pd.Index(list(mentions.codes_by_entry), dtype=object)
-            positions = self.entries.get_indexer(spelled)[mentions.codes]
+            positions = self._folded.get_indexer(spelled)[mentions.codes]
             rows.append(mentions.rows[positions >= 0])
             columns.append(positions[positions >= 0])
         at = np.concatenate(rows), np.concatenate(columns)
@@ -86,19 +89,30 @@ class Candidates:
         """Tell which entries a fit would have had without some texts, which bring words too."""
         seen, bands = counts[self.kinds[WORD]] > 0, self.band
         in_no_text = ~seen & (held_out_counts[self.kinds[WORD]] == 0)
-        is_known = seen | ((bands >= 0) & (bands <= bands[in_no_text].max(initial=-1)))
+        is_shared = counts[self.kinds[WORD]] > 1  # a word of one text is left out of a fit
+        is_known = np.where(bands >= 0, seen, is_shared)
+        is_known |= (bands >= 0) & (bands <= bands[in_no_text].max(initial=-1))
         return np.where(self.word >= 0, is_known[self.word], counts > 0)
+
+    def net_weights(self, at: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Add to some entries' weights those of all the entries that a text then holds too."""
+        bare = LexicalIndex([split_entry(entry)[0] for entry in self.entries[at]])
+        return self.held_by(bare).maximum(self.parts(at)) @ weights
 
     def parts(self, at: np.ndarray) -> sparse.csr_array:
         """Return a (some entries, entries) matrix of all that each one brings into a text."""
         rows, columns = [], []
-        for row, entry in enumerate(self.entries[at]):
+        for row, entry in enumerate(self._folded[at]):
             own = list(dict.fromkeys([entry, *split_entry(entry)[0].split(" ")]))
             rows += [row] * len(own)
             columns += own
-        found = self.entries.get_indexer(pd.Index(columns, dtype=object))
+        found = self._folded.get_indexer(pd.Index(columns, dtype=object))
         where = np.array(rows, dtype=int)[found >= 0], found[found >= 0]
         return sparse.csr_array((np.ones(len(where[0])), where), shape=(len(at), len(self)))
+
+    @cached_property
+    def _folded(self) -> pd.Index:
+        return pd.Index(list(map(folded, self.entries)), dtype=object)
 
     @cached_property
     def _lengths(self) -> list[int]:
@@ -118,5 +132,8 @@ def _common_places(index: LexicalIndex) -> list[str]:
 
 
 def _common_phrases(index: LexicalIndex) -> list[str]:
-    counted = (item for length in _PHRASE_LENGTHS for item in _counts(index, length).items())
+    """Copies of a text count once, or its phrases would spell it out."""
+    sides = (side for passage in index.passages for side in sides_of(passage.text))
+    distinct = LexicalIndex(list({tuple(Passage(side).tokens): side for side in sides}.values()))
+    counted = (item for length in _PHRASE_LENGTHS for item in _counts(distinct, length).items())
     return [phrase for phrase, count in counted if count >= _FEWEST_TEXTS]

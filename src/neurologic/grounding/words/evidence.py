@@ -13,11 +13,12 @@ from neurologic.grounding.words.occurrences import REASONS, Status
 from neurologic.logic import Clause, HasAny, HasWord
 from neurologic.logic.rows import Scalar
 from neurologic.logic.simplify import RowSets, to_bits
-from neurologic.logic.templates import SIDE_TEMPLATES, Template
-from neurologic.logic.words import spellings
+from neurologic.logic.templates import SIDE_TEMPLATES, Template, exists
+from neurologic.logic.words import folded, spellings
 
 MIN_FLIPS = 3
 TOO_LITTLE, NEVER_TESTED = "too little", "never tested"
+CAUSAL, FLIPS_RULES = "causal", "flips the rules"
 _MIN_RATE = 0.15
 _NO_SHIFT = 0.01
 _MIN_RULE_RATE = 0.05  # lower, since a word must also be precise to become a clause
@@ -43,7 +44,8 @@ class Evidence:
         return self._count(exists, self.flips.applies, self.flips.flipped)
 
     def for_predicate(self, j: int) -> pd.DataFrame:
-        return self._count(self.matches, self.flips.held[:, j], self.flips.lost[:, j])
+        counts = self._count(self.matches, self.flips.held[:, j], self.flips.lost[:, j])
+        return graded(counts, by_network=False)  # the network may not use the predicate
 
     def by_tenth(self, label: Scalar) -> pd.DataFrame:
         tested = self.occurrences.assign(**{"class": label, "flipped": self.flips.flipped})
@@ -68,7 +70,7 @@ class Evidence:
                 shifts = np.bincount(codes[counted], self.flips.shift[counted], len(names))
                 by_rules = np.bincount(codes[counted & self.flips.rules_flipped], None, len(names))
                 part |= {"shift": shifts[seen] / total, "rule_flips": by_rules[seen]}
-            parts.append(graded(pd.DataFrame(part)))
+            parts.append(graded(pd.DataFrame(part), self.by_network))
         order, ascending = ["score", "flips", "word"], [False, False, True]
         return pd.concat(parts).sort_values(order, ascending=ascending, ignore_index=True)
 
@@ -77,11 +79,14 @@ def _is_causal(counts: pd.DataFrame, min_flips: int) -> pd.Series:
     return (counts["flips"] >= min_flips) & (counts["rate"] >= _MIN_RATE)
 
 
-def graded(counts: pd.DataFrame) -> pd.DataFrame:
-    """Add a word or two on how far each row's flips can be trusted."""
+def graded(counts: pd.DataFrame, by_network: bool) -> pd.DataFrame:
+    """Add a word or two on how far each row's flips can be trusted.
+
+    Only a change in the network's own prediction shows a cause.
+    """
     grades = {
         NEVER_TESTED: counts["total"] == 0,
-        "causal": _is_causal(counts, MIN_FLIPS),
+        CAUSAL if by_network else FLIPS_RULES: _is_causal(counts, MIN_FLIPS),
         "seldom": counts["flips"] >= MIN_FLIPS,
         TOO_LITTLE: counts["flips"] > 0,
         "shift only": np.abs(counts.get("shift", np.zeros(len(counts)))) > _NO_SHIFT,
@@ -90,18 +95,23 @@ def graded(counts: pd.DataFrame) -> pd.DataFrame:
 
 
 def every_word(
-    overall: pd.DataFrame, occurrences: pd.DataFrame, listed: Collection[str], top: Sequence[str]
+    overall: pd.DataFrame,
+    occurrences: pd.DataFrame,
+    listed: Collection[str],
+    top: Sequence[str],
+    by_network: bool,
 ) -> pd.DataFrame:
     """Return a row for each word of a class's texts or of the lexicon, with its top words first."""
     furthest = occurrences.groupby("word", observed=True)["status"].max().to_dict()
     present = {form for word in furthest for form in spellings(word)}
-    furthest |= {word: Status.ABSENT for word in listed if word not in present}
+    furthest |= {word: Status.ABSENT for word in listed if folded(word) not in present}
     order = list(dict.fromkeys([*top, *overall["word"], *furthest]))
     table = overall.drop(columns=["template", "evidence"]).set_index("word").reindex(order)
     counts = [name for name in ("flips", "total", "rule_flips") if name in table]
     table[counts] = table[counts].fillna(0).astype(int)
     reasons = pd.Series([REASONS[furthest[word]] for word in order], table.index, dtype=str)
-    return graded(table).assign(reason=reasons.where(table["total"] == 0)).reset_index()
+    table = graded(table, by_network)
+    return table.assign(reason=reasons.where(table["total"] == 0)).reset_index()
 
 
 def condition_on(word: str, template: str = "exists", function: Any = None) -> HasWord | HasAny:
@@ -154,7 +164,9 @@ def word_clauses(
     """List the surest word first, then the surest on the texts left, while it beats a guess."""
     own = {label: to_bits(target == label) for label in np.unique(target).tolist()}
     pool = [(label, one) for label, conditions in candidates.items() for one in conditions]
-    sets.rows.corpus.place([(one.word, one.test) for _, one in pool if isinstance(one, HasWord)])
+    placed = [one for _, one in pool if isinstance(one, HasWord) and one.test is not exists]
+    holders = {row for one in placed for row in sets.rows.lexical.rows_with(one.word)}
+    sets.rows.corpus.parse(sorted(holders), list(dict.fromkeys(one.test for one in placed)))
     rows = [sets.of(condition) for _, condition in pool]
     right = [sets.of(condition) & own[label] for label, condition in pool]
     clauses, left = [], sets.everything

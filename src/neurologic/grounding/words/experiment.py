@@ -1,6 +1,5 @@
 """Masking the chosen words, and judging each result against the unmasked text."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -110,8 +109,8 @@ class Experiment:
         samples = [_sample(tested[tested["flipped"] == flipped]) for flipped in (True, False)]
         both = pd.concat(samples)
         by_label = {label: both[both["label"] == label] for label in groups}
-        masking = self.probe.word_masking(self.source.rows, self.masking.cache, to_the_end=True)
-        masking.n_jobs = 1  # so few cases are not worth sending the model to workers again
+        # So few cases are not worth sending the model to workers again.
+        masking = replace(self.masking, answer=self.probe.reader.answer, n_jobs=1)
         counts = {True: 0, False: 0}
         for label, found in replace(self, masking=masking).run(by_label).items():
             for flipped in counts:
@@ -128,19 +127,17 @@ class Experiment:
         ).astype(int)
         return frame.assign(share=frame["network_flips"] / frame["sampled"])
 
-    def warn_if_the_mask_decides(self, flips: dict[Any, Flips], everything: pd.DataFrame) -> None:
-        """Chosen words may rightly all flip one way, so words at random settle it."""
+    def class_of_the_mask(self, flips: dict[Any, Flips], everything: pd.DataFrame) -> Any:
+        """Return the name of a class into which masking any word turns a text, or None.
+
+        Chosen words may rightly all flip one way, so words at random settle it.
+        """
         if (drawn_to := self._sink(flips)) is None:
-            return
+            return None
         label = self.probe.classes.labels[drawn_to]
         control = _sample(to_mask(everything[self.judged[everything["row"]] != label]))
-        if self._sink(self.run(self._by_class(control))) == drawn_to:
-            warnings.warn(
-                f"Nearly any word, when {self.masking.description}, turns a text into "
-                f"{self.probe.classes.names[drawn_to]!r}. So the mask is the cause, and the flips "
-                "say little about the words. Use LexiconGrounder, which masks nothing.",
-                stacklevel=4,
-            )
+        is_confirmed = self._sink(self.run(self._by_class(control))) == drawn_to
+        return self.probe.classes.names[drawn_to] if is_confirmed else None
 
     def _sink(self, flips: dict[Any, Flips]) -> int | None:
         """Return the class that nearly all maskings in texts of the others end in, if any."""
@@ -177,8 +174,13 @@ class Experiment:
             for label, cases in groups.items()
             for start in range(0, len(cases), size)
         ]
+        rows = {row for group in groups.values() for row in group["row"].unique().tolist()}
+        cut_off = {row: self.masking.cut_off(self.texts[row]) for row in rows}
         cases = (
-            [(self.texts[row], [word]) for row, word in words_of(groups[label].iloc[at])]
+            [
+                (self.texts[row], [word, *cut_off[row]])
+                for row, word in words_of(groups[label].iloc[at])
+            ]
             for label, at in shards
         )
         for shard, outcome in zip(shards, self.masking.run(cases, len(shards)), strict=True):

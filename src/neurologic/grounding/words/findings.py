@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from neurologic._intervals import wilson_low
 from neurologic.grounding.words.teacher import Teacher
 from neurologic.logic.inputs import Pair
 
@@ -21,20 +22,29 @@ def predicate_words(
     margins: np.ndarray,
     held: sparse.csr_array,
     truth: np.ndarray,
+    weights: np.ndarray,
 ) -> pd.DataFrame:
-    """List the words that fire each predicate alone. Of equally strong ones, common ones lead."""
-    counts, fired = held.sum(0), held.T @ truth.astype(float)
+    """List the words that fire each predicate alone, and also raise its rate in real texts.
+
+    Of equally strong ones, common ones lead.
+    """
+    counts, base_rates = held.sum(0), np.average(truth, axis=0, weights=weights)
+    seen = np.flatnonzero(counts)
+    rates = (held.T @ (truth * weights[:, None]))[seen] / (held.T @ weights)[seen, None]
+    rates = rates.clip(0, 1)
     tables = []
     for column, (name, label) in enumerate(
         zip(predicates["name"], predicates["class"], strict=True)
     ):
-        margin = margins[:, column]
-        at = np.flatnonzero((margin >= 0) & (margin > np.median(margin)))  # some fire on anything
-        worth = margin[at] * np.sqrt(1 + np.minimum(counts[at], _COMMON))
+        margin, rate, count = margins[seen, column], rates[:, column], counts[seen]
+        fires_alone = (margin >= 0) & (margin > np.median(margins[:, column]))  # not as all do
+        raises_rate = wilson_low(rate * count, count, z=1.0) > base_rates[column]
+        at = np.flatnonzero(fires_alone & raises_rate)
+        worth = margin[at] * np.sqrt(1 + np.minimum(count[at], _COMMON))
         at = at[np.argsort(-worth, kind="stable")[:_WORDS_PER_PREDICATE]]
-        share = fired[at, column] / np.where(counts[at], counts[at], np.nan)
-        columns = {"predicate": name, "class": label, "word": words[at], "margin": margin[at]}
-        tables.append(pd.DataFrame(columns | {"texts": counts[at].astype(int), "fires": share}))
+        columns = {"predicate": name, "class": label, "word": words[seen[at]], "margin": margin[at]}
+        columns |= {"texts": count[at].astype(int), "fires": rate[at]}
+        tables.append(pd.DataFrame(columns | {"base_rate": base_rates[column]}))
     return pd.concat(tables, ignore_index=True).astype({"word": str})
 
 

@@ -1,6 +1,8 @@
 """Explanations of texts, which a notebook shows with the words that mattered highlighted."""
 
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from neurologic.logic import Clause, HasAny, HasWord, MostPoints, Points, RuleSe
 from neurologic.logic.display import Html, View, highlighted, shaded, table_html
 from neurologic.logic.entries import Passage, n_words
 from neurologic.logic.rows import Rows
-from neurologic.logic.words import Word
+from neurologic.logic.words import Word, folded
 
 _HEADERS = {
     "network_prediction": "network",
@@ -63,26 +65,41 @@ def _by_sets(rules: RuleSet, rows: Rows) -> list[list[Word]]:
         for part in clause.conditions:
             if not isinstance(part, HasAny | HasWord):
                 continue
-            entries = set(part.entries) if isinstance(part, HasAny) else {part.word}
+            entries = _by_key(part.entries if isinstance(part, HasAny) else [part.word])
             mattered = deciding == index
             if part.negated:  # its words matter where they alone keep the clause from holding
                 others = Clause(tuple(c for c in clause.conditions if c != part), clause.label)
                 mattered = (deciding > index) & others.holds(rows) & (predicted != clause.label)
             lengths = set(map(n_words, entries))
             for row in np.flatnonzero(mattered).tolist():
-                found[row] += [w for w in _mentions(passages[row], lengths) if w.text in entries]
+                found[row] += _mentions(passages[row], lengths, entries)
     return [sorted(set(words), key=lambda word: (word.start, word.text)) for words in found]
 
 
 def _by_points(points: Points, rows: Rows) -> list[list[Word]]:
+    entries = _by_key(chain.from_iterable(points.awards.values()))
     found, ranks = [], np.argsort(-points.totals(rows), axis=1, kind="stable")
     for passage, own in zip(rows.lexical.passages, ranks, strict=True):
         winner, runner_up = (points.awards[points.names[at]] for at in own[:2])
-        words = _mentions(passage, points.lengths)
+        words = _mentions(passage, points.lengths, entries)
         found.append([w for w in words if winner.get(w.text, 0) > runner_up.get(w.text, 0)])
     return found
 
 
-def _mentions(passage: Passage, lengths: set[int]) -> list[Word]:
+def _by_key(entries: Iterable[str]) -> dict[str, str]:
+    return {folded(entry): entry for entry in entries}
+
+
+def _mentions(passage: Passage, lengths: set[int], entries: dict[str, str]) -> list[Word]:
+    """Return where a text holds some entries, each spelled as in the rules."""
     words = (word for length in sorted(lengths) for word in passage.mentions(length))
-    return sorted(words, key=lambda word: word.start)
+    held = (word._replace(text=entries[word.text]) for word in words if word.text in entries)
+    return sorted(held, key=lambda word: word.start)
+
+
+def text_column(texts: Sequence[str], index: pd.Index) -> pd.Series:
+    """pandas' own strings cannot hold a lone surrogate."""
+    try:
+        return pd.Series(texts, index)
+    except UnicodeEncodeError:
+        return pd.Series(texts, index, dtype=object)

@@ -1,6 +1,6 @@
 """All that one fit of a lexicon asks of the network."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,11 @@ from neurologic.grounding.words.candidates import WORD, Candidates
 from neurologic.grounding.words.lessons import Lessons, deletions, soft_targets
 from neurologic.grounding.words.probes import LoneWords, ask_about, ask_alone
 from neurologic.grounding.words.teacher import Teacher
-from neurologic.grounding.words.vocabulary import choose_words, whole_words
+from neurologic.grounding.words.training_words import TrainingWords
+from neurologic.grounding.words.vocabulary import as_words, choose_words, whole_words
 from neurologic.logic.entries import LexicalIndex
+from neurologic.logic.window import read_part
+from neurologic.networks.truncation import find_window
 from neurologic.predicates.table import Source
 
 
@@ -26,6 +29,7 @@ class Inquiry:
         texts: Sequence[str],
         target: np.ndarray,
         weights: np.ndarray,
+        vocabulary: Any,
         cache: Path | None,
         rng: np.random.Generator,
     ) -> None:
@@ -34,7 +38,9 @@ class Inquiry:
         # Labels of the user's own cannot be had for an edited text.
         self.explains_network = np.array_equal(target, source.predictions)  # type: ignore[arg-type]
         self.rows = np.flatnonzero(weights)
-        self.texts = [texts[row] for row in self.rows.tolist()]  # of the lessons, so it grows
+        self.window = find_window(self.probing, texts)
+        # Those of the lessons, so they grow.
+        self.texts = [read_part(texts[row], self.window) for row in self.rows.tolist()]
         self.target, self.weights = target[self.rows], weights[self.rows]
         self.index, self.labels = LexicalIndex(self.texts), np.unique(self.target)
         if len(self.labels) < 2:
@@ -42,15 +48,21 @@ class Inquiry:
                 f"All the texts with any weight are of one class, {self.labels.tolist()[0]!r}. "
                 "Pass texts of at least two."
             )
+        self.vocabulary, self.tokens = vocabulary, self.probing.network.vocabulary()
+        is_list = isinstance(vocabulary, Collection) and not isinstance(vocabulary, str)
+        listed = as_words("vocabulary", vocabulary) if is_list else ()
+        self.training_words = TrainingWords(self.texts, self.probing, self.tokens, listed)
 
     @property
     def names(self) -> list[str]:
         names = map(self.probe.classes.name_of, self.labels.tolist())
         return [str(name) if _reads_as_a_name(name) else f"class {name}" for name in names]
 
-    def about_words(self, vocabulary: Any, max_probes: int) -> tuple[Candidates, LoneWords]:
-        known = whole_words(self.probing.network.vocabulary())
-        words, n_probed = choose_words(vocabulary, self.index.passages, known, max_probes)
+    def about_words(self, max_probes: int) -> tuple[Candidates, LoneWords]:
+        known = whole_words(self.tokens)
+        words, n_probed = choose_words(
+            self.vocabulary, self.index.passages, self.training_words, known, max_probes
+        )
         candidates = Candidates.of(words, known, self.index)
         if not candidates.held_by(self.index).nnz:
             raise ValueError(
@@ -85,7 +97,9 @@ class Inquiry:
     ) -> pd.DataFrame:
         held = lessons.held[: len(self.rows), : len(alone.margins)]
         truth, words = table.to_numpy(dtype=bool)[self.rows], candidates.entries
-        return findings.predicate_words(self.probe.predicates, words, alone.margins, held, truth)
+        return findings.predicate_words(
+            self.probe.predicates, words, alone.margins, held, truth, self.weights
+        )
 
     def _extended(
         self, lessons: Lessons, candidates: Candidates, edited: Sequence[str], origins: np.ndarray

@@ -32,7 +32,7 @@ class Listing:
         at, codes = points.weights.nonzero()
         given = points.weights[at, codes]
         worth = np.sign(given) * importance(np.c_[given, 0 * given], self._expected(at))
-        table = self._table(at, codes, given, worth)
+        table = self._table(at, codes, given, worth, points)
         if not len(table):
             return [Clause((), self._label(default))], table
         awards = {}
@@ -61,7 +61,9 @@ class Listing:
             clauses.append(Clause(tuple(parts), self._label(line.code)))
         own = sets.loc[grouping.sets[at]]
         worth = importance(teacher.weights[at], self._expected(at))
-        table = self._table(at, own["code"].to_numpy(int), own["points"].to_numpy(int), worth)
+        table = self._table(
+            at, own["code"].to_numpy(int), own["points"].to_numpy(int), worth, teacher
+        )
         names = dict(zip(self.candidates.entries[at], own["name"], strict=True))
         return clauses, table.assign(set=table["word"].map(names))
 
@@ -96,9 +98,16 @@ class Listing:
         return HasAny(name, tuple(entries), tuple(unseen))
 
     def _table(
-        self, at: np.ndarray, codes: np.ndarray, points: np.ndarray, worth: np.ndarray
+        self,
+        at: np.ndarray,
+        codes: np.ndarray,
+        points: np.ndarray,
+        worth: np.ndarray,
+        teacher: Teacher,
     ) -> pd.DataFrame:
         """List by class, with the entries that matter most to it first."""
+        net = self.candidates.net_weights(at, teacher.weights)
+        own = net[np.arange(len(at)), codes]
         table = pd.DataFrame(
             {
                 "word": pd.array(self.candidates.entries[at].tolist(), dtype=str),
@@ -106,6 +115,7 @@ class Listing:
                 "points": points,
                 "texts": self.counts[at].astype(int),
                 "unseen": self.counts[at] == 0,
+                "favours": (own == net.max(1)) & (own > net.min(1)),
             }
         )
         return table.iloc[np.lexsort((-worth, codes))].reset_index(drop=True)

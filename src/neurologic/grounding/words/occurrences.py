@@ -6,7 +6,7 @@ and ``end``, the ``tenth`` of the text that it stands in, and its ``status``.
 
 from array import array
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from enum import IntEnum
 from itertools import compress
 from typing import Any
@@ -18,7 +18,8 @@ from neurologic._progress import progress_bar
 from neurologic.grounding.words.protection import Protection
 from neurologic.logic.entries import Passage, n_words
 from neurologic.logic.templates import Template, locate
-from neurologic.logic.words import Word, find_words, spellings
+from neurologic.logic.window import blanked
+from neurologic.logic.words import Word, find_words, folded, spellings
 from neurologic.networks.word_masking import WordMasking
 
 _CHUNK_TEXTS = 256
@@ -50,14 +51,20 @@ REASONS = {
 
 
 def find_occurrences(
-    texts: Sequence[str], masking: WordMasking, phrases: Collection[str], protection: Protection
+    texts: Sequence[str],
+    masking: WordMasking,
+    phrases: Collection[str],
+    protection: Protection,
+    spelled: Callable[[str], str] = str,
 ) -> pd.DataFrame:
     """List every word, and each of some phrases, in the order of the texts."""
-    vocabulary: dict[str, int] = {}
+    codes: dict[str, int] = {}
+    names: list[str] = []
+    by_key = {folded(phrase): phrase for phrase in phrases}
     numbers = array("i")
     for first in range(0, len(texts), _CHUNK_TEXTS):
         chunk = texts[first : first + _CHUNK_TEXTS]
-        found = [find_words(text) + _phrases_in(text, phrases) for text in chunk]
+        found = [_words_in(text, blanked(text, masking.window), by_key) for text in chunk]
         for offset, is_read in enumerate(masking.maskable(chunk, found)):
             words, protected = found[offset], protection.spans(chunk[offset])
             starts = [word.start for word in compress(words, is_read) if " " not in word.text]
@@ -65,18 +72,31 @@ def find_occurrences(
                 status = Status.MASKED if read else Status.UNREAD
                 if read and any(word.start < end and start < word.end for start, end in protected):
                     status = Status.PROTECTED
-                code = vocabulary.setdefault(word.text, len(vocabulary))
+                code = codes.setdefault(folded(word.text), len(codes))
+                if code == len(names):
+                    names.append(spelled(word.text))
                 tenth = int(10 * (bisect_left(starts, word.start) + 0.5) / max(len(starts), 1))
                 numbers.extend((first + offset, code, word.start, word.end, tenth, status))
     columns = ["row", "word", "start", "end", "tenth", "status"]
     frame = pd.DataFrame(np.array(numbers, dtype=np.int32).reshape(-1, 6), columns=columns)
-    return frame.assign(word=pd.Categorical.from_codes(frame["word"], list(vocabulary)))
+    return frame.assign(word=pd.Categorical.from_codes(frame["word"], names))
 
 
-def _phrases_in(text: str, phrases: Collection[str]) -> list[Word]:
+def _words_in(text: str, read: str, phrases: dict[str, str]) -> list[Word]:
+    """Return the words that are ``read``, then those that are cut off, then the phrases."""
+    words = find_words(read)
+    if read != text:
+        words += [word for word in find_words(text) if read[word.start : word.end].isspace()]
     lengths = sorted(set(map(n_words, phrases)))
-    runs = (run for length in lengths for run in Passage(text).mentions(length))
-    return [run for run in runs if run.text in phrases]
+    runs = (run for length in lengths for run in Passage(read).mentions(length))
+    return words + [run._replace(text=phrases[run.text]) for run in runs if run.text in phrases]
+
+
+def only(occurrences: pd.DataFrame, is_wanted: Callable[[str], bool]) -> pd.DataFrame:
+    """Keep some words, and leave no trace of the others."""
+    words = occurrences["word"].cat
+    kept = words.set_categories(list(filter(is_wanted, words.categories)))
+    return occurrences.assign(word=kept)[kept.notna()]
 
 
 def with_whole_phrases(occurrences: pd.DataFrame) -> pd.DataFrame:
@@ -97,7 +117,8 @@ def narrowed(own: pd.DataFrame, listed: Collection[str] | None, min_count: int) 
     """Mark the occurrences of one class that lie outside the lexicon, or are too rare."""
     status, words = own["status"].to_numpy(copy=True), own["word"]
     if listed is not None:
-        wanted = [word for word in words.cat.categories if not spellings(word).isdisjoint(listed)]
+        keys = set(map(folded, listed))
+        wanted = [word for word in words.cat.categories if not keys.isdisjoint(spellings(word))]
         status[~words.isin(wanted)] = Status.UNLISTED
     counts = words[status == Status.MASKED].value_counts()
     status[(status == Status.MASKED) & words.isin(counts.index[counts < min_count])] = Status.RARE
@@ -144,6 +165,6 @@ def match_templates(
             for row, word in words_of(occurrences.iloc[at]):
                 words.setdefault(row, []).append(word)
             chunk = [texts[row] for row in words]
-            held[at] = np.concatenate(list(locate(chunk, list(words.values()), templates, nlp)))
+            held[at] = np.concatenate(locate(chunk, list(words.values()), templates, nlp))
             bar.update(at.stop - at.start)
     return held

@@ -1,10 +1,10 @@
 """The parts of a text that are never masked."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from neurologic._checks import as_list
+from neurologic.logic.words import Terms
 
 
 class Protection:
@@ -16,6 +16,9 @@ class Protection:
     def spans(self, text: str) -> list[tuple[int, int]]:
         spans = []
         for finder in self.finders:
+            if isinstance(finder, Terms):
+                spans += [(place.start, place.end) for place in finder.find(text)]
+                continue
             if hasattr(finder, "finditer"):
                 spans += [match.span() for match in finder.finditer(text)]
                 continue
@@ -44,6 +47,4 @@ def _finder(item: Any) -> Any:
             "protect must be a string, a compiled pattern, a function from a text to (start, end) "
             f"offsets, or a list of those, got {item!r:.80}."
         )
-    not_inside_a_word = r"(?:(?<!\w)|(?!\w))"
-    spaced = r"\s+".join(map(re.escape, item.split()))
-    return re.compile(not_inside_a_word + spaced + not_inside_a_word, re.IGNORECASE)
+    return Terms([item])

@@ -2,10 +2,12 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from neurologic.logic.entries import Passage, as_entry, split_entry
+from neurologic.grounding.words.training_words import TrainingWords
+from neurologic.logic.entries import Passage, as_entry, printed_tokens, split_entry
+from neurologic.logic.words import find_words, folded
 
 _UNSEEN_SHARE = 0.25  # of the probes, at least, however many words the texts hold
 
@@ -25,37 +27,54 @@ def check_vocabulary(vocabulary: Any) -> None:
 
 def whole_words(tokens: Sequence[str]) -> list[str]:
     """Keep the model's tokens that are words as rules read them, each once."""
-    words = (token.lower() for token in tokens if isinstance(token, str) and token.isalpha())
-    spelled = (word for word in dict.fromkeys(words) if len(word) > 1)
-    return [word for word in spelled if Passage(word).tokens == [word]]
+    found = (find_words(token) for token in tokens if isinstance(token, str) and token.isalpha())
+    return distinct(own[0].text for own in found if len(own) == 1 and len(own[0].text) > 1)
+
+
+def distinct(words: Iterable[str]) -> list[str]:
+    """Keep the first spelling of each word."""
+    first: dict[str, str] = {}
+    for word in words:
+        first.setdefault(folded(word), word)
+    return list(first.values())
 
 
 def choose_words(
-    vocabulary: Any, passages: Sequence[Passage], known: Sequence[str], max_probes: int
+    vocabulary: Any,
+    passages: Sequence[Passage],
+    training_words: TrainingWords,
+    known: Sequence[str],
+    max_probes: int,
 ) -> tuple[list[str], int]:
     """Return the words and phrases that rules may use, and how many of the first to probe.
 
     ``known`` holds the model's own words. Most tokenizers number the commonest first.
     """
     counts = Counter(word for passage in passages for word in dict.fromkeys(passage.tokens) if word)
-    default = [word for word, _ in counts.most_common()]
+    keys = [key for key, _ in counts.most_common() if training_words.is_public(key)]
+    default = list(map(training_words.spelled, keys))
     if not isinstance(vocabulary, str):
-        default += [word for word in known if word not in counts]
+        default += [word for word in known if folded(word) not in counts]
     words, added = default, []
     if not isinstance(vocabulary, str | None):
         words = as_words(
             "vocabulary", vocabulary(default[:]) if callable(vocabulary) else vocabulary
         )
-        usual = set(default)
-        added = [word for word in words if word not in usual]
+        usual = set(map(folded, default))
+        added = [word for word in words if folded(word) not in usual]
     if not words:
-        raise ValueError("There is no word to ask about: the texts and the vocabulary hold none.")
+        raise ValueError(
+            "No word occurs in two different texts. A word of a single text may be personal data, "
+            "so no rule uses it unless you list it. Pass more texts, or vocabulary=[...]."
+        )
     if len(words) <= max_probes:
         return words, len(words)
 
     own = set(added)
-    seen = sorted((word for word in words if word in counts), key=lambda word: -counts[word])
-    unseen = added + [word for word in words if word not in counts and word not in own]
+    n_texts = {word: counts[folded(word)] for word in words}
+    seen = sorted(filter(n_texts.get, words), key=lambda word: -n_texts[word])
+    added = [word for word in added if not n_texts[word]]
+    unseen = added + [word for word in words if not n_texts[word] and word not in own]
     n_unseen = min(len(unseen), max(int(_UNSEEN_SHARE * max_probes), max_probes - len(seen)))
     if len(added) > n_unseen:
         warnings.warn(
@@ -70,10 +89,10 @@ def as_listed(lexicon: Collection[str]) -> list[str]:
     """Return the words to mask in lower case, and the phrases as rules spell them."""
     listed = []
     for typed in lexicon:
-        tokens = Passage(typed).tokens
+        tokens = printed_tokens(typed)
         is_phrase = len(tokens) > 1 and all(tokens)
-        listed.append(" ".join(tokens) if is_phrase else typed.strip().lower())
-    return list(dict.fromkeys(listed))
+        listed.append(" ".join(tokens) if is_phrase else typed.strip())
+    return distinct(word.lower() if word.isascii() else word for word in listed)
 
 
 def as_words(name: str, typed: Any) -> list[str]:
@@ -89,4 +108,4 @@ def as_words(name: str, typed: Any) -> list[str]:
                 f"{name} holds {one!r:.80}, which is no word, and no phrase without punctuation. "
                 "Remove it."
             ) from None
-    return list(dict.fromkeys(words))
+    return distinct(words)

@@ -1,0 +1,74 @@
+"""The words of the training texts: how each is spelled, and which of them may be shown."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+
+from neurologic.logic.entries import printed_tokens
+from neurologic.logic.inputs import Pair
+from neurologic.logic.words import folded, sides_of
+from neurologic.networks.word_masking import OnTexts
+
+_NONSENSE = ("qzx", "xjqvkz", "zqxjvkwqxz")
+_OTHER_LETTERS = "qx"
+
+
+class TrainingWords:
+    """A word in only one text may be a name or a number. It is private, and is kept nowhere.
+
+    Copies of a text count once, and so do copies of one side of a pair. A word is not private if
+    it is in the model's own vocabulary, or the user has ``listed`` it.
+    """
+
+    def __init__(
+        self, texts: Sequence[str], masking: OnTexts, known: Iterable[str], listed: Iterable[str]
+    ) -> None:
+        sides = {side: None for text in texts for side in sides_of(text)}
+        printed = [list(filter(None, printed_tokens(side))) for side in sides]
+        self._spellings: dict[str, str] = {}
+        for word, _ in Counter(word for words in printed for word in words).most_common():
+            self._spellings.setdefault(folded(word), word)
+        distinct = {tuple(map(folded, words)) for words in printed}
+        n_texts = Counter(word for words in distinct for word in set(words))
+
+        own = {folded(word) for word in known if isinstance(word, str)}
+        self._public = own | {word for entry in listed for word in folded(entry).split(" ")}
+        self._public |= {word for word, count in n_texts.items() if count > 1}
+        if not own:
+            rest = [word for key, word in self._spellings.items() if key not in self._public]
+            self._public.update(map(folded, _looked_up(rest, masking)))
+
+    def is_public(self, entry: str) -> bool:
+        """Tell whether a word, a #hashtag or a phrase may be in a rule or a table."""
+        return all(word in self._public for word in folded(entry).removeprefix("#").split(" "))
+
+    def spelled(self, entry: str) -> str:
+        """Write a word, a #hashtag or a phrase as the texts most often do."""
+        mark, words = "#" * entry.startswith("#"), entry.removeprefix("#").split(" ")
+        return mark + " ".join(self._spellings.get(folded(word), word) for word in words)
+
+
+def _looked_up(words: Collection[str], masking: OnTexts) -> list[str]:
+    """Return the words that are in a vocabulary which the model keeps to itself.
+
+    Such a model gets one input for all unknown words, even for a known one that is misspelled.
+    """
+
+    def input_for(word: str) -> str | None:
+        return masking.input_digest(Pair.of(word, word) if masking.like.holds_pairs else word)
+
+    unknown = set(map(input_for, _NONSENSE)) if words else set()
+    if len(unknown) != 1:
+        return []
+    return [
+        word
+        for word in words
+        if not any(map(str.isdigit, word))  # a test of a checksum would know every card number
+        and input_for(word) not in unknown
+        and unknown.issuperset(map(input_for, _misspellings(word)))
+    ]
+
+
+def _misspellings(word: str) -> list[str]:
+    places = sorted({0, len(word) // 2, len(word) - 1})
+    edits = (word[:at] + letter + word[at + 1 :] for at in places for letter in _OTHER_LETTERS)
+    return [edited for edited in edits if edited != word]
