@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
-from toys import FILLER, TriggerNet, planted_pipeline, trigger_pipeline, word_tokenizer
-from transformers import AutoTokenizer
+from toys import FILLER, TriggerNet, planted_pipeline, tiny_bert, trigger_pipeline, word_tokenizer
+from transformers import AutoTokenizer, pipeline
 
 import neurologic as nl
 from neurologic.logic.inputs import Pair, as_inputs, as_passages
@@ -30,8 +30,8 @@ def long_texts(count, seed=0):
 TEXTS, NEW = long_texts(45), long_texts(200, seed=1)
 
 
-def window_of(pipe, rows):
-    probe = pipe[:1].fit_transform(rows).source.probe
+def window_of(pipe, rows, y=None):
+    probe = pipe[:1].fit_transform(rows, y).source.probe
     return find_window(probe.word_masking(as_inputs(rows), to_the_end=True), as_passages(rows))
 
 
@@ -121,6 +121,29 @@ def test_a_window_keeps_just_the_tokens_that_the_tokenizer_keeps(from_hub, name,
             expected.append(whole[own.min() : own.max()])
         part = read_part(text, window)
         assert list(part.sides if on_pairs else [part]) == expected
+
+
+@pytest.mark.filterwarnings("ignore:.*truncated")
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_a_pipelines_max_length_and_a_prompt_narrow_the_window(side, tmp_path):
+    from sentence_transformers import SentenceTransformer
+
+    tokenizer, y = word_tokenizer(max_length=12), np.arange(len(TEXTS)) % 2
+    tokenizer.truncation_side = side
+    bert = tiny_bert(tokenizer, ["good plot", "the film"])
+    served = pipeline(
+        "text-classification", bert, tokenizer=tokenizer, truncation=True, max_length=7
+    )
+    for part in bert.bert, tokenizer:
+        part.save_pretrained(tmp_path)
+    prompts = {"prompts": {"query": "we saw "}, "default_prompt_name": "query"}
+    encoder = SentenceTransformer(str(tmp_path), device="cpu", **prompts)
+    encoder.tokenizer.truncation_side = side
+    # Cutting from the left removes the prompt first.
+    counts = {"right": [{"first": 5}, {"first": 8}], "left": [{"last": 5}, {"last": 10}]}
+    for model, count in zip([served, encoder], counts[side], strict=True):
+        window = window_of(make_pipeline(nl.PredicateExtractor(model)), TEXTS, y)
+        assert window.cuts == (Cut("tokens", **count),)
 
 
 def test_a_preprocessor_that_cuts_one_side_of_a_pair():
