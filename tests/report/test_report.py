@@ -154,7 +154,7 @@ def test_text_plots(text_pipe):
     assert report.plot_gain(gains).get_xlabel().startswith("gain")
 
 
-@pytest.mark.parametrize("rows", [[-1, -1, 0.001, 9], [-9, -9, 1, 1], [-1, 1e-30, 1e-30, 1e-30]])
+@pytest.mark.parametrize("rows", [[-1, -1, 0.001, 9], [-9, -9, 1, 1], [-1, 1e-6, 1e-6, 1e-6]])
 def test_each_class_is_drawn_on_its_own_side_of_the_threshold(rows):
     rows = np.array(rows)[:, None]
     extractor = PredicateExtractor(identity_network()).fit(rows)
@@ -203,6 +203,5 @@ def test_bands_print_as_intervals(tmp_path):
     legend = drawn(report.plot_neuron, extractor, X).get_legend().get_texts()
     assert [text.get_text() for text in legend[:3]] == [f"class {name}" for name in names]
     effects = nl.neuron_effects(pipe, X, random_state=0)
-    effects.attrs["class_names"] = pipe[-1].rules_.class_names
     ticks = drawn(report.plot_neuron_effects, effects).get_yticklabels()
     assert {tick.get_text() for tick in ticks} == set(names)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from neurologic._call_cache import one_call
 from neurologic._checks import check_count, make_rng
 from neurologic._intervals import wilson_high, wilson_low
 from neurologic._progress import progress_bar
@@ -19,6 +20,7 @@ _BATCH_ROWS = 50_000
 _BATCH_CELLS = 5_000_000
 
 
+@one_call()
 def column_effects(
     pipeline: Any, X: Any, *, max_rows: int = _MAX_ROWS, random_state: Any = None
 ) -> pd.DataFrame:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from neurologic._call_cache import one_call
 from neurologic._checks import as_list, check_count, suggestion
 from neurologic._progress import progress_bar
 from neurologic.audit.change_search import Goal, NetworkGoal, RulesGoal, smallest_changes
@@ -26,6 +27,7 @@ _MAX_VARIABLES = 32
 _SCREENING_ROWS = 10
 
 
+@one_call()
 def counterfactuals(
     pipeline: Any,
     X: Any,

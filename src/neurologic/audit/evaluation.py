@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_hashable
 
+from neurologic._call_cache import one_call
 from neurologic._checks import check_count, check_row_order, suggestion
 from neurologic._intervals import share_of
 from neurologic.audit.subject import TABLE, Subject, some_of
@@ -19,6 +20,7 @@ SURROGATE, MAJORITY, NETWORK = "plain surrogate", "majority baseline", "network"
 MAX_ROWS = 100_000
 
 
+@one_call()
 def evaluate(
     pipeline: Any, X: Any, y: Any = None, *, by: Any = None, max_rows: int = MAX_ROWS
 ) -> pd.DataFrame:

@@ -8,9 +8,10 @@ import pandas as pd
 
 from neurologic._call_cache import one_call
 from neurologic._checks import check_count
+from neurologic.audit.labels import printing_names
 from neurologic.audit.subject import TABLE, TEXTS, Subject
 from neurologic.audit.views import shown_input
-from neurologic.logic.display import Html, View, printed_classes, table_html
+from neurologic.logic.display import Html, View, table_html
 from neurologic.logic.inputs import as_passages
 from neurologic.networks.tensors import to_numpy
 
@@ -49,9 +50,9 @@ def top_examples(pipeline: Any, X: Any, k: int = 5, *, max_rows: int | None = No
     found = examples_of(subject, subject.probe.conditions, k)
     at = found["row"].to_numpy()
     inputs = pd.Series(inputs_at(subject, at), found.index, dtype=object)
-    examples = Examples(found.assign(row=subject.index[at].tolist(), input=inputs))
-    examples.attrs["class_names"] = subject.probe.classes.printed
-    return examples
+    if "prediction" in found:
+        found["prediction"] = printing_names(found["prediction"].to_numpy(), subject.probe.classes)
+    return Examples(found.assign(row=subject.index[at].tolist(), input=inputs))
 
 
 def examples_of(subject: Subject, predicates: Iterable[str], k: int) -> pd.DataFrame:
@@ -102,8 +103,6 @@ class Examples(View):
         names = [
             name for name in ("kind", "row", "activation", "holds", "prediction") if name in shown
         ]
-        if "prediction" in shown:
-            shown = shown.assign(prediction=printed_classes(self, shown["prediction"]))
         predicates = shown.index.get_level_values("predicate")
         headings = np.where(predicates.duplicated(), "", predicates)
         columns = [headings, *(shown[name] for name in names), map(shown_input, shown["input"])]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from neurologic._call_cache import one_call
 from neurologic._checks import check_count, make_rng
 from neurologic._intervals import wilson_high, wilson_low
 from neurologic._progress import progress_bar
@@ -21,6 +22,7 @@ _PRECISION = 0.1  # of the number of neurons that change half the answers
 _FIXED_PASSES = 5
 
 
+@one_call()
 def neuron_effects(
     pipeline: Any, X: Any, *, max_rows: int | None = None, random_state: Any = None
 ) -> pd.DataFrame:

@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
+from neurologic._call_cache import one_call
 from neurologic._checks import check_count, check_row_order, make_rng
 from neurologic._progress import progress_bar
 from neurologic._weights import check_weights
@@ -21,6 +22,7 @@ from neurologic.predicates.probe import Probe
 from neurologic.rules.base import RuleClassifier
 
 
+@one_call()
 def stability(
     pipeline: Any,
     X: Any,

@@ -164,12 +164,6 @@ def _class_name(clause: Clause, class_names: Mapping[Scalar, str]) -> str:
     return name if name.isprintable() else repr(name)
 
 
-def printed_classes(found: pd.DataFrame, labels: Iterable[Scalar]) -> list[Scalar]:
-    """Return the names of some classes, such as a band's interval, if a result carries them."""
-    class_names = found.attrs.get("class_names", {})
-    return [class_names.get(label, label) for label in labels]
-
-
 class View(pd.DataFrame):
     """A DataFrame with its own view in a notebook. Anything derived from it is a plain one."""
 

@@ -33,7 +33,7 @@ def sizes_for(device: torch.device) -> Sizes:
 def is_out_of_memory(error: BaseException) -> bool:
     # MPS raises a plain RuntimeError.
     says_so = isinstance(error, RuntimeError) and "out of memory" in str(error)
-    return says_so or isinstance(error, torch.OutOfMemoryError)
+    return says_so or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
 def halving(work: Callable[[int], Result], divisor: int = 1) -> Result:

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from neurologic._checks import check_count
-from neurologic.logic.display import printed_classes
 from neurologic.report.axes import axes_for, literal
 
 if TYPE_CHECKING:
@@ -46,8 +45,7 @@ def plot_neuron_effects(found: pd.DataFrame, k: int = 20, *, ax: "Axes | None" =
     top = _largest(found, found["rows"], k)
     names = {"its predicates' neurons": "lost", "as many at random": "lost_random"}
     series = {name: (top, column) for name, column in (names | {"all": "lost_all"}).items()}
-    labels = printed_classes(found, top.index)
-    return _bars(ax, labels, series, "share of the class's answers that a swap changes")
+    return _bars(ax, list(top.index), series, "share of the class's answers that a swap changes")
 
 
 def plot_word_effects(found: pd.DataFrame, k: int = 5, *, ax: "Axes | None" = None) -> "Axes":
@@ -55,14 +53,10 @@ def plot_word_effects(found: pd.DataFrame, k: int = 5, *, ax: "Axes | None" = No
     _check_result(found, "shift", "word_effects")
     moved = found["shift"].abs().groupby(found["class"], sort=False).max().fillna(0)
     classes = moved.index[-1:] if len(moved) == 2 else _largest(moved, moved, k).index
-    names = printed_classes(found, classes)
-    series = {
-        name: (found[found["class"] == label], "shift")
-        for name, label in zip(names, classes, strict=True)
-    }
+    series = {label: (found[found["class"] == label], "shift") for label in classes}
     words = found[found["class"] == classes[0]]
     labels = [f"{one.word}, {one.edit} ({one.texts})" for one in words.itertuples()]
-    whose = f"of {names[0]} " if len(classes) == 1 else ""
+    whose = f"of {classes[0]} " if len(classes) == 1 else ""
     ax = _bars(ax, labels, series, f"shift in the probability {whose}".strip())
     ax.axvline(0, color="grey", linewidth=1)
     return ax

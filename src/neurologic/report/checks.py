@@ -21,6 +21,7 @@ from neurologic.grounding.text import TextGrounder
 from neurologic.logic import RuleSet
 from neurologic.logic.display import laid_out
 from neurologic.logic.rows import Rows
+from neurologic.networks.sizes import is_out_of_memory
 
 _NEURON_ROWS = 300  # of texts or pictures
 _WORDS, _TEXTS_A_WORD = 16, 40
@@ -76,6 +77,8 @@ class Checks:
         try:
             return question()
         except Exception as error:
+            if is_out_of_memory(error):
+                raise
             # The message may quote a row, so the page gives only the kind of error.
             self.failed[what] = (
                 f"The attempt ended in a {type(error).__name__}. For its message, call "

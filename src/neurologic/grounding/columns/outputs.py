@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from neurologic.logic.inputs import Inputs
+from neurologic.networks.sizes import is_out_of_memory
 from neurologic.predicates.probe import Probe
 
 Run = Callable[[Inputs], np.ndarray]  # a line of outputs for each row, with NaN where it has none
@@ -24,9 +25,9 @@ def on_edited_rows() -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
-    except (MemoryError, torch.OutOfMemoryError):
-        raise
     except Exception as error:
+        if is_out_of_memory(error):
+            raise
         raise RejectedRowsError(f"{error!r:.300}") from error
 
 
@@ -38,9 +39,7 @@ def outputs_of(probe: Probe, X: Any) -> np.ndarray:
         activations = activations.detach().cpu().float().numpy()
     parts = [np.where(np.isinf(activations), np.nan, activations)]
     if answers is not None:
-        is_numeric = answers.values.dtype.kind in "biuf"
-        scores = answers.values if is_numeric else answers.probabilities
-        parts.append(np.where(np.isinf(scores), 0, scores).reshape(len(scores), -1))
+        parts.append(np.where(np.isinf(answers.margins), 0, answers.margins))
     return np.hstack(parts)
 
 
