@@ -76,7 +76,12 @@ def reviews():
 )
 def test_planted_rules_are_recovered_on_new_texts(form, rule):
     train, test = reviews()
-    assert planted(rule, train, form=form).rules_.predict(test).tolist() == list(map(rule, test))
+
+    def sure_logit(texts):
+        return np.where([[rule(text)] for text in texts], 6.0, -6.0)
+
+    pipe = chain(identity_network(), lexicon(form=form), preprocessor=sure_logit).fit(train)
+    assert pipe[-1].rules_.predict(test).tolist() == list(map(rule, test))
 
 
 def test_words_after_but_are_used_where_they_pay():
