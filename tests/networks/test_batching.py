@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, TensorDataset
 from toys import FILLER, identity_network, mlp, sentences, uniform_table
 
 from neurologic import PredicateExtractor
@@ -22,7 +22,7 @@ class Averaging(nn.Module):
         self.hidden = nn.Sequential(nn.Linear(6, 5), nn.Tanh())
         self.head = nn.Linear(5, 2)
 
-    def forward(self, ids, attention_mask=None):
+    def forward(self, ids, attention_mask=None, lengths=None):
         is_word = (ids != 0)[..., None]
         return (self.head(self.hidden(self.embedding(ids))) * is_word).sum(1) / is_word.sum(1)
 
@@ -52,6 +52,7 @@ def unpadded_means(model):
         (0, TEXTS, lambda texts: padded(texts, "left")),
         (0, padded(TEXTS), None),
         (None, TEXTS, with_mask),
+        (None, TEXTS, lambda x: {"ids": padded(x), "lengths": (padded(x) != 0).sum(1)}),
     ],
 )
 def test_padding_that_the_input_shows_is_not_pooled(padding_idx, rows, preprocessor):
@@ -87,3 +88,13 @@ def test_a_model_that_is_random_in_any_batch_is_read():
     assert (
         PredicateExtractor(model).fit(uniform_table(30, "a"), Y)._probe.network().batch_size is None
     )
+
+
+def test_a_last_part_that_may_be_lengths_or_labels_is_refused():
+    class WithLengths(Averaging):
+        def forward(self, ids, lengths=None):
+            return super().forward(ids)
+
+    data = TensorDataset(padded(TEXTS), (padded(TEXTS) != 0).sum(1))
+    with pytest.raises(ValueError, match="is a label, or the argument 'lengths'"):
+        PredicateExtractor(WithLengths(0)).fit(data, Y)

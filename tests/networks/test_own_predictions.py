@@ -72,11 +72,16 @@ class TakesDict(HandsOn):
         return self.inner(**batch)
 
 
+class OwnNames(HandsOn):
+    def forward(self, ids, mask, segment_ids=None):
+        return self.inner(ids, mask, segment_ids)
+
+
 def with_adapters(model):
     return peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_CLS")).eval()
 
 
-@pytest.mark.parametrize("wrap", [with_adapters, nn.DataParallel, HandsOn, TakesDict])
+@pytest.mark.parametrize("wrap", [with_adapters, nn.DataParallel, HandsOn, TakesDict, OwnNames])
 def test_a_wrapper_keeps_the_sides_of_a_pair(wrap):
     tokenizer = word_tokenizer()
     model = bert_for_pairs(tokenizer)
@@ -301,7 +306,9 @@ def test_a_cross_encoder(n_labels, tmp_path):
     model = CrossEncoder(str(tmp_path), device="cpu")
     scores = model.predict(PAIRS)
     expected = scores > 0.5 if n_labels == 1 else scores.argmax(1)
-    assert predictions(model, PAIRS, class_names=range(max(n_labels, 2))) == expected.tolist()
+    model.save(str(tmp_path / "saved"))
+    for given in model, tmp_path / "saved":
+        assert predictions(given, PAIRS, class_names=range(max(n_labels, 2))) == expected.tolist()
 
 
 # -- scikit-learn
@@ -319,6 +326,7 @@ ISOTONIC = CalibratedClassifierCV(SCALED, method="isotonic", ensemble=False, cv=
         FixedThresholdClassifier(ISOTONIC, threshold=0.7),
         TunedThresholdClassifierCV(SCALED, cv=2),
         make_pipeline(StandardScaler(), CalibratedClassifierCV(NETWORK, ensemble=False, cv=2)),
+        CalibratedClassifierCV(NETWORK, method="temperature", ensemble=False, cv=2),
         ISOTONIC,
     ],
 )
@@ -396,3 +404,85 @@ def test_a_predict_method_that_does_more_is_refused_until_a_target_says_what():
     assert predictions(WithPredict(0), column) == (TABLE["a"] > 0).tolist()
     with pytest.raises(ValueError, match=r"WithPredict\.predict gives other results"):
         PredicateExtractor(WithPredict(0.5)).fit(column)
+
+
+class Serving(WithPredict):
+    def __init__(self, shift, finish):
+        super().__init__(shift)
+        self.finish = finish
+
+    def predict(self, x):
+        self.double().train()
+        return self.finish(self(x.double() - self.shift))
+
+
+@pytest.mark.parametrize(
+    "finish", [lambda z: np.array(["ham", "spam"])[z.argmax(1)], lambda z: z.softmax(1)[:, 1]]
+)
+def test_predict_is_checked_on_a_copy_whatever_it_returns(finish):
+    model, column = Serving(0, finish).eval(), pd.DataFrame(TABLE["a"])
+    PredicateExtractor(model, class_names=["ham", "spam"]).fit(column)
+    assert (model.training, model.inner[0].weight.dtype) == (False, torch.float32)
+    with pytest.raises(ValueError, match="gives other results"):
+        PredicateExtractor(Serving(0.5, finish), class_names=["ham", "spam"]).fit(column)
+
+
+class Returning(HandsOn):
+    def __init__(self, pack):
+        super().__init__(identity_network())
+        self.pack = pack
+
+    def forward(self, x):
+        return self.pack(hidden := self.inner[:2](x), self.inner[2](hidden))
+
+
+@pytest.mark.parametrize(
+    ("pack", "problem", "target"),
+    [
+        (lambda h, z: (h, z[:, None]), "several things", lambda output: output[1][:, 0]),
+        (lambda h, z: {"embedding": -h}, "no class scores", lambda output: output["embedding"]),
+        (lambda h, z: 2 * z.argmax(1), "class numbers", lambda output: output // 2),
+        (lambda h, z: (z.sum(), z), "no class scores", lambda output: output[1]),
+    ],
+)
+def test_other_outputs_are_refused_and_a_function_reads_them(pack, problem, target):
+    column = pd.DataFrame(TABLE["a"])
+    with pytest.raises(ValueError, match=problem):
+        PredicateExtractor(Returning(pack)).fit(column)
+    found = PredicateExtractor(Returning(pack), target=target).fit(column)
+    assert found.network_predictions(column).tolist() == (TABLE["a"] > 0).tolist()
+
+
+def test_a_wrapped_multilabel_model_is_refused_and_the_advice_works():
+    tokenizer = word_tokenizer()
+    model = tiny_bert(tokenizer, TEXTS)
+    expected = one_by_one(model, tokenizer, zip(TEXTS)).argmax(1).tolist()
+    model.config.problem_type = "multi_label_classification"
+    extractor = PredicateExtractor(HandsOn(model), tokenizer=tokenizer)
+    with pytest.raises(ValueError, match=r"multilabel.*target=lambda output: output"):
+        extractor.fit(TEXTS)
+    extractor.set_params(target=lambda output: output).fit(TEXTS)
+    assert extractor.network_predictions(TEXTS).tolist() == expected
+
+
+def without_film(texts):
+    return [text.replace("film", "") for text in texts]
+
+
+def test_a_preprocessor_may_clean_texts_for_a_pipeline():
+    tokenizer = word_tokenizer()
+    served = transformers.pipeline(
+        "text-classification", tiny_bert(tokenizer, TEXTS), tokenizer=tokenizer
+    )
+    expected = [row["label"] for row in served(without_film(TEXTS))]
+    assert predictions(served, TEXTS, preprocessor=without_film) == expected
+
+
+def test_positions_in_another_order_than_a_models_own_names_are_refused():
+    tokenizer = word_tokenizer()
+    model = tiny_bert(tokenizer, TEXTS)
+    y = one_by_one(model, tokenizer, zip(TEXTS)).argmin(1).numpy()
+    with pytest.raises(ValueError, match=r"another order on 100%.*class_names"):
+        PredicateExtractor(model, tokenizer=tokenizer).fit(TEXTS, y)
+    extractor = PredicateExtractor(model, tokenizer=tokenizer, class_names=[1, 0]).fit(TEXTS, y)
+    assert (extractor.network_predictions(TEXTS) == y).all()

@@ -26,7 +26,7 @@ def fit(n_jobs=None, witness=None, cache=None, texts=TEXTS, nudge=0.0):
     return make_pipeline(
         PredicateExtractor(model, tokenizer=tokenizer, n_jobs=n_jobs),
         DNFRuleLearner(random_state=0),
-        CausalTokenGrounder(templates=["exists"], cache=cache),
+        CausalTokenGrounder(flip="class", templates=["exists"], cache=cache),
     ).fit(texts)
 
 
@@ -96,7 +96,7 @@ def test_an_interrupted_run_resumes(serial, tmp_path, monkeypatch):
 
 
 def flips(cache):
-    pipe = trigger_pipeline(CausalTokenGrounder(templates=["exists"], cache=cache))
+    pipe = trigger_pipeline(CausalTokenGrounder(flip="class", templates=["exists"], cache=cache))
     return pipe.fit(TEXTS[:90])[-1].positions_["flips"].sum()
 
 
@@ -120,7 +120,7 @@ def test_the_cache_notices_a_change_that_no_weight_shows(tmp_path):
     def read_masks_as_the_trigger(_, args, kwargs):
         return args, {"input_ids": kwargs["input_ids"].masked_fill(kwargs["input_ids"] == 4, 6)}
 
-    pipe = trigger_pipeline(CausalTokenGrounder(templates=["exists"], cache=tmp_path))
+    pipe = trigger_pipeline(CausalTokenGrounder(flip="class", templates=["exists"], cache=tmp_path))
     assert pipe.fit(TEXTS[:90])[-1].top_words("bad") == ["awful"]
     pipe[0].model.register_forward_pre_hook(read_masks_as_the_trigger, with_kwargs=True)
     cached = pipe.fit(TEXTS[:90])[-1].positions_

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from neurologic._call_cache import one_call
 from neurologic._checks import as_list, check_count
 from neurologic._intervals import mean_of, share_of
 from neurologic._progress import progress_bar
@@ -28,6 +29,7 @@ _SEARCHED_TEXTS = 100_000
 Places = dict[int, list[Word]]  # of a term, by row
 
 
+@one_call()
 def word_effects(
     pipeline: Any,
     X: Any,

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from neurologic._call_cache import one_call
 from neurologic._checks import check_count, check_option, make_rng
 from neurologic._estimator import all_or_nothing
 from neurologic._weights import check_weights
@@ -164,6 +165,7 @@ class LexiconGrounder(TextGrounder):
         favours = own.get("favours", True)  # a pickle of version 0.2 lacks it
         return own["word"][(own["points"] > 0) & favours].head(k).tolist()
 
+    @one_call()
     def explain(self, X: Any) -> pd.DataFrame:
         """Say why each text gets its class. This does not run the network.
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from neurologic._call_cache import one_call
 from neurologic._checks import check_count, check_number, check_option
 from neurologic._estimator import all_or_nothing
 from neurologic._weights import check_weights
@@ -242,6 +243,7 @@ class CausalTokenGrounder(TextGrounder):
         own = self.words_[self.words_["class"] == label].set_index("word")
         return own.loc[self._rankings[label][:k]].reset_index()
 
+    @one_call()
     def explain(self, X: Any) -> pd.DataFrame:
         """Say why each text gets its class, masking each of its words.
 

@@ -210,10 +210,9 @@ class RuleSet:
         return export.to_python(self.clauses, name)
 
     def to_sql(self, table: str | None = None) -> str:
-        """Return a standard SQL ``CASE`` expression, or for points a subquery that holds one.
+        """Return a ``CASE`` expression for SQLite, DuckDB and PostgreSQL. Points need a subquery.
 
-        Pass the ``table``, which qualifies the columns. Without it, SQLite reads the name of a
-        column that is absent as a string, and answers wrongly instead of failing.
+        ``table`` qualifies the columns. Keep the expression's comments and line breaks.
         """
         return export.to_sql(self.clauses, self.columns, self.used_columns, table)
 

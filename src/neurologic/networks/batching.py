@@ -13,12 +13,15 @@ from torch import Tensor, nn
 from neurologic.logic.inputs import Inputs, Texts
 from neurologic.networks.datasets import spread_rows
 from neurologic.networks.huggingface import TokenNetwork
+from neurologic.networks.items import names_lengths
 from neurologic.networks.layers import Layer, Padding
 from neurologic.networks.network import Network, Reducer, reduce_to_scores
 from neurologic.networks.outputs import Reduced, joined
 from neurologic.networks.sizes import is_out_of_memory
 from neurologic.networks.tensors import named_parts, tensors_in
 from neurologic.networks.trial import Trial
+
+Results = dict[int | str, np.ndarray]  # activations by position, and outputs by name
 
 _COMPARED_ROWS = 8
 _MEASURED_TEXTS = 1000
@@ -28,19 +31,21 @@ _QUANTISATION = 0.1  # dynamic quantisation scales by the batch, which is no fau
 
 
 def find_padding(trial: Trial) -> Padding | None:
-    """Return the input that shows a plain module's padding: a mask, or ids with a padding_idx."""
+    """Return the input that shows a plain module's padding: a mask, lengths, or padded ids."""
     parts = {
         key: part
         for key, part in named_parts(trial.batch).items()
         # The trial repeats one row, which tells (rows, positions) from its transpose.
-        if isinstance(part, Tensor) and part.ndim == 2 and len(part) == trial.n_rows
+        if isinstance(part, Tensor) and part.shape[:1] == (trial.n_rows,)
         if (part == part[:1]).all()
     }
     arguments = dict(enumerate(inspect.signature(trial.module.forward).parameters))
-    for key in parts:
+    for key, part in parts.items():
         name = str(key if isinstance(trial.batch, Mapping) else arguments.get(key))
-        if name == "attention_mask" or name.endswith("padding_mask"):
+        if part.ndim == 2 and (name == "attention_mask" or name.endswith("padding_mask")):
             return Padding(key, 0 if name == "attention_mask" else 1)
+        if part.ndim == 1 and not part.is_floating_point() and names_lengths(name):
+            return Padding(key, None)
     for step in trial.steps:
         module = trial.module.get_submodule(step.path)
         if step.reads_input and isinstance(module, nn.Embedding) and module.padding_idx is not None:
@@ -101,7 +106,7 @@ def ignores_padding(
     if len(list(padded.batches(some))) == len(list(unpadded.batches(some))):
         return False  # nothing was padded, as when all are cut to one length
     expected = _results(unpadded, some, layers, reducer)
-    if any(_are_discrete(outputs) for outputs in expected[len(layers) :]):
+    if any(_are_discrete(outputs) for name, outputs in expected.items() if isinstance(name, str)):
         return False  # labels and one-hot scores could agree by chance
     try:
         return _largest_gap(_results(padded, some, layers, reducer), expected) <= _tolerance(
@@ -121,8 +126,8 @@ def _uneven_rows(network: Network, rows: Inputs) -> Inputs:
     return Texts([*some.data, " ".join(some.data[:2])])
 
 
-def _results(network: Network, rows: Inputs, layers: list[Layer], reducer: Reducer) -> list[Any]:
-    """Return each layer's activations, then any raw scores, then what the target makes of them."""
+def _results(network: Network, rows: Inputs, layers: list[Layer], reducer: Reducer) -> Results:
+    """Return each layer's activations, any raw scores, and what the target makes of them."""
     scores = []
 
     def reduce_both(network: Network, output: Any, n_rows: int) -> Reduced | None:
@@ -132,14 +137,19 @@ def _results(network: Network, rows: Inputs, layers: list[Layer], reducer: Reduc
     batches = list(network.batches(rows))
     activations, outputs = network.read(iter(batches), layers, None, reduce_both)
     raw = joined(scores, np.concatenate([indices for indices, _ in batches]).argsort())
-    return [*activations, *(one.values for one in (raw, outputs) if one is not None)]
+    results: Results = dict(enumerate(activations))
+    for name, reduced in [("scores", raw), ("target", outputs)]:
+        if reduced is not None:
+            results[name] = reduced.values
+    return results
 
 
-def _largest_gap(results: list[np.ndarray], expected: list[np.ndarray]) -> float:
-    if [values.shape for values in results] != [values.shape for values in expected]:
-        return np.inf
+def _largest_gap(results: Results, expected: Results) -> float:
     gaps = [0.0]
-    for values, wanted in zip(results, expected, strict=True):
+    for name in results.keys() & expected.keys():  # a batch's loss passes for a single row's score
+        values, wanted = results[name], expected[name]
+        if values.shape != wanted.shape:
+            return np.inf
         if wanted.dtype.kind == "f":
             known = np.isfinite(values) & np.isfinite(wanted)
             scale = np.abs(np.append(values[known], wanted[known])).max(initial=0) or 1

@@ -59,6 +59,11 @@ def on_device(module: nn.Module, device: torch.device) -> nn.Module:
             f"This model is offloaded or spread over several devices, so it cannot run on {device} "
             "alone. Leave device unset."
         )
+    return copy_on(module, device).to(device)
+
+
+def copy_on(module: nn.Module, device: torch.device) -> nn.Module:
+    """Copy a module. Tensors that are on the device already share their memory with the copy."""
     # Seeding deepcopy's memo moves the weights without doubling them where they are.
     moved: dict[int, torch.Tensor] = {}
     for child in module.modules():
@@ -68,7 +73,7 @@ def on_device(module: nn.Module, device: torch.device) -> nn.Module:
                 moved[id(value)] = _moved(value, device)
     for weight in module.parameters():
         moved[id(weight)] = nn.Parameter(_moved(weight, device), weight.requires_grad)
-    return copy.deepcopy(module, moved).to(device)
+    return copy.deepcopy(module, moved)
 
 
 def _moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:

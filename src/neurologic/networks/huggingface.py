@@ -14,6 +14,7 @@ from jinja2 import TemplateError
 from torch import Tensor, nn
 
 from neurologic.logic.inputs import Inputs, Pair, as_inputs, as_texts_or_pairs
+from neurologic.logic.templates import encodable
 from neurologic.networks.alignment import aligned_offsets
 from neurologic.networks.borrowing import Undo, undoing
 from neurologic.networks.devices import device_of
@@ -29,6 +30,8 @@ Encoding = Mapping[str, list[int]]  # one text's token ids, attention mask and s
 
 _TOKENISED_TEXTS = 1024
 _FIELDS = ("input_ids", "attention_mask", "token_type_ids")
+_MASK_NAMES = ("mask", "masks", "input_mask", "attention_masks")
+_SIDE_NAMES = ("segment_ids", "segments", "seg_ids", "type_ids", "token_types", "token_type")
 _CHAT_MARK = "MESSAGE-GOES-HERE"
 _SAMPLE_TOKENS = 16
 _NO_LIMIT = 10**9  # an unset model_max_length is about 1e30
@@ -188,8 +191,20 @@ class TokenNetwork(HubNetwork):
     def _fields(self) -> list[str]:
         # With no padding the attention mask says nothing, but the user's own forward may need it.
         made = self.tokenizer("a") if self.encoder is None else self.encoder([self._like("a")])[0]
-        taken = _FIELDS if self.calling.as_dict else self._parameters
+        taken = _FIELDS if self.calling.as_dict else {*self._parameters, *self._aliases}
         return ["input_ids", *(key for key in _FIELDS[1:] if key in made and key in taken)]
+
+    @cached_property
+    def _aliases(self) -> dict[str, str]:
+        """Return the names under which the user's own forward takes the mask and the sides."""
+        aliases = {}
+        for name, parameter in inspect.signature(self.module.forward).parameters.items():
+            # An optional "mask" may be one that marks the padding instead.
+            if name in _MASK_NAMES and parameter.default is parameter.empty:
+                aliases["attention_mask"] = name
+            elif name in _SIDE_NAMES:
+                aliases["token_type_ids"] = name
+        return {field: name for field, name in aliases.items() if field not in self._parameters}
 
     def _like(self, text: str) -> TextOrPair:
         return (text, text) if self.reads_pairs else text
@@ -202,7 +217,7 @@ class TokenNetwork(HubNetwork):
         openings = [self.tokenizer.bos_token or ""]
         for roles in (["user"], ["system", "user"]):
             chat = [{"role": role, "content": _CHAT_MARK} for role in roles]
-            with suppress(TemplateError):  # some templates allow no system message
+            with suppress(TemplateError, ValueError):  # it may allow no system message
                 rendered = self.tokenizer.apply_chat_template(chat, tokenize=False)
                 openings.append(rendered.partition(_CHAT_MARK)[0].rstrip())
         return tuple(filter(None, openings))
@@ -215,10 +230,14 @@ class TokenNetwork(HubNetwork):
             if name.endswith("position_embeddings") and getattr(child, "padding_idx", None):
                 # RoBERTa counts positions from its padding index.
                 limits.append(len(child.weight) - child.padding_idx - 1)
-        return int(min([limit for limit in limits if limit and limit > 0] + [_NO_LIMIT]))
+        soft_prompt = getattr(self.module, "active_peft_config", None)
+        n_virtual = getattr(soft_prompt, "num_virtual_tokens", 0)
+        return int(
+            min([limit - n_virtual for limit in limits if limit and limit > 0] + [_NO_LIMIT])
+        )
 
     def texts(self, rows: Inputs) -> list[Any]:
-        return as_texts_or_pairs(self.preprocess(rows))
+        return list(map(_encodable, as_texts_or_pairs(self.preprocess(rows))))
 
     def _encode(self, texts: Sequence[TextOrPair]) -> list[np.ndarray]:
         if self.encoder is None:
@@ -254,7 +273,7 @@ class TokenNetwork(HubNetwork):
                 "Masking words needs character offsets, which only a fast tokenizer gives. Load "
                 "one with AutoTokenizer.from_pretrained."
             )
-        sides = [text.sides if isinstance(text, Pair) else text for text in texts]
+        sides = [_encodable(text.sides if isinstance(text, Pair) else text) for text in texts]
         plain = self._tokenise(sides, with_offsets=True)
         if self.encoder is None:
             encoded = [np.array([one[key] for key in self._fields], np.int64) for one in plain]
@@ -320,6 +339,7 @@ class TokenNetwork(HubNetwork):
     def _call(self, batch: Any) -> Any:
         if self.calling.as_dict:
             return self.module(dict(batch))
+        batch = {self._aliases.get(field, field): part for field, part in batch.items()}
         if not self.takes_keywords:
             others = {key: value for key, value in batch.items() if key != "input_ids"}
             return self.module(batch["input_ids"], **others)
@@ -367,6 +387,12 @@ def _is_stock_model(module: nn.Module) -> bool:
 
 def _first_side(text: TextOrPair) -> str:
     return text if isinstance(text, str) else text[0]
+
+
+def _encodable(text: TextOrPair) -> TextOrPair:
+    if isinstance(text, str):
+        return encodable(text)
+    return encodable(text[0]), encodable(text[1])
 
 
 def _joined(texts: list[Any]) -> Any:

@@ -56,13 +56,18 @@ def _by_position(batch: tuple[Any, ...], parameters: list[Parameter]) -> Any:
     count = min(max(count, n_required, 1), len(slots) or len(batch))
     left_out = batch[count:]
     is_one_label = len(left_out) == 1 and not _is_matrix(left_out[0])
-    if left_out and count < len(slots) and _is_numeric(left_out[0]) and not is_one_label:
+    has_place = left_out and count < len(slots) and _is_numeric(left_out[0])
+    if has_place and (names_lengths(slots[count].name) or not is_one_label):
         raise ValueError(
             f"Cannot tell whether part {count + 1} of each item's {len(batch)} is a label, or the "
             f"argument {slots[count].name!r} of the network's forward. "
             + _NAME_THE_INPUTS.format(name=slots[0].name)
         )
     return batch[0] if count == 1 else batch[:count]
+
+
+def names_lengths(argument: str) -> bool:
+    return argument.rpartition("_")[2] in ("len", "lens", "length", "lengths")
 
 
 def _input_slots(parameters: list[Parameter]) -> list[Parameter]:

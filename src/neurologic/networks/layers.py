@@ -26,10 +26,10 @@ _WHOLE_UNITS = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.Transforme
 
 @dataclass(frozen=True)
 class Padding:
-    """A position is padding where one part of a plain module's input has this value."""
+    """The part of a plain module's input that shows its padding."""
 
     part: int | str
-    value: int
+    value: int | None  # that of a padded position. None if the part holds each row's length.
 
 
 @dataclass(frozen=True)

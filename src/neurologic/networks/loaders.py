@@ -14,6 +14,7 @@ from torch.utils.data import (
     IterableDataset,
     RandomSampler,
     SequentialSampler,
+    SubsetRandomSampler,
     WeightedRandomSampler,
 )
 
@@ -40,11 +41,14 @@ def sampled_positions(loader: DataLoader) -> np.ndarray:
         return np.arange(len(sampler.data_source))
     if iterates_like(sampler, WeightedRandomSampler):
         return np.flatnonzero(sampler.weights.cpu().numpy())
+    if iterates_like(sampler, SubsetRandomSampler):
+        return np.unique(np.asarray(sampler.indices))
     if isinstance(sampler, Iterator):
         raise ValueError(f"The loader's sampler can be read only once. {_USE_A_SUBSET}")
     n_rows = len(loader.dataset if isinstance(loader.dataset, Sized) else sampler)
-    positions = _drawn(sampler, is_batched, n_rows)
-    if not np.array_equal(positions, _drawn(sampler, is_batched, n_rows)):
+    with torch.random.fork_rng(devices=[]):  # leaves the user's seed alone
+        positions, again = (_drawn(sampler, is_batched, n_rows) for _ in range(2))
+    if not np.array_equal(positions, again):
         raise ValueError(
             f"The loader's sampler, a {type(sampler).__name__}, draws other rows on each pass. "
             f"{_USE_A_SUBSET}"

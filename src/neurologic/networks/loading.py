@@ -1,6 +1,5 @@
 """From whatever the user passes as ``model`` to a Network."""
 
-import copy
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -28,8 +27,8 @@ from neurologic.networks.sentences import (
     CrossEncoderNetwork,
     SentenceNetwork,
     is_cross_encoder,
-    is_sentence_checkpoint,
     is_sentence_transformer,
+    load_sentence_model,
 )
 
 _UNFITTED = "This %(name)s is not fitted yet. Train it before explaining it."
@@ -113,10 +112,13 @@ def portable_model(model: Any) -> Any:
     """Return what to pickle in the place of the user's model, so that it loads without a GPU."""
     if isinstance(model, nn.Module):
         return portable(model)
-    if not pipelines.is_hub_pipeline(model) or portable(model.model) is model.model:
+    modules = {k: v for k, v in getattr(model, "__dict__", {}).items() if isinstance(v, nn.Module)}
+    if all(portable(module) is module for module in modules.values()):
         return model
-    twin = copy.copy(model)
-    twin.model, twin.device = portable(model.model), torch.device("cpu")
+    twin = object.__new__(type(model))
+    twin.__dict__.update(vars(model), **{key: portable(value) for key, value in modules.items()})
+    if pipelines.is_hub_pipeline(model):
+        twin.device = torch.device("cpu")
     return twin
 
 
@@ -137,7 +139,10 @@ def wrap(model: Any) -> Network:
         return _from_mlp(model)
     if isinstance(model, wrappers.Wrapper):
         network = wrap(wrappers.wrapped_estimator(model))
-        return replace(network, declared=wrappers.outputs_of(model, network.declared))
+        network.declared = wrappers.outputs_of(model, network.declared)
+        if network.declared.task == "classes":
+            network.class_names = model.classes_.tolist()
+        return network
     if pipelines.is_hub_pipeline(model):
         pipelines.check_task(model)
         network = wrap(model.model)
@@ -173,7 +178,12 @@ def _from_module(module: nn.Module) -> Network:
         return CrossEncoderNetwork.of(module)
     network = HubNetwork(module)
     if not network.is_from_hub:
-        return Network(module)
+        configs = (getattr(child, "config", None) for child in module.modules())
+        tasks = {Declared.by_config(config, is_stock=False).task for config in configs}
+        # A module around a multilabel model is most likely one too.
+        return Network(
+            module, declared=Declared("labels", is_sure=False) if "labels" in tasks else Declared()
+        )
     labels = getattr(network.config, "id2label", None) or {}
     if network.has_head:
         has_adapters = type(module).__module__.startswith("peft.")
@@ -198,10 +208,8 @@ def _unwrapped(module: nn.Module) -> nn.Module:
 def load(name: str, needs_head: bool = False) -> nn.Module:
     import transformers
 
-    if is_sentence_checkpoint(name):
-        from sentence_transformers import SentenceTransformer
-
-        return SentenceTransformer(name, device="cpu").eval()
+    if (model := load_sentence_model(name)) is not None:
+        return model
     saved_as = " ".join(transformers.AutoConfig.from_pretrained(name).architectures or ())
     # Any other checkpoint would get a random head, and the rules would explain noise.
     heads = (head for head in ("SequenceClassification", "ImageClassification") if head in saved_as)
@@ -254,7 +262,9 @@ def _from_mlp(mlp: MLPClassifier | MLPRegressor) -> Network:
     module = nn.Sequential()
     for weight, bias in zip(weights, biases, strict=True):
         linear = nn.Linear(len(weight), len(bias), device="meta")  # leaves the user's seed alone
-        linear.weight, linear.bias = (nn.Parameter(torch.tensor(x)) for x in (weight.T, bias))
+        linear.weight, linear.bias = (
+            nn.Parameter(torch.tensor(x, device="cpu")) for x in (weight.T, bias)
+        )
         module.extend([linear, _MLP_ACTIVATIONS[mlp.activation]()])
     del module[-1]
     if mlp.out_activation_ == "exp":

@@ -282,9 +282,16 @@ class Network:
     def _counted(self, batch: Any, layer: Layer, how: str, n_positions: int) -> Tensor | None:
         """Return a (rows, positions) mask of what is not padding, where the batch shows that."""
         part = None if layer.padding is None else named_parts(batch).get(layer.padding.part)
-        if layer.padding is None or part is None or part.shape[1:] != (n_positions,):
+        if layer.padding is None or part is None:
             return None
-        counted = part != layer.padding.value
+        if layer.padding.value is None:
+            counted = up_to(part.to(device_of(self.module)), n_positions)
+            is_same_axis = n_positions in _shape(batch)
+        else:
+            counted = part != layer.padding.value
+            is_same_axis = part.shape[1:] == (n_positions,)
+        if not is_same_axis:  # as after a stride
+            return None
         return counted | ~counted.any(1, keepdim=True)  # an empty row has only its padding
 
     # -- Pickling

@@ -12,7 +12,7 @@ from PIL import Image
 from torch import nn
 
 from neurologic._checks import check_count, check_option
-from neurologic.logic.inputs import Inputs, Texts
+from neurologic.logic.inputs import Inputs, Texts, as_inputs
 from neurologic.networks.devices import resolve_device
 from neurologic.networks.huggingface import HubNetwork, TokenNetwork
 from neurologic.networks.layouts import POOLINGS
@@ -65,14 +65,17 @@ def open_network(
         network.takes_pictures |= tokenizer is None and _are_picture_files(rows)
     if isinstance(network, SentenceNetwork):
         return _with_own_encoder(network, rows, tokenizer)
-    if tokenizer is None and preprocessor is None and isinstance(network, HubNetwork):
+    if tokenizer is None and isinstance(network, HubNetwork):
         tokenizer = _for_texts(network, rows, model)
     if tokenizer is None:
         return network
     tokenizer = _own_copy(tokenizer)
     encoder = PipelineEncoder.of(model, tokenizer) if is_hub_pipeline(model) else None
     return TokenNetwork(
-        **vars(network), tokenizer=tokenizer, encoder=encoder, reads_pairs=rows.holds_pairs
+        **vars(network),
+        tokenizer=tokenizer,
+        encoder=encoder,
+        reads_pairs=_first_input(network, rows).holds_pairs,
     )
 
 
@@ -122,10 +125,22 @@ def _are_picture_files(rows: Inputs) -> bool:
 def _for_texts(network: HubNetwork, rows: Inputs, model: Any) -> Any:
     """Return the model's own tokenizer, if these rows need one."""
     takes_ids = getattr(network.module, "main_input_name", None) == "input_ids"
-    if not takes_ids or not (isinstance(rows, Texts) or rows.holds_pairs):
+    if not takes_ids:
+        return None
+    first = _first_input(network, rows)
+    if not (isinstance(first, Texts) or first.holds_pairs):
         return None
     brought = getattr(model, "tokenizer", None) if is_hub_pipeline(model) else None
     return brought or _companion("AutoTokenizer", network.config, "tokenizer")
+
+
+def _first_input(network: Network, rows: Inputs) -> Inputs:
+    """Return the first row after any preprocessor, which may give texts or ready tensors."""
+    first = rows.take(np.arange(1))
+    if not network.preprocessors:
+        return first
+    prepared = network.preprocess(first)
+    return Inputs([]) if isinstance(prepared, Mapping | tuple) else as_inputs(prepared)
 
 
 def _own_copy(tokenizer: Any) -> Any:

@@ -28,6 +28,7 @@ class Declared:
     threshold: float | None = None  # the probability at which a single output changes its answer
     is_sure: bool = True  # False if the task is only likely
     puts_scores_first: bool = False
+    is_linear: bool = False  # whether several outputs come straight from a linear layer
     # What the model's predict does to the output. A cache's key holds the repr, and no address.
     finish: Callable[[Tensor], Tensor] | None = field(default=None, repr=False)
 

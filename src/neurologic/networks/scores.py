@@ -1,5 +1,6 @@
 """Finding out, from one traced pass, whether a model's first output is its scores."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -13,6 +14,8 @@ from neurologic.networks.hooks import run_with_hooks
 from neurologic.networks.layers import Layer, has_weights
 from neurologic.networks.outputs import Declared
 from neurologic.networks.trial import Trial
+
+_NAMES_FEATURES = re.compile("embed|feature|hidden|latent", re.IGNORECASE)
 
 
 def checked_outputs(trial: Trial) -> Declared:
@@ -30,9 +33,16 @@ def checked_outputs(trial: Trial) -> Declared:
             "This model returns several things that could be its scores. Say which with a "
             "function of its output, such as target=lambda output: output[1]."
         )
+    if isinstance(output, Mapping) and "logits" not in output:
+        first_key = str(next(iter(output)))
+        if _NAMES_FEATURES.search(first_key):
+            raise ValueError(
+                f"This model's first output, {first_key!r}, holds no class scores. Pass a model "
+                "with a head, or as target a function that makes scores or labels of its output."
+            )
     is_linear = any(torch.equal(scores, values) for values in linear_outputs)
     # A single output from 0 to 1 may be a probability even so, if it was trained as one.
-    return replace(declared, gives_logits=True) if is_linear and scores.shape[1] > 1 else declared
+    return replace(declared, is_linear=is_linear and scores.shape[1] > 1)
 
 
 def _traced_pass(trial: Trial) -> tuple[Any, set[int], list[Tensor]]:
@@ -60,7 +70,8 @@ def _other_parts(output: Any, n_rows: int) -> list[Tensor]:
     if isinstance(output, Mapping):
         output = [] if "logits" in output else list(output.values())
     parts = filter(_is_dense, output[1:]) if isinstance(output, tuple | list) else ()
-    return [x for x in parts if x.is_floating_point() and x.ndim in (1, 2) and len(x) == n_rows]
+    with_rows = (part for part in parts if part.is_floating_point() and part.shape[:1] == (n_rows,))
+    return [part for part in with_rows if sum(size > 1 for size in part.shape[1:]) <= 1]
 
 
 def _is_form_of(part: Tensor, scores: Tensor) -> bool:

@@ -65,7 +65,7 @@ class CrossEncoderNetwork(SentenceNetwork):
         elif activation is None or isinstance(activation, nn.Identity):
             declared = Declared("classes" if model.num_labels > 1 else None, gives_logits=True)
         else:
-            declared = Declared(finish=activation)
+            declared = Declared(puts_scores_first=True, finish=activation)
         names = [labels[index] for index in sorted(labels)] if model.num_labels > 1 else None
         return cls(model, class_names=names, declared=declared)
 
@@ -120,15 +120,26 @@ def is_cross_encoder(model: Any) -> bool:
     return any(cls.__name__ == "CrossEncoder" for cls in type(model).__mro__)
 
 
-def is_sentence_checkpoint(name: str) -> bool:
-    """Tell whether a name or folder was saved as a SentenceTransformer."""
+def load_sentence_model(name: str) -> nn.Module | None:
+    """Load a name or folder with sentence-transformers, if that library saved it."""
+    config = _saved_json(name, "config_sentence_transformers.json") or {}
+    is_cross = config.get("model_type") == "CrossEncoder"
+    modules = _saved_json(name, "modules.json") or []
+    if not is_cross and not any(x["type"].endswith("Pooling") for x in modules):
+        return None
+    from sentence_transformers import CrossEncoder, SentenceTransformer
+
+    loader = CrossEncoder if is_cross else SentenceTransformer
+    return loader(name, device="cpu").eval()
+
+
+def _saved_json(name: str, file: str) -> Any:
     from transformers.utils import cached_file
 
     try:
-        modules = json.loads(Path(cached_file(name, "modules.json") or "").read_bytes())
+        return json.loads(Path(cached_file(name, file) or "").read_bytes())
     except OSError:  # most models have no such file
-        return False
-    return any(module["type"].endswith("Pooling") for module in modules)
+        return None
 
 
 def encoder_of(model: Any) -> Any:

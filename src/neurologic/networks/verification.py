@@ -2,12 +2,13 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy.special import expit, softmax
 from torch import nn
@@ -15,39 +16,45 @@ from torch import nn
 from neurologic.logic.inputs import Inputs
 from neurologic.networks.borrowing import borrowing
 from neurologic.networks.datasets import spread_rows
+from neurologic.networks.devices import copy_on, device_of, is_spread
 from neurologic.networks.huggingface import TokenNetwork
 from neurologic.networks.network import Network, reduce_to_scores
 from neurologic.networks.outputs import Reduced
 from neurologic.networks.pictures import open_picture
 from neurologic.networks.pipelines import as_pipeline_input, is_hub_pipeline
-from neurologic.networks.sentences import SentenceNetwork, encoder_of
-from neurologic.networks.sizes import is_out_of_memory
+from neurologic.networks.sentences import SentenceNetwork
+from neurologic.networks.sizes import halving, is_out_of_memory
 from neurologic.networks.tensors import arguments, to_numpy
 from neurologic.networks.workers import read_rows
 
-Margins = Callable[[], np.ndarray | None]  # our score for each row and class
+Classify = Callable[[Inputs], pd.DataFrame | None]  # our margins, with a column for each class
 
 _TABLE_ROWS, _OTHER_ROWS = 256, 8
 _ROUNDING = 0.02  # of the largest value, which allows for half precision
 _NEAR_TIE = 0.01  # between two logits
 
 
-def checked_rows(rows: Inputs) -> Inputs:
-    count = _TABLE_ROWS if rows.width and not rows.holds_pairs else _OTHER_ROWS
-    return spread_rows(rows, count)
-
-
 def check_own_predictions(
-    model: Any, network: Network, rows: Inputs, target: Any, margins: Margins
+    model: Any, network: Network, rows: Inputs, target: Any, classify: Classify
 ) -> None:
     """Refuse a model whose own method gives other results than its module does here."""
     if callable(target) and not isinstance(network, SentenceNetwork):
         return  # the function says what to explain
+    count = _TABLE_ROWS if rows.width and not rows.holds_pairs else _OTHER_ROWS
+
+    def check(divisor: int) -> None:
+        some = spread_rows(rows, max(count // divisor, 1))
+        _check(model, network, some, classify if target is None else None)
+
+    halving(check)
+
+
+def _check(model: Any, network: Network, rows: Inputs, classify: Classify | None) -> None:
     verdicts, method = [], ""
-    for method, call in _own_calls(model, network, rows, target is None):  # noqa: B007
+    for method, call in _own_calls(model, network, rows, classify is not None):  # noqa: B007
         own = _attempt(network, call)
         if own is not None and own.shape[:1] == (len(rows),):
-            verdicts.append(_matches(own, network, rows, margins() if target is None else None))
+            verdicts.append(_matches(own, network, rows, classify(rows) if classify else None))
     if False in verdicts and True not in verdicts:
         raise ValueError(
             f"{type(model).__name__}.{method} gives other results than its network does on the "
@@ -61,6 +68,8 @@ def _own_calls(
     model: Any, network: Network, rows: Inputs, wants_classes: bool
 ) -> Iterator[tuple[str, Callable[[], Any]]]:
     """Yield the name of the model's own method, with each call that may be the user's."""
+    if is_spread(network.module):  # which cannot be copied
+        return
     if isinstance(network, SentenceNetwork):
         if network.encoder is not None:
             method = "predict" if network.has_head else "encode"
@@ -69,10 +78,10 @@ def _own_calls(
         if network.class_names and wants_classes:
             yield "__call__", partial(_call_pipeline, model, network, rows)
     elif isinstance(model, nn.Module):
-        if wants_classes and callable(predict := getattr(model, "predict", None)):
-            yield "predict", lambda: predict(rows.copy())
-            whole = replace(network, batch_size=len(rows))
-            yield "predict", lambda: predict(*arguments(next(whole.batches(rows))[1]))
+        if wants_classes and callable(getattr(network.module, "predict", None)):
+            yield "predict", lambda: _twin(network).predict(rows.copy())
+            batches = replace(network, batch_size=len(rows)).batches(rows)
+            yield "predict", lambda: _twin(network).predict(*arguments(next(batches)[1]))
     elif hasattr(model, "predict"):
         method = (
             "predict" if wants_classes or not hasattr(model, "predict_proba") else "predict_proba"
@@ -86,10 +95,13 @@ def _unchanged(rows: Any) -> Any:
     return rows
 
 
+def _twin(network: Network) -> Any:
+    """A method such as predict may move its module, or change its mode or its tokenizer."""
+    return copy_on(network.module, device_of(network.module))
+
+
 def _call_sentence_model(network: SentenceNetwork, method: str, rows: Inputs) -> Any:
-    encoder = encoder_of(network.module)
-    twin = copy.deepcopy(network.module, {id(encoder): encoder})  # with a tokenizer of its own
-    return getattr(twin, method)(network.texts(rows), show_progress_bar=False)
+    return getattr(_twin(network), method)(network.texts(rows), show_progress_bar=False)
 
 
 def _call_pipeline(pipeline: Any, network: Network, rows: Inputs) -> list[Any]:
@@ -120,7 +132,7 @@ def _attempt(network: Network, call: Callable[[], Any]) -> np.ndarray | None:
 
 
 def _matches(
-    own: np.ndarray, network: Network, rows: Inputs, margins: np.ndarray | None
+    own: np.ndarray, network: Network, rows: Inputs, margins: pd.DataFrame | None
 ) -> bool | None:
     """Compare labels or numbers. Return None if the results are of no kind that we know."""
     own = own.reshape(len(own), -1)
@@ -130,7 +142,7 @@ def _matches(
     if are_labels:
         if margins is None or own.shape[1] > 1:
             return None
-        return _same_labels(own[:, 0].tolist(), margins, network)
+        return _same_labels(own[:, 0].tolist(), margins, network.class_names)
     is_embedding = isinstance(network, SentenceNetwork) and not network.has_head
     reducer = _reduce_to_embedding if is_embedding else reduce_to_scores
     if (outputs := read_rows(network, rows, [], None, reducer).outputs) is None:
@@ -138,24 +150,28 @@ def _matches(
     ours = outputs.values
     if ours.shape[1] == 1 and own.shape[1] == 2:  # a binary model's two probabilities
         own = own[:, 1:]
-    if ours.shape != own.shape:
+    forms = [ours, softmax(ours, axis=1), expit(ours), np.exp(ours.clip(max=0))]
+    if ours.shape[1] == 2 and own.shape[1] == 1:  # the score of one of two classes, or its lead
+        forms = [form[:, [column]] for form in forms for column in (0, 1)] + [np.diff(ours)]
+    elif ours.shape != own.shape:
         return False if is_embedding else None
     if margins is not None and own.shape[1] > 1 and not is_embedding:
-        return _same_labels(own.argmax(1).tolist(), margins, network)
-    forms = ours, softmax(ours, axis=1), expit(ours), np.exp(ours.clip(max=0))
+        return _same_labels(own.argmax(1).tolist(), margins, network.class_names)
     return any(np.abs(form - own).max() <= _ROUNDING * np.abs(own).max() for form in forms)
 
 
-def _same_labels(labels: list[Any], margins: np.ndarray, network: Network) -> bool | None:
-    """The labels may be the classes' names or their positions."""
-    is_best = margins >= margins.max(1, keepdims=True) - _NEAR_TIE
+def _same_labels(
+    labels: list[Any], margins: pd.DataFrame, own_names: Sequence[Any] | None
+) -> bool | None:
+    """The labels may be the classes' names, the user's or the model's, or their positions."""
+    is_best = margins.to_numpy() >= margins.to_numpy().max(1, keepdims=True) - _NEAR_TIE
     verdicts = []
-    for classes in (network.class_names or (), range(margins.shape[1])):
-        if set(labels) <= set(classes):
+    for classes in (list(margins), list(own_names or ()), list(range(margins.shape[1]))):
+        if set(labels) <= set(classes) and len(classes) == margins.shape[1]:
             is_named = np.array(labels, dtype=object)[:, None] == np.array(classes, dtype=object)
             verdicts.append(bool((is_best & is_named).any(1).all()))
-    if not verdicts and network.class_names:
-        return False  # a label of its own, such as "unsure"
+    if not verdicts and not set(labels).isdisjoint(margins):
+        return False  # beside ours, it has a label of its own, such as "unsure"
     return any(verdicts) if verdicts else None
 
 

@@ -39,6 +39,10 @@ class Answer:
         if (scores := network.scores(output, n_rows)) is None:
             return None
         values = to_numpy(scores)
+        if not scores.is_floating_point() and values.shape[1] == 1 and values.max() > 1:
+            raise ValueError(
+                "This model returns class numbers, not scores. Pass target=lambda output: output."
+            )
         if self.declared.task == "labels" and self.declared.is_sure and values.shape[1] > 1:
             raise ValueError(
                 "This model is multilabel, but rules give one class a row. Choose a label, as in "
@@ -84,9 +88,10 @@ class Answer:
         return not {Fact.WITHIN_UNIT, Fact.SUM_TO_ONE} <= _facts_of(values)
 
     def _are_logits(self, reduced: Reduced) -> bool:
-        if self.declared.gives_logits is None:
-            return Fact.WITHIN_UNIT not in reduced.facts
-        return self.declared.gives_logits
+        if self.declared.gives_logits is not None:
+            return self.declared.gives_logits
+        are_small_logits = self.declared.is_linear and Fact.SUM_TO_ONE not in reduced.facts
+        return are_small_logits or Fact.WITHIN_UNIT not in reduced.facts
 
     def _refuse_if_ambiguous(self, reduced: Reduced) -> None:
         n_outputs, task = reduced.values.shape[1], self.declared.task
@@ -252,6 +257,8 @@ class ByFunction(Answer):
             if network.dtype is not None:
                 error.add_note(f"It may be in {network.dtype}. Call float() on it first.")
             raise
+        if isinstance(result, Mapping) and (scores := network.logits(result)) is not None:
+            result = scores  # the model's own output, handed back whole
         if isinstance(result, Tensor):
             result = to_numpy(result) if result.is_floating_point() else result.cpu()
         values = np.asarray(result)

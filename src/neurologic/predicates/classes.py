@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 from neurologic.logic.rows import Scalar, scalar
 
 # Values of Cohen's kappa between y and the network's predictions.
-_RELATED, _NEAR_PERFECT = 0.25, 0.8
+_RELATED, _CLOSE = 0.25, 0.6
 
 
 def check_labels(y: Any, n_rows: int) -> np.ndarray:
@@ -68,8 +68,9 @@ class Classes:
         if y is None:
             return classes
         relabelled = classes._relabelled_like(y)
-        if classes._unnamed and len(scores):
-            _check_correspondence(relabelled, relabelled.decide(scores), y)
+        if len(scores):
+            predictions, labels = relabelled.decide(scores), relabelled.translate(y)
+            _check_correspondence(relabelled, predictions, labels, classes._unnamed)
         return relabelled
 
     @classmethod
@@ -135,8 +136,10 @@ class Classes:
         return {label: str(name) for label, name in pairs if label != name}
 
 
-def _check_correspondence(classes: Classes, predictions: np.ndarray, y: np.ndarray) -> None:
-    """Let y's sorted labels stand for the network's outputs only if its predictions agree."""
+def _check_correspondence(
+    classes: Classes, predictions: np.ndarray, y: np.ndarray, is_unnamed: bool
+) -> None:
+    """Refuse labels in another order, and any that would name the outputs without agreeing."""
     positions = pd.Index(classes.labels)
     predicted, given = positions.get_indexer(predictions), positions.get_indexer(y)
     confusion = np.zeros((len(positions), len(positions)))
@@ -149,14 +152,15 @@ def _check_correspondence(classes: Classes, predictions: np.ndarray, y: np.ndarr
     def beats_chance(fraction: float, least_kappa: float) -> bool:
         return fraction - by_chance > max(least_kappa, noise) * (1 - by_chance)
 
-    are_positions = classes.labels.tolist() == list(range(len(positions)))
-    # Positions rename nothing, and may be any other property of the rows.
-    if beats_chance(best, _NEAR_PERFECT if are_positions else _RELATED) and best > agreement + 0.1:
+    # Labels that name nothing may be any other property of the rows, and oppose it by chance.
+    y_names_outputs = is_unnamed and classes.labels.tolist() != list(range(len(positions)))
+    if beats_chance(best, _RELATED if y_names_outputs else _CLOSE) and best > agreement + 0.1:
         raise ValueError(
-            f"With y's labels in sorted order, the network is right on {agreement:.0%} of rows, "
-            f"but in another order on {best:.0%}. Pass class_names in the order of its outputs."
+            f"With its outputs taken as {list(classes.names)!r:.200}, the network gives y's label "
+            f"on {agreement:.0%} of rows, but in another order on {best:.0%}. Pass class_names in "
+            "the order of its outputs, with y's own labels as the names."
         )
-    if not are_positions and not beats_chance(agreement, _RELATED):
+    if y_names_outputs and not beats_chance(agreement, _RELATED):
         raise ValueError(
             f"The labels in y, {list(classes.names)!r:.200}, do not seem to be this network's "
             f"classes: it gives them on {agreement:.0%} of rows, and chance on {by_chance:.0%}. "

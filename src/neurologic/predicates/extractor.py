@@ -23,7 +23,7 @@ from neurologic.networks.network import Network
 from neurologic.networks.opening import open_network
 from neurologic.networks.released import follow_estimator
 from neurologic.networks.scores import checked_outputs
-from neurologic.networks.verification import check_own_predictions, checked_rows
+from neurologic.networks.verification import check_own_predictions
 from neurologic.networks.workers import read_rows
 from neurologic.predicates.answers import Answer, Answers
 from neurologic.predicates.binding import answer_for
@@ -292,13 +292,15 @@ def _verify(extractor: PredicateExtractor, reader: Reader, rows: Inputs) -> None
     if reader.network is None:
         return
     network = replace(refreshed(reader.network).for_worker(0), dtype=None)
-    some = checked_rows(rows)
 
-    def margins() -> np.ndarray | None:
+    def classify(some: Inputs) -> pd.DataFrame | None:
         outputs = read_rows(network, some, [], None, reader.answer.reduce).outputs
-        return None if outputs is None else reader.answer.margins(outputs.values, reader.classes)
+        if outputs is None:
+            return None
+        margins = reader.answer.margins(outputs.values, reader.classes)
+        return pd.DataFrame(margins, columns=reader.classes.names)
 
-    check_own_predictions(extractor.model, network, some, extractor.target, margins)
+    check_own_predictions(extractor.model, network, rows, extractor.target, classify)
 
 
 def _check_variety(target: Any, classes: Classes, subject: str) -> None:
