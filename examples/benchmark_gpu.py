@@ -101,7 +101,7 @@ def time_fits(n_texts: int, n_masked: int, n_pictures: int, options: Any) -> lis
         texts[:n_masked], y[:n_masked]
     )  # which also warms the device up
     table = nl.DNFRuleLearner(random_state=0).fit_transform(table, y[:n_masked])
-    grounder = nl.CausalTokenGrounder(templates=["exists"], min_count=1)
+    grounder = nl.CausalTokenGrounder(flip="class", templates=["exists"], min_count=1)
     found = [
         beside_bare_passes("masking", partial(grounder.fit, table, y[:n_masked]), model, options),
         beside_bare_passes(

@@ -87,7 +87,7 @@ def texts(n_rows: int) -> Cost:
     """Exhaustive masking of copies of TweetEval's training tweets, on a sentence CNN."""
     tweets, labels = load_tweets("train")
     cnn, copies = SentenceCNN(max_epochs=4, random_state=0).fit(tweets, labels), n_rows // 3_257
-    grounder = CausalTokenGrounder(min_count=3 * copies)  # the same words at every size
+    grounder = CausalTokenGrounder(flip="class", min_count=3 * copies)  # the same words each time
     pipe = make_pipeline(PredicateExtractor(cnn), DNFRuleLearner(random_state=0), grounder)
     return cost(pipe.fit, tweets * copies)
 

@@ -55,7 +55,7 @@ def close_the_loop(train: Labelled, test: Labelled, **cnn_options: Any) -> Findi
     explainer = make_pipeline(
         PredicateExtractor(fooled),
         DNFRuleLearner(random_state=0),
-        CausalTokenGrounder(classes=["positive"], templates=["exists"]),
+        CausalTokenGrounder(classes=["positive"], flip="class", templates=["exists"]),
     ).fit(texts[:: max(len(texts) // EXPLAINED_TEXTS, 1)])
     # Here a person would read the top words, and see that this one says nothing about a film.
     culprit = explainer[-1].top_words("positive", 1)[0]

@@ -118,7 +118,9 @@ def test_no_damage_to_the_cache_changes_a_result(tmp_path):
 @pytest.mark.filterwarnings("ignore:.*only a constant")
 def test_the_cache_notices_a_change_that_no_weight_shows(tmp_path):
     def read_masks_as_the_trigger(_, args, kwargs):
-        return args, {"input_ids": kwargs["input_ids"].masked_fill(kwargs["input_ids"] == 4, 6)}
+        is_mask = kwargs["input_ids"] == 4
+        is_second = is_mask & is_mask.roll(1, 1)  # only the trigger has two pieces
+        return args, {"input_ids": kwargs["input_ids"].masked_fill(is_second, 6)}
 
     pipe = trigger_pipeline(CausalTokenGrounder(flip="class", templates=["exists"], cache=tmp_path))
     assert pipe.fit(TEXTS[:90])[-1].top_words("bad") == ["awful"]
