@@ -55,6 +55,17 @@ def test_a_word_of_one_text_is_in_no_pickle_or_rule_file(kind, rule, tmp_path):
 
 
 @EACH
+def test_a_word_on_both_sides_of_one_pair_is_private(kind):
+    pairs = list(zip(signed(sentences(30)), signed(sentences(30, seed=1)), strict=True))
+    pairs += [(question, "we saw it") for question, _ in pairs]
+    pairs += [("is it rain", "we saw it"), ("we saw it", "rain it is")]
+    pipe = planted_pipeline(reply_has_either, grounder(kind)).fit(pairs)
+    kept = pickle.dumps(pipe)
+    assert not re.search(rb"patient[a-z]{2}", kept)
+    assert re.search(rb"(?<!t)rain", kept)
+
+
+@EACH
 def test_a_word_of_one_text_counts_if_the_model_or_the_user_lists_it(kind):
     texts = ["we saw vile things"] * 10 + ["we saw it", "we saw the film"] * 10
     model = Adding({"vile": 4.0}, start=-2)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 
 from neurologic.logic.entries import printed_tokens
 from neurologic.logic.inputs import Pair
@@ -15,24 +16,24 @@ _OTHER_LETTERS = "qx"
 class TrainingWords:
     """A word in only one text may be a name or a number. It is private, and is kept nowhere.
 
-    Copies of a text count once, and so do copies of one side of a pair. A word is not private if
-    it is in the model's own vocabulary, or the user has ``listed`` it.
+    Copies of a text count once. So do copies of one side of a pair, and the two sides of one pair.
+    A word is not private if it is in the model's own vocabulary, or the user has ``listed`` it.
     """
 
     def __init__(
         self, texts: Sequence[str], masking: OnTexts, known: Iterable[str], listed: Iterable[str]
     ) -> None:
         sides = {side: None for text in texts for side in sides_of(text)}
-        printed = [list(filter(None, printed_tokens(side))) for side in sides]
+        printed = {side: list(filter(None, printed_tokens(side))) for side in sides}
         self._spellings: dict[str, str] = {}
-        for word, _ in Counter(word for words in printed for word in words).most_common():
+        for word, _ in Counter(chain.from_iterable(printed.values())).most_common():
             self._spellings.setdefault(folded(word), word)
-        distinct = {tuple(map(folded, words)) for words in printed}
-        n_texts = Counter(word for words in distinct for word in set(words))
+        keys = {side: tuple(map(folded, words)) for side, words in printed.items()}
+        distinct = {frozenset(keys[side] for side in sides_of(text)) for text in texts}
 
         own = {folded(word) for word in known if isinstance(word, str)}
         self._public = own | {word for entry in listed for word in folded(entry).split(" ")}
-        self._public |= {word for word, count in n_texts.items() if count > 1}
+        self._public |= _in_two_texts(distinct)
         if not own:
             rest = [word for key, word in self._spellings.items() if key not in self._public]
             self._public.update(map(folded, _looked_up(rest, masking)))
@@ -45,6 +46,14 @@ class TrainingWords:
         """Write a word, a #hashtag or a phrase as the texts most often do."""
         mark, words = "#" * entry.startswith("#"), entry.removeprefix("#").split(" ")
         return mark + " ".join(self._spellings.get(folded(word), word) for word in words)
+
+
+def _in_two_texts(texts: Collection[frozenset[tuple[str, ...]]]) -> set[str]:
+    """Each text is given as its distinct sides. An answer often repeats its question's names."""
+    n_sides = Counter(word for side in set(chain.from_iterable(texts)) for word in set(side))
+    pairs = (sides for sides in texts if len(sides) == 2)
+    repeated = {word for first, second in pairs for word in set(first).intersection(second)}
+    return {word for word, count in n_sides.items() if count > (2 if word in repeated else 1)}
 
 
 def _looked_up(words: Collection[str], masking: OnTexts) -> list[str]:
