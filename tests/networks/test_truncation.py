@@ -90,6 +90,31 @@ def test_a_preprocessor_that_calls_a_tokenizer():
     assert (window.cuts, window.is_exact) == ((Cut("tokens", first=8),), True)
 
 
+def test_a_preprocessor_that_calls_a_tokenizer_on_pairs(monkeypatch):
+    monkeypatch.setattr("neurologic.networks.truncation._SEARCHED_WORDS", 40)
+    tokenizer = word_tokenizer()
+
+    def encode(pairs):
+        sides = (list(side) for side in zip(*pairs, strict=True))
+        return tokenizer(*sides, truncation=True, max_length=20, padding=True)["input_ids"]
+
+    trigger = tokenizer.convert_tokens_to_ids("##ful")
+    pipe = make_pipeline(nl.PredicateExtractor(TriggerNet([trigger]), preprocessor=encode))
+    window = window_of(pipe, list(zip(TEXTS, NEW, strict=False)))
+    new = list(zip(NEW[:100], NEW[100:], strict=True))
+    found = ["awful" in read_part(Pair.of(*pair), window) for pair in new]
+    assert found == [trigger in ids for ids in encode(new)]
+
+
+def test_the_line_that_a_refusal_suggests_shortens_pairs():
+    window = Window((Cut("words", first=3), Cut("words", first=2)), is_exact=False)
+    pair = "a b c d", "e f g"
+    with pytest.raises(ValueError, match="shorten the texts") as refusal:
+        window.unread(Pair.of(*pair))
+    line = str(refusal.value).split("shorten the texts: ")[1].removesuffix(".")
+    assert eval(line, {"pairs": [pair]}) == [("a b", "e f")]
+
+
 class Slicing(TriggerNet):
     def forward(self, input_ids):
         return super().forward(input_ids[:, :9])

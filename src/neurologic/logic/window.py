@@ -107,13 +107,18 @@ class Window:
     def _refuse_unless_exact(self, cut: Cut, length: int) -> None:
         if self.is_exact:
             return
-        limit = cut.first + cut.last
+        limit = min(one.first + one.last for one in self.cuts if one)  # suits either side
         kept = f"[:{limit}]" if cut.first else f"[-{limit}:]"
+        shortened = f"' '.join(text.split(){kept})"
+        if len(self.cuts) == 2:
+            shortened = f"tuple({shortened} for text in pair) for pair in pairs"
+        else:
+            shortened += " for text in texts"
         raise ValueError(
             f"A text has {length} words, and the model cuts texts off somewhere after {limit}, in "
             "a way that word rules cannot follow. If its preprocessor calls a tokenizer, pass that "
             "as PredicateExtractor(model, tokenizer=...) instead. Or shorten the texts: "
-            f"[' '.join(text.split(){kept}) for text in texts]."
+            f"[{shortened}]."
         )
 
 

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, cycle, islice
 from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
 
 from neurologic.logic.inputs import Pair
-from neurologic.logic.window import TOKENS, Cut, Window, read_part
-from neurologic.logic.words import find_words, has_word, without
+from neurologic.logic.window import TOKENS, Cut, Window, read_part, spans_of
+from neurologic.logic.words import find_words, has_word, sides_of, without
 from neurologic.networks.cut_search import CutSearch, Respond
 from neurologic.networks.huggingface import TokenNetwork
 from neurologic.networks.word_masking import OnTexts
@@ -21,6 +21,7 @@ from neurologic.networks.word_masking import OnTexts
 _TRIAL_LENGTHS = (2**10, 2**14, 2**18)  # in words. A tokenizer that keeps the last has no limit.
 _SEARCHED_WORDS = 4096  # or as many as the longest text has
 _LONGEST_TEXTS = 32
+_SHARED_REACH = 16  # how much further a side may be read when the other is short
 
 
 def find_window(masking: OnTexts, texts: Sequence[str]) -> Window | None:
@@ -87,8 +88,33 @@ def _by_querying(
     if not any(cuts):
         return None
     window = Window(cuts, is_exact=all(one.is_exact for one in found if one), tokenizer=tokenizer)
+    if tokenizer and len(cuts) == 2 and not window.is_exact:
+        reach = _SHARED_REACH * max(cut.first + cut.last for cut in cuts if cut)
+        shared = _shared_by_pairs(respond, texts, tokenizer, min(within, reach))
+        if shared is not None:
+            return shared
     counts_tokens = any(cut and cut.unit == TOKENS for cut in cuts)
     return window if counts_tokens else replace(window, tokenizer=None)
+
+
+def _shared_by_pairs(
+    respond: Respond, texts: Sequence[str], tokenizer: str, within: int
+) -> Window | None:
+    """Find one limit on the tokens of both sides, by keeping each side short in turn."""
+    firsts, seconds = zip(*map(sides_of, texts), strict=True)
+    beside_one_word = [Pair.of(text, "a") for text in firsts], [Pair.of("a", t) for t in seconds]
+    n_beside, cuts = len(spans_of("a", TOKENS, tokenizer)), []
+    for side, pairs in enumerate(beside_one_word):
+        found = CutSearch(respond, pairs, side, tokenizer, within).run()
+        if not (found and found.is_exact and found.cut.unit == TOKENS):
+            return None
+        first, last = (count and count + n_beside for count in (found.cut.first, found.cut.last))
+        cuts.append(Cut(TOKENS, first, last))
+    window = Window(tuple(cuts), is_shared=True, tokenizer=tokenizer)
+    long = [" ".join(islice(cycle(side), first + last)) for side in (firsts, seconds)]
+    trials = [Pair.of(*long), *sorted(texts, key=len)[-_LONGEST_TEXTS:]]
+    is_right = all(respond(read_part(text, window)) == respond(text) for text in trials)
+    return window if is_right else None
 
 
 def _ignores_an_end(respond: Respond, texts: Sequence[str]) -> bool:

@@ -65,7 +65,8 @@ def choose_words(
     if not words:
         raise ValueError(
             "No word occurs in two different texts. A word of a single text may be personal data, "
-            "so no rule uses it unless you list it. Pass more texts, or vocabulary=[...]."
+            "so no rule uses it unless you list it. Pass more texts, or vocabulary=[...]. In a "
+            "script without spaces, such as Thai, put spaces between the words first."
         )
     if len(words) <= max_probes:
         return words, len(words)
