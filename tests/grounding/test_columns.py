@@ -59,10 +59,15 @@ LEFT_OUT = {
     "notes on some rows": (pd.Series(NUMBERS).map("call {}".format).where(LATE, ""), "free text"),
     "notes or none": (pd.Series(NUMBERS).map("call no. {}".format).where(LATE, "-"), "free text"),
     "a few addresses": (pd.Series(LATE).map("x{}@mail.example".format), "e-mail"),
-    "a few long notes": (
-        pd.Series(NUMBERS).map("please call me back on {}".format).where(NUMBERS % 60 == 0, "-"),
+    "one address": (pd.Series(LATE).astype(str).mask(TABLE.index == 0, "a@b.org"), "e-mail"),
+    "phones or N/A": (pd.Series(NUMBERS).map("07 {}".format).where(LATE, "N/A"), "identifiers"),
+    "categories of notes": (
+        pd.Series(NUMBERS).map("call {}".format).where(LATE, "none").astype("category"),
         "free text",
     ),
+    "categories of written dates": (DAYS.astype(str).astype("category"), "dates"),
+    "dates or unknown": (DAYS.astype(str).mask(TABLE["a"] > 0.9, "unknown"), "dates"),
+    **{form: (DAYS.dt.strftime(form), "dates") for form in ("%d %b %Y", "%B %d, %Y", "%m/%d/%y")},
     "lists": (pd.Series([[late] for late in LATE]), "lists"),
     "Arrow lists": (arrow([[late] for late in LATE]), "lists"),
     "records": (pd.Series([{"late": late} for late in LATE]), "lists"),
@@ -109,9 +114,9 @@ def test_timestamps_long_tails_and_declared_categories_are_used():
     assert fit(lambda t: t["when"] > 1_700_000_500 * 10**9, stamps).score(stamps) == 1
     stamps.loc[1, "when"] = stamps.loc[0, "when"] + 1  # one float for two is no great loss
     assert fit(lambda t: t["when"] > 1_700_000_500 * 10**9, stamps).score(stamps) == 1
-    lands = pd.DataFrame({"land": np.where(np.arange(300) % 3, "home", NUMBERS.astype(str))})
+    lands = pd.DataFrame({"land": np.where(np.arange(300) % 15, "home", NUMBERS.astype(str))})
     assert fit(lambda t: t["land"] == "home", lands).rules_.n_conditions == 1
-    shops = pd.DataFrame({"shop": pd.Categorical(np.arange(300) // 2).rename_categories(str)})
+    shops = pd.DataFrame({"shop": pd.Categorical(np.arange(300) // 3).rename_categories(str)})
     assert fit(lambda t: t["shop"].isin(["3", "4"]), shops).score(shops) == 1
 
 

@@ -34,7 +34,8 @@ def test_rules_are_over_the_description(cls, convert, tmp_path):
     hook = pipe[0].model.register_forward_hook(lambda _, args, __: seen.append(len(args[0])))
     grounder = pipe.fit(train)[-1]
     hook.remove()
-    assert (sum(seen), grounder.n_synthetic_) == (600, 0)
+    assert grounder.n_synthetic_ == 0
+    assert 600 <= sum(seen) < 650  # a few more show which columns of a table are read
     assert [clause.columns for clause in grounder.rules_.clauses] == [("peak",), ()]
     expected = grounder.rules_.predict(describe(SERIES[600:])).tolist()
     assert np.mean(expected == peaks(SERIES[600:])) > 0.99

@@ -178,14 +178,19 @@ def test_which_columns_are_identifiers():
         "with gaps": np.where(TABLE["a"] > 0, ACCOUNTS, np.nan),
         "counter": rng.permutation(1000)[:400],
         "patientID": rng.integers(80, size=400),
+        "twice each": ACCOUNTS[:200].repeat(2),
+        "or zero": np.where(TABLE["a"] > 0, ACCOUNTS, 0),
     }
     quantities = {
         "age": rng.integers(18, 90, 400),
         "income": rng.integers(9_000, 200_000, 400),
         "price": 5000 * rng.integers(30, 150, 400),
+        "years_with_account": rng.integers(60, size=400),
         "store_id": rng.integers(8, size=400),
         "paid": rng.normal(5e6, 1e5, 400),
     }
     assert numeric_identifiers(Rows(pd.DataFrame(identifiers | quantities))) == set(identifiers)
     codes = [f"c{index % 80}" for index in range(400)]
-    assert list(flaws_of(pd.DataFrame({"customer_id": codes, "town": codes}))) == ["customer_id"]
+    named = ["customer_id", "customerid", "patient_name"]
+    table = pd.DataFrame(dict.fromkeys([*named, "town", "product_name"], codes))
+    assert list(flaws_of(table)) == list(flaws_of(table.astype("category"))) == named

@@ -11,11 +11,13 @@ from neurologic._checks import check_count, make_rng
 from neurologic._intervals import wilson_high, wilson_low
 from neurologic._progress import progress_bar
 from neurologic.audit.subject import TABLE, Subject
+from neurologic.grounding.columns.outputs import RejectedRowsError, on_edited_rows
 from neurologic.logic.rows import Rows
 from neurologic.predicates.one_hot import OneHot
 
 _MAX_CELLS = 200_000_000  # of all the edited rows
 _MAX_ROWS, _MIN_ROWS = 10_000, 200
+_REJECTING_ROWS = 500  # finding the rows that are rejected can take two calls a row
 _BATCH_ROWS = 50_000
 _BATCH_CELLS = 5_000_000
 
@@ -27,6 +29,8 @@ def column_effects(
     """Give each row another row's value in one column, and count the answers that change.
 
     Where that changes a one-hot column, the rest of its group changes too, so the row stays valid.
+    If the network or its preprocessor rejects some edited rows, those are not counted, and the
+    sample has at most 500.
 
     Parameters
     ----------
@@ -58,26 +62,54 @@ def column_effects_of(
         raise ValueError("column_effects takes values from other rows, so X needs two or more.")
     width = len(subject.columns.columns)
     subject = subject.sample(min(max_rows, max(_MAX_CELLS // width**2, _MIN_ROWS)), rng)
-    rows = subject.columns
-    by_rules, by_network = subject.by_rules, subject.answers.predictions
+    try:
+        return _effects(subject, rng, skips_rejected=False)
+    except RejectedRowsError:
+        return _effects(subject.sample(_REJECTING_ROWS, rng), rng, skips_rejected=True)
 
+
+def _effects(subject: Subject, rng: np.random.Generator, skips_rejected: bool) -> pd.DataFrame:
+    rows, width = subject.columns, len(subject.columns.columns)
+    by_rules, by_network = subject.by_rules, subject.answers.predictions
     groups = subject.one_hot_groups(rows)
     counts = np.zeros((width, 3), dtype=int)
-    with progress_bar("Changing columns", width, "column") as bar:
-        for swaps in _batches(rows, rng):
-            at, donors, columns = (np.hstack(part) for part in zip(*swaps, strict=True))
-            edited = subject.edited(at, _donated(rows, groups, at, donors, columns))
-            network = edited.answers.predictions != by_network[at]
-            rules = edited.by_rules != by_rules[at]
-            np.add.at(counts, columns, np.column_stack([network, rules, network & rules]))
-            bar.update(len(swaps))
+    n_accepted, n_rejected = np.zeros((2, width), dtype=int)
 
-    index = subject.column_labels.set_names("column")
-    found = pd.DataFrame(counts / len(rows), index, ["network", "rules", "both"])
+    def count(swaps: np.ndarray) -> None:
+        at, donors, columns = swaps
+        edited = subject.edited(at, _donated(rows, groups, at, donors, columns))
+        try:
+            with on_edited_rows():
+                network = edited.answers.predictions != by_network[at]
+                rules = edited.by_rules != by_rules[at]
+        except RejectedRowsError:
+            if not skips_rejected:
+                raise
+            if len(at) == 1:
+                n_rejected[columns] += 1
+            else:
+                for half in np.array_split(swaps, 2, axis=1):
+                    count(half)
+            return
+        np.add.at(counts, columns, np.column_stack([network, rules, network & rules]))
+        np.add.at(n_accepted, columns, 1)
+
+    with progress_bar("Changing columns", width, "column") as bar:
+        for batch in _batches(rows, rng):
+            count(np.hstack(batch))
+            bar.update(len(batch))
+            if len(stuck := np.flatnonzero((n_rejected > 0) & (n_accepted == 0))):
+                raise ValueError(
+                    "The network or its preprocessor failed on every row that had another row's "
+                    f"value in {rows.columns[stuck[0]]!r}. Make it accept such rows."
+                )
+
+    index, totals = subject.column_labels.set_names("column"), len(rows) - n_rejected
+    found = pd.DataFrame(counts / totals[:, None], index, ["network", "rules", "both"])
     for side, hits in (("network", counts[:, 0]), ("rules", counts[:, 1])):
-        found[f"{side}_low"] = wilson_low(hits, len(rows))
-        found[f"{side}_high"] = wilson_high(hits, len(rows))
-    return found.assign(rows=len(rows))
+        found[f"{side}_low"] = wilson_low(hits, totals)
+        found[f"{side}_high"] = wilson_high(hits, totals)
+    return found.assign(rows=totals)
 
 
 def _donated(

@@ -1,6 +1,5 @@
 """What small change to this row would make the network answer otherwise?"""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,12 @@ from neurologic._checks import as_list, check_count, suggestion
 from neurologic._progress import progress_bar
 from neurologic.audit.change_search import Goal, NetworkGoal, RulesGoal, smallest_changes
 from neurologic.audit.changes import Changes
+from neurologic.audit.disclosure import read_columns
 from neurologic.audit.labels import printing_names
 from neurologic.audit.subject import TABLE, Subject
 from neurologic.audit.variables import KEEP, Categories, Dummies, Numbers, Variable
 from neurologic.audit.views import shown_value
-from neurologic.grounding.columns.kinds import usable_columns
+from neurologic.grounding.columns.kinds import HUGE, NESTED, flaws_of
 from neurologic.grounding.columns.values import Quantiles, Values, occurring_values, values_named
 from neurologic.logic.display import Html, View, table_html
 from neurologic.logic.rows import Rows, holds_numbers
@@ -24,6 +24,7 @@ from neurologic.networks.network import runs
 _CHUNK_PLANS = 300_000
 _DATA_CELLS = 10_000_000
 _MAX_VARIABLES = 32
+_MAX_TEXTS = 1000
 _SCREENING_ROWS = 10
 
 
@@ -57,8 +58,9 @@ def counterfactuals(
     max_changes : int, default=5
     data : table, optional
         Rows whose values may be used. By default the training rows, of which a table grounder keeps
-        every category, and quantiles between which a number may lie. With earlier steps,
-        ``describe`` or no grounder, X stands in, and a row that it cannot change is an error.
+        categories, and quantiles between which a number may lie. With earlier steps, ``describe``
+        or no grounder, X stands in. If some training values could not be tried, a row for which no
+        change is found is an error.
 
     Returns
     -------
@@ -78,10 +80,11 @@ def counterfactuals(
     wanted = None if to is None else subject.probe.classes.translate([to])[0]
     source = None
     if data is not None or (values := _training_values(subject)) is None:
-        source = _rows_with_values(subject, pipeline, data)
-        values = _values_in(source, subject)
+        donor = _subject_with_values(subject, pipeline, data)
+        source, values = donor.columns, _values_in(donor, subject)
     subject = _with_all_categories(subject, values)
-    variables = _likeliest(subject, _variables(subject, values, source, _fixed(subject, fixed)))
+    held = _fixed(subject, fixed)
+    variables = _likeliest(subject, _variables(subject, values, source, held))
     for variable in variables:
         variable.fill_in(source)
 
@@ -90,8 +93,11 @@ def counterfactuals(
     with progress_bar("Changing rows", len(subject.rows), "row") as bar:
         for at in runs(len(subject.rows), _CHUNK_PLANS // (n_landmarks + 1) + 1):
             parts.append(_solved(Changes(subject.take(at), variables), wanted, max_changes))
-            if source is not None and data is None and parts[-1]["changes"].isna().any():
-                _require_training_rows(subject)
+            if data is None and parts[-1]["changes"].isna().any():
+                if source is None:
+                    _require_kept_values(subject, held)
+                else:
+                    _require_training_rows(subject)
             bar.update(len(at))
     found = pd.concat(parts).set_axis(subject.index)
     for name in ("prediction", "was"):
@@ -109,19 +115,37 @@ def _training_values(subject: Subject) -> Values | None:
     return {name: kept[fitted] for fitted, name in pairs if fitted in kept}
 
 
-def _rows_with_values(subject: Subject, pipeline: Any, data: Any) -> Rows:
+def _subject_with_values(subject: Subject, pipeline: Any, data: Any) -> Subject:
     source, names = subject, subject.columns.columns
     if data is not None:
         source = Subject.of(pipeline, data, subject.asker).from_where_rows_are(TABLE)
         if absent := [name for name in names if name not in source.columns.columns]:
             raise ValueError(f"data lacks the columns {absent[:10]}. Give it the same ones as X.")
-    return source.sample(max(_DATA_CELLS // len(names), 2), np.random.default_rng(0)).columns
+    return source.sample(max(_DATA_CELLS // len(names), 2), np.random.default_rng(0))
 
 
-def _values_in(source: Rows, subject: Subject) -> Values:
-    with warnings.catch_warnings(action="ignore"):  # a column of identifiers is just left alone
-        frame = usable_columns(source.frame(subject.columns.columns))
+def _values_in(donor: Subject, subject: Subject) -> Values:
+    """Columns of text, identifiers or dates have many values, so count only if they are read."""
+    frame = donor.columns.frame(subject.columns.columns)
+    flaws = flaws_of(frame)
+    texts = read_columns(donor, [name for name in flaws if flaws[name] not in (HUGE, NESTED)])
+    frame = frame.drop(columns=[name for name in flaws if name not in texts])
+    for name in texts:
+        commonest = frame[name].value_counts().index[:_MAX_TEXTS]
+        frame[name] = frame[name].where(frame[name].isin(commonest))
     return occurring_values(frame, None if subject.earlier else subject.rules)
+
+
+def _require_kept_values(subject: Subject, fixed: set[str]) -> None:
+    pairs = subject.names_by_fitted_name.items()
+    incomplete = [name for fitted, name in pairs if fitted in subject.last._incomplete]
+    if names := [name for name in incomplete if name not in fixed]:
+        raise ValueError(
+            "No change was found for some rows, but the pipeline does not keep every value of the "
+            f"columns {names[:10]}, as it keeps none that may identify a person. Pass the rows to "
+            "take values from, as in counterfactuals(pipe, X, data=X_train), or put these columns "
+            "in fixed."
+        )
 
 
 def _require_training_rows(subject: Subject) -> None:

@@ -29,11 +29,18 @@ def quotable_columns(subject: Subject) -> list[str]:
     names = _harmless(rows, subject.rules.used_columns, withheld)
     if subject.network_probe is None:
         return [name for name in names if name in subject.rules.columns]
+    return read_columns(subject, names)
+
+
+def read_columns(subject: Subject, names: list[str]) -> list[str]:
+    """Return those of some raw columns that the network is shown to read."""
+    if not names:
+        return []
 
     def run(edited: Inputs) -> np.ndarray:
         return outputs_of(subject.probe, subject.on(edited).received)
 
-    count = min(_MAX_ROWS, max(_MAX_CELLS // len(rows.columns), 2))
+    count = min(_MAX_ROWS, max(_MAX_CELLS // len(subject.columns.columns), 2))
     read = usage_of(subject.sample(count, np.random.default_rng(0)).columns, names, run).read
     return [name for name in names if name in read]
 

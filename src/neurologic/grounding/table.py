@@ -15,7 +15,7 @@ from neurologic.grounding.base import Grounder, Meaning
 from neurologic.grounding.columns.description import described, ready_to_describe
 from neurologic.grounding.columns.diffuse import warn_if_diffuse
 from neurologic.grounding.columns.groundings import Grounding, ground_all, tabulated
-from neurologic.grounding.columns.identifiers import numeric_identifiers, rounded
+from neurologic.grounding.columns.identifiers import numeric_identifiers
 from neurologic.grounding.columns.kinds import kinds_of
 from neurologic.grounding.columns.outputs import outputs_of
 from neurologic.grounding.columns.plain_tree import plain_surrogate
@@ -24,11 +24,12 @@ from neurologic.grounding.columns.questions import (
     with_synthetic_rows,
     without_unread,
 )
-from neurologic.grounding.columns.sample import Sample, sample_rows
+from neurologic.grounding.columns.rare import without_rare
+from neurologic.grounding.columns.sample import MAX_CELLS, Sample, sample_rows, with_every_category
 from neurologic.grounding.columns.screening import SEARCH_COLUMNS, by_relevance
 from neurologic.grounding.columns.substitution import substitute
 from neurologic.grounding.columns.usage import Usage, made_from, usage_of
-from neurologic.grounding.columns.values import Values, occurring_values
+from neurologic.grounding.columns.values import Values, values_to_keep
 from neurologic.logic import Clause, Column, Compare, Formula, MostPoints, RuleSet
 from neurologic.logic.inputs import Inputs
 from neurologic.logic.rows import Rows
@@ -98,6 +99,7 @@ class TableGrounder(Grounder):
     _describe: Any = None
     _values: Values | None = None
     _withheld: frozenset[str] = frozenset()  # the columns whose values it must not show
+    _incomplete: frozenset[str] = frozenset()  # read columns with values that it did not keep
 
     def __init__(
         self,
@@ -165,7 +167,7 @@ class TableGrounder(Grounder):
         # The products here are too small for threads, and workers would have fewer of them.
         with threadpool_limits(1, "blas"):
             sample = sample_rows(training, truth, target, weights, rng)
-            usage = self._usage(source.rows, sample)
+            usage = self._usage(source.rows, training, sample)
             sample = without_unread(sample, usage.unread)
             # A made-up description belongs to no input that the network could label.
             if self.refine and self.synthetic_rows and y is None and self.describe is None:
@@ -179,39 +181,50 @@ class TableGrounder(Grounder):
             stages = [self.substituted_rules_, RuleSet(tuple(clauses)), *self.groundings_["rules"]]
             check_columns_are_read(stages, usage)
         self._publish(clauses, training, target, weights)
-        self._keep_for_audits(sample, usage)
+        self._keep_for_audits(training, sample, usage)
         if self.refine:
             warn_if_diffuse(self.rules_, sample, self.max_clauses)
         return self
 
-    def _usage(self, raw: Inputs, sample: Sample) -> Usage:
+    def _usage(self, raw: Inputs, training: Rows, sample: Sample) -> Usage:
         names = list(sample.frame)
+        if not self._probe.has_network:
+            return Usage(set(names))
         run = partial(outputs_of, self._probe)
-        if self._describe is None and self._probe.has_network:
-            return usage_of(sample.rows, names, run)
+        if self._describe is None:
+            return usage_of(with_every_category(sample, training), names, run)
         unread: set[str] = set()
-        if self._probe.has_network and raw.labels is not None:
+        count = len(sample.rows)
+        is_small_table = raw.width is not None and count * raw.width <= MAX_CELLS
+        if raw.labels is not None or is_small_table:
             order = np.random.default_rng(0).permutation(len(raw))
-            rows = Rows(raw.take(np.sort(order[: len(sample.rows)])))
+            rows = Rows(raw.take(np.sort(order[:count])))
             if raw_unread := usage_of(rows, rows.columns, run).unread:
                 unread = made_from(rows, raw_unread, partial(described, self._describe))
         return Usage(set(names) - unread, unread)
 
-    def _keep_for_audits(self, sample: Sample, usage: Usage) -> None:
-        """Keep a surrogate and some values, but nothing of an identifier or an unread column."""
-        real = Rows(sample.frame.iloc[: len(sample.rows)])
-        identifiers = numeric_identifiers(real)
+    def _keep_for_audits(self, training: Rows, sample: Sample, usage: Usage) -> None:
+        """Keep a surrogate and some values, but no identifier and nothing of an unread column."""
+        identifiers = numeric_identifiers(Rows(sample.frame.iloc[: len(sample.rows)]))
         self._withheld = frozenset(set(sample.rows.columns) - (usage.read - identifiers))
         barred = (identifiers | set(usage.untestable)) - set(self.rules_.used_columns)
-        names = [name for name in real.columns if name not in barred]
-        self._surrogate = None
-        if names:
+        self._surrogate, self._values = None, None
+        if names := [name for name in sample.frame if name not in barred]:
             allowed = sample._replace(frame=sample.frame[names])
             self._surrogate = plain_surrogate(allowed, self.rules_.n_clauses)
-        frame = real.frame([name for name in names if name in usage.read])
-        for name in identifiers.intersection(frame.columns):  # the rules treat it as a quantity
-            frame[name] = rounded(real.numbers(name))
-        self._values = occurring_values(frame, self.rules_) if self.describe is None else None
+        if self.describe is None:
+            read = [name for name in sample.frame if name in usage.read]
+            self._values, incomplete = values_to_keep(training, read, identifiers, self.rules_)
+            self._incomplete = frozenset(incomplete | self._read_but_left_out(sample, usage))
+
+    def _read_but_left_out(self, sample: Sample, usage: Usage) -> set[str]:
+        """Return the columns that rules cannot use, though the network may read them."""
+        rows, judged = sample.rows, usage.unread.union(sample.frame)
+        names = [name for name in rows.columns if name not in judged]
+        if names and self._probe.has_network and rows.inputs.sparse is None:
+            own = usage_of(rows, names, partial(outputs_of, self._probe))
+            names = [*own.read, *own.untestable]
+        return {*names, *usage.untestable}
 
     def _rule_input(self, X: Any) -> Any:
         rows = super()._rule_input(X)
@@ -260,6 +273,7 @@ class TableGrounder(Grounder):
             clauses, self.size_curve_ = refinement.by_size(sample.origins, len(sample.rows))
         else:
             clauses = refinement.at_size(self.max_clauses)
+        clauses = without_rare(clauses, sample.rows)
         # A reader needs no clause that only synthetic rows reach. A condition that only they need
         # must stay, since it may be the very one that the network reads.
         reached = RowSets(sample.rows).decided(clauses)

@@ -61,7 +61,8 @@ _HELPERS = '''\
         if all(isinstance(value, str) != isinstance(other, str) for other in values):
             raise ValueError(
                 f"Column {name!r} holds {value!r}, but the rules expect values such as "
-                f"{values[0]!r}. Convert it to the type used in fit."
+                f"{values[0]!r}. Convert it to the type used in fit. If it mixed text and numbers "
+                "there too, convert it all to text, and fit again."
             )
         return value in values
 

@@ -11,6 +11,7 @@ from neurologic.audit.examples import STRONGEST, examples_of, inputs_at
 from neurologic.audit.subject import TABLE
 from neurologic.audit.views import shown_input, shown_value
 from neurologic.grounding.base import Grounder, Meaning
+from neurologic.grounding.columns.rare import common_categories
 from neurologic.logic import OneOf
 from neurologic.logic.legend import legend
 from neurologic.logic.naming import predicates_in
@@ -26,7 +27,6 @@ _PREDICATES = 40
 _EXAMPLES = 3
 _EXAMPLE_COLUMNS, _ROW_COLUMNS = 8, 30
 _WORD_CLASSES = 4
-_COMMON_ROWS = 3  # a text that fewer rows hold may be a name
 _RARE = "(rare value)"
 
 
@@ -173,14 +173,11 @@ def _cells(checks: Checks, name: str, at: np.ndarray) -> list[str]:
     if not any(isinstance(value, str | bytes) for value in values):
         return list(map(shown_value, values))
     codes, categories = rows.categories(name)
-    counts = np.bincount(codes + 1)[1:]
     conditions = (one for clause in checks.subject.rules.clauses for one in clause.conditions)
     lists = (one.values for one in conditions if isinstance(one, OneOf) and one.column == name)
-    listed = set().union(*lists)
+    shown = set(common_categories(rows, name)).union(*lists)
     return [
-        shown_value(value)
-        if code < 0 or counts[code] >= _COMMON_ROWS or categories[code] in listed
-        else _RARE
+        shown_value(value) if code < 0 or categories[code] in shown else _RARE
         for value, code in zip(values, codes[at], strict=True)
     ]
 

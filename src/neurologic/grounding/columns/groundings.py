@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from neurologic._progress import progress_bar
+from neurologic.grounding.columns.rare import without_rare
 from neurologic.grounding.columns.sample import Sample
 from neurologic.grounding.columns.substitution import true_cases
 from neurologic.logic import Clause, RuleSet
@@ -34,16 +35,18 @@ def ground_all(
             X = sample.frame.iloc[at].reset_index(drop=True)
             ground, rows = grounding_on(X), Rows(X)
             for name in sample.truth.columns.intersection(names):
-                groundings[name] = _ground_one(ground, rows, sample.truth[name].to_numpy()[at], rng)
+                found = _ground_one(ground, rows, sample.truth[name].to_numpy()[at], rng)
+                clauses = without_rare(found.clauses, sample.rows)
+                groundings[name] = true_cases(RuleSet(tuple(clauses)), RowSets(rows))
                 bar.update()
     return groundings
 
 
 def _ground_one(
     ground: Grounding, rows: Rows, holds: np.ndarray, rng: np.random.Generator
-) -> list[Clause]:
+) -> RuleSet:
     if holds.all() or not holds.any():
-        return [Clause((), bool(holds.all()))]
+        return RuleSet((Clause((), bool(holds.all())),))
     found = ground(holds, rng)
     if not isinstance(found, RuleSet) or any(c.label not in (True, False) for c in found.clauses):
         raise TypeError(f"ground must return a RuleSet of True and False, got {found!r:.200}.")
@@ -52,7 +55,7 @@ def _ground_one(
             f"ground returned rules over {absent}, which are not in its X. Use only X.columns: "
             "the columns that the network reads and that rules can use."
         )
-    return true_cases(found, RowSets(rows))
+    return found
 
 
 def tabulated(

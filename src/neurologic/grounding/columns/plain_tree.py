@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from neurologic.grounding.columns.kinds import Kinds, kinds_of
+from neurologic.grounding.columns.rare import common_categories
 from neurologic.grounding.columns.sample import Sample
 from neurologic.grounding.columns.screening import SEARCH_COLUMNS, by_relevance
 from neurologic.logic import Column, Compare, Condition, IsMissing, OneOf, RuleSet
@@ -19,7 +20,7 @@ _CATEGORIES = 32  # of a column; the commonest
 _MAX_ROWS = 10_000
 
 
-def plain_surrogate(sample: Sample, n_clauses: int) -> RuleSet:
+def plain_surrogate(sample: Sample, n_clauses: int) -> RuleSet | None:
     """Fit a tree to the real rows, and prune it until it makes a list of so many clauses."""
     rng = np.random.default_rng(0)
     at = rng.permutation(len(sample.rows))[:_MAX_ROWS]
@@ -27,6 +28,8 @@ def plain_surrogate(sample: Sample, n_clauses: int) -> RuleSet:
     numeric, categorical = kinds_of(rows)
     numeric = by_relevance(rows, numeric, pd.factorize(target)[0], SEARCH_COLUMNS)
     features = TreeFeatures.of_table(rows, Kinds(numeric, categorical))
+    if not features.meanings:
+        return None
     sets = RowSets(rows, sample.weights[at])
     clauses = tree_clauses(features.matrix, target, features.split, sets, n_clauses, None, rng)
     return RuleSet(tuple(clauses), sample.rows.columns)
@@ -78,7 +81,6 @@ class TreeFeatures:
 
 
 def _category_tests(rows: Rows, name: str) -> list[Condition]:
-    codes, values = rows.categories(name)
-    commonest = np.argsort(-np.bincount(codes + 1)[1:], kind="stable")[:_CATEGORIES]
-    tests: list[Condition] = [OneOf(name, (values[code],)) for code in commonest]
-    return [*tests, IsMissing(name)] if (codes < 0).any() else tests
+    commonest = common_categories(rows, name)[:_CATEGORIES]
+    tests: list[Condition] = [OneOf(name, (value,)) for value in commonest]
+    return [*tests, IsMissing(name)] if rows.missing(name).any() else tests

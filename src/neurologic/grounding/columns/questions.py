@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from neurologic.grounding.columns.kinds import kinds_of
+from neurologic.grounding.columns.kinds import explained, flaws_of, kinds_of
 from neurologic.grounding.columns.outputs import (
     RejectedRowsError,
     accepted,
@@ -61,7 +61,7 @@ def with_synthetic_rows(
     if not (known := np.isin(target, sample.target)).all():  # a class that no real row has
         parts = [part[known] for part in parts]
     frame, truth, target, weights, origins = parts
-    return Sample(sample.rows, frame, truth, target, weights, origins, len(kept))
+    return Sample(sample.rows, frame, truth, target, weights, origins, sample.positions, len(kept))
 
 
 def _labelled(
@@ -86,10 +86,12 @@ def without_unread(sample: Sample, unread: set[str]) -> Sample:
     if frame.columns.empty and len(pd.unique(sample.target)) == 1:
         return sample  # weights left one class, so the rules are a constant and name no column
     if frame.columns.empty:
+        rows = sample.rows
+        left_out = flaws_of(rows.frame(rows.columns)) if rows.inputs.sparse is None else {}
         raise ValueError(
             f"The network reads none of the columns {list(sample.frame)!r:.200}, and rules can use "
-            "no others. Pass the grounder describe=, a function that makes columns of numbers or "
-            "categories from what the network does read."
+            f"no others. {explained(left_out)} You can also pass the grounder describe=, a "
+            "function that makes columns of numbers or categories from what it does read."
         )
     return sample._replace(frame=frame) if unread else sample
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from neurologic.grounding.columns.kinds import usable_columns
+from neurologic.grounding.columns.kinds import kinds_of, usable_columns
 from neurologic.grounding.columns.screening import telling_columns
 from neurologic.logic.rows import Rows, Scalar
 
@@ -24,6 +24,7 @@ class Sample(NamedTuple):
     target: np.ndarray
     weights: np.ndarray  # a real row's is that of all the training rows it stands for
     origins: np.ndarray  # the real row that each one is, or was made from
+    positions: np.ndarray  # of the real rows, among the training rows
     n_asked: int = 0
 
     def drawn(self, count: int, label: Scalar | None, rng: np.random.Generator) -> np.ndarray:
@@ -60,4 +61,16 @@ def sample_rows(
         rows = rows.take(at)
     frame = usable_columns(rows.frame(names)).reset_index(drop=True)
     truth, counts = truth.iloc[at].reset_index(drop=True), weights[at] / chance[at]
-    return Sample(rows, frame, truth, target[at], counts, np.arange(len(at)))
+    return Sample(rows, frame, truth, target[at], counts, np.arange(len(at)), at)
+
+
+def with_every_category(sample: Sample, training: Rows) -> Rows:
+    """Return the real rows, and one for each category that only other training rows have."""
+    at = sample.positions
+    if len(at) == len(training):
+        return sample.rows
+    for name in kinds_of(Rows(sample.frame)).categorical:
+        codes = training.categories(name)[0]
+        distinct, holders = np.unique(codes, return_index=True)
+        at = np.union1d(at, holders[~np.isin(distinct, codes[at])])
+    return sample.rows if len(at) == len(sample.rows) else training.take(at)

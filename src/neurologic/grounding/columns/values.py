@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from neurologic.grounding.columns.identifiers import may_be_an_amount, stand_ins
+from neurologic.grounding.columns.rare import common_categories
 from neurologic.logic import Column, Compare, OneOf, RuleSet
-from neurologic.logic.rows import holds_numbers
+from neurologic.logic.rows import Rows, holds_numbers
 
 _QUANTILES = 50
 _MAX_CODES = 1000
@@ -33,6 +35,28 @@ def occurring_values(frame: pd.DataFrame, rules: RuleSet | None) -> Values:
         else:
             found[name] = _categories(column)
     return found
+
+
+def values_to_keep(
+    rows: Rows, names: list[str], identifiers: set[str], rules: RuleSet
+) -> tuple[Values, set[str]]:
+    """Return the values that identify nobody, and the columns that have others."""
+    kept: Values = {}
+    incomplete = identifiers.intersection(names)
+    for name in names:
+        if name in identifiers:
+            if name in rules.used_columns or may_be_an_amount(name, rows.numbers(name)):
+                kept[name] = Quantiles(stand_ins(rows.numbers(name)))
+            continue
+        column = rows.column(name)
+        known = occurring_values(column.to_frame(name), rules)[name]
+        if not (isinstance(known, Quantiles) or holds_numbers(column)):
+            n_common = len(common_categories(rows, name))
+            if len(known) > 2 * n_common:  # among so many rare values, some may be names
+                known = _categories(column[column.isin(known[:n_common])])
+                incomplete.add(name)
+        kept[name] = known
+    return kept, incomplete
 
 
 def values_named(rules: RuleSet | None, name: str) -> list:

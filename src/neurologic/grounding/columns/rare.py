@@ -1,0 +1,42 @@
+"""A category that only one or two rows hold may be a person's name, so no rule names it."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from neurologic.logic import Clause, IsMissing, OneOf
+from neurologic.logic.rows import Rows, Scalar
+
+COMMON_ROWS = 3
+
+
+def common_categories(rows: Rows, name: str) -> list[Scalar]:
+    """Return the values that may be shown, commonest first. True and False name nobody."""
+    codes, values = rows.categories(name)
+    counts = np.bincount(codes + 1)[1:]
+    order = np.argsort(-counts, kind="stable")
+    return [values[at] for at in order if counts[at] >= COMMON_ROWS or isinstance(values[at], bool)]
+
+
+def without_rare(clauses: Iterable[Clause], rows: Rows) -> list[Clause]:
+    """Rewrite rules so that they treat a rare category as one that they have never seen."""
+    kept = []
+    for clause in clauses:
+        conditions = []
+        for condition in clause.conditions:
+            if not isinstance(condition, OneOf):
+                conditions.append(condition)
+                continue
+            common = set(common_categories(rows, condition.column))
+            if values := tuple(value for value in condition.values if value in common):
+                conditions.append(replace(condition, values=values))
+            elif condition.negated != condition.or_missing:
+                conditions.append(IsMissing(condition.column, negated=condition.negated))
+            elif not condition.negated:
+                break  # the clause holds for rare categories alone
+        else:
+            kept.append(replace(clause, conditions=tuple(conditions)))
+            if not conditions:
+                break
+    return kept
