@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from neurologic.logic import Clause, IsMissing, OneOf
+from neurologic.logic import Clause, Condition, IsMissing, OneOf
 from neurologic.logic.rows import Rows, Scalar
 
 COMMON_ROWS = 3
@@ -23,7 +23,7 @@ def without_rare(clauses: Iterable[Clause], rows: Rows) -> list[Clause]:
     """Rewrite rules so that they treat a rare category as one that they have never seen."""
     kept = []
     for clause in clauses:
-        conditions = []
+        conditions: list[Condition] = []
         for condition in clause.conditions:
             if not isinstance(condition, OneOf):
                 conditions.append(condition)
