@@ -1,6 +1,5 @@
 """Where do the rules fail: in which groups, and as a few short rules of their own?"""
 
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,9 +15,9 @@ from neurologic.grounding.columns.kinds import kinds_of
 from neurologic.grounding.columns.plain_tree import TreeFeatures
 from neurologic.logic import Clause, HasAny
 from neurologic.logic.conditions import Negatable
-from neurologic.logic.inputs import as_passages
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets, simplify
+from neurologic.logic.window import WindowedRows
 from neurologic.rules.trees import leaf_clauses
 
 _MAX_CELLS = 5_000_000
@@ -114,7 +113,7 @@ def _described(subject: Subject, table: Rows | None) -> tuple[Rows, TreeFeatures
     if subject.network_probe is None:
         return None
     if subject.kind == TEXTS:
-        rows = Rows(as_passages(subject.rows))
+        rows: Rows = WindowedRows(subject.rows, None if subject.earlier else subject.rules.window)
         tests = _common_words(rows)
     else:
         rows, tests = Rows(subject.response.table), list(subject.probe.conditions.values())
@@ -138,8 +137,4 @@ class _Decides(Negatable):
 
 
 def _common_words(rows: Rows) -> list[Any]:
-    known, _, codes = rows.lexical.mentions(1)
-    entries, counts = list(known), Counter(codes.tolist())
-    return [
-        HasAny(entries[code], (entries[code],)) for code, _ in counts.most_common(_COMMON_WORDS)
-    ]
+    return [HasAny(entry, (entry,)) for entry in rows.lexical.commonest(_COMMON_WORDS)]

@@ -52,7 +52,11 @@ class Inputs:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        return pd.DataFrame(_matrix(self.data), copy=False)
+        values = _matrix(self.data)
+        try:
+            return pd.DataFrame(values, copy=False)
+        except UnicodeEncodeError:  # pandas' own strings cannot hold a lone surrogate
+            return pd.DataFrame(values, dtype=object)
 
     @cached_property
     def digests(self) -> Digests | None:
@@ -304,7 +308,7 @@ def passages_like(rows: Inputs, passages: Sequence[Any]) -> Inputs:
     """Undo ``as_passages``: put pairs in the container that some other rows came in."""
     if not rows.holds_pairs:
         return Texts(list(passages))
-    changes = pd.DataFrame([pair.sides for pair in passages], columns=_side_columns(rows))
+    changes = Inputs([pair.sides for pair in passages]).table.set_axis(_side_columns(rows), axis=1)
     return rows.edited(np.zeros(len(passages), dtype=int), changes)
 
 

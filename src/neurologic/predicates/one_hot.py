@@ -156,7 +156,8 @@ def _spread(rows: Inputs, count: int) -> Inputs:
 
 def _two_valued(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """Return the positions and values of the columns with one or two numbers, and none missing."""
-    table = table.infer_objects()
+    with pd.option_context("future.infer_string", False):  # which fails on a lone surrogate
+        table = table.infer_objects()
     numeric = np.flatnonzero([dtype.kind in "biuf" for dtype in table.dtypes])
     values = table.iloc[:, numeric].to_numpy(float, na_value=np.nan)
     kept = ((values == values.min(0)) | (values == values.max(0))).all(0)
