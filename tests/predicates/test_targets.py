@@ -354,3 +354,13 @@ def test_margins_pick_the_predicted_class_and_do_not_saturate(n_outputs, target)
     lead = answers.margins[:, 1] - answers.margins[:, 0]
     assert (np.diff(lead[:10]) != 0).all()
     assert len(np.unique(answers.probabilities[:10].round(12), axis=0)) == 1
+
+
+def test_bands_print_as_intervals_and_compare_as_numbers():
+    network, _ = centred(1)
+    learner = DNFRuleLearner(random_state=0)
+    pipe = make_pipeline(PredicateExtractor(network, target=Bands([0])), learner).fit(X)
+    explained = learner.explain(pipe[0].transform(X))["prediction"]
+    assert (explained == pipe.predict(X)).all()
+    for labels in explained, learner.rules_.to_frame()["class"], pipe[0].predicates_["class"]:
+        assert set(map(str, labels)) == {"(-inf, 0)", "[0, inf)"}

@@ -11,12 +11,12 @@ from neurologic._progress import progress_bar
 from neurologic.audit.change_search import Goal, NetworkGoal, RulesGoal, smallest_changes
 from neurologic.audit.changes import Changes
 from neurologic.audit.disclosure import read_columns
-from neurologic.audit.labels import printing_names
 from neurologic.audit.subject import TABLE, Subject
 from neurologic.audit.variables import KEEP, Categories, Dummies, Numbers, Variable
 from neurologic.audit.views import shown_value
 from neurologic.grounding.columns.kinds import HUGE, NESTED, flaws_of
 from neurologic.grounding.columns.values import Quantiles, Values, occurring_values, values_named
+from neurologic.logic.bands import shown_labels
 from neurologic.logic.display import Html, View, table_html
 from neurologic.logic.rows import Rows, holds_numbers
 from neurologic.networks.network import runs
@@ -101,8 +101,7 @@ def counterfactuals(
             bar.update(len(at))
     found = pd.concat(parts).set_axis(subject.index)
     for name in ("prediction", "was"):
-        labels = printing_names(found[name].to_numpy(), subject.probe.classes)
-        found[name] = labels.to_series(found.index)
+        found[name] = shown_labels(found[name], subject.probe.classes.printed)
     return Counterfactuals(found)
 
 

@@ -8,9 +8,9 @@ import pandas as pd
 
 from neurologic._call_cache import one_call
 from neurologic._checks import check_count
-from neurologic.audit.labels import printing_names
 from neurologic.audit.subject import TABLE, TEXTS, Subject
 from neurologic.audit.views import shown_input
+from neurologic.logic.bands import shown_labels
 from neurologic.logic.display import Html, View, table_html
 from neurologic.logic.inputs import as_passages
 from neurologic.networks.tensors import to_numpy
@@ -51,7 +51,9 @@ def top_examples(pipeline: Any, X: Any, k: int = 5, *, max_rows: int | None = No
     at = found["row"].to_numpy()
     inputs = pd.Series(inputs_at(subject, at), found.index, dtype=object)
     if "prediction" in found:
-        found["prediction"] = printing_names(found["prediction"].to_numpy(), subject.probe.classes)
+        found["prediction"] = shown_labels(
+            found["prediction"].to_numpy(), subject.probe.classes.printed
+        )
     return Examples(found.assign(row=subject.index[at].tolist(), input=inputs))
 
 

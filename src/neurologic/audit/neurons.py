@@ -10,8 +10,8 @@ from neurologic._call_cache import one_call
 from neurologic._checks import check_count, make_rng
 from neurologic._intervals import wilson_high, wilson_low
 from neurologic._progress import progress_bar
-from neurologic.audit.labels import printing_names
 from neurologic.audit.subject import TABLE, Subject
+from neurologic.logic.bands import shown_labels
 from neurologic.logic.inputs import Inputs
 from neurologic.predicates.answers import Answers
 from neurologic.predicates.probe import Probe
@@ -84,8 +84,8 @@ def neuron_effects_of(
     hits = np.rint(shares["lost"] * counts)
     columns = shares | {"neurons_for_half": for_half, "neurons": sizes, "rows": counts}
     columns |= {"lost_low": wilson_low(hits, counts), "lost_high": wilson_high(hits, counts)}
-    classes = printing_names(swaps.labels, subject.probe.classes)
-    return pd.DataFrame(columns, classes.rename("class"))[sizes > 0]
+    classes = shown_labels(swaps.labels, subject.probe.classes.printed)
+    return pd.DataFrame(columns, pd.Index(classes, name="class"))[sizes > 0]
 
 
 @dataclass

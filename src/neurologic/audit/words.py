@@ -82,17 +82,19 @@ def word_effects_of(
 
     tested = np.array(sorted(set().union(*places.values())), dtype=int)
     before = editor.ask([editor.texts[row] for row in tested])
-    records = []
+    classes, records = subject.probe.classes, []
     with progress_bar("Editing words", len(edits), "word") as bar:
         for term, new in edits.items():
             at = np.searchsorted(tested, list(places[term]))
             after = editor.ask_edited(places[term], new)
-            for position, label in enumerate(subject.probe.classes.labels.tolist()):
+            for position, label in enumerate(classes.labels.tolist()):
                 record = {"word": term, "class": label, "texts": len(at)}
                 effects = _effects(before, at, after, position, label)
                 records.append(record | effects | {"edit": editor.describe(new)})
             bar.update()
-    return pd.DataFrame(records)
+    effects = pd.DataFrame(records)
+    effects["class"] = shown_labels(effects["class"], classes.printed)
+    return effects
 
 
 def edits_of(words: Any) -> dict[str, str | None]:

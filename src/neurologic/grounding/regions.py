@@ -24,6 +24,7 @@ from neurologic.grounding.pictures.experiment import RegionMasking, why_no_pictu
 from neurologic.grounding.pictures.fills import FILLS
 from neurologic.grounding.pictures.heat import Guide
 from neurologic.logic import Clause, RuleSet
+from neurologic.logic.bands import shown_labels
 from neurologic.logic.display import Html
 from neurologic.logic.rows import Rows
 from neurologic.predicates.table import Source, source_of
@@ -153,7 +154,9 @@ class CausalRegionGrounder(Grounder):
             regions[one["row"]].append(kept | shown)
         frame = self.rules_.explain(table)
         if table.source.predictions is not None:
-            frame["network_prediction"] = table.source.predictions
+            frame["network_prediction"] = shown_labels(
+                table.source.predictions, self.rules_.class_names
+            )
         explanation = gallery.PictureExplanation(frame.assign(regions=regions))
         explanation.key = self._illustration_note()
         return explanation

@@ -46,6 +46,7 @@ from neurologic.grounding.words.tables import Tables
 from neurologic.grounding.words.templates import choose_templates
 from neurologic.grounding.words.training_words import TrainingWords
 from neurologic.grounding.words.vocabulary import as_listed
+from neurologic.logic.bands import shown_labels
 from neurologic.logic.display import Html
 from neurologic.logic.inputs import as_passages
 from neurologic.logic.rows import Scalar, scalar
@@ -275,7 +276,9 @@ class CausalTokenGrounder(TextGrounder):
         frame = frame.assign(hidden_prediction=self.hidden_rules_.predict(table))
         frame = frame.assign(causal_words=words, spans=spans)
         if answers is not None:
-            frame = frame.assign(network_prediction=answers, shifts=shifts)
+            frame = frame.assign(
+                network_prediction=shown_labels(answers, self.rules_.class_names), shifts=shifts
+            )
         return TextExplanation(frame)
 
     def _check_parameters(self) -> None:

@@ -252,6 +252,11 @@ def as_inputs(X: Any) -> Inputs:
         )
     if hasattr(X, "__iter__") and getattr(X, "ndim", 1) == 1 and _has_text(X):
         return Texts(list(X))
+    if not (hasattr(X, "__getitem__") or hasattr(X, "__array__")):
+        raise TypeError(
+            f"X is a {type(X).__name__}, which gives no row by position. If it wraps a DataLoader, "
+            "pass that loader or its data set."
+        )
     if not isinstance(X, list | tuple):
         return Array(X if hasattr(X, "__getitem__") else np.asarray(X))
     if X and all(isinstance(row, Mapping) for row in X):

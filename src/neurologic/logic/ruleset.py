@@ -10,6 +10,7 @@ import pandas as pd
 
 from neurologic._weights import check_weights
 from neurologic.logic import display, export, storage
+from neurologic.logic.bands import shown_labels
 from neurologic.logic.clause import Clause
 from neurologic.logic.inputs import as_passages
 from neurologic.logic.lexicons import MostPoints
@@ -128,7 +129,7 @@ class RuleSet:
                 values[at] = [{} for _ in at]
         described = self.to_frame()
         columns = {
-            "prediction": self._labels()[deciding],
+            "prediction": shown_labels(self._labels(), self.class_names)[deciding],
             "clause": deciding,
             "rule": described["rule"].to_numpy()[deciding],
             "precision": described["precision"].to_numpy()[deciding],
@@ -142,6 +143,7 @@ class RuleSet:
             (c.premise, c.label, len(c.conditions), c.coverage, c.precision) for c in self.clauses
         ]
         frame = pd.DataFrame(records, columns=["rule", "class", "length", "coverage", "precision"])
+        frame["class"] = shown_labels(frame["class"], self.class_names)
         return frame.astype({"coverage": float, "precision": float}).rename_axis("clause")
 
     def measured(self, X: Any, y: Any, sample_weight: Any = None) -> "RuleSet":

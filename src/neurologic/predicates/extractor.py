@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from neurologic._checks import check_count, check_row_order
 from neurologic._estimator import Estimator, all_or_nothing
+from neurologic.logic.bands import shown_labels
 from neurologic.logic.display import NotebookDisplay, frame_html
 from neurologic.logic.inputs import Frame, Inputs, Texts
 from neurologic.networks.devices import autocast_type, resolve_device
@@ -157,6 +158,7 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
         reader, (layer,), (values,) = found.reader, found.layers, found.activations
         self._probe = Probe.fit(reader, layer, values, found.target, self.top_k, found.device)
         self.predicates_ = self._probe.predicates.copy()
+        self.predicates_["class"] = shown_labels(self.predicates_["class"], reader.classes.printed)
         self._training = Training.on(found.rows, y)
         self.layer_ = None if layer is None else layer.name
         self.__dict__.pop("n_features_in_", None)

@@ -1,0 +1,32 @@
+"""Bands in a result: each stays a number, and prints as its interval."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from neurologic.logic.rows import Scalar
+
+_INTERVAL = re.compile(r"[\[(]\S+, \S+\)")
+
+
+class Band(int):
+    """A band's number that prints as its interval, as a member of an IntEnum can."""
+
+    interval: str
+
+    def __repr__(self) -> str:
+        return self.interval
+
+
+def shown_labels(labels: np.ndarray | pd.Series, names: Mapping[Scalar, str]) -> np.ndarray:
+    """Return labels that compare as they did. Those of bands print as intervals."""
+    labels = np.asarray(labels)
+    are_bands = names and all(_INTERVAL.fullmatch(str(name)) for name in names.values())
+    if labels.dtype.kind not in "iu" or not are_bands:
+        return labels
+    bands = {label: Band(label) for label in np.unique(labels).tolist()}
+    for label, band in bands.items():
+        band.interval = names.get(label, str(label))
+    return np.array([bands[label] for label in labels.tolist()], dtype=object)
