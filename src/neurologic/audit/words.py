@@ -16,6 +16,7 @@ from neurologic._progress import progress_bar
 from neurologic.audit.subject import TEXTS, Subject, some_of
 from neurologic.grounding.text import TextGrounder
 from neurologic.grounding.words.probes import run_by_length
+from neurologic.logic.bands import shown_labels
 from neurologic.logic.inputs import Inputs, Texts, as_passages, passages_like
 from neurologic.logic.window import Window, edited, read_part
 from neurologic.logic.words import Terms, Word, has_word
