@@ -456,3 +456,14 @@ def test_rows_of_unequal_length_in_one_axis_are_refused():
     model, _ = tapped(lambda m, x: m.a(x[x > 0]), a=nn.Embedding(9, 4))
     with pytest.raises(ValueError, match="not one entry per row"):
         read(model, IDS, layer="tap")
+
+
+def test_channels_of_a_functional_convolution_are_known_by_the_heads_width():
+    kernel, signals = torch.randn(4, 2, 3), torch.randn(len(SIGNALS), 2, 12)
+
+    def forward(model, x):
+        return model.head(model.relu(nn.functional.conv1d(x, kernel)).mean(-1))
+
+    model = Net(forward, relu=nn.ReLU(), head=nn.Linear(4, 2))
+    expected = nn.functional.conv1d(signals, kernel).relu().mean(-1)
+    torch.testing.assert_close(read(model, signals, layer="relu"), expected)

@@ -95,10 +95,21 @@ def _find_neurons(
     has_one_choice = sum(size > 1 for size in shape) - (trial.n_rows > 1) <= (shape[-1] > 1)
     if has_one_choice or _feeds_a_linear_layer(trial, layer, shape):
         return layout.neurons
+    width, row_axis = _width_read_next(trial, layer), 0 if layout.folded else layout.rows
+    alike = [axis for axis, size in enumerate(shape) if size == width and axis != row_axis]
+    if len(alike) == 1:
+        return (alike[0] - len(shape),)
     raise ValueError(
         f"Cannot tell which axis of layer {layer.name!r}, of shape {shape}, holds the neurons. "
         f"Choose a layer that comes after the pooling, such as the last one's input, 'head{INPUT}'."
     )
+
+
+def _width_read_next(trial: Trial, layer: Layer) -> int | None:
+    """Return the number of inputs of the next weighted submodule, if that is a linear layer."""
+    steps = list(trial.steps)
+    later = (trial.module.get_submodule(x.path) for x in steps[steps.index(trial.step_of(layer)) :])
+    return getattr(next(filter(has_weights, later), None), "in_features", None)
 
 
 def _follow_neurons(

@@ -12,10 +12,12 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 from scipy import sparse
 
 from neurologic.logic.inputs import Inputs
 
+_NUMBERS = ("boolean", "floating", "integer", "mixed-integer-float")  # as objects
 _SCREENING_ROWS = 200
 _MAX_CELLS, _MIN_SAMPLE = 20_000_000, 1000
 _FEW_ROWS = 10  # in fewer, two values to a column, or one set column to a row, can be chance
@@ -156,9 +158,11 @@ def _spread(rows: Inputs, count: int) -> Inputs:
 
 def _two_valued(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """Return the positions and values of the columns with one or two numbers, and none missing."""
-    with pd.option_context("future.infer_string", False):  # which fails on a lone surrogate
-        table = table.infer_objects()
-    numeric = np.flatnonzero([dtype.kind in "biuf" for dtype in table.dtypes])
+    is_numeric = [
+        dtype.kind in "biuf" or infer_dtype(table.iloc[:, position], skipna=False) in _NUMBERS
+        for position, dtype in enumerate(table.dtypes)
+    ]
+    numeric = np.flatnonzero(is_numeric)
     values = table.iloc[:, numeric].to_numpy(float, na_value=np.nan)
     kept = ((values == values.min(0)) | (values == values.max(0))).all(0)
     return numeric[kept], values[:, kept]
