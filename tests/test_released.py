@@ -53,11 +53,6 @@ def test_pickles_and_rule_files_open_and_answer_alike(folder):
     assert words.words_["flips"].sum() == words.positions_["flips"].sum() > 0
     assert "top words (flips/maskings)" in words._repr_html_()
 
-    # An old pickle holds a copy of an MLPClassifier's weights, and must not go on using it.
-    pipe, rows, *_ = pickle.loads((folder / "tree.pickle").read_bytes())
-    predictions = pipe[0].model.fit(rows, rows["c"] > 0).predict(rows)
-    assert pipe[0].transform(rows).source.predictions.tolist() == predictions.tolist()
-
     if folder.name != "0.1.0":
         check_results(pickle.loads((folder / "results").read_bytes()))
 
@@ -73,6 +68,9 @@ def check_results(results):
 
 def test_a_parameter_that_a_pickle_lacks_gets_its_default():
     earlier = DecisionTreeGrounder(max_clauses=3, balance=0.5)
-    del earlier.balance
+    state = vars(earlier).copy()
+    del state["balance"]
+    earlier.__dict__.clear()
+    earlier.__setstate__(state)
     expected = DecisionTreeGrounder(max_clauses=3).get_params()
-    assert pickle.loads(pickle.dumps(earlier)).get_params() == expected
+    assert earlier.get_params() == expected

@@ -6,13 +6,13 @@ from .audit.examples import top_examples as top_examples
 from .audit.neurons import neuron_effects as neuron_effects
 from .audit.stability import stability as stability
 from .audit.words import word_effects as word_effects
-from .feature_functions.builtin import (
+from .feature_functions.cnn import SentenceCNN as SentenceCNN
+from .feature_functions.gain import feature_function_gain as feature_function_gain
+from .feature_functions.text_functions import (
     a_but_b as a_but_b,
     after_contrast as after_contrast,
     drop_words as drop_words,
 )
-from .feature_functions.cnn import SentenceCNN as SentenceCNN
-from .feature_functions.gain import feature_function_gain as feature_function_gain
 from .feature_functions.transformer import FeatureFunctionTransformer as FeatureFunctionTransformer
 from .grounding.lexicon import LexiconGrounder as LexiconGrounder
 from .grounding.regions import CausalRegionGrounder as CausalRegionGrounder

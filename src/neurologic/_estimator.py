@@ -1,8 +1,8 @@
 """What every estimator promises: old pickles open, and a fit happens whole or not at all."""
 
-import inspect
 from collections.abc import Callable
 from functools import wraps
+from importlib import import_module
 from typing import Any, TypeVar, cast
 
 from sklearn.base import BaseEstimator
@@ -11,16 +11,17 @@ from neurologic._call_cache import one_call
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
+_STATE_VERSION = 3  # raise it when an estimator gains a parameter, or its state changes
+
 
 class Estimator(BaseEstimator):
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_state_version": _STATE_VERSION}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Give a pickle of an earlier release the defaults of the parameters added since."""
-        defaults: dict[str, Any] = {}
-        for cls in reversed(type(self).__mro__):  # a user's subclass may not list them all
-            if issubclass(cls, Estimator):
-                parameters = inspect.signature(cls).parameters.values()
-                defaults |= {p.name: p.default for p in parameters if p.default is not p.empty}
-        super().__setstate__(defaults | state)
+        super().__setstate__(state)
+        if vars(self).pop("_state_version", None) != _STATE_VERSION:
+            import_module("neurologic._migrations.estimators").upgrade(self)
 
 
 def all_or_nothing(fit: Method) -> Method:

@@ -10,8 +10,8 @@ import torch
 from pretend_device import devices_in_pickle, pretending
 from sklearn import clone
 
-from neurologic.feature_functions.builtin import a_but_b, drop_words
 from neurologic.feature_functions.cnn import SentenceCNN
+from neurologic.feature_functions.text_functions import a_but_b, drop_words
 
 TEXTS = [
     f"{a} {b} {c}" for a in ("a", "the") for c in ("film", "plot") for b in ("good", "bad")

@@ -9,7 +9,7 @@ from sklearn import clone, config_context
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.pipeline import make_pipeline
 
-from neurologic.feature_functions.builtin import a_but_b
+from neurologic.feature_functions.text_functions import a_but_b
 from neurologic.feature_functions.transformer import FeatureFunctionTransformer
 
 TEXTS = ["slow but fun", "dull"]

@@ -162,8 +162,7 @@ class LexiconGrounder(TextGrounder):
         check_is_fitted(self)
         check_count("k", k)
         own = self.lexicon_[self.lexicon_["class"] == self._label(cls)]
-        favours = own.get("favours", True)  # a pickle of version 0.2 lacks it
-        return own["word"][(own["points"] > 0) & favours].head(k).tolist()
+        return own["word"][(own["points"] > 0) & own["favours"]].head(k).tolist()
 
     @one_call()
     def explain(self, X: Any) -> pd.DataFrame:
@@ -218,7 +217,7 @@ class LexiconGrounder(TextGrounder):
             text = (
                 f"These words alone make it hold, and it holds on so many of their texts: {words}"
             )
-            if "base_rate" in own:  # a pickle of version 0.2 lacks it
+            if own["base_rate"].notna().any():
                 text += f". Of all texts, it holds on {own['base_rate'].iloc[0]:.0%}."
             meanings[name] = Meaning(text)
         return meanings

@@ -19,13 +19,10 @@ from neurologic.grounding.text import TextGrounder
 from neurologic.grounding.words import summary
 from neurologic.grounding.words.baseline import bag_of_words
 from neurologic.grounding.words.evidence import (
-    CAUSAL,
-    FLIPS_RULES,
     TOO_LITTLE,
     Evidence,
     causal_conditions,
     every_word,
-    graded,
     rank_words,
     word_clauses,
 )
@@ -393,18 +390,3 @@ class CausalTokenGrounder(TextGrounder):
         top = {label: self._top(label, _WORDS_SHOWN) for label in self._rankings}
         table = summary.top_words_html(self.words_, top, self._probe.classes.name_of)
         return Html(table + summary.notes_html(self.words_, self.rules_, self.confirmation_))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "positions_" in state and "words_" not in state:  # version 0.1 kept the tested words
-            counts = self.positions_.groupby(["class", "word"], as_index=False)[["flips", "total"]]
-            words = counts.sum().assign(rate=lambda words: words["flips"] / words["total"])
-            self.words_ = graded(words, by_network=False).assign(reason=np.nan)
-            self.confirmation_ = None
-        # Version 0.2 graded flips of the hidden rules, and of predicates, as causal.
-        regraded = ["groundings_"]
-        if state.get("_flip") != "network":
-            regraded += ["words_", "token_rules_", "clause_groundings_"]
-        for name in regraded:
-            if "evidence" in state.get(name, ()):
-                setattr(self, name, state[name].replace({"evidence": {CAUSAL: FLIPS_RULES}}))

@@ -166,11 +166,6 @@ class Terms:
                 found.append(Word(term, token.start, end))
         return found
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Split the terms anew, so that they match as this release reads texts."""
-        groups = state["_by_first_token"].values()
-        Terms.__init__(self, [term for group in groups for term, _ in group])
-
 
 def _end_of_match(tokens: list[_Token], start: int, wanted: list[_Token]) -> int | None:
     """Between two words of a phrase, any mark but a pause is skipped."""

@@ -33,7 +33,7 @@ class Answer:
 
     names: Sequence[Any] | None = None  # of the classes
     declared: Declared = field(default=Declared())
-    are_logits: bool | None = field(default=None, kw_only=True)  # version 0.1 did not keep it
+    are_logits: bool | None = field(default=None, kw_only=True)  # None until it is settled
 
     def reduce(self, network: Network, output: Any, n_rows: int) -> Reduced | None:
         if (scores := network.scores(output, n_rows)) is None:
@@ -66,26 +66,18 @@ class Answer:
     def probabilities(self, values: np.ndarray, classes: Classes) -> np.ndarray:
         """Return a column for each class. An answer that is only a label has probability 1."""
         values = values.astype(np.float64)
-        are_logits = self._hold_logits(values, classes)
         if values.shape[1] == 1:
-            return _both_sides(expit(values) if are_logits else values.clip(0, 1))
-        return softmax(values, axis=1) if are_logits else values.clip(0, 1)
+            return _both_sides(expit(values) if self.are_logits else values.clip(0, 1))
+        return softmax(values, axis=1) if self.are_logits else values.clip(0, 1)
 
     def margins(self, values: np.ndarray, classes: Classes) -> np.ndarray:
         """Return a score for each class that does not saturate, highest for the predicted one."""
         values = values.astype(np.float64)
-        if self._hold_logits(values, classes):
+        if self.are_logits:
             return np.hstack([0 * values, values - classes.cut]) if values.shape[1] == 1 else values
         if values.shape[1] == 1:
             return _log(_both_sides(values)) - _log(np.array([1 - classes.cut, classes.cut]))
         return _log(values)
-
-    def _hold_logits(self, values: np.ndarray, classes: Classes) -> bool:
-        if self.are_logits is not None:
-            return self.are_logits
-        if values.shape[1] == 1:
-            return classes.cut == 0
-        return not {Fact.WITHIN_UNIT, Fact.SUM_TO_ONE} <= _facts_of(values)
 
     def _are_logits(self, reduced: Reduced) -> bool:
         if self.declared.gives_logits is not None:

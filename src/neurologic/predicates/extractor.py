@@ -22,7 +22,6 @@ from neurologic.networks.loading import portable_model, refreshed
 from neurologic.networks.locating import first_trial, locate_layers
 from neurologic.networks.network import Network
 from neurologic.networks.opening import open_network
-from neurologic.networks.released import follow_estimator
 from neurologic.networks.scores import checked_outputs
 from neurologic.networks.verification import check_own_predictions
 from neurologic.networks.workers import read_rows
@@ -215,11 +214,6 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
         twin = object.__new__(type(self))
         twin.__dict__.update(vars(self))
         return twin
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if hasattr(self, "_probe") and (network := self._probe.reader.network) is not None:
-            follow_estimator(network, self.model, self.preprocessor)
 
 
 def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] | None) -> Survey:

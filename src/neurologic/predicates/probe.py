@@ -17,7 +17,6 @@ from neurologic.networks.layers import Layer
 from neurologic.networks.loading import refreshed
 from neurologic.networks.masking import Masking
 from neurologic.networks.network import Network
-from neurologic.networks.released import upgraded_layer
 from neurologic.networks.swapping import run_swapped
 from neurologic.networks.word_masking import Probing, WordMasking, word_masking_for
 from neurologic.predicates.answers import Answers
@@ -204,11 +203,6 @@ class Probe:
         if answers is not None and (self.reads_text or rows.holds_pairs):
             source = replace(source, probabilities=answers.probabilities)
         return TruthTable.carrying(frame, source)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if self.layer is not None and self.reader.network is not None:
-            vars(self)["layer"] = upgraded_layer(self.reader.network, self.layer)
 
 
 def _chunks(values: Any, neurons: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:

@@ -1,7 +1,7 @@
 """From the user's input to activations and predictions, the same way in fit and afterwards."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -54,7 +54,7 @@ class Reader:
     n_features: int | None
     classes: Classes
     reads_text: bool
-    answer: Answer = field(default=Answer())
+    answer: Answer
 
     def prepare(self, X: Any) -> Inputs:
         """Check new rows against those of fit, and put their columns in the same order."""

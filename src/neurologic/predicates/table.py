@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from neurologic.logic import RuleSet
-from neurologic.logic.inputs import Inputs, as_inputs
+from neurologic.logic.inputs import Inputs
 
 if TYPE_CHECKING:
     from neurologic.predicates.probe import Probe
@@ -29,9 +29,6 @@ class Source:
         if self.probabilities is None:
             return self.probe.ask(self.rows).probabilities
         return self.probabilities
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, rows=as_inputs(state["rows"]))  # version 0.1 kept them bare
 
 
 class TruthTable(pd.DataFrame):

@@ -151,11 +151,8 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
         """Return, for each clause, the share of each class among the rows that it decided."""
         own = np.array([self.classes_ == clause.label for clause in self.rules_.clauses])
         weights = self._class_weights
-        if weights is None:  # version 0.1 kept only each clause's precision
-            if len(self.classes_) > 2:
-                raise ValueError("Version 0.1 kept no shares of three or more classes. Fit again.")
-            known = [1 if c.precision is None else c.precision for c in self.rules_.clauses]
-            weights = np.where(own, np.c_[known], 1 - np.c_[known])
+        if weights is None:
+            raise ValueError("This estimator was stored without class frequencies. Fit again.")
         # A clause's own class wins a tie, and takes all where the clause decided no row.
         weights = np.where(weights.any(1, keepdims=True), weights * (1 + 1e-12 * own), own)
         return weights / weights.sum(1, keepdims=True)

@@ -5,15 +5,12 @@ Their predicates stand on those guesses, right or wrong, so they are kept until 
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from neurologic.networks.huggingface import HubNetwork, TokenNetwork
 from neurologic.networks.layers import Layer
 from neurologic.networks.layouts import Layout
-from neurologic.networks.loading import wrap
 from neurologic.networks.network import Network
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -51,15 +48,3 @@ def upgraded_layer(network: Network, layer: Layer) -> Layer:
         channels = source.out_channels if in_series and layer.reads_input else None
         layout = GuessedLayout(channels=channels, channels_first=range(3, 9))
     return Layer(layer.path, layer.reads_input, layer.call, layout, "mean", skips_padding)
-
-
-def follow_estimator(network: Network, model: Any, preprocessor: Any) -> None:
-    """Link an old pickle's copy of a scikit-learn model to that model, if they are still alike."""
-    if "estimator" in vars(network) or isinstance(model, nn.Module) or not hasattr(model, "fit"):
-        return
-    try:
-        now, then = list(wrap(model).module.parameters()), list(network.module.parameters())
-    except (TypeError, ValueError):  # set_params gave it another model after the fit
-        return
-    if len(now) == len(then) and all(map(torch.equal, now, then)):
-        network.estimator, network.preprocessor = model, preprocessor

@@ -1,7 +1,6 @@
 """Ready-made feature functions for text."""
 
 from collections.abc import Callable
-from typing import Any
 
 import regex
 
@@ -20,13 +19,17 @@ _CLOSING = regex.compile(r"\p{P}+(?!\w)")
 class _WordFunction:
     """A text function that looks for some words. A class, because closures do not pickle."""
 
-    def __init__(self, factory_name: str, words: tuple[str, ...]) -> None:
+    factory_name: str
+
+    def __init__(self, words: tuple[str, ...]) -> None:
+        factory_name = self.factory_name
         if not words or not all(isinstance(word, str) and word.strip() for word in words):
             raise ValueError(
                 f"{factory_name} takes one or more words as separate arguments, such as "
                 f"{factory_name}('yet', 'however') or {factory_name}(*words); got {words!r}."
             )
         self.__name__ = f"{factory_name}({', '.join(map(repr, words))})"
+        self._terms = Terms(words)
 
     def __repr__(self) -> str:
         return self.__name__
@@ -43,10 +46,8 @@ class _WordFunction:
         raise NotImplementedError
 
 
-class _AfterContrast(_WordFunction):
-    """Pickles of versions 0.1 and 0.2 name this class, and hold a pattern for its words."""
-
-    _pattern: Any
+class AfterContrast(_WordFunction):
+    factory_name = "after_contrast"
 
     def _rewrite(self, text: str) -> str:
         for start, end in self._spans(text):
@@ -56,15 +57,6 @@ class _AfterContrast(_WordFunction):
         return text
 
     def _spans(self, text: str) -> list[tuple[int, int]]:
-        return [match.span() for match in self._pattern.finditer(text)]
-
-
-class _AfterContrastAsRulesRead(_AfterContrast):
-    def __init__(self, words: tuple[str, ...]) -> None:
-        super().__init__("after_contrast", words)
-        self._terms = Terms(words)
-
-    def _spans(self, text: str) -> list[tuple[int, int]]:
         return [
             (start, end)
             for _, start, end in self._terms.find(text)
@@ -72,10 +64,8 @@ class _AfterContrastAsRulesRead(_AfterContrast):
         ]
 
 
-class _DropAsRulesRead(_WordFunction):
-    def __init__(self, words: tuple[str, ...]) -> None:
-        super().__init__("drop_words", words)
-        self._terms = Terms(words)
+class DropWords(_WordFunction):
+    factory_name = "drop_words"
 
     def _rewrite(self, text: str) -> str:
         # Again, since dropping a word can bring those of a phrase together.
@@ -92,16 +82,6 @@ def _rejoined(before: str, after: str) -> str:
         return before + after.lstrip(" ")
     stands_alone = not after or after[0].isspace() or _CLOSING.match(after)
     return before + after if stands_alone else f"{before} {after}"
-
-
-class _DropWords(_WordFunction):
-    """``drop_words`` in pickles of version 0.1, whose models were trained on its results."""
-
-    _pattern: Any
-
-    def _rewrite(self, text: str) -> str:
-        first, *pieces = self._pattern.split(text)
-        return "".join([first, *(one.lstrip(" ") for one in pieces)]).strip() if pieces else text
 
 
 def after_contrast(*words: str) -> Callable[[str], str]:
@@ -123,7 +103,7 @@ def after_contrast(*words: str) -> Callable[[str], str]:
     >>> after_contrast("however", "yet", "although")("It is slow. However, it works.")
     'it works.'
     """
-    return _AfterContrastAsRulesRead(words)
+    return AfterContrast(words)
 
 
 def drop_words(*words: str) -> Callable[[str], str]:
@@ -145,7 +125,7 @@ def drop_words(*words: str) -> Callable[[str], str]:
     >>> drop_words("spielberg", "#ad")("A fine Spielberg film #ad")
     'A fine film'
     """
-    return _DropAsRulesRead(words)
+    return DropWords(words)
 
 
 _after_but = after_contrast("but")

@@ -1,0 +1,76 @@
+"""Upgrades of the state that versions 0.1 and 0.2 pickled, for the classes that have moved."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from neurologic._migrations.layers import upgraded_layer
+from neurologic.logic.inputs import as_inputs
+from neurologic.logic.words import Terms
+from neurologic.predicates.answers import Answer
+from neurologic.predicates.classes import Classes
+from neurologic.predicates.probe import Probe
+from neurologic.predicates.reader import Reader
+from neurologic.predicates.table import Source
+
+State = dict[str, Any]
+
+
+class GuessingDecoder(Answer):
+    """Version 0.1 did not keep whether a model gives logits or probabilities."""
+
+    def probabilities(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        return self._guess(values, classes).probabilities(values, classes)
+
+    def margins(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        return self._guess(values, classes).margins(values, classes)
+
+    def _guess(self, values: np.ndarray, classes: Classes) -> Answer:
+        if values.shape[1] == 1:
+            return Answer(are_logits=classes.cut == 0)
+        are_probabilities = (values >= 0).all() and np.allclose(values.sum(1), 1, atol=0.01)
+        return Answer(are_logits=not are_probabilities)
+
+
+def _upgrade_predicate_set(state: State) -> State:
+    network, layer = state["reader"].network, state["layer"]
+    if network is None or layer is None:
+        return state
+    return state | {"layer": upgraded_layer(network, layer)}
+
+
+def _upgrade_predictor(state: State) -> State:
+    return {"answer": GuessingDecoder()} | state
+
+
+def _upgrade_provenance(state: State) -> State:
+    return state | {"rows": as_inputs(state["rows"])}  # version 0.1 kept them bare
+
+
+def _upgrade_terms(state: State) -> State:
+    """Split the terms anew, so that they match as texts are now read."""
+    return vars(Terms([term for group in state["_by_first_token"].values() for term, _ in group]))
+
+
+_UPGRADES: dict[type, Callable[[State], State]] = {
+    Probe: _upgrade_predicate_set,
+    Reader: _upgrade_predictor,
+    Source: _upgrade_provenance,
+    Terms: _upgrade_terms,
+}
+
+
+@cache
+def upgrading(found: Any) -> Any:
+    """Return what an unpickler should build: a class that upgrades its state, if that is due."""
+    bases = getattr(found, "__mro__", ())
+    if (upgrade := next((_UPGRADES[cls] for cls in bases if cls in _UPGRADES), None)) is None:
+        return found
+
+    def restore(instance: Any, state: State) -> None:
+        object.__setattr__(instance, "__class__", found)  # the class may be frozen
+        getattr(instance, "__setstate__", vars(instance).update)(upgrade(state))
+
+    return type(found.__name__, (found,), {"__setstate__": restore})
