@@ -25,7 +25,7 @@ from harness import markdown, timed
 from torch import nn
 
 import neurologic as nl
-from neurologic.networks import sizes
+from neurologic.models.runtime import sizes
 
 SIZES = {
     "gpu": {"kernel": [(1_000_000, 768, 4), (50_000, 2048, 1000)], "rows": (100_000, 5000, 4096)},

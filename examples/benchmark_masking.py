@@ -20,7 +20,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from tweeteval_study import EMOTIONS, PAPERS_MODEL
 
 from neurologic import CausalTokenGrounder, DNFRuleLearner, PredicateExtractor
-from neurologic.logic.words import find_words
+from neurologic.text.words import find_words
 
 N_TWEETS = 200
 BUDGET = 0.15

@@ -28,7 +28,7 @@ def from_hub(out_of_reach):
 
 @pytest.fixture(scope="session")
 def english(out_of_reach):
-    from neurologic.logic.templates import ENGLISH, load_pipeline
+    from neurologic.text.templates import ENGLISH, load_pipeline
 
     try:
         return load_pipeline(ENGLISH)

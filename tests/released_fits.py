@@ -172,6 +172,20 @@ def image_pipelines_of_0_2():
     yield "timm", chain(network, preprocessor=TimmPictures(as_pixels, "RGB")), images, None
 
 
+def pipelines_of_0_3():
+    from sklearn.calibration import CalibratedClassifierCV
+    from sklearn.model_selection import FixedThresholdClassifier
+
+    table = uniform_table(200)
+    network = MLPClassifier((8,), solver="lbfgs", random_state=0)
+    model = FixedThresholdClassifier(CalibratedClassifierCV(network, ensemble=False, cv=2))
+    dummies = pd.get_dummies(table.assign(kind=np.digitize(table["c"], [-0.3, 0.3]).astype(str)))
+    tree = nl.DecisionTreeGrounder(**QUICK)
+    yield "wrappers", chain(model.fit(dummies, a_and_b(table)), tree), dummies, None
+    padded = nn.Sequential(nn.Embedding(9, 4, padding_idx=0), nn.Flatten(), nn.Linear(12, 2))
+    yield "padded", chain(padded), torch.randint(9, (40, 3)), np.arange(40) % 2
+
+
 def results_of_0_2(fitted):
     """Return what else a user may pickle: results, and rules under a person's names."""
     from neurologic.grounding.pictures.heat import Guide, PixelGradients

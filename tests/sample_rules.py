@@ -77,7 +77,7 @@ FORMULA_RULES = RuleSet(
     ],
     class_names={0: "nothing"},
 )
-NEURON_RULES = RuleSet(
+neurologicN_RULES = RuleSet(
     [
         Clause(
             (AtLeast(2, (Fires("n1_a", 1, 0.5), Fires("n2_a", 2, -1.0), IsTrue("flag")), "a"),),
@@ -134,7 +134,7 @@ TOKEN_RULES = RuleSet(
 KINDS = {
     "table": TABLE_RULES,
     "formulas": FORMULA_RULES,
-    "neurons": NEURON_RULES,
+    "neurons": neurologicN_RULES,
     "words": WORD_RULES,
     "sets": SET_RULES,
     "points": POINT_RULES,

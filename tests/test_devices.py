@@ -19,7 +19,7 @@ from torch.utils.data import TensorDataset
 from toys import a_and_b, mlp, sentences, tiny_bert, uniform_table, word_tokenizer
 
 import neurologic as nl
-from neurologic.networks.tensors import n_bytes
+from neurologic.models.runtime.tensors import n_bytes
 from neurologic.targets import Bands
 
 TABLE, TEXTS = uniform_table(120, "abc"), sentences(24)

@@ -1,12 +1,12 @@
 from . import logic as logic, report as report, targets as targets
 from .audit.columns import column_effects as column_effects
-from .audit.counterfactuals import counterfactuals as counterfactuals
+from .audit.counterfactuals.finder import counterfactuals as counterfactuals
 from .audit.evaluation import evaluate as evaluate
 from .audit.examples import top_examples as top_examples
 from .audit.neurons import neuron_effects as neuron_effects
 from .audit.stability import stability as stability
 from .audit.words import word_effects as word_effects
-from .feature_functions.cnn import SentenceCNN as SentenceCNN
+from .feature_functions.cnn.estimator import SentenceCNN as SentenceCNN
 from .feature_functions.gain import feature_function_gain as feature_function_gain
 from .feature_functions.text_functions import (
     a_but_b as a_but_b,
@@ -14,16 +14,16 @@ from .feature_functions.text_functions import (
     drop_words as drop_words,
 )
 from .feature_functions.transformer import FeatureFunctionTransformer as FeatureFunctionTransformer
-from .grounding.lexicon import LexiconGrounder as LexiconGrounder
-from .grounding.regions import CausalRegionGrounder as CausalRegionGrounder
-from .grounding.synthesis import SynthesisGrounder as SynthesisGrounder
-from .grounding.table import TableGrounder as TableGrounder
-from .grounding.tokens import CausalTokenGrounder as CausalTokenGrounder
-from .grounding.tree import DecisionTreeGrounder as DecisionTreeGrounder
+from .grounding.lexicon.grounder import LexiconGrounder as LexiconGrounder
+from .grounding.regions.grounder import CausalRegionGrounder as CausalRegionGrounder
+from .grounding.tabular.grounder import TableGrounder as TableGrounder
+from .grounding.tabular.synthesis import SynthesisGrounder as SynthesisGrounder
+from .grounding.tabular.tree import DecisionTreeGrounder as DecisionTreeGrounder
+from .grounding.tokens.grounder import CausalTokenGrounder as CausalTokenGrounder
 from .logic.ruleset import RuleSet as RuleSet
-from .networks.loading import list_layers as list_layers
+from .models.adapters.loading import list_layers as list_layers
 from .predicates.extractor import PredicateExtractor as PredicateExtractor
-from .predicates.purity import purity_search as purity_search
+from .predicates.purity.search import purity_search as purity_search
 from .report.page import write_report as write_report
 from .rules.learner import DNFRuleLearner as DNFRuleLearner
 from .rules.scoring import (

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from neurologic._checks import as_list, check_number
+from neurologic._utils.checks import as_list, check_number
 
 __all__ = ["Bands", "Groups", "Threshold", "Tokens"]
 

@@ -10,7 +10,7 @@ import torch
 from pretend_device import devices_in_pickle, pretending
 from sklearn import clone
 
-from neurologic.feature_functions.cnn import SentenceCNN
+from neurologic.feature_functions.cnn.estimator import SentenceCNN
 from neurologic.feature_functions.text_functions import a_but_b, drop_words
 
 TEXTS = [
@@ -121,7 +121,7 @@ def interrupted_at(line, work):
 
 @pytest.mark.parametrize("texts", [None, ["good film", "bad plot"], ["superb film", "awful"]])
 def test_an_interrupted_partial_fit_changes_nothing(texts, monkeypatch):
-    monkeypatch.setattr("neurologic.feature_functions._vocabulary._RANDOM_SIZE", 3)
+    monkeypatch.setattr("neurologic.feature_functions.cnn.vocabulary._RANDOM_SIZE", 3)
     cnn = quick(distill=[a_but_b], batch_size=1, random_state=np.random.RandomState(0))
     if texts is not None:
         cnn.partial_fit(TEXTS[:2], LABELS[:2])

@@ -16,7 +16,7 @@ from sklearn.model_selection import (
 )
 from sklearn.tree import DecisionTreeClassifier
 
-from neurologic.feature_functions.cnn import SentenceCNN
+from neurologic.feature_functions.cnn.estimator import SentenceCNN
 from neurologic.feature_functions.gain import feature_function_gain
 from neurologic.feature_functions.text_functions import a_but_b, drop_words
 

@@ -8,8 +8,8 @@ import torch
 from torch.nn.functional import conv1d, pad
 from torch.testing import assert_close
 
-from neurologic.feature_functions._network import ConvolutionalNetwork
-from neurologic.feature_functions._optimizer import LazyAdadelta
+from neurologic.feature_functions.cnn.network import ConvolutionalNetwork
+from neurologic.feature_functions.cnn.optimizer import LazyAdadelta
 
 IDS = torch.tensor(
     [[3, 4, 3, 9, 2, 5, 7], [6, 0, 0, 0, 0, 0, 0], [0, 0, 0, 0, 0, 0, 0], [8, 8, 8, 2, 0, 0, 0]]

@@ -9,7 +9,7 @@ from hypothesis import assume, given, settings, strategies as st
 from neurologic.feature_functions.text_functions import a_but_b, after_contrast, drop_words
 from neurologic.logic import HasWord
 from neurologic.logic.rows import Rows
-from neurologic.logic.words import find_words, spellings
+from neurologic.text.words import find_words, spellings
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_factories_pickle_and_check_their_words(factory):
 
 def test_only_the_cnn_needs_torch():
     code = (
-        "import sys, neurologic.feature_functions.gain, neurologic.feature_functions.text_functions;"
+        "import sys; from neurologic.feature_functions import gain, text_functions;"
         "sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import spacy
 
-from neurologic.feature_functions._vectors import load_vectors
-from neurologic.feature_functions.cnn import SentenceCNN
+from neurologic.feature_functions.cnn.estimator import SentenceCNN
+from neurologic.feature_functions.cnn.vectors import load_vectors
 
 VECTORS = {"good": [1.0, 0.5], "bad": [-1.0, 0.25], "café": [10.0, 0.0]}
 GLOVE = "good 1 0.5\nbad -1 2.5e-1\ncafé 10 0\n".encode()

@@ -28,11 +28,11 @@ from neurologic import (
     RuleSet,
     SentenceCNN,
 )
-from neurologic.grounding.words.grouping import NO_SET, Grouping, Line
+from neurologic.grounding.lexicon.grouping import NO_SET, Grouping, Line
 from neurologic.grounding.words.vocabulary import whole_words
 from neurologic.logic import HasAny, HasWord
-from neurologic.networks.huggingface import TokenNetwork
-from neurologic.networks.masking import Masking
+from neurologic.models.adapters.huggingface import TokenNetwork
+from neurologic.models.interventions.masking import Masking
 
 TEXTS = sentences(45)  # too few to hold any out, which keeps a fit quick
 FORMS = pytest.mark.parametrize("form", ["sets", "points"])

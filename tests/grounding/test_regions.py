@@ -340,7 +340,7 @@ def test_large_pictures_are_searched_a_few_at_a_time(monkeypatch):
     pipe, sizes = chain(model, layer="head:input"), set()
     expected = results(pipe, X)
     budget = {"cpu": 5 * 24 * 32, "other": 0}
-    monkeypatch.setattr("neurologic.grounding.pictures.experiment._SEARCHED_PIXELS", budget)
+    monkeypatch.setattr("neurologic.grounding.regions.experiment._SEARCHED_PIXELS", budget)
     model.head.register_forward_pre_hook(
         lambda _, inputs: sizes.add(len(inputs[0]) * inputs[0].requires_grad)
     )

@@ -29,7 +29,7 @@ from neurologic import (
     SentenceCNN,
     a_but_b,
 )
-from neurologic.logic import templates
+from neurologic.text import templates
 
 TEXTS = sentences(120)
 AWKWARD = [
@@ -195,7 +195,7 @@ def test_without_the_english_model_it_warns_once(monkeypatch):
 
     monkeypatch.setattr(spacy, "load", absent)
     monkeypatch.setattr(
-        "neurologic.grounding.words.templates.load_pipeline", templates.load_pipeline.__wrapped__
+        "neurologic.grounding.tokens.templates.load_pipeline", templates.load_pipeline.__wrapped__
     )
     with pytest.warns(UserWarning, match="python -m spacy download en_core_web_sm") as caught:
         grounder = fit(templates=None)

@@ -7,9 +7,9 @@ from hypothesis import given, strategies as st
 from sample_rules import POINT_RULES, SET_RULES, VOTE_RULES, WORD_POINTS, rows_for
 
 from neurologic.logic import Clause, HasAny, IsTrue, MostPoints, Points, RuleSet
-from neurologic.logic.entries import Passage, as_entry
 from neurologic.logic.rows import Rows
-from neurologic.logic.words import find_words
+from neurologic.text.entries import Passage, as_entry
+from neurologic.text.words import find_words
 
 
 def has(entry, X):

@@ -9,7 +9,11 @@ from hypothesis import given, strategies as st
 from torch.overrides import TorchFunctionMode
 
 from neurologic import purity_search
-from neurologic.predicates import _activations, _scans, purity
+from neurologic.predicates.purity import (
+    activations as _activations,
+    scans as _scans,
+    search as purity,
+)
 
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 

@@ -51,7 +51,7 @@ def test_a_grounder_serves_the_rows_that_weigh(cls, refine, light):
 
 
 def test_weights_steer_the_sample_of_a_large_table(monkeypatch):
-    monkeypatch.setattr("neurologic.grounding.columns.sample._MAX_ROWS", 2000)
+    monkeypatch.setattr("neurologic.grounding.tabular.sample._MAX_ROWS", 2000)
     table = uniform_table(40_000, "ab")
     few = np.arange(40_000) < 300
     y = np.where(few, table["a"] > 0, table["b"] > 0).astype(int)

@@ -4,10 +4,10 @@ import inspect
 
 import numpy as np
 
-from neurologic._estimator import Estimator
-from neurologic.grounding.lexicon import LexiconGrounder
-from neurologic.grounding.tokens import CausalTokenGrounder
-from neurologic.grounding.words.evidence import CAUSAL, FLIPS_RULES, graded
+from neurologic._utils.estimator import Estimator
+from neurologic.grounding.lexicon.grounder import LexiconGrounder
+from neurologic.grounding.tokens.evidence import CAUSAL, FLIPS_RULES, graded
+from neurologic.grounding.tokens.grounder import CausalTokenGrounder
 from neurologic.rules.base import RuleClassifier
 
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from neurologic.networks.huggingface import HubNetwork, TokenNetwork
-from neurologic.networks.layers import Layer
-from neurologic.networks.layouts import Layout
-from neurologic.networks.network import Network
+from neurologic.models.adapters.huggingface import HubNetwork, TokenNetwork
+from neurologic.models.layers import Layer
+from neurologic.models.layouts import Layout
+from neurologic.models.network import Network
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from neurologic._migrations.layers import upgraded_layer
-from neurologic.logic.inputs import as_inputs
-from neurologic.logic.words import Terms
-from neurologic.predicates.answers import Answer
+from neurologic.data.inputs import as_inputs
 from neurologic.predicates.classes import Classes
-from neurologic.predicates.probe import Probe
-from neurologic.predicates.reader import Reader
-from neurologic.predicates.table import Source
+from neurologic.predicates.decoders import Answer
+from neurologic.predicates.predicate_set import Probe
+from neurologic.predicates.predictor import Reader
+from neurologic.predicates.truth_table import Source
+from neurologic.text.words import Terms
 
 State = dict[str, Any]
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from neurologic._call_cache import one_call
-from neurologic._checks import check_count, make_rng
-from neurologic._intervals import wilson_high, wilson_low
-from neurologic._progress import progress_bar
-from neurologic.audit.subject import TABLE, Subject
-from neurologic.grounding.columns.outputs import RejectedRowsError, on_edited_rows
+from neurologic._utils.call_cache import one_call
+from neurologic._utils.checks import check_count, make_rng
+from neurologic._utils.intervals import wilson_high, wilson_low
+from neurologic._utils.progress import progress_bar
+from neurologic.audit.context import TABLE, Subject
+from neurologic.data.one_hot import OneHot
+from neurologic.grounding.tabular.outputs import RejectedRowsError, on_edited_rows
 from neurologic.logic.rows import Rows
-from neurologic.predicates.one_hot import OneHot
 
 _MAX_CELLS = 200_000_000  # of all the edited rows
 _MAX_ROWS, _MIN_ROWS = 10_000, 200

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from neurologic.logic.inputs import Inputs
+from neurologic.data.inputs import Inputs
 
 
 def can_be_rebuilt(X: Any) -> bool:

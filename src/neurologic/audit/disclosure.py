@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from neurologic.audit.subject import TABLE, Subject
-from neurologic.grounding.columns.identifiers import numeric_identifiers
-from neurologic.grounding.columns.kinds import flaws_of
-from neurologic.grounding.columns.outputs import outputs_of
-from neurologic.grounding.columns.usage import usage_of
-from neurologic.grounding.table import TableGrounder
-from neurologic.logic.inputs import Inputs
+from neurologic.audit.context import TABLE, Subject
+from neurologic.data.inputs import Inputs
+from neurologic.grounding.tabular.grounder import TableGrounder
+from neurologic.grounding.tabular.identifiers import numeric_identifiers
+from neurologic.grounding.tabular.kinds import flaws_of
+from neurologic.grounding.tabular.outputs import outputs_of
+from neurologic.grounding.tabular.usage import usage_of
 from neurologic.logic.rows import Rows
 
 _MAX_COLUMNS = 300

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_hashable
 
-from neurologic._call_cache import one_call
-from neurologic._checks import check_count, check_row_order, suggestion
-from neurologic._intervals import share_of
-from neurologic.audit.subject import TABLE, Subject, some_of
+from neurologic._utils.call_cache import one_call
+from neurologic._utils.checks import check_count, check_row_order, suggestion
+from neurologic._utils.intervals import share_of
+from neurologic.audit.context import TABLE, Subject, some_of
+from neurologic.data.inputs import as_inputs
 from neurologic.logic import RuleSet
-from neurologic.logic.inputs import as_inputs
 from neurologic.rules.measures import agreement, majority, predicted_by, size_of
 
 SURROGATE, MAJORITY, NETWORK = "plain surrogate", "majority baseline", "network"

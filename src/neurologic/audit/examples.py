@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from neurologic._call_cache import one_call
-from neurologic._checks import check_count
-from neurologic.audit.subject import TABLE, TEXTS, Subject
+from neurologic._utils.call_cache import one_call
+from neurologic._utils.checks import check_count
+from neurologic.audit.context import TABLE, TEXTS, Subject
 from neurologic.audit.views import shown_input
+from neurologic.data.inputs import as_passages
 from neurologic.logic.bands import shown_labels
 from neurologic.logic.display import Html, View, table_html
-from neurologic.logic.inputs import as_passages
-from neurologic.networks.tensors import to_numpy
+from neurologic.models.runtime.tensors import to_numpy
 
 STRONGEST, BORDERLINE = "strongest", "borderline"
 _TABLE_ROWS, _OTHER_ROWS = 100_000, 5000

@@ -8,11 +8,11 @@ import pandas as pd
 from scipy.stats import hypergeom
 from sklearn.tree import DecisionTreeClassifier
 
-from neurologic._intervals import share_of, wilson_high
-from neurologic.audit.subject import TEXTS, Subject
+from neurologic._utils.intervals import share_of, wilson_high
+from neurologic.audit.context import TEXTS, Subject
 from neurologic.audit.views import shown_value
-from neurologic.grounding.columns.kinds import kinds_of
-from neurologic.grounding.columns.plain_tree import TreeFeatures
+from neurologic.grounding.tabular.kinds import kinds_of
+from neurologic.grounding.tabular.plain_tree import TreeFeatures
 from neurologic.logic import Clause, HasAny
 from neurologic.logic.conditions import Negatable
 from neurologic.logic.rows import Rows

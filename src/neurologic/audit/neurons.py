@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from neurologic._call_cache import one_call
-from neurologic._checks import check_count, make_rng
-from neurologic._intervals import wilson_high, wilson_low
-from neurologic._progress import progress_bar
-from neurologic.audit.subject import TABLE, Subject
+from neurologic._utils.call_cache import one_call
+from neurologic._utils.checks import check_count, make_rng
+from neurologic._utils.intervals import wilson_high, wilson_low
+from neurologic._utils.progress import progress_bar
+from neurologic.audit.context import TABLE, Subject
+from neurologic.data.inputs import Inputs
 from neurologic.logic.bands import shown_labels
-from neurologic.logic.inputs import Inputs
-from neurologic.predicates.answers import Answers
-from neurologic.predicates.probe import Probe
-from neurologic.predicates.purity import purity_search
+from neurologic.predicates.decoders import Answers
+from neurologic.predicates.predicate_set import Probe
+from neurologic.predicates.purity.search import purity_search
 
 _TABLE_ROWS, _OTHER_ROWS = 5000, 400
 _PRECISION = 0.1  # of the number of neurons that change half the answers

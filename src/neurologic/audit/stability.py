@@ -10,15 +10,15 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
-from neurologic._call_cache import one_call
-from neurologic._checks import check_count, check_row_order, make_rng
-from neurologic._progress import progress_bar
-from neurologic._weights import check_weights
-from neurologic.audit.subject import Subject, some_of
-from neurologic.grounding.regions import CausalRegionGrounder
-from neurologic.logic.inputs import Inputs
-from neurologic.predicates.answers import Answers
-from neurologic.predicates.probe import Probe
+from neurologic._utils.call_cache import one_call
+from neurologic._utils.checks import check_count, check_row_order, make_rng
+from neurologic._utils.progress import progress_bar
+from neurologic._utils.weights import check_weights
+from neurologic.audit.context import Subject, some_of
+from neurologic.data.inputs import Inputs
+from neurologic.grounding.regions.grounder import CausalRegionGrounder
+from neurologic.predicates.decoders import Answers
+from neurologic.predicates.predicate_set import Probe
 from neurologic.rules.base import RuleClassifier
 
 

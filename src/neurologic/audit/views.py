@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from neurologic.grounding.pictures.thumbnails import picture_html
+from neurologic.grounding.regions.thumbnails import picture_html
 
 _CELLS = 30
 _CHARACTERS = 600

@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from neurologic._call_cache import one_call
-from neurologic._checks import as_list, check_count
-from neurologic._intervals import mean_of, share_of
-from neurologic._progress import progress_bar
-from neurologic.audit.subject import TEXTS, Subject, some_of
-from neurologic.grounding.text import TextGrounder
-from neurologic.grounding.words.probes import run_by_length
+from neurologic._utils.call_cache import one_call
+from neurologic._utils.checks import as_list, check_count
+from neurologic._utils.intervals import mean_of, share_of
+from neurologic._utils.progress import progress_bar
+from neurologic.audit.context import TEXTS, Subject, some_of
+from neurologic.data.inputs import Inputs, Texts, as_passages, passages_like
+from neurologic.grounding.lexicon.lone_words import run_by_length
+from neurologic.grounding.words.base import TextGrounder
 from neurologic.logic.bands import shown_labels
-from neurologic.logic.inputs import Inputs, Texts, as_passages, passages_like
 from neurologic.logic.window import Window, edited, read_part
-from neurologic.logic.words import Terms, Word, has_word
-from neurologic.networks.truncation import find_window
-from neurologic.networks.word_masking import TokenMasking
-from neurologic.predicates.answers import Answers
+from neurologic.models.interventions.word_masking import TokenMasking
+from neurologic.models.tracing.truncation import find_window
+from neurologic.predicates.decoders import Answers
+from neurologic.text.words import Terms, Word, has_word
 
 _MAX_TEXTS = 500
 _SEARCHED_TEXTS = 100_000

@@ -12,16 +12,16 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from neurologic._checks import check_count, check_row_order
-from neurologic._progress import progress_bar
-from neurologic.feature_functions._apply import (
+from neurologic._utils.checks import check_count, check_row_order
+from neurologic._utils.progress import progress_bar
+from neurologic.feature_functions.apply import (
     FeatureFunction,
     check_functions,
     function_names,
     same,
 )
-from neurologic.feature_functions._containers import labelled_rows
-from neurologic.feature_functions._outcomes import Accuracy, Scores, Split, fit_splits
+from neurologic.feature_functions.containers import labelled_rows
+from neurologic.feature_functions.outcomes import Accuracy, Scores, Split, fit_splits
 from neurologic.feature_functions.transformer import FeatureFunctionTransformer
 
 _MOST_FUNCTIONS_UNASKED = 6

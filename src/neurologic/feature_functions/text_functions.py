@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import regex
 
-from neurologic.logic.words import Terms
+from neurologic.text.words import Terms
 
 # Letters or digits, so that punctuation alone is not a clause.
 _WORD = regex.compile(r"[\p{L}\p{N}]")

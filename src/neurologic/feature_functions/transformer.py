@@ -10,8 +10,8 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from neurologic._estimator import Estimator, all_or_nothing
-from neurologic.feature_functions._apply import (
+from neurologic._utils.estimator import Estimator, all_or_nothing
+from neurologic.feature_functions.apply import (
     FeatureFunction,
     check_functions,
     function_names,
@@ -19,7 +19,7 @@ from neurologic.feature_functions._apply import (
     same,
     versions,
 )
-from neurologic.feature_functions._containers import labelled_rows, like
+from neurologic.feature_functions.containers import labelled_rows, like
 
 
 # scikit-learn's output wrapping is off: it would turn texts into a one-column table, of which a

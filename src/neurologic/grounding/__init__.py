@@ -1,1 +1,1 @@
-"""From rules over neurons to rules over the input: table columns, or words."""
+"""From rules over neurons to rules over the input. Each method has a folder."""

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from neurologic._checks import as_list, check_row_order
+from neurologic._utils.checks import as_list, check_row_order
 from neurologic.logic import Clause, RuleSet
 from neurologic.logic.display import Html
 from neurologic.logic.rows import Scalar
-from neurologic.networks.datasets import as_rows
-from neurologic.predicates.probe import Probe
-from neurologic.predicates.table import Source, source_of
-from neurologic.predicates.training import Training
+from neurologic.models.adapters.datasets import as_rows
+from neurologic.predicates.fit_summary import Training
+from neurologic.predicates.predicate_set import Probe
+from neurologic.predicates.truth_table import Source, source_of
 from neurologic.rules.base import RuleClassifier
 
 

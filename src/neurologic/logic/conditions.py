@@ -7,7 +7,7 @@ import numpy as np
 
 from neurologic.logic.formulas import Column, Formula, show_name, show_number
 from neurologic.logic.rows import EXACT_INTEGERS, Rows, Scalar, comparable
-from neurologic.logic.templates import SIDE_TEMPLATES, TEMPLATES, Template, exists
+from neurologic.text.templates import SIDE_TEMPLATES, TEMPLATES, Template, exists
 
 MAX_LISTED = 8  # the most categories that a learned condition lists
 

@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from neurologic.logic.conditions import IsTrue, Negatable
-from neurologic.logic.entries import as_entry, by_folded, n_words, split_entry
 from neurologic.logic.rows import Rows
-from neurologic.logic.words import folded
+from neurologic.text.entries import as_entry, by_folded, n_words, split_entry
+from neurologic.text.words import folded
 
 Member = str | IsTrue  # an entry of a lexicon, or a predicate
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from neurologic.logic.entries import LexicalIndex
-from neurologic.logic.inputs import Inputs, Texts, as_inputs, as_passages, column_names
-from neurologic.logic.words import Corpus
+from neurologic.data.inputs import Inputs, Texts, as_inputs, as_passages, column_names
+from neurologic.text.entries import LexicalIndex
+from neurologic.text.words import Corpus
 
 Scalar = str | bool | int | float
 

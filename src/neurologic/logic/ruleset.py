@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from neurologic._weights import check_weights
-from neurologic.logic import display, export, storage
+from neurologic._utils.weights import check_weights
+from neurologic.data.inputs import as_passages
+from neurologic.logic import display
 from neurologic.logic.bands import shown_labels
 from neurologic.logic.clause import Clause
-from neurologic.logic.inputs import as_passages
+from neurologic.logic.io import export, rule_files
 from neurologic.logic.lexicons import MostPoints
 from neurologic.logic.naming import with_names
 from neurologic.logic.rows import Rows, Scalar, comparable, require_columns, scalar
@@ -178,7 +179,7 @@ class RuleSet:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the rules as JSON. A file already there is replaced whole or not at all."""
-        storage.save(path, self.clauses, self.columns, self.class_names, self.nlp, self.window)
+        rule_files.save(path, self.clauses, self.columns, self.class_names, self.nlp, self.window)
 
     @classmethod
     def load(
@@ -202,7 +203,7 @@ class RuleSet:
         nlp : str or spacy.Language, optional
             The spaCy pipeline, if word rules were fitted with your own.
         """
-        return storage.load(path, cls, functions, nlp)
+        return rule_files.load(path, cls, functions, nlp)
 
     def to_python(self, name: str = "predict") -> str:
         """Return the source of a function of one row (a dict), which needs only ``math``.

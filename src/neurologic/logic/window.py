@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
-from neurologic.logic.inputs import Inputs, Pair, Texts, as_passages
+from neurologic.data.inputs import Inputs, Pair, Texts, as_passages
 from neurologic.logic.rows import Rows
-from neurologic.logic.templates import encodable
-from neurologic.logic.words import Corpus, Word, rewritten, sides_of
+from neurologic.text.templates import encodable
+from neurologic.text.words import Corpus, Word, rewritten, sides_of
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer

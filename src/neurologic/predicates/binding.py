@@ -5,11 +5,12 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-from neurologic._checks import suggestion
-from neurologic.networks.huggingface import TokenNetwork
-from neurologic.networks.network import Network
-from neurologic.networks.outputs import Declared
-from neurologic.predicates.answers import (
+from neurologic._utils.checks import suggestion
+from neurologic.models.adapters.huggingface import TokenNetwork
+from neurologic.models.network import Network
+from neurologic.models.outputs import Declared
+from neurologic.predicates.classes import told_apart
+from neurologic.predicates.decoders import (
     BANDS,
     HIGHEST_OUTPUT,
     ONE_LABEL,
@@ -19,7 +20,6 @@ from neurologic.predicates.answers import (
     ByProbability,
     ByToken,
 )
-from neurologic.predicates.classes import told_apart
 from neurologic.targets import Bands, Groups, Threshold, Tokens
 
 

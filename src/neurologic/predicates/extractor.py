@@ -11,28 +11,28 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from neurologic._checks import check_count, check_row_order
-from neurologic._estimator import Estimator, all_or_nothing
+from neurologic._utils.checks import check_count, check_row_order
+from neurologic._utils.estimator import Estimator, all_or_nothing
+from neurologic.data.inputs import Frame, Inputs, Texts
 from neurologic.logic.bands import shown_labels
 from neurologic.logic.display import NotebookDisplay, frame_html
-from neurologic.logic.inputs import Frame, Inputs, Texts
-from neurologic.networks.devices import autocast_type, resolve_device
-from neurologic.networks.huggingface import TokenNetwork
-from neurologic.networks.loading import portable_model, refreshed
-from neurologic.networks.locating import first_trial, locate_layers
-from neurologic.networks.network import Network
-from neurologic.networks.opening import open_network
-from neurologic.networks.scores import checked_outputs
-from neurologic.networks.verification import check_own_predictions
-from neurologic.networks.workers import read_rows
-from neurologic.predicates.answers import Answer, Answers
+from neurologic.models.adapters.huggingface import TokenNetwork
+from neurologic.models.adapters.loading import portable_model, refreshed
+from neurologic.models.adapters.opening import open_network
+from neurologic.models.network import Network
+from neurologic.models.runtime.devices import autocast_type, resolve_device
+from neurologic.models.runtime.workers import read_rows
+from neurologic.models.tracing.locating import first_trial, locate_layers
+from neurologic.models.tracing.scores import checked_outputs
+from neurologic.models.tracing.verification import check_own_predictions
 from neurologic.predicates.binding import answer_for
 from neurologic.predicates.classes import Classes, check_labels
+from neurologic.predicates.decoders import Answer, Answers
+from neurologic.predicates.fit_summary import Training
 from neurologic.predicates.precision import warn_of_rounding
-from neurologic.predicates.probe import Probe
-from neurologic.predicates.reader import Reader, check_rows, ready_activations
-from neurologic.predicates.table import TruthTable
-from neurologic.predicates.training import Training
+from neurologic.predicates.predicate_set import Probe
+from neurologic.predicates.predictor import Reader, check_rows, ready_activations
+from neurologic.predicates.truth_table import TruthTable
 from neurologic.targets import Tokens
 
 _BORROWED = ("model", "target", "tokenizer", "preprocessor")

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from neurologic.logic.inputs import Inputs
-from neurologic.predicates.answers import Answers
-from neurologic.predicates.reader import Reader
+from neurologic.data.inputs import Inputs
+from neurologic.predicates.decoders import Answers
+from neurologic.predicates.predictor import Reader
 
 _CHECKED_ROWS = 256
 _NOTABLE_SHARE = 0.02

@@ -1,11 +1,11 @@
-from .audit_plots import (
+from .plots.audits import (
     plot_column_effects as plot_column_effects,
     plot_fidelity as plot_fidelity,
     plot_neuron_effects as plot_neuron_effects,
     plot_stability as plot_stability,
     plot_word_effects as plot_word_effects,
 )
-from .plots import (
+from .plots.estimators import (
     plot_gain as plot_gain,
     plot_layers as plot_layers,
     plot_neuron as plot_neuron,

@@ -6,9 +6,9 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from neurologic.audit.subject import TABLE, Subject
-from neurologic.grounding.regions import CausalRegionGrounder
-from neurologic.report.checks import Checks
+from neurologic.audit.context import TABLE, Subject
+from neurologic.grounding.regions.grounder import CausalRegionGrounder
+from neurologic.report.results import Checks
 
 _CLASSES = 8
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurologic._intervals import mean_of
+from neurologic._utils.intervals import mean_of
 from neurologic.audit.evaluation import MAJORITY, SURROGATE
 from neurologic.audit.failures import is_unusual
-from neurologic.report.checks import Checks
+from neurologic.report.results import Checks
 
 _NOTABLE_EFFECT = 0.0025
 _OVERSTATED = 2  # times the network's effect

@@ -9,17 +9,17 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from neurologic._call_cache import one_call
-from neurologic._checks import check_count, check_option
-from neurologic.audit.subject import Subject
+from neurologic._utils.call_cache import one_call
+from neurologic._utils.checks import check_count, check_option
+from neurologic.audit.context import Subject
 from neurologic.grounding.base import Grounder
 from neurologic.logic.display import STYLE, Html
+from neurologic.logic.io.rule_files import replacing
 from neurologic.logic.legend import legend
-from neurologic.logic.storage import replacing
 from neurologic.report import tables
-from neurologic.report.checks import Checks
 from neurologic.report.facts import facts_of, quotes_of
 from neurologic.report.findings import findings_of
+from neurologic.report.results import Checks
 
 
 @one_call()

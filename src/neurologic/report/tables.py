@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from neurologic.audit.context import TABLE
 from neurologic.audit.examples import STRONGEST, examples_of, inputs_at
-from neurologic.audit.subject import TABLE
 from neurologic.audit.views import shown_input, shown_value
 from neurologic.grounding.base import Grounder, Meaning
-from neurologic.grounding.columns.rare import common_categories
+from neurologic.grounding.tabular.rare import common_categories
 from neurologic.logic import OneOf
 from neurologic.logic.legend import legend
 from neurologic.logic.naming import predicates_in
-from neurologic.report.checks import Checks
+from neurologic.report.results import Checks
 
 Record = dict[str, Any]
 

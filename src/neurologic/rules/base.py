@@ -10,16 +10,16 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
-from neurologic._checks import check_row_order
-from neurologic._estimator import Estimator
+from neurologic._utils.checks import check_row_order
+from neurologic._utils.estimator import Estimator
 from neurologic.logic import Clause, RuleSet
 from neurologic.logic.display import NotebookDisplay, rules_html
 from neurologic.logic.rows import Rows
-from neurologic.networks.datasets import as_rows
+from neurologic.models.adapters.datasets import as_rows
 from neurologic.predicates.classes import check_labels
-from neurologic.predicates.probe import Probe
-from neurologic.predicates.table import Source, source_of
-from neurologic.predicates.training import Training
+from neurologic.predicates.fit_summary import Training
+from neurologic.predicates.predicate_set import Probe
+from neurologic.predicates.truth_table import Source, source_of
 from neurologic.rules.measures import majority, measures
 
 _MANY_ROWS = 20

@@ -12,15 +12,15 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from neurologic._checks import check_count, check_option, check_row_order, make_rng
-from neurologic._estimator import all_or_nothing
-from neurologic._weights import check_weights
+from neurologic._utils.checks import check_count, check_option, check_row_order, make_rng
+from neurologic._utils.estimator import all_or_nothing
+from neurologic._utils.weights import check_weights
+from neurologic.data.inputs import Texts, as_inputs
 from neurologic.logic import AtLeast, Clause, Condition, IsTrue, RuleSet
-from neurologic.logic.inputs import Texts, as_inputs
 from neurologic.logic.rows import Rows, Scalar
 from neurologic.logic.simplify import RowSets, shorten
-from neurologic.predicates.table import TruthTable, source_of
-from neurologic.predicates.training import Training
+from neurologic.predicates.fit_summary import Training
+from neurologic.predicates.truth_table import TruthTable, source_of
 from neurologic.rules.base import RuleClassifier, index_of, target_of
 from neurologic.rules.patterns import pattern_clauses, positive_clauses
 from neurologic.rules.points import points_clauses

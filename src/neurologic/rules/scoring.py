@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
-from neurologic.predicates.table import source_of
+from neurologic.predicates.truth_table import source_of
 from neurologic.rules.base import RuleClassifier
 from neurologic.rules.measures import balanced_agreement
 

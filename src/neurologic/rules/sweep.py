@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from neurologic._call_cache import one_call
-from neurologic._checks import as_list, check_count, check_row_order
+from neurologic._utils.call_cache import one_call
+from neurologic._utils.checks import as_list, check_count, check_row_order
 from neurologic.logic import RuleSet
-from neurologic.networks.datasets import as_rows
+from neurologic.models.adapters.datasets import as_rows
 from neurologic.predicates.classes import check_labels
 from neurologic.predicates.extractor import PredicateExtractor, survey
-from neurologic.predicates.probe import Probe
+from neurologic.predicates.predicate_set import Probe
 from neurologic.rules.learner import DNFRuleLearner
 from neurologic.rules.measures import measures
 

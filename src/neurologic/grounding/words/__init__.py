@@ -1,1 +1,1 @@
-"""What word grounders do with texts: mask words, weigh the evidence and show it."""
+"""What the token grounder and the lexicon grounder share."""

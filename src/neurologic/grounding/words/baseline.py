@@ -10,9 +10,9 @@ from sklearn.linear_model import LogisticRegression
 
 from neurologic.grounding.words.training_words import TrainingWords
 from neurologic.logic import Clause, MostPoints, Points, RuleSet
-from neurologic.logic.entries import LexicalIndex, split_entry
 from neurologic.predicates.classes import Classes
 from neurologic.rules.measures import majority
+from neurologic.text.entries import LexicalIndex, split_entry
 
 _POINTS_PER_LOGIT = 1000
 

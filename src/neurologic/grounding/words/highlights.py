@@ -10,9 +10,9 @@ import pandas as pd
 
 from neurologic.logic import Clause, HasAny, HasWord, MostPoints, Points, RuleSet
 from neurologic.logic.display import Html, View, highlighted, shaded, table_html
-from neurologic.logic.entries import Passage, n_words
 from neurologic.logic.rows import Rows
-from neurologic.logic.words import Word, folded
+from neurologic.text.entries import Passage, n_words
+from neurologic.text.words import Word, folded
 
 _HEADERS = {
     "network_prediction": "network",

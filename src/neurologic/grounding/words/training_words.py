@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 
-from neurologic.logic.entries import printed_tokens
-from neurologic.logic.inputs import Pair
-from neurologic.logic.words import folded, sides_of
-from neurologic.networks.word_masking import OnTexts
+from neurologic.data.inputs import Pair
+from neurologic.models.interventions.word_masking import OnTexts
+from neurologic.text.entries import printed_tokens
+from neurologic.text.words import folded, sides_of
 
 _NONSENSE = ("qzx", "xjqvkz", "zqxjvkwqxz")
 _OTHER_LETTERS = "qx"

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from neurologic.grounding.words.training_words import TrainingWords
-from neurologic.logic.entries import Passage, as_entry, printed_tokens, split_entry
-from neurologic.logic.words import find_words, folded
+from neurologic.text.entries import Passage, as_entry, printed_tokens, split_entry
+from neurologic.text.words import find_words, folded
 
 _UNSEEN_SHARE = 0.25  # of the probes, at least, however many words the texts hold
 

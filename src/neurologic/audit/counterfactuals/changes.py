@@ -1,0 +1,68 @@
+"""Changes to the rows of a table: how large each is, and how it is made.
+
+A plan holds, for each variable, the position of its new value or ``KEEP``.
+"""
+
+import numpy as np
+import pandas as pd
+
+from neurologic.audit.context import Subject
+from neurologic.audit.counterfactuals.variables import KEEP, Variable
+from neurologic.models.network import runs
+
+_BATCH_CELLS = 5_000_000
+
+
+class Changes:
+    def __init__(self, subject: Subject, variables: list[Variable]) -> None:
+        self.subject = subject
+        self.variables = variables
+        self.rows = subject.columns
+        self.batch_rows = max(_BATCH_CELLS // len(self.rows.columns), 1)
+
+    def no_plans(self, count: int) -> np.ndarray:
+        return np.full((count, len(self.variables)), KEEP, dtype=np.int32)
+
+    def cost(self, at: np.ndarray, plans: np.ndarray) -> np.ndarray:
+        """One more change costs more than any size of change."""
+        total = np.zeros(len(at))
+        for variable, chosen in zip(self.variables, plans.T, strict=True):
+            changed = chosen != KEEP
+            sizes = variable.sizes(self.rows, at[changed], chosen[changed])
+            total[changed] += len(self.variables) + sizes
+        return total
+
+    def applied(self, at: np.ndarray, plans: np.ndarray) -> Subject:
+        columns: dict[str, pd.Series] = {}
+        for changed in np.flatnonzero((plans != KEEP).any(0)):
+            columns |= self.variables[changed].new_columns(self.rows, at, plans[:, changed])
+        return self.subject.edited(at, columns)
+
+    def written(self, plans: np.ndarray) -> tuple[list[dict], list[dict]]:
+        """Return each row's new values, and the ones that they replace, by X's own labels."""
+        labels = dict(zip(self.rows.columns, self.subject.column_labels, strict=True))
+        new: list[dict] = [{} for _ in plans]
+        old: list[dict] = [{} for _ in plans]
+        for variable, chosen in zip(self.variables, plans.T, strict=True):
+            at = np.flatnonzero(chosen != KEEP)
+            for name, column in variable.new_columns(self.rows, at, chosen[at]).items():
+                replaced = self.rows.column(name).iloc[at].tolist()
+                for row, before, after in zip(at, replaced, column.tolist(), strict=True):
+                    if pd.isna(before) or before != after:  # most of a one-hot group stays
+                        new[row][labels[name]] = after
+                        old[row][labels[name]] = before
+        return new, old
+
+    def reach(self) -> np.ndarray:
+        """Return how far each variable's extreme values move the network's margins."""
+        extremes = [variable.extremes for variable in self.variables]
+        owners = np.repeat(np.arange(len(extremes)), list(map(len, extremes)))
+        values, count = np.concatenate(extremes), len(self.rows)
+        reach = np.zeros(len(self.variables))
+        for some in runs(len(values), max(self.batch_rows // count, 1)):
+            tried, at = np.repeat(some, count), np.tile(np.arange(count), len(some))
+            plans = self.no_plans(len(at))
+            plans[np.arange(len(at)), owners[tried]] = values[tried]
+            shifts = self.applied(at, plans).answers.margins - self.subject.answers.margins[at]
+            np.maximum.at(reach, owners[tried], np.ptp(shifts, axis=1))
+        return reach

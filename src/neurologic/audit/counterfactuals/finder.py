@@ -1,0 +1,259 @@
+"""What small change to this row would make the network answer otherwise?"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neurologic._utils.call_cache import one_call
+from neurologic._utils.checks import as_list, check_count, suggestion
+from neurologic._utils.progress import progress_bar
+from neurologic.audit.context import TABLE, Subject
+from neurologic.audit.counterfactuals.beam_search import (
+    Goal,
+    NetworkGoal,
+    RulesGoal,
+    smallest_changes,
+)
+from neurologic.audit.counterfactuals.changes import Changes
+from neurologic.audit.counterfactuals.variables import KEEP, Categories, Dummies, Numbers, Variable
+from neurologic.audit.disclosure import read_columns
+from neurologic.audit.views import shown_value
+from neurologic.grounding.tabular.kinds import HUGE, NESTED, flaws_of
+from neurologic.grounding.tabular.values import Quantiles, Values, occurring_values, values_named
+from neurologic.logic.bands import shown_labels
+from neurologic.logic.display import Html, View, table_html
+from neurologic.logic.rows import Rows, holds_numbers
+from neurologic.models.network import runs
+
+_CHUNK_PLANS = 300_000
+_DATA_CELLS = 10_000_000
+_MAX_VARIABLES = 32
+_MAX_TEXTS = 1000
+_SCREENING_ROWS = 10
+
+
+@one_call()
+def counterfactuals(
+    pipeline: Any,
+    X: Any,
+    *,
+    to: Any = None,
+    fixed: Any = (),
+    max_changes: int = 5,
+    data: Any = None,
+) -> pd.DataFrame:
+    """Find, for each row, a few small changes that give it another answer from the network.
+
+    The search follows the rules and the network's logits, or a regressor's value, and the network
+    confirms each result. It takes the fewest changes that it can find, and then the values nearest
+    the row's own. A one-hot group stays valid, and counts as one change. It tries up to 32 columns
+    or groups, and runs the network on about a hundred rows for each, for each row of ``X``.
+
+    Parameters
+    ----------
+    pipeline : Pipeline
+        Fitted on a table. The changes are to the columns of ``X``, before any earlier steps.
+    X : table
+        The rows to change.
+    to : class, optional
+        The answer that is wanted, or a band's number. By default any other than the row's own.
+    fixed : list of column names, optional
+        Columns that may not change. An array's are x0, x1... or their positions.
+    max_changes : int, default=5
+    data : table, optional
+        Rows whose values may be used. By default the training rows, of which a table grounder keeps
+        categories, and quantiles between which a number may lie. With earlier steps, ``describe``
+        or no grounder, X stands in. If some training values could not be tried, a row for which no
+        change is found is an error.
+
+    Returns
+    -------
+    DataFrame
+        A row per row of ``X``.
+
+        - ``changes``: a dict of new values. It is None if none was found, and empty if the row has
+          the wanted answer already.
+        - ``prediction``: the network's answer after the changes, and ``was`` its answer before.
+        - ``old_values``: a dict of what the changes replace.
+        - ``rules_suffice``: whether the smallest change that sways the rules alone also sways the
+          network. It is missing if there is no such change, or the rules need none.
+    """
+    check_count("max_changes", max_changes)
+    subject = Subject.of(pipeline, X, "counterfactuals").from_where_rows_are(TABLE)
+    subject.require_network()
+    wanted = None if to is None else subject.probe.classes.translate([to])[0]
+    source = None
+    if data is not None or (values := _training_values(subject)) is None:
+        donor = _subject_with_values(subject, pipeline, data)
+        source, values = donor.columns, _values_in(donor, subject)
+    subject = _with_all_categories(subject, values)
+    held = _fixed(subject, fixed)
+    variables = _likeliest(subject, _variables(subject, values, source, held))
+    for variable in variables:
+        variable.fill_in(source)
+
+    parts = []
+    n_landmarks = sum(len(variable.landmarks) for variable in variables)
+    with progress_bar("Changing rows", len(subject.rows), "row") as bar:
+        for at in runs(len(subject.rows), _CHUNK_PLANS // (n_landmarks + 1) + 1):
+            parts.append(_solved(Changes(subject.take(at), variables), wanted, max_changes))
+            if data is None and parts[-1]["changes"].isna().any():
+                if source is None:
+                    _require_kept_values(subject, held)
+                else:
+                    _require_training_rows(subject)
+            bar.update(len(at))
+    found = pd.concat(parts).set_axis(subject.index)
+    for name in ("prediction", "was"):
+        found[name] = shown_labels(found[name], subject.probe.classes.printed)
+    return Counterfactuals(found)
+
+
+def _training_values(subject: Subject) -> Values | None:
+    """Return what the grounder kept, under the names that X's columns have."""
+    kept = getattr(subject.last, "_values", None)
+    if kept is None or subject.earlier:
+        return None
+    pairs = subject.names_by_fitted_name.items()
+    return {name: kept[fitted] for fitted, name in pairs if fitted in kept}
+
+
+def _subject_with_values(subject: Subject, pipeline: Any, data: Any) -> Subject:
+    source, names = subject, subject.columns.columns
+    if data is not None:
+        source = Subject.of(pipeline, data, subject.asker).from_where_rows_are(TABLE)
+        if absent := [name for name in names if name not in source.columns.columns]:
+            raise ValueError(f"data lacks the columns {absent[:10]}. Give it the same ones as X.")
+    return source.sample(max(_DATA_CELLS // len(names), 2), np.random.default_rng(0))
+
+
+def _values_in(donor: Subject, subject: Subject) -> Values:
+    """Columns of text, identifiers or dates have many values, so count only if they are read."""
+    frame = donor.columns.frame(subject.columns.columns)
+    flaws = flaws_of(frame)
+    texts = read_columns(donor, [name for name in flaws if flaws[name] not in (HUGE, NESTED)])
+    frame = frame.drop(columns=[name for name in flaws if name not in texts])
+    for name in texts:
+        commonest = frame[name].value_counts().index[:_MAX_TEXTS]
+        frame[name] = frame[name].where(frame[name].isin(commonest))
+    return occurring_values(frame, None if subject.earlier else subject.rules)
+
+
+def _require_kept_values(subject: Subject, fixed: set[str]) -> None:
+    pairs = subject.names_by_fitted_name.items()
+    incomplete = [name for fitted, name in pairs if fitted in subject.last._incomplete]
+    if names := [name for name in incomplete if name not in fixed]:
+        raise ValueError(
+            "No change was found for some rows, but the pipeline does not keep every value of the "
+            f"columns {names[:10]}, as it keeps none that may identify a person. Pass the rows to "
+            "take values from, as in counterfactuals(pipe, X, data=X_train), or put these columns "
+            "in fixed."
+        )
+
+
+def _require_training_rows(subject: Subject) -> None:
+    """That no change exists can only be said after trying the values that the training rows had."""
+    training = subject.last._training
+    is_large_enough = training is not None and len(subject.rows) >= training.n_rows
+    if not is_large_enough:
+        raise ValueError(
+            "X's own values give no change for some of its rows, and this pipeline keeps no "
+            "others: it has earlier steps, describe, or no table grounder. Pass the rows to take "
+            "values from, as in counterfactuals(pipe, X, data=X_train)."
+        )
+
+
+def _with_all_categories(subject: Subject, values: Values) -> Subject:
+    """Widen the dtype of a categorical column, which in a row typed by hand knows one category."""
+    widened = {}
+    for name, known in values.items():
+        column = subject.columns.column(name)
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            fitted = pd.Categorical(known.values if isinstance(known, Quantiles) else known).dtype
+            if not fitted.categories.isin(column.cat.categories).all():
+                categories = fitted.categories.union(column.cat.categories, sort=False)
+                widened[name] = column.cat.set_categories(categories, ordered=fitted.ordered)
+    return subject.edited(np.arange(len(subject.rows)), widened)
+
+
+def _fixed(subject: Subject, fixed: Any) -> set[str]:
+    names, held = subject.columns.columns, set()
+    for one in as_list(fixed):
+        is_position = subject.rows.labels is None and one in range(len(names))
+        if not is_position and str(one) not in names:
+            raise ValueError(f"fixed names {one!r}, which X lacks.{suggestion(one, names)}")
+        held.add(names[one] if is_position else str(one))
+    if len(held) == len(names):
+        raise ValueError("No column is left to change. Take some out of fixed.")
+    return held
+
+
+def _variables(
+    subject: Subject, values: Values, source: Rows | None, fixed: set[str]
+) -> list[Variable]:
+    """Return what may change, in the order of X's columns."""
+    rows = subject.columns
+    groups = subject.one_hot_groups(rows if source is None else source)
+    variables: list[Variable] = [
+        Dummies(group, fixed, source) for group in groups if values.keys() & set(group.columns)
+    ]
+    taken = fixed.union(*(group.columns for group in groups))
+    for name, known in values.items():
+        listed = known.values if isinstance(known, Quantiles) else known
+        if name in taken or not len(listed):
+            continue
+        column = rows.column(name)
+        if holds_numbers(pd.Series(listed)) and not isinstance(column.dtype, pd.CategoricalDtype):
+            thresholds = values_named(None if subject.earlier else subject.rules, name)
+            variables.append(Numbers(name, known, column, thresholds))
+        else:
+            variables.append(Categories(name, listed, column))
+    return sorted(variables, key=lambda variable: rows.positions[variable.columns[0]])
+
+
+def _likeliest(subject: Subject, variables: list[Variable]) -> list[Variable]:
+    """Of a wide table, keep what the rules name, and then what moves the network most."""
+    if len(variables) <= _MAX_VARIABLES:
+        return variables
+    reach = Changes(subject.sample(_SCREENING_ROWS, np.random.default_rng(0)), variables).reach()
+    in_rules = set(subject.rules.used_columns)
+    is_unnamed = np.array([in_rules.isdisjoint(variable.columns) for variable in variables])
+    return [variables[at] for at in np.lexsort([-reach, is_unnamed])[:_MAX_VARIABLES]]
+
+
+def _solved(changes: Changes, wanted: Any, max_changes: int) -> pd.DataFrame:
+    subject = changes.subject
+    was, everyone = subject.answers.predictions, np.arange(len(subject.rows))
+    goal: Goal = NetworkGoal(was, wanted)
+    best = smallest_changes(changes, goal, max_changes)
+    after = changes.applied(everyone, best)
+    is_met = goal.judge(after, everyone).is_met
+
+    by_rules = smallest_changes(changes, RulesGoal(was, wanted), max_changes)
+    suffice = goal.judge(changes.applied(everyone, by_rules), everyone).is_met
+    is_asked = (by_rules != KEEP).any(1) & ~goal.judge(subject, everyone).is_met
+
+    new, old = changes.written(best)
+    columns = {
+        "changes": pd.Series(new, dtype=object).where(is_met, None),
+        "prediction": np.where(is_met, after.answers.predictions, was),
+        "was": was,
+        "old_values": pd.Series(old, dtype=object).where(is_met, None),
+        "rules_suffice": pd.Series(suffice, dtype="boolean").where(is_asked),
+    }
+    return pd.DataFrame(columns)
+
+
+class Counterfactuals(View):
+    def _html(self, shown: pd.DataFrame) -> Html:
+        changes = map(_shown_changes, shown["changes"], shown["old_values"])
+        rows = zip(shown.index, shown["was"], changes, shown["prediction"], strict=True)
+        return table_html(["", "network says", "but with", "it says"], rows)
+
+
+def _shown_changes(new: dict | None, old: dict) -> str:
+    if not new:
+        return "no change found" if new is None else "no change needed"
+    steps = (f"{name}: {shown_value(old[name])} \u2192 {shown_value(new[name])}" for name in new)
+    return "; ".join(steps)

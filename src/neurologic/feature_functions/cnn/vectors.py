@@ -1,0 +1,78 @@
+"""Pretrained word vectors from a word2vec or GloVe file or a spaCy model."""
+
+import os
+import warnings
+from collections.abc import Collection, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neurologic.feature_functions.cnn.vector_files import Entry, file_entries
+
+
+def load_vectors(source: Any, words: Collection[str], n_extra: int) -> dict[str, np.ndarray]:
+    """Return the vectors of the lower-case ``words`` and of the source's first ``n_extra`` others.
+
+    A lower-case entry is preferred; failing that, the first entry in any letter case stands in.
+    """
+    found: dict[str, np.ndarray] = {}
+    stand_ins: set[str] = set()
+    n_garbled = 0
+    for entry, read in _entries(source):
+        word = entry.lower()
+        if "\N{REPLACEMENT CHARACTER}" in word:
+            n_garbled += 1
+        if word in found:
+            if entry == word and word in stand_ins:
+                found[word] = read()
+                stand_ins.remove(word)
+        elif word in words or (n_extra > 0 and word.isalpha()):
+            found[word] = read()
+            if word not in words:
+                n_extra -= 1
+            if entry != word:
+                stand_ins.add(word)
+    if not any(word in found for word in words):
+        raise ValueError(
+            f"vectors={source!r} is empty or has none of the training words. Use vectors for the "
+            "texts' language, or vectors=None for random ones."
+        )
+    if n_garbled:
+        message = f"{n_garbled} words in {source} are not UTF-8, and will not be used."
+        warnings.warn(message, stacklevel=2)
+    return found
+
+
+def _entries(source: Any) -> Iterator[Entry]:
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        if path.is_file():
+            return file_entries(path)
+        source = _load_spacy(os.path.expanduser(source))
+    if not hasattr(source, "vocab") or not hasattr(source, "pipe_names"):
+        raise TypeError(
+            "vectors must be None, the path of a word2vec or GloVe file, or a spaCy model or its "
+            f"name; got {type(source).__name__}."
+        )
+    return _spacy_entries(source.vocab)
+
+
+def _load_spacy(name: str | os.PathLike) -> Any:
+    import spacy
+
+    try:
+        return spacy.load(name, exclude=["tok2vec", "tagger", "parser", "senter", "ner"])
+    except OSError as error:
+        raise FileNotFoundError(
+            f"vectors={name!r} is neither a file nor an installed spaCy model. Check the path, or "
+            "install a model, for example with `python -m spacy download en_core_web_lg`."
+        ) from error
+
+
+def _spacy_entries(vocab: Any) -> Iterator[Entry]:
+    if vocab.vectors.n_keys <= 0:
+        raise ValueError("This spaCy model has no table of word vectors. Try en_core_web_lg.")
+    for key in vocab.vectors:
+        yield vocab.strings[key], partial(vocab.vectors.__getitem__, key)

@@ -1,1 +1,0 @@
-"""What table grounders do with columns: sort, screen, combine and vary them."""

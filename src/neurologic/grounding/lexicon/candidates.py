@@ -1,0 +1,139 @@
+"""The entries that a lexicon may use, which texts hold them, and how often new texts will."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from neurologic.text.entries import PLACES, LexicalIndex, Passage, join_entry, n_words, split_entry
+from neurologic.text.words import folded, sides_of
+
+WORD, PHRASE = "word", "phrase"  # the kinds of entry, with each of the places
+_PHRASE_LENGTHS = (2, 3)
+_FEWEST_TEXTS = 3  # for a phrase, or for a kind of place
+_RANKS_PER_BAND = 1000
+_DISCOUNT = 0.6  # a word turns up in new texts this much less often than in those it was seen in
+
+
+@dataclass(eq=False)
+class Candidates:
+    """Entries, each with its ``kind`` and the position of its ``word``. The words come first."""
+
+    entries: pd.Index
+    kind: np.ndarray
+    word: np.ndarray  # -1 for a phrase that is not probed
+    band: np.ndarray  # for each word: its stretch of the model's vocabulary, or -1
+
+    @classmethod
+    def of(cls, words: Sequence[str], known: Sequence[str], index: LexicalIndex) -> "Candidates":
+        kinds = dict.fromkeys(words, WORD)
+        positions = list(range(len(words)))
+        single = [(at, word) for at, word in enumerate(words) if " " not in word]
+        for place in _common_places(index):
+            kinds |= {join_entry(word, place): place for _, word in single}
+            positions += [at for at, _ in single]
+        spelled = {folded(word): word for word in words}
+        for phrase in _common_phrases(index):
+            parts = phrase.split(" ")
+            if phrase not in spelled and all(part in spelled for part in parts):
+                kinds[" ".join(spelled[part] for part in parts)] = PHRASE
+                positions.append(-1)
+        ranks = {folded(word): rank for rank, word in enumerate(known)}
+        band = np.array([ranks.get(key, -1) for key in spelled]) // _RANKS_PER_BAND
+        entries = pd.Index(list(kinds), dtype=object)
+        return cls(entries, np.array(list(kinds.values()), dtype=object), np.array(positions), band)
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    @cached_property
+    def kinds(self) -> dict[str, np.ndarray]:
+        """The positions of the entries of each kind."""
+        return {kind: np.flatnonzero(self.kind == kind) for kind in pd.unique(self.kind)}
+
+    def held_by(self, index: LexicalIndex) -> sparse.csr_array:
+        """Return a (texts, entries) matrix, with a 1 where a text holds an entry."""
+        rows, columns = [], []
+        for length in self._lengths:
+            mentions = index.mentions(length)
+            spelled = pd.Index(list(mentions.codes_by_entry), dtype=object)
+            positions = self._folded.get_indexer(spelled)[mentions.codes]
+            rows.append(mentions.rows[positions >= 0])
+            columns.append(positions[positions >= 0])
+        at = np.concatenate(rows), np.concatenate(columns)
+        return sparse.csr_array((np.ones(len(at[0])), at), shape=(len(index.passages), len(self)))
+
+    def expected(self, counts: np.ndarray) -> np.ndarray:
+        """Guess each entry's count in as many new texts.
+
+        As Good and Turing found, the unseen words of a band turn up, together, as often as those
+        that were seen once. A word comes to a new place at the rate of all words.
+        """
+        of_words = counts[self.kinds[WORD]]
+        bands = pd.DataFrame({"once": of_words == 1, "never": of_words == 0}).groupby(self.band)
+        totals = bands.transform("sum")
+        if_unseen = np.minimum((totals["once"] + 0.5) / (totals["never"] + 1), 1 - _DISCOUNT)
+        by_word = np.where(of_words > 0, of_words - _DISCOUNT, if_unseen)
+        expected = np.maximum(counts - _DISCOUNT, 0)
+        for kind, at in self.kinds.items():
+            if kind in PLACES:
+                rate = counts[at].sum() / max(of_words.sum(), 1)
+                expected[at] = (counts[at] + rate * by_word[self.word[at]]) / 2
+        expected[self.kinds[WORD]] = by_word
+        return expected
+
+    def known_without(self, counts: np.ndarray, held_out_counts: np.ndarray) -> np.ndarray:
+        """Tell which entries a fit would have had without some texts, which bring words too."""
+        seen, bands = counts[self.kinds[WORD]] > 0, self.band
+        in_no_text = ~seen & (held_out_counts[self.kinds[WORD]] == 0)
+        is_shared = counts[self.kinds[WORD]] > 1  # a word of one text is left out of a fit
+        is_known = np.where(bands >= 0, seen, is_shared)
+        is_known |= (bands >= 0) & (bands <= bands[in_no_text].max(initial=-1))
+        return np.where(self.word >= 0, is_known[self.word], counts > 0)
+
+    def net_weights(self, at: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Add to some entries' weights those of all the entries that a text then holds too."""
+        bare = LexicalIndex([split_entry(entry)[0] for entry in self.entries[at]])
+        return self.held_by(bare).maximum(self.parts(at)) @ weights
+
+    def parts(self, at: np.ndarray) -> sparse.csr_array:
+        """Return a (some entries, entries) matrix of all that each one brings into a text."""
+        rows, columns = [], []
+        for row, entry in enumerate(self._folded[at]):
+            own = list(dict.fromkeys([entry, *split_entry(entry)[0].split(" ")]))
+            rows += [row] * len(own)
+            columns += own
+        found = self._folded.get_indexer(pd.Index(columns, dtype=object))
+        where = np.array(rows, dtype=int)[found >= 0], found[found >= 0]
+        return sparse.csr_array((np.ones(len(where[0])), where), shape=(len(at), len(self)))
+
+    @cached_property
+    def _folded(self) -> pd.Index:
+        return pd.Index(list(map(folded, self.entries)), dtype=object)
+
+    @cached_property
+    def _lengths(self) -> list[int]:
+        return sorted(set(map(n_words, self.entries)))
+
+
+def _counts(index: LexicalIndex, length: int) -> dict[str, int]:
+    mentions = index.mentions(length)
+    return dict(zip(mentions.codes_by_entry, np.bincount(mentions.codes).tolist(), strict=True))
+
+
+def _common_places(index: LexicalIndex) -> list[str]:
+    mentions = index.mentions(1)
+    places = np.array([split_entry(entry)[1] for entry in mentions.codes_by_entry], dtype=object)
+    n_texts = pd.Series(mentions.rows).groupby(places[mentions.codes]).nunique()
+    return [place for place in PLACES if n_texts.get(place, 0) >= _FEWEST_TEXTS]
+
+
+def _common_phrases(index: LexicalIndex) -> list[str]:
+    """Copies of a text count once, or its phrases would spell it out."""
+    sides = (side for passage in index.passages for side in sides_of(passage.text))
+    distinct = LexicalIndex(list({tuple(Passage(side).tokens): side for side in sides}.values()))
+    counted = (item for length in _PHRASE_LENGTHS for item in _counts(distinct, length).items())
+    return [phrase for phrase, count in counted if count >= _FEWEST_TEXTS]

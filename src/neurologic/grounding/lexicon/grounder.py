@@ -1,0 +1,242 @@
+"""LexiconGrounder: short word rules, from asking the network about every word that it knows."""
+
+import os
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from neurologic._utils.call_cache import one_call
+from neurologic._utils.checks import check_count, check_option, make_rng
+from neurologic._utils.estimator import all_or_nothing
+from neurologic._utils.weights import check_weights
+from neurologic.grounding.base import Meaning, Section
+from neurologic.grounding.lexicon.forms import (
+    Form,
+    PointsForm,
+    SetsForm,
+    warn_if_no_better_than_a_constant,
+    words_curve,
+)
+from neurologic.grounding.lexicon.listing import Listing
+from neurologic.grounding.lexicon.model_queries import Inquiry
+from neurologic.grounding.lexicon.presence import find_lines
+from neurologic.grounding.lexicon.teacher import paying_kinds, teach
+from neurologic.grounding.words.base import TextGrounder
+from neurologic.grounding.words.baseline import bag_of_words
+from neurologic.grounding.words.highlights import TextExplanation, deciding_words, text_column
+from neurologic.grounding.words.vocabulary import check_vocabulary
+from neurologic.logic import RuleSet
+from neurologic.logic.display import Html, table_html
+from neurologic.logic.rows import Scalar
+from neurologic.logic.window import WindowedRows
+from neurologic.rules.base import target_of
+
+_USUAL_CLAUSES = 15
+_FEWEST_TO_HOLD_OUT = 50
+_WORDS_SHOWN = 8
+
+
+class LexiconGrounder(TextGrounder):
+    """Ground a text model in a lexicon, by running it on each word of its vocabulary.
+
+    It follows a ``PredicateExtractor`` that reads texts or pairs, and a ``DNFRuleLearner``. The
+    extractor's ``device`` and ``n_jobs`` apply here too. An entry of the lexicon is a word, or,
+    where that pays on held-out texts, a phrase, a ``#hashtag`` or a word in a place, as in
+    ``good (negated)`` and ``dull (after but)``. Punctuation is never one. The rules ignore what
+    the model cuts off a long text.
+
+    Parameters
+    ----------
+    form : {"sets", "points"}, default="sets"
+        A few clauses over named sets of entries; or whole points that each entry gives to
+        classes, of which the one with the most wins.
+    max_words : int or None, default=200
+        The most entries. With None, points use all that matter, and sets up to 8,000.
+    max_clauses : int, optional
+        A cap on ``rules_``, with the default clause. Sets get 15, or two a class if that is
+        more. Points need one a class.
+    vocabulary : list, callable or "texts", optional
+        The words and phrases that rules may use. By default, the words of the model's own
+        vocabulary, and any other that two training texts hold. A list allows exactly those. A
+        function gets the default list and returns another, as ``lambda words: [*words, "meh"]``
+        does. "texts" keeps, of the default, only the training texts' words.
+    max_probes : int, default=40000
+        The most words to run alone. The commonest go first, and a quarter is kept for unseen ones.
+    cache : path, optional
+        A folder that keeps the network's answers, for another fit or one that was interrupted.
+    random_state : int, optional
+
+    Attributes
+    ----------
+    rules_ : RuleSet
+        Word rules that classify new text without the network.
+    lexicon_ : DataFrame
+        The entries that the rules use, by ``class``, the most important first: ``word``,
+        ``points``, the number of training ``texts`` that hold it, whether it is ``unseen`` in
+        them, and whether it ``favours`` the class once the entries inside it are counted too. Sets
+        add the ``set``, and their points only rank a class's sets.
+    unseen_words_ : DataFrame
+        Each ``class``'s strongest words that no training text holds, whether or not the rules
+        have room for them. Each ``word`` was added to ``total`` texts of other classes, and the
+        network gave ``flips`` of those this class. Words that won none are left out.
+        Empty if ``y`` differs from the network's predictions.
+    groundings_ : DataFrame
+        For each ``predicate``, words that fire it alone and raise its rate in the training texts:
+        the ``margin`` above its threshold, the ``texts`` that hold the word, the fraction of those
+        on which it ``fires``, and its ``base_rate`` on all texts.
+    size_curve_ : DataFrame or None
+        By the number of ``words``: ``fidelity`` on a held-out fifth of the ``texts``, beside the
+        majority ``baseline``. None for fewer than 50 texts.
+    hidden_rules_ : RuleSet
+    n_probes_ : int
+        How many inputs the network was run on.
+    """
+
+    def __init__(
+        self,
+        *,
+        form: str = "sets",
+        max_words: int | None = 200,
+        max_clauses: int | None = None,
+        vocabulary: Collection[str] | Callable[[list[str]], Collection[str]] | None = None,
+        max_probes: int = 40_000,
+        cache: str | os.PathLike[str] | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.form = form
+        self.max_words = max_words
+        self.max_clauses = max_clauses
+        self.vocabulary = vocabulary
+        self.max_probes = max_probes
+        self.cache = cache
+        self.random_state = random_state
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn the lexicon for ``y``, or without it for the network's predictions."""
+        self._check_parameters()
+        source, rng = self._open(X, y, sample_weight), make_rng(self.random_state)
+        texts, target = self._texts_of(source), target_of(self, source, y, len(X))
+        weights = check_weights(sample_weight, len(texts))
+        inquiry = Inquiry(source, texts, target, weights, self.vocabulary, self._cache_folder, rng)
+        self._window = inquiry.window
+        form = self._form(len(inquiry.labels), rng)
+
+        candidates, alone = inquiry.about_words(self.max_probes)
+        lessons = inquiry.about_texts(candidates)
+        fit_teacher = partial(teach, candidates=candidates, alone=alone, correction=form.correction)
+        kinds, self.size_curve_ = list(candidates.kinds), None
+        if lessons.is_real.sum() >= _FEWEST_TO_HOLD_OUT:
+            parts = lessons.split(rng)
+            kinds, teacher = paying_kinds(fit_teacher, kinds, *parts)
+            self.size_curve_ = words_curve(form, teacher, candidates, *parts, self.max_words)
+            warn_if_no_better_than_a_constant(self.size_curve_)
+        else:
+            teacher = fit_teacher(lessons, kinds)
+        lessons, self.unseen_words_ = inquiry.about_unseen_words(candidates, teacher, lessons)
+        teacher = fit_teacher(lessons, kinds)
+
+        listing = Listing(candidates, lessons.counts, inquiry.labels, inquiry.names)
+        clauses, self.lexicon_ = form.publish(teacher, lessons, listing, self.max_words)
+        self._publish(clauses, WindowedRows(texts, self._window), target, weights)
+        self.groundings_ = inquiry.predicate_words(candidates, alone, lessons, X)
+        self.n_probes_ = inquiry.n_asked
+        regression = partial(
+            bag_of_words,
+            inquiry.index,
+            inquiry.training_words,
+            inquiry.target,
+            inquiry.weights,
+            self._probe.classes,
+        )
+        self._baseline = self._windowed(regression())
+        self._surrogate = self._windowed(regression(max_words=len(self._used())))
+        return self
+
+    def top_words(self, cls: Any, k: int = 10) -> list[str]:
+        """Return the ``k`` entries of the lexicon that do most for a class, strong and common."""
+        check_is_fitted(self)
+        check_count("k", k)
+        own = self.lexicon_[self.lexicon_["class"] == self._label(cls)]
+        return own["word"][(own["points"] > 0) & own["favours"]].head(k).tolist()
+
+    @one_call()
+    def explain(self, X: Any) -> pd.DataFrame:
+        """Say why each text gets its class. This does not run the network.
+
+        Returns
+        -------
+        DataFrame
+            The columns of ``RuleSet.explain``, with the ``text``, the ``words`` that decided and
+            their character ``spans``. A notebook highlights them. Under points, they are those
+            that give the winner more than the runner-up.
+        """
+        check_is_fitted(self)
+        rows = WindowedRows(self._rule_input(X), self._window)
+        frame = self.rules_.explain(rows).drop(columns="values")
+        found = deciding_words(self.rules_, rows)
+        words = [[word.text for word in own] for own in found]
+        spans = [[(word.start, word.end) for word in own] for own in found]
+        texts = text_column(rows.inputs.data, frame.index)
+        return TextExplanation(frame.assign(text=texts, words=words, spans=spans))
+
+    def _check_parameters(self) -> None:
+        check_option("form", self.form, ("sets", "points"))
+        check_count("max_words", self.max_words, optional=True)
+        check_count("max_clauses", self.max_clauses, 2, optional=True)
+        check_count("max_probes", self.max_probes)
+        check_vocabulary(self.vocabulary)
+
+    def _form(self, n_classes: int, rng: np.random.Generator) -> Form:
+        if self.form == "sets":
+            n_clauses = self.max_clauses or max(_USUAL_CLAUSES, 2 * n_classes)
+            return SetsForm(partial(find_lines, n_clauses=n_clauses, rng=rng), rng)
+        if (self.max_clauses or n_classes) < n_classes:
+            raise ValueError(
+                f"Points take a clause for each of {n_classes} classes, but max_clauses is "
+                f"{self.max_clauses}. Raise it, or pass form='sets'."
+            )
+        return PointsForm()
+
+    def _stages(self, X: Any) -> dict[str, tuple[RuleSet, Any]]:
+        baseline = self._baseline, self._rule_input(X)
+        return super()._stages(X) | {"bag-of-words baseline": baseline}
+
+    def _ranked_words(self) -> dict[Scalar, list[str]]:
+        return {label: self.top_words(label, _WORDS_SHOWN) for label in self.classes_.tolist()}
+
+    def _meanings(self, table: Any, predicates: list[str]) -> dict[str, Meaning]:
+        meanings = {}
+        for name, own in self.groundings_.groupby("predicate"):
+            shown = own[own["texts"] > 0].head(_WORDS_SHOWN)
+            words = ", ".join(f"{one.word} ({one.fires:.0%})" for one in shown.itertuples())
+            text = (
+                f"These words alone make it hold, and it holds on so many of their texts: {words}"
+            )
+            if own["base_rate"].notna().any():
+                text += f". Of all texts, it holds on {own['base_rate'].iloc[0]:.0%}."
+            meanings[name] = Meaning(text)
+        return meanings
+
+    def _report_section(self, table: Any) -> Section | None:
+        if self.unseen_words_.empty:
+            return None
+        note = (
+            "The network knows these, though no training text held them. Each was added to texts."
+        )
+        return Section("Words that the data never showed", note, Html(self._unseen_html()))
+
+    def _unseen_html(self) -> str:
+        rows = []
+        for label, own in self.unseen_words_.groupby("class"):
+            words = (f"{one.word} ({one.flips}/{one.total})" for one in own.itertuples())
+            rows.append([self._probe.classes.name_of(label), ", ".join(words)])
+        header = ["class", "words in no training text (other texts that adding one wins / tried)"]
+        return table_html(header, rows) if rows else ""
+
+    def _fitted_html(self) -> str:
+        return super()._fitted_html() + self._unseen_html()

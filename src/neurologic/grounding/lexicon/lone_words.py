@@ -1,0 +1,91 @@
+"""Asking the network about texts of our own making: each word alone, and texts less a word."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.utils.extmath import randomized_svd
+
+from neurologic.data.inputs import Pair
+from neurologic.models.interventions.masking import Case, Outcome
+from neurologic.models.interventions.word_masking import OnTexts, Probing
+from neurologic.models.network import runs
+from neurologic.predicates.decoders import Answers
+from neurologic.predicates.predicate_set import Probe
+
+_SHARD_TEXTS = 1024
+_KEPT_neurologicNS = 1024  # of a wider layer, evenly spaced, so that memory stays bounded
+_COMPONENTS = 256
+_COMPONENT_SAMPLE = 5000
+_HINGE_QUANTILES = (0.5, 0.9, 0.97, 0.99, 0.997)
+_LEAST_PROBABILITY = 1e-6
+_NO_TEXT = "."  # the other side of a pair, since many models fail on an empty one
+
+
+@dataclass
+class LoneWords:
+    """What the network makes of each word alone. On pairs, a word stands on each side in turn."""
+
+    leanings: np.ndarray  # hinges of its centred log-probabilities
+    meanings: np.ndarray  # principal components of its activations
+    margins: np.ndarray  # how far above each predicate's threshold it takes the neuron
+
+
+def ask_alone(
+    probe: Probe, probing: Probing, words: Sequence[str], rng: np.random.Generator
+) -> LoneWords:
+    texts = list(words)
+    if probing.like.holds_pairs:
+        texts = [Pair.of(word, _NO_TEXT) for word in words]
+        texts += [Pair.of(_NO_TEXT, word) for word in words]
+    positions, kept, margins, outputs = [], [], [], []
+    for at, outcome in _run(probing, [(text, None) for text in texts]):
+        positions.append(at)
+        step = -(-outcome.values.shape[1] // _KEPT_neurologicNS)
+        kept.append(outcome.values[:, ::step].astype(np.float32))
+        margins.append((outcome.values[:, probe.neurons] - probe.thresholds).astype(np.float32))
+        outputs.append(outcome.outputs)
+    order = np.concatenate(positions).argsort()
+
+    def by_side(values: np.ndarray) -> list[np.ndarray]:
+        return np.split(values[order], len(texts) // len(words))
+
+    meanings = components(np.hstack(by_side(np.concatenate(kept))), rng)
+    leanings = np.ones((len(words), 1), dtype=np.float32)
+    if probing.answer is not None:
+        probabilities = probe.answers(np.concatenate(outputs)).probabilities
+        leanings = np.hstack([leanings, *map(hinges, by_side(probabilities))])
+    return LoneWords(leanings, meanings, np.max(by_side(np.concatenate(margins)), axis=0))
+
+
+def ask_about(probe: Probe, probing: Probing, texts: Sequence[str]) -> Answers:
+    return run_by_length(probe, probing, [(text, None) for text in texts])
+
+
+def run_by_length(probe: Probe, masking: OnTexts, cases: Sequence[Case]) -> Answers:
+    """Return the network's answer to each case."""
+    positions, outputs = zip(*((at, got.outputs) for at, got in _run(masking, cases)), strict=True)
+    return probe.answers(np.concatenate(outputs)[np.concatenate(positions).argsort()])
+
+
+def _run(masking: OnTexts, cases: Sequence[Case]) -> Iterator[tuple[np.ndarray, Outcome]]:
+    by_length = masking.lengths([text for text, _ in cases]).argsort(kind="stable")
+    size = max(_SHARD_TEXTS, masking.network.sizes.shard_cases)
+    shards = [by_length[at] for at in runs(len(cases), size)]
+    outcomes = masking.run(([cases[row] for row in shard] for shard in shards), len(shards))
+    return zip(shards, outcomes, strict=True)
+
+
+def hinges(probabilities: np.ndarray) -> np.ndarray:
+    """Most words lean a little and count for nothing in a text, so the strong tail gets knots."""
+    logs = np.log(probabilities.clip(_LEAST_PROBABILITY)).astype(np.float32)
+    logs -= logs.mean(1, keepdims=True)
+    knots = np.quantile(logs, _HINGE_QUANTILES, axis=0).astype(np.float32)
+    return np.hstack([logs, *(np.maximum(logs - knot, 0) for knot in knots)])
+
+
+def components(activations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    activations = activations - activations.mean(0)
+    sample = activations[rng.permutation(len(activations))[:_COMPONENT_SAMPLE]]
+    count = min(_COMPONENTS, *sample.shape)
+    return activations @ randomized_svd(sample, count, random_state=0)[2].T

@@ -1,0 +1,126 @@
+"""All that one fit of a lexicon asks of the network."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neurologic.grounding.lexicon import findings
+from neurologic.grounding.lexicon.candidates import WORD, Candidates
+from neurologic.grounding.lexicon.lone_words import LoneWords, ask_about, ask_alone
+from neurologic.grounding.lexicon.teacher import Teacher
+from neurologic.grounding.lexicon.training_set import Lessons, deletions, soft_targets
+from neurologic.grounding.words.training_words import TrainingWords
+from neurologic.grounding.words.vocabulary import as_words, choose_words, whole_words
+from neurologic.logic.window import read_part
+from neurologic.models.tracing.truncation import find_window
+from neurologic.predicates.truth_table import Source
+from neurologic.text.entries import LexicalIndex
+
+
+class Inquiry:
+    """The texts of positive weight, their target, and the network to ask about them."""
+
+    def __init__(
+        self,
+        source: Source,
+        texts: Sequence[str],
+        target: np.ndarray,
+        weights: np.ndarray,
+        vocabulary: Any,
+        cache: Path | None,
+        rng: np.random.Generator,
+    ) -> None:
+        self.source, self.probe, self.rng, self.n_asked = source, source.probe, rng, 0
+        self.probing = self.probe.probing(source.rows, cache, source.predictions is not None)
+        # Labels of the user's own cannot be had for an edited text.
+        self.explains_network = np.array_equal(target, source.predictions)  # type: ignore[arg-type]
+        self.rows = np.flatnonzero(weights)
+        self.window = find_window(self.probing, texts)
+        # Those of the lessons, so they grow.
+        self.texts = [read_part(texts[row], self.window) for row in self.rows.tolist()]
+        self.target, self.weights = target[self.rows], weights[self.rows]
+        self.index, self.labels = LexicalIndex(self.texts), np.unique(self.target)
+        if len(self.labels) < 2:
+            raise ValueError(
+                f"All the texts with any weight are of one class, {self.labels.tolist()[0]!r}. "
+                "Pass texts of at least two."
+            )
+        self.vocabulary, self.tokens = vocabulary, self.probing.network.vocabulary()
+        is_list = isinstance(vocabulary, Collection) and not isinstance(vocabulary, str)
+        listed = as_words("vocabulary", vocabulary) if is_list else ()
+        self.training_words = TrainingWords(self.texts, self.probing, self.tokens, listed)
+
+    @property
+    def names(self) -> list[str]:
+        names = map(self.probe.classes.name_of, self.labels.tolist())
+        return [str(name) if _reads_as_a_name(name) else f"class {name}" for name in names]
+
+    def about_words(self, max_probes: int) -> tuple[Candidates, LoneWords]:
+        known = whole_words(self.tokens)
+        words, n_probed = choose_words(
+            self.vocabulary, self.index.passages, self.training_words, known, max_probes
+        )
+        candidates = Candidates.of(words, known, self.index)
+        if not candidates.held_by(self.index).nnz:
+            raise ValueError(
+                "No training text holds any word of the vocabulary, so there is nothing to learn "
+                "their weights from. To add words, pass vocabulary=lambda words: [*words, *yours]."
+            )
+        self.n_asked += n_probed * (2 if self.source.rows.holds_pairs else 1)
+        return candidates, ask_alone(self.probe, self.probing, words[:n_probed], self.rng)
+
+    def about_texts(self, candidates: Candidates) -> Lessons:
+        held, codes = candidates.held_by(self.index), np.searchsorted(self.labels, self.target)
+        if not self.explains_network:
+            return Lessons.of(held, codes, np.eye(len(self.labels))[codes], self.weights)
+        shares = self._shares(codes, self.source.network_probabilities()[self.rows])
+        lessons = Lessons.of(held, codes, shares, self.weights)
+        edited, origins = deletions(lessons, candidates, self.index, self.rng)
+        return self._extended(lessons, candidates, edited, origins)[0]
+
+    def about_unseen_words(
+        self, candidates: Candidates, teacher: Teacher, lessons: Lessons
+    ) -> tuple[Lessons, pd.DataFrame]:
+        """Test the teacher's boldest guesses. Return the lessons with the results, and a table."""
+        words = pd.Series(candidates.entries)
+        unseen = words[(candidates.kind == WORD) & (lessons.counts == 0) & self.explains_network]
+        trials = findings.insertions(teacher, unseen, self.texts, lessons.codes, self.rng)
+        edited, origins = trials["text"].tolist(), lessons.origins[trials["row"]]
+        lessons, predictions = self._extended(lessons, candidates, edited, origins)
+        return lessons, findings.confirmed(trials, predictions, self.labels)
+
+    def predicate_words(
+        self, candidates: Candidates, alone: LoneWords, lessons: Lessons, table: pd.DataFrame
+    ) -> pd.DataFrame:
+        held = lessons.held[: len(self.rows), : len(alone.margins)]
+        truth, words = table.to_numpy(dtype=bool)[self.rows], candidates.entries
+        return findings.predicate_words(
+            self.probe.predicates, words, alone.margins, held, truth, self.weights
+        )
+
+    def _extended(
+        self, lessons: Lessons, candidates: Candidates, edited: Sequence[str], origins: np.ndarray
+    ) -> tuple[Lessons, np.ndarray]:
+        """Add edited texts to the lessons. Also return the network's predictions for them."""
+        if not edited:
+            return lessons, self.labels[:0]
+        self.n_asked += len(edited)
+        answers = ask_about(self.probe, self.probing, edited)
+        at = np.flatnonzero(np.isin(answers.predictions, self.labels))
+        self.texts += [edited[row] for row in at.tolist()]
+        held = candidates.held_by(LexicalIndex(edited))[at]
+        codes = np.searchsorted(self.labels, answers.predictions[at])
+        shares = self._shares(codes, answers.probabilities[at])
+        return lessons.with_edits(held, codes, shares, origins[at]), answers.predictions
+
+    def _shares(self, codes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        columns = pd.Index(self.probe.classes.labels).get_indexer(self.labels)
+        return soft_targets(codes, probabilities[:, columns])
+
+
+def _reads_as_a_name(name: Any) -> bool:
+    """A number or a band would be taken for something else, inside square brackets."""
+    return isinstance(name, str) and name.strip()[:1].isalpha()

@@ -1,0 +1,49 @@
+"""The clause search, on which sets of words each text has any of."""
+
+import numpy as np
+import pandas as pd
+
+from neurologic import search
+from neurologic.grounding.lexicon.grouping import Line
+from neurologic.grounding.lexicon.training_set import Lessons
+from neurologic.logic import Clause, Column, Compare
+from neurologic.logic.rows import Rows
+
+_PENALTY = 0.001
+_MAX_LENGTH = 3
+_EFFORT = 0.05
+
+
+def find_lines(
+    presence: np.ndarray,
+    lessons: Lessons,
+    start: list[Line],
+    *,
+    n_clauses: int,
+    rng: np.random.Generator,
+) -> list[Line]:
+    columns = [Column(str(number)) for number in range(presence.shape[1])]
+    rows = Rows(pd.DataFrame(presence, columns=[one.name for one in columns], dtype=float))
+
+    def as_clause(line: Line) -> Clause:
+        present = [Compare(columns[one], ">", 0) for one in line.present]
+        absent = [Compare(columns[one], "<=", 0) for one in line.absent]
+        return Clause((*present, *absent), line.code)
+
+    def opening(size: int) -> list[Clause]:
+        return list(map(as_clause, start[:-1][: size - 1] + start[-1:]))
+
+    cuts = search.Cuts(rows, columns, [], max(_PENALTY, 1.5 / len(rows)), rng)
+    labels, weights = np.arange(lessons.shares.shape[1]), lessons.weights / lessons.weights.sum()
+    refinement = search.Refinement(
+        cuts, labels, lessons.codes, weights, _MAX_LENGTH, _EFFORT, opening
+    )
+    return list(map(_as_line, refinement.at_size(n_clauses)))
+
+
+def _as_line(clause: Clause) -> Line:
+    numbers: dict[str, list[int]] = {">": [], "<=": []}
+    for part in clause.conditions:
+        assert isinstance(part, Compare)  # no column has a missing value or categories
+        numbers[part.operator].append(int(part.columns[0]))
+    return Line(tuple(numbers[">"]), tuple(numbers["<="]), int(clause.label))

@@ -1,0 +1,183 @@
+"""Sorting entries into a few sets, and finding clauses over those, each in turn."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from neurologic.grounding.lexicon.candidates import WORD, Candidates
+from neurologic.grounding.lexicon.grouping import NO_SET, Grouping, Line
+from neurologic.grounding.lexicon.insertions import Trials
+from neurologic.grounding.lexicon.points import most_important
+from neurologic.grounding.lexicon.teacher import Teacher
+from neurologic.grounding.lexicon.training_set import Lessons
+
+FindLines = Callable[[np.ndarray, Lessons, list[Line]], list[Line]]  # from presence, and a start
+
+_RIVALS = 4  # entries that compete for each place
+_SMALLEST_POOL, _LARGEST_POOL = 200, 8000
+_TIERS = 4
+_STRONG_SINGLES, _COMMON_SINGLES = 32, 16
+_ROUNDS, _MOVES = 3, 5
+_MOVED_SHARE = 0.3  # of the entries in one move. All at once would overshoot.
+_CAUTION = 0.5  # standard errors taken off each gain
+_LEAST_GAIN = 0.02  # in each text that holds the entry
+_CONDITION_COST = 0.001
+_WITHIN_REACH = 0.02
+
+
+class SetSearch:
+    """Each entry goes to the set where it gains most, in real texts and in swapped ones.
+
+    The swaps are how an unseen word earns its place, and a rare one is kept from fitting noise.
+    """
+
+    def __init__(
+        self,
+        teacher: Teacher,
+        lessons: Lessons,
+        candidates: Candidates,
+        max_words: int | None,
+        find_lines: FindLines,
+        rng: np.random.Generator,
+    ) -> None:
+        self.lessons, self.find_lines, self.rng = lessons, find_lines, rng
+        self.max_words = max_words or _LARGEST_POOL
+        size = max(min(_RIVALS * self.max_words, _LARGEST_POOL), self.max_words, _SMALLEST_POOL)
+        expected = candidates.expected(lessons.counts)
+        is_word = candidates.kind == WORD
+        # A word in a place where no text has it would be a guess upon a guess.
+        strong = most_important(teacher, expected * (is_word | (lessons.counts > 0)), size)
+        by_count = np.argsort(-lessons.counts[candidates.kinds[WORD]], kind="stable")
+        common = by_count[:_COMMON_SINGLES]
+        self.pool = np.array(list(dict.fromkeys([*strong, *common])))
+        self.is_word = is_word[self.pool]
+        self.is_single = np.isin(self.pool, [*strong[:_STRONG_SINGLES], *common])
+        self.weights, self.expected = teacher.weights[self.pool], expected[self.pool]
+        self.real = Trials.where_held(lessons, self.pool)
+        self.swapped = Trials.by_swapping(lessons, self.pool, candidates, teacher, rng)
+
+    def best(self) -> Grouping:
+        """Return the best grouping found, over all the candidates."""
+        tiers = self._tiers()
+        for _ in range(_MOVES):
+            tiers = self._moved(tiers)
+        best = self._settled(tiers)
+        singles = self._searched(self._singles())
+        if self._score(singles) > self._score(best) - _WITHIN_REACH:
+            best = max(self._settled(singles), best, key=self._score)
+        best = self._pruned(self._fewer_sets(best))
+        sets = np.full(self.lessons.held.shape[1], NO_SET)
+        sets[self.pool] = max(best, self._topped_up(best), key=self._score).sets
+        return Grouping(sets, _ending_on_presence(best.lines))
+
+    def _fewer_sets(self, grouping: Grouping) -> Grouping:
+        """Merge sets that do the same job. No single move gains, so only chance would join them."""
+        while len(used := grouping.used) > 1:
+            gains = self._gains(grouping) * self.expected[:, None]
+            together = grouping.members[:, used].T @ gains  # of each set's entries, in each set
+            np.fill_diagonal(together, -np.inf)
+            homes = zip(used, together.argmax(1), strict=True)
+            merged = [grouping.merged(one, into=used[home]) for one, home in homes]
+            best = max(grouping, *merged, key=self._score)
+            if best is grouping:
+                break
+            grouping = best
+        return grouping
+
+    def _pruned(self, grouping: Grouping) -> Grouping:
+        """Drop each phrase or placed word that says nothing new, as "good (negated)" by "not"."""
+        sets, held = grouping.sets.copy(), self.real.held.tocsc()
+        counts = grouping.counts(self.real.held)
+        for entry in np.flatnonzero((sets != NO_SET) & ~self.is_word)[::-1]:
+            rows = held.indices[held.indptr[entry] : held.indptr[entry + 1]]
+            if (counts[rows, sets[entry]] > 1).all():
+                counts[rows, sets[entry]] -= 1
+                sets[entry] = NO_SET
+        return replace(grouping, sets=sets)
+
+    def _topped_up(self, grouping: Grouping) -> Grouping:
+        """Moves at random leave a few places under the cap. Give them to the best words left."""
+        if not grouping.used:
+            return grouping
+        gains, sets = self._gains(grouping), grouping.sets.copy()
+        left = np.flatnonzero((sets == NO_SET) & self.is_word & (gains.max(1) > _LEAST_GAIN))
+        left = left[np.argsort(-(gains.max(1) * self.expected)[left], kind="stable")]
+        added = left[: self.max_words - grouping.n_words]
+        sets[added] = np.array(grouping.used)[gains[added].argmax(1)]
+        return replace(grouping, sets=sets)
+
+    def _tiers(self) -> Grouping:
+        """Start from a few strengths for each class, the strongest first. Some may be empty."""
+        top, n_classes = self.weights[: self.max_words], self.weights.shape[1]
+        ranks = np.argsort(top.mean(1) - top.max(1), kind="stable").argsort()
+        sets = np.full(len(self.pool), NO_SET)
+        sets[: len(top)] = (ranks * _TIERS // len(top)) * n_classes + top.argmax(1)
+        lines = [Line((one,), (), one % n_classes) for one in range(_TIERS * n_classes)]
+        return Grouping(sets, [*lines, self._default()])
+
+    def _singles(self) -> Grouping:
+        """Start from entries alone, which may matter only together, as "not" and "good" do."""
+        sets = np.where(self.is_single, self.is_single.cumsum() - 1, NO_SET)
+        return Grouping(sets, [self._default()])
+
+    def _default(self) -> Line:
+        return Line((), (), self.lessons.commonest)
+
+    def _settled(self, grouping: Grouping) -> Grouping:
+        found = [self._searched(grouping)]
+        for _ in range(_ROUNDS):
+            grouping = found[-1]
+            for _ in range(_MOVES):
+                grouping = self._moved(grouping)
+            found.append(self._searched(grouping))
+        allowed = (one for one in found if one.n_words <= self.max_words)
+        return max(allowed, key=self._score)
+
+    def _searched(self, grouping: Grouping) -> Grouping:
+        if not grouping.n_words:
+            return Grouping(grouping.sets, [self._default()])
+        presence = grouping.counts(self.real.held) > 0
+        start = [line for line in grouping.lines if presence[:, line.present].any(0).all()]
+        lines = self.find_lines(presence, self.lessons, start)
+        return Grouping(grouping.sets, lines).without_idle_sets()
+
+    def _moved(self, grouping: Grouping) -> Grouping:
+        if not grouping.used:
+            return grouping
+        gains, used = self._gains(grouping), np.array(grouping.used)
+        wanted = np.where(gains.max(1) > _LEAST_GAIN, used[gains.argmax(1)], NO_SET)
+        wanted = self._capped(wanted, gains.max(1))
+        share = max(_MOVED_SHARE, 2 / self.max_words)  # or under a tiny cap none might move
+        sets = np.where(self.rng.random(len(wanted)) < share, wanted, grouping.sets)
+        gain = np.where(sets[:, None] == used, gains, 0).sum(1)
+        return replace(grouping, sets=self._capped(sets, gain))
+
+    def _capped(self, sets: np.ndarray, gain: np.ndarray) -> np.ndarray:
+        worth = np.where(sets == NO_SET, -np.inf, gain * self.expected)
+        ranks = np.argsort(-worth, kind="stable").argsort()
+        return np.where(ranks < self.max_words, sets, NO_SET)
+
+    def _gains(self, grouping: Grouping) -> np.ndarray:
+        """Return what each entry gains by being in each used set, per text that holds it."""
+        sums, squares = np.add(self.real.gains(grouping), self.swapped.gains(grouping))
+        totals = sum(trials.by_entry(trials.weights) for trials in (self.real, self.swapped))
+        return (sums - _CAUTION * np.sqrt(squares)) / np.c_[totals]
+
+    def _score(self, grouping: Grouping) -> float:
+        """Agreement on the lessons, and on as many texts with unseen entries as will come."""
+        lessons, swapped = self.lessons, self.swapped
+        right = lessons.shares[np.arange(len(lessons)), grouping.predict(self.real.held)]
+        is_unseen = lessons.counts[self.pool] == 0
+        weights = (self.expected * is_unseen / np.bincount(swapped.entries))[swapped.entries]
+        agreement = lessons.weights @ right + weights @ swapped.agreement(grouping)
+        size = sum(len(line.present + line.absent) for line in grouping.lines)
+        return agreement / (lessons.weights.sum() + weights.sum()) - _CONDITION_COST * size
+
+
+def _ending_on_presence(lines: list[Line]) -> list[Line]:
+    """Turn "if it lacks x then A, otherwise B" round, so that x stands beside its class."""
+    if len(lines) < 2 or lines[-2].present or len(lines[-2].absent) > 1:
+        return lines
+    *earlier, last, default = lines
+    return [*earlier, Line(last.absent, (), default.code), Line((), (), last.code)]

@@ -1,0 +1,135 @@
+"""A sum of real weights, one for each entry and class, that the rules are cut down from.
+
+An entry's weights are a function, shared by all of its kind, of what the network makes of the word
+alone, so that unseen words get theirs too. Each seen entry has a correction of its own on top.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+from neurologic.grounding.lexicon.candidates import PHRASE, WORD, Candidates
+from neurologic.grounding.lexicon.lone_words import LoneWords
+from neurologic.grounding.lexicon.training_set import Lessons
+
+# The spreads of the priors, chosen by cross-validation on tweets and on film reviews.
+_LEANING = 0.07
+_PLACED_LEANING = 0.05
+_MEANING = 0.3
+_STEPS = 50
+
+
+@dataclass(eq=False)
+class Teacher:
+    weights: np.ndarray  # (entries, classes)
+    start: np.ndarray
+
+    def scores(self, held: sparse.csr_array) -> np.ndarray:
+        return held @ self.weights + self.start
+
+    def predict(self, held: sparse.csr_array) -> np.ndarray:
+        return self.scores(held).argmax(1)
+
+    @property
+    def n_words(self) -> int:
+        return int(self.weights.any(1).sum())
+
+    def losses(self, lessons: Lessons) -> np.ndarray:
+        return -(lessons.shares * log_softmax(self.scores(lessons.held), axis=1)).sum(1)
+
+
+def teach(
+    lessons: Lessons,
+    kinds: Sequence[str],
+    *,
+    candidates: Candidates,
+    alone: LoneWords,
+    correction: float,
+) -> Teacher:
+    """Fit the weights of the entries of some kinds. ``correction`` is the spread of their own."""
+    shared, columns = [], []
+    for kind in kinds:
+        at = candidates.kinds[kind]
+        at = at[(candidates.word[at] >= 0) & (candidates.word[at] < len(alone.leanings))]
+        if kind != PHRASE:
+            features = _features(alone, kind)[candidates.word[at]]
+            shared.append((at, features))
+            columns.append(lessons.held[:, at] @ features)
+    used = np.concatenate([candidates.kinds[kind] for kind in kinds])
+    seen = used[lessons.held.sum(0)[used] > 0]
+    dense = np.hstack(columns)
+    on_dense, on_seen, start = softmax_fit(dense, correction * lessons.held[:, seen], lessons)
+
+    weights = np.zeros((len(candidates), len(start)))
+    weights[seen] = correction * on_seen
+    ends = np.cumsum([features.shape[1] for _, features in shared])
+    for (at, features), part in zip(shared, np.split(on_dense, ends[:-1]), strict=True):
+        weights[at] += features @ part
+    return Teacher(weights, start)
+
+
+def _features(alone: LoneWords, kind: str) -> np.ndarray:
+    spread = alone.leanings.std(0)
+    leanings = alone.leanings / np.where(spread > 1e-4, spread, 1)
+    if kind != WORD:
+        return _PLACED_LEANING * leanings
+    meanings = alone.meanings / max(alone.meanings[:, 0].std(), 1e-6)
+    return np.hstack([_LEANING * leanings, _MEANING * meanings])
+
+
+def softmax_fit(
+    dense: np.ndarray, thin: Any, lessons: Lessons
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Fit shares of classes, which scikit-learn's regression does not take, under a unit prior.
+
+    Return the weights of the dense columns and of the sparse ones, and the intercepts.
+    """
+    n_classes, n_dense = lessons.shares.shape[1], dense.shape[1]
+    centre = dense.mean(0)
+    # Turning the columns to their axes, and scaling by the curvature, saves most of the steps.
+    spreads, axes = np.linalg.eigh((dense - centre).T @ (dense - centre))
+    turned = (dense - centre) @ axes
+    curvature = np.r_[spreads.clip(0), (thin * thin).sum(0), len(lessons)]
+    scale = (1 + curvature / (2 * n_classes))[:, None] ** -0.5
+    transposed = thin.T.tocsr()
+
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = flat.reshape(-1, n_classes) * scale
+        scores = turned @ weights[:n_dense] + thin @ weights[n_dense:-1] + weights[-1]
+        logs = log_softmax(scores, axis=1)
+        errors = (np.exp(logs) - lessons.shares) * lessons.weights[:, None]
+        gradient = np.vstack([turned.T @ errors, transposed @ errors, errors.sum(0)])
+        gradient[:-1] += weights[:-1]
+        value = (weights[:-1] ** 2).sum() / 2 - lessons.weights @ (lessons.shares * logs).sum(1)
+        return value, (gradient * scale).ravel()
+
+    options = {"maxiter": _STEPS, "maxcor": 5, "ftol": 1e-6}
+    found = minimize(
+        loss, np.zeros(len(scale) * n_classes), jac=True, method="L-BFGS-B", options=options
+    )
+    weights = found.x.reshape(-1, n_classes) * scale
+    on_dense = axes @ weights[:n_dense]
+    return on_dense, weights[n_dense:-1], weights[-1] - centre @ on_dense
+
+
+def paying_kinds(
+    fit: Callable[[Lessons, Sequence[str]], Teacher],
+    offered: Sequence[str],
+    training: Lessons,
+    held_out: Lessons,
+) -> tuple[list[str], Teacher]:
+    """Add each kind of entry in turn, and keep it if it lowers the held-out loss beyond chance."""
+    kinds = [WORD]
+    best = fit(training, kinds)
+    for kind in (kind for kind in offered if kind != WORD):
+        trial = fit(training, [*kinds, kind])
+        saved = (best.losses(held_out) - trial.losses(held_out)) * held_out.weights
+        by_text = np.bincount(np.unique(held_out.origins, return_inverse=True)[1], saved)
+        if by_text.mean() > by_text.std() / np.sqrt(len(by_text)):
+            kinds, best = [*kinds, kind], trial
+    return kinds, best

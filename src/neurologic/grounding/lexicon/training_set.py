@@ -1,0 +1,112 @@
+"""What a lexicon learns from: the real texts, and copies with a word taken out or put in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from neurologic.grounding.lexicon.candidates import WORD, Candidates
+from neurologic.text.entries import LexicalIndex
+from neurologic.text.words import Word, has_word, without
+
+_TRUST_IN_PROBABILITIES = 0.9  # the rest goes to the answer, which a threshold can set apart
+_SUSPECTS = 200
+_FEWEST_EDITS = 1000
+_MOST_EDITS = 5000
+_EDITS_PER_TEXT = 0.3
+_HELD_OUT_SHARE = 0.2
+
+
+@dataclass(eq=False)
+class Lessons:
+    """Rows of entries with the answer to each. The real texts come first."""
+
+    held: sparse.csr_array
+    codes: np.ndarray
+    shares: np.ndarray  # of the classes in each row
+    weights: np.ndarray
+    origins: np.ndarray  # the real text that each row is, or was made from
+    is_real: np.ndarray
+
+    @classmethod
+    def of(
+        cls, held: sparse.csr_array, codes: np.ndarray, shares: np.ndarray, weights: np.ndarray
+    ) -> "Lessons":
+        return cls(held, codes, shares, weights, np.arange(len(codes)), np.ones(len(codes), bool))
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def with_edits(
+        self, held: sparse.csr_array, codes: np.ndarray, shares: np.ndarray, origins: np.ndarray
+    ) -> "Lessons":
+        return Lessons(
+            sparse.vstack([self.held, held], format="csr"),
+            np.concatenate([self.codes, codes]),
+            np.concatenate([self.shares, shares]),
+            np.concatenate([self.weights, self.weights[origins]]),
+            np.concatenate([self.origins, origins]),
+            np.concatenate([self.is_real, np.zeros(len(codes), bool)]),
+        )
+
+    def take(self, at: np.ndarray) -> "Lessons":
+        names = ("held", "codes", "shares", "weights", "origins", "is_real")
+        return replace(self, **{name: getattr(self, name)[at] for name in names})
+
+    def split(self, rng: np.random.Generator) -> tuple["Lessons", "Lessons"]:
+        """Hold out a share of each class's texts, together with their copies."""
+        real = rng.permutation(np.flatnonzero(self.is_real))
+        by_class = real[self.codes[real].argsort(kind="stable")]
+        is_out = np.isin(self.origins, self.origins[by_class[2 :: round(1 / _HELD_OUT_SHARE)]])
+        return self.take(np.flatnonzero(~is_out)), self.take(np.flatnonzero(is_out))
+
+    @property
+    def commonest(self) -> int:
+        return int(np.bincount(self.codes, self.weights).argmax())
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """How many real texts hold each entry."""
+        return self.is_real.astype(float) @ self.held
+
+
+def soft_targets(codes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """Blend each answer with the probabilities, which say much more a text, where they agree."""
+    answers = np.eye(probabilities.shape[1])[codes]
+    shares = probabilities / probabilities.sum(1, keepdims=True).clip(1e-12)
+    blend = _TRUST_IN_PROBABILITIES * shares + (1 - _TRUST_IN_PROBABILITIES) * answers
+    return np.where((shares.argmax(1) == codes)[:, None], blend, answers)
+
+
+def deletions(
+    real: Lessons, candidates: Candidates, index: LexicalIndex, rng: np.random.Generator
+) -> tuple[list[str], np.ndarray]:
+    """Delete, from some texts each, the words that go most with a class. Also return the rows.
+
+    On real texts, a word that only keeps a cause company looks just like the cause.
+    """
+    held = real.held[:, candidates.kinds[WORD]].tocsc()
+    answers = np.eye(real.shares.shape[1])[real.codes]
+    counts, by_class = held.sum(0), held.T @ answers
+    by_chance = np.outer(counts, answers.mean(0))
+    chi_squared = ((by_class - by_chance) ** 2 / (by_chance + 1)).sum(1)
+    suspects = [at for at in np.argsort(-chi_squared, kind="stable")[:_SUSPECTS] if counts[at]]
+    n_edits = np.clip(_EDITS_PER_TEXT * len(real), _FEWEST_EDITS, _MOST_EDITS)
+    edits = {}
+    for at in suspects:
+        rows = held.indices[held.indptr[at] : held.indptr[at + 1]]
+        for row in rng.permutation(rows)[: int(n_edits / len(suspects))].tolist():
+            word, passage = candidates.entries[at], index.passages[row]
+            edits[row, word] = _without_all(passage.text, passage.find(word))
+    kept = {key: text for key, text in edits.items() if has_word(text)}
+    return list(kept.values()), np.array([row for row, _ in kept], dtype=int)
+
+
+def _without_all(text: str, mentions: Sequence[Word]) -> str:
+    limit = len(text)
+    for word in reversed(mentions):
+        if word.end <= limit:  # "ha ha" overlaps itself in "ha ha ha"
+            text, limit = without(text, word), word.start
+    return text

@@ -1,1 +1,0 @@
-"""For regions: heat maps, the search for what to cover, true colours, and thumbnails."""

@@ -1,0 +1,151 @@
+"""From a network's input back to the colours that a person saw."""
+
+import copy
+import os
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from neurologic.data.inputs import Inputs, as_inputs
+from neurologic.models.adapters.images import is_picture
+from neurologic.models.interventions.occlusion import Pixels
+from neurologic.models.network import Network
+from neurologic.models.runtime.sizes import halving, is_out_of_memory
+
+_SAMPLE = 32
+_SWATCHES = np.array([[0, 0, 0], [255, 0, 0], [0, 255, 0], [0, 0, 255], [255] * 3, [40, 120, 200]])
+# (mean, standard deviation), of values from 0 to 1
+_CONVENTIONS: list[tuple[Any, Any]] = [
+    (0, 1),
+    (0, 1 / 255),
+    (0.5, 0.5),
+    (0.5, 1),
+    ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),  # ImageNet
+    ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),  # CLIP
+    (0.1307, 0.3081),  # MNIST
+]
+_SLACK = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Colours:
+    """An affine map from channels to red, green and blue from 0 to 1. The shift is its last row."""
+
+    matrix: np.ndarray
+    is_known: bool = True
+
+    @classmethod
+    def find(cls, network: Network, rows: Inputs) -> "Colours | None":
+        """Return None if the rows are no pictures."""
+        some = rows.take(np.unique(np.linspace(0, len(rows) - 1, _SAMPLE).astype(int)))
+        if not (pictures := pictures_of(network, some)):
+            return None
+        values = np.vstack([one.flatten(1).T.numpy() for one in pictures])
+        return _by_swatches(network, some) or _by_convention(values) or _by_range(values)
+
+    def of(self, pictures: Any) -> list[np.ndarray]:
+        """Return each (channels, height, width) tensor as (height, width, 3) bytes."""
+        channels = (one.detach().float().cpu().movedim(0, -1).numpy() for one in pictures)
+        colours = (one @ self.matrix[:-1] + self.matrix[-1] for one in channels)
+        return [np.rint(255 * np.nan_to_num(one).clip(0, 1)).astype(np.uint8) for one in colours]
+
+
+def pictures_of(network: Network, rows: Inputs) -> list[Tensor]:
+    """Return each row as the network gets it, or nothing if those are no pictures."""
+    return halving(partial(_pictures_of, copy.copy(network), rows))
+
+
+def _pictures_of(network: Network, rows: Inputs, divisor: int) -> list[Tensor]:
+    network.batch_divisor = divisor
+    pictures: list[Tensor] = []
+    for _, batch in network.batches(rows):
+        if (pixels := Pixels.of(batch, network)) is None:
+            return []
+        pictures += pixels.read(batch).float().cpu()
+    return pictures
+
+
+def _by_swatches(network: Network, rows: Inputs) -> Colours | None:
+    """Where the rows are raw pictures, see what the preprocessor makes of some flat colours."""
+    if not network.preprocessors:
+        return None
+    try:
+        with TemporaryDirectory() as folder:
+            return _fitted_to_swatches(network, rows, Path(folder))
+    except Exception as error:  # a preprocessor may take only its own files
+        if is_out_of_memory(error):
+            raise
+        return None
+
+
+def _fitted_to_swatches(network: Network, rows: Inputs, folder: Path) -> Colours | None:
+    like = next(iter(rows.take(np.arange(1)).copy()))
+    if not is_picture(like):
+        return None
+    swatches: Any = [_swatch(like, colour, folder) for colour in _SWATCHES]
+    if hasattr(rows.data, "shape"):
+        swatches = (torch.stack if torch.is_tensor(like) else np.stack)(swatches)
+    middles = [
+        one[:, one.shape[1] // 2, one.shape[2] // 2]
+        for one in pictures_of(network, as_inputs(swatches))
+    ]
+    seen = np.c_[np.array(middles), np.ones(len(middles))]
+    wanted = _SWATCHES / 255
+    if seen.shape[1] == 2 or np.ndim(like) == 2 or getattr(like, "mode", "") == "L":
+        seen, wanted = seen[[0, 4]], wanted[[0, 4]]  # only black and white survive in grey
+    matrix = np.linalg.lstsq(seen, wanted)[0]
+    return Colours(matrix) if np.abs(seen @ matrix - wanted).max() < _SLACK else None
+
+
+def _swatch(like: Any, colour: np.ndarray, folder: Path) -> Any:
+    """Return a picture of one colour, in the same form as another."""
+    if isinstance(like, str | os.PathLike):
+        path = folder / f"{'-'.join(map(str, colour))}.png"
+        Image.new("RGB", (256, 256), tuple(colour.tolist())).save(path)
+        return str(path) if isinstance(like, str) else path
+    if hasattr(like, "getpixel"):
+        return Image.new("RGB", like.size, tuple(colour.tolist())).convert(like.mode)
+    if 3 not in like.shape:
+        colour = colour[:1]
+    elif like.shape[0] == 3:
+        colour = colour[:, None, None]
+    flat = np.broadcast_to(colour, like.shape).astype(np.uint8)
+    return torch.from_numpy(flat) if torch.is_tensor(like) else flat
+
+
+def _by_convention(values: np.ndarray) -> Colours | None:
+    """Under the right normalisation, pixels come back as whole bytes, unless they were resized."""
+    fitting = []
+    for mean, spread in _CONVENTIONS:
+        if np.size(mean) in (1, values.shape[1]):
+            plain = values * spread + mean
+            if plain.min() >= -_SLACK and plain.max() <= 1 + _SLACK:
+                colours = _scaled(
+                    np.zeros(values.shape[1]) + spread, np.zeros(values.shape[1]) + mean
+                )
+                if np.abs(255 * plain - np.rint(255 * plain)).max() < _SLACK:
+                    return colours
+                if (mean, spread) == (0, 1) or np.ptp(plain, axis=0).min() > 0.9:
+                    fitting.append(colours)
+    return fitting[0] if fitting else None
+
+
+def _by_range(values: np.ndarray) -> Colours:
+    """This is exact if each channel is off somewhere and full somewhere, as in most photographs."""
+    low, span = np.nanmin(values, 0), np.nanmax(values, 0) - np.nanmin(values, 0)
+    scale = 1 / np.where(span > 0, span, 1)
+    return Colours(_scaled(scale, -low * scale).matrix, is_known=False)
+
+
+def _scaled(scale: np.ndarray, shift: np.ndarray) -> Colours:
+    """Show the first three channels as colours, and fewer as the grey of their mean."""
+    count = len(scale)
+    mix = np.eye(count, 3) if count >= 3 else np.full((count, 3), 1 / count)
+    return Colours(np.vstack([scale[:, None] * mix, shift @ mix]))

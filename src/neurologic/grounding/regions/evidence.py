@@ -1,0 +1,61 @@
+"""From the tests of a fit to a line for each predicate, with its best examples."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from neurologic.grounding.regions.experiment import CONTROLS
+from neurologic.predicates.predicate_set import Probe
+
+_EXAMPLES = 6
+_SHARES = ["switched_off", *CONTROLS, "network_flips"]
+
+
+class Example(NamedTuple):
+    """A crop around one region. ``row`` is its picture's position among the training rows."""
+
+    row: int
+    switched_off: bool
+    area: float
+    picture: Image.Image
+
+
+def summarised(shards: Iterable[pd.DataFrame], probe: Probe, names: list[str]) -> pd.DataFrame:
+    """Keep the figures of every test, but the thumbnails of only the best so far."""
+    figures, best = [], pd.DataFrame(columns=["predicate"])
+    for tests in shards:
+        tests = tests.assign(network_flips=_flips(tests, probe))
+        figures.append(tests[["predicate", "area", *_SHARES]])
+        # A large fall for a small region: the smallest alone would be those that barely held.
+        tests["merit"] = (tests["before"] - tests["after"]) / np.sqrt(tests["area"])
+        own = tests[["predicate", "row", "switched_off", "area", "merit", "thumbnail"]]
+        own = own.assign(thumbnail=[np.array(one) for one in own["thumbnail"]])  # not the shard's
+        best = pd.concat([best, own]) if len(best) else own
+        best = best.sort_values(["switched_off", "merit"], ascending=False, kind="stable")
+        best = best.groupby("predicate").head(_EXAMPLES)
+
+    known, tested = probe.predicates.reset_index().set_index("name"), pd.concat(figures)
+    tests_of, best_of = (dict(list(one.groupby("predicate"))) for one in (tested, best))
+    records = []
+    for name in names:
+        position = known["index"][name]
+        own = tests_of.get(position, tested[:0])
+        shown = best_of.get(position, best[:0]).itertuples()
+        examples = [
+            Example(x.row, x.switched_off, x.area, Image.fromarray(x.thumbnail)) for x in shown
+        ]
+        record = {"predicate": name, "class": known["class"][name], "pictures": len(own)}
+        shares = own[_SHARES].astype(float).mean().to_dict()
+        records.append(record | shares | {"area": own["area"].median(), "examples": examples})
+    columns = ["predicate", "class", "pictures", "switched_off", "area", *_SHARES[1:], "examples"]
+    return pd.DataFrame(records, columns=columns)
+
+
+def _flips(tests: pd.DataFrame, probe: Probe) -> np.ndarray:
+    if "outputs" not in tests or tests.empty:
+        return np.full(len(tests), np.nan)
+    before, after = (np.array(tests[name].tolist()) for name in ("outputs", "covered_outputs"))
+    return probe.answers(before).predictions != probe.answers(after).predictions

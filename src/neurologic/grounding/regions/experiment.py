@@ -1,0 +1,222 @@
+"""Searching for regions through masking's shards, workers and cache, with controls for each."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from neurologic.data.inputs import Inputs
+from neurologic.grounding.regions.colours import Colours
+from neurologic.grounding.regions.fills import cover_for, second_fill
+from neurologic.grounding.regions.saliency import Guide, choose_guide
+from neurologic.grounding.regions.search import Search
+from neurologic.grounding.regions.thumbnails import outlined
+from neurologic.models.interventions.masking import Masking
+from neurologic.models.interventions.occlusion import Pixels, Scene
+from neurologic.models.network import Batches, Network, runs
+from neurologic.models.runtime.borrowing import borrowing
+from neurologic.models.runtime.cache import digest
+from neurologic.models.runtime.sizes import halving
+from neurologic.models.runtime.tensors import tensors_in
+from neurologic.models.tracing.trace import Trial
+
+CONTROLS = ("elsewhere", "centred", "second_fill")
+_TRIED_TESTS = 4
+_SEARCHED_PIXELS = {"cpu": 2**21, "other": 2**23}  # at once
+
+
+@dataclass
+class Tests:
+    """Pictures, each with a predicate by its position, and a random offset for its control."""
+
+    rows: Inputs
+    predicates: np.ndarray
+    offsets: np.ndarray  # (tests, 2), as shares of the height and the width
+
+    def __len__(self) -> int:
+        return len(self.predicates)
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, int):  # as a case of any masking, for a message
+            return self.rows.take(np.array([at])).data, None
+        at = np.arange(len(self))[at]
+        return Tests(self.rows.take(at), self.predicates[at], self.offsets[at])
+
+
+@dataclass(eq=False, kw_only=True)
+class RegionMasking(Masking):
+    fill: Any
+    max_area: float
+    guide: Guide
+    colours: Colours | None = None  # with these, each test also gives a thumbnail
+    crops: bool = False
+    with_controls: bool = False
+    activity = "Covering"
+
+    def batches(self, network: Network, cases: Any) -> Batches:
+        return network.batches(cases.rows)
+
+    def results(
+        self, rows: Inputs, at: np.ndarray, predicates: np.ndarray, rng: np.random.Generator
+    ) -> Iterator[pd.DataFrame]:
+        """Test a predicate on each of some rows, which are in order. Yield a shard at a time."""
+        offsets = rng.uniform(0.25, 0.75, (len(at), 2))
+        plan = runs(len(at), self.network.batch_rows(rows))
+        shards = (Tests(_repeated(rows, at[own]), predicates[own], offsets[own]) for own in plan)
+        for own, kept in zip(plan, self.kept(shards, len(plan)), strict=True):
+            frame = pd.DataFrame({"row": at[own], "predicate": predicates[own]})
+            for name in ("before", "after", "switched_off", *CONTROLS):
+                if name in kept:
+                    frame[name] = kept[name]
+            frame["mask"] = _unpacked(kept["masks"], kept["sides"])
+            frame["area"] = [mask.mean() for mask in frame["mask"]]
+            if "thumbnails" in kept:
+                frame["thumbnail"] = list(kept["thumbnails"])
+            if "outputs" in kept:
+                frame["outputs"] = list(kept["outputs"])
+                frame["covered_outputs"] = list(kept["covered_outputs"])
+            yield frame[kept["held"]]
+
+    def choose_guide(self, rows: Inputs, at: np.ndarray, predicates: np.ndarray) -> Guide:
+        """Find how to propose regions, or refuse a layer in which there is nothing to locate."""
+        some = np.unique(np.linspace(0, len(at) - 1, _TRIED_TESTS).astype(int))
+        tests = Tests(_repeated(rows, at[some]), predicates[some], np.zeros((len(some), 2)))
+        network = copy.copy(self.network.for_worker(0))
+
+        def choose(divisor: int) -> Guide:
+            network.batch_divisor = divisor
+            trial = Trial(network, tests.rows)
+            scene = next(self._scenes(network, tests))[1]
+            everything = ~scene.uncovered()
+            bare, covered = scene.activations(~everything), scene.activations(everything)
+            if torch.allclose(bare.float(), covered.float(), atol=1e-7):
+                raise ValueError(
+                    f"Layer {self.layer.name!r} has nothing to locate: its predicates stay the "
+                    "same when the whole picture is covered. Choose a later layer, another fill, "
+                    "or other classes."
+                )
+            return choose_guide(trial, scene)
+
+        with torch.inference_mode(False):
+            return borrowing(network.module, partial(halving, choose))
+
+    def _scenes(self, network: Network, tests: Tests) -> Iterator[tuple[np.ndarray, Scene]]:
+        assert self.neurons is not None
+        for at, batch in network.batches(tests.rows):
+            pixels = Pixels.of(batch, network)
+            if pixels is None:
+                raise ValueError(why_no_picture(network, batch, "A row"))
+            cover = cover_for(self.fill, batch, pixels)
+            neurons = torch.from_numpy(self.neurons[tests.predicates[at]]).to(cover.device)
+            scene = Scene(network, self.layer, batch, pixels, cover, neurons)
+            budget = _SEARCHED_PIXELS.get(cover.device.type, _SEARCHED_PIXELS["other"])
+            size = network.batch_size or max(budget // cover[0, 0].numel(), 1)
+            for some in runs(len(at), size):
+                yield at[some], scene.take(torch.from_numpy(some))
+
+    def _key(self, network: Network, cases: Any) -> str:
+        settings = self.max_area, self.guide.description, self.crops, self.with_controls
+        description = f"{super()._key(network, cases)} {settings} {second_fill(self.fill)}"
+        # A function is known by what it returns.
+        arrays = tensors_in([scene.cover for _, scene in self._scenes(network, cases[:1])])
+        colours = [] if self.colours is None else [self.colours.matrix]
+        return digest(description, [cases.predicates, cases.offsets, *arrays, *colours])
+
+    def _compute(self, network: Network, cases: Any) -> dict[str, np.ndarray]:
+        with torch.inference_mode(False):
+            parts = borrowing(network.module, partial(self._test_all, network, cases))
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _test_all(self, network: Network, tests: Tests) -> list[dict[str, np.ndarray]]:
+        assert self.thresholds is not None
+        parts = []
+        for at, scene in self._scenes(network, tests):
+            thresholds = torch.from_numpy(self.thresholds[tests.predicates[at]])
+            search = Search.run(scene, thresholds, self.guide, self.max_area)
+            names = ("before", "after", "held", "switched_off")
+            parts.append({name: getattr(search, name).numpy() for name in names})
+            parts[-1] |= self._shown(search)
+            if self.with_controls:
+                parts[-1] |= self._controls(search, tests.offsets[at]) | self._outputs(search)
+        return parts
+
+    def _shown(self, search: Search) -> dict[str, np.ndarray]:
+        masks = search.masks.cpu().numpy()
+        packed = np.packbits(masks.reshape(len(masks), -1), axis=1).ravel()
+        found = {"masks": packed, "sides": np.tile(masks.shape[1:], (len(masks), 1))}
+        if self.colours is not None:
+            pairs = zip(self.colours.of(search.scene.pictures), masks, strict=True)
+            found["thumbnails"] = np.array([outlined(*pair, self.crops) for pair in pairs])
+        return found
+
+    def _controls(self, search: Search, offsets: np.ndarray) -> dict[str, np.ndarray]:
+        scene, masks = search.scene, search.masks
+        steps = (offsets * masks.shape[1:]).astype(int).tolist()
+        moved = torch.stack([mask.roll(by, (0, 1)) for mask, by in zip(masks, steps, strict=True)])
+        refilled = replace(
+            scene, cover=cover_for(second_fill(self.fill), scene.batch, scene.pixels)
+        )
+        tried = (
+            scene.activations(moved),
+            scene.activations(_centred(masks)),
+            refilled.activations(masks),
+        )
+        are_off = ((values.cpu().double() < search.thresholds).numpy() for values in tried)
+        return dict(zip(CONTROLS, are_off, strict=True))
+
+    def _outputs(self, search: Search) -> dict[str, np.ndarray]:
+        if self.answer is None:
+            return {}
+        masks = {"outputs": search.scene.uncovered(), "covered_outputs": search.masks}
+        reduced = {
+            name: search.scene.outputs(own, self.answer.reduce) for name, own in masks.items()
+        }
+        return {name: one.plain for name, one in reduced.items() if one is not None}
+
+
+def why_no_picture(network: Network, batch: Any, row: str) -> str:
+    """Say why ``Pixels.of`` finds nothing to cover in a batch."""
+    if names := [pixels.name_in(network.module) for pixels in Pixels.all_in(batch)]:
+        return (
+            f"The network takes several pictures for each row, {names}, and a region lies in only "
+            "one. Pass them as one, torch.cat(pictures, dim=1), to a module whose forward splits "
+            "them again: network(*x.split(channel_counts, dim=1))."
+        )
+    return (
+        f"{row} is no picture: it reaches the network with the shape "
+        f"{tensors_in(batch)[0].shape[1:]}, and not as real numbers with a height and a "
+        "width. For a table use DecisionTreeGrounder, and for texts LexiconGrounder."
+    )
+
+
+def _repeated(rows: Inputs, at: np.ndarray) -> Inputs:
+    """A container on disk may give each row only once."""
+    distinct, places = np.unique(at, return_inverse=True)
+    return rows.take(distinct).take(places)
+
+
+def _centred(masks: Tensor) -> Tensor:
+    """Return squares of the same areas. In a narrow picture they spread along its length."""
+    squares, (height, width) = torch.zeros_like(masks), masks.shape[1:]
+    for square, count in zip(squares, masks.sum((1, 2)).tolist(), strict=True):
+        tall = min(max(round(count**0.5), -(-count // width), 1), height)
+        wide = min(round(count / tall), width)
+        top, left = (height - tall) // 2, (width - wide) // 2
+        square[top : top + tall, left : left + wide] = True
+    return squares
+
+
+def _unpacked(packed: np.ndarray, sides: np.ndarray) -> list[np.ndarray]:
+    """Pictures in different batches may differ in size."""
+    counts = sides.prod(1)
+    pieces = np.split(packed, np.cumsum(-(-counts // 8))[:-1])
+    return [
+        np.unpackbits(piece, count=count).view(bool).reshape(shape)
+        for piece, count, shape in zip(pieces, counts, sides, strict=True)
+    ]

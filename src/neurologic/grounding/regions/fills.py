@@ -1,0 +1,63 @@
+"""What a region is covered with. No named fill depends on how the pixels are normalised."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from neurologic.models.interventions.occlusion import Pixels
+from neurologic.models.runtime.sizes import is_out_of_memory
+
+_BLUR_CELLS = 7  # along the shorter side, at most
+_SMALLEST_CELL = 16  # pixels
+
+
+def cell_means(maps: Tensor, cell: float) -> Tensor:
+    """Average (rows, channels, height, width) over cells of about that side."""
+    cells = [round(side / cell) for side in maps.shape[2:]]
+    on_host = maps.cpu() if maps.is_mps else maps  # MPS pools only between sizes that divide
+    return functional.interpolate(on_host, cells, mode="area").to(maps.device)
+
+
+def _blurred(pictures: Tensor) -> Tensor:
+    sides = pictures.shape[2:]
+    cell = min(max(min(sides) / _BLUR_CELLS, _SMALLEST_CELL), min(sides) / 2)
+    coarse = cell_means(pictures, cell)
+    return functional.interpolate(coarse, sides, mode="bilinear")
+
+
+def _mean(pictures: Tensor) -> Tensor:
+    return pictures.mean((2, 3), keepdim=True)
+
+
+def _dark(pictures: Tensor) -> Tensor:
+    return pictures.amin((2, 3), keepdim=True)
+
+
+FILLS: dict[str, Callable[[Tensor], Tensor]] = {"blur": _blurred, "mean": _mean, "dark": _dark}
+
+
+def second_fill(fill: Any) -> str:
+    return "blur" if fill == "mean" else "mean"
+
+
+def cover_for(fill: Any, batch: Any, pixels: Pixels) -> Tensor:
+    """Return what covers a batch, as (rows, channels, height, width)."""
+    given, pictures = pixels.as_given(batch), pixels.read(batch)
+    if isinstance(fill, str):
+        return FILLS[fill](pictures.float()).to(pictures.dtype).expand_as(pictures)
+    made = fill(given.clone())
+    try:
+        cover = torch.as_tensor(made).to(given).expand_as(given)
+    except (RuntimeError, TypeError, ValueError) as error:
+        if is_out_of_memory(error):
+            raise
+        raise ValueError(
+            f"fill must return pictures like those that it gets, of shape {tuple(given.shape)}, or "
+            f"a colour that broadcasts to that. It returned {getattr(made, 'shape', made)!r:.80}."
+        ) from None
+    if not cover.isfinite().all():
+        raise ValueError("fill returned NaN or infinity. It must return pixels.")
+    return pixels.canonical(cover)

@@ -1,0 +1,151 @@
+"""Where in a picture a neuron gets its activation from. This only proposes; covering decides."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from neurologic.grounding.regions.fills import cell_means
+from neurologic.models.interventions.occlusion import Scene
+from neurologic.models.layers import Layer
+from neurologic.models.runtime.hooks import on_run
+from neurologic.models.runtime.sizes import is_out_of_memory
+from neurologic.models.tracing.trace import Trial
+
+_PIXEL_CELLS = 14
+_TRIAL_CELLS = 6
+_EXTRA_TOKENS = 8  # class and register tokens, which come before the patches
+_BLOCKS_TRIED = 3
+_GRADIENT_PIXELS = {"cpu": 2**19, "other": 2**22}  # in one pass that keeps all its activations
+
+
+class Guide:
+    """A way to get heat. This base class covers one cell at a time, so any network will do."""
+
+    description = "covering one cell at a time"
+    is_costly = True
+
+    def look(self, scene: Scene, masks: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the activations with these masks, and a coarse map of what holds them up."""
+        values, sides = scene.activations(masks), masks.shape[1:]
+        cells = torch.eye(_TRIAL_CELLS**2, device=masks.device).view(-1, 1, *[_TRIAL_CELLS] * 2)
+        tried = functional.interpolate(cells, sides, mode="nearest").bool()
+        drops = torch.stack([values - scene.activations(masks | cell) for cell in tried], dim=1)
+        return values, drops.view(-1, _TRIAL_CELLS, _TRIAL_CELLS)
+
+
+class PixelGradients(Guide):
+    description = "gradients at the pixels"
+    is_costly = False
+
+    def look(self, scene: Scene, masks: Tensor) -> tuple[Tensor, Tensor]:
+        budget = _GRADIENT_PIXELS.get(masks.device.type, _GRADIENT_PIXELS["other"])
+        gains = []
+        for at in torch.arange(len(scene), device="cpu").split(max(budget // masks[0].numel(), 1)):
+            # A covered pixel has lost what its gradient would show, so the masks are softened.
+            soft = (0.25 + 0.5 * masks[at].float()).requires_grad_()
+            values = scene.take(at).activations(soft)
+            gains.append(-torch.autograd.grad(values, soft, torch.ones_like(values))[0])
+        return scene.activations(masks), smoothed(in_cells(torch.cat(gains), _PIXEL_CELLS))
+
+
+@dataclass(frozen=True)
+class InnerMap(Guide):
+    """Reads the latest tensor that still has a grid, with gradients from there to the neuron.
+
+    Where the neuron is a pooled channel, activation times gradient is just that channel's map. A
+    class token has none, and there the size of each patch's gradient shows where it looks.
+    """
+
+    step: Layer
+    by_size: bool
+    is_costly = False
+
+    @property
+    def description(self) -> str:  # type: ignore[override]
+        return f"{'gradients at the patches' if self.by_size else 'the map'} of {self.step.path!r}"
+
+    def look(self, scene: Scene, masks: Tensor) -> tuple[Tensor, Tensor]:
+        kept = []
+
+        def start_gradients(values: Any) -> Tensor:
+            torch.set_grad_enabled(True)
+            kept.append(values.detach().requires_grad_())
+            return kept[0].clone()  # which an in-place ReLU may change
+
+        values = scene.activations(masks, (self.step, on_run(self.step.call, start_gradients)))
+        (gradient,) = torch.autograd.grad(values, kept, torch.ones_like(values))
+        gradient, inner = (_as_grid(one.float(), masks.shape[1:]) for one in (gradient, kept[0]))
+        if self.by_size:
+            return values.detach(), smoothed(gradient.norm(dim=1))
+        return values.detach(), (gradient * inner).sum(1)
+
+
+def choose_guide(trial: Trial, scene: Scene) -> Guide:
+    """Try the guides on some real pictures, from the cheapest and sharpest on."""
+    for guide in [*_inner_maps(trial, scene), PixelGradients()]:
+        try:
+            heat = guide.look(scene, scene.uncovered())[1]
+        except RuntimeError as error:  # as where part of the network gives no gradients
+            if is_out_of_memory(error):
+                raise
+            continue
+        if heat.isfinite().all() and (heat.amax((1, 2)) > heat.amin((1, 2))).any():
+            return guide
+    return Guide()
+
+
+def _inner_maps(trial: Trial, scene: Scene) -> Iterator[InnerMap]:
+    steps, sides = list(trial.steps), scene.pictures.shape[2:]
+    earlier = reversed(steps[: steps.index(trial.step_of(scene.layer)) + 1])
+    shapes = {step: trial.steps[step].shape or (0,) for step in earlier}
+    grids = [s for s, shape in shapes.items() if shape[0] == trial.n_rows and _grid(shape, sides)]
+    if grids and shapes[grids[0]][1:] != scene.pixels.as_given(scene.batch).shape[1:]:
+        yield InnerMap(grids[0], by_size=False)
+    blocks = (s for s in grids if s.reads_input and s.path.rpartition(".")[2].isdigit())
+    for step in islice((s for s in blocks if len(shapes[s]) == 3), _BLOCKS_TRIED):
+        yield InnerMap(step, by_size=True)
+
+
+def _grid(shape: Sequence[int], sides: Sequence[int]) -> tuple[int, ...] | None:
+    """Return the height and width of a map, or of the patches among some tokens."""
+
+    def misfit(grid: Sequence[int]) -> float:
+        return abs(math.log(grid[0] * sides[1] / (grid[1] * sides[0])))
+
+    if len(shape) == 4:
+        grid = min(tuple(shape[2:]), tuple(shape[1:3]), key=misfit)
+        return grid if min(grid) > 1 else None
+    if len(shape) == 3:
+        for patch in range(1, min(sides) // 2 + 1):
+            grid = sides[0] // patch, sides[1] // patch
+            if 0 <= shape[1] - math.prod(grid) <= _EXTRA_TOKENS:
+                return grid
+    return None
+
+
+def _as_grid(tensor: Tensor, sides: Sequence[int]) -> Tensor:
+    """Return (rows, channels, height, width)."""
+    grid = _grid(tensor.shape, sides)
+    if grid is None:
+        raise RuntimeError(f"A tensor of shape {tuple(tensor.shape)} has no grid.")
+    if tensor.ndim == 3:
+        return tensor[:, -math.prod(grid) :].unflatten(1, grid).movedim(-1, 1)
+    return tensor if tuple(tensor.shape[2:]) == grid else tensor.movedim(-1, 1)
+
+
+def in_cells(maps: Tensor, count: int) -> Tensor:
+    """Average over square cells: ``count`` along the shorter side, of at least two pixels."""
+    cell = max(min(maps.shape[1:]) / count, 2)
+    return cell_means(maps[:, None].float(), cell)[:, 0]
+
+
+def smoothed(maps: Tensor) -> Tensor:
+    """Mix each cell with its neighbours, so that a region holds together."""
+    around = functional.avg_pool2d(functional.pad(maps[:, None], [1] * 4, "replicate"), 3, 1)
+    return (maps + 2 * around[:, 0]) / 3

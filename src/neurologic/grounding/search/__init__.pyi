@@ -1,6 +1,0 @@
-from .combinations import Combinations as Combinations
-from .cuts import Cuts as Cuts
-from .features import Features as Features
-from .presence import find_lines as find_lines
-from .refinement import Refinement as Refinement, Start as Start
-from .splits import tree_leaves as tree_leaves

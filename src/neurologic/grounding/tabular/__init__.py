@@ -1,0 +1,1 @@
+"""Rules over a table's columns and formulas."""

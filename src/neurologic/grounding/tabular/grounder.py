@@ -1,0 +1,316 @@
+"""TableGrounder: the steps that every grounder of tables takes."""
+
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from neurologic import search
+from neurologic._utils.checks import check_count, check_number, check_option, make_rng
+from neurologic._utils.estimator import all_or_nothing
+from neurologic._utils.weights import check_weights
+from neurologic.data.inputs import Inputs
+from neurologic.grounding.base import Grounder, Meaning
+from neurologic.grounding.tabular.description import described, ready_to_describe
+from neurologic.grounding.tabular.diffuse import warn_if_diffuse
+from neurologic.grounding.tabular.groundings import Grounding, ground_all, tabulated
+from neurologic.grounding.tabular.identifiers import numeric_identifiers
+from neurologic.grounding.tabular.kinds import kinds_of
+from neurologic.grounding.tabular.outputs import outputs_of
+from neurologic.grounding.tabular.plain_tree import plain_surrogate
+from neurologic.grounding.tabular.queries import (
+    check_columns_are_read,
+    with_synthetic_rows,
+    without_unread,
+)
+from neurologic.grounding.tabular.rare import without_rare
+from neurologic.grounding.tabular.sample import MAX_CELLS, Sample, sample_rows, with_every_category
+from neurologic.grounding.tabular.substitution import substitute
+from neurologic.grounding.tabular.usage import Usage, made_from, usage_of
+from neurologic.grounding.tabular.values import Values, values_to_keep
+from neurologic.logic import Clause, Column, Compare, Formula, MostPoints, RuleSet
+from neurologic.logic.rows import Rows
+from neurologic.logic.simplify import RowSets, shorten, simplify
+from neurologic.predicates.truth_table import source_of
+from neurologic.rules.base import target_of
+from neurologic.rules.measures import balancing_weights
+from neurologic.search.screening import SEARCH_COLUMNS, by_relevance
+
+_SEARCH_FORMULAS = 16
+_DEFAULT_LENGTH = 5
+_PENALTY = 1e-4
+
+
+class TableGrounder(Grounder):
+    """Restate the hidden rules over a table's own columns. Subclass it, and write ``ground``.
+
+    It grounds each predicate that the hidden rules use, and substitutes those formulas. Then it
+    searches for rules that agree with the target, among the columns and those formulas, starting
+    from a constant and from the substituted rules. Columns that the network does not read are left
+    out of every stage.
+
+    Parameters
+    ----------
+    describe : callable or transformer, optional
+        From raw rows of any kind to a DataFrame of your own columns, such as the peak of a time
+        series. The rules are then over those, and ``rules_`` reads that table. A transformer that
+        is not fitted yet is cloned and fitted. No synthetic rows are made.
+    max_clauses : int, optional
+        Counts the default clause too. Left unset, refinement takes the smallest size whose
+        held-out fidelity is close to the best.
+    max_length : int, optional
+        Conditions per clause, of which an interval is two. Left unset, refinement stops at 5.
+    refine : bool, default=True
+        False gives the paper's method: substitution alone, cut to the caps.
+    scope : {"all", "class"}, default="all"
+        Ground a predicate on all rows, or as the paper does on those of its class.
+    balance : float, default=0.25
+        Refinement maximises ``(1 - balance) * fidelity + balance * balanced fidelity``. Raise it
+        to serve a rare class better.
+    synthetic_rows : int, default=20000
+        How many new rows the network labels, for the groundings and for refinement. Most have one
+        column from another row, which tells a column that it reads from a look-alike. 0 fits to
+        real rows only, as does a fit with ``y`` or ``refine=False``.
+    effort : float, default=1.0
+        Scales the work that the search may do.
+    random_state : int or RandomState, optional
+
+    Attributes
+    ----------
+    rules_ : RuleSet
+        The final rules over the columns.
+    groundings_ : DataFrame
+        Per ``predicate`` in the hidden rules: its ``formula`` as text, the same as ``rules`` that
+        predict True or False, and its ``agreement`` with the predicate on the training rows.
+    hidden_rules_, substituted_rules_ : RuleSet
+        The earlier stages. ``evaluate`` compares all three on held-out rows.
+    size_curve_ : DataFrame or None
+        Where refinement chose the size: ``clauses``, ``conditions``, ``fidelity`` and
+        ``balanced_fidelity`` on the fifth of the rows, real and synthetic, that it held out, and
+        which was ``chosen``.
+    n_synthetic_ : int
+        The synthetic rows that the network labelled.
+    """
+
+    _unit = "column"
+    _surrogate_is = "a decision tree of as many clauses"
+    _describe: Any = None
+    _values: Values | None = None
+    _withheld: frozenset[str] = frozenset()  # the columns whose values it must not show
+    _incomplete: frozenset[str] = frozenset()  # read columns with values that it did not keep
+
+    def __init__(
+        self,
+        *,
+        describe: Any = None,
+        max_clauses: int | None = None,
+        max_length: int | None = None,
+        refine: bool = True,
+        scope: str = "all",
+        balance: float = 0.25,
+        synthetic_rows: int = 20_000,
+        effort: float = 1.0,
+        random_state: Any = None,
+    ) -> None:
+        self.describe = describe
+        self.max_clauses = max_clauses
+        self.max_length = max_length
+        self.refine = refine
+        self.scope = scope
+        self.balance = balance
+        self.synthetic_rows = synthetic_rows
+        self.effort = effort
+        self.random_state = random_state
+
+    def ground(self, X: pd.DataFrame, holds: np.ndarray, rng: np.random.Generator) -> RuleSet:
+        """Return rules over the columns of ``X`` that predict one predicate, as True or False.
+
+        Parameters
+        ----------
+        X : DataFrame
+            Up to 10,000 rows, real and synthetic, in random order. Column names are strings.
+            With weights, rows are drawn by weight, and can repeat. It lacks the columns that the
+            network does not read.
+        holds : boolean array
+            Whether the predicate holds on each. Both values occur.
+        rng : numpy.random.Generator
+            The source of any randomness.
+        """
+        raise NotImplementedError("Subclass TableGrounder and define ground(X, holds, rng).")
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Ground the hidden rules, and refine them for ``y`` or else the network's predictions.
+
+        With ``sample_weight``, a synthetic row follows the real one that it was made from.
+        """
+        self._check_parameters()
+        source = self._open(X, y, sample_weight)
+        if self.describe is None and not source.rows.is_table:
+            raise ValueError(
+                f"{type(self).__name__} needs rows of a table. Pass as describe a function that "
+                "makes one from these rows. For words, use CausalTokenGrounder."
+            )
+        if any(isinstance(p, MostPoints) for c in self.hidden_rules_.clauses for p in c.conditions):
+            raise ValueError(
+                f"{type(self).__name__} puts each predicate's formula in its place, and points "
+                "cannot be multiplied out into clauses. Give the learner method='vote' or 'tree'."
+            )
+        target, rng = target_of(self, source, y, len(X)), make_rng(self.random_state)
+        weights = check_weights(sample_weight, len(target))
+        self._describe = ready_to_describe(self.describe, source.rows, target)
+        training = Rows(self._rule_input(X))
+        truth = X.loc[:, X.columns.isin(self.hidden_rules_.used_columns)]
+
+        # The products here are too small for threads, and workers would have fewer of them.
+        with threadpool_limits(1, "blas"):
+            sample = sample_rows(training, truth, target, weights, rng)
+            usage = self._usage(source.rows, training, sample)
+            sample = without_unread(sample, usage.unread)
+            # A made-up description belongs to no input that the network could label.
+            if self.refine and self.synthetic_rows and y is None and self.describe is None:
+                sample = with_synthetic_rows(sample, self._probe, self.synthetic_rows, rng)
+            self.n_synthetic_, self.size_curve_ = sample.n_asked, None
+            groundings = ground_all(self._grounding_on, self._probe, self.scope, sample, rng)
+            self.groundings_ = tabulated(groundings, self._probe, training, truth, weights)
+            substituted, clauses = self._substitute_and_refine(sample, rng)
+        self.substituted_rules_ = self._rule_set(substituted, training, target, weights)
+        if self.synthetic_rows:
+            stages = [self.substituted_rules_, RuleSet(tuple(clauses)), *self.groundings_["rules"]]
+            check_columns_are_read(stages, usage)
+        self._publish(clauses, training, target, weights)
+        self._keep_for_audits(training, sample, usage)
+        if self.refine:
+            warn_if_diffuse(self.rules_, sample, self.max_clauses)
+        return self
+
+    def _usage(self, raw: Inputs, training: Rows, sample: Sample) -> Usage:
+        names = list(sample.frame)
+        if not self._probe.has_network:
+            return Usage(set(names))
+        run = partial(outputs_of, self._probe)
+        if self._describe is None:
+            return usage_of(with_every_category(sample, training), names, run)
+        unread: set[str] = set()
+        count = len(sample.rows)
+        is_small_table = raw.width is not None and count * raw.width <= MAX_CELLS
+        if raw.labels is not None or is_small_table:
+            order = np.random.default_rng(0).permutation(len(raw))
+            rows = Rows(raw.take(np.sort(order[:count])))
+            if raw_unread := usage_of(rows, rows.columns, run).unread:
+                unread = made_from(rows, raw_unread, partial(described, self._describe))
+        return Usage(set(names) - unread, unread)
+
+    def _keep_for_audits(self, training: Rows, sample: Sample, usage: Usage) -> None:
+        """Keep a surrogate and some values, but no identifier and nothing of an unread column."""
+        identifiers = numeric_identifiers(Rows(sample.frame.iloc[: len(sample.rows)]))
+        self._withheld = frozenset(set(sample.rows.columns) - (usage.read - identifiers))
+        barred = (identifiers | set(usage.untestable)) - set(self.rules_.used_columns)
+        self._surrogate, self._values = None, None
+        if names := [name for name in sample.frame if name not in barred]:
+            allowed = sample._replace(frame=sample.frame[names])
+            self._surrogate = plain_surrogate(allowed, self.rules_.n_clauses)
+        if self.describe is None:
+            read = [name for name in sample.frame if name in usage.read]
+            self._values, incomplete = values_to_keep(training, read, identifiers, self.rules_)
+            self._incomplete = frozenset(incomplete | self._read_but_left_out(sample, usage))
+
+    def _read_but_left_out(self, sample: Sample, usage: Usage) -> set[str]:
+        """Return the columns that rules cannot use, though the network may read them."""
+        rows, judged = sample.rows, usage.unread.union(sample.frame)
+        names = [name for name in rows.columns if name not in judged]
+        if names and self._probe.has_network and rows.inputs.sparse is None:
+            own = usage_of(rows, names, partial(outputs_of, self._probe))
+            names = [*own.read, *own.untestable]
+        return {*names, *usage.untestable}
+
+    def _rule_input(self, X: Any) -> Any:
+        rows = super()._rule_input(X)
+        if self._describe is None:
+            return rows
+        return described(self._describe, rows if source_of(X) else self._probe.prepare(X))
+
+    def _check_parameters(self) -> None:
+        describe = self.describe
+        if not (describe is None or callable(describe) or hasattr(describe, "transform")):
+            raise TypeError(f"describe must be a function or a transformer, got {describe!r:.80}.")
+        check_count("max_clauses", self.max_clauses, optional=True)
+        check_count("max_length", self.max_length, optional=True)
+        check_option("refine", self.refine, (True, False))
+        check_option("scope", self.scope, ("all", "class"))
+        check_number("balance", self.balance, 0, 1)
+        check_count("synthetic_rows", self.synthetic_rows, 0)
+        check_number("effort", self.effort, 0, 1000)
+
+    def _grounding_on(self, X: pd.DataFrame) -> Grounding:
+        return lambda holds, rng: self.ground(X.copy(deep=False), holds, rng)
+
+    def _substitute_and_refine(
+        self, sample: Sample, rng: np.random.Generator
+    ) -> tuple[list[Clause], list[Clause]]:
+        n_real = len(sample.rows)
+        real, target = RowSets(sample.rows, sample.weights[:n_real]), sample.target[:n_real]
+        groundings = self.groundings_.set_index("predicate")["rules"].to_dict()
+        substituted = simplify(substitute(self.hidden_rules_, groundings, real), real)
+        if not self.refine or self.max_clauses == 1:
+            caps = self.max_clauses, self.max_length
+            return substituted, shorten(substituted, real, target, *caps)
+        length = self.max_length or _DEFAULT_LENGTH
+        start = shorten(_among(substituted, target), real, target, max_length=length)
+        return substituted, self._refine(partial(shorten, start, real, target), sample, rng)
+
+    def _refine(
+        self, start: "search.Start", sample: Sample, rng: np.random.Generator
+    ) -> list[Clause]:
+        labels, codes = np.unique(sample.target, return_inverse=True)
+        weights = balancing_weights(codes, self.balance, sample.weights)
+        rows, length = Rows(sample.frame), self.max_length or _DEFAULT_LENGTH
+        cuts = self._cuts(rows, self._formulas(rows, codes), codes, rng)
+        refinement = search.Refinement(cuts, labels, codes, weights, length, self.effort, start)
+        if self.max_clauses is None:
+            clauses, self.size_curve_ = refinement.by_size(sample.origins, len(sample.rows))
+        else:
+            clauses = refinement.at_size(self.max_clauses)
+        clauses = without_rare(clauses, sample.rows)
+        # A reader needs no clause that only synthetic rows reach. A condition that only they need
+        # must stay, since it may be the very one that the network reads.
+        reached = RowSets(sample.rows).decided(clauses)
+        clauses = [c for c, rows in zip(clauses, reached, strict=True) if rows or not c.conditions]
+        return simplify(clauses, RowSets(rows))
+
+    def _formulas(self, rows: Rows, codes: np.ndarray) -> list[Formula]:
+        """Return what to put thresholds on: the likeliest columns, and what the groundings use."""
+        numeric = by_relevance(rows, kinds_of(rows).numeric, codes, SEARCH_COLUMNS)
+        formulas: list[Formula] = [Column(name) for name in numeric]
+        for rules in self.groundings_["rules"]:
+            for clause in rules.clauses:
+                formulas += [c.formula for c in clause.conditions if isinstance(c, Compare)]
+        return list(dict.fromkeys(formulas))[: len(numeric) + _SEARCH_FORMULAS]
+
+    def _cuts(
+        self, rows: Rows, formulas: list[Formula], codes: np.ndarray, rng: np.random.Generator
+    ) -> "search.Cuts":
+        penalty = max(_PENALTY, 1.5 / len(rows))
+        return search.Cuts(rows, formulas, kinds_of(rows).categorical, penalty, rng)
+
+    def _grounded_rules(self) -> dict[str, RuleSet]:
+        final = "refined rules" if self.refine else "final rules"
+        return {"substituted rules": self.substituted_rules_, final: self.rules_}
+
+    def _meanings(self, table: Any, predicates: list[str]) -> dict[str, Meaning]:
+        rows, meanings = self._rule_input(table), {}
+        for found in self.groundings_.set_index("predicate").loc[predicates].itertuples():
+            agreement = np.mean(found.rules.predict(rows) == table[found.Index])
+            cases = "\nor ".join(case.premise for case in found.rules.clauses[:-1]) or found.formula
+            text = f"It can be read like this, which is right on {agreement:.1%} of them:\n{cases}"
+            meanings[found.Index] = Meaning(text, found.rules.used_columns)
+        return meanings
+
+
+def _among(clauses: list[Clause], target: np.ndarray) -> list[Clause]:
+    """Leave out the classes that the hidden rules know and the target lacks."""
+    labels = pd.unique(target).tolist()
+    default = clauses[-1] if clauses[-1].label in labels else Clause((), labels[0])
+    return [*(clause for clause in clauses[:-1] if clause.label in labels), default]

@@ -1,0 +1,63 @@
+"""Running the network on edited rows, some of which it or its preprocessor may reject."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from neurologic.data.inputs import Inputs
+from neurologic.models.runtime.sizes import is_out_of_memory
+from neurologic.predicates.predicate_set import Probe
+
+Run = Callable[[Inputs], np.ndarray]  # a line of outputs for each row, with NaN where it has none
+
+
+class RejectedRowsError(Exception):
+    """The user's code failed on edited rows. Its own error is the cause."""
+
+
+@contextmanager
+def on_edited_rows() -> Iterator[None]:
+    """Tell a failure of the user's code from one of ours, and keep it quiet about odd rows."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        raise RejectedRowsError(f"{error!r:.300}") from error
+
+
+def outputs_of(probe: Probe, X: Any) -> np.ndarray:
+    """Return the layer's activations beside the network's outputs."""
+    with torch.random.fork_rng(devices=[]):  # a network that samples draws alike in each call
+        activations, answers = probe.read(probe.prepare(X))
+    if isinstance(activations, torch.Tensor):
+        activations = activations.detach().cpu().float().numpy()
+    parts = [np.where(np.isinf(activations), np.nan, activations)]
+    if answers is not None:
+        parts.append(np.where(np.isinf(answers.margins), 0, answers.margins))
+    return np.hstack(parts)
+
+
+def accepted(rows: Inputs, run: Run, max_calls: int) -> np.ndarray:
+    """Mark the rows that get outputs. Those that ``max_calls`` does not reach are left unmarked.
+
+    An error does not say which row caused it, so a batch that fails is halved, first half first.
+    """
+    is_accepted = np.zeros(len(rows), dtype=bool)
+    batches = [np.arange(len(rows))]
+    for _ in range(max_calls):
+        if not batches:
+            break
+        batch = batches.pop()
+        try:
+            with on_edited_rows():
+                is_accepted[batch] = ~np.isnan(run(rows.take(batch))).any(1)
+        except RejectedRowsError:
+            if len(batch) > 1:
+                batches += reversed(np.array_split(batch, 2))
+    return is_accepted

@@ -1,0 +1,76 @@
+"""The training rows that the search sees."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from neurologic.grounding.tabular.kinds import kinds_of, usable_columns
+from neurologic.logic.rows import Rows, Scalar
+from neurologic.search.screening import telling_columns
+
+MAX_CELLS = 30_000_000
+_MAX_ROWS = 50_000
+_MIN_ROWS = 2000
+_SPARSE_COLUMNS = 256  # only these are made dense
+
+
+class Sample(NamedTuple):
+    """Real rows, and after them any synthetic ones."""
+
+    rows: Rows  # the real ones, whole
+    frame: pd.DataFrame  # only the columns that rules may use
+    truth: pd.DataFrame  # of the predicates to ground
+    target: np.ndarray
+    weights: np.ndarray  # a real row's is that of all the training rows it stands for
+    origins: np.ndarray  # the real row that each one is, or was made from
+    positions: np.ndarray  # of the real rows, among the training rows
+    n_asked: int = 0
+
+    def drawn(self, count: int, label: Scalar | None, rng: np.random.Generator) -> np.ndarray:
+        """Shuffle the rows, or those of one class, and take up to ``count`` of them by weight."""
+        at = np.arange(len(self.target)) if label is None else np.flatnonzero(self.target == label)
+        weights = self.weights[self.origins[at]]
+        if len(np.unique(weights)) > 1:  # a heavy row then comes more than once
+            return rng.choice(at, count, p=weights / weights.sum())
+        return rng.permutation(at)[:count]
+
+
+def sample_rows(
+    rows: Rows,
+    truth: pd.DataFrame,
+    target: np.ndarray,
+    weights: np.ndarray,
+    rng: np.random.Generator,
+) -> Sample:
+    """Take the rows that have weight, or as many as the search can afford, sparing rare classes."""
+    names = rows.columns
+    if len(names) > _SPARSE_COLUMNS and (matrix := rows.inputs.sparse) is not None:
+        names = tuple(names[j] for j in telling_columns(matrix, target, _SPARSE_COLUMNS))
+    most = int(np.clip(MAX_CELLS // len(names), _MIN_ROWS, _MAX_ROWS))
+    chance = (weights > 0).astype(float)
+    if chance.sum() > most:
+        codes = pd.factorize(target)[0]
+        sizes = np.bincount(codes, weights)
+        least_per_class = most / (10 * len(sizes) * np.where(sizes > 0, sizes, 1))
+        chance = np.minimum(weights * np.maximum(least_per_class, most / sizes.sum())[codes], 1)
+    at = np.flatnonzero(chance)
+    if (chance[at] < 1).any():
+        at = np.flatnonzero(rng.random(len(target)) < chance)
+    if len(at) < len(target):
+        rows = rows.take(at)
+    frame = usable_columns(rows.frame(names)).reset_index(drop=True)
+    truth, counts = truth.iloc[at].reset_index(drop=True), weights[at] / chance[at]
+    return Sample(rows, frame, truth, target[at], counts, np.arange(len(at)), at)
+
+
+def with_every_category(sample: Sample, training: Rows) -> Rows:
+    """Return the real rows, and one for each category that only other training rows have."""
+    at = sample.positions
+    if len(at) == len(training):
+        return sample.rows
+    for name in kinds_of(Rows(sample.frame)).categorical:
+        codes = training.categories(name)[0]
+        distinct, holders = np.unique(codes, return_index=True)
+        at = np.union1d(at, holders[~np.isin(distinct, codes[at])])
+    return sample.rows if len(at) == len(sample.rows) else training.take(at)

@@ -1,0 +1,124 @@
+"""New rows made from the values of real ones, for the network to label."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+from sklearn.utils.extmath import randomized_svd
+
+from neurologic.grounding.tabular.kinds import kinds_of
+from neurologic.logic.rows import Rows
+
+_STEP = 0.25  # the share of a row's variance that is drawn afresh, at the least
+_LEAST_STEP = 0.05  # or the rows from one real row would all share its factors exactly
+_STRIDE = 1000
+_FACTORS = 100
+_NOISE = 3  # factors with less variance than this many columns per row may be chance
+_NEAR_SWAPPED = 0.5  # the share of moved rows that have a column swapped too
+
+
+def with_new_rows(
+    rows: Rows, count: int, swappable: list[str], rng: np.random.Generator
+) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+    """Return the rows and ``count`` new ones, each new one's real row, and which have a swap.
+
+    As many as there are real rows get one column from another row. Only such rows can tell a
+    column that the network reads from one that goes with it. Any further rows move, and some of
+    them then get such a column too. Every value is one that occurs in its column.
+    """
+    n_real, anchors = len(rows), np.resize(rng.permutation(len(rows)), count)
+    # For each column and row, the real row that gives the value.
+    donors = np.tile(np.append(np.arange(n_real), anchors).astype(np.int32), (len(rows.columns), 1))
+    if n_moved := max(count - n_real, 0):
+        for name, moved in _moved_donors(rows, anchors[:n_moved], rng):
+            donors[rows.positions[name], n_real : n_real + n_moved] = moved
+    swapped = n_real + np.arange(round(n_moved * (1 - _NEAR_SWAPPED)), count)
+    columns = rng.choice([rows.positions[name] for name in swappable], len(swapped))
+    donors[columns, swapped] = rng.integers(n_real, size=len(swapped))
+    is_swapped = n_real + np.arange(count) >= swapped[0]
+    return gathered(rows.inputs.table, donors), anchors, is_swapped
+
+
+def gathered(frame: pd.DataFrame, donors: np.ndarray) -> pd.DataFrame:
+    """Take each column's own rows. Floats stay in one block, or a wide table would be slow."""
+    parts = []
+    for dtype in (np.float32, np.float64):
+        positions = np.flatnonzero([own == dtype for own in frame.dtypes])
+        block = np.empty((len(positions), donors.shape[1]), dtype)
+        for new, old, j in zip(
+            block, frame.iloc[:, positions].to_numpy().T, positions, strict=True
+        ):
+            new[:] = old[donors[j]]
+        parts.append(pd.DataFrame(block.T, columns=frame.columns[positions], copy=False))
+    done = {name for part in parts for name in part.columns}
+    for name, own in zip(frame.columns, donors, strict=True):
+        if name not in done:
+            parts.append(frame[name].iloc[own].reset_index(drop=True))
+    return pd.concat(parts, axis=1)[frame.columns]
+
+
+def _moved_donors(
+    rows: Rows, anchors: np.ndarray, rng: np.random.Generator
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield each column of numbers, with the real row that gives each moved row its value.
+
+    Numbers move by rank, which keeps each column's distribution and the correlations between
+    columns. Categories, two-valued columns and missing values stay as they are.
+    """
+    orders, scores = {}, []
+    for name in kinds_of(rows).numeric:
+        values = rows.numbers(name)
+        known = np.flatnonzero(~np.isnan(values))
+        _, ranks, ties = np.unique(values[known], return_inverse=True, return_counts=True)
+        if len(ties) > 2:
+            shares = (ties.cumsum() - ties / 2) / len(known)
+            scores.append(np.zeros(len(rows), np.float32))
+            scores[-1][known] = ndtri(shares)[ranks]
+            holders = np.empty(len(ties), np.int32)
+            holders[ranks] = known
+            orders[name] = holders.repeat(ties)
+    if not orders:
+        return
+    for name, moved in zip(orders, _moved(np.array(scores), anchors, rng), strict=True):
+        order = orders[name]
+        shares = _normal_shares(moved)
+        donors = order[np.minimum((shares * len(order)).astype(int), len(order) - 1)]
+        if len(order) < len(rows):
+            donors = np.where(np.isnan(rows.numbers(name)[anchors]), anchors, donors)
+        yield name, donors
+
+
+def _moved(
+    scores: np.ndarray, anchors: np.ndarray, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """Redraw what the columns do not share, and move what they share towards another row.
+
+    In a wide table a network memorises its training rows by their noise. Rows that kept that noise
+    would not be labelled as new rows are.
+    """
+    n_columns, n_rows = scores.shape
+    shared = _shared(scores, rng)
+    noises = (scores - shared).std(1)
+    step = max(_STEP - float(np.mean(noises**2)), _LEAST_STEP)
+    others = rng.integers(n_rows, size=len(anchors))
+    # Each column reads the same draws from another start, which saves millions of them.
+    draws = rng.standard_normal(len(anchors) + n_columns * _STRIDE, dtype=np.float32)
+    starts = rng.choice(n_columns * _STRIDE, n_columns, replace=False)
+    for own, noise, start in zip(shared, noises, starts, strict=True):
+        moved = (1 - step) ** 0.5 * own[anchors] + step**0.5 * own[others]
+        yield moved + noise * draws[start : start + len(anchors)]
+
+
+def _shared(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return the part of each column that the strong factors explain."""
+    # In float32, each processor's own rounding would move some rows to another rank.
+    exact, seed = scores.astype(np.float64), int(rng.integers(2**31))
+    left, sizes, right = randomized_svd(exact, _FACTORS, random_state=seed)
+    is_strong = sizes**2 > _NOISE * len(scores)
+    return ((left * sizes)[:, is_strong] @ right[is_strong]).astype(np.float32)
+
+
+def _normal_shares(scores: np.ndarray) -> np.ndarray:
+    """The normal distribution function, to within 0.0002 and much faster than the exact one."""
+    return (1 + np.tanh(scores * (0.79788 + 0.035677 * scores * scores))) / 2

@@ -1,0 +1,208 @@
+"""Which columns does the network read? Those in which another value moves any of its outputs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from neurologic.data.inputs import Inputs
+from neurologic.grounding.tabular.outputs import RejectedRowsError, Run, accepted, on_edited_rows
+from neurologic.grounding.tabular.synthetic import gathered
+from neurologic.logic.rows import Rows, holds_numbers
+
+Steps = Callable[[int], np.ndarray]  # (columns, steps): those that are changed before each step
+
+_ROUNDING = 1e-6  # of a row's largest output
+_STEP_COLUMNS = 1024
+_STEP_ROWS = 32
+_STEP_CELLS = 2_000_000
+_MAX_CALLS = 250  # enough to judge each of the first rows by itself
+_FIRST_ROWS = 100
+_FEWEST_ACCEPTED = 0.1  # of those rows. Below it, only near-equal values may have got through.
+
+
+@dataclass
+class Usage:
+    """A column with a single value is in none of these, since nothing can be put in its place."""
+
+    read: set[str] = field(default_factory=set)
+    unread: set[str] = field(default_factory=set)
+    untestable: dict[str, str] = field(default_factory=dict)  # the error that a change gave
+
+
+def usage_of(rows: Rows, names: Sequence[str], run: Run) -> Usage:
+    """Sort some columns by whether the network reads them.
+
+    A few rows show most columns to be read. The rest count as unread only after every row has had
+    other values in them, among these the lowest, the highest and a missing one.
+    """
+    test = _UsageTest(rows, names, run)
+    test.sort(list(names))
+    return test.usage
+
+
+def made_from(rows: Rows, names: set[str], describe: Callable[[Inputs], pd.DataFrame]) -> set[str]:
+    """Return the described columns that depend on nothing but some of the raw ones."""
+    own = np.arange(len(rows))
+    donors = np.random.default_rng(0).permutation(own)
+    with suppress(RejectedRowsError), on_edited_rows():
+        mixed = Rows(describe(rows.mixed(own, dict.fromkeys(names, donors))))
+        whole = Rows(describe(rows.mixed(donors, dict.fromkeys(names, donors))))
+        return {
+            name
+            for name in whole.columns
+            if pd.Index(mixed.column(name)).equals(pd.Index(whole.column(name)))
+        }
+    return set()
+
+
+class _UsageTest:
+    """Donors have a line for each column, which names the row that gives each row its value.
+
+    Outputs are only compared between batches of one shape, which round alike.
+    """
+
+    def __init__(self, rows: Rows, names: Sequence[str], run: Run) -> None:
+        self.rows = rows
+        self.frame = rows.frame(names)
+        self.run = run
+        self.usage = Usage()
+        self.rng = np.random.default_rng(0)  # its own, so that a fit's draws do not depend on it
+        self.order = self.rng.permutation(len(rows))
+
+    def sort(self, names: list[str]) -> None:
+        try:
+            self._sort_together(names)
+        except RejectedRowsError as error:
+            names = self._not_read(names)
+            if len(names) > 1:
+                self.sort(names[: len(names) // 2])
+                self.sort(names[len(names) // 2 :])
+            elif names and not self._sort_alone(names[0]):
+                self.usage.untestable[names[0]] = str(error)
+
+    def _sort_together(self, names: list[str]) -> None:
+        if len(self.rows) > 1:
+            donors = np.tile(self.order[::-1], (len(names), 1))
+            self._take_steps(_one_after_another, names, self.order, donors)
+        values = {name: _distinct(self.rows.column(name)) for name in self._not_read(names)}
+        values = {name: own for name, own in values.items() if len(own[1]) > 1}
+        for trial in self._trials(values):
+            while suspects := self._not_read(list(trial)):
+                donors = np.array([trial[name] for name in suspects])
+                after = self._outputs(self._edited(self.order, suspects, donors))
+                change = _change(self._unedited_outputs, after)
+                moved = np.argsort(-change)[: np.count_nonzero(change > _ROUNDING)]
+                for steps in (_one_after_another, _each_last):
+                    self._take_steps(steps, suspects, self.order[moved], donors[:, moved])
+                if self._not_read(suspects) == suspects:
+                    break
+        self.usage.unread.update(self._not_read(list(values)))
+
+    def _take_steps(
+        self, steps: Steps, names: list[str], at: np.ndarray, donors: np.ndarray
+    ) -> None:
+        """Change the first rows a column at a step, and note the steps that move an output."""
+        if not names or not len(at):
+            return
+        count = np.clip(_STEP_CELLS // (len(names) * len(self.rows.columns)), 1, _STEP_ROWS)
+        at = at[:count]
+        for start in range(0, len(names), _STEP_COLUMNS):
+            some = names[start : start + _STEP_COLUMNS]
+            new = donors[start : start + len(some), None, :count]
+            before = steps(len(some))
+            ends = []
+            for is_changed in (before, before | np.eye(len(some), dtype=bool)):
+                own = np.where(is_changed[:, :, None], new, at).reshape(len(some), -1)
+                ends.append(self._outputs(self._edited(np.tile(at, len(some)), some, own)))
+            is_read = (_change(*ends) > _ROUNDING).reshape(len(some), -1).any(1)
+            self.usage.read.update(some[step] for step in np.flatnonzero(is_read))
+
+    def _sort_alone(self, name: str) -> bool:
+        """Judge a column by the changes that are accepted. Return whether there were enough."""
+        values = _distinct(self.rows.column(name))
+        if len(values[1]) == 1:
+            return True
+        for number, trial in enumerate(self._trials({name: values})):
+            edited = self._edited(self.order, [name], trial[name][None])
+            is_accepted = accepted(edited, self.run, _MAX_CALLS)
+            if is_accepted.any():
+                at = self.order[is_accepted]
+                try:
+                    before = self._outputs(self._edited(at, [name], at[None]))
+                    after = self._outputs(edited.take(np.flatnonzero(is_accepted)))
+                except RejectedRowsError:
+                    return False
+                if _change(before, after).max() > _ROUNDING:
+                    self.usage.read.add(name)
+                    return True
+            if number == 0 and is_accepted[:_FIRST_ROWS].mean() < _FEWEST_ACCEPTED:
+                return False
+        self.usage.unread.add(name)
+        return True
+
+    def _trials(
+        self, values: dict[str, tuple[np.ndarray, np.ndarray]]
+    ) -> Iterator[dict[str, np.ndarray]]:
+        """Yield donors for all rows: of any other value, of each extreme, and of another again."""
+        # A missing value sorts last, which makes the one before it the highest.
+        for extreme in (None, 0, -1, -2, None):
+            trial = {}
+            for name in self._not_read(list(values)):
+                codes, holders = values[name]
+                if extreme is None:
+                    others = codes[self.order] + self.rng.integers(1, len(holders), len(codes))
+                    trial[name] = holders[others % len(holders)]
+                else:
+                    trial[name] = np.full(len(codes), holders[extreme])
+            yield trial
+
+    def _not_read(self, names: list[str]) -> list[str]:
+        return [name for name in names if name not in self.usage.read]
+
+    def _edited(self, at: np.ndarray, names: list[str], donors: np.ndarray) -> Inputs:
+        """Rebuild all the columns, since pandas is slow with a wide table in many pieces."""
+        every = np.tile(at.astype(np.int32), (self.frame.shape[1], 1))
+        every[self.frame.columns.get_indexer(names)] = donors
+        return self.rows.edited(at, gathered(self.frame, every))
+
+    @cached_property
+    def _unedited_outputs(self) -> np.ndarray:
+        """These rows are rebuilt too, so that only the values differ from the edited ones."""
+        return self._outputs(self._edited(self.order, [self.frame.columns[0]], self.order[None]))
+
+    def _outputs(self, rows: Inputs) -> np.ndarray:
+        with on_edited_rows():
+            outputs = self.run(rows)
+        if np.isnan(outputs).any():
+            raise RejectedRowsError("its output was NaN")
+        return outputs
+
+
+def _one_after_another(count: int) -> np.ndarray:
+    """If changing all the columns moves an output, one of these steps must."""
+    return np.triu(np.ones((count, count), dtype=bool), 1)
+
+
+def _each_last(count: int) -> np.ndarray:
+    """These find all the columns that back each other up, as those of an "or" do."""
+    return ~np.eye(count, dtype=bool)
+
+
+def _change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Return how far each row's outputs moved, as a fraction of its largest."""
+    largest = np.maximum(np.abs(before).max(1), np.abs(after).max(1))
+    return np.abs(after - before).max(1) / np.where(largest > 0, largest, 1)
+
+
+def _distinct(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's place among the column's values, and a row that holds each value."""
+    try:
+        codes = pd.factorize(column, sort=holds_numbers(column), use_na_sentinel=False)[0]
+    except (NotImplementedError, TypeError):  # cells that hold lists or arrays
+        codes = np.arange(len(column))
+    holders = np.unique(codes, return_index=True)[1]
+    return codes.astype(np.int32), holders.astype(np.int32)

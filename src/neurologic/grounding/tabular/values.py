@@ -1,0 +1,102 @@
+"""The values of each column from which a change to a row can be made."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from neurologic.grounding.tabular.identifiers import may_be_an_amount, stand_ins
+from neurologic.grounding.tabular.rare import common_categories
+from neurologic.logic import Column, Compare, OneOf, RuleSet
+from neurologic.logic.rows import Rows, holds_numbers
+
+_QUANTILES = 50
+_MAX_CODES = 1000
+
+
+class Quantiles(NamedTuple):
+    """Some of a column's many numbers, in order. Those between them are valid too."""
+
+    values: np.ndarray
+
+
+# An array holds all of a column's values: numbers in order, and categories by how common they are.
+Values = dict[str, np.ndarray | pd.Categorical | Quantiles]
+
+
+def occurring_values(frame: pd.DataFrame, rules: RuleSet | None) -> Values:
+    """Return every category, and numbers that span their column and the rules' thresholds."""
+    found: Values = {}
+    for name, column in frame.items():
+        if holds_numbers(column):
+            is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind != "O"
+            numbers = (column if is_plain else column.dropna().infer_objects()).to_numpy()
+            found[name] = _numbers(numbers, values_named(rules, name))
+        else:
+            found[name] = _categories(column)
+    return found
+
+
+def values_to_keep(
+    rows: Rows, names: list[str], identifiers: set[str], rules: RuleSet
+) -> tuple[Values, set[str]]:
+    """Return the values that identify nobody, and the columns that have others."""
+    kept: Values = {}
+    incomplete = identifiers.intersection(names)
+    for name in names:
+        if name in identifiers:
+            if name in rules.used_columns or may_be_an_amount(name, rows.numbers(name)):
+                kept[name] = Quantiles(stand_ins(rows.numbers(name)))
+            continue
+        column = rows.column(name)
+        known = occurring_values(column.to_frame(name), rules)[name]
+        if not (isinstance(known, Quantiles) or holds_numbers(column)):
+            n_common = len(common_categories(rows, name))
+            if len(known) > 2 * n_common:  # among so many rare values, some may be names
+                known = _categories(column[column.isin(known[:n_common])])
+                incomplete.add(name)
+        kept[name] = known
+    return kept, incomplete
+
+
+def values_named(rules: RuleSet | None, name: str) -> list:
+    """Return the thresholds that rules put on a column, or the categories that they list."""
+    named: list = []
+    for clause in () if rules is None else rules.clauses:
+        for part in clause.conditions:
+            if isinstance(part, Compare) and part.formula == Column(name):
+                named.append(part.threshold)
+            elif isinstance(part, OneOf) and part.column == name:
+                named += part.values
+    return named
+
+
+def beside(ordered: np.ndarray, thresholds: list[float]) -> np.ndarray:
+    """Return the positions of the nearest value on either side of each threshold."""
+    above = np.searchsorted(ordered.astype(float), thresholds, side="right")
+    return np.append(above - 1, above).clip(0, len(ordered) - 1)
+
+
+def evenly(count: int, most: int) -> np.ndarray:
+    """Return up to ``most`` positions that span ``count``, from the first to the last."""
+    return np.arange(min(most, count)) * (count - 1) // max(min(most, count) - 1, 1)
+
+
+def _categories(column: pd.Series) -> np.ndarray | pd.Categorical:
+    counts = column.value_counts()
+    present = counts.index[counts > 0]
+    if isinstance(present, pd.CategoricalIndex):  # whose order a network may read as codes
+        return present.array.remove_unused_categories()
+    return present.to_numpy(dtype=object)
+
+
+def _numbers(values: np.ndarray, thresholds: list[float]) -> np.ndarray | Quantiles:
+    ordered = np.sort(values[np.isfinite(values.astype(float))])
+    distinct = np.unique(ordered)
+    # Whole numbers that repeat may be the codes of categories, with nothing valid between them.
+    may_be_codes = len(distinct) <= min(_MAX_CODES, 0.9 * len(ordered)) and not any(distinct % 1)
+    if may_be_codes or len(distinct) <= 2 * _QUANTILES:
+        return distinct
+    # Quantiles of the rows alone would skip the tail of a column that is mostly zero.
+    spanning = [one[evenly(len(one), _QUANTILES)] for one in (ordered, distinct)]
+    return Quantiles(np.unique(np.concatenate([*spanning, distinct[beside(distinct, thresholds)]])))

@@ -1,0 +1,216 @@
+"""Masking the chosen words, and judging each result against the unmasked text."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neurologic.grounding.tokens.occurrences import to_mask, words_of
+from neurologic.logic import RuleSet
+from neurologic.models.interventions.masking import Outcome
+from neurologic.models.interventions.word_masking import WordMasking
+from neurologic.predicates.predicate_set import Probe
+from neurologic.predicates.truth_table import Source, TruthTable
+
+FLIPS = ("class", "clause", "predicate", "network")
+_SAMPLE = 200
+_NEARLY_ALL = 0.9
+_FEWEST_TO_JUDGE = 20
+
+Groups = dict[Any, pd.DataFrame]  # the occurrences in each class's texts
+
+
+@dataclass
+class Flips:
+    """What happened to each occurrence. The last two need a run to the network's end."""
+
+    applies: np.ndarray  # whether the test does
+    flipped: np.ndarray
+    held: np.ndarray  # each of the class's predicates, before
+    lost: np.ndarray
+    outcome: np.ndarray  # the class afterwards, by its position
+    rules_flipped: np.ndarray
+    network_flipped: np.ndarray
+    shift: np.ndarray  # in the probability of the network's answer
+
+
+@dataclass
+class Experiment:
+    probe: Probe
+    masking: WordMasking
+    rules: RuleSet
+    table: TruthTable
+    texts: Sequence[str]
+    flip: str
+
+    @property
+    def source(self) -> Source:
+        assert self.table.source is not None
+        return self.table.source
+
+    @cached_property
+    def judged(self) -> np.ndarray:
+        """The class of each unmasked text, by whatever the flip test asks."""
+        if self.flip == "network" and self.source.predictions is not None:
+            return self.source.predictions
+        return self._by_rules
+
+    def run(self, groups: Groups) -> dict[Any, Flips]:
+        """Mask each class's occurrences, which ``in_running_order`` has sorted."""
+        flips = {label: self._before(label, group) for label, group in groups.items()}
+        deciding = self.rules.decide(self.table)
+        for label, at, outcome in self._shards(groups):
+            found, rows = flips[label], groups[label]["row"].to_numpy()[at]
+            table = pd.DataFrame(outcome.values, columns=list(self.probe.conditions))
+            found.lost[at] = found.held[at] & ~table[self._predicates(label)].to_numpy(dtype=bool)
+            after = self.rules.predict(table)
+            found.rules_flipped[at] = after != self._by_rules[rows]
+            if outcome.outputs is not None:
+                answers = self.probe.answers(outcome.outputs)
+                found.network_flipped[at] = answers.predictions != self._by_network[rows]
+                found.shift[at] = self._shifts(rows, answers.probabilities)
+                after = answers.predictions if self.flip == "network" else after
+            found.outcome[at] = self._positions(after)
+            if self.flip == "predicate":
+                changed = found.lost[at].any(1)
+            elif self.flip == "clause":
+                changed = self.rules.decide(table) != deciding[rows]
+            else:
+                changed = after != label
+            found.flipped[at] = found.applies[at] & changed
+        return flips
+
+    def each(self, occurrences: pd.DataFrame) -> pd.DataFrame:
+        """Mask what can be masked, in texts of any class, and add ``flipped`` and ``shift``."""
+        chosen = self.in_running_order(to_mask(occurrences).reset_index())
+        groups = self._by_class(chosen)
+        results = occurrences.assign(flipped=False, shift=np.nan)
+        for label, found in self.run(groups).items():
+            results.loc[groups[label]["index"], "flipped"] = found.flipped
+            results.loc[groups[label]["index"], "shift"] = found.shift
+        return results
+
+    def in_running_order(self, occurrences: pd.DataFrame) -> pd.DataFrame:
+        """Sort by the length of the text, so that each shard fills its batches."""
+        rows = np.unique(occurrences["row"])
+        lengths = self.masking.lengths([self.texts[row] for row in rows])
+        length = lengths[np.searchsorted(rows, occurrences["row"])]
+        return occurrences.iloc[np.argsort(length, kind="stable")].reset_index(drop=True)
+
+    def confirm(self, groups: Groups, flips: dict[Any, Flips]) -> pd.DataFrame:
+        """Run samples of the maskings that flipped, and of the others, to the network's end."""
+        tested = pd.concat(
+            group.assign(label=label, flipped=flips[label].flipped)[flips[label].applies]
+            for label, group in groups.items()
+        )
+        samples = [_sample(tested[tested["flipped"] == flipped]) for flipped in (True, False)]
+        both = pd.concat(samples)
+        by_label = {label: both[both["label"] == label] for label in groups}
+        # So few cases are not worth sending the model to workers again.
+        masking = replace(self.masking, answer=self.probe.reader.answer, n_jobs=1)
+        counts = {True: 0, False: 0}
+        for label, found in replace(self, masking=masking).run(by_label).items():
+            for flipped in counts:
+                counts[flipped] += found.network_flipped[
+                    by_label[label]["flipped"] == flipped
+                ].sum()
+        frame = pd.DataFrame(
+            {
+                "maskings": [tested["flipped"].sum(), (~tested["flipped"]).sum()],
+                "sampled": list(map(len, samples)),
+                "network_flips": list(counts.values()),
+            },
+            index=pd.Index(["flipped", "did not flip"], name="by the rules"),
+        ).astype(int)
+        return frame.assign(share=frame["network_flips"] / frame["sampled"])
+
+    def class_of_the_mask(self, flips: dict[Any, Flips], everything: pd.DataFrame) -> Any:
+        """Return the name of a class into which masking any word turns a text, or None.
+
+        Chosen words may rightly all flip one way, so words at random settle it.
+        """
+        if (drawn_to := self._sink(flips)) is None:
+            return None
+        label = self.probe.classes.labels[drawn_to]
+        control = _sample(to_mask(everything[self.judged[everything["row"]] != label]))
+        is_confirmed = self._sink(self.run(self._by_class(control))) == drawn_to
+        return self.probe.classes.names[drawn_to] if is_confirmed else None
+
+    def _sink(self, flips: dict[Any, Flips]) -> int | None:
+        """Return the class that nearly all maskings in texts of the others end in, if any."""
+        counts = np.zeros((len(self.probe.classes.labels),) * 2)
+        for label, found in flips.items():
+            outcomes = np.bincount(found.outcome[found.applies], minlength=len(counts))
+            counts[self._positions([label])[0]] = outcomes
+        arrived, left = counts.sum(0) - counts.diagonal(), counts.sum() - counts.sum(1)
+        sinks = np.flatnonzero((left >= _FEWEST_TO_JUDGE) & (arrived >= _NEARLY_ALL * left))
+        return int(sinks[0]) if len(sinks) else None
+
+    def _by_class(self, occurrences: pd.DataFrame) -> Groups:
+        classes = self.judged[occurrences["row"]]
+        return {label: occurrences[classes == label] for label in np.unique(classes).tolist()}
+
+    def _before(self, label: Any, group: pd.DataFrame) -> Flips:
+        rows, size = group["row"].to_numpy(), len(group)
+        held = self.table[self._predicates(label)].to_numpy(dtype=bool)[rows]
+        return Flips(
+            applies=held.any(1) if self.flip == "predicate" else self.judged[rows] == label,
+            flipped=np.zeros(size, dtype=bool),
+            held=held,
+            lost=np.zeros_like(held),
+            outcome=np.zeros(size, dtype=np.int32),
+            rules_flipped=np.zeros(size, dtype=bool),
+            network_flipped=np.zeros(size, dtype=bool),
+            shift=np.full(size, np.nan),
+        )
+
+    def _shards(self, groups: Groups) -> Iterator[tuple[Any, slice, Outcome]]:
+        size = self.masking.network.sizes.shard_cases
+        shards = [
+            (label, slice(start, start + size))
+            for label, cases in groups.items()
+            for start in range(0, len(cases), size)
+        ]
+        rows = {row for group in groups.values() for row in group["row"].unique().tolist()}
+        cut_off = {row: self.masking.cut_off(self.texts[row]) for row in rows}
+        cases = (
+            [
+                (self.texts[row], [word, *cut_off[row]])
+                for row, word in words_of(groups[label].iloc[at])
+            ]
+            for label, at in shards
+        )
+        for shard, outcome in zip(shards, self.masking.run(cases, len(shards)), strict=True):
+            yield *shard, outcome
+
+    def _shifts(self, rows: np.ndarray, after: np.ndarray) -> np.ndarray:
+        columns = self._positions(self._by_network[rows])
+        return after[np.arange(len(rows)), columns] - self._probabilities[rows, columns]
+
+    def _predicates(self, label: Any) -> list[str]:
+        return self.probe.names_by_class().get(label, [])
+
+    def _positions(self, labels: Any) -> np.ndarray:
+        return pd.Index(self.probe.classes.labels).get_indexer(labels)
+
+    @cached_property
+    def _by_rules(self) -> np.ndarray:
+        return self.rules.predict(self.table)
+
+    @property
+    def _by_network(self) -> np.ndarray:
+        assert self.source.predictions is not None
+        return self.source.predictions
+
+    @cached_property
+    def _probabilities(self) -> np.ndarray:
+        return self.source.network_probabilities()
+
+
+def _sample(occurrences: pd.DataFrame) -> pd.DataFrame:
+    """Draw the same sample in every fit, so that the cache can serve it."""
+    at = np.random.default_rng(0).permutation(len(occurrences))[:_SAMPLE]
+    return occurrences.iloc[np.sort(at)]

@@ -1,0 +1,392 @@
+"""CausalTokenGrounder: which words, in which places, make the hidden rules fire."""
+
+import os
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from neurologic._utils.call_cache import one_call
+from neurologic._utils.checks import check_count, check_number, check_option
+from neurologic._utils.estimator import all_or_nothing
+from neurologic._utils.weights import check_weights
+from neurologic.data.inputs import as_passages
+from neurologic.grounding.base import Meaning, Section
+from neurologic.grounding.tokens import summary
+from neurologic.grounding.tokens.evidence import (
+    TOO_LITTLE,
+    Evidence,
+    causal_conditions,
+    every_word,
+    rank_words,
+    word_clauses,
+)
+from neurologic.grounding.tokens.experiment import FLIPS, Experiment, Flips, Groups
+from neurologic.grounding.tokens.occurrences import (
+    find_occurrences,
+    match_templates,
+    narrowed,
+    only,
+    texts_per_word,
+    to_mask,
+    with_whole_phrases,
+    within_budget,
+)
+from neurologic.grounding.tokens.protection import Protection
+from neurologic.grounding.tokens.tables import Tables
+from neurologic.grounding.tokens.templates import choose_templates
+from neurologic.grounding.words.base import TextGrounder
+from neurologic.grounding.words.baseline import bag_of_words
+from neurologic.grounding.words.highlights import TextExplanation, by_text, text_column
+from neurologic.grounding.words.training_words import TrainingWords
+from neurologic.grounding.words.vocabulary import as_listed
+from neurologic.logic.bands import shown_labels
+from neurologic.logic.display import Html
+from neurologic.logic.rows import Scalar, scalar
+from neurologic.logic.simplify import RowSets, shorten, simplify
+from neurologic.logic.window import WindowedRows
+from neurologic.models.tracing.truncation import find_window
+from neurologic.rules.base import target_of
+from neurologic.text.templates import SIDE_TEMPLATES, TEMPLATES, Template
+
+_WORDS_SHOWN = 15
+
+
+class CausalTokenGrounder(TextGrounder):
+    """Ground the hidden rules in words, by masking each word and running the network again.
+
+    It follows a ``PredicateExtractor`` that reads texts or pairs, and a ``DNFRuleLearner``. The
+    extractor's ``device`` and ``n_jobs`` apply here too. What the model cuts off a long text is
+    ignored. So is a word that only one training text holds, unless the model's own vocabulary or
+    ``lexicon`` has it.
+
+    Parameters
+    ----------
+    classes : list, optional
+        The classes whose texts are tested. All by default.
+    flip : {"network", "class", "clause", "predicate"}, optional
+        A masking flips if it changes the network's own prediction; changes the hidden rules'
+        class; changes which clause decides; or turns false any of the class's predicates. Only
+        the first grades a word as causal, and runs the network to its end. It is the default,
+        or "class" is for a model that predicts no classes.
+    templates : list or dict, optional
+        Names of built-in templates, and your own functions from a spaCy ``Span`` to a bool. By
+        default ``is_hashtag``, ``at_start``, ``at_end``, ``before_subject``, ``after_subject``,
+        ``before_verb``, ``after_verb`` and ``exists``, and on pairs ``in_first`` and ``in_second``.
+    match : {"every", "first"}, default="every"
+        Count an occurrence under every template that it matches, or only the first.
+    nlp : str or spacy.Language, optional
+        ``en_core_web_sm`` by default. Without it, the templates that need no parse run.
+    lexicon : collection of str, optional
+        Test only these words and phrases. A phrase is masked whole.
+    protect : str, compiled pattern, callable or list of them, optional
+        Never mask what matches this string or pattern, or lies in the ``(start, end)`` offsets
+        that this function of a text returns.
+    min_count : int, default=3
+        Words that occur less often in a class's texts are not masked, and not reported.
+    min_score : float, default=0.03
+        The lowest score that the tables report.
+    budget : float, optional
+        The share of the maskings to run, such as 0.15. It goes to the words most typical of each
+        class, so it can miss a causal word that is equally common in all. All by default.
+    max_clauses : int, optional
+        A cap on ``rules_``, with the default clause.
+    cache : path, optional
+        A folder that keeps masking results, so that an interrupted fit resumes.
+
+    Attributes
+    ----------
+    words_ : DataFrame
+        Every ``word`` of each ``class``'s texts, its top words first, with the columns below. One
+        that was never tested has the ``reason``.
+    token_rules_ : DataFrame
+        Per ``class``, ``word`` and ``template``: ``flips`` out of ``total`` maskings, their
+        ``rate``, the lower end of its 95% interval ``rate_low``, the paper's ``score``, and the
+        ``evidence`` in words. With ``flip="network"``, also the mean ``shift`` in the class's
+        probability, and the hidden rules' ``rule_flips``.
+    groundings_ : DataFrame
+        The same per ``predicate``, over the texts on which it holds.
+    clause_groundings_ : DataFrame
+        The same per ``clause`` of ``hidden_rules_``, over the texts that it decides.
+    positions_ : DataFrame
+        ``flips``, ``total`` and ``rate`` per ``class``, ``word`` and ``tenth`` of the text (0-9).
+    confirmation_ : DataFrame or None
+        Where flips are the rules': in samples of the maskings that flipped and of those that did
+        not, the ``share`` that change the network's answer.
+    rules_ : RuleSet
+        Word rules that classify new text without the network.
+    hidden_rules_ : RuleSet
+    masking_ : str
+        What happened to a masked word: "replaced by" some token, or "deleted".
+    n_maskings_ : int
+    """
+
+    _phrases: Collection[str] = ()
+    _protection = Protection(None)
+    _deletes = False  # where the mask token would itself decide the class
+
+    def __init__(
+        self,
+        *,
+        classes: Sequence[Any] | None = None,
+        flip: str | None = None,
+        templates: Sequence[str | Template] | Mapping[str, Template] | None = None,
+        match: str = "every",
+        nlp: Any = None,
+        lexicon: Collection[str] | None = None,
+        protect: Any = None,
+        min_count: int = 3,
+        min_score: float = 0.03,
+        budget: float | None = None,
+        max_clauses: int | None = None,
+        cache: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.classes = classes
+        self.flip = flip
+        self.templates = templates
+        self.match = match
+        self.nlp = nlp
+        self.lexicon = lexicon
+        self.protect = protect
+        self.min_count = min_count
+        self.min_score = min_score
+        self.budget = budget
+        self.max_clauses = max_clauses
+        self.cache = cache
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the causal words for ``y``, or without it for the network's predictions.
+
+        ``sample_weight`` bears on ``rules_`` and ``top_words``. The tables count maskings.
+        """
+        self._check_parameters()
+        source = self._open(X, y, sample_weight)
+        texts, target = self._texts_of(source), target_of(self, source, y, len(X))
+        weights, labels = (
+            check_weights(sample_weight, len(texts)),
+            self._tested_labels(self.classes),
+        )
+        templates, nlp = choose_templates(self.templates, self.nlp, source.rows.holds_pairs)
+        self._flip = self.flip or ("class" if source.predictions is None else "network")
+        by_network = self._flip == "network"
+        if by_network and source.predictions is None:
+            raise ValueError(
+                "flip='network' needs the network's answers, but this model predicts no classes. "
+                "Pass one with a classification head, or another flip."
+            )
+        listed = None if self.lexicon is None else as_listed(self.lexicon)
+        self._phrases = {word for word in listed or () if " " in word}
+        self._protection = Protection(self.protect)
+        self._protection.check_finds_any(texts)
+
+        masking = self._probe.word_masking(source.rows, self._cache_folder, by_network)
+        self._window = masking.window = find_window(masking, texts)
+        rows = WindowedRows(texts, self._window, nlp)
+        words = TrainingWords(texts, masking, masking.network.vocabulary(), listed or ())
+        experiment = Experiment(self._probe, masking, self.hidden_rules_, X, texts, self._flip)
+        found = find_occurrences(texts, masking, self._phrases, self._protection, words.spelled)
+        everything = only(found, words.is_public)
+        in_all = texts_per_word(everything)
+        owned, groups, matches = {}, {}, {}
+        for label in labels:
+            owned[label] = self._to_test(everything, listed, in_all, target == label)
+            groups[label] = experiment.in_running_order(to_mask(owned[label]))
+            # Templates come first, so that a faulty one fails before the long work.
+            matches[label] = self._match(groups[label], rows.corpus.texts, templates, nlp)
+        experiment, flips = self._run(experiment, groups, everything)
+        can_confirm = not by_network and source.predictions is not None
+        self.confirmation_ = experiment.confirm(groups, flips) if can_confirm else None
+
+        self.masking_, self._deletes = experiment.masking.description, experiment.masking.deletes
+        self.n_maskings_ = sum(map(len, groups.values()))
+        idf = np.log((len(texts) + 1) / (in_all + 1))
+        evidence = {c: Evidence(groups[c], matches[c], flips[c], idf, by_network) for c in labels}
+        sets = RowSets(rows, weights)
+        self._list_words(evidence, owned, listed or (), sets, target)
+        self._tabulate(evidence, self.hidden_rules_.decide(X))
+        self._learn_rules(evidence, templates, sets, target)
+        surrogate = bag_of_words(
+            rows.lexical, words, target, weights, self._probe.classes, len(self._used())
+        )
+        self._surrogate = self._windowed(surrogate)
+        return self
+
+    def top_words(self, cls: Any, k: int = 10) -> list[str]:
+        """Return up to ``k`` words that flip, and together best pick out the texts of a class.
+
+        It warns of any that rest on too little. ``words_`` has the evidence for each.
+        """
+        top = self._top(cls, k)
+        if thin := summary.with_evidence(top[top["evidence"] == TOO_LITTLE]):
+            message = f"These rest on too little, as flips/maskings show: {', '.join(thin)}. "
+            message += "Fit on more texts, or lower k."
+            warnings.warn(message, stacklevel=2)
+        if why := summary.why_untested(self.words_[self.words_["class"] == self._label(cls)]):
+            warnings.warn(f"No word of {scalar(cls)!r} was tested ({why}).", stacklevel=2)
+        return top["word"].tolist()
+
+    def _top(self, cls: Any, k: int) -> pd.DataFrame:
+        """Return the rows of ``words_`` for a class's top words."""
+        check_is_fitted(self)
+        check_count("k", k)
+        if (label := self._label(cls)) not in self._rankings:
+            raise ValueError(
+                f"Only {list(self._rankings)} were tested. Add {label!r} to classes, and fit again."
+            )
+        own = self.words_[self.words_["class"] == label].set_index("word")
+        return own.loc[self._rankings[label][:k]].reset_index()
+
+    @one_call()
+    def explain(self, X: Any) -> pd.DataFrame:
+        """Say why each text gets its class, masking each of its words.
+
+        Returns
+        -------
+        DataFrame
+            The columns of ``RuleSet.explain`` for the word rules, with the ``text``, the hidden
+            rules' class ``hidden_prediction``, the ``causal_words`` whose masking changes the
+            network's prediction (or, if it makes none, passes the flip test), and their
+            character ``spans``. If the network predicts, also its ``network_prediction``, and
+            ``shifts``: for each word, ``(word, start, end, shift)``, where the shift is that of
+            the prediction's probability, or NaN if the word could not be masked. A notebook
+            shades the words by it.
+        """
+        check_is_fitted(self)
+        table = self._with_source(X)
+        self._check_predicates(table)
+        rows = self._rule_input(table)
+        texts, answers = as_passages(rows), table.source.predictions
+        masking = self._probe.word_masking(rows, to_the_end=answers is not None)
+        masking = replace(masking, window=self._window, deletes=self._deletes)
+        flip = self._flip if answers is None else "network"
+        experiment = Experiment(self._probe, masking, self.hidden_rules_, table, texts, flip)
+        found = find_occurrences(texts, masking, self._phrases, self._protection)
+        results = experiment.each(with_whole_phrases(found))
+        words, spans, shifts = by_text(results, len(texts))
+        frame = self.rules_.explain(texts).drop(columns="values").set_index(table.index)
+        frame = frame.assign(text=text_column(texts, table.index))
+        frame = frame.assign(hidden_prediction=self.hidden_rules_.predict(table))
+        frame = frame.assign(causal_words=words, spans=spans)
+        if answers is not None:
+            frame = frame.assign(
+                network_prediction=shown_labels(answers, self.rules_.class_names), shifts=shifts
+            )
+        return TextExplanation(frame)
+
+    def _check_parameters(self) -> None:
+        if self.flip is not None:
+            check_option("flip", self.flip, FLIPS)
+        check_option("match", self.match, ("every", "first"))
+        check_count("min_count", self.min_count)
+        check_count("max_clauses", self.max_clauses, optional=True)
+        check_number("min_score", self.min_score, 0, np.inf)
+        if self.budget is not None:
+            check_number("budget", self.budget, 0.001, 1)
+        for name in ("classes", "lexicon", "templates"):
+            value = getattr(self, name)
+            is_list = isinstance(value, Collection) and not isinstance(value, str)
+            if value is not None and not (is_list and len(value)):
+                raise ValueError(f"{name} must be a list with at least one item, got {value!r}.")
+
+    def _run(
+        self, experiment: Experiment, groups: Groups, everything: pd.DataFrame
+    ) -> tuple[Experiment, dict[Any, Flips]]:
+        """Mask the words. If the model reacts to the mask token itself, delete them instead."""
+        flips = experiment.run(groups)
+        name = experiment.class_of_the_mask(flips, everything)
+        if name is not None and experiment.masking.description != "deleted":
+            experiment = replace(experiment, masking=replace(experiment.masking, deletes=True))
+            return self._run(experiment, groups, everything)
+        if name is not None:
+            warnings.warn(
+                f"Deleting nearly any word turns a text into {name!r}, so the flips do not tell "
+                "words apart. The model may need them all, or go by a text's length.",
+                stacklevel=4,
+            )
+        return experiment, flips
+
+    def _to_test(
+        self, everything: pd.DataFrame, listed: Any, in_all: pd.Series, in_class: np.ndarray
+    ) -> pd.DataFrame:
+        own = narrowed(everything[in_class[everything["row"]]], listed, self.min_count)
+        if self.budget is None:
+            return own
+        return within_budget(own, in_all, in_class.mean(), self.budget)
+
+    def _match(
+        self, group: pd.DataFrame, texts: Sequence[str], templates: dict[str, Template], nlp: Any
+    ) -> pd.DataFrame:
+        held = match_templates(group, texts, list(templates.values()), nlp)
+        if self.match == "first":
+            held &= held.cumsum(1) == 1
+        return pd.DataFrame(held, columns=list(templates))
+
+    def _list_words(
+        self,
+        evidence: dict[Scalar, Evidence],
+        owned: dict[Scalar, pd.DataFrame],
+        listed: Collection[str],
+        sets: RowSets,
+        target: np.ndarray,
+    ) -> None:
+        self._rankings, tables = {}, []
+        for label, found in evidence.items():
+            overall = found.anywhere()
+            self._rankings[label] = rank_words(overall, sets, target == label)
+            top = self._rankings[label]
+            tables.append(every_word(overall, owned[label], listed, top, found.by_network))
+            tables[-1].insert(0, "class", label)
+        self.words_ = pd.concat(tables, ignore_index=True).astype({"word": str})
+        if why := summary.why_untested(self.words_):
+            warnings.warn(f"No word was tested ({why}).", stacklevel=4)
+
+    def _tabulate(self, evidence: dict[Scalar, Evidence], deciding: np.ndarray) -> None:
+        tables = Tables(evidence, self.min_count, self.min_score)
+        self.token_rules_, self.positions_ = tables.by_class(), tables.by_tenth()
+        self.groundings_ = tables.by_predicate(self._probe.names_by_class())
+        self.clause_groundings_ = tables.by_clause(self.hidden_rules_, deciding)
+
+    def _learn_rules(
+        self, evidence: dict[Scalar, Evidence], templates: dict, sets: RowSets, target: np.ndarray
+    ) -> None:
+        built_in = TEMPLATES | SIDE_TEMPLATES
+        own_templates = {n: one for n, one in templates.items() if built_in.get(n) is not one}
+        candidates = {}
+        for label, found in evidence.items():
+            overall, counts = found.anywhere(), found.by_template()
+            if self.match == "first" and "exists" in templates:  # in a rule, it means anywhere
+                placed = counts[counts["template"] != "exists"]
+                counts = pd.concat([placed, overall], ignore_index=True)
+            candidates[label] = causal_conditions(counts, overall, own_templates)
+        clauses = simplify(word_clauses(candidates, sets, target), sets)
+        clauses = shorten(clauses, sets, target, self.max_clauses, None)
+        self._publish(clauses, sets.rows, target, sets.weights)
+
+    def _ranked_words(self) -> dict[Scalar, list[str]]:
+        return {label: words[:_WORDS_SHOWN] for label, words in self._rankings.items()}
+
+    def _meanings(self, table: Any, predicates: list[str]) -> dict[str, Meaning]:
+        meanings = {}
+        for name, own in self.groundings_.groupby("predicate"):
+            top = own.sort_values("flips", ascending=False).drop_duplicates("word")
+            words = [f"{x.word} ({x.flips}/{x.total})" for x in top.head(_WORDS_SHOWN).itertuples()]
+            meanings[name] = Meaning(f"Masking these words switched it off: {', '.join(words)}")
+        return meanings
+
+    def _report_section(self, table: Any) -> Section:
+        note = f"Each class's top words in training. A masked word was {self.masking_}."
+        heading = "Causal words" if self._flip == "network" else "Words that flip the hidden rules"
+        return Section(heading, note, self._words_html())
+
+    def _fitted_html(self) -> str:
+        return self._words_html() + super()._fitted_html()
+
+    def _words_html(self) -> Html:
+        top = {label: self._top(label, _WORDS_SHOWN) for label in self._rankings}
+        table = summary.top_words_html(self.words_, top, self._probe.classes.name_of)
+        return Html(table + summary.notes_html(self.words_, self.rules_, self.confirmation_))

@@ -1,0 +1,170 @@
+"""Choosing which words to mask, and keeping the reason for each one that is not.
+
+Occurrences are the rows of a DataFrame: the text's ``row``, the ``word`` or phrase, its ``start``
+and ``end``, the ``tenth`` of the text that it stands in, and its ``status``.
+"""
+
+from array import array
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterator, Sequence
+from enum import IntEnum
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neurologic._utils.progress import progress_bar
+from neurologic.grounding.tokens.protection import Protection
+from neurologic.logic.window import blanked
+from neurologic.models.interventions.word_masking import WordMasking
+from neurologic.text.entries import Passage, n_words
+from neurologic.text.templates import Template, locate
+from neurologic.text.words import Word, find_words, folded, spellings
+
+_CHUNK_TEXTS = 256
+_TESTS_PER_WORD = 24  # under a budget; enough to tell a rate of 0.15 from none
+
+
+class Status(IntEnum):
+    """How far an occurrence got on its way to being masked."""
+
+    ABSENT = 0
+    UNLISTED = 1
+    UNREAD = 2
+    PROTECTED = 3
+    RARE = 4
+    OVER_BUDGET = 5
+    MASKED = 6
+
+
+# Why a word that got so far has no result.
+REASONS = {
+    Status.ABSENT: "in no text of the class",
+    Status.UNLISTED: "not in lexicon",
+    Status.UNREAD: "cut off, or its text's only word",
+    Status.PROTECTED: "under protect",
+    Status.RARE: "rarer than min_count",
+    Status.OVER_BUDGET: "beyond the budget",
+    Status.MASKED: "its texts did not get the class even unmasked",
+}
+
+
+def find_occurrences(
+    texts: Sequence[str],
+    masking: WordMasking,
+    phrases: Collection[str],
+    protection: Protection,
+    spelled: Callable[[str], str] = str,
+) -> pd.DataFrame:
+    """List every word, and each of some phrases, in the order of the texts."""
+    codes: dict[str, int] = {}
+    names: list[str] = []
+    by_key = {folded(phrase): phrase for phrase in phrases}
+    numbers = array("i")
+    for first in range(0, len(texts), _CHUNK_TEXTS):
+        chunk = texts[first : first + _CHUNK_TEXTS]
+        found = [_words_in(text, blanked(text, masking.window), by_key) for text in chunk]
+        for offset, is_read in enumerate(masking.maskable(chunk, found)):
+            words, protected = found[offset], protection.spans(chunk[offset])
+            starts = [word.start for word in compress(words, is_read) if " " not in word.text]
+            for word, read in zip(words, is_read, strict=True):
+                status = Status.MASKED if read else Status.UNREAD
+                if read and any(word.start < end and start < word.end for start, end in protected):
+                    status = Status.PROTECTED
+                code = codes.setdefault(folded(word.text), len(codes))
+                if code == len(names):
+                    names.append(spelled(word.text))
+                tenth = int(10 * (bisect_left(starts, word.start) + 0.5) / max(len(starts), 1))
+                numbers.extend((first + offset, code, word.start, word.end, tenth, status))
+    columns = ["row", "word", "start", "end", "tenth", "status"]
+    frame = pd.DataFrame(np.array(numbers, dtype=np.int32).reshape(-1, 6), columns=columns)
+    return frame.assign(word=pd.Categorical.from_codes(frame["word"], names))
+
+
+def _words_in(text: str, read: str, phrases: dict[str, str]) -> list[Word]:
+    """Return the words that are ``read``, then those that are cut off, then the phrases."""
+    words = find_words(read)
+    if read != text:
+        words += [word for word in find_words(text) if read[word.start : word.end].isspace()]
+    lengths = sorted(set(map(n_words, phrases)))
+    runs = (run for length in lengths for run in Passage(read).mentions(length))
+    return words + [run._replace(text=phrases[run.text]) for run in runs if run.text in phrases]
+
+
+def only(occurrences: pd.DataFrame, is_wanted: Callable[[str], bool]) -> pd.DataFrame:
+    """Keep some words, and leave no trace of the others."""
+    words = occurrences["word"].cat
+    kept = words.set_categories(list(filter(is_wanted, words.categories)))
+    return occurrences.assign(word=kept)[kept.notna()]
+
+
+def with_whole_phrases(occurrences: pd.DataFrame) -> pd.DataFrame:
+    """Drop the words that stand inside a phrase."""
+    phrases = [word for word in occurrences["word"].cat.categories if " " in word]
+    is_phrase = occurrences["word"].isin(phrases)
+    pairs = occurrences[~is_phrase].reset_index().merge(occurrences[is_phrase], on="row")
+    inside = pairs["start_x"].between(pairs["start_y"], pairs["end_y"], inclusive="left")
+    return occurrences.drop(index=pairs["index"][inside]).sort_values(["row", "start"])
+
+
+def texts_per_word(occurrences: pd.DataFrame) -> pd.Series:
+    read = occurrences[occurrences["status"] != Status.UNREAD]
+    return read.groupby("word", observed=False)["row"].nunique()
+
+
+def narrowed(own: pd.DataFrame, listed: Collection[str] | None, min_count: int) -> pd.DataFrame:
+    """Mark the occurrences of one class that lie outside the lexicon, or are too rare."""
+    status, words = own["status"].to_numpy(copy=True), own["word"]
+    if listed is not None:
+        keys = set(map(folded, listed))
+        wanted = [word for word in words.cat.categories if not keys.isdisjoint(spellings(word))]
+        status[~words.isin(wanted)] = Status.UNLISTED
+    counts = words[status == Status.MASKED].value_counts()
+    status[(status == Status.MASKED) & words.isin(counts.index[counts < min_count])] = Status.RARE
+    return own.assign(status=status)
+
+
+def within_budget(
+    occurrences: pd.DataFrame, in_all: pd.Series, share: float, budget: float
+) -> pd.DataFrame:
+    """Keep a few of each of the most typical words of a class that has this share of the texts."""
+    own = to_mask(occurrences)
+    excess = (texts_per_word(own) - share * in_all) / np.sqrt(in_all.clip(lower=1))
+    by_word = own.groupby("word", observed=True)["row"]
+    place, count = by_word.cumcount(), by_word.transform("size")
+    spread = own[(place * _TESTS_PER_WORD) % count < _TESTS_PER_WORD]  # evenly over the texts
+    costs = spread["word"].value_counts(sort=False)
+    costs = costs.iloc[np.argsort(-excess.to_numpy(), kind="stable")]
+    costs = costs[costs > 0]
+    affordable = costs.index[costs.cumsum() - costs < budget * len(own)]
+    dropped = own.index.difference(spread.index[spread["word"].isin(affordable)])
+    status = occurrences["status"].mask(occurrences.index.isin(dropped), int(Status.OVER_BUDGET))
+    return occurrences.assign(status=status)
+
+
+def to_mask(occurrences: pd.DataFrame) -> pd.DataFrame:
+    return occurrences[occurrences["status"] == Status.MASKED]
+
+
+def words_of(occurrences: pd.DataFrame) -> Iterator[tuple[int, Word]]:
+    columns = (occurrences[name].tolist() for name in ("row", "word", "start", "end"))
+    return ((row, Word(*word)) for row, *word in zip(*columns, strict=True))
+
+
+def match_templates(
+    occurrences: pd.DataFrame, texts: Sequence[str], templates: Sequence[Template], nlp: Any
+) -> np.ndarray:
+    """Return which templates each occurrence matches. Those of one text must be consecutive."""
+    starts = np.flatnonzero(np.diff(occurrences["row"], prepend=-1, append=-1))
+    held = np.zeros((len(occurrences), len(templates)), dtype=bool)
+    with progress_bar("Parsing", len(occurrences), "word") as bar:
+        for first in range(0, len(starts) - 1, _CHUNK_TEXTS):
+            at = slice(starts[first], starts[min(first + _CHUNK_TEXTS, len(starts) - 1)])
+            words: dict[int, list[Word]] = {}
+            for row, word in words_of(occurrences.iloc[at]):
+                words.setdefault(row, []).append(word)
+            chunk = [texts[row] for row in words]
+            held[at] = np.concatenate(locate(chunk, list(words.values()), templates, nlp))
+            bar.update(at.stop - at.start)
+    return held

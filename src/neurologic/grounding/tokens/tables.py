@@ -1,0 +1,49 @@
+"""The paper's tables: flips by class, by predicate, by clause and by place in the text."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neurologic.grounding.tokens.evidence import Evidence
+from neurologic.logic import RuleSet
+from neurologic.logic.rows import Scalar
+
+
+@dataclass
+class Tables:
+    evidence: dict[Scalar, Evidence]
+    min_count: int
+    min_score: float
+
+    def by_class(self) -> pd.DataFrame:
+        parts = [self._reported(found.by_template(), c) for c, found in self.evidence.items()]
+        return pd.concat(parts, ignore_index=True)
+
+    def by_predicate(self, names: dict[Scalar, list[str]]) -> pd.DataFrame:
+        parts = [
+            self._reported(found.for_predicate(j), label, predicate=name)
+            for label, found in self.evidence.items()
+            for j, name in enumerate(names[label])
+        ]
+        return pd.concat(parts, ignore_index=True)
+
+    def by_clause(self, rules: RuleSet, deciding: np.ndarray) -> pd.DataFrame:
+        parts: list[pd.DataFrame] = []
+        for label, found in self.evidence.items():
+            clause_of = deciding[found.occurrences["row"]]
+            for index, clause in enumerate(rules.clauses):
+                within = found.flips.applies & (clause_of == index) & (clause.label == label)
+                if within.any() or not parts:  # one table at least, to give the columns
+                    parts.append(self._reported(found.by_template(within), label, clause=index))
+        return pd.concat(parts, ignore_index=True)
+
+    def by_tenth(self) -> pd.DataFrame:
+        parts = [found.by_tenth(label) for label, found in self.evidence.items()]
+        return pd.concat(parts, ignore_index=True).astype({"word": str})
+
+    def _reported(self, counts: pd.DataFrame, label: Scalar, **keys: Any) -> pd.DataFrame:
+        kept = (counts["total"] >= self.min_count) & (counts["score"] >= self.min_score)
+        keys["class"] = label
+        return counts[kept].assign(**keys)[[*keys, *counts.columns]]

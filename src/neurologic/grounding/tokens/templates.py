@@ -1,0 +1,65 @@
+"""From the user's ``templates`` and ``nlp`` to what can run here."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from neurologic._utils.checks import check_option
+from neurologic.logic.io.rule_files import by_name
+from neurologic.text.templates import (
+    ENGLISH,
+    INSTALL_ENGLISH,
+    SIDE_TEMPLATES,
+    SUBJECT_TEMPLATES,
+    TEMPLATES,
+    UNPARSED_TEMPLATES,
+    VERB_TEMPLATES,
+    Template,
+    load_pipeline,
+    names_a_subject,
+)
+
+
+def choose_templates(asked: Any, nlp: Any, on_pairs: bool) -> tuple[dict[str, Template], Any]:
+    """Return the templates that can run, by name, and the spaCy pipeline to run them on."""
+    templates: dict[str, Template] = {}
+    known = SIDE_TEMPLATES | TEMPLATES if on_pairs else TEMPLATES
+    items = asked.items() if isinstance(asked, Mapping) else ((None, x) for x in asked or known)
+    for key, item in items:
+        if isinstance(item, str):
+            check_option("A template's name", item, known)
+            name, template = item, known[item]
+        else:
+            ((name, template),) = by_name([item] if key is None else {key: item}).items()
+        if name in templates or known.get(name, template) is not template:
+            raise ValueError(f"The template name {name!r} is taken. Give each its own name.")
+        templates[name] = template
+
+    if all(one in UNPARSED_TEMPLATES.values() for one in templates.values()):
+        return templates, None
+    try:
+        pipeline = load_pipeline(nlp or ENGLISH) if isinstance(nlp, str | None) else nlp
+        nlp = nlp or ENGLISH
+        advice = "Pass as nlp a pipeline that tags VERB, and labels subjects nsubj or sb."
+    except OSError:
+        if nlp is not None:
+            raise
+        pipeline = load_pipeline(None)
+        advice = f"To get spaCy's English model, run: {INSTALL_ENGLISH}"
+    unanswered = _unanswered(pipeline)
+    skipped = [name for name in templates if name in unanswered]
+    if len(skipped) == len(templates):
+        raise ValueError(f"The templates {skipped} all need a parse. {advice}")
+    if skipped:
+        message = f"The templates {skipped} need a parse, and are skipped. {advice}"
+        warnings.warn(message, stacklevel=4)
+    return {name: one for name, one in templates.items() if name not in skipped}, nlp
+
+
+def _unanswered(pipeline: Any) -> list[str]:
+    """Name the templates that would never hold, since the pipeline marks no subjects or verbs."""
+    doc = pipeline("We test it.")
+    labels = pipeline.pipe_labels.get("parser")
+    has_subjects = doc.has_annotation("DEP") and (not labels or any(map(names_a_subject, labels)))
+    unanswered = [] if has_subjects else list(SUBJECT_TEMPLATES)
+    return unanswered if doc.has_annotation("POS") else [*unanswered, *VERB_TEMPLATES]

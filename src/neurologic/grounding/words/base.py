@@ -1,0 +1,94 @@
+"""What the grounders in words share: they read texts, or pairs of them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neurologic.data.inputs import Texts, as_passages
+from neurologic.grounding.base import Grounder
+from neurologic.logic import Clause, HasAny, HasWord, MostPoints, RuleSet
+from neurologic.logic.rows import Rows, Scalar, scalar
+from neurologic.logic.window import Window, window_html
+from neurologic.predicates.truth_table import Source, source_of
+from neurologic.text.words import folded
+
+
+class TextGrounder(Grounder):
+    cache: Any
+    _window: Window | None = None  # the part of each text that the model reads
+    _unit = "word"
+    _surrogate_is = "a regression on as many words"
+    _if_constant = (
+        "No word was found to matter. Punctuation, such as ':(', is never a word, and a word that "
+        "only one text holds is left out."
+    )
+
+    def _texts_of(self, source: Source) -> list[str]:
+        if not (isinstance(source.rows, Texts) or source.rows.holds_pairs):
+            raise ValueError(
+                f"{type(self).__name__} tests words, so the PredicateExtractor needs a model, and "
+                "X must be a list or Series of texts, or pairs of them. For a table, use "
+                "DecisionTreeGrounder."
+            )
+        return as_passages(source.rows)
+
+    @property
+    def _cache_folder(self) -> Path | None:
+        return None if self.cache is None else Path(self.cache).expanduser()
+
+    def _label(self, cls: Any) -> Scalar:
+        return scalar(self._probe.classes.translate([cls])[0])
+
+    def _rule_input(self, X: Any) -> Any:
+        rows = super()._rule_input(X)
+        if len(rows) and rows.holds_pairs == self._probe.reads_text:
+            wanted = "a list or Series of texts" if rows.holds_pairs else "pairs of texts"
+            raise ValueError(f"Expected {wanted}, as in fit.")
+        is_named_pair = source_of(X) is None and rows.holds_pairs and rows.labels is not None
+        return self._probe.prepare(X) if is_named_pair else rows  # the order that they had in fit
+
+    def _rule_set(
+        self, clauses: Sequence[Clause], rows: Rows, target: np.ndarray, weights: np.ndarray
+    ) -> RuleSet:
+        return self._windowed(super()._rule_set(clauses, rows, target, weights))
+
+    def _windowed(self, rules: RuleSet) -> RuleSet:
+        return replace(rules, window=self._window)
+
+    def _used(self) -> list[str]:
+        words: list[str] = []
+        for part in (part for clause in self.rules_.clauses for part in clause.conditions):
+            if isinstance(part, HasWord):
+                words.append(part.word)
+            elif isinstance(part, HasAny):
+                words += part.entries
+            elif isinstance(part, MostPoints):
+                words += chain.from_iterable(part.points.awards.values())
+        return list(dict.fromkeys(words))
+
+    def _ranked_words(self) -> dict[Scalar, list[str]]:
+        """Return each class's top words."""
+        raise NotImplementedError
+
+    def _leading_words(self, rows: Rows, count: int) -> dict[str, Scalar]:
+        """Choose the top words that most of these texts hold, from each class in turn."""
+        known, _, codes = rows.lexical.mentions(1)
+        in_texts = np.bincount(codes, minlength=len(known))
+        places: dict[str, tuple[int, Any]] = {}
+        for label, words in self._ranked_words().items():
+            codes_of = {word: known.get(folded(word)) for word in words if " (" not in word}
+            counts = {word: in_texts[code] for word, code in codes_of.items() if code is not None}
+            for place, word in enumerate(sorted(counts, key=lambda word: -counts[word])):
+                places.setdefault(word, (place, label))
+        chosen = sorted(places, key=lambda word: places[word][0])[:count]
+        return {word: places[word][1] for word in sorted(chosen, key=lambda word: places[word][1])}
+
+    def _fitted_html(self) -> str:
+        return super()._fitted_html() + window_html(self._window)
+
+    def _grounded_rules(self) -> dict[str, RuleSet]:
+        return {"word rules": self.rules_}

@@ -1,0 +1,1 @@
+"""Rules as JSON files, as Python and as SQL."""

@@ -1,0 +1,1 @@
+"""The only code that touches a user's model. ``Network`` is the interface."""

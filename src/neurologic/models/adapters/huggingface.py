@@ -1,0 +1,401 @@
+"""Hugging Face models, and other modules that come with a tokenizer."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from jinja2 import TemplateError
+from torch import Tensor, nn
+
+from neurologic.data.inputs import Inputs, Pair, as_inputs, as_texts_or_pairs
+from neurologic.models.adapters.alignment import aligned_offsets
+from neurologic.models.layers import Layer, transformer_blocks
+from neurologic.models.layouts import up_to
+from neurologic.models.network import Batches, Network, runs
+from neurologic.models.runtime.borrowing import Undo, undoing
+from neurologic.models.runtime.devices import device_of
+from neurologic.models.runtime.hooks import first_values
+from neurologic.models.runtime.sizes import text_batches
+from neurologic.models.runtime.tensors import may_overlap
+from neurologic.text.templates import encodable
+
+TextOrPair = str | tuple[str, str]
+Encoding = Mapping[str, list[int]]  # one text's token ids, attention mask and so on
+
+_TOKENISED_TEXTS = 1024
+_FIELDS = ("input_ids", "attention_mask", "token_type_ids")
+_MASK_NAMES = ("mask", "masks", "input_mask", "attention_masks")
+_SIDE_NAMES = ("segment_ids", "segments", "seg_ids", "type_ids", "token_types", "token_type")
+_CHAT_MARK = "MESSAGE-GOES-HERE"
+_SAMPLE_TOKENS = 16
+_NO_LIMIT = 10**9  # an unset model_max_length is about 1e30
+
+
+class HubNetwork(Network):
+    """A Hugging Face model. This base class serves image models."""
+
+    @property
+    def config(self) -> Any:
+        return getattr(self.module, "config", None)
+
+    @property
+    def is_from_hub(self) -> bool:
+        """False for the user's own module, which only comes with a tokenizer."""
+        return hasattr(self.config, "model_type")
+
+    @property
+    def is_stock(self) -> bool:
+        return _is_stock(self.module)
+
+    @property
+    def has_head(self) -> bool:
+        """A bare encoder, or a language model, predicts no classes."""
+        return not self.is_stock or "Classification" in type(self.module).__name__
+
+    def layers(self, ran: Sequence[str] | None = None) -> list[Layer]:
+        blocks = transformer_blocks(self.module, self.config, ran) if self.is_from_hub else []
+        return blocks or super().layers(ran)
+
+    def summary(self, output: Any) -> Tensor | None:
+        """Return what the head makes of a batch, or in a bare model the pooler."""
+        for name in ("logits", "pooler_output"):
+            found = output.get(name) if isinstance(output, Mapping) else None
+            if found is not None and found.ndim == 2:
+                return found.float()
+        found = first_values(output)
+        return found.float() if isinstance(found, Tensor) and found.ndim == 2 else None
+
+    def usual_pooling(self) -> str:
+        """Return the convention for this kind of model, for where there is no head to ask."""
+        has_cls = any(name.endswith("cls_token") for name, _ in self.module.named_parameters())
+        averages = getattr(self.config, "use_mean_pooling", False)
+        return "first" if has_cls and not averages else "mean"
+
+    def lengths_read(self, batch: Any) -> Tensor | None:
+        """Return where a head that reads the last token takes each text to end."""
+        ids = batch.get("input_ids") if isinstance(batch, Mapping) else first_values(batch)
+        if not isinstance(ids, Tensor) or ids.ndim != 2 or ids.is_floating_point():
+            return None
+        pad = getattr(self._text_config, "pad_token_id", None)
+        end = getattr(self._text_config, "eos_token_id", None)
+        is_encoder_decoder = getattr(self.config, "is_encoder_decoder", False)
+        positions = torch.arange(1, ids.shape[1] + 1, device=ids.device)
+        lengths = None if pad is None else (positions * (ids != pad)).amax(1).clamp(min=1)
+        if is_encoder_decoder and hasattr(self.module, "score"):
+            # T5Gemma's head, unlike BART's, ignores end tokens and allows for the decoder's shift.
+            return None if lengths is None else (lengths + 1).clamp(max=ids.shape[1])
+        if is_encoder_decoder and isinstance(end, int):
+            ends = (positions * (ids == end)).amax(1)
+            return ends.where(ends > 0, ids.shape[1] if lengths is None else lengths)
+        return lengths
+
+    @property
+    def _text_config(self) -> Any:
+        """A model of several kinds of input keeps its text's settings apart."""
+        is_nested = self.is_from_hub and not getattr(self.config, "is_encoder_decoder", False)
+        return self.config.get_text_config() if is_nested else self.config
+
+    def _counted(self, batch: Any, layer: Layer, how: str, n_positions: int) -> Tensor | None:
+        if not layer.skips_padding:
+            return None
+        if layer.padding is not None:
+            return super()._counted(batch, layer, how, n_positions)
+        if how == "last" and (lengths := self.lengths_read(batch)) is not None:
+            return up_to(lengths + layer.prefix, n_positions)
+        mask = batch.get("attention_mask") if isinstance(batch, Mapping) else None
+        if mask is None or mask.shape[1:] != (n_positions,):
+            return None
+        # To look at a mask on a GPU would mean to wait for it.
+        return None if mask.device.type == "cpu" and mask.all() else mask.bool()
+
+    def scores(self, output: Any, n_rows: int) -> Tensor | None:
+        return super().scores(output, n_rows) if self.has_head else None
+
+
+@dataclass(eq=False)
+class TokenNetwork(HubNetwork):
+    """A model of token ids.
+
+    On a CPU a batch holds only texts of one length, so no time goes on padding. A GPU needs fuller
+    batches, so there texts are padded on the right, if a trial shows that this changes nothing.
+    """
+
+    tokenizer: Any = None
+    next_token: bool = False  # whether it is asked only what comes after each text
+    may_pad: bool = False
+    reads_pairs: bool = False
+    # The model's own library, where that prepares its input. The tokenizer then only finds words.
+    encoder: Callable[[Sequence[TextOrPair]], list[Encoding]] | None = None
+
+    def ask_for_next_token(self) -> None:
+        if self.is_stock and not self.module.can_generate():  # type: ignore[operator]
+            raise ValueError(
+                f"Tokens needs a language model, and a {type(self.module).__name__} predicts no "
+                "next token. Load it with AutoModelForCausalLM, or pass its name."
+            )
+        self.next_token = True
+        if not getattr(self.config, "is_encoder_decoder", False):
+            self.tokenizer.truncation_side = "left"  # the end of a prompt matters most
+
+    def vocabulary(self) -> list[str]:
+        """Leave out the pieces that only continue a word, which join the word before them."""
+        ids = sorted(set(self.tokenizer.get_vocab().values()) - {*self.tokenizer.all_special_ids})
+        before = self.tokenizer("a", add_special_tokens=False)["input_ids"]
+        shown = self.tokenizer.batch_decode([[*before, token] for token in ids])
+        return [words[1] for words in map(str.split, shown) if len(words) == 2]
+
+    def lengths(self, rows: Inputs) -> np.ndarray:
+        lengths = np.zeros(len(rows), dtype=int)
+        for at in runs(len(rows), _TOKENISED_TEXTS):
+            chunk = self.texts(rows.take(at))
+            lengths[at] = list(map(len, self.tokenizer(chunk, verbose=False)["input_ids"]))
+        return lengths
+
+    def plan(self, rows: Inputs) -> list[np.ndarray]:
+        lengths = self.lengths(rows if self.preprocessors else as_inputs(as_texts_or_pairs(rows)))
+        if too_long := np.count_nonzero(lengths > self._max_tokens):
+            warnings.warn(
+                f"{too_long} of {len(lengths)} texts exceed the model's {self._max_tokens} "
+                "tokens, and were truncated. The words that were cut off play no part.",
+                stacklevel=2,
+            )
+        order = lengths.argsort(kind="stable")
+        return [order[at] for at in runs(len(order), self.sizes.shard_texts)]
+
+    # -- Encoding. A text becomes a (fields, tokens) array whose first row is its token ids.
+
+    @cached_property
+    def _parameters(self) -> set[str]:
+        """Return the arguments that forward takes, including those that a wrapper hands on."""
+        parameters = inspect.signature(self.module.forward).parameters
+        if self.is_stock or all(p.kind != p.VAR_KEYWORD for p in parameters.values()):
+            return set(parameters)
+        inner = next(filter(_is_stock_model, self.module.modules()), None)
+        handed_on = _FIELDS if inner is None else inspect.signature(inner.forward).parameters
+        names_ids = "input_ids" in parameters or all(
+            p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters.values()
+        )
+        return {*parameters, *handed_on} - (set() if names_ids else {"input_ids"})
+
+    @property
+    def takes_keywords(self) -> bool:
+        return "input_ids" in self._parameters
+
+    @cached_property
+    def _fields(self) -> list[str]:
+        # With no padding the attention mask says nothing, but the user's own forward may need it.
+        made = self.tokenizer("a") if self.encoder is None else self.encoder([self._like("a")])[0]
+        taken = _FIELDS if self.calling.as_dict else {*self._parameters, *self._aliases}
+        return ["input_ids", *(key for key in _FIELDS[1:] if key in made and key in taken)]
+
+    @cached_property
+    def _aliases(self) -> dict[str, str]:
+        """Return the names under which the user's own forward takes the mask and the sides."""
+        aliases = {}
+        for name, parameter in inspect.signature(self.module.forward).parameters.items():
+            # An optional "mask" may be one that marks the padding instead.
+            if name in _MASK_NAMES and parameter.default is parameter.empty:
+                aliases["attention_mask"] = name
+            elif name in _SIDE_NAMES:
+                aliases["token_type_ids"] = name
+        return {field: name for field, name in aliases.items() if field not in self._parameters}
+
+    def _like(self, text: str) -> TextOrPair:
+        return (text, text) if self.reads_pairs else text
+
+    @cached_property
+    def _chat_openings(self) -> tuple[str, ...]:
+        """Return how a rendered chat starts. Such a text already holds its special tokens."""
+        if not getattr(self.tokenizer, "chat_template", None):
+            return ()
+        openings = [self.tokenizer.bos_token or ""]
+        for roles in (["user"], ["system", "user"]):
+            chat = [{"role": role, "content": _CHAT_MARK} for role in roles]
+            with suppress(TemplateError, ValueError):  # it may allow no system message
+                rendered = self.tokenizer.apply_chat_template(chat, tokenize=False)
+                openings.append(rendered.partition(_CHAT_MARK)[0].rstrip())
+        return tuple(filter(None, openings))
+
+    @cached_property
+    def _max_tokens(self) -> int:
+        positions = getattr(self._text_config, "max_position_embeddings", 0)
+        limits = [self.tokenizer.model_max_length, positions]
+        for name, child in self.module.named_modules():
+            if name.endswith("position_embeddings") and getattr(child, "padding_idx", None):
+                # RoBERTa counts positions from its padding index.
+                limits.append(len(child.weight) - child.padding_idx - 1)
+        soft_prompt = getattr(self.module, "active_peft_config", None)
+        n_virtual = getattr(soft_prompt, "num_virtual_tokens", 0)
+        return int(
+            min([limit - n_virtual for limit in limits if limit and limit > 0] + [_NO_LIMIT])
+        )
+
+    def texts(self, rows: Inputs) -> list[Any]:
+        return list(map(_encodable, as_texts_or_pairs(self.preprocess(rows))))
+
+    def _encode(self, texts: Sequence[TextOrPair]) -> list[np.ndarray]:
+        if self.encoder is None:
+            encodings = self._tokenise(texts)
+        else:
+            encodings = self.encoder(texts)
+            for row, encoding in enumerate(encodings):
+                if len(encoding["input_ids"]) > self._max_tokens:  # the library would fail on it
+                    encodings[row] = self._tokenise([texts[row]])[0]
+        return [np.array([one[key] for key in self._fields], dtype=np.int64) for one in encodings]
+
+    def _tokenise(self, texts: Sequence[TextOrPair], with_offsets: bool = False) -> list[Encoding]:
+        is_chat = np.array([_first_side(text).startswith(self._chat_openings) for text in texts])
+        encodings: list[Any] = [None] * len(texts)
+        for are_chats in np.unique(is_chat).tolist():
+            rows = np.flatnonzero(is_chat == are_chats).tolist()
+            made = self.tokenizer(
+                [texts[row] for row in rows],
+                add_special_tokens=not are_chats,
+                truncation=True,
+                max_length=self._max_tokens,
+                return_offsets_mapping=with_offsets,
+            )
+            for index, row in enumerate(rows):
+                encodings[row] = {key: values[index] for key, values in made.items()}
+                if with_offsets:
+                    encodings[row]["sides"] = made.sequence_ids(index)
+        return encodings
+
+    def encode_with_offsets(self, texts: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        if not getattr(self.tokenizer, "is_fast", False):
+            raise ValueError(
+                "Masking words needs character offsets, which only a fast tokenizer gives. Load "
+                "one with AutoTokenizer.from_pretrained."
+            )
+        sides = [_encodable(text.sides if isinstance(text, Pair) else text) for text in texts]
+        plain = self._tokenise(sides, with_offsets=True)
+        if self.encoder is None:
+            encoded = [np.array([one[key] for key in self._fields], np.int64) for one in plain]
+        else:
+            *encoded, template = self._encode([*sides, self._like("")])
+        special = list(set(self.tokenizer.all_special_ids) - {self.tokenizer.unk_token_id})
+        for text, encoding, fields in zip(texts, plain, encoded, strict=True):
+            offsets = np.array(encoding["offset_mapping"], dtype=np.int64).reshape(-1, 2)
+            if isinstance(text, Pair):
+                offsets[[side == 1 for side in encoding["sides"]]] += text.boundary
+            offsets[np.isin(encoding["input_ids"], special)] = 0  # a literal "[MASK]" is no word
+            if self.encoder is not None:
+                ids, template_ids = fields[0].tolist(), template[0].tolist()
+                offsets = aligned_offsets(ids, encoding["input_ids"], offsets, template_ids)
+            yield fields, offsets
+
+    def batches(self, rows: Inputs) -> Batches:
+        return self.group(self._encode(self.texts(rows)))
+
+    def sample(self, rows: Inputs, row: int, count: int) -> Any:
+        at = np.arange(row, min(len(rows), row + _SAMPLE_TOKENS))
+        texts = self.texts(rows.take(at)) * _SAMPLE_TOKENS
+        # Join short texts, until the two ends and the middle are well apart.
+        for n_texts in range(1, _SAMPLE_TOKENS + 1):
+            (fields,) = self._encode([_joined(texts[:n_texts])])
+            if fields.shape[1] >= _SAMPLE_TOKENS:
+                break
+        return next(replace(self, batch_size=count).group([fields] * count))[1]
+
+    def group(self, encoded: Iterable[np.ndarray]) -> Batches:
+        texts = [fields if fields.size else self._empty_text() for fields in encoded]
+        lengths, sizes = np.array([fields.shape[1] for fields in texts]), self.sizes
+        # BART also wants the same number of end tokens throughout a batch.
+        end = self.tokenizer.eos_token_id
+        kinds = np.array([np.count_nonzero(fields[0] == end) for fields in texts])
+        if not (self.may_pad and sizes.pads):
+            kinds = kinds + lengths * (kinds.max() + 1)
+        device = device_of(self.module)
+        max_tokens = sizes.batch_tokens // self.batch_divisor
+        max_rows = self.batch_size and max(self.batch_size // self.batch_divisor, 1)
+        for at in text_batches(lengths, kinds, max_tokens, max_rows):
+            batch = np.zeros((len(self._fields), len(at), lengths[at[0]]), dtype=np.int64)
+            batch[0] = self._pad_id
+            for row, text in enumerate(at.tolist()):
+                batch[:, row, : lengths[text]] = texts[text]
+            tensors = torch.from_numpy(batch).to(device, non_blocking=may_overlap(device))
+            yield at, dict(zip(self._fields, tensors, strict=True))
+
+    @property
+    def _pad_id(self) -> int:
+        """A head that reads the last token goes by the model's own."""
+        ids = getattr(self._text_config, "pad_token_id", None), self.tokenizer.pad_token_id
+        return next((one for one in ids if one is not None and one >= 0), 0)
+
+    def _empty_text(self) -> np.ndarray:
+        """GPT-2 turns "" into no tokens at all, so it reads its start token instead."""
+        ids = self.tokenizer.bos_token_id, self.tokenizer.eos_token_id, self.tokenizer.unk_token_id
+        values = {"input_ids": next((i for i in ids if i is not None), 0), "attention_mask": 1}
+        return np.array([[values.get(key, 0)] for key in self._fields])
+
+    # -- Running
+
+    def _call(self, batch: Any) -> Any:
+        if self.calling.as_dict:
+            return self.module(dict(batch))
+        batch = {self._aliases.get(field, field): part for field, part in batch.items()}
+        if not self.takes_keywords:
+            others = {key: value for key, value in batch.items() if key != "input_ids"}
+            return self.module(batch["input_ids"], **others)
+        wanted: dict[str, Any] = {"use_cache": False}
+        if self.next_token:
+            wanted["logits_to_keep"] = 1
+            if getattr(self.config, "is_encoder_decoder", False):
+                start = self.config.decoder_start_token_id
+                wanted["decoder_input_ids"] = torch.full_like(batch["input_ids"][:, :1], start)
+        options = {name: value for name, value in wanted.items() if name in self._parameters}
+
+        def with_pad_id(undo: Undo) -> Any:
+            # A decoder with no pad id refuses batches, so lend it an id that no token has.
+            for config in (self.config, self._text_config) if self.is_from_hub else ():
+                if getattr(config, "pad_token_id", 0) is None:
+                    undo.append(partial(setattr, config, "pad_token_id", None))
+                    config.pad_token_id = -1
+            return self.module(**batch, **options)
+
+        return undoing(with_pad_id)
+
+    def lengths_read(self, batch: Any) -> Tensor | None:
+        return None if self.next_token else super().lengths_read(batch)
+
+    def usual_pooling(self) -> str:
+        import transformers
+
+        if self.next_token:
+            return "last"
+        if getattr(self.config, "classifier_pooling", "") == "mean":
+            return "mean"
+        kinds = type(self.config), type(self._text_config)
+        generates = any(kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING for kind in kinds)
+        fills_in = any(kind in transformers.MODEL_FOR_MASKED_LM_MAPPING for kind in kinds)
+        return "last" if self.config.is_encoder_decoder or (generates and not fills_in) else "first"
+
+
+def _is_stock(module: nn.Module) -> bool:
+    return type(module).__module__.startswith("transformers.")
+
+
+def _is_stock_model(module: nn.Module) -> bool:
+    return _is_stock(module) and hasattr(module, "main_input_name")
+
+
+def _first_side(text: TextOrPair) -> str:
+    return text if isinstance(text, str) else text[0]
+
+
+def _encodable(text: TextOrPair) -> TextOrPair:
+    if isinstance(text, str):
+        return encodable(text)
+    return encodable(text[0]), encodable(text[1])
+
+
+def _joined(texts: list[Any]) -> Any:
+    if isinstance(texts[0], tuple):
+        return tuple(" ".join(side) for side in zip(*texts, strict=True))
+    return " ".join(texts)

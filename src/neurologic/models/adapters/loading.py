@@ -1,0 +1,274 @@
+"""From whatever the user passes as ``model`` to a Network."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.frozen import FrozenEstimator
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+from torch import nn
+
+from neurologic._utils.call_cache import once_per_call
+from neurologic.logic.rows import require_columns
+from neurologic.models.adapters import pipelines, wrappers
+from neurologic.models.adapters.huggingface import HubNetwork
+from neurologic.models.adapters.images import open_picture, pictures_among
+from neurologic.models.adapters.sentences import (
+    CrossEncoderNetwork,
+    SentenceNetwork,
+    is_cross_encoder,
+    is_sentence_transformer,
+    load_sentence_model,
+)
+from neurologic.models.network import Network
+from neurologic.models.outputs import Declared
+from neurologic.models.runtime.devices import portable
+
+_UNFITTED = "This %(name)s is not fitted yet. Train it before explaining it."
+_KERAS_RECIPE = """Keras hides its layers from torch. With KERAS_BACKEND=torch, show one like this:
+
+class Tapped(torch.nn.Module):
+    def __init__(self, model, name):
+        super().__init__()
+        self.both = keras.Model(model.inputs, [model.get_layer(name).output, model.outputs[0]])
+        self.hidden = torch.nn.Identity()
+
+    def forward(self, x):
+        hidden, output = self.both([x], training=False)
+        self.hidden(hidden)
+        return output
+
+extractor = PredicateExtractor(Tapped(model, model.layers[-2].name), layer="hidden")"""
+_MLP_ACTIVATIONS = {
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "logistic": nn.Sigmoid,
+    "identity": nn.Identity,
+}
+
+
+def list_layers(model: Any) -> pd.DataFrame:
+    """List the layers that ``PredicateExtractor(layer=...)`` can take by number.
+
+    Any other submodule can be given by its dotted name. ``"name:input"`` means what that
+    submodule receives, which is where an activation written as a function can be seen.
+
+    With no rows to run, it follows the order in which the model defines its layers. The extractor
+    counts them in the order that they run, and warns where a number then means another layer.
+
+    Parameters
+    ----------
+    model : object
+        Any model that ``PredicateExtractor`` takes.
+
+    Returns
+    -------
+    DataFrame
+        The ``name`` and ``module`` type of each layer, indexed by its number.
+
+    Examples
+    --------
+    >>> from torch import nn
+    >>> from neurologic import list_layers
+    >>> list_layers(nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2)))
+          name module
+    layer
+    1        1   ReLU
+    """
+    network = wrap(model)
+    rows = [(x.name, type(network.module.get_submodule(x.path)).__name__) for x in network.layers()]
+    index = pd.RangeIndex(1, len(rows) + 1, name="layer")
+    return pd.DataFrame(rows, columns=["name", "module"], index=index)
+
+
+def refreshed(network: Network) -> Network:
+    """Follow a scikit-learn model that was trained further, as a torch module is followed."""
+    if network.estimator is None:
+        return network
+    now = once_per_call(network.estimator, "wrapped", partial(wrap, network.estimator))
+    if now.class_names != network.class_names:
+        raise ValueError(
+            f"The model's classes are now {now.class_names}, not {network.class_names}. Fit the "
+            "PredicateExtractor again."
+        )
+    if network.declared.threshold not in (None, now.declared.threshold):
+        raise ValueError("The model's threshold has changed. Fit the PredicateExtractor again.")
+    given = [] if network.preprocessor is None else [network.preprocessor]
+    steps = [*given, *now.preprocessors]
+    declared = replace(network.declared, finish=now.declared.finish)
+    return replace(
+        network, module=now.module, preprocessors=steps, declared=declared, estimator=None
+    )
+
+
+def portable_model(model: Any) -> Any:
+    """Return what to pickle in the place of the user's model, so that it loads without a GPU."""
+    if isinstance(model, nn.Module):
+        return portable(model)
+    modules = {k: v for k, v in getattr(model, "__dict__", {}).items() if isinstance(v, nn.Module)}
+    if all(portable(module) is module for module in modules.values()):
+        return model
+    twin = object.__new__(type(model))
+    twin.__dict__.update(vars(model), **{key: portable(value) for key, value in modules.items()})
+    if pipelines.is_hub_pipeline(model):
+        twin.device = torch.device("cpu")
+    return twin
+
+
+def wrap(model: Any) -> Network:
+    """Find the module in a model, with the steps before it and the names of its classes."""
+    if isinstance(model, str | os.PathLike):
+        model = load(os.fspath(model))
+    if isinstance(model, FrozenEstimator):
+        return wrap(model.estimator)
+    if hasattr(model, "best_estimator_"):
+        return wrap(model.best_estimator_)
+    if isinstance(model, Pipeline):
+        network = wrap(model[-1])
+        steps = [step for _, step in model.steps[:-1] if hasattr(step, "transform")]
+        network.preprocessors = [*steps, *network.preprocessors]
+        return network
+    if isinstance(model, MLPClassifier | MLPRegressor):
+        return _from_mlp(model)
+    if isinstance(model, wrappers.Wrapper):
+        network = wrap(wrappers.wrapped_estimator(model))
+        network.declared = wrappers.outputs_of(model, network.declared)
+        if network.declared.task == "classes":
+            network.class_names = model.classes_.tolist()
+        return network
+    if pipelines.is_hub_pipeline(model):
+        pipelines.check_task(model)
+        network = wrap(model.model)
+        if "classification" in model.task or model.task == "sentiment-analysis":
+            network.declared = pipelines.outputs_of(model, network.declared)
+        return network
+    if isinstance(model, nn.Module):
+        return _from_module(_unwrapped(model))
+    if isinstance(getattr(model, "module_", None), nn.Module):  # skorch, and SentenceCNN
+        module, classes = _unwrapped(model.module_), list(getattr(model, "classes_", ())) or None
+        if hasattr(model, "encode"):
+            return Network(module, [model.encode], classes, declared=Declared("classes", True))
+        declared = Declared.by_skorch(model)
+        return Network(module, [], classes, declared=declared, columns_by_name=True)
+    _refuse_keras(model)
+    if hasattr(model, "fit"):
+        check_is_fitted(model, msg=_UNFITTED)
+    raise TypeError(
+        f"Cannot read the layers of a {type(model).__name__}. model must be a torch Module; a "
+        "Hugging Face model, pipeline, name or folder; a fitted MLPClassifier, MLPRegressor, "
+        "skorch net or SentenceCNN; or a fitted scikit-learn Pipeline that ends in one. For "
+        "anything else, pass model=None and activations."
+    )
+
+
+def _from_module(module: nn.Module) -> Network:
+    _refuse_keras(module)
+    if isinstance(module, torch.jit.ScriptModule):
+        raise TypeError("A TorchScript module's layers cannot be read. Pass the original module.")
+    if is_sentence_transformer(module):
+        return SentenceNetwork(module)
+    if is_cross_encoder(module):
+        return CrossEncoderNetwork.of(module)
+    network = HubNetwork(module)
+    if not network.is_from_hub:
+        configs = (getattr(child, "config", None) for child in module.modules())
+        tasks = {Declared.by_config(config, is_stock=False).task for config in configs}
+        # A module around a multilabel model is most likely one too.
+        return Network(
+            module, declared=Declared("labels", is_sure=False) if "labels" in tasks else Declared()
+        )
+    labels = getattr(network.config, "id2label", None) or {}
+    if network.has_head:
+        has_adapters = type(module).__module__.startswith("peft.")
+        network.declared = Declared.by_config(network.config, network.is_stock or has_adapters)
+        network.class_names = [labels[i] for i in sorted(labels)] if len(labels) > 1 else None
+    return network
+
+
+def _refuse_keras(model: Any) -> None:
+    if any(cls.__module__.startswith("keras.") for cls in type(model).__mro__):
+        raise TypeError(_KERAS_RECIPE)
+
+
+def _unwrapped(module: nn.Module) -> nn.Module:
+    """Look through torch's wrappers, which hide the model's class and signature."""
+    is_parallel = isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel)
+    if is_parallel or type(module).__name__ == "OptimizedModule":
+        return _unwrapped(next(module.children()))
+    return module
+
+
+def load(name: str, needs_head: bool = False) -> nn.Module:
+    import transformers
+
+    if (model := load_sentence_model(name)) is not None:
+        return model
+    saved_as = " ".join(transformers.AutoConfig.from_pretrained(name).architectures or ())
+    # Any other checkpoint would get a random head, and the rules would explain noise.
+    heads = (head for head in ("SequenceClassification", "ImageClassification") if head in saved_as)
+    fallback = saved_as if needs_head and hasattr(transformers, saved_as) else "AutoModel"
+    loader = next((f"AutoModelFor{head}" for head in heads), fallback)
+    return getattr(transformers, loader).from_pretrained(name)
+
+
+@dataclass
+class _Pictures:
+    processor: Any
+    mode: str = "RGB"
+
+    def __call__(self, pictures: Any) -> Any:
+        if isinstance(pictures, Mapping):  # a data set's items
+            pictures = pictures_among(pictures)
+        if torch.is_tensor(pictures) and pictures.is_floating_point():
+            return pictures  # ready pixels, which the processor would scale again
+        opened = [open_picture(picture, self.mode) for picture in pictures]
+        return self.processor(opened, return_tensors="pt")
+
+
+@dataclass
+class _ByName:
+    columns: list[str]
+
+    def __call__(self, rows: Any) -> Any:
+        if not isinstance(rows, pd.DataFrame):
+            return rows
+        require_columns(self.columns, list(map(str, rows.columns)))
+        return rows[self.columns]
+
+
+class _Exp(nn.Module):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x.exp()
+
+
+def _from_mlp(mlp: MLPClassifier | MLPRegressor) -> Network:
+    check_is_fitted(mlp, msg=_UNFITTED)
+    weights, biases = list(mlp.coefs_), list(mlp.intercepts_)
+    if isinstance(mlp, MLPRegressor):
+        declared, classes = Declared("numbers"), None
+    else:
+        is_multilabel = mlp.out_activation_ == "logistic" and mlp.n_outputs_ > 1
+        declared = Declared("labels" if is_multilabel else "classes", gives_logits=True)
+        classes = None if is_multilabel else mlp.classes_.tolist()
+    if classes and mlp.n_outputs_ == 1:  # the first class gets a score of zero to compete with
+        weights[-1], biases[-1] = np.pad(weights[-1], [(0, 0), (1, 0)]), np.pad(biases[-1], (1, 0))
+    module = nn.Sequential()
+    for weight, bias in zip(weights, biases, strict=True):
+        linear = nn.Linear(len(weight), len(bias), device="meta")  # leaves the user's seed alone
+        linear.weight, linear.bias = (
+            nn.Parameter(torch.tensor(x, device="cpu")) for x in (weight.T, bias)
+        )
+        module.extend([linear, _MLP_ACTIVATIONS[mlp.activation]()])
+    del module[-1]
+    if mlp.out_activation_ == "exp":
+        module.append(_Exp())
+    names = getattr(mlp, "feature_names_in_", None)
+    steps = [] if names is None else [_ByName(list(names))]
+    return Network(module, steps, classes, declared=declared)

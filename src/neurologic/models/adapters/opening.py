@@ -1,0 +1,175 @@
+"""Fitting a model to the rows at hand: its tokenizer or picture processor, pooling and devices."""
+
+import copy
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from torch import nn
+
+from neurologic._utils.checks import check_count, check_option
+from neurologic.data.inputs import Inputs, Texts, as_inputs
+from neurologic.models.adapters.huggingface import HubNetwork, TokenNetwork
+from neurologic.models.adapters.images import TimmPictures, is_picture, pictures_among
+from neurologic.models.adapters.loading import _Pictures, load, wrap
+from neurologic.models.adapters.pipelines import PipelineEncoder, is_hub_pipeline
+from neurologic.models.adapters.sentences import SentenceEncoder, SentenceNetwork, pooling_of
+from neurologic.models.layouts import POOLINGS
+from neurologic.models.network import Network
+from neurologic.models.runtime.devices import resolve_device
+
+
+def open_network(
+    model: Any,
+    rows: Inputs,
+    *,
+    tokenizer: Any = None,
+    preprocessor: Any = None,
+    pooling: str | None = None,
+    batch_size: int | None = None,
+    device: Any = None,
+    needs_head: bool = False,
+) -> Network:
+    """Wrap the model, ready to run on rows like these.
+
+    ``needs_head`` loads a name with the head that it was saved with, even a language model's.
+    """
+    check_option("pooling", pooling, POOLINGS)
+    check_count("batch_size", batch_size, optional=True)
+    if not (preprocessor is None or callable(preprocessor) or hasattr(preprocessor, "transform")):
+        raise TypeError(
+            f"preprocessor must be a fitted transformer or a function, got {preprocessor!r:.80}."
+        )
+    asked = device if isinstance(device, list | tuple) else [device]
+    devices = [resolve_device(one) for one in asked]
+    is_name = isinstance(model, str | os.PathLike)
+    network = wrap(load(os.fspath(model), needs_head) if is_name else model)
+    if pooling is None and isinstance(network, SentenceNetwork):
+        pooling = pooling_of(network.module)
+    network.pooling, network.batch_size = pooling, batch_size
+    if hasattr(model, "fit") and not isinstance(model, nn.Module):
+        network.estimator, network.preprocessor = model, preprocessor
+    if device is not None or is_name:
+        network.devices = devices
+
+    is_picture_processor = "pixel_values" in getattr(preprocessor, "model_input_names", ())
+    if preprocessor is None or is_picture_processor:
+        preprocessor = _for_pictures(network, rows, model, preprocessor)
+        network.takes_pictures = preprocessor is not None
+    if preprocessor is not None:
+        network.preprocessors = [preprocessor, *network.preprocessors]
+        network.takes_pictures |= tokenizer is None and _are_picture_files(rows)
+    if isinstance(network, SentenceNetwork):
+        return _with_own_encoder(network, rows, tokenizer)
+    if tokenizer is None and isinstance(network, HubNetwork):
+        tokenizer = _for_texts(network, rows, model)
+    if tokenizer is None:
+        return network
+    tokenizer = _own_copy(tokenizer)
+    encoder = PipelineEncoder.of(model, tokenizer) if is_hub_pipeline(model) else None
+    return TokenNetwork(
+        **vars(network),
+        tokenizer=tokenizer,
+        encoder=encoder,
+        reads_pairs=_first_input(network, rows).holds_pairs,
+    )
+
+
+def _with_own_encoder(network: SentenceNetwork, rows: Inputs, tokenizer: Any) -> Network:
+    if tokenizer is not None:
+        raise ValueError(
+            "A sentence-transformers model prepares texts with its own tokenizer. Drop tokenizer=."
+        )
+    encoder, (text,) = SentenceEncoder.of(network.module), network.texts(rows.take(np.arange(1)))
+    return replace(
+        network,
+        tokenizer=_own_copy(network.module.tokenizer),
+        encoder=encoder,
+        reads_pairs=isinstance(text, tuple),
+        constants=encoder.constants(text),
+    )
+
+
+def _for_pictures(network: Network, rows: Inputs, model: Any, processor: Any) -> Any:
+    """Return the step from pictures to pixels, if these rows need one."""
+    takes_pixels = getattr(network.module, "main_input_name", None) == "pixel_values"
+    is_from_timm = hasattr(network.module, "pretrained_cfg")
+    if processor is None and not (
+        is_from_timm or (isinstance(network, HubNetwork) and takes_pixels)
+    ):
+        return None
+    first = rows.take(np.arange(1)).copy()
+    if isinstance(first, Mapping):  # a data set's item
+        first = pictures_among(first)
+    if processor is None and not is_picture(next(iter(first))):
+        return None
+    if processor is None and is_from_timm:
+        return TimmPictures.of(network.module)
+    config = getattr(network.module, "config", None)
+    processor = processor or getattr(model, "image_processor", None)
+    processor = processor or _companion("AutoImageProcessor", config, "preprocessor")
+    return _Pictures(processor, "L" if getattr(config, "num_channels", 3) == 1 else "RGB")
+
+
+def _are_picture_files(rows: Inputs) -> bool:
+    first = rows.data[0] if isinstance(rows.data, list) else None
+    if not isinstance(first, str | os.PathLike):
+        return False
+    return Path(first).suffix.lower() in Image.registered_extensions() and os.path.isfile(first)
+
+
+def _for_texts(network: HubNetwork, rows: Inputs, model: Any) -> Any:
+    """Return the model's own tokenizer, if these rows need one."""
+    takes_ids = getattr(network.module, "main_input_name", None) == "input_ids"
+    if not takes_ids:
+        return None
+    first = _first_input(network, rows)
+    if not (isinstance(first, Texts) or first.holds_pairs):
+        return None
+    brought = getattr(model, "tokenizer", None) if is_hub_pipeline(model) else None
+    return brought or _companion("AutoTokenizer", network.config, "tokenizer")
+
+
+def _first_input(network: Network, rows: Inputs) -> Inputs:
+    """Return the first row after any preprocessor, which may give texts or ready tensors."""
+    first = rows.take(np.arange(1))
+    if not network.preprocessors:
+        return first
+    prepared = network.preprocess(first)
+    return Inputs([]) if isinstance(prepared, Mapping | tuple) else as_inputs(prepared)
+
+
+def _own_copy(tokenizer: Any) -> Any:
+    """Calling a tokenizer changes its truncation settings, so the user's own is never called."""
+    if isinstance(tokenizer, str | os.PathLike):
+        tokenizer = _companion("AutoTokenizer", os.fspath(tokenizer), "tokenizer")
+    if not hasattr(tokenizer, "all_special_ids"):
+        raise TypeError(
+            f"tokenizer must be a Hugging Face tokenizer, got {tokenizer!r:.80}. Pass any other "
+            "function from texts to tensors as preprocessor."
+        )
+    return copy.deepcopy(tokenizer)
+
+
+def _companion(loader: str, source: Any, parameter: str) -> Any:
+    """Load the tokenizer or picture processor of a name, or of a model's config."""
+    import transformers
+
+    name = getattr(source, "name_or_path", source)
+    advice = f"Pass the one that the model was trained with as {parameter}=."
+    if not name:
+        raise ValueError(
+            f"This model was not loaded by name, so it brings no {parameter}. {advice}"
+        )
+    try:
+        found = getattr(transformers, loader).from_pretrained(name)
+    except (ImportError, OSError, TypeError, ValueError) as error:
+        raise ValueError(f"Could not load a {parameter} from {name!r}. {advice}") from error
+    # A folder with no vocabulary can still give a tokenizer, to which every word is unknown.
+    if hasattr(found, "all_special_ids") and len(found) <= len(found.all_special_ids):
+        raise ValueError(f"{name!r} holds no vocabulary. {advice}")
+    return found

@@ -1,0 +1,84 @@
+"""Hugging Face pipelines, which bring settings of their own for a model's input and output."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import torch
+
+from neurologic.models.adapters.huggingface import Encoding, TextOrPair
+from neurologic.models.outputs import Declared
+
+_TEXT_TASKS = ("text-classification", "sentiment-analysis", "text-generation", "feature-extraction")
+_IMAGE_TASKS = ("image-classification", "image-feature-extraction")
+
+
+class _Settings(NamedTuple):
+    preprocess: dict[str, Any]
+    forward: dict[str, Any]
+    postprocess: dict[str, Any]
+
+
+def is_hub_pipeline(model: Any) -> bool:
+    return any(cls.__module__ == "transformers.pipelines.base" for cls in type(model).__mro__)
+
+
+def check_task(pipeline: Any) -> None:
+    if pipeline.task not in (*_TEXT_TASKS, *_IMAGE_TASKS):
+        raise TypeError(
+            f"A {pipeline.task} pipeline does more than run its model on each row. Pass its "
+            ".model, with the rows as that takes them."
+        )
+
+
+def outputs_of(pipeline: Any, declared: Declared) -> Declared:
+    """Add what a classification pipeline applies to the logits: a softmax or a sigmoid."""
+    function = _settings_of(pipeline).postprocess.get("function_to_apply")
+    name = str(getattr(function, "value", function)).lower()
+    has_one_output = pipeline.model.config.num_labels == 1
+    if function is None and declared.task is None:
+        name = "sigmoid" if has_one_output else "softmax"
+    if name == "sigmoid":
+        return replace(declared, task="labels", gives_logits=True)
+    if name == "softmax" and not has_one_output:
+        return replace(declared, task="classes", gives_logits=True)
+    return declared
+
+
+def as_pipeline_input(text: TextOrPair) -> str | dict[str, str]:
+    return text if isinstance(text, str) else {"text": text[0], "text_pair": text[1]}
+
+
+@dataclass
+class PipelineEncoder:
+    """Tokenises texts with a pipeline's own code and settings."""
+
+    pipeline: Any
+    settings: dict[str, Any]
+
+    @classmethod
+    def of(cls, pipeline: Any, tokenizer: Any) -> "PipelineEncoder":
+        twin, model = copy.copy(pipeline), pipeline.model
+        twin.tokenizer, twin.device = tokenizer, torch.device("cpu")
+        # With the weights, each worker and each pickle would get a second model.
+        configs = {name: getattr(model, name, None) for name in ("config", "generation_config")}
+        twin.model = SimpleNamespace(**configs, dtype=model.dtype)
+        return cls(twin, _settings_of(pipeline).preprocess)
+
+    def __call__(self, texts: Sequence[TextOrPair]) -> list[Encoding]:
+        batches = (self.pipeline.preprocess(as_pipeline_input(x), **self.settings) for x in texts)
+        return [
+            {key: part[0].tolist() for key, part in batch.items() if torch.is_tensor(part)}
+            for batch in batches
+        ]
+
+
+def _settings_of(pipeline: Any) -> _Settings:
+    """A pipeline keeps its settings private, but hands them to ``run_single``."""
+    from transformers import Pipeline
+
+    twin = copy.copy(pipeline)
+    twin.run_single = lambda _, *settings: _Settings(*settings)
+    return Pipeline.__call__(twin, "")

@@ -1,0 +1,166 @@
+"""Models of the sentence-transformers library, which prepares their input and pools it."""
+
+import copy
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from neurologic.models.adapters.huggingface import Encoding, TextOrPair, TokenNetwork
+from neurologic.models.layers import Layer
+from neurologic.models.layouts import up_to
+from neurologic.models.outputs import Declared
+
+_POOLINGS = {"cls": "first", "mean": "mean", "max": "max", "lasttoken": "last"}
+
+
+@dataclass(eq=False)
+class SentenceNetwork(TokenNetwork):
+    """A whole SentenceTransformer, so that a target can read its ``sentence_embedding``."""
+
+    # What the library adds to every batch, such as the length of the prompt.
+    constants: tuple[tuple[str, Any], ...] = field(default=())
+
+    @property
+    def config(self) -> Any:
+        return encoder_of(self.module).config
+
+    @property
+    def has_head(self) -> bool:
+        return False
+
+    @cached_property
+    def _parameters(self) -> set[str]:
+        return {"input_ids", "attention_mask", "token_type_ids"}
+
+    def _call(self, batch: Any) -> Any:
+        output = self.module({**batch, **dict(self.constants)})
+        if width := getattr(self.module, "truncate_dim", None):
+            output["sentence_embedding"] = output["sentence_embedding"][..., :width]
+        return output
+
+    def _counted(self, batch: Any, layer: Layer, how: str, n_positions: int) -> Tensor | None:
+        counted = super()._counted(batch, layer, how, n_positions)
+        prompt_length, ids = dict(self.constants).get("prompt_length"), batch["input_ids"]
+        if not prompt_length or all(pooler.include_prompt for pooler in _poolers(self.module)):
+            return counted
+        after_prompt = ~up_to(ids.new_full((len(ids),), prompt_length), n_positions)
+        return after_prompt if counted is None else counted & after_prompt
+
+
+@dataclass(eq=False)
+class CrossEncoderNetwork(SentenceNetwork):
+    """A CrossEncoder, which gives ``scores`` for a pair of texts."""
+
+    @classmethod
+    def of(cls, model: Any) -> "CrossEncoderNetwork":
+        activation, labels = model.activation_fn, encoder_of(model).config.id2label
+        if isinstance(activation, nn.Sigmoid):
+            declared = Declared("labels", gives_logits=True)
+        elif activation is None or isinstance(activation, nn.Identity):
+            declared = Declared("classes" if model.num_labels > 1 else None, gives_logits=True)
+        else:
+            declared = Declared(puts_scores_first=True, finish=activation)
+        names = [labels[index] for index in sorted(labels)] if model.num_labels > 1 else None
+        return cls(model, class_names=names, declared=declared)
+
+    @property
+    def has_head(self) -> bool:
+        return True
+
+    def logits(self, output: Any) -> Tensor:
+        return output["scores"]
+
+    def summary(self, output: Any) -> Tensor:
+        return output["scores"].float()
+
+
+@dataclass
+class SentenceEncoder:
+    """Tokenises texts with the library's own code, which adds any prompt and chat template."""
+
+    first_module: Any
+    prompt: str | None
+
+    @classmethod
+    def of(cls, model: Any) -> "SentenceEncoder":
+        # A copy, since a call changes a tokenizer's settings. It needs no weights.
+        encoder, shell = encoder_of(model), nn.Module()
+        shell.config = encoder.config
+        first_module = copy.deepcopy(model[0], {id(encoder): shell})
+        return cls(first_module, model.prompts.get(model.default_prompt_name))
+
+    def __call__(self, texts: Sequence[TextOrPair]) -> list[Encoding]:
+        batch = self._features(texts)
+        tensors = {key: part for key, part in batch.items() if torch.is_tensor(part)}
+        return [
+            {key: part[row, is_token].tolist() for key, part in tensors.items()}
+            for row, is_token in enumerate(batch["attention_mask"].bool())
+        ]
+
+    def constants(self, text: TextOrPair) -> tuple[tuple[str, Any], ...]:
+        return tuple(
+            item for item in self._features([text]).items() if not torch.is_tensor(item[1])
+        )
+
+    def _features(self, texts: Sequence[TextOrPair]) -> Mapping[str, Any]:
+        return self.first_module.preprocess(list(texts), prompt=self.prompt)
+
+
+def is_sentence_transformer(model: Any) -> bool:
+    return any(cls.__name__ == "SentenceTransformer" for cls in type(model).__mro__)
+
+
+def is_cross_encoder(model: Any) -> bool:
+    return any(cls.__name__ == "CrossEncoder" for cls in type(model).__mro__)
+
+
+def load_sentence_model(name: str) -> nn.Module | None:
+    """Load a name or folder with sentence-transformers, if that library saved it."""
+    config = _saved_json(name, "config_sentence_transformers.json") or {}
+    is_cross = config.get("model_type") == "CrossEncoder"
+    modules = _saved_json(name, "modules.json") or []
+    if not is_cross and not any(x["type"].endswith("Pooling") for x in modules):
+        return None
+    from sentence_transformers import CrossEncoder, SentenceTransformer
+
+    loader = CrossEncoder if is_cross else SentenceTransformer
+    return loader(name, device="cpu").eval()
+
+
+def _saved_json(name: str, file: str) -> Any:
+    from transformers.utils import cached_file
+
+    try:
+        return json.loads(Path(cached_file(name, file) or "").read_bytes())
+    except OSError:  # most models have no such file
+        return None
+
+
+def encoder_of(model: Any) -> Any:
+    if not hasattr(model[0], "auto_model"):
+        raise TypeError(f"This {type(model).__name__} has no transformer, so no layers to read.")
+    return model[0].auto_model
+
+
+def pooling_of(model: Any) -> str | None:
+    """Return how the model pools its tokens, if it has a step for that."""
+    if not (poolers := _poolers(model)):
+        return None
+    mode = poolers[0].get_config_dict()["pooling_mode"]
+    modes = [mode] if isinstance(mode, str) else list(mode)
+    if len(modes) > 1 or modes[0] not in _POOLINGS:
+        raise ValueError(
+            f"This model pools by {modes}, which has no match here. Pass the nearest as pooling: "
+            "'first', 'last', 'mean' or 'max'."
+        )
+    return _POOLINGS[modes[0]]
+
+
+def _poolers(model: Any) -> list[Any]:
+    return [step for step in model if type(step).__name__ == "Pooling"]

@@ -1,0 +1,1 @@
+"""Changing a layer's activations, or masking words and regions of the input."""

@@ -1,0 +1,117 @@
+"""Hiding one part of a row, and finding which predicates still hold and what the network says."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from neurologic._utils.progress import progress_bar
+from neurologic.models.layers import Layer
+from neurologic.models.network import Batches, Network
+from neurologic.models.runtime.cache import digest, fingerprint, load_arrays, save_arrays
+from neurologic.models.runtime.tensors import tensors_in
+from neurologic.models.runtime.workers import map_shards
+
+Case = tuple[Any, Any]  # a row, and the part of it to hide
+
+_CHECKED_CASES = 16  # of each shard
+
+
+class Outcome(NamedTuple):
+    """For each case of a shard: the predicates or the activations, and any outputs."""
+
+    values: np.ndarray
+    outputs: Any
+
+
+@dataclass(eq=False)
+class Masking:
+    """The sharding, workers and cache of any masking. A subclass says how a part is hidden."""
+
+    network: Network
+    neurons: np.ndarray | None
+    thresholds: np.ndarray | None  # None keeps the activations themselves
+    _: KW_ONLY
+    layer: Layer
+    answer: Any = None  # whose ``reduce`` keeps the outputs. With none, a run stops at the layer.
+    n_jobs: int | None = None
+    cache: Path | None = None
+    activity: ClassVar[str] = "Masking"
+    _network_key: str = field(default="", init=False)
+    _is_stale: bool = field(default=False, init=False)  # one wrong shard discredits the rest
+
+    def batches(self, network: Network, cases: Sequence[Case]) -> Batches:
+        """Yield the input of a worker's network, with each case's part hidden."""
+        raise NotImplementedError
+
+    def run(self, shards: Iterable[Sequence[Case]], n_shards: int) -> Iterator[Outcome]:
+        for kept in self.kept(shards, n_shards):
+            if self.thresholds is None:
+                values = kept["activations"]
+            else:
+                values = np.unpackbits(kept["truth"], 1, len(self.thresholds)).view(bool)
+            yield Outcome(values, kept.get("outputs"))
+
+    def kept(self, shards: Iterable[Any], n_shards: int) -> Iterator[dict[str, np.ndarray]]:
+        """Yield what ``_compute`` gives for each shard, from the cache where it can be trusted."""
+        if self.cache is not None:
+            self.cache.mkdir(parents=True, exist_ok=True)
+            self._network_key = fingerprint(self.network.module)
+        with progress_bar(self.activity, n_shards, "shard") as bar:
+            yield from map_shards(self.network, self._recall, shards, n_shards, self.n_jobs, bar)
+
+    def _recall(self, network: Network, cases: Sequence[Case]) -> dict[str, np.ndarray]:
+        if self.cache is None:
+            return self._compute(network, cases)
+        key = self._key(network, cases)
+        # No key can cover the model's code or plain attributes, so some cases always run again.
+        step = math.ceil(len(cases) / _CHECKED_CASES)
+        values, outputs = self._read(network, cases[::step])
+        sample = {"sample": values} | ({} if outputs is None else {"sample_outputs": outputs})
+        if not self._is_stale and (kept := load_arrays(self.cache, key)):
+            rounding = network.sizes.rounding
+            if all(_agree(kept.get(name), fresh, rounding) for name, fresh in sample.items()):
+                return kept
+            self._is_stale = True
+        found = self._compute(network, cases)
+        save_arrays(self.cache, key, **sample, **found)
+        return found
+
+    def _key(self, network: Network, cases: Sequence[Case]) -> str:
+        """Digest what the network receives, which also covers tokenizer and preprocessor."""
+        received = ([at, *tensors_in(batch)] for at, batch in self.batches(network, cases))
+        read = [one for one in (self.neurons, self.thresholds) if one is not None]
+        description = f"{self._network_key} {self.layer} {network.pooling}"
+        if network.dtype is not None:
+            description += f" {network.dtype}"
+        if self.answer is not None:
+            description += f" {self.answer}"
+        return digest(description, chain(read, chain.from_iterable(received)))
+
+    def _compute(self, network: Network, cases: Sequence[Case]) -> dict[str, np.ndarray]:
+        values, outputs = self._read(network, cases)
+        kept = {} if outputs is None else {"outputs": outputs}
+        if self.thresholds is None:
+            return kept | {"activations": values}
+        return kept | {"truth": np.packbits(values >= self.thresholds, axis=1)}
+
+    def _read(self, network: Network, cases: Sequence[Case]) -> Outcome:
+        reducer = None if self.answer is None else self.answer.reduce
+        batches = self.batches(network, cases)
+        (values,), reduced = network.read(batches, [self.layer], self.neurons, reducer)
+        if not (finite := np.isfinite(values).all(1)).all():
+            row, part = cases[int(finite.argmin())]
+            hidden = "on" if part is None else f"with {part} masked in"
+            raise ValueError(f"Activations are NaN or infinite {hidden} {row!r:.200}.")
+        return Outcome(values, None if reduced is None else reduced.plain)
+
+
+def _agree(kept: np.ndarray | None, fresh: np.ndarray, rounding: float) -> bool:
+    if kept is None or kept.shape != fresh.shape or fresh.dtype.kind != "f":
+        return kept is not None and np.array_equal(kept, fresh)
+    scale = np.abs(fresh[np.isfinite(fresh)]).max(initial=0)
+    return np.allclose(kept, fresh, rtol=1e-4, atol=rounding * scale)

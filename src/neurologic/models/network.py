@@ -1,0 +1,345 @@
+"""A user's model behind one interface. This base class serves plain torch modules."""
+
+import copy
+import math
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from neurologic._utils.call_cache import once_per_call
+from neurologic.data.inputs import Inputs, as_passages
+from neurologic.models.adapters.datasets import LazyRows
+from neurologic.models.layers import EMBEDDINGS, Layer, hidden_layers
+from neurologic.models.layouts import Values, padded, pool, up_to
+from neurologic.models.outputs import Declared, Reduced, joined
+from neurologic.models.runtime.borrowing import borrowing
+from neurologic.models.runtime.devices import (
+    device_of,
+    is_spread,
+    on_device,
+    portable,
+    resolve_device,
+)
+from neurologic.models.runtime.hooks import capture, first_values, run_with_hooks
+from neurologic.models.runtime.sizes import Sizes, is_out_of_memory, sizes_for
+from neurologic.models.runtime.tensors import (
+    Calling,
+    arguments,
+    as_keywords,
+    as_tensors,
+    cloned,
+    n_bytes,
+    named_parts,
+    takes_one_dict,
+    to_numpy,
+)
+
+Batches = Iterator[tuple[np.ndarray, Any]]
+Reducer = Callable[["Network", Any, int], Reduced | None]  # of a batch's output and its row count
+
+_TABLE_BATCH = 4096
+_TABLE_CELLS = 2**22  # in a batch, which is dense even if the table is sparse
+_ID_TOKENS = 2**14  # in a batch of ready token ids
+_SHARD_BATCHES = 8
+
+
+class Reading(NamedTuple):
+    """Activations per layer, and what was kept of the outputs, if anything."""
+
+    activations: list[np.ndarray]
+    outputs: Reduced | None
+
+
+class Arranged(NamedTuple):
+    """A layer's tensor as (rows, positions, neurons), and how to pool it."""
+
+    values: Tensor
+    how: str
+    counted: Tensor | None
+
+
+@dataclass(eq=False)
+class Network:
+    """A borrowed module, with the way from raw rows to its input."""
+
+    module: nn.Module
+    preprocessors: Sequence[Any] = ()
+    class_names: Sequence[Any] | None = None
+    pooling: str | None = None
+    batch_size: int | None = None
+    devices: Sequence[torch.device] = field(default=())  # none: wherever the module is
+    declared: Declared = field(default=Declared())
+    takes_pictures: bool = False
+    dtype: torch.dtype | None = None  # for autocast
+    columns_by_name: bool = False  # whether forward may take a DataFrame's columns as keywords
+    calling: Calling = field(default=Calling())
+    row_values: int = 0  # the size of one row's input, if it is an image or the like
+    batch_divisor: int = 1  # raised on a worker's copy when the device runs out of memory
+    # What ``refreshed`` needs to follow a scikit-learn model that is trained further.
+    estimator: Any = None
+    preprocessor: Any = None
+
+    def layers(self, ran: Sequence[str] | None = None) -> list[Layer]:
+        return hidden_layers(self.module, ran)
+
+    @property
+    def sizes(self) -> Sizes:
+        return sizes_for(self.devices[0] if self.devices else device_of(self.module))
+
+    def for_worker(self, index: int) -> Self:
+        """Return this network on the device that falls to one worker."""
+        if not self.devices:
+            return self
+        twin = copy.copy(self)
+        device = self.devices[index % len(self.devices)]
+        twin.module = once_per_call(self.module, device, partial(on_device, self.module, device))
+        return twin
+
+    def plan(self, rows: Inputs) -> list[np.ndarray]:
+        """Split rows into shards. It ignores the number of workers, so that results do too."""
+        return runs(len(rows), self.batch_rows(rows) * _SHARD_BATCHES)
+
+    def lengths(self, rows: Inputs) -> np.ndarray:
+        """Measure texts so that those of one length batch well together."""
+        return np.array([len(text) for text in as_passages(rows)])
+
+    def vocabulary(self) -> list[str]:
+        """Return the tokens that the model knows, in its own order, if it says what they are."""
+        for step in self.preprocessors:
+            owner = getattr(step, "__self__", step)  # SentenceCNN's step is its encode method
+            if isinstance(known := getattr(owner, "vocabulary_", None), Mapping):
+                return sorted(known, key=known.__getitem__)
+        return []
+
+    def batches(self, rows: Inputs) -> Batches:
+        """Yield the positions of some rows, and what the module takes for them."""
+        floats = (weight.dtype for weight in self.module.parameters() if weight.is_floating_point())
+        dtype, device = next(floats, torch.float32), device_of(self.module)
+        embeds = self._embeds
+        for at in runs(len(rows), self.batch_rows(rows)):
+            data = self.preprocess(rows.take(at))
+            if self.columns_by_name:
+                data = as_keywords(data, self.module)
+            keep_integers = embeds or (self.calling.keeps_dtype and torch.is_tensor(data))
+            yield at, as_tensors(data, dtype, device, keep_integers, self.calling.on_host)
+
+    @property
+    def _embeds(self) -> bool:
+        return any(isinstance(child, EMBEDDINGS) for child in self.module.modules())
+
+    def sample(self, rows: Inputs, row: int, count: int) -> Any:
+        """Return a batch that holds one row ``count`` times."""
+        one = rows.take(np.array([row]))  # a container on disk may give only slices
+        repeated = one.take(np.zeros(count, dtype=int))
+        return next(replace(self, batch_size=count).batches(repeated))[1]
+
+    def read(
+        self,
+        batches: Batches,
+        layers: Sequence[Layer],
+        neurons: np.ndarray | None = None,
+        reducer: Reducer | None = None,
+    ) -> Reading:
+        """Run the network: to its end for a ``reducer``, and else only to the last layer."""
+        positions, found, outputs = [], [], []
+        waiting: list[tuple[Any, int]] = []
+
+        def reduce_the_waiting() -> None:
+            while reducer is not None and waiting:
+                outputs.append(reducer(self, *waiting.pop(0)))
+
+        def run_all() -> None:
+            # Nothing is copied to the host until the end, so the device never runs out of work.
+            room: float = self.sizes.held_bytes
+            for at, batch in batches:
+                reduce = partial(self.pooled, batch, len(at))
+                forward = partial(self.forward, batch)
+                values, output = capture(self.module, forward, layers, reduce, reducer is None)
+                positions.append(at)
+                found.append(values)
+                if reducer is not None:
+                    waiting.append((output, len(at)))
+                    if (room := room - n_bytes(output)) <= 0:
+                        reduce_the_waiting()
+                        room = self.sizes.held_bytes
+                del output  # or a language model's logits would be held twice
+            reduce_the_waiting()
+
+        borrowing(self.module, run_all)
+        order, wanted = (
+            np.concatenate(positions).argsort(),
+            slice(None) if neurons is None else neurons,
+        )
+        whole = (torch.cat(parts)[:, wanted] for parts in zip(*found, strict=True))
+        return Reading([to_numpy(values)[order] for values in whole], joined(outputs, order))
+
+    def forward(self, batch: Any) -> Any:
+        if self.dtype is None:
+            return self._call(batch)
+        with torch.autocast(device_of(self.module).type, self.dtype):
+            return self._call(batch)
+
+    def _call(self, batch: Any) -> Any:
+        try:
+            if not isinstance(batch, Mapping):
+                return self.module(*arguments(batch))
+            return (
+                self.module(batch) if takes_one_dict(self.module, batch) else self.module(**batch)
+            )
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
+            error.add_note(
+                f"The network failed on a batch of shape {_shape(batch)}. X, after any "
+                "preprocessor, must hold exactly the inputs that it was trained on."
+            )
+            if self.dtype is not None:
+                error.add_note(f"Or it cannot run in {self.dtype} here. Try it without dtype.")
+            raise
+
+    def logits(self, output: Any) -> Tensor | None:
+        named = isinstance(output, Mapping) and "logits" in output
+        logits = output["logits"] if named else first_values(output)
+        return logits if isinstance(logits, Tensor) else None
+
+    def scores(self, output: Any, n_rows: int) -> Tensor | None:
+        """Return the output as (rows, outputs), if it has that shape."""
+        logits = self.logits(output)
+        if logits is None or logits.ndim > 2:
+            return None
+        if self.declared.finish is not None:
+            logits = self.declared.finish(logits)
+        if logits.ndim < 2:  # one output for each row, or a single row's outputs, squeezed
+            logits = logits.reshape(1, -1) if n_rows == 1 else logits.reshape(-1, 1)
+        return logits if len(logits) == n_rows else None
+
+    def batch_rows(self, rows: Inputs) -> int:
+        return max(self._full_batch_rows(rows) // self.batch_divisor, 1)
+
+    def _full_batch_rows(self, rows: Inputs) -> int:
+        if self.batch_size is not None:
+            return self.batch_size
+        sizes, shape = self.sizes, getattr(rows.data, "shape", ())
+        row_values = self.row_values
+        if len(shape) > 2 and not self.preprocessors:
+            row_values = math.prod(shape[1:])
+        if row_values:
+            return min(sizes.batch_values // row_values, sizes.max_batch_rows)
+        if not rows.width:
+            return sizes.batch_rows
+        holds_ids = self._embeds and not self.preprocessors and _holds_integers(rows)
+        return min(_TABLE_BATCH, (_ID_TOKENS if holds_ids else _TABLE_CELLS) // rows.width)
+
+    def preprocess(self, rows: Inputs) -> Any:
+        if not self.preprocessors:
+            return rows.for_forward(self.module) if isinstance(rows, LazyRows) else rows.data
+        data = rows.copy()  # a step may work in place
+        for step in self.preprocessors:
+            try:
+                data = step.transform(data) if hasattr(step, "transform") else step(data)
+            except (AttributeError, TypeError) as error:
+                error.add_note(
+                    f"A preprocessor gets a batch of rows, here a {type(data).__name__}."
+                )
+                raise
+        return data
+
+    def pooled(self, batch: Any, n_rows: int, values: Values, layer: Layer) -> Tensor:
+        return pool(*self.arranged(batch, n_rows, layer, *padded(values)))
+
+    def arranged(
+        self, batch: Any, n_rows: int, layer: Layer, tensor: Tensor, lengths: Tensor | None
+    ) -> Arranged:
+        arranged = layer.layout.arrange(tensor, n_rows, _shape(batch)[1:])
+        if arranged is None:
+            raise ValueError(
+                f"Layer {layer.name!r} gave shape {tuple(tensor.shape)} for {n_rows} rows, not one "
+                "entry per row. Check that X is a batch, even of one row, and that any "
+                "preprocessor returns an entry for each row. Or choose another layer."
+            )
+        if layer.layout.width not in (None, arranged.shape[-1]):
+            raise ValueError(
+                f"Layer {layer.name!r} has {arranged.shape[-1]} neurons here, but had "
+                f"{layer.layout.width}. If the model has changed, fit the extractor again. If its "
+                "width follows the input, choose another layer."
+            )
+        how = self.pooling or layer.pooling
+        if lengths is None:
+            counted = self._counted(batch, layer, how, arranged.shape[1])
+        else:
+            counted = up_to(lengths, arranged.shape[1])
+        return Arranged(arranged, how, None if counted is None else counted.to(arranged.device))
+
+    def run_of(self, layer: Layer, batch: Any) -> int:
+        """Return the run at which a layer is read. To know which is the last takes a pass."""
+        if layer.call != -1:
+            return layer.call or 0
+        runs: list[None] = []
+        forward = partial(self.forward, cloned(batch))
+        run_with_hooks(self.module, forward, [(layer, lambda _: runs.append(None))])
+        return len(runs) - 1
+
+    def _counted(self, batch: Any, layer: Layer, how: str, n_positions: int) -> Tensor | None:
+        """Return a (rows, positions) mask of what is not padding, where the batch shows that."""
+        part = None if layer.padding is None else named_parts(batch).get(layer.padding.part)
+        if layer.padding is None or part is None:
+            return None
+        if layer.padding.value is None:
+            counted = up_to(part.to(device_of(self.module)), n_positions)
+            is_same_axis = n_positions in _shape(batch)
+        else:
+            counted = part != layer.padding.value
+            is_same_axis = part.shape[1:] == (n_positions,)
+        if not is_same_axis:  # as after a stride
+            return None
+        return counted | ~counted.any(1, keepdim=True)  # an empty row has only its padding
+
+    # -- Pickling
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        home = device_of(self.module)
+        devices = self.devices or ([] if home.type == "cpu" or is_spread(self.module) else [home])
+        return vars(self) | {"module": portable(self.module), "devices": devices}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        try:
+            self.devices = [resolve_device(device) for device in self.devices]
+        except ValueError:
+            warnings.warn(
+                f"This network ran on {self.devices[0]}, which is absent, so it will use the CPU.",
+                stacklevel=2,
+            )
+            self.devices = []
+
+
+def reduce_to_scores(network: Network, output: Any, n_rows: int) -> Reduced | None:
+    scores = network.scores(output, n_rows)
+    return None if scores is None else Reduced(to_numpy(scores))
+
+
+def _holds_integers(rows: Inputs) -> bool:
+    if torch.is_tensor(rows.data):
+        return not rows.data.is_floating_point()
+    return all(dtype.kind in "iu" for dtype in rows.take(np.arange(1)).table.dtypes)
+
+
+def runs(count: int, size: int) -> list[np.ndarray]:
+    """Split the positions up to ``count`` into runs of ``size``."""
+    return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def _shape(batch: Any) -> tuple[int, ...]:
+    values = first_values(batch)
+    return () if values is None else tuple(padded(values)[0].shape)

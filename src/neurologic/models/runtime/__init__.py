@@ -1,0 +1,1 @@
+"""Running a borrowed module: hooks, devices, batch sizes, workers and the cache."""

@@ -1,0 +1,120 @@
+"""Reading, editing or stopping one forward pass at some layers."""
+
+import copy
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import count
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+
+from neurologic.models.layers import INPUT, Layer
+from neurologic.models.layouts import Values
+from neurologic.models.runtime.borrowing import Undo, undoing
+
+# It gets a layer's values each time that the layer runs, and may return new ones.
+Hook = Callable[[Values | None], Values | None]
+
+OUTPUT = Layer("")  # of the whole module
+
+
+class StopForward(Exception):
+    """Raised from a hook to skip the rest of the pass."""
+
+
+def run_with_hooks(
+    module: nn.Module, forward: Callable[[], Any], hooks: Iterable[tuple[Layer, Hook]]
+) -> Any:
+    """Return what ``forward`` does, or None if a hook stopped it."""
+
+    def hooked(undo: Undo) -> Any:
+        for layer, hook in hooks:
+            child = module.get_submodule(layer.path)
+            call = partial(_call, threading.get_ident(), layer.reads_input, hook)
+            add = child.register_forward_hook
+            if layer.reads_input:
+                add = child.register_forward_pre_hook  # type: ignore[assignment]
+            # One expression, so that no interrupt comes between a hook and its way out.
+            undo.append(add(call, with_kwargs=True, prepend=layer == OUTPUT).remove)
+        try:
+            return forward()
+        except StopForward:
+            return None
+
+    return undoing(hooked)
+
+
+def on_run(run: int | None, hook: Callable[[Any], Values | None]) -> Hook:
+    """Limit a hook to one run of its submodule."""
+    runs = count()
+    return lambda values: hook(values) if next(runs) == run else None
+
+
+def _call(thread: int, reads_input: bool, hook: Hook, _: nn.Module, *passed: Any) -> Any:
+    if threading.get_ident() != thread:  # torch calls a hook in every thread that runs the module
+        return None
+    if reads_input:
+        args, kwargs = passed
+        if (edited := hook(first_values(args or kwargs))) is None:
+            return None
+        return (_with_first(args, edited), kwargs) if args else (args, _with_first(kwargs, edited))
+    edited = hook(first_values(passed[-1]))
+    return None if edited is None else _with_first(passed[-1], edited)
+
+
+def first_values(value: Any) -> Values | None:
+    """Find the activations in what a module takes or returns."""
+    if isinstance(value, Tensor | PackedSequence):
+        return value
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    return first_values(value[0]) if isinstance(value, tuple | list) and value else None
+
+
+def _with_first(value: Any, new: Values) -> Any:
+    """Return an input or output with other activations. The old ones may be a module's weights."""
+    if isinstance(value, Tensor | PackedSequence):
+        return new
+    if isinstance(value, tuple):
+        items = _with_first(value[0], new), *value[1:]
+        return type(value)(*items) if hasattr(value, "_fields") else items
+    key, edited = next(iter(value)) if isinstance(value, Mapping) else 0, copy.copy(value)
+    edited[key] = _with_first(value[key], new)
+    return edited
+
+
+def capture(
+    module: nn.Module,
+    forward: Callable[[], Any],
+    layers: Sequence[Layer],
+    reduce: Callable[[Values, Layer], Tensor],
+    stop_early: bool = False,
+) -> tuple[list[Tensor], Any]:
+    """Call ``forward``; return each layer's reduced activations, and the output if it finished."""
+    found: dict[int, Tensor] = {}
+    runs = [0] * len(layers)
+    may_stop = stop_early and all(layer.call != -1 for layer in layers)
+
+    def record(index: int, values: Values | None) -> None:
+        layer, run = layers[index], runs[index]
+        runs[index] += 1
+        if layer.call is None and run > 0:
+            raise ValueError(
+                f"Layer {layer.name!r} ran more than once in one pass, so its activations are "
+                f"ambiguous. Name one run, as in '{layer.name}:1'."
+            )
+        if layer.call in (None, -1, run) and values is not None:
+            found[index] = reduce(values, layer).clone()  # before an in-place ReLU changes it
+            if may_stop and len(found) == len(layers):
+                raise StopForward
+
+    hooks = [(layer, partial(record, index)) for index, layer in enumerate(layers)]
+    output = run_with_hooks(module, forward, hooks)
+    if absent := [layer.name for index, layer in enumerate(layers) if index not in found]:
+        raise ValueError(
+            f"Layer {absent[0]!r} never ran on some of these rows. Name one that always does, such "
+            f"as the last layer's input, 'head{INPUT}'."
+        )
+    return [found[index] for index in range(len(layers))], output

@@ -1,0 +1,121 @@
+"""Running a network over shards of rows: here, or on whatever workers joblib has."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+import joblib
+import numpy as np
+from sklearn.utils.parallel import Parallel, delayed  # these hand on scikit-learn's config
+
+from neurologic._utils.progress import progress_bar, ticks_from_workers
+from neurologic.data.inputs import Inputs
+from neurologic.models.adapters.datasets import LazyRows
+from neurologic.models.layers import Layer
+from neurologic.models.network import Network, Reading, Reducer
+from neurologic.models.outputs import joined
+from neurologic.models.runtime.sizes import halving, is_out_of_memory
+
+_SUSPECTS = 2048
+
+
+def read_rows(
+    network: Network,
+    rows: Inputs,
+    layers: Sequence[Layer],
+    neurons: np.ndarray | None = None,
+    reducer: Reducer | None = None,
+    n_jobs: int | None = None,
+) -> Reading:
+    """Return the layers' activations and the reduced outputs for every row, in the rows' order."""
+    plan, n_rows = network.plan(rows), len(rows)
+    job = partial(_read, layers=layers, neurons=neurons, reducer=reducer)
+    merged: list[np.ndarray] = []
+    outputs = []
+    with progress_bar("Running the network", len(plan), "shard") as bar:
+        try:
+            results = map_shards(network, job, map(rows.take, plan), len(plan), n_jobs, bar)
+            for at, (parts, reduced) in zip(plan, results, strict=True):
+                merged = merged or [np.empty((n_rows, one.shape[1]), one.dtype) for one in parts]
+                for whole, part in zip(merged, parts, strict=True):
+                    whole[at] = part
+                outputs.append(reduced)
+        except Exception as error:
+            # A batch cannot say which of its pictures failed, so try those that were next.
+            reads_files = network.takes_pictures or isinstance(rows, LazyRows)
+            if reads_files and not is_out_of_memory(error):
+                for row in islice(chain.from_iterable(plan[len(outputs) :]), _SUSPECTS):
+                    _check_readable(network, rows, row)
+            raise
+    return Reading(merged, joined(outputs, np.concatenate(plan).argsort()))
+
+
+def _check_readable(network: Network, rows: Inputs, row: int) -> None:
+    try:
+        next(network.batches(rows.take(np.array([row]))))
+    except Exception as error:
+        if not network.takes_pictures:  # a data set's own error keeps its type
+            error.add_note(f"This came from reading row {row}.")
+            raise
+        raise ValueError(f"Row {row} is no picture that can be read. {error}") from error
+
+
+def _read(network: Network, rows: Inputs, **options: Any) -> Reading:
+    return network.read(network.batches(rows), **options)
+
+
+@dataclass
+class _Share:
+    """All the shards of one worker, as one task, so that the model travels there once.
+
+    It is one opaque object because joblib would park large arguments on a Dask worker, where they
+    would be lost with it.
+    """
+
+    network: Network
+    job: Callable[[Network, Any], Any]
+    shards: Iterable[Any]
+    worker: int
+    on_shard: Callable[[], Any]
+
+    def results(self) -> Iterator[Any]:
+        network = copy.copy(self.network.for_worker(self.worker))
+
+        def run(shard: Any, divisor: int) -> Any:
+            network.batch_divisor = divisor
+            return self.job(network, shard)
+
+        for shard in self.shards:
+            result = halving(partial(run, shard), network.batch_divisor)
+            self.on_shard()
+            yield result
+
+
+def _finish(share: _Share) -> list[Any]:
+    return list(share.results())
+
+
+def map_shards(
+    network: Network,
+    job: Callable[[Network, Any], Any],
+    shards: Iterable[Any],
+    n_shards: int,
+    n_jobs: int | None,
+    bar: Any = None,
+) -> Iterator[Any]:
+    """Yield the job's result for each shard, in order."""
+    if n_jobs is None and len(network.devices) > 1:
+        n_jobs = len(network.devices)
+    n_workers = min(joblib.effective_n_jobs(n_jobs), n_shards)
+    if n_workers <= 1:
+        return _Share(
+            network, job, shards, 0, (lambda: None) if bar is None else bar.update
+        ).results()
+    dealt = list(shards)
+    with ticks_from_workers(bar) as tick:
+        shares = (_Share(network, job, dealt[at::n_workers], at, tick) for at in range(n_workers))
+        done = Parallel(n_workers, batch_size=1)(map(delayed(_finish), shares))
+    return (done[index % n_workers][index // n_workers] for index in range(n_shards))

@@ -1,0 +1,1 @@
+"""Small experiments that find a model's layers, axes, pooling and outputs."""

@@ -1,0 +1,236 @@
+"""Finding which axes of a layer's tensor hold the rows and the neurons.
+
+The batch repeats one row, so the rows lie along the axis on which nothing varies. The neurons are
+known where a weighted submodule makes them. From there they are followed to the layer, by nudging
+the first and then the last of them, and seeing along which axis the change moves.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+from torch.overrides import TorchFunctionMode
+
+from neurologic.models.layers import EMBEDDINGS, INPUT, Layer, has_weights
+from neurologic.models.layouts import Layout
+from neurologic.models.tracing.trace import Trial
+
+_MAX_MAKERS = 8  # weighted submodules to try, going back from the layer
+
+
+class _Maker(NamedTuple):
+    """The output of a weighted submodule, whose neurons lie along a known axis."""
+
+    step: Layer
+    shape: tuple[int, ...]
+    axis: int
+
+    @property
+    def width(self) -> int:
+        return self.shape[self.axis]
+
+
+def find_layout(trial: Trial, layer: Layer) -> Layout:
+    shape, is_ragged = trial.steps[trial.step_of(layer)]
+    if not shape:
+        raise ValueError(f"Layer {layer.name!r} gives no tensor. Choose another layer.")
+    layout = Layout() if is_ragged else _find_rows(trial, layer, shape)
+    if len(shape) == 2 and layout == Layout() and layer.reads_input:
+        layout = _find_flattened_map(trial, layer)
+    elif len(shape) > 2 and not is_ragged:
+        layout = replace(layout, neurons=_find_neurons(trial, layer, shape, layout))
+    example = layout.arrange(torch.empty(shape, device="meta"), trial.n_rows, ())
+    return replace(layout, width=None if example is None else example.shape[-1])
+
+
+def _find_rows(trial: Trial, layer: Layer, shape: tuple[int, ...]) -> Layout:
+    n_rows = trial.n_rows
+    axes = [axis for axis, size in enumerate(shape) if size == n_rows]
+    if axes == [0]:
+        return Layout()
+    values = trial.values(layer)
+    for axis in axes:
+        if _is_constant(values, axis):
+            return _with_rows(axis, shape)
+    if shape[0] % n_rows == 0:  # as where a layer is applied to each frame of a video
+        folded = shape[0] // n_rows
+        for axis, sizes in enumerate([(n_rows, folded), (folded, n_rows)]):
+            if _is_constant(values.unflatten(0, sizes), axis):
+                return Layout(rows=axis, folded=folded)
+    if isinstance(trial.module.get_submodule(layer.path), EMBEDDINGS):  # of positions
+        return Layout(rows=None)
+    if axes:  # the model is random, even in eval mode
+        return _with_rows(axes[0], shape)
+    raise ValueError(
+        f"Layer {layer.name!r} gave shape {shape} for {n_rows} rows, not one entry per row. Check "
+        "that any preprocessor returns one for each row, or choose another layer."
+    )
+
+
+def _with_rows(axis: int, shape: tuple[int, ...]) -> Layout:
+    return Layout(axis, neurons=(-2,) if 0 < axis == len(shape) - 1 else (-1,))
+
+
+def _is_constant(values: Tensor, axis: int) -> bool:
+    spread = (values - values.narrow(axis, 0, 1)).abs().max()
+    return bool(spread <= 0.01 * (values.max() - values.min()))
+
+
+def _find_neurons(
+    trial: Trial, layer: Layer, shape: tuple[int, ...], layout: Layout
+) -> tuple[int, ...]:
+    if found := _follow_neurons(trial, layer, shape, 0 if layout.folded else layout.rows):
+        return found
+    reader = trial.module.get_submodule(layer.path)
+    if layer.reads_input and has_weights(reader):
+        return (_neuron_axis(reader, shape),)
+    if getattr(reader, "num_features", None) == shape[1]:  # a batch norm of the raw input
+        return (1 - len(shape),)
+    has_one_choice = sum(size > 1 for size in shape) - (trial.n_rows > 1) <= (shape[-1] > 1)
+    if has_one_choice or _feeds_a_linear_layer(trial, layer, shape):
+        return layout.neurons
+    width, row_axis = _width_read_next(trial, layer), 0 if layout.folded else layout.rows
+    alike = [axis for axis, size in enumerate(shape) if size == width and axis != row_axis]
+    if len(alike) == 1:
+        return (alike[0] - len(shape),)
+    raise ValueError(
+        f"Cannot tell which axis of layer {layer.name!r}, of shape {shape}, holds the neurons. "
+        f"Choose a layer that comes after the pooling, such as the last one's input, 'head{INPUT}'."
+    )
+
+
+def _width_read_next(trial: Trial, layer: Layer) -> int | None:
+    """Return the number of inputs of the next weighted submodule, if that is a linear layer."""
+    steps = list(trial.steps)
+    later = (trial.module.get_submodule(x.path) for x in steps[steps.index(trial.step_of(layer)) :])
+    return getattr(next(filter(has_weights, later), None), "in_features", None)
+
+
+def _follow_neurons(
+    trial: Trial, layer: Layer, shape: tuple[int, ...], row_axis: int | None
+) -> tuple[int, ...] | None:
+    """Return the axes on which the latest neurons that reach the layer end up."""
+    axes = [axis - len(shape) for axis in range(len(shape)) if axis != row_axis]
+    for maker in _makers(trial, layer):
+        alike = [axis for axis in axes if shape[axis] == maker.width]
+        kept_its_place = len(maker.shape) == len(shape) and maker.axis in alike
+        if kept_its_place and (len(alike) == 1 or maker.width == 1):
+            return (maker.axis,)
+        if maker.step == trial.step_of(layer):
+            return (maker.axis,)
+        if maker.axis == -1 and _feeds_a_linear_layer(trial, layer, shape):
+            return (-1,)  # the maker may have mixed the positions, as in an MLP-Mixer
+        if maker.width > 1 and (changes := _changes(trial, layer, maker)):
+            first, last = (change.reshape(shape) for change in changes)
+            moved = [axis for axis in axes if _overlap(first, last, axis) < 0.5]
+            if math.prod(shape[axis] for axis in moved) == maker.width:  # perhaps split into heads
+                return tuple(moved)
+            # If none moved, something on the way mixes the neurons.
+            return (min(moved, key=partial(_overlap, first, last)),) if moved else None
+    return None
+
+
+def _feeds_a_linear_layer(trial: Trial, layer: Layer, shape: tuple[int, ...]) -> bool:
+    steps, own = list(trial.steps), trial.step_of(layer)
+    for step in steps[steps.index(own) :]:
+        module = trial.module.get_submodule(step.path)
+        if step.reads_input and (has_weights(module) or isinstance(module, nn.LayerNorm)):
+            # Equal shapes show that no axes were swapped on the way, unless two sizes are equal.
+            is_same = step == own or shape[1:].count(shape[-1]) == 1
+            is_same &= trial.steps[step].shape == shape
+            return is_same and isinstance(module, nn.Linear | nn.LayerNorm)
+    return False
+
+
+def _find_flattened_map(trial: Trial, layer: Layer) -> Layout:
+    """A feature map that was flattened for the next layer is pooled like any other."""
+    latest = list(islice(_makers(trial, layer), 2))
+    if not latest or latest[0].axis == -1:
+        return Layout()
+    received = trial.steps[replace(latest[0].step, reads_input=True)].shape or (0, 0)
+    if latest[-1] != latest[0] and latest[-1].axis != -1 and latest[-1].width != received[1]:
+        return Layout()  # the convolutions run side by side, so their channels are not the same
+    with _Flattenings() as seen:
+        flat = trial.values(layer)
+    if (shape := seen.sources.get(flat.shape)) is None:
+        return Layout()
+    first = 1 - len(shape)
+    (axis, *_) = _follow_neurons(trial, layer, shape, row_axis=0) or (first,)
+    if axis not in (first, -1) or shape[axis] == flat.shape[1]:
+        return Layout()
+    return Layout(neurons=(-1,) if axis == -1 else (-2,), channels=shape[axis])
+
+
+class _Flattenings(TorchFunctionMode):
+    """Notes the shape that each matrix was flattened from, which no hook can see."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sources: dict[torch.Size, tuple[int, ...]] = {}
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        source = args[0] if args else None
+        if isinstance(source, Tensor) and isinstance(result, Tensor) and not source.is_nested:
+            is_flattened = source.ndim > result.ndim == 2 and source.numel() == result.numel()
+            if is_flattened and len(source) == len(result):
+                self.sources[result.shape] = tuple(source.shape)
+        return result
+
+
+def _makers(trial: Trial, layer: Layer) -> Iterator[_Maker]:
+    """Yield the weighted submodules that ran up to the layer, the latest first."""
+    steps = list(trial.steps)
+    earlier = reversed(steps[: steps.index(trial.step_of(layer)) + 1])
+    outputs = (step for step in earlier if not step.reads_input and trial.steps[step].shape)
+    weighted = (step for step in outputs if has_weights(trial.module.get_submodule(step.path)))
+    for step in islice(weighted, _MAX_MAKERS):
+        shape = trial.steps[step].shape or ()
+        yield _Maker(step, shape, _neuron_axis(trial.module.get_submodule(step.path), shape))
+
+
+def _neuron_axis(module: nn.Module, shape: tuple[int, ...]) -> int:
+    """Convolutions, and modules with weights like theirs, put channels before the positions."""
+    if len(shape) < 3:
+        return -1
+    module = getattr(module, "base_layer", module)
+    kernels = [weight for weight in module.parameters(recurse=False) if weight.ndim == len(shape)]
+    convolves = hasattr(module, "kernel_size") or any(x.shape[0] == shape[1] for x in kernels)
+    if not convolves:
+        return -1
+    channels = getattr(module, "in_channels", None), getattr(module, "out_channels", None)
+    return -1 if shape[1] not in channels and shape[-1] in channels else 1 - len(shape)
+
+
+def _changes(trial: Trial, layer: Layer, maker: _Maker) -> tuple[Tensor, Tensor] | None:
+    """Return where the layer answers to the first neuron, and where to the last, if it does."""
+    before, sizes = trial.values(layer), []
+    for neuron in (0, maker.width - 1):
+        # Both ways, since a ReLU passes only one of them.
+        nudges = (partial(_nudged, maker.axis, neuron, sign) for sign in (1, -1))
+        after = (trial.values(layer, (maker.step, nudge)) for nudge in nudges)
+        sizes.append(torch.stack([(values - before).abs() for values in after]).sum(0))
+    first, last = sizes
+    if not (first.any() and last.any()):
+        return None
+    # What both nudges do alike, as through a LayerNorm, says nothing.
+    return (first - last).clamp(min=0), (last - first).clamp(min=0)
+
+
+def _nudged(axis: int, neuron: int, sign: int, values: Any) -> Tensor:
+    tensor = (values.data if isinstance(values, PackedSequence) else values).clone()
+    for part in tensor.unbind() if tensor.is_nested else [tensor]:
+        part.select(axis, neuron).add_(sign * (10 * part.abs().max() + 10))
+    return tensor
+
+
+def _overlap(first: Tensor, last: Tensor, axis: int) -> float:
+    """Return the share of two changes that falls in the same slices along an axis."""
+    profiles = [one.movedim(axis, 0).flatten(1).sum(1) / one.sum() for one in (first, last)]
+    return float(torch.minimum(*profiles).sum())

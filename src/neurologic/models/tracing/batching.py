@@ -1,0 +1,177 @@
+"""Checking that a row's results do not depend on the other rows of its batch."""
+
+import inspect
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from neurologic.data.inputs import Inputs, Texts
+from neurologic.models.adapters.datasets import spread_rows
+from neurologic.models.adapters.huggingface import TokenNetwork
+from neurologic.models.adapters.items import names_lengths
+from neurologic.models.layers import Layer, Padding
+from neurologic.models.network import Network, Reducer, reduce_to_scores
+from neurologic.models.outputs import Reduced, joined
+from neurologic.models.runtime.sizes import is_out_of_memory
+from neurologic.models.runtime.tensors import named_parts, tensors_in
+from neurologic.models.tracing.trace import Trial
+
+Results = dict[int | str, np.ndarray]  # activations by position, and outputs by name
+
+_COMPARED_ROWS = 8
+_MEASURED_TEXTS = 1000
+# Fractions of the largest value.
+_ROUNDING = 1e-3
+_QUANTISATION = 0.1  # dynamic quantisation scales by the batch, which is no fault of ours
+
+
+def find_padding(trial: Trial) -> Padding | None:
+    """Return the input that shows a plain module's padding: a mask, lengths, or padded ids."""
+    parts = {
+        key: part
+        for key, part in named_parts(trial.batch).items()
+        # The trial repeats one row, which tells (rows, positions) from its transpose.
+        if isinstance(part, Tensor) and part.shape[:1] == (trial.n_rows,)
+        if (part == part[:1]).all()
+    }
+    arguments = dict(enumerate(inspect.signature(trial.module.forward).parameters))
+    for key, part in parts.items():
+        name = str(key if isinstance(trial.batch, Mapping) else arguments.get(key))
+        if part.ndim == 2 and (name == "attention_mask" or name.endswith("padding_mask")):
+            return Padding(key, 0 if name == "attention_mask" else 1)
+        if part.ndim == 1 and not part.is_floating_point() and names_lengths(name):
+            return Padding(key, None)
+    for step in trial.steps:
+        module = trial.module.get_submodule(step.path)
+        if step.reads_input and isinstance(module, nn.Embedding) and module.padding_idx is not None:
+            ids = trial.values(step).flatten().sort().values
+            for key, part in parts.items():
+                if torch.equal(ids, part.flatten().to(ids).sort().values):
+                    return Padding(key, module.padding_idx)
+    return None
+
+
+def needs_single_rows(
+    trial: Trial, rows: Inputs, layers: list[Layer], reducer: Reducer, divisor: int
+) -> bool:
+    """Tell whether padding or packing makes a row's results depend on its batch.
+
+    Any other such dependence is refused, since a row alone may then mean nothing.
+    """
+    network, some = trial.network, _uneven_rows(trial.network, rows)
+    together = replace(
+        network, batch_size=min(network.batch_rows(rows), len(some)), batch_divisor=divisor
+    )
+    alone = replace(network, batch_size=1)
+    try:
+        expected = _results(alone, some, layers, reducer)
+        gap = _largest_gap(_results(together, some, layers, reducer), expected)
+    except Exception as error:  # some models take only their usual size of batch
+        if is_out_of_memory(error):
+            raise
+        return False
+    if gap <= _tolerance(network):
+        return False
+    if _largest_gap(_results(alone, some, layers, reducer), expected) > _tolerance(network):
+        return False  # it is random, in any batch
+    if trial.packs or _pads(together, alone, some):
+        warnings.warn(
+            "This model's results for a row depend on how its batch is padded or sorted, so it is "
+            "run on one row at a time, which is slower. Pass batch_size=1 to silence this.",
+            stacklevel=2,
+        )
+        return True
+    if gap > _QUANTISATION:
+        raise ValueError(
+            "A row's results depend on the other rows of its batch, as when a preprocessor or a "
+            "layer normalises by the batch's own statistics. Use fixed statistics, such as a "
+            "fitted StandardScaler's. Or pass batch_size=1, to run each row alone."
+        )
+    return False
+
+
+def ignores_padding(
+    network: TokenNetwork, rows: Inputs, layers: list[Layer], reducer: Reducer, divisor: int
+) -> bool:
+    """Tell whether long and short texts give the same results together as they do apart."""
+    lengths = network.lengths(rows.take(np.arange(min(len(rows), _MEASURED_TEXTS))))
+    some = rows.take(np.unique(lengths.argsort()[[0, len(lengths) // 2, -1]]))
+    padded = replace(network, may_pad=True, batch_size=len(some), batch_divisor=divisor)
+    unpadded = replace(padded, may_pad=False)
+    if len(list(padded.batches(some))) == len(list(unpadded.batches(some))):
+        return False  # nothing was padded, as when all are cut to one length
+    expected = _results(unpadded, some, layers, reducer)
+    if any(_are_discrete(outputs) for name, outputs in expected.items() if isinstance(name, str)):
+        return False  # labels and one-hot scores could agree by chance
+    try:
+        return _largest_gap(_results(padded, some, layers, reducer), expected) <= _tolerance(
+            network
+        )
+    except (IndexError, RuntimeError, ValueError) as error:
+        if is_out_of_memory(error):
+            raise
+        return False
+
+
+def _uneven_rows(network: Network, rows: Inputs) -> Inputs:
+    some = spread_rows(rows, _COMPARED_ROWS)
+    if not isinstance(some, Texts) or network.takes_pictures:
+        return some
+    # Training texts may all have one length, which later texts will not.
+    return Texts([*some.data, " ".join(some.data[:2])])
+
+
+def _results(network: Network, rows: Inputs, layers: list[Layer], reducer: Reducer) -> Results:
+    """Return each layer's activations, any raw scores, and what the target makes of them."""
+    scores = []
+
+    def reduce_both(network: Network, output: Any, n_rows: int) -> Reduced | None:
+        scores.append(reduce_to_scores(network, output, n_rows))
+        return reducer(network, output, n_rows)
+
+    batches = list(network.batches(rows))
+    activations, outputs = network.read(iter(batches), layers, None, reduce_both)
+    raw = joined(scores, np.concatenate([indices for indices, _ in batches]).argsort())
+    results: Results = dict(enumerate(activations))
+    for name, reduced in [("scores", raw), ("target", outputs)]:
+        if reduced is not None:
+            results[name] = reduced.values
+    return results
+
+
+def _largest_gap(results: Results, expected: Results) -> float:
+    gaps = [0.0]
+    for name in results.keys() & expected.keys():  # a batch's loss passes for a single row's score
+        values, wanted = results[name], expected[name]
+        if values.shape != wanted.shape:
+            return np.inf
+        if wanted.dtype.kind == "f":
+            known = np.isfinite(values) & np.isfinite(wanted)
+            scale = np.abs(np.append(values[known], wanted[known])).max(initial=0) or 1
+            gaps.append(np.abs(values[known] - wanted[known]).max(initial=0) / scale)
+            gaps.append(float((np.isfinite(values) != np.isfinite(wanted)).any()))
+    return max(gaps)
+
+
+def _tolerance(network: Network) -> float:
+    types = {weight.dtype for weight in network.module.parameters() if weight.is_floating_point()}
+    return max([_ROUNDING, *(4 * torch.finfo(dtype).eps for dtype in types)])
+
+
+def _are_discrete(outputs: np.ndarray) -> bool:
+    return outputs.dtype.kind != "f" or bool((outputs % 1 == 0).all())
+
+
+def _pads(together: Network, alone: Network, rows: Inputs) -> bool:
+    """Tell whether some row's input has another size in a batch than alone."""
+    sizes = {
+        tuple(array.size / len(indices) for array in tensors_in(batch))
+        for network in (together, alone)
+        for indices, batch in network.batches(rows)
+    }
+    return len(sizes) > 1

@@ -1,0 +1,160 @@
+"""From the user's ``layer`` to a place that can be read, found by running the model."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from neurologic._utils.checks import suggestion
+from neurologic.data.inputs import Inputs
+from neurologic.models.adapters.huggingface import HubNetwork, TokenNetwork
+from neurologic.models.layers import INPUT, Layer
+from neurologic.models.network import Network, Reducer
+from neurologic.models.runtime.sizes import halving
+from neurologic.models.runtime.tensors import named_parts
+from neurologic.models.tracing.axes import find_layout
+from neurologic.models.tracing.batching import find_padding, ignores_padding, needs_single_rows
+from neurologic.models.tracing.calling import find_calling
+from neurologic.models.tracing.heads import head_pooling
+from neurologic.models.tracing.trace import Trial
+
+_NAME = re.compile(rf"(?P<path>.*?)(?P<input>{INPUT})?(?::(?P<run>[1-9]\d*))?")
+_WRAPPER_PREFIX = re.compile(r"^((_orig_mod|module)\.)+")
+
+
+def first_trial(network: Network, rows: Inputs) -> Trial:
+    """Find how to call the network, and trace one pass."""
+
+    def trace(divisor: int) -> Trial:
+        if divisor > 1:  # not even two rows fit in memory
+            network.batch_size = 1
+        network.calling = find_calling(network.for_worker(0), rows)
+        return Trial(network.for_worker(0), rows)
+
+    return halving(trace)
+
+
+def locate_layers(
+    network: Network, trial: Trial, rows: Inputs, wanted: Sequence[Any] | None, reducer: Reducer
+) -> list[Layer]:
+    """Resolve numbers and names, or every number, and find how to read and pool each layer."""
+    ran = list(dict.fromkeys(step.path for step in trial.steps))
+    numbered = [layer for layer in network.layers(ran) if trial.runs_of(layer)]
+    if wanted is None:
+        chosen = numbered or [_resolve(trial, numbered, 1)]
+    else:
+        chosen = [_resolve(trial, numbered, one) for one in wanted]
+    layers = [_one_run(trial, layer, layer in numbered) for layer in chosen]
+    layers = [replace(layer, layout=find_layout(trial, layer)) for layer in layers]
+    if isinstance(network, HubNetwork) and numbered:
+        layers = _pooled_like_the_head(trial, network, numbered[-1], layers)
+    if is_plain := not (isinstance(network, HubNetwork) and network.is_from_hub):
+        padding = find_padding(trial)
+        layers = [replace(layer, padding=padding) for layer in layers]
+    if isinstance(network, TokenNetwork):
+        if network.sizes.pads:
+            network.may_pad = halving(
+                partial(ignores_padding, network.for_worker(0), rows, layers, reducer)
+            )
+        return layers
+    network.row_values = _row_values(trial)
+    may_mix_rows = (is_plain or not network.takes_pictures) and network.batch_size != 1
+    if may_mix_rows and halving(partial(needs_single_rows, trial, rows, layers, reducer)):
+        network.batch_size = 1
+    return layers
+
+
+def _row_values(trial: Trial) -> int:
+    """Return the size of a row that is an image, a signal or the like, and else 0."""
+    parts = [part for part in named_parts(trial.batch).values() if isinstance(part, Tensor)]
+    return sum(part.numel() for part in parts if part.ndim > 2) // trial.n_rows
+
+
+def _resolve(trial: Trial, numbered: list[Layer], wanted: Any) -> Layer:
+    is_number = isinstance(wanted, Integral) and not isinstance(wanted, bool)
+    paths = [path for path, _ in trial.module.named_modules(remove_duplicate=False) if path]
+    if is_number and (layer := _by_number(trial.network.layers(), numbered, int(wanted))):
+        return layer
+    name = _NAME.fullmatch(wanted) if isinstance(wanted, str) else None
+    if name and (path := _path_among(paths, name["path"])):
+        call = int(name["run"]) - 1 if name["run"] else None
+        layer = Layer(path, bool(name["input"]), call)
+        if trial.runs_of(layer) > (call or 0):
+            return layer
+        problem = f"Layer {wanted!r} never ran."
+    else:
+        problem = f"This model has no layer {wanted!r}.{suggestion(wanted, paths) if name else ''}"
+    numbers = ", ".join(f"{n} ({layer.name!r})" for n, layer in enumerate(numbered, 1)) or "none"
+    raise ValueError(
+        f"{problem} Its numbered layers are {numbers}; -1 is the last. A submodule's dotted name "
+        f"works too, such as {paths[-1] if paths else 'hidden'!r}, with {INPUT!r} after it for its "
+        "input."
+    )
+
+
+def _path_among(paths: list[str], given: str) -> str | None:
+    """Find a submodule by its name with or without the wrappers around the model."""
+    for path in (given, _WRAPPER_PREFIX.sub("", given)):
+        if path in paths:
+            return path
+    inside_wrapper = [path for path in paths if path.endswith(f"model.{given}")]
+    return inside_wrapper[0] if len(inside_wrapper) == 1 else None
+
+
+def _by_number(listed: list[Layer], numbered: list[Layer], number: int) -> Layer | None:
+    """Count in the order of running, which ``list_layers`` cannot see without rows."""
+    if not numbered or not 1 <= abs(number) <= max(len(listed), len(numbered)):
+        return None
+    if number < 0:
+        return numbered[max(number, -len(numbered))]
+    layer = numbered[min(number, len(numbered)) - 1]
+    shown = listed[number - 1].name if number <= len(listed) else None
+    if layer.name != shown and not layer.name.startswith(f"{shown}."):
+        warnings.warn(
+            f"This model does not run its layers as it defines them, so layer={number} reads "
+            f"{layer.name!r}, unlike what list_layers shows. They run as "
+            f"{[one.name for one in numbered]}. Pass one of those names.",
+            stacklevel=2,
+        )
+    return layer
+
+
+def _one_run(trial: Trial, layer: Layer, is_numbered: bool) -> Layer:
+    runs = trial.runs_of(layer)
+    if runs == 1 or layer.call is not None:
+        return layer
+    problem = f"Layer {layer.name!r} ran {runs} times in one pass"
+    advice = f"Name one run, as in '{layer.name}:1', or a layer that runs once."
+    if not is_numbered:
+        raise ValueError(f"{problem}, so its activations are ambiguous. {advice}")
+    warnings.warn(f"{problem}, and its last run is read. {advice}", stacklevel=2)
+    return replace(layer, call=-1)
+
+
+def _pooled_like_the_head(
+    trial: Trial, network: HubNetwork, last_block: Layer, layers: list[Layer]
+) -> list[Layer]:
+    def positions(layer: Layer) -> int:
+        size = np.prod(trial.steps[trial.step_of(layer)].shape or ())
+        return int(size) // trial.n_rows // (layer.layout.width or 1)
+
+    if not network.is_from_hub or all(positions(layer) == 1 for layer in layers):
+        return layers
+    last_block = replace(last_block, call=-1)
+    last_block = replace(last_block, layout=find_layout(trial, last_block))
+    if isinstance(network, TokenNetwork):
+        if network.usual_pooling() == "last":  # an encoder's extra positions are padding instead
+            extra = positions(last_block) - trial.batch["input_ids"].shape[1]
+            last_block = replace(last_block, prefix=max(extra, 0))
+        alike = layers
+    else:  # a picture's earlier stages may lack the class token that the last one has
+        alike = [layer for layer in layers if positions(layer) == positions(last_block)]
+    pooling = network.pooling or head_pooling(trial, network, last_block)
+    prefix = last_block.prefix
+    return [replace(x, pooling=pooling, prefix=prefix) if x in alike else x for x in layers]

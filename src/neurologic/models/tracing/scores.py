@@ -1,0 +1,94 @@
+"""Finding out, from one traced pass, whether a model's first output is its scores."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from neurologic.models.layers import Layer, has_weights
+from neurologic.models.outputs import Declared
+from neurologic.models.runtime.borrowing import borrowing
+from neurologic.models.runtime.hooks import run_with_hooks
+from neurologic.models.tracing.trace import Trial
+
+_NAMES_FEATURES = re.compile("embed|feature|hidden|latent", re.IGNORECASE)
+
+
+def checked_outputs(trial: Trial) -> Declared:
+    """Refuse an output such as (features, logits). Note if the scores are a linear layer's own."""
+    network, declared = trial.network, trial.network.declared
+    if declared.gives_logits is not None or declared.puts_scores_first:
+        return declared
+    output, consumed, linear_outputs = _traced_pass(trial)
+    if (scores := network.scores(output, trial.n_rows)) is None:
+        return declared
+    others = [part for part in _other_parts(output, trial.n_rows) if not _is_form_of(part, scores)]
+    # What a weighted layer goes on to read is a feature, and no rival to the scores.
+    if others and (_address(scores) in consumed or not consumed >= set(map(_address, others))):
+        raise ValueError(
+            "This model returns several things that could be its scores. Say which with a "
+            "function of its output, such as target=lambda output: output[1]."
+        )
+    if isinstance(output, Mapping) and "logits" not in output:
+        first_key = str(next(iter(output)))
+        if _NAMES_FEATURES.search(first_key):
+            raise ValueError(
+                f"This model's first output, {first_key!r}, holds no class scores. Pass a model "
+                "with a head, or as target a function that makes scores or labels of its output."
+            )
+    is_linear = any(torch.equal(scores, values) for values in linear_outputs)
+    # A single output from 0 to 1 may be a probability even so, if it was trained as one.
+    return replace(declared, is_linear=is_linear and scores.shape[1] > 1)
+
+
+def _traced_pass(trial: Trial) -> tuple[Any, set[int], list[Tensor]]:
+    """Return the output, the addresses of the weighted layers' inputs, and the linear outputs."""
+    inputs: list[Tensor] = []  # held, so that no address is used twice
+    linear_outputs: list[Tensor] = []
+
+    def note_input(values: Any) -> None:
+        if _is_dense(values):
+            inputs.append(values)
+
+    def note_output(values: Any) -> None:
+        if _is_dense(values) and values.ndim == 2:
+            linear_outputs.append(values.clone())  # before an in-place sigmoid
+
+    children = {step.path: trial.module.get_submodule(step.path) for step in trial.steps}
+    hooks = [(Layer(path, True), note_input) for path in children if has_weights(children[path])]
+    hooks += [(Layer(path), note_output) for path in children if type(children[path]) is nn.Linear]
+    output = borrowing(trial.module, partial(run_with_hooks, trial.module, trial.output, hooks))
+    return output, set(map(_address, inputs)), linear_outputs
+
+
+def _other_parts(output: Any, n_rows: int) -> list[Tensor]:
+    """Return the parts after the first that have a shape that scores could have."""
+    if isinstance(output, Mapping):
+        output = [] if "logits" in output else list(output.values())
+    parts = filter(_is_dense, output[1:]) if isinstance(output, tuple | list) else ()
+    with_rows = (part for part in parts if part.is_floating_point() and part.shape[:1] == (n_rows,))
+    return [part for part in with_rows if sum(size > 1 for size in part.shape[1:]) <= 1]
+
+
+def _is_form_of(part: Tensor, scores: Tensor) -> bool:
+    """Tell whether one holds logits, and the other their probabilities or a copy."""
+    if part.numel() != scores.numel():
+        return False
+    part = part.reshape(scores.shape).to(scores)
+    return any(
+        torch.allclose(form, other, atol=1e-3)
+        for logits, other in [(part, scores), (scores, part)]
+        for form in (logits, logits.softmax(1), logits.log_softmax(1), logits.sigmoid())
+    )
+
+
+def _is_dense(values: Any) -> bool:
+    return isinstance(values, Tensor) and values.layout == torch.strided and not values.is_nested
+
+
+def _address(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()

@@ -1,0 +1,107 @@
+"""Small experiments on a network, which show what its names and classes cannot."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
+
+from neurologic.data.inputs import Inputs
+from neurologic.models.layers import Layer
+from neurologic.models.layouts import Values, is_ragged, padded
+from neurologic.models.network import Network
+from neurologic.models.runtime.borrowing import borrowing
+from neurologic.models.runtime.hooks import OUTPUT, Hook, StopForward, on_run, run_with_hooks
+from neurologic.models.runtime.sizes import is_out_of_memory
+from neurologic.models.runtime.tensors import cloned
+
+Edit = tuple[Layer, Callable[[Tensor], Tensor]]
+
+_TRIED_ROWS = 32
+
+
+class Step(NamedTuple):
+    """What one submodule took or returned."""
+
+    shape: tuple[int, ...] | None
+    is_ragged: bool = False
+
+
+class Trial:
+    """A network with a batch that holds one row several times.
+
+    ``steps`` has every submodule's input and output in the order that they came, by run.
+    """
+
+    def __init__(self, network: Network, rows: Inputs) -> None:
+        self.network, self.module = network, network.module
+        size = min(network.batch_rows(rows), len(rows))
+        # Some models take only their usual size of batch, and some fail on a short row alone.
+        attempts = [(0, min(size, 2)), (0, size)]
+        attempts += [(row, min(size, 2)) for row in range(1, min(len(rows), _TRIED_ROWS))]
+        for row, n_rows in attempts:
+            try:
+                if self._trace(rows, row, n_rows) or n_rows == size or row > 0:
+                    return
+            except Exception as error:
+                if is_out_of_memory(error):
+                    raise
+        self._trace(rows, *attempts[0])  # to raise its error
+
+    def runs_of(self, layer: Layer) -> int:
+        return self._runs[layer.path, layer.reads_input]
+
+    def step_of(self, layer: Layer) -> Layer:
+        """Return the key of ``steps`` at which a layer is read."""
+        return replace(layer, call=(layer.call or 0) % self.runs_of(layer))
+
+    def values(self, layer: Layer, edit: Edit | None = None) -> Tensor:
+        """Return a layer's tensor, perhaps after an edit to an earlier one."""
+        found = []
+
+        def keep(values: Any) -> None:
+            found.append(padded(values)[0].to(torch.float32, copy=True).nan_to_num())
+            raise StopForward
+
+        self._run([*self._editing(edit), (layer, on_run(self.step_of(layer).call, keep))])
+        return found[0]
+
+    def output(self, edit: Edit | None = None) -> Any:
+        return self._run(self._editing(edit))
+
+    def _editing(self, edit: Edit | None) -> list[tuple[Layer, Hook]]:
+        return [] if edit is None else [(edit[0], on_run(self.step_of(edit[0]).call, edit[1]))]
+
+    def _trace(self, rows: Inputs, row: int, n_rows: int) -> bool:
+        """Run once, noting every step. Return False if the output has another number of rows."""
+        self.n_rows, self.packs = n_rows, False
+        self.batch = borrowing(self.module, partial(self.network.sample, rows, row, n_rows))
+        self.steps: dict[Layer, Step] = {}
+        self._runs: Counter[tuple[str, bool]] = Counter()
+        layers = [
+            Layer(path, reads_input)
+            for path, child in self.module.named_modules(remove_duplicate=False)
+            if path and not isinstance(child, torch.jit.ScriptModule)  # which takes no hooks
+            for reads_input in (True, False)
+        ]
+        self._run((layer, partial(self._note, layer)) for layer in [*layers, OUTPUT])
+        output = self.steps.pop(replace(OUTPUT, call=0), Step(None)).shape
+        return not output or output[0] == n_rows
+
+    def _note(self, layer: Layer, values: Values | None) -> None:
+        step = Step(None)
+        if values is not None:
+            step = Step(tuple(padded(values)[0].shape), is_ragged(values))
+        self.steps[replace(layer, call=self.runs_of(layer))] = step
+        self._runs[layer.path, layer.reads_input] += 1
+        self.packs |= isinstance(values, PackedSequence)
+        if layer == OUTPUT:  # before the user's own hooks take this for a real batch
+            raise StopForward
+
+    def _run(self, hooks: Iterable[tuple[Layer, Hook]]) -> Any:
+        forward = partial(self.network.forward, cloned(self.batch))
+        return borrowing(self.module, partial(run_with_hooks, self.module, forward, hooks))

@@ -1,0 +1,179 @@
+"""Checking a few rows against the model's own way to predict, so that we explain what users run."""
+
+import copy
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import expit, softmax
+from torch import nn
+
+from neurologic.data.inputs import Inputs
+from neurologic.models.adapters.datasets import spread_rows
+from neurologic.models.adapters.huggingface import TokenNetwork
+from neurologic.models.adapters.images import open_picture
+from neurologic.models.adapters.pipelines import as_pipeline_input, is_hub_pipeline
+from neurologic.models.adapters.sentences import SentenceNetwork
+from neurologic.models.network import Network, reduce_to_scores
+from neurologic.models.outputs import Reduced
+from neurologic.models.runtime.borrowing import borrowing
+from neurologic.models.runtime.devices import copy_on, device_of, is_spread
+from neurologic.models.runtime.sizes import halving, is_out_of_memory
+from neurologic.models.runtime.tensors import arguments, to_numpy
+from neurologic.models.runtime.workers import read_rows
+
+Classify = Callable[[Inputs], pd.DataFrame | None]  # our margins, with a column for each class
+
+_TABLE_ROWS, _OTHER_ROWS = 256, 8
+_ROUNDING = 0.02  # of the largest value, which allows for half precision
+_NEAR_TIE = 0.01  # between two logits
+
+
+def check_own_predictions(
+    model: Any, network: Network, rows: Inputs, target: Any, classify: Classify
+) -> None:
+    """Refuse a model whose own method gives other results than its module does here."""
+    if callable(target) and not isinstance(network, SentenceNetwork):
+        return  # the function says what to explain
+    count = _TABLE_ROWS if rows.width and not rows.holds_pairs else _OTHER_ROWS
+
+    def check(divisor: int) -> None:
+        some = spread_rows(rows, max(count // divisor, 1))
+        _check(model, network, some, classify if target is None else None)
+
+    halving(check)
+
+
+def _check(model: Any, network: Network, rows: Inputs, classify: Classify | None) -> None:
+    verdicts, method = [], ""
+    for method, call in _own_calls(model, network, rows, classify is not None):  # noqa: B007
+        own = _attempt(network, call)
+        if own is not None and own.shape[:1] == (len(rows),):
+            verdicts.append(_matches(own, network, rows, classify(rows) if classify else None))
+    if False in verdicts and True not in verdicts:
+        raise ValueError(
+            f"{type(model).__name__}.{method} gives other results than its network does on the "
+            "same rows, so it has a step of its own that the rules would miss. Pass the bare "
+            "torch module, with any step before it as preprocessor=, and any step after it as "
+            "target=. To explain the network without that step, pass target=lambda output: output."
+        )
+
+
+def _own_calls(
+    model: Any, network: Network, rows: Inputs, wants_classes: bool
+) -> Iterator[tuple[str, Callable[[], Any]]]:
+    """Yield the name of the model's own method, with each call that may be the user's."""
+    if is_spread(network.module):  # which cannot be copied
+        return
+    if isinstance(network, SentenceNetwork):
+        if network.encoder is not None:
+            method = "predict" if network.has_head else "encode"
+            yield method, partial(_call_sentence_model, network, method, rows)
+    elif is_hub_pipeline(model):
+        if network.class_names and wants_classes:
+            yield "__call__", partial(_call_pipeline, model, network, rows)
+    elif isinstance(model, nn.Module):
+        if wants_classes and callable(getattr(network.module, "predict", None)):
+            yield "predict", lambda: _twin(network).predict(rows.copy())
+            batches = replace(network, batch_size=len(rows)).batches(rows)
+            yield "predict", lambda: _twin(network).predict(*arguments(next(batches)[1]))
+    elif hasattr(model, "predict"):
+        method = (
+            "predict" if wants_classes or not hasattr(model, "predict_proba") else "predict_proba"
+        )
+        given = [_unchanged if network.preprocessor is None else network.preprocessor]
+        prepare = replace(network, preprocessors=given).preprocess
+        yield method, lambda: getattr(model, method)(prepare(rows))
+
+
+def _unchanged(rows: Any) -> Any:
+    return rows
+
+
+def _twin(network: Network) -> Any:
+    """A method such as predict may move its module, or change its mode or its tokenizer."""
+    return copy_on(network.module, device_of(network.module))
+
+
+def _call_sentence_model(network: SentenceNetwork, method: str, rows: Inputs) -> Any:
+    return getattr(_twin(network), method)(network.texts(rows), show_progress_bar=False)
+
+
+def _call_pipeline(pipeline: Any, network: Network, rows: Inputs) -> list[Any]:
+    twin = copy.copy(pipeline)
+    if isinstance(network, TokenNetwork):
+        twin.tokenizer = network.tokenizer
+        inputs = [as_pipeline_input(text) for text in network.texts(rows)]
+    else:
+        inputs = [open_picture(image, "RGB") for image in rows.copy()]
+    results = twin(inputs, batch_size=1)
+    ranked = ([result] if isinstance(result, dict) else result for result in results)
+    return [max(result, key=lambda entry: entry["score"])["label"] for result in ranked]
+
+
+def _attempt(network: Network, call: Callable[[], Any]) -> np.ndarray | None:
+    """Return None if the method takes other input than these rows, and so cannot be checked."""
+    try:
+        # A DataLoader inside it would draw from the user's seed.
+        with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
+            result = borrowing(network.module, call)
+        if torch.is_tensor(result):
+            return to_numpy(result) if result.is_floating_point() else result.cpu().numpy()
+        return np.asarray(result)
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        return None
+
+
+def _matches(
+    own: np.ndarray, network: Network, rows: Inputs, margins: pd.DataFrame | None
+) -> bool | None:
+    """Compare labels or numbers. Return None if the results are of no kind that we know."""
+    own = own.reshape(len(own), -1)
+    are_labels = own.dtype.kind != "f" or (
+        network.declared.task != "numbers" and not (own % 1).any()
+    )
+    if are_labels:
+        if margins is None or own.shape[1] > 1:
+            return None
+        return _same_labels(own[:, 0].tolist(), margins, network.class_names)
+    is_embedding = isinstance(network, SentenceNetwork) and not network.has_head
+    reducer = _reduce_to_embedding if is_embedding else reduce_to_scores
+    if (outputs := read_rows(network, rows, [], None, reducer).outputs) is None:
+        return None
+    ours = outputs.values
+    if ours.shape[1] == 1 and own.shape[1] == 2:  # a binary model's two probabilities
+        own = own[:, 1:]
+    forms = [ours, softmax(ours, axis=1), expit(ours), np.exp(ours.clip(max=0))]
+    if ours.shape[1] == 2 and own.shape[1] == 1:  # the score of one of two classes, or its lead
+        forms = [form[:, [column]] for form in forms for column in (0, 1)] + [np.diff(ours)]
+    elif ours.shape != own.shape:
+        return False if is_embedding else None
+    if margins is not None and own.shape[1] > 1 and not is_embedding:
+        return _same_labels(own.argmax(1).tolist(), margins, network.class_names)
+    return any(np.abs(form - own).max() <= _ROUNDING * np.abs(own).max() for form in forms)
+
+
+def _same_labels(
+    labels: list[Any], margins: pd.DataFrame, own_names: Sequence[Any] | None
+) -> bool | None:
+    """The labels may be the classes' names, the user's or the model's, or their positions."""
+    is_best = margins.to_numpy() >= margins.to_numpy().max(1, keepdims=True) - _NEAR_TIE
+    verdicts = []
+    for classes in (list(margins), list(own_names or ()), list(range(margins.shape[1]))):
+        if set(labels) <= set(classes) and len(classes) == margins.shape[1]:
+            is_named = np.array(labels, dtype=object)[:, None] == np.array(classes, dtype=object)
+            verdicts.append(bool((is_best & is_named).any(1).all()))
+    if not verdicts and not set(labels).isdisjoint(margins):
+        return False  # beside ours, it has a label of its own, such as "unsure"
+    return any(verdicts) if verdicts else None
+
+
+def _reduce_to_embedding(network: Network, output: Any, n_rows: int) -> Reduced:
+    return Reduced(to_numpy(output["sentence_embedding"]))

@@ -1,1 +1,0 @@
-"""The only code that touches a model: reading its layers, masking its input, and workers."""

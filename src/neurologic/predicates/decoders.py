@@ -1,0 +1,383 @@
+"""From a model's output to "the network's answer", for each kind of target.
+
+``reduce`` runs on each batch, and keeps a few numbers a row. Whether the outputs were logits or
+probabilities shows only over all the training rows, so ``settle`` decides that afterwards, once.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, log_expit, log_softmax, logit, logsumexp, softmax
+from torch import Tensor
+
+from neurologic.logic.formulas import show_number
+from neurologic.models.network import Network
+from neurologic.models.outputs import Declared, Fact, Reduced
+from neurologic.models.runtime.tensors import to_numpy
+from neurologic.predicates.classes import Classes
+
+_FORMS = ("as given", "softmax", "sigmoid")
+_SLACK = 0.01  # half precision rounds this much
+ONE_LABEL = "target=neurologic.targets.Threshold(0.5, output=0)"
+HIGHEST_OUTPUT = "If the highest output is the class, pass target=lambda output: output."
+BANDS = "target=neurologic.targets.Bands([0.0])"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """With no target: the output with the highest score, or the side that a single one is on."""
+
+    names: Sequence[Any] | None = None  # of the classes
+    declared: Declared = field(default=Declared())
+    are_logits: bool | None = field(default=None, kw_only=True)  # None until it is settled
+
+    def reduce(self, network: Network, output: Any, n_rows: int) -> Reduced | None:
+        if (scores := network.scores(output, n_rows)) is None:
+            return None
+        values = to_numpy(scores)
+        if not scores.is_floating_point() and values.shape[1] == 1 and values.max() > 1:
+            raise ValueError(
+                "This model returns class numbers, not scores. Pass target=lambda output: output."
+            )
+        if self.declared.task == "labels" and self.declared.is_sure and values.shape[1] > 1:
+            raise ValueError(
+                "This model is multilabel, but rules give one class a row. Choose a label, as in "
+                f"PredicateExtractor(model, {ONE_LABEL}). If its labels were only one-hot classes, "
+                "pass target=lambda output: output."
+            )
+        return Reduced(values, _facts_of(values))
+
+    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple["Answer", Classes]:
+        """Return the answer to use from now on, and its classes."""
+        self._refuse_if_ambiguous(reduced)
+        threshold = 0.5 if self.declared.threshold is None else self.declared.threshold
+        are_logits = self._are_logits(reduced)
+        cut = float(logit(threshold)) if are_logits else threshold
+        classes = Classes.of_network(reduced.values, self.names, y, cut)
+        return replace(self, are_logits=are_logits), classes
+
+    def decide(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        return classes.decide(values)
+
+    def probabilities(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        """Return a column for each class. An answer that is only a label has probability 1."""
+        values = values.astype(np.float64)
+        if values.shape[1] == 1:
+            return _both_sides(expit(values) if self.are_logits else values.clip(0, 1))
+        return softmax(values, axis=1) if self.are_logits else values.clip(0, 1)
+
+    def margins(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        """Return a score for each class that does not saturate, highest for the predicted one."""
+        values = values.astype(np.float64)
+        if self.are_logits:
+            return np.hstack([0 * values, values - classes.cut]) if values.shape[1] == 1 else values
+        if values.shape[1] == 1:
+            return _log(_both_sides(values)) - _log(np.array([1 - classes.cut, classes.cut]))
+        return _log(values)
+
+    def _are_logits(self, reduced: Reduced) -> bool:
+        if self.declared.gives_logits is not None:
+            return self.declared.gives_logits
+        are_small_logits = self.declared.is_linear and Fact.SUM_TO_ONE not in reduced.facts
+        return are_small_logits or Fact.WITHIN_UNIT not in reduced.facts
+
+    def _refuse_if_ambiguous(self, reduced: Reduced) -> None:
+        n_outputs, task = reduced.values.shape[1], self.declared.task
+        if task == "labels" and n_outputs > 1:
+            raise ValueError(
+                "This model was trained with a multilabel loss, but rules give one class a row. "
+                f"Choose a label, as in {ONE_LABEL}. {HIGHEST_OUTPUT}"
+            )
+        are_probabilities = n_outputs > 1 and not self._are_logits(reduced)
+        if task is None and are_probabilities and Fact.SUM_TO_ONE not in reduced.facts:
+            raise ValueError(
+                "This model gives probabilities that do not sum to 1, as a multilabel model does. "
+                f"Choose a label, as in {ONE_LABEL}. {HIGHEST_OUTPUT}"
+            )
+        if task is None and n_outputs == 1 and self.declared.gives_logits:
+            raise ValueError(
+                "This model has one output, and does not say what it is. For a logit, pass "
+                f"target=neurologic.targets.Threshold(). For a regressor, pass {BANDS}."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ByProbability(Answer):
+    """Sums the probabilities of each group of outputs. One group alone meets a threshold."""
+
+    groups: Sequence[Sequence[int]] | None  # None: the second class of a binary model
+    are_exclusive: bool
+    outputs: Sequence[Any] | None  # their names
+    threshold: float = 0.5
+    form: int = 0
+
+    def reduce(self, network: Network, output: Any, n_rows: int) -> Reduced:
+        values = _scores(network, output, n_rows).astype(np.float64)
+        forms = np.stack([values, softmax(values, axis=1), expit(values)], axis=1)
+        if values.shape[1] == 1:
+            forms[:, 1] = forms[:, 2]
+            if self.are_exclusive:  # the output is that of the second class
+                forms = np.concatenate([1 - forms, forms], axis=2)
+        if self.groups is None and forms.shape[2] != 2:
+            raise ValueError(
+                f"Threshold parts two classes, but this model has {forms.shape[2]} outputs. Say "
+                "which one with output=, or use Groups."
+            )
+        if self.outputs is not None and len(self.outputs) != forms.shape[2]:
+            raise ValueError(
+                f"class_names must name the model's {forms.shape[2]} outputs, in order, got "
+                f"{self.outputs!r:.200}."
+            )
+        groups = self.groups or [[1]]
+        _check_positions([max(group) for group in groups], forms.shape[2])
+        sums = np.stack([forms[:, :, group].sum(2) for group in groups], axis=2)
+        margins = self._margins(values, groups)
+        return Reduced(np.concatenate([sums, margins], axis=1), _facts_of(values))
+
+    def _margins(self, values: np.ndarray, groups: Sequence[Sequence[int]]) -> np.ndarray:
+        """Return, for each form, one output's log odds, or else each group's log probability."""
+        if values.shape[1] == 1:
+            given = _log(_both_sides(values))
+            logits = np.hstack([0 * values, values])
+            logs = np.stack([given, *[log_softmax(logits, axis=1)] * 2], axis=1)
+            if len(groups) == 1:
+                side = groups[0][0] if self.are_exclusive else 1
+                return logs[:, :, [side]] - logs[:, :, [1 - side]]
+        elif len(groups) == 1:
+            own, others = values[:, groups[0]], np.delete(values, groups[0], axis=1)
+            odds = _log(own) - _log(1 - own), own - logsumexp(others, 1, keepdims=True), own
+            return np.stack(odds, axis=1)
+        else:
+            logs = np.stack([_log(values), log_softmax(values, axis=1), log_expit(values)], axis=1)
+        return np.stack([logsumexp(logs[:, :, group], axis=2) for group in groups], axis=2)
+
+    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[Answer, Classes]:
+        form = "as given"
+        if self._are_logits(reduced):
+            are_exclusive = self.are_exclusive or Fact.ARE_LOG_PROBABILITIES in reduced.facts
+            form = "softmax" if are_exclusive else "sigmoid"
+        answer = replace(self, form=_FORMS.index(form))
+        scores = reduced.values[:, answer.form]
+        return answer, Classes.of_network(scores, self.names, y, self.threshold)
+
+    def decide(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        return classes.decide(values[:, self.form])
+
+    def probabilities(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        sums = values[:, self.form]
+        return _both_sides(sums) if sums.shape[1] == 1 else sums
+
+    def margins(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        margins = values[:, len(_FORMS) + self.form]
+        if margins.shape[1] > 1:
+            return margins
+        return np.hstack([0 * margins, margins - _log(self.threshold) + _log(1 - self.threshold)])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ByBand(Answer):
+    edges: Sequence[float]
+    output: int | None
+
+    def reduce(self, network: Network, output: Any, n_rows: int) -> Reduced:
+        values = _scores(network, output, n_rows)
+        if self.output is None and values.shape[1] > 1:
+            raise ValueError(
+                f"This model has {values.shape[1]} outputs. Say which one, as in "
+                "Bands(edges, output=0)."
+            )
+        _check_positions([self.output or 0], values.shape[1])
+        return Reduced(values[:, [self.output or 0]].astype(np.float64))
+
+    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[Answer, Classes]:
+        if self.names is not None:
+            return self, Classes.of_network(self._in_band(reduced.values), self.names, y)
+        ends = ["-inf", *map(show_number, self.edges), "inf"]
+        names = [f"[{low}, {high})" for low, high in pairwise(ends)]
+        names[0] = names[0].replace("[", "(")
+        return self, Classes(np.arange(len(names)), tuple(names))
+
+    def decide(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        return classes.decide(self._in_band(values))
+
+    def probabilities(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        return self._in_band(values)
+
+    def margins(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        """Return how far inside each band the value is, which is negative outside it."""
+        ends = np.array([-np.inf, *self.edges, np.inf])
+        # A value on an edge belongs to the band above, so it is just outside the one below.
+        return np.minimum(values - ends[:-1], np.nextafter(ends[1:], -np.inf) - values)
+
+    def _in_band(self, values: np.ndarray) -> np.ndarray:
+        in_band = np.digitize(values, self.edges) == np.arange(len(self.edges) + 1)
+        return np.where(np.isnan(values), np.nan, in_band).astype(np.float32)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ByToken(Answer):
+    ids: Sequence[int]
+
+    def reduce(self, network: Network, output: Any, n_rows: int) -> Reduced:
+        logits = network.logits(output)
+        if logits is None or logits.ndim not in (2, 3) or logits.shape[-1] <= max(self.ids):
+            raise ValueError(
+                "Tokens needs a language model, which gives a score for every token. Load it with "
+                "AutoModelForCausalLM, or pass its name."
+            )
+        return Reduced(to_numpy((logits[:, -1] if logits.ndim == 3 else logits)[:, self.ids]))
+
+    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[Answer, Classes]:
+        return replace(self, are_logits=True), Classes.of_network(reduced.values, self.names, y)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ByFunction(Answer):
+    function: Callable[[Any], Any] = field(repr=False)
+    own_names: Sequence[Any] | None  # the model's, which fit only if the function keeps its order
+
+    def reduce(self, network: Network, output: Any, n_rows: int) -> Reduced:
+        try:
+            result = self.function(output)
+        except Exception as error:
+            keys = f" with the keys {list(output)}" if isinstance(output, Mapping) else ""
+            error.add_note(f"target got the model's raw output, a {type(output).__name__}{keys}.")
+            if network.dtype is not None:
+                error.add_note(f"It may be in {network.dtype}. Call float() on it first.")
+            raise
+        if isinstance(result, Mapping) and (scores := network.logits(result)) is not None:
+            result = scores  # the model's own output, handed back whole
+        if isinstance(result, Tensor):
+            result = to_numpy(result) if result.is_floating_point() else result.cpu()
+        values = np.asarray(result)
+        if n_rows == 1 and values.ndim < 2:  # the model may have squeezed a batch of one row
+            values = values.reshape(1, -1) if values.size > 1 else values.reshape(1)
+        if values.shape == (n_rows, 1) and values.dtype.kind != "f":  # as keepdim leaves labels
+            values = values[:, 0]
+        is_numeric = values.dtype.kind in "biuf"
+        if values.shape[:1] != (n_rows,) or values.ndim > (2 if is_numeric else 1):
+            raise ValueError(
+                "target must return a label for each row, or scores of shape (rows, classes). For "
+                f"{n_rows} rows it returned {result!r:.80}, of shape {values.shape}."
+            )
+        if values.ndim == 1:
+            return Reduced(_as_labels(values))
+        own = network.scores(output, n_rows)
+        facts = _facts_of(values)
+        if own is not None and _same_winners(to_numpy(own), values):
+            facts |= {Fact.MATCH_THE_MODELS_OWN}
+        return Reduced(values.astype(np.float64), facts)
+
+    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[Answer, Classes]:
+        if reduced.values.ndim == 1:
+            return self, self._classes_among(reduced.values, y)
+        names = self.names
+        if names is None and Fact.MATCH_THE_MODELS_OWN in reduced.facts:
+            names = self.own_names
+        answer = replace(self, are_logits=self._are_logits(reduced))
+        cut = 0.0 if answer.are_logits else 0.5
+        return answer, Classes.of_network(reduced.values, names, y, cut)
+
+    def decide(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        if values.ndim > 1:
+            return classes.decide(values)
+        labels = np.array(values.tolist())
+        if self.names is None:
+            return labels
+        return classes.translate(labels if labels.dtype.kind == "U" else labels.astype(int))
+
+    def probabilities(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        if values.ndim > 1:
+            return super().probabilities(values, classes)
+        return (self.decide(values, classes)[:, None] == classes.labels).astype(float)
+
+    def margins(self, values: np.ndarray, classes: Classes) -> np.ndarray:
+        if values.ndim > 1:
+            return super().margins(values, classes)
+        return self.probabilities(values, classes)
+
+    def _classes_among(self, labels: np.ndarray, y: np.ndarray | None) -> Classes:
+        if self.names is not None:
+            return Classes.of_network(np.zeros((0, len(self.names))), self.names, y)
+        returned, given = set(labels.tolist()), set([] if y is None else y.tolist())
+        if not (given <= returned or returned <= given):
+            raise ValueError(
+                f"y holds the labels {sorted(given)!r:.200}, but target returns "
+                f"{sorted(returned)!r:.200}. Use the same in both."
+            )
+        classes = Classes.of_labels(np.array(list(given | returned)), None)
+        return replace(classes, has_order=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """The network's answers on some rows."""
+
+    answer: Answer
+    classes: Classes
+    values: np.ndarray  # as the answer reduced them
+
+    @cached_property
+    def predictions(self) -> np.ndarray:
+        return self.answer.decide(self.values, self.classes)
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        return self.answer.probabilities(self.values, self.classes)
+
+    @cached_property
+    def margins(self) -> np.ndarray:
+        return self.answer.margins(self.values, self.classes)
+
+
+def _log(probabilities: np.ndarray | float) -> np.ndarray:
+    return np.log(np.maximum(probabilities, np.finfo(np.float64).tiny))
+
+
+def _both_sides(second: np.ndarray) -> np.ndarray:
+    return np.hstack([1 - second, second])
+
+
+def _check_positions(positions: Sequence[int], count: int) -> None:
+    if max(positions) >= count:
+        raise ValueError(
+            f"This model has no output {max(positions)}. Its {count} outputs are numbered from 0."
+        )
+
+
+def _scores(network: Network, output: Any, n_rows: int) -> np.ndarray:
+    if (scores := network.scores(output, n_rows)) is None:
+        raise ValueError(
+            "This model gives no scores of shape (rows, outputs). Pass one with a head, or as "
+            "target a function that finds the scores in what it returns."
+        )
+    return to_numpy(scores)
+
+
+def _facts_of(values: np.ndarray) -> frozenset[Fact]:
+    values = values.astype(np.float64)
+    held = {
+        Fact.WITHIN_UNIT: (values >= 0) & (values <= 1),
+        Fact.SUM_TO_ONE: np.abs(values.sum(1) - 1) < _SLACK,
+        Fact.ARE_LOG_PROBABILITIES: np.abs(logsumexp(values, axis=1)) < _SLACK,
+    }
+    return frozenset(fact for fact, holds in held.items() if holds.all())
+
+
+def _same_winners(one: np.ndarray, other: np.ndarray) -> bool:
+    return one.shape == other.shape and np.array_equal(one.argmax(1), other.argmax(1))
+
+
+def _as_labels(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "f":
+        if not (values % 1 == 0).all():
+            raise ValueError(
+                "target returned a number for each row, which is no label. Compare it with a "
+                "threshold, or return scores of shape (rows, classes)."
+            )
+        values = values.astype(int)
+    return values.astype(object)  # or the first batch would set the length of every string

@@ -1,0 +1,57 @@
+"""What a step remembers of its fit, so that an audit can tell training rows from new ones."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neurologic._utils.weights import check_weights
+from neurologic.data.digests import Digests
+from neurologic.data.inputs import Inputs
+from neurologic.data.one_hot import OneHot, one_hot_groups
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    n_rows: int
+    digests: Digests | None
+    from_labels: bool  # or else from the network's answers
+    is_weighted: bool
+    weights: np.ndarray | None = None  # one for each digest
+    one_hot: tuple[OneHot, ...] | None = None  # None: not known
+
+    @classmethod
+    def on(cls, rows: Inputs, y: Any, sample_weight: Any = None) -> "Training":
+        weights = check_weights(sample_weight, len(rows))
+        is_weighted = bool(weights.min() < weights.max())
+        kept = _rounded_ratios(weights) if is_weighted and rows.digests is not None else None
+        groups = None if rows.width is None and rows.labels is None else one_hot_groups(rows)
+        return cls(len(rows), rows.digests, y is not None, is_weighted, kept, groups)
+
+    def includes(self, rows: Inputs) -> np.ndarray | None:
+        """Tell which rows equal a training row, if that can be told."""
+        if self.digests is None or rows.digests is None or self.digests.kind != rows.digests.kind:
+            return None
+        return np.isin(rows.digests.values, self.digests.values)
+
+    def weights_of(self, rows: Inputs) -> np.ndarray | None:
+        """Return the weight that each row had in the fit, if that can be told of them all."""
+        seen = self.includes(rows)
+        if self.weights is None or seen is None or not seen.all():
+            return None
+        assert self.digests is not None
+        assert rows.digests is not None
+        if np.array_equal(rows.digests.values, self.digests.values):
+            return self.weights
+        # Equal rows can share their weight, unless their labels may differ.
+        of_equal_rows = pd.Series(self.weights).groupby(self.digests.values)
+        if self.from_labels and of_equal_rows.nunique().max() > 1:
+            return None
+        return of_equal_rows.mean().loc[rows.digests.values].to_numpy()
+
+
+def _rounded_ratios(weights: np.ndarray) -> np.ndarray:
+    """Keep three digits of each weight's ratio to the largest, as weights can be private too."""
+    fractions, exponents = np.frexp(weights / weights.max())
+    return np.ldexp(fractions.astype(np.float16).astype(np.float32), exponents)

@@ -1,0 +1,229 @@
+"""A fitted set of predicates on one layer, with the means to evaluate them on new rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pandas as pd
+import torch
+
+from neurologic.data.inputs import Inputs
+from neurologic.logic import Fires
+from neurologic.logic.rounding import shortest_between
+from neurologic.logic.rows import Scalar
+from neurologic.models.adapters.loading import refreshed
+from neurologic.models.interventions.masking import Masking
+from neurologic.models.interventions.patching import run_swapped
+from neurologic.models.interventions.word_masking import Probing, WordMasking, word_masking_for
+from neurologic.models.layers import Layer
+from neurologic.models.network import Network
+from neurologic.predicates.classes import Classes
+from neurologic.predicates.decoders import Answers
+from neurologic.predicates.predictor import Reader
+from neurologic.predicates.purity.variation import purest_varying
+from neurologic.predicates.truth_table import Source, TruthTable
+
+Kind = TypeVar("Kind", bound=Masking)
+
+_CHUNK_VALUES = 2**21
+
+
+class Response(NamedTuple):
+    """All that one pass over some rows gives."""
+
+    table: TruthTable
+    values: Any
+    columns: np.ndarray  # where each predicate's neuron is among the values
+    answers: Answers | None
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """Predicates on one layer. It never changes, so refitting an extractor cannot upset it."""
+
+    reader: Reader
+    layer: Layer | None
+    predicates: pd.DataFrame
+    conditions: dict[str, Fires]
+
+    @classmethod
+    def fit(
+        cls,
+        reader: Reader,
+        layer: Layer | None,
+        activations: Any,
+        target: np.ndarray,
+        top_k: int | None,
+        device: Any,
+    ) -> "Probe":
+        labels, codes = np.unique(target, return_inverse=True)
+        found = purest_varying(activations, codes, top_k, device)
+        found = found._replace(threshold=found.threshold.double())
+        predicates = pd.DataFrame({key: x.flatten().numpy() for key, x in found._asdict().items()})
+        predicates.insert(0, "class", np.repeat(labels, found.neuron.shape[1]))
+        pairs = zip(predicates["neuron"].tolist(), predicates["class"].tolist(), strict=True)
+        names = [f"n{neuron}_{reader.classes.name_of(label)}" for neuron, label in pairs]
+        predicates.insert(0, "name", names)
+        shown = _short_thresholds(activations, predicates)
+        conditions = map(Fires, names, predicates["neuron"].tolist(), shown)
+        return cls(reader, layer, predicates, dict(zip(names, conditions, strict=True)))
+
+    @property
+    def classes(self) -> Classes:
+        return self.reader.classes
+
+    @property
+    def reads_text(self) -> bool:
+        """Whether it was fitted on single texts."""
+        return self.reader.reads_text
+
+    @property
+    def has_network(self) -> bool:
+        return self.reader.network is not None
+
+    @property
+    def takes_pictures(self) -> bool:
+        return self.reader.network is not None and self.reader.network.takes_pictures
+
+    @property
+    def neurons(self) -> np.ndarray:
+        return self.predicates["neuron"].to_numpy(copy=True)
+
+    @property
+    def thresholds(self) -> np.ndarray:
+        return self.predicates["threshold"].to_numpy()
+
+    def equals(self, other: "Probe") -> bool:
+        return self is other or self.predicates.equals(other.predicates)
+
+    def names_by_class(self) -> dict[Scalar, list[str]]:
+        """Return each class's predicates, purest first."""
+        names: dict[Scalar, list[str]] = {}
+        for label, name in zip(self.predicates["class"].tolist(), self.conditions, strict=True):
+            names.setdefault(label, []).append(name)
+        return names
+
+    def prepare(self, X: Any) -> Inputs:
+        """Return new rows in the form that they had in fit."""
+        return self.reader.prepare(X)
+
+    def observe(self, X: Any) -> tuple[Any, np.ndarray | None]:
+        """Return all of the layer's activations, and the network's predictions if it makes any."""
+        activations, answers = self.read(self.reader.prepare(X))
+        return activations, None if answers is None else answers.predictions
+
+    def read(self, rows: Inputs) -> tuple[Any, Answers | None]:
+        (activations,), answers = self.reader.read(rows, [self.layer])
+        return activations, answers
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the network's predictions."""
+        return self.ask(X).predictions
+
+    def ask(self, X: Any) -> Answers:
+        answers = self.reader.read(self.reader.prepare(X), [])[1]
+        if answers is None:
+            raise ValueError("No network predicts here. Pass a model with a classification head.")
+        return answers
+
+    def answers(self, outputs: np.ndarray) -> Answers:
+        """Read the outputs that a masking kept."""
+        return Answers(self.reader.answer, self.classes, outputs)
+
+    def word_masking(
+        self, like: Inputs, cache: Path | None = None, to_the_end: bool = False
+    ) -> WordMasking:
+        """Return the means to evaluate these predicates on texts with some words masked.
+
+        The network takes the texts in the container of ``like``. It stops at the layer unless
+        ``to_the_end``, which keeps its outputs too.
+        """
+        kind = word_masking_for(self._text_network())
+        return self.masking(kind, cache, to_the_end, like=like.take(np.arange(1)))
+
+    def probing(self, like: Inputs, cache: Path | None, to_the_end: bool) -> Probing:
+        """Return the means to read the whole layer on texts of one's own making."""
+        self._text_network()
+        whole = {"neurons": None, "thresholds": None, "like": like.take(np.arange(1))}
+        return self.masking(Probing, cache, to_the_end, **whole)
+
+    def masking(self, kind: type[Kind], cache: Path | None, to_the_end: bool, **own: Any) -> Kind:
+        """Return a masking of some kind for these predicates, with its ``own`` settings."""
+        settings: dict[str, Any] = {"neurons": self.neurons, "thresholds": self.thresholds}
+        settings |= {"layer": self.layer, "answer": self.reader.answer if to_the_end else None}
+        return kind(self.network(), n_jobs=self.reader.n_jobs, cache=cache, **(settings | own))
+
+    def network(self) -> Network:
+        """Return the network as it is now. Ask ``has_network`` first."""
+        assert self.reader.network is not None
+        return refreshed(self.reader.network)
+
+    def _text_network(self) -> Network:
+        if not self.has_network:
+            raise ValueError("To test words, the PredicateExtractor needs a model.")
+        if self.takes_pictures:
+            raise ValueError(
+                "These rows are the paths of pictures, which have no words to mask. Use "
+                "CausalRegionGrounder."
+            )
+        return self.network()
+
+    def ask_swapped(self, rows: Inputs, new: np.ndarray) -> Answers:
+        """Return the answers when the layer has ``new`` activations. NaN leaves one as it is."""
+        reader = self.reader
+        assert self.layer is not None
+        outputs = run_swapped(
+            self.network(), rows, self.layer, new, reader.answer.reduce, reader.n_jobs
+        )
+        assert outputs is not None
+        return self.answers(outputs.values)
+
+    def transform(self, X: Any) -> TruthTable:
+        return self.respond(X).table
+
+    def respond(self, X: Any) -> Response:
+        rows = self.reader.prepare(X)
+        # Many classes share the neurons, so each is read only once.
+        distinct, columns = np.unique(self.neurons, return_inverse=True)
+        (values,), answers = self.reader.read(rows, [self.layer], distinct)
+        columns = columns if self.has_network else self.neurons
+        return Response(self.tabulate(rows, values, answers, columns), values, columns, answers)
+
+    def tabulate(
+        self, rows: Inputs, values: Any, answers: Answers | None, columns: np.ndarray | None = None
+    ) -> TruthTable:
+        """Build the truth table from a layer's activations, or from some ``columns`` of them."""
+        truth = np.empty((len(values), len(self.predicates)), dtype=bool, order="F")
+        for at, chunk in _chunks(values, self.neurons if columns is None else columns):
+            np.greater_equal(chunk, self.thresholds[:, None], out=truth[at].T)
+        frame = pd.DataFrame(truth, index=rows.index, columns=list(self.conditions), copy=False)
+        source = Source(self, rows, None if answers is None else answers.predictions)
+        if answers is not None and (self.reads_text or rows.holds_pairs):
+            source = replace(source, probabilities=answers.probabilities)
+        return TruthTable.carrying(frame, source)
+
+
+def _chunks(values: Any, neurons: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield some rows at a time, as (neurons, rows), which is how a truth table is stored."""
+    step = max(_CHUNK_VALUES // max(values.shape[1], len(neurons)), 1)
+    for start in range(0, len(values), step):
+        chunk = values[start : start + step]
+        if isinstance(chunk, torch.Tensor):
+            chunk = chunk.detach().cpu().double().numpy()
+        if not (finite := np.isfinite(chunk).all(1)).all():
+            raise ValueError(
+                f"Activations hold NaN or infinity at row {start + finite.argmin()}. Check the "
+                "input for missing values, and the network for overflow."
+            )
+        yield slice(start, start + step), chunk.T[neurons]
+
+
+def _short_thresholds(activations: Any, predicates: pd.DataFrame) -> list[float]:
+    """Round each threshold for print, keeping to the middle half of the gap that it lies in."""
+    exact = predicates["threshold"].to_numpy()
+    room = np.full(len(exact), np.inf)
+    for _, chunk in _chunks(activations, predicates["neuron"].to_numpy()):
+        room = np.minimum(room, np.abs(chunk - exact[:, None]).min(1) / 2)
+    return list(map(shortest_between, exact - room, exact + room))

@@ -1,0 +1,69 @@
+"""The truth table, which carries what later steps need through a plain Pipeline."""
+
+import zlib
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from neurologic.data.inputs import Inputs
+from neurologic.logic import RuleSet
+
+if TYPE_CHECKING:
+    from neurologic.predicates.predicate_set import Probe
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Where a truth table came from, row for row."""
+
+    probe: "Probe"
+    rows: Inputs
+    predictions: np.ndarray | None
+    hidden_rules: RuleSet | None = None
+    seal: tuple[pd.Index, int] | None = field(default=None, repr=False)
+    probabilities: np.ndarray | None = None  # kept for texts, where another pass costs most
+
+    def network_probabilities(self) -> np.ndarray:
+        if self.probabilities is None:
+            return self.probe.ask(self.rows).probabilities
+        return self.probabilities
+
+
+class TruthTable(pd.DataFrame):
+    """Which predicates hold on each row.
+
+    Anything derived from it is a plain DataFrame, so ``source`` cannot drift out of line.
+    """
+
+    _metadata: ClassVar[list[str]] = ["source"]
+    source: Source | None = None
+
+    @property
+    def _constructor(self) -> type[pd.DataFrame]:
+        return pd.DataFrame
+
+    @classmethod
+    def carrying(cls, frame: pd.DataFrame, source: Source) -> "TruthTable":
+        table = cls(frame)
+        table.source = replace(source, seal=(table.index, _checksum(table)))
+        return table
+
+
+def source_of(X: Any) -> Source | None:
+    """Return what a truth table carries, or None for any other input."""
+    if not isinstance(X, TruthTable) or X.source is None or X.source.seal is None:
+        return None
+    index, checksum = X.source.seal
+    if not (X.index.equals(index) and (X.dtypes == "bool").all() and _checksum(X) == checksum):
+        raise ValueError(
+            "This truth table was changed in place, so it no longer lines up with the rows that it "
+            "came from. Sort or filter those rows instead, and call transform again."
+        )
+    return X.source
+
+
+def _checksum(table: pd.DataFrame) -> int:
+    names = zlib.crc32(repr(list(table.columns)).encode())
+    return zlib.crc32(np.packbits(table.to_numpy(dtype=bool).T, axis=1).tobytes(), names)

@@ -1,0 +1,1 @@
+"""Matplotlib plots. Each takes an optional ``ax``, and returns the axes."""

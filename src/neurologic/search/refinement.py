@@ -1,0 +1,147 @@
+"""Refining input rules against the target, at a given size or at one chosen from held-out rows."""
+
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from neurologic._utils.progress import progress_bar
+from neurologic.logic import Clause
+from neurologic.rules.measures import balanced_agreement, smallest_good_size
+from neurologic.search.cuts import Cuts
+from neurologic.search.local_search import Rule, Rules, Search
+
+Start = Callable[[int], list[Clause]]  # gives rules to start from, of at most so many clauses
+
+_WORK = 3e8  # at effort=1, in the budget's units
+_FEW_FEATURES = 24
+_PATIENCE = 100
+_SHARE_PER_SIZE = 1 / 12  # of the work, where the size is chosen
+_SHARE_AT_CHOSEN_SIZE = 1 / 5
+_HELD_OUT_SHARE = 0.2
+_FEWEST_TO_HOLD_OUT = 50
+_SIZES_WITHOUT_GAIN = 2
+_TRIMMING_COST = 0.005
+
+
+@dataclass
+class Refinement:
+    """Rows with their class codes and weights, and the conditions that may be used on them."""
+
+    cuts: Cuts
+    labels: np.ndarray
+    codes: np.ndarray
+    weights: np.ndarray
+    max_length: int
+    effort: float
+    start: Start | None = None
+
+    def at_size(self, n_clauses: int) -> list[Clause]:
+        """Return the best list found."""
+        search = self._search(self.weights)
+        rules = self._opened(search, search.constant(), n_clauses)
+        return self._clauses(self._polished(rules, n_clauses, self.effort))
+
+    def by_size(self, origins: np.ndarray, n_real: int) -> tuple[list[Clause], pd.DataFrame | None]:
+        """Grow a list on most rows, and refine the smallest that does well on the others.
+
+        The real rows come first. ``origins`` gives the real row that each row stands near, so that
+        a held-out row's synthetic neighbours are held out with it.
+        """
+        if n_real < _FEWEST_TO_HOLD_OUT:
+            return self.at_size(2 * len(self.labels)), None
+        shuffled = self.cuts.rng.permutation(n_real)
+        by_class = shuffled[self.codes[shuffled].argsort(kind="stable")]
+        held_real = by_class[2 :: round(1 / _HELD_OUT_SHARE)]
+        held = np.isin(origins, held_real)
+        weights = np.where(held, 0, self.weights)
+        search = self._search(weights / weights.sum())
+
+        until = search.budget.spent
+        # Synthetic rows add to what the real ones tell, but less than as many real ones would.
+        n_effective = round((len(held_real) * held.sum()) ** 0.5)
+        found, scores, records = [search.constant()], [], []
+        sizes = list(_sizes(max(13, 5 * len(self.labels))))
+        with progress_bar("Choosing a size", len(sizes), "size") as bar:
+            for size in sizes:
+                until += self._work * _SHARE_PER_SIZE * self.effort
+                rules = self._opened(search, found[-1], size)
+                found.append(search.explore(rules, size, until, patience=8))
+                predicted, expected = search.predict(found[-1])[held], self.codes[held]
+                scores.append(np.average(predicted == expected, weights=self.weights[held]))
+                records.append(_record(found[-1], predicted, expected))
+                bar.update()
+                best = smallest_good_size(np.array(scores), n_effective)
+                if len(scores) - best > _SIZES_WITHOUT_GAIN:
+                    break
+        curve = pd.DataFrame(records).assign(chosen=np.arange(len(records)) == best)
+        rules = self._polished(found[best + 1], sizes[best], self.effort * _SHARE_AT_CHOSEN_SIZE)
+        return self._clauses(self._trimmed(rules)), curve
+
+    @property
+    def _work(self) -> float:
+        """Each step costs more where there are many features, so those get more work."""
+        return _WORK * float(np.clip(len(self.cuts.features) / _FEW_FEATURES, 1, 2))
+
+    def _search(self, weights: np.ndarray, strictness: float = 1) -> Search:
+        cuts = copy(self.cuts)
+        cuts.penalty *= strictness
+        return Search(cuts, self.codes, weights, self.max_length)
+
+    def _polished(self, rules: Rules, n_clauses: int, effort: float) -> Rules:
+        search = self._search(self.weights)
+        until = search.budget.spent + effort * self._work * max(n_clauses / 16, 1) ** 0.2
+        rules = search.explore(rules, n_clauses, until, round(_PATIENCE * effort))
+        return search.tune(rules) if effort else rules
+
+    def _trimmed(self, rules: Rules) -> Rules:
+        """Raise the penalty on size for as long as that costs hardly any agreement."""
+        floor = self._search(self.weights).agreement(rules) - _TRIMMING_COST
+        for strictness in (3, 9, 27):
+            search = self._search(self.weights, strictness)
+            if search.agreement(shorter := search.tune(rules)) < floor:
+                break
+            rules = shorter
+        return rules
+
+    def _opened(self, search: Search, shorter: Rules, n_clauses: int) -> Rules:
+        """Grow a shorter list to a size, and the given start too, and return the better."""
+        starts = [shorter]
+        if self.start is not None:
+            start = [self._rule(search, clause) for clause in self.start(n_clauses)]
+            if search.agreement(start) > search.agreement(shorter):  # or tuning is time lost
+                starts.insert(0, search.tune(start))
+        return max((self._grown(search, rules, n_clauses) for rules in starts), key=search.score)
+
+    def _rule(self, search: Search, clause: Clause) -> Rule:
+        atoms = [self.cuts.atom(condition) for condition in clause.conditions]
+        return search.rule(atoms, self.labels.tolist().index(clause.label))
+
+    def _grown(self, search: Search, rules: Rules, n_clauses: int) -> Rules:
+        for size in [*_sizes(n_clauses - 1), n_clauses]:
+            if size > len(rules):
+                rules = search.tune(search.extend(rules, size), hasty=True)
+        return rules
+
+    def _clauses(self, rules: Rules) -> list[Clause]:
+        labels = self.labels.tolist()
+        return [Clause(tuple(atom.condition for atom in r.atoms), labels[r.label]) for r in rules]
+
+
+def _record(rules: Rules, predicted: np.ndarray, expected: np.ndarray) -> dict[str, float]:
+    return {
+        "clauses": len(rules),
+        "conditions": sum(len(rule.atoms) for rule in rules),
+        "fidelity": float(np.mean(predicted == expected)),
+        "balanced_fidelity": balanced_agreement(expected, predicted),
+    }
+
+
+def _sizes(most: int) -> Iterator[int]:
+    """Yield 2, 3, 4, 5, 6, 8, 10, 13, ..."""
+    size = 2
+    while size <= most:
+        yield size
+        size = max(size + 1, round(size * 1.27))

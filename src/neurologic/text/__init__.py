@@ -1,0 +1,1 @@
+"""What a word is, and how words are matched. Nothing here needs torch."""

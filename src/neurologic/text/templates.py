@@ -1,0 +1,192 @@
+"""Templates: where in its sentence a word stands.
+
+A template is a function of one word, given as a spaCy ``Span``, since spaCy may see several
+tokens in it ("don't"). They live beside the rules so that saved word rules can run. spaCy is
+imported only when one is evaluated.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neurologic.data.inputs import Pair
+
+Template = Callable[[Any], bool]
+
+ENGLISH = "en_core_web_sm"
+INSTALL_ENGLISH = f"python -m spacy download {ENGLISH}"
+_EDGE_SHARE = 0.2
+_WINDOW = 6
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+def exists(word: Any) -> bool:
+    return True
+
+
+def is_hashtag(word: Any) -> bool:
+    return word.text.startswith("#")
+
+
+def in_first(word: Any) -> bool:
+    return word.side == 0
+
+
+def in_second(word: Any) -> bool:
+    return word.side == 1
+
+
+def at_start(word: Any) -> bool:
+    tokens = _sentence(word)
+    return sum(token.i < word.start for token in tokens) < _EDGE_SHARE * len(tokens)
+
+
+def at_end(word: Any) -> bool:
+    tokens = _sentence(word)
+    return sum(token.i >= word.end for token in tokens) < _EDGE_SHARE * len(tokens)
+
+
+def before_subject(word: Any) -> bool:
+    return -_WINDOW <= _offset(word, _is_subject) < 0
+
+
+def after_subject(word: Any) -> bool:
+    return 0 < _offset(word, _is_subject) <= _WINDOW
+
+
+def before_verb(word: Any) -> bool:
+    return -_WINDOW <= _offset(word, _is_verb) < 0
+
+
+def after_verb(word: Any) -> bool:
+    return 0 < _offset(word, _is_verb) <= _WINDOW
+
+
+def _sentence(word: Any) -> list[Any]:
+    return [token for token in word[0].sent if not token.is_space]
+
+
+def names_a_subject(label: str) -> bool:
+    """Know a subject's label in English, Universal Dependencies (``nsubj:pass``) and German."""
+    return label.partition(":")[0] in ("nsubj", "nsubjpass", "sb")
+
+
+def _is_subject(token: Any) -> bool:
+    return names_a_subject(token.dep_)
+
+
+def _is_verb(token: Any) -> bool:
+    return token.pos_ == "VERB"
+
+
+def _offset(word: Any, is_anchor: Callable[[Any], bool]) -> int:
+    """Count tokens from the sentence's first anchor to the word; 0 if none, or the word itself."""
+    tokens = _sentence(word)
+    anchor = next((token.i for token in tokens if is_anchor(token)), word.start)
+    if anchor < word.start:
+        return sum(anchor < token.i <= word.start for token in tokens)
+    return -sum(word.end <= token.i <= anchor for token in tokens)
+
+
+def _by_name(*templates: Template) -> dict[str, Template]:
+    return {template.__name__: template for template in templates}
+
+
+SPELLING_TEMPLATES = _by_name(is_hashtag, exists)
+SUBJECT_TEMPLATES = _by_name(before_subject, after_subject)
+VERB_TEMPLATES = _by_name(before_verb, after_verb)
+TEMPLATES = _by_name(is_hashtag, at_start, at_end) | SUBJECT_TEMPLATES | VERB_TEMPLATES
+TEMPLATES |= _by_name(exists)
+SIDE_TEMPLATES = _by_name(in_first, in_second)  # of a pair of texts
+UNPARSED_TEMPLATES = SPELLING_TEMPLATES | SIDE_TEMPLATES
+
+
+class _Spot(NamedTuple):
+    """A word on its side of a pair. The templates that need no parse take this, not a Span."""
+
+    text: str
+    start: int
+    end: int
+    side: int
+
+
+@cache
+def load_pipeline(name: str | None) -> Any:
+    """Load a spaCy pipeline that keeps #tags whole. None gives one that only splits sentences."""
+    import spacy
+
+    if name is None:
+        nlp = spacy.blank("en")
+        nlp.add_pipe("sentencizer")
+    else:
+        try:
+            nlp = spacy.load(name, **({"exclude": ["ner"]} if name == ENGLISH else {}))
+        except OSError as error:
+            raise OSError(
+                f"spaCy's model {name!r} is not installed. Run: python -m spacy download {name}"
+            ) from error
+    prefixes = [prefix for prefix in nlp.Defaults.prefixes if prefix != "#"]
+    nlp.tokenizer.prefix_search = spacy.util.compile_prefix_regex(prefixes).search
+    return nlp
+
+
+def locate(
+    texts: Sequence[str], words: Sequence[Sequence[Any]], templates: Sequence[Template], nlp: Any
+) -> list[np.ndarray]:
+    """Return, for each text, a (words, templates) array of which templates each word matches."""
+    parses = bool(texts) and not set(templates) <= set(UNPARSED_TEMPLATES.values())
+    # The user's own pipeline is pickled with the rules, and would remember every word it parsed.
+    is_own = parses and not isinstance(nlp, str | None)
+    with nlp.memory_zone() if is_own else nullcontext():
+        docs = _parsed(texts, nlp) if parses else [[None, None]] * len(texts)
+        return [
+            _held(text, sides, found, templates)
+            for text, sides, found in zip(texts, docs, words, strict=True)
+        ]
+
+
+def _held(
+    text: str, docs: Sequence[Any], words: Sequence[Any], templates: Sequence[Template]
+) -> np.ndarray:
+    held = np.zeros((len(words), len(templates)), dtype=bool)
+    for row, word in enumerate(words):
+        spot = _Spot(word.text, word.start, word.end, 0)
+        if isinstance(text, Pair) and word.start >= text.boundary:
+            spot = _Spot(word.text, word.start - text.boundary, word.end - text.boundary, 1)
+        held[row] = [_holds(template, spot, docs[spot.side]) for template in templates]
+    return held
+
+
+def encodable(text: str) -> str:
+    """Replace lone surrogates, on which spaCy and tokenizers fail. Offsets stay as they are."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def _parsed(texts: Sequence[str], nlp: Any) -> Iterator[list[Any]]:
+    """Yield one spaCy Doc for a text, and two for a pair."""
+    sides = [text.sides if isinstance(text, Pair) else [text] for text in texts]
+    pipeline = load_pipeline(nlp) if isinstance(nlp, str | None) else nlp
+    docs = iter(pipeline.pipe(encodable(side) for own in sides for side in own))
+    for own in sides:
+        parsed = [next(docs) for _ in own]
+        for doc in parsed:
+            if len(doc) and not doc.has_annotation("SENT_START"):
+                for token in doc:  # a pipeline with no sentence splitter: the text is one sentence
+                    token.is_sent_start = token.i == 0
+        yield parsed
+
+
+def _holds(template: Template, word: Any, doc: Any) -> bool:
+    if template in UNPARSED_TEMPLATES.values():
+        return template(word)
+    try:
+        return bool(template(doc.char_span(word.start, word.end, alignment_mode="expand")))
+    except Exception as error:
+        raise ValueError(
+            f"The template {getattr(template, '__name__', template)!r} failed on {word.text!r} in "
+            f"{doc.text!r:.80}: {error!r}. A template takes a spaCy Span and returns a bool."
+        ) from error
