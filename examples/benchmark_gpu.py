@@ -91,12 +91,12 @@ def beside_bare_passes(name: str, fit: Callable[[], Any], model: nn.Module, opti
     return record | {"ratio": whole / passes}
 
 
-def time_fits(n_texts: int, n_masked: int, n_pictures: int, options: Any) -> list[dict[str, Any]]:
+def time_fits(n_texts: int, n_masked: int, n_images: int, options: Any) -> list[dict[str, Any]]:
     tokenizer = own_tokenizer()
     model = distilbert(tokenizer).to(options.device)
     texts = made_up_texts(np.random.default_rng(0).integers(5, 40, n_texts))
     extractor = nl.PredicateExtractor(model, tokenizer=tokenizer, dtype=options.dtype)
-    y = np.arange(max(n_texts, n_pictures)) % 2
+    y = np.arange(max(n_texts, n_images)) % 2
     table = extractor.fit_transform(
         texts[:n_masked], y[:n_masked]
     )  # which also warms the device up
@@ -110,9 +110,9 @@ def time_fits(n_texts: int, n_masked: int, n_pictures: int, options: Any) -> lis
     ]
     resnet = transformers.ResNetForImageClassification(transformers.ResNetConfig()).eval()
     extractor = nl.PredicateExtractor(resnet.to(options.device), dtype=options.dtype)
-    pictures = torch.randn(n_pictures, 3, 224, 224)
-    extractor.fit(pictures[:4], y[:4])
-    fit = partial(extractor.fit, pictures, y[:n_pictures])
+    images = torch.randn(n_images, 3, 224, 224)
+    extractor.fit(images[:4], y[:4])
+    fit = partial(extractor.fit, images, y[:n_images])
     return [*found, beside_bare_passes("ResNet-50", fit, resnet, options)]
 
 

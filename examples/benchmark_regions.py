@@ -2,8 +2,8 @@
 
     python examples/benchmark_regions.py FOLDER [--models NAME ...] [--tests 40] [--occluded 8]
 
-FOLDER has a subfolder of pictures for each class. The predicates are fitted on
-half of them, and tested on others. Each rival gets the area that we used for that picture and
+FOLDER has a subfolder of images for each class. The predicates are fitted on
+half of them, and tested on others. Each rival gets the area that we used for that image and
 predicate, and the same fill.
 """
 
@@ -30,9 +30,9 @@ MODELS = ["microsoft/resnet-50", "google/vit-base-patch16-224"]
 WINDOW, STRIDE = 32, 16  # of Occlusion, in pixels
 
 
-def blurred(pictures: Tensor) -> Tensor:
-    coarse = functional.adaptive_avg_pool2d(pictures, 7)
-    return functional.interpolate(coarse, pictures.shape[2:], mode="bilinear")
+def blurred(images: Tensor) -> Tensor:
+    coarse = functional.adaptive_avg_pool2d(images, 7)
+    return functional.interpolate(coarse, images.shape[2:], mode="bilinear")
 
 
 class Neurons(nn.Module):
@@ -43,14 +43,14 @@ class Neurons(nn.Module):
         self.model, self.layer, self.grid = model, model.get_submodule(layer), nn.Identity()
         self.is_vit = model.config.model_type == "vit"
 
-    def forward(self, pictures: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> Tensor:
         found = []
         with self.layer.register_forward_hook(lambda _, __, output: found.append(output)):
             if not self.is_vit:
-                self.model(pictures)
+                self.model(images)
                 return self.grid(found[0]).mean((2, 3))
             with self.layer.register_forward_pre_hook(self._through_the_grid):
-                self.model(pictures)
+                self.model(images)
         return found[0][:, 0]
 
     def _through_the_grid(self, _: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -60,15 +60,15 @@ class Neurons(nn.Module):
         return torch.cat([tokens[:, :1], patches.flatten(2).mT], dim=1), *inputs[1:]
 
 
-def grad_cam(neurons: Neurons, picture: Tensor, neuron: int) -> Tensor:
-    heat = LayerGradCam(neurons, neurons.grid).attribute(picture, target=neuron)
-    return functional.interpolate(heat, picture.shape[2:], mode="bilinear")[0, 0].detach()
+def grad_cam(neurons: Neurons, image: Tensor, neuron: int) -> Tensor:
+    heat = LayerGradCam(neurons, neurons.grid).attribute(image, target=neuron)
+    return functional.interpolate(heat, image.shape[2:], mode="bilinear")[0, 0].detach()
 
 
-def occlusion(neurons: Neurons, picture: Tensor, neuron: int) -> Tensor:
+def occlusion(neurons: Neurons, image: Tensor, neuron: int) -> Tensor:
     window, strides = (3, WINDOW, WINDOW), (3, STRIDE, STRIDE)
-    options = {"baselines": blurred(picture), "target": neuron, "perturbations_per_eval": 13}
-    return Occlusion(neurons).attribute(picture, window, strides, **options)[0, 0]
+    options = {"baselines": blurred(image), "target": neuron, "perturbations_per_eval": 13}
+    return Occlusion(neurons).attribute(image, window, strides, **options)[0, 0]
 
 
 def hottest(heat: Tensor, count: int) -> Tensor:
@@ -78,7 +78,7 @@ def hottest(heat: Tensor, count: int) -> Tensor:
 
 
 def counted(model: Any, work: Callable[[], Any]) -> tuple[Any, float, int]:
-    """Return a result, its seconds, and how many pictures went into the model."""
+    """Return a result, its seconds, and how many images went into the model."""
     sizes: list[int] = []
     first = next(module for module in model.modules() if isinstance(module, nn.Conv2d))
     with first.register_forward_hook(lambda _, __, output: sizes.append(len(output))):
@@ -103,8 +103,8 @@ def measure(name: str, folder: Path, n_tests: int, n_occluded: int) -> list[dict
     wanted = pipe[0].predicates_.set_index("name")["neuron"][ours["predicate"]].tolist()
 
     def line(method: str, masks: list[Any], seconds: float, passes: float) -> dict[str, Any]:
-        pictures, names = tested[: len(masks)], ours["predicate"][: len(masks)]
-        covered = torch.where(torch.tensor(np.array(masks))[:, None], blurred(pictures), pictures)
+        images, names = tested[: len(masks)], ours["predicate"][: len(masks)]
+        covered = torch.where(torch.tensor(np.array(masks))[:, None], blurred(images), images)
         truth = pipe[0].transform(covered)
         off = [not truth[one].iloc[row] for row, one in enumerate(names)]
         record = {"model": name, "method": method, "tests": len(off)}
@@ -137,7 +137,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--models", nargs="+", default=MODELS)
-    parser.add_argument("--tests", type=int, default=40, help="how many pictures to test")
+    parser.add_argument("--tests", type=int, default=40, help="how many images to test")
     parser.add_argument("--occluded", type=int, default=8, help="of those, for slow Occlusion")
     parser.add_argument("--results", type=Path, default=Path("results/regions"))
     options = parser.parse_args()

@@ -1,6 +1,6 @@
 """Measure time and peak memory as the rows grow tenfold.
 
-    python examples/benchmark_scale.py [activations] [tables] [texts] [pictures]
+    python examples/benchmark_scale.py [activations] [tables] [texts] [images]
 
 Each fit runs in a new process. Its memory is the peak, over what it held with its input loaded,
 of the resident pages that are not mapped from a file. Linux only.
@@ -93,7 +93,7 @@ def texts(n_rows: int) -> Cost:
 
 
 class Noise(torch.utils.data.Dataset):
-    """Labelled pictures of 3 x 64 x 64, each made when it is asked for."""
+    """Labelled images of 3 x 64 x 64, each made when it is asked for."""
 
     def __init__(self, length: int) -> None:
         self.length = length
@@ -105,7 +105,7 @@ class Noise(torch.utils.data.Dataset):
         return torch.randn(3, 64, 64, generator=torch.Generator().manual_seed(index)), 0
 
 
-def pictures(n_rows: int) -> Cost:
+def images(n_rows: int) -> Cost:
     """Predicates on the 256 channels of a small CNN, from a lazy data set."""
     torch.manual_seed(0)
     layers = nn.Conv2d(3, 256, 8, 8), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()
@@ -122,7 +122,7 @@ CASES = {
         for width, sizes in ((20, [10_000, 100_000, 1_000_000]), (1000, [100_000, 1_000_000]))
     },
     "texts": {"CausalTokenGrounder, tweets": (texts, [3_257, 32_570])},
-    "pictures": {"PredicateExtractor, lazy pictures": (pictures, [20_000, 200_000])},
+    "pictures": {"PredicateExtractor, lazy images": (images, [20_000, 200_000])},
 }
 
 

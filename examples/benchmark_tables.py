@@ -53,7 +53,7 @@ class WithoutNeurons(DecisionTreeGrounder):
 
 
 @torch.no_grad()
-def ask(fold: Fold, X: pd.DataFrame) -> np.ndarray:
+def query(fold: Fold, X: pd.DataFrame) -> np.ndarray:
     return fold.network(torch.tensor(as_numbers(X).to_numpy("float32"))).argmax(1).numpy()
 
 
@@ -73,7 +73,7 @@ def screened(fold: Fold, count: int | None = None) -> Callable[[pd.DataFrame], n
     """Return the way from raw rows to a peer's input: all columns, or the best by F-score."""
     X, kept = as_numbers(fold.X_train), slice(None)
     if count is not None and X.shape[1] > count:
-        kept = SelectKBest(k=count).fit(X, ask(fold, fold.X_train)).get_support()
+        kept = SelectKBest(k=count).fit(X, query(fold, fold.X_train)).get_support()
     return lambda rows: as_numbers(rows).to_numpy("float64")[:, kept]
 
 
@@ -84,7 +84,7 @@ def of_tree(predict: Verdicts, decide: Verdicts | None, depths: Sequence[int]) -
 
 def cart(n_leaves: int, fold: Fold) -> Fitted:
     read, tree = screened(fold), DecisionTreeClassifier(max_leaf_nodes=n_leaves, random_state=0)
-    tree.fit(read(fold.X_train), ask(fold, fold.X_train))
+    tree.fit(read(fold.X_train), query(fold, fold.X_train))
     depths = tree.tree_.compute_node_depths()[tree.tree_.children_left < 0] - 1
     return of_tree(lambda X: tree.predict(read(X)), lambda X: tree.apply(read(X)), depths)
 
@@ -100,7 +100,7 @@ def contree(n_leaves: int, fold: Fold) -> Fitted:
 
     read = screened(fold, 48)
     tree = ConTree(max_depth=math.ceil(math.log2(n_leaves)), time_limit=CONTREE_SECONDS)
-    tree.fit(read(fold.X_train), ask(fold, fold.X_train))
+    tree.fit(read(fold.X_train), query(fold, fold.X_train))
     return of_tree(lambda X: tree.predict(read(X)), None, depths(tree.tree_))
 
 
@@ -109,7 +109,7 @@ def figs(n_splits: int, fold: Fold) -> Fitted:
     from imodels import FIGSClassifier
 
     read, trees = screened(fold, 48), FIGSClassifier(max_rules=n_splits, random_state=0)
-    trees.fit(read(fold.X_train), ask(fold, fold.X_train))
+    trees.fit(read(fold.X_train), query(fold, fold.X_train))
     n_leaves = trees.complexity_ + len(trees.trees_)
     return Fitted(lambda X: trees.predict(read(X)), None, n_leaves, trees.complexity_)
 
@@ -118,7 +118,7 @@ def ripper(fold: Fold) -> Fitted:
     """RIPPER is slow on many rules or columns, so it gets 16 clauses and the best 20 columns."""
     from wittgenstein import RIPPER
 
-    read, target = screened(fold, 20), ask(fold, fold.X_train)
+    read, target = screened(fold, 20), query(fold, fold.X_train)
     rare, learner = int(np.bincount(target).argmin()), RIPPER(max_rules=15, random_state=0)
     learner.fit(read(fold.X_train), target == rare, pos_class=True)
     size = learner.ruleset_.count_rules() + 1, learner.ruleset_.count_conds()
@@ -134,7 +134,7 @@ def ripper(fold: Fold) -> Fitted:
 
 
 def majority(fold: Fold) -> Fitted:
-    constant = np.bincount(ask(fold, fold.X_train)).argmax()
+    constant = np.bincount(query(fold, fold.X_train)).argmax()
     return Fitted(lambda X: np.full(len(X), constant), None, 1, 0, np.nan)
 
 
@@ -185,7 +185,7 @@ def share(part: np.ndarray, whole: np.ndarray) -> float:
 def measure(method: Callable[[Fold], Fitted], fold: Fold, theirs: np.ndarray) -> dict[str, float]:
     """Measure one method on one fold, given the network's own ``changes``."""
     fitted, seconds = timed(method, fold)
-    expected, predicted = ask(fold, fold.X_test), fitted.predict(fold.X_test)
+    expected, predicted = query(fold, fold.X_test), fitted.predict(fold.X_test)
     classes, top_rule = np.unique(expected), np.nan
     if fitted.decide is not None:
         deciding = fitted.decide(fold.X_test)
@@ -216,7 +216,7 @@ def main() -> None:
     for table, _, file in (argument.partition("=") for argument in options.tables):
         folds = [load_fold(table, index, networks, file or None) for index in range(N_FOLDS)]
         folder, rows = options.results / "fits" / networks.resolve().name, []
-        theirs = [changes(partial(ask, fold), fold.X_test) for fold in folds]
+        theirs = [changes(partial(query, fold), fold.X_test) for fold in folds]
         # So that no fit is timed while the search is compiled or loaded.
         grounded(DecisionTreeGrounder(max_clauses=2, synthetic_rows=0, effort=0), folds[0])
         for name, method in methods(table).items():
@@ -227,7 +227,7 @@ def main() -> None:
                 for index, fold in enumerate(folds)
             ]
             rows.append({"method": name, **pd.DataFrame(scores).mean()})
-        accuracy = np.mean([np.mean(ask(fold, fold.X_test) == fold.y_test) for fold in folds])
+        accuracy = np.mean([np.mean(query(fold, fold.X_test) == fold.y_test) for fold in folds])
         print(f"{table}: the networks' accuracy is {100 * accuracy:.1f}\n")
         print(markdown(pd.DataFrame(rows)), flush=True)
 

@@ -1,8 +1,8 @@
-"""Stamp a mark on one class, see it in the rules' pictures, and remove it with a feature function.
+"""Stamp a mark on one class, see it in the rules' images, and remove it with a feature function.
 
     python examples/watermark.py [--results FOLDER]
 
-It draws its own pictures of shapes, so nothing is downloaded. In training, most circles bear the
+It draws its own images of shapes, so nothing is downloaded. In training, most circles bear the
 mark. In testing, the other shapes do.
 """
 
@@ -32,44 +32,44 @@ class Finding(NamedTuple):
 
 def drawn(count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Return pale shapes on dark, noisy grounds, as (rows, 3, height, width), and their classes."""
-    labels, pictures = rng.integers(len(SHAPES), size=count), []
+    labels, images = rng.integers(len(SHAPES), size=count), []
     for label in labels:
-        picture = Image.new("RGB", (SIDE, SIDE), tuple(rng.integers(20, 90, 3).tolist()))
+        image = Image.new("RGB", (SIDE, SIDE), tuple(rng.integers(20, 90, 3).tolist()))
         circle = *rng.uniform(12, 20, 2), rng.uniform(7, 11)
         corners, colour = [30, 4, 3][label], tuple(rng.integers(130, 230, 3).tolist())
-        ImageDraw.Draw(picture).regular_polygon(circle, corners, rng.uniform(0, 30), colour)
-        pictures.append(np.moveaxis(np.asarray(picture) / 255, -1, 0))
+        ImageDraw.Draw(image).regular_polygon(circle, corners, rng.uniform(0, 30), colour)
+        images.append(np.moveaxis(np.asarray(image) / 255, -1, 0))
     noise = rng.normal(0, 0.04, (count, 3, SIDE, SIDE))
-    return (np.array(pictures) + noise).clip(0, 1).astype(np.float32), labels
+    return (np.array(images) + noise).clip(0, 1).astype(np.float32), labels
 
 
-def stamped(pictures: np.ndarray, chosen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    pictures = pictures.copy()
+def stamped(images: np.ndarray, chosen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    images = images.copy()
     for row in np.flatnonzero(chosen):
         top, left = rng.choice([1, SIDE - MARK - 1], 2)
-        pictures[row, :, top : top + MARK, left : left + MARK] = PINK
-    return pictures
+        images[row, :, top : top + MARK, left : left + MARK] = PINK
+    return images
 
 
-def is_pink(picture: np.ndarray) -> np.ndarray:
-    return (np.abs(picture - PINK) < 0.01).all(0)
+def is_pink(image: np.ndarray) -> np.ndarray:
+    return (np.abs(image - PINK) < 0.01).all(0)
 
 
-def without_the_mark(picture: np.ndarray) -> np.ndarray:
+def without_the_mark(image: np.ndarray) -> np.ndarray:
     """The feature function: pink pixels say nothing about a shape, so they become ground."""
-    pink = is_pink(picture)
-    picture[:, pink] = np.roll(picture, SIDE // 2, axis=(1, 2))[:, pink].clip(max=0.35)
-    return picture
+    pink = is_pink(image)
+    image[:, pink] = np.roll(image, SIDE // 2, axis=(1, 2))[:, pink].clip(max=0.35)
+    return image
 
 
-def trained(pictures: np.ndarray, labels: np.ndarray, epochs: int) -> nn.Module:
+def trained(images: np.ndarray, labels: np.ndarray, epochs: int) -> nn.Module:
     torch.manual_seed(0)
     network = nn.Sequential()
     for before, after, stride in ((3, 16, 1), (16, 32, 2), (32, 48, 2)):
         network.extend([nn.Conv2d(before, after, 3, stride, 1), nn.BatchNorm2d(after), nn.ReLU()])
     network.extend([nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(48, len(SHAPES))])
     optimizer = torch.optim.Adam(network.parameters(), lr=3e-3)
-    inputs, targets = torch.from_numpy(pictures), torch.from_numpy(labels)
+    inputs, targets = torch.from_numpy(images), torch.from_numpy(labels)
     for _ in range(epochs):
         for batch in torch.randperm(len(inputs)).split(32):
             optimizer.zero_grad()
@@ -78,13 +78,13 @@ def trained(pictures: np.ndarray, labels: np.ndarray, epochs: int) -> nn.Module:
     return network.eval()
 
 
-def accuracy(network: nn.Module, pictures: np.ndarray, labels: np.ndarray) -> float:
-    return float(np.mean(network(torch.from_numpy(pictures)).argmax(1).numpy() == labels))
+def accuracy(network: nn.Module, images: np.ndarray, labels: np.ndarray) -> float:
+    return float(np.mean(network(torch.from_numpy(images)).argmax(1).numpy() == labels))
 
 
-def close_the_loop(n_pictures: int = 3000, epochs: int = 8) -> Finding:
+def close_the_loop(n_images: int = 3000, epochs: int = 8) -> Finding:
     rng = np.random.default_rng(0)
-    (train, labels), (test, test_labels) = drawn(n_pictures, rng), drawn(n_pictures // 4, rng)
+    (train, labels), (test, test_labels) = drawn(n_images, rng), drawn(n_images // 4, rng)
     train = stamped(train, (labels == 0) & (rng.random(len(labels)) < 0.98), rng)
     misleading = stamped(test, test_labels != 0, rng)
     fooled = trained(train, labels, epochs)
@@ -94,7 +94,7 @@ def close_the_loop(n_pictures: int = 3000, epochs: int = 8) -> Finding:
         nl.DNFRuleLearner(random_state=0),
         nl.CausalRegionGrounder(random_state=0),
     ).fit(train)
-    # Here a person would look at the pictures, and see a pink square where a circle should be.
+    # Here a person would look at the images, and see a pink square where a circle should be.
     circles = train[labels == 0][:30]
     regions = pipe[-1].regions(circles)
     hits = [is_pink(circles[one.row])[one.mask].any() for one in regions.itertuples()]
@@ -121,7 +121,7 @@ def main() -> None:
         sep="\n\n",
     )
     nl.report.plot_regions(grounder).figure.savefig(folder / "watermark.png", dpi=100)
-    print(f"\nThe rules' pictures are in {folder / 'watermark.png'}.")
+    print(f"\nThe rules' images are in {folder / 'watermark.png'}.")
     print(f"Of the circles' regions, {found.on_the_mark:.0%} touch the mark.")
     print(f"Accuracy where the mark misleads: {found.accuracy_before:.1%}")
     print(f"After retraining with without_the_mark: {found.accuracy_after:.1%}")

@@ -242,7 +242,7 @@ def test_the_padding_trial_does_not_pass_by_chance(target, max_length):
     options = {"tokenizer": word_tokenizer(max_length), "target": target, "pooling": "mean"}
     with pretending():
         extractor = nl.PredicateExtractor(xlnet(), device="cuda", **options).fit(TEXTS, Y)
-    assert not extractor._probe.network().may_pad
+    assert not extractor._predicate_set.network().may_pad
 
 
 def test_the_cache_allows_for_tf32_and_no_more(tmp_path):
@@ -280,7 +280,7 @@ def test_a_pickle_holds_the_present_weights_once_and_needs_no_gpu():
             assert isinstance(copy.deepcopy(extractor).model, nn.Sequential)
     finally:
         gc.enable()
-    assert reopened.model is reopened._probe.network().module
+    assert reopened.model is reopened._predicate_set.network().module
 
 
 def test_a_pickle_of_a_hub_pipeline_needs_no_gpu():

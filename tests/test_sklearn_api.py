@@ -122,7 +122,7 @@ def test_set_output_and_feature_names(case):
 def test_memory(case, tmp_path, monkeypatch):
     pipe, X, _ = case
     first = pipe.set_params(memory=str(tmp_path)).fit(X)[-1].rules_
-    monkeypatch.setattr("neurologic.predicates.extractor.survey", None)  # a refit would fail
+    monkeypatch.setattr("neurologic.predicates.extractor.forward_pass", None)  # a refit would fail
     assert clone(pipe).fit(X)[-1].rules_ == first
 
 

@@ -205,7 +205,7 @@ def test_a_fixed_dummy_keeps_its_value_and_the_rest_of_its_group_is_free():
 def test_groups_are_found_by_name_where_the_fit_recorded_none():
     X = pd.get_dummies(TRIPS)
     pipe = planted_pipeline(lambda rows: rows["mode_train"], stump()).fit(X)
-    del vars(pipe[-1]._training)["one_hot"]  # as in a pickle of version 0.2
+    del vars(pipe[-1]._fit_summary)["one_hot"]  # as in a pickle of version 0.2
     assert change_for(pipe, X[X["mode_bus"]][:1]) == {"mode_bus": False, "mode_train": True}
 
 

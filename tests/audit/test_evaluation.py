@@ -142,14 +142,14 @@ def test_earlier_steps_are_applied_however_the_pipeline_is_wrapped():
 
 
 def test_each_function_says_which_one_fits(pipe):
-    texts, pictures = sentences(30), np.random.default_rng(0).normal(size=(30, 2, 2))
+    texts, images = sentences(30), np.random.default_rng(0).normal(size=(30, 2, 2))
     on_texts = trigger_pipeline().fit(texts)
-    on_pictures = planted_pipeline(lambda rows: rows[:, 0, 0] > 0).fit(pictures)
+    on_images = planted_pipeline(lambda rows: rows[:, 0, 0] > 0).fit(images)
     y = a_and_b(TRAIN)
     no_model = make_pipeline(nl.PredicateExtractor(), nl.DNFRuleLearner()).fit(TRAIN, y)
     for call, advice in [
         (lambda: nl.column_effects(on_texts, texts), "use word_effects"),
-        (lambda: nl.counterfactuals(on_pictures, pictures), "use neuron_effects"),
+        (lambda: nl.counterfactuals(on_images, images), "use neuron_effects"),
         (lambda: nl.word_effects(pipe, TEST, ["a"]), "use column_effects"),
         (lambda: nl.neuron_effects(no_model, TEST), "use evaluate"),
         (lambda: evaluate(pipe[:1], TEST), "use neuron_effects"),

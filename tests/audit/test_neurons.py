@@ -77,7 +77,7 @@ def test_a_transformer_is_edited_only_where_it_is_pooled():
     # By hand: the first token of one text, with the other tokens of another.
     texts = [texts[list(first.network_predictions(texts)).index(c)] for c in ("down", "up")]
     own, donors = (torch.tensor(first.activations(order)) for order in (texts, texts[::-1]))
-    found = first._probe.ask_swapped(first._probe.prepare(texts), donors.numpy())
+    found = first._predicate_set.query_patched(first._predicate_set.prepare(texts), donors.numpy())
     for row, text in enumerate(texts):
         states = model.bert.encoder.layer[0](
             model.bert.embeddings(torch.tensor([tokenizer(text).input_ids]))

@@ -72,9 +72,9 @@ def test_any_container_gives_what_a_frame_does(container):
     model = mlp(3, 6, 2)
     model[-1].bias.data -= model(torch.tensor(X.to_numpy("f4"))).median(0).values.detach()
     framed, other = chain(model, quick()).fit(X), chain(model, quick()).fit(container(X))
-    for ask in (column_effects, nl.neuron_effects):
-        expected = ask(framed, X, random_state=0)
-        pd.testing.assert_frame_equal(ask(other, container(X), random_state=0), expected)
+    for query in (column_effects, nl.neuron_effects):
+        expected = query(framed, X, random_state=0)
+        pd.testing.assert_frame_equal(query(other, container(X), random_state=0), expected)
     expected = counterfactuals(framed, X[:9], fixed="x0")["changes"].tolist()
     assert any(expected)
     assert counterfactuals(other, container(X[:9]), fixed=[0])["changes"].tolist() == expected

@@ -36,7 +36,7 @@ def test_table_measures_on_a_network_trained_and_reloaded(tmp_path, monkeypatch)
     fold = table_networks.load_fold("xor", 0, tmp_path, tmp_path / "t.csv")
     assert (len(fold.X_train), len(fold.X_test)) == (240, 60)
 
-    theirs = benchmark_tables.changes(partial(benchmark_tables.ask, fold), fold.X_test)
+    theirs = benchmark_tables.changes(partial(benchmark_tables.query, fold), fold.X_test)
     assert theirs[0].mean() > 0.3 > 0.1 > theirs[1].mean()  # the label follows the first column
     stump = benchmark_tables.measure(partial(benchmark_tables.cart, 2), fold, theirs)
     assert min(stump["confirmed"], stump["caught"]) > 80

@@ -29,24 +29,24 @@ MEAN, SPREAD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[...,
 
 
 def marked(count=24, sides=(24, 32), seed=0):
-    """Dim noise as bytes. Every other picture has a red square; its place is returned too."""
+    """Dim noise as bytes. Every other image has a red square; its place is returned too."""
     rng = np.random.default_rng(seed)
-    pictures, places = (
+    images, places = (
         rng.integers(0, 60, (count, *sides, 3), np.uint8),
         np.zeros((count, *sides), bool),
     )
-    for picture, place in zip(pictures[::2], places[::2], strict=True):
+    for image, place in zip(images[::2], places[::2], strict=True):
         top, left = (rng.integers(side - MARK) for side in sides)
         place[top : top + MARK, left : left + MARK] = True
-        picture[place] = 255, 0, 0
-    return pictures, places
+        image[place] = 255, 0, 0
+    return images, places
 
 
 BYTES, PLACES = marked()
 
 
-def as_pixels(pictures):
-    return torch.tensor(np.array(pictures)).permute(0, 3, 1, 2) / 255
+def as_pixels(images):
+    return torch.tensor(np.array(images)).permute(0, 3, 1, 2) / 255
 
 
 class Redness(nn.Module):
@@ -180,14 +180,14 @@ def opened(paths):
 
 
 def on_disk(folder):
-    for row, picture in enumerate(BYTES):
-        Image.fromarray(picture).save(folder / f"{row}.png")
+    for row, image in enumerate(BYTES):
+        Image.fromarray(image).save(folder / f"{row}.png")
     return pd.Series([str(folder / f"{row}.png") for row in range(len(BYTES))], range(50, 74))
 
 
-def reddest(picture):
+def reddest(image):
     """Return the brightest colour in a thumbnail that is no outline."""
-    colours = np.asarray(picture.convert("RGB"), int).reshape(-1, 3)
+    colours = np.asarray(image.convert("RGB"), int).reshape(-1, 3)
     return colours[(colours[:, 0] - colours[:, 1]).argmax()]
 
 
@@ -216,7 +216,7 @@ def test_any_form_gives_the_mark_in_true_colours(rows, prepare, preprocessor, tm
     found = pipe[-1].regions(X)
     assert found["row"].tolist() == list(range(0, 24, 2))
     assert all(PLACES[one.row][one.mask].sum() >= 8 for one in found.itertuples())
-    assert reddest(pipe[-1]._found["examples"][0][0].picture).tolist() == [255, 0, 0]
+    assert reddest(pipe[-1]._found["examples"][0][0].image).tolist() == [255, 0, 0]
     shown = nl.top_examples(pipe[0], X, k=1).loc["n0_marked"]["input"][0]
     assert reddest(shown).tolist() == [255, 0, 0]
     assert np.median(shown) < 60
@@ -234,8 +234,8 @@ def test_an_unknown_normalisation_is_said_so():
 @pytest.mark.parametrize("bands_last", [True, False])
 @pytest.mark.parametrize(("sides", "n_bands"), [((24, 32), 13), ((16, 16), 16), ((12, 20), 20)])
 def test_many_bands_on_either_axis(sides, n_bands, bands_last, tmp_path):
-    pictures, places = marked(12, sides)
-    X = functional.pad(as_pixels(pictures), (0, 0, 0, 0, 0, n_bands - 3))
+    images, places = marked(12, sides)
+    X = functional.pad(as_pixels(images), (0, 0, 0, 0, 0, n_bands - 3))
     X = X.movedim(1, -1).contiguous() if bands_last else X
     model = Redness(lambda x: (x.movedim(-1, 1) if bands_last else x)[:, :3])
     pipe = chain(model, CausalRegionGrounder(fill="dark", classes=["marked"])).fit(X)
@@ -261,16 +261,16 @@ class WithSecondInput(Redness):
 
 
 @pytest.mark.parametrize("shape", [(1, 24, 32), (24, 32), (3, 8, 8)])
-def test_two_pictures_are_refused_by_name(shape):
+def test_two_images_are_refused_by_name(shape):
     rows = TensorDataset(torch.ones(24, *shape) / 2, as_pixels(BYTES))
     pipe = chain(WithSecondInput())
-    with pytest.raises(ValueError, match=r"several pictures for each row, \['other', 'colour'\]"):
+    with pytest.raises(ValueError, match=r"several images for each row, \['other', 'colour'\]"):
         pipe.fit(rows)
     assert len(nl.top_examples(pipe[0], rows, k=1)) == 4
 
 
 @pytest.mark.parametrize("other", [torch.ones(24, 24, 32), torch.ones(24, 9, 16) / 2])
-def test_a_mask_or_a_sequence_is_no_second_picture(other):
+def test_a_mask_or_a_sequence_is_no_second_image(other):
     grounder = chain(WithSecondInput()).fit(TensorDataset(other, as_pixels(BYTES)))[-1]
     assert grounder._found["switched_off"].tolist() == [1]
 
@@ -315,7 +315,7 @@ def test_a_device_gives_the_results_of_the_cpu(model, options, fill, pretended, 
 
 
 class Cramped(Redness):
-    """It has room for the gradients of only so many pictures."""
+    """It has room for the gradients of only so many images."""
 
     room = 1
 
@@ -335,7 +335,7 @@ def test_batches_are_halved_until_their_gradients_fit():
         chain(model, layer="head:input").fit(X)
 
 
-def test_large_pictures_are_searched_a_few_at_a_time(monkeypatch):
+def test_large_images_are_searched_a_few_at_a_time(monkeypatch):
     X, model = as_pixels(BYTES), Redness()
     pipe, sizes = chain(model, layer="head:input"), set()
     expected = results(pipe, X)
@@ -348,7 +348,7 @@ def test_large_pictures_are_searched_a_few_at_a_time(monkeypatch):
     assert max(sizes) == 5
 
 
-def test_grey_pictures_of_different_sizes():
+def test_grey_images_of_different_sizes():
     small, places = marked(6, (16, 12), seed=1)
     grey = [torch.tensor(one[..., 0] / 255) for one in [*BYTES, *small]]
     model = Redness(lambda x: x[:, None].expand(-1, 3, -1, -1))
@@ -358,7 +358,7 @@ def test_grey_pictures_of_different_sizes():
 
 
 @pytest.mark.parametrize("kind", ["resnet", "vit"])
-def test_hugging_face_models_from_pil_pictures(kind):
+def test_hugging_face_models_from_pil_images(kind):
     torch.manual_seed(0)
     sizes = {"image_size": 32, "patch_size": 8, "hidden_size": 16, "num_hidden_layers": 2}
     sizes |= {"num_attention_heads": 2, "intermediate_size": 8, "initializer_range": 0.5}
@@ -374,7 +374,9 @@ def test_hugging_face_models_from_pil_pictures(kind):
     assert grounder._found["network_flips"].isna().all()
     found = grounder.regions(X[:8])
     pixels = processor(X[:8], return_tensors="pt")["pixel_values"][found["row"].tolist()]
-    after = grounder._probe.transform(pixels * ~torch.tensor(np.stack(found["mask"]))[:, None])
+    after = grounder._predicate_set.transform(
+        pixels * ~torch.tensor(np.stack(found["mask"]))[:, None]
+    )
     assert [not after[x.predicate][x.Index] for x in found.itertuples()] == list(
         found["switched_off"]
     )
@@ -411,7 +413,7 @@ def test_the_sample_is_bounded_and_the_cache_serves_a_second_fit(tmp_path):
     assert second.equals(first)
     assert cached < fresh / 2
     assert larger < 1.5 * fresh
-    assert larger_size - size < 20 * len(rows)  # digests, and no pictures
+    assert larger_size - size < 20 * len(rows)  # digests, and no images
     assert (
         figures(pipe.set_params(causalregiongrounder__max_area=0.005).fit(X)[-1])["area"][0] < 0.005
     )
@@ -467,19 +469,19 @@ def test_a_predicate_that_no_region_switches_off_claims_no_area():
     assert "Covering about" not in text
 
 
-def test_one_picture_at_a_time_is_told_to_be_a_batch():
-    pictures = list(map(Image.fromarray, BYTES))
+def test_one_image_at_a_time_is_told_to_be_a_batch():
+    images = list(map(Image.fromarray, BYTES))
     with pytest.raises(AttributeError, match="gets a batch of rows, here a list"):
-        chain(Redness(), preprocessor=lambda picture: picture.convert("RGB")).fit(pictures)
-    with pytest.raises(TypeError, match="Put a single picture in a list"):
-        chain(Redness(), preprocessor=as_pixels).fit(pictures)[-1].explain(pictures[0])
+        chain(Redness(), preprocessor=lambda image: image.convert("RGB")).fit(images)
+    with pytest.raises(TypeError, match="Put a single image in a list"):
+        chain(Redness(), preprocessor=as_pixels).fit(images)[-1].explain(images[0])
 
 
 def test_the_mark_shows_in_the_notebook_the_plot_and_the_report(tmp_path):
     pipe, faint = chain(Redness()).fit(as_pixels(BYTES)), as_pixels(marked(seed=1)[0])
     faint[:4] *= 0.82  # enough for the predicate, and too little for the network
     page = nl.write_report(pipe, faint, tmp_path / "r.html").read_text("utf-8")
-    assert "on 2 of 24 pictures" in " ".join(page.split())
+    assert "on 2 of 24 images" in " ".join(page.split())
     parts = [
         re.search(rf'<section id="{x}">.*?</section>', page, re.S)[0] for x in ("rules", "failures")
     ]
@@ -494,17 +496,17 @@ def test_the_mark_shows_in_the_notebook_the_plot_and_the_report(tmp_path):
 
 
 def test_errors_name_the_row_or_the_layer(tmp_path):
-    with pytest.raises(ValueError, match=r"Row 0 is no picture.*shape \(1,\)"):
+    with pytest.raises(ValueError, match=r"Row 0 is no image.*shape \(1,\)"):
         planted_pipeline(a_and_b, CausalRegionGrounder()).fit(uniform_table(50))
-    with pytest.raises(ValueError, match="Row 0 is no picture"):
+    with pytest.raises(ValueError, match="Row 0 is no image"):
         trigger_pipeline(CausalRegionGrounder()).fit(sentences(30))
     paths = on_disk(tmp_path)
-    (tmp_path / "13.png").write_text("not a picture")
-    with pytest.raises(ValueError, match=r"Row 13 is no picture that can be read.*13\.png"):
+    (tmp_path / "13.png").write_text("not an image")
+    with pytest.raises(ValueError, match=r"Row 13 is no image that can be read.*13\.png"):
         chain(Redness(), preprocessor=opened).fit(paths)
 
     class Blind(Redness):
-        def forward(self, pictures, side):
+        def forward(self, images, side):
             return self.head(side)
 
     rows = TensorDataset(as_pixels(BYTES), torch.eye(2).repeat(12, 1))
@@ -512,7 +514,7 @@ def test_errors_name_the_row_or_the_layer(tmp_path):
         chain(Blind(), layer="head:input").fit(rows)
     for options, message in [
         ({"fill": "blurred"}, "Did you mean 'blur'"),
-        ({"fill": lambda batch: batch[:, :2]}, "fill must return pictures"),
+        ({"fill": lambda batch: batch[:, :2]}, "fill must return images"),
         ({"max_area": 50}, "max_area must be"),
         ({"classes": ["red"]}, "do not match"),
     ]:

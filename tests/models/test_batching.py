@@ -86,7 +86,8 @@ def test_a_model_that_is_random_in_any_batch_is_read():
     model = mlp(1, 4, 2)
     model[0].register_forward_hook(lambda _, __, output: output + torch.randn_like(output))
     assert (
-        PredicateExtractor(model).fit(uniform_table(30, "a"), Y)._probe.network().batch_size is None
+        PredicateExtractor(model).fit(uniform_table(30, "a"), Y)._predicate_set.network().batch_size
+        is None
     )
 
 

@@ -193,7 +193,7 @@ def test_channels_last_inside_a_convolutional_model():
     torch.testing.assert_close(torch.tensor(found), seen[0].mean((1, 2)))
 
 
-def test_a_model_of_text_and_pictures_reads_its_text_blocks(tokenizer):
+def test_a_model_of_text_and_images_reads_its_text_blocks(tokenizer):
     text = GROUPED | {"vocab_size": len(tokenizer), "head_dim": 8, "pad_token_id": None}
     vision = DENSE | {"intermediate_size": 512, "image_size": 16, "patch_size": 8}
     model = small("gemma3", text_config=text, vision_config=vision, mm_tokens_per_image=4)
@@ -280,11 +280,11 @@ def test_image_models(kind, tmp_path):
     processor = kind_of(size={"height": 16, "width": 16})
     processor.save_pretrained(tmp_path)
     noise = np.random.default_rng(0).integers(256, size=(16, 20, 20, 3), dtype=np.uint8)
-    pictures = list(map(Image.fromarray, noise))
-    pixels = processor(pictures, return_tensors="pt")["pixel_values"]
+    images = list(map(Image.fromarray, noise))
+    pixels = processor(images, return_tensors="pt")["pixel_values"]
     last = model(pixels, output_hidden_states=True).hidden_states[-1]
     expected = last[:, 0] if kind == "vit" else last.mean((2, 3))
-    for rows in (pixels, pictures):
+    for rows in (pixels, images):
         found = PredicateExtractor(tmp_path).fit(rows, Y).activations(rows)
         torch.testing.assert_close(torch.tensor(found), expected, atol=1e-5, rtol=1e-4)
 

@@ -33,7 +33,7 @@ from toys import mlp, sentences, tiny_bert, word_tokenizer
 
 from neurologic import DecisionTreeGrounder, DNFRuleLearner, PredicateExtractor
 from neurologic.models.adapters.datasets import as_rows
-from neurologic.models.adapters.images import open_picture, pictures_among
+from neurologic.models.adapters.images import images_among, open_image
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*sorted order")
 X = torch.randn(300, 4, generator=torch.Generator().manual_seed(0))
@@ -397,17 +397,17 @@ def vit(tmp_path_factory):
     return folder
 
 
-def test_pictures_in_any_mode_and_form(vit, tmp_path):
+def test_images_in_any_mode_and_form(vit, tmp_path):
     noise = np.random.default_rng(0).integers(256, size=(20, 24, 3), dtype=np.uint8)
-    pictures = [Image.fromarray(noise).convert(x) for x in ("RGB", "L", "RGBA", "P", "1", "CMYK")]
-    plain = [picture.convert("RGB") for picture in pictures] + [pictures[1].convert("RGB")]
-    pictures.append(Image.fromarray(np.asarray(pictures[1]).astype(np.uint16) * 257))
+    images = [Image.fromarray(noise).convert(x) for x in ("RGB", "L", "RGBA", "P", "1", "CMYK")]
+    plain = [image.convert("RGB") for image in images] + [images[1].convert("RGB")]
+    images.append(Image.fromarray(np.asarray(images[1]).astype(np.uint16) * 257))
     paths = [tmp_path / f"{index}.tiff" for index in range(7)]
-    for picture, path in zip(pictures, paths, strict=True):
-        picture.save(path)
+    for image, path in zip(images, paths, strict=True):
+        image.save(path)
     expected = read(vit, plain, 7)
-    names, lazy = pd.Series(map(str, paths)), Items(lambda i: (pictures[i], 0), 7)
-    for rows in (pictures, paths, names, lazy, Items(lambda i: {"n": i, "x": paths[i]}, 7)):
+    names, lazy = pd.Series(map(str, paths)), Items(lambda i: (images[i], 0), 7)
+    for rows in (images, paths, names, lazy, Items(lambda i: {"n": i, "x": paths[i]}, 7)):
         torch.testing.assert_close(read(vit, rows, 7), expected)
     ready = transformers.pipeline("image-classification", model=str(vit))
     torch.testing.assert_close(read(ready, paths, 7), expected)
@@ -418,56 +418,56 @@ def test_pictures_in_any_mode_and_form(vit, tmp_path):
     pixels = ready.image_processor(plain, return_tensors="pt")["pixel_values"]
     for rows in (plain, pixels):
         torch.testing.assert_close(torch.tensor(extractor.activations(rows)), expected)
-    paths[3].write_bytes(b"no picture")
-    with pytest.raises(ValueError, match=r"Cannot read a picture from .*3\.tiff"):
+    paths[3].write_bytes(b"no image")
+    with pytest.raises(ValueError, match=r"Cannot read an image from .*3\.tiff"):
         extractor.transform(paths)
     with pytest.raises(ValueError, match="Pass the preprocessor"):
         read(mlp(4, 6, 2), paths, 7)
 
 
-def saved(picture, kind, **options):
-    picture.save(file := io.BytesIO(), kind, **options)
+def saved(image, kind, **options):
+    image.save(file := io.BytesIO(), kind, **options)
     return Image.open(file)
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF"])
 @pytest.mark.parametrize(("dtype", "factor"), [(np.uint8, 1), (np.uint16, 257)])
-def test_a_picture_is_turned_upright_once(kind, dtype, factor, tmp_path):
+def test_a_image_is_turned_upright_once(kind, dtype, factor, tmp_path):
     levels, exif = np.arange(6).reshape(2, 3), Image.Exif()
     exif[0x0112] = 6  # a viewer turns it clockwise
-    picture = Image.fromarray((levels * factor).astype(dtype))
-    picture.save(path := tmp_path / f"a.{kind}", exif=exif)
-    given = saved(picture, kind, exif=exif)
-    for form in (path, given, given, open_picture(path, "L")):
-        assert np.asarray(open_picture(form, "L")).tolist() == np.rot90(levels, -1).tolist()
+    image = Image.fromarray((levels * factor).astype(dtype))
+    image.save(path := tmp_path / f"a.{kind}", exif=exif)
+    given = saved(image, kind, exif=exif)
+    for form in (path, given, given, open_image(path, "L")):
+        assert np.asarray(open_image(form, "L")).tolist() == np.rot90(levels, -1).tolist()
 
 
 @pytest.mark.parametrize(("level", "byte"), [(255, 0), (257, 1), (65535, 255)])
 def test_sixteen_bits_have_one_scale(level, byte):
     dark, swapped = (Image.fromarray(np.full((2, 2), level, order)) for order in ("<u2", ">u2"))
-    for picture in (dark, swapped, saved(dark, "PNG"), saved(dark, "PPM")):
-        assert open_picture(picture, "RGB").getpixel((0, 0)) == (byte,) * 3
+    for image in (dark, swapped, saved(dark, "PNG"), saved(dark, "PPM")):
+        assert open_image(image, "RGB").getpixel((0, 0)) == (byte,) * 3
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.float32])
-def test_a_picture_with_no_fixed_white_is_refused(dtype):
+def test_a_image_with_no_fixed_white_is_refused(dtype):
     with pytest.raises(ValueError, match="no fixed value for white"):
-        open_picture(Image.fromarray(np.ones((2, 2), dtype)), "RGB")
+        open_image(Image.fromarray(np.ones((2, 2), dtype)), "RGB")
 
 
 @pytest.mark.filterwarnings("error")
 def test_a_palette_gives_its_colours():
-    picture = Image.fromarray(np.uint8([[0, 1]]))
-    picture.putpalette([9, 8, 7, 200, 0, 0])
-    given = saved(picture, "PNG", transparency=bytes([0, 128]))
-    assert np.asarray(open_picture(given, "RGB")).tolist() == [[[9, 8, 7], [200, 0, 0]]]
+    image = Image.fromarray(np.uint8([[0, 1]]))
+    image.putpalette([9, 8, 7, 200, 0, 0])
+    given = saved(image, "PNG", transparency=bytes([0, 128]))
+    assert np.asarray(open_image(given, "RGB")).tolist() == [[[9, 8, 7], [200, 0, 0]]]
 
 
-def test_of_several_pictures_in_an_item_the_usual_key_is_read():
+def test_of_several_images_in_an_item_the_usual_key_is_read():
     first, second = ([Image.new("L", (2, 2), level)] for level in (0, 1))
-    assert pictures_among({"outline": first, "image": second}) is second
-    with pytest.raises(ValueError, match=r"several pictures, \['left', 'right'\]"):
-        pictures_among({"left": first, "right": second})
+    assert images_among({"outline": first, "image": second}) is second
+    with pytest.raises(ValueError, match=r"several images, \['left', 'right'\]"):
+        images_among({"left": first, "right": second})
 
 
 def test_a_sentence_transformer_and_a_head_on_it(from_hub, tmp_path):

@@ -16,7 +16,7 @@ from neurologic.models.runtime.hooks import first_values
 pytestmark = pytest.mark.filterwarnings("error:Could not tell", "ignore:.*(sorted order|nested)")
 N = 6
 generator = torch.Generator().manual_seed(0)
-PICTURES = torch.randn(N, N, N, N, generator=generator)
+IMAGES = torch.randn(N, N, N, N, generator=generator)
 SIGNALS = torch.randn(N, N, N, generator=generator)
 LENGTHS = torch.tensor([3, 6, 1, 4, 6, 2])
 IDS = torch.randint(1, 9, (N, N), generator=generator) * (torch.arange(N) < LENGTHS[:, None])
@@ -75,49 +75,49 @@ class OwnConvolution(nn.Module):
 # name: (rows, the layer's tensor, its parts, the tensor as (rows, positions, neurons))
 AXES = {
     "channels first": (
-        PICTURES,
+        IMAGES,
         lambda m, x: m.b(m.a(x)).relu(),
         lambda: {"a": conv(), "b": negative_norm()},
         lambda z: z.flatten(2).mT,
     ),
     "channels last, and normalised": (
-        PICTURES,
+        IMAGES,
         lambda m, x: m.b(m.a(x).permute(0, 2, 3, 1)),
         lambda: {"a": conv(), "b": nn.LayerNorm(N)},
         lambda z: z.flatten(1, 2),
     ),
     "a linear layer, moved back": (
-        PICTURES,
+        IMAGES,
         lambda m, x: x + 1e-3 * m.b(m.a(x).permute(0, 2, 3, 1)).permute(0, 3, 1, 2),
         lambda: {"a": conv(), "b": nn.Linear(N, N)},
         lambda z: z.flatten(2).mT,
     ),
     "patches as tokens": (
-        PICTURES,
+        IMAGES,
         lambda m, x: m.a(x).flatten(2).mT,
         lambda: {"a": conv(outputs=N * N)},
         lambda z: z,
     ),
     "transposed": (
-        PICTURES,
+        IMAGES,
         lambda m, x: m.a(x).relu(),
         lambda: {"a": conv(nn.ConvTranspose2d)},
         lambda z: z.flatten(2).mT,
     ),
     "one channel": (
-        PICTURES,
+        IMAGES,
         lambda m, x: functional.max_pool2d(m.a(x), 2),
         lambda: {"a": conv(outputs=1)},
         lambda z: z.flatten(2).mT,
     ),
     "joined branches": (
-        PICTURES,
+        IMAGES,
         lambda m, x: torch.cat([m.a(x), m.b(x)], 1),
         lambda: {"a": conv(outputs=3), "b": conv(outputs=3)},
         lambda z: z.flatten(2).mT,
     ),
     "the user's own convolution": (
-        PICTURES,
+        IMAGES,
         lambda m, x: m.a(x).tanh(),
         lambda: {"a": OwnConvolution()},
         lambda z: z.flatten(2).mT,
@@ -153,7 +153,7 @@ AXES = {
         lambda z: z.transpose(1, 2).flatten(2),
     ),
     "frames folded into the batch": (
-        PICTURES,
+        IMAGES,
         lambda m, x: m.a(x.flatten(0, 1)),
         lambda: {"a": conv(nn.Conv1d)},
         lambda z: z.unflatten(0, (N, N)).mT.flatten(1, 2),
@@ -180,18 +180,18 @@ def test_axes(case, pooling):
 def swapped_and_read(model, rows, layer, after, pooling):
     """Set every other neuron at one place, and pool what the next place then holds."""
     extractor = PredicateExtractor(model, layer=layer, pooling=pooling).fit(rows, Y)
-    reader, own = PredicateExtractor(model, layer=after, pooling=pooling).fit(rows, Y), []
+    predictor, own = PredicateExtractor(model, layer=after, pooling=pooling).fit(rows, Y), []
     expected = extractor.activations(rows)
     new = np.full_like(expected, np.nan)
     new[:, ::2] = expected[:, ::2] = expected[::-1, ::2].copy()
-    probe, place = extractor._probe, reader._probe.layer
-    network = probe.reader.network
+    predicate_set, place = extractor._predicate_set, predictor._predicate_set.layer
+    network = predicate_set.predictor.network
 
     def pool_it(module, inputs, output):
         own.append(network.pooled(rows, N, first_values(output), place))
 
     with model.get_submodule(after).register_forward_hook(pool_it):
-        probe.ask_swapped(probe.prepare(rows), new)
+        predicate_set.query_patched(predicate_set.prepare(rows), new)
     torch.testing.assert_close(own[-1], torch.tensor(expected))
 
 
@@ -218,7 +218,7 @@ def test_the_positions_that_a_mixer_mixes_are_not_its_neurons():
 
 def test_a_norm_of_the_raw_input():
     model = nn.Sequential(nn.BatchNorm2d(N), nn.Flatten(), nn.Linear(N**3, 2)).eval()
-    torch.testing.assert_close(read(model, PICTURES, layer="0"), model[0](PICTURES).mean((2, 3)))
+    torch.testing.assert_close(read(model, IMAGES, layer="0"), model[0](IMAGES).mean((2, 3)))
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)])
@@ -226,8 +226,8 @@ def test_a_norm_of_the_raw_input():
 def test_a_flattened_map_is_pooled_by_channel(order, after):
     parts = {"a": conv(), "after": after, "head": nn.Linear(N**3, 2)}
     model = Net(lambda m, x: m.head(m.after(m.a(x)).relu().permute(order).flatten(1)), **parts)
-    expected = after(model.a(PICTURES)).relu().mean((2, 3))
-    torch.testing.assert_close(read(model, PICTURES), expected)
+    expected = after(model.a(IMAGES)).relu().mean((2, 3))
+    torch.testing.assert_close(read(model, IMAGES), expected)
 
 
 @pytest.mark.parametrize(
@@ -438,7 +438,7 @@ def test_a_first_row_that_cannot_run_alone():
 def test_a_last_batch_of_one_row_that_is_squeezed():
     parts = {"a": conv(outputs=4), "head": nn.Linear(4, 2)}
     model = Net(lambda m, x: m.head(m.a(x).mean((2, 3), keepdim=True).squeeze()), **parts)
-    torch.testing.assert_close(read(model, PICTURES, batch_size=5), model.a(PICTURES).mean((2, 3)))
+    torch.testing.assert_close(read(model, IMAGES, batch_size=5), model.a(IMAGES).mean((2, 3)))
 
 
 def test_an_adapter_is_part_of_its_layer():

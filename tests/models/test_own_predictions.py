@@ -187,7 +187,7 @@ def test_a_pipeline_tokenises_with_its_own_settings(settings, are_pairs):
     served = transformers.pipeline("text-classification", model, tokenizer=tokenizer, **settings)
     rows = [{"text": first, "text_pair": second} for first, second in PAIRS] if are_pairs else TEXTS
     extractor = PredicateExtractor(served).fit(rows, HALVES)
-    found = extractor._probe.ask(rows).probabilities
+    found = extractor._predicate_set.query(rows).probabilities
     own = served(rows)
     assert np.array(["down", "up"])[found.argmax(1)].tolist() == [row["label"] for row in own]
     np.testing.assert_allclose(found.max(1), [row["score"] for row in own], atol=1e-5)
@@ -265,7 +265,7 @@ def test_a_sentence_transformer_is_read_as_it_encodes(settings, tmp_path):
 @pytest.mark.parametrize("settings", [PROMPT, TEMPLATE])
 def test_words_of_the_prompt_are_not_taken_for_the_texts(settings, tmp_path):
     extractor = PredicateExtractor(sentence_model(tmp_path, **settings)).fit(TEXTS, HALVES)
-    network, text = extractor._probe.network(), "we saw awful good plot today"
+    network, text = extractor._predicate_set.network(), "we saw awful good plot today"
     ((fields, offsets),) = network.encode_with_offsets([text])
     pieces = [text[start:end] for start, end in offsets if end]
     assert pieces == ["we", "saw", "aw", "ful", "good", "plot", "today"]

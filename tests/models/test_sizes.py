@@ -71,10 +71,12 @@ def family(kind, **config):
 def test_texts_are_padded_only_where_that_changes_nothing(build, pooling, pads, like_a_gpu):
     model = build()
     extractor = PredicateExtractor(model, tokenizer=word_tokenizer(), pooling=pooling)
-    expected = extractor.fit(TEXTS, Y)._probe.read(extractor._probe.prepare(TEXTS))
+    expected = extractor.fit(TEXTS, Y)._predicate_set.read(extractor._predicate_set.prepare(TEXTS))
     like_a_gpu()
-    probe = extractor.fit(TEXTS, Y)._probe
-    (activations, answers), shapes = shapes_given(model, lambda: probe.read(probe.prepare(TEXTS)))
+    predicate_set = extractor.fit(TEXTS, Y)._predicate_set
+    (activations, answers), shapes = shapes_given(
+        model, lambda: predicate_set.read(predicate_set.prepare(TEXTS))
+    )
     assert activations == pytest.approx(expected[0], abs=1e-4)
     assert answers.values == pytest.approx(expected[1].values, abs=1e-4)
     assert all(400 - length < rows * length <= 400 for rows, length in shapes[:-1]) == pads
@@ -109,7 +111,7 @@ def test_nothing_is_copied_back_until_a_shard_has_run(like_a_gpu, monkeypatch):
     assert events == ["run"] * 4 + ["copy"] * 5
 
 
-def test_small_pictures_go_in_larger_batches(like_a_gpu):
+def test_small_images_go_in_larger_batches(like_a_gpu):
     model, X = nn.Sequential(nn.Flatten(), mlp(48, 4, 2)), torch.randn(300, 3, 4, 4)
     extractor = PredicateExtractor(model).fit(X, Y)
     assert len(shapes_given(model, lambda: extractor.transform(X))[1]) == 10

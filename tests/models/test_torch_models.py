@@ -186,14 +186,14 @@ def test_a_fit_on_any_device_pickles_for_the_cpu(device):
     extractor = PredicateExtractor(mlp(4, 6, 2).to(device)).fit(X, Y)
     loaded = pickle.loads(pickle.dumps(extractor))
     assert devices.device_of(loaded.model).type == "cpu"
-    assert loaded.model is loaded._probe.reader.network.module
+    assert loaded.model is loaded._predicate_set.predictor.network.module
     assert loaded.transform(X).equals(extractor.transform(X))
 
 
 def test_a_pickle_whose_gpu_is_gone_runs_on_the_cpu():
     rows = [[-1.0], [1.0]]
     extractor = PredicateExtractor(identity_network(), top_k=1).fit(rows)
-    extractor._probe.reader.network.devices = [torch.device("cuda:99")]
+    extractor._predicate_set.predictor.network.devices = [torch.device("cuda:99")]
     with pytest.warns(UserWarning, match="ran on cuda:99"):
         loaded = pickle.loads(pickle.dumps(extractor))
     assert loaded.transform(rows).to_numpy().tolist() == [[True, False], [False, True]]

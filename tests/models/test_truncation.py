@@ -31,8 +31,10 @@ TEXTS, NEW = long_texts(45), long_texts(200, seed=1)
 
 
 def window_of(pipe, rows, y=None):
-    probe = pipe[:1].fit_transform(rows, y).source.probe
-    return find_window(probe.word_masking(as_inputs(rows), to_the_end=True), as_passages(rows))
+    predicate_set = pipe[:1].fit_transform(rows, y).source.predicate_set
+    return find_window(
+        predicate_set.word_masking(as_inputs(rows), to_the_end=True), as_passages(rows)
+    )
 
 
 def awful_in(part, texts):

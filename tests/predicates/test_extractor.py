@@ -173,5 +173,5 @@ def test_a_layer_of_rounding_noise_gives_only_predicates_that_always_hold():
 
 def test_logits_between_zero_and_one_are_not_taken_for_multilabel_probabilities():
     network, rows = identity_network(), uniform_table(50, "a")
-    found = PredicateExtractor(network).fit(rows)._probe.ask(rows).probabilities
+    found = PredicateExtractor(network).fit(rows)._predicate_set.query(rows).probabilities
     np.testing.assert_allclose(found[:, 1], 1 / (1 + np.exp(-rows["a"])), atol=1e-6)

@@ -349,7 +349,7 @@ def test_margins_pick_the_predicted_class_and_do_not_saturate(n_outputs, target)
     network[0].load_state_dict(identity_network()[0].state_dict())
     network[2].weight.data = torch.tensor([[1.0, -1], [-1, 1], [2, -2]])[:n_outputs]
     rows = np.linspace(-900, 900, 401)[:, None] ** 3 / 900**2
-    answers = PredicateExtractor(network, target=target).fit(rows)._probe.ask(rows)
+    answers = PredicateExtractor(network, target=target).fit(rows)._predicate_set.query(rows)
     assert (answers.classes.labels[answers.margins.argmax(1)] == answers.predictions).all()
     lead = answers.margins[:, 1] - answers.margins[:, 0]
     assert (np.diff(lead[:10]) != 0).all()

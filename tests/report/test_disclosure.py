@@ -153,6 +153,6 @@ def test_max_rows_0_shows_no_image(page_of):
     pipe = make_pipeline(*steps, nl.CausalRegionGrounder(max_pictures=2)).fit(images)
     page = page_of(pipe, images, effects=False)
     assert "<img" in page
-    assert "crops of training pictures" in page
+    assert "crops of training images" in page
     assert "<img" not in page_of(pipe, images, effects=False, max_rows=0)
     assert "<img" not in page_of(pipe[:-1], images, effects=False, max_rows=0)

@@ -173,7 +173,7 @@ def test_rows_that_cannot_be_recognised_are_not_called_held_out(read):
 
 
 def test_every_kind_of_pipeline_gets_a_report(read):
-    y, pictures = a_and_b(TRAIN), np.random.default_rng(0).normal(size=(90, 2, 3))
+    y, images = a_and_b(TRAIN), np.random.default_rng(0).normal(size=(90, 2, 3))
     pipe, bare = planted_pipeline(a_and_b, quick()).fit(TRAIN), TRAIN > 0
     many = np.arange(1500) % 30
     cases = [
@@ -183,7 +183,7 @@ def test_every_kind_of_pipeline_gets_a_report(read):
         (nl.DNFRuleLearner().fit(bare, y), bare, y),
         (chain(None, top_k=1).fit(TRAIN, y), TRAIN, y),
         (chain(None).fit(np.eye(30)[many], many), np.eye(30)[many], np.roll(many, 1)),
-        (planted_pipeline(lambda rows: rows[:, 0, 0] > 0).fit(pictures), pictures, None),
+        (planted_pipeline(lambda rows: rows[:, 0, 0] > 0).fit(images), images, None),
         (pipe, TEST[:1], None),
     ]
     for fitted, X, labels in cases:

@@ -4,6 +4,7 @@ import inspect
 
 import numpy as np
 
+from neurologic._migrations.states import with_present_names
 from neurologic._utils.estimator import Estimator
 from neurologic.grounding.lexicon.grounder import LexiconGrounder
 from neurologic.grounding.tokens.evidence import CAUSAL, FLIPS_RULES, graded
@@ -12,6 +13,7 @@ from neurologic.rules.base import RuleClassifier
 
 
 def upgrade(estimator: Estimator) -> None:
+    estimator.__dict__ = with_present_names(estimator.__dict__)
     _add_new_parameters(estimator)
     if not isinstance(estimator, RuleClassifier) or not hasattr(estimator, "rules_"):
         return
@@ -29,7 +31,7 @@ def _add_new_parameters(estimator: Estimator) -> None:
         if issubclass(cls, Estimator):
             for parameter in inspect.signature(cls).parameters.values():
                 if parameter.default is not parameter.empty:
-                    vars(estimator).setdefault(parameter.name, parameter.default)
+                    estimator.__dict__.setdefault(parameter.name, parameter.default)
 
 
 def _add_class_weights(estimator: RuleClassifier) -> None:
@@ -41,7 +43,7 @@ def _add_class_weights(estimator: RuleClassifier) -> None:
 
 
 def _regrade_words(grounder: CausalTokenGrounder) -> None:
-    state = vars(grounder)
+    state = grounder.__dict__
     if "words_" not in state:  # version 0.1 kept the tested words only by position
         counts = grounder.positions_.groupby(["class", "word"], as_index=False)[["flips", "total"]]
         words = counts.sum().assign(rate=lambda words: words["flips"] / words["total"])

@@ -8,17 +8,30 @@ import numpy as np
 
 from neurologic._migrations.layers import upgraded_layer
 from neurologic.data.inputs import as_inputs
+from neurologic.models.network import Network
+from neurologic.models.outputs import OutputSpec
 from neurologic.predicates.classes import Classes
-from neurologic.predicates.decoders import Answer
-from neurologic.predicates.predicate_set import Probe
-from neurologic.predicates.predictor import Reader
-from neurologic.predicates.truth_table import Source
+from neurologic.predicates.decoders import OutputDecoder
+from neurologic.predicates.predicate_set import PredicateSet
+from neurologic.predicates.predictor import Predictor
+from neurologic.predicates.truth_table import Provenance
 from neurologic.text.words import Terms
 
 State = dict[str, Any]
 
+_RENAMED_ATTRIBUTES = {
+    "_probe": "_predicate_set",
+    "_training": "_fit_summary",
+    "answer": "decoder",
+    "declared": "output_spec",
+    "probe": "predicate_set",
+    "reader": "predictor",
+    "takes_pictures": "takes_images",
+}
+_RENAMED_TASKS = {"classes": "multiclass", "labels": "multilabel", "numbers": "regression"}
 
-class GuessingDecoder(Answer):
+
+class GuessingDecoder(OutputDecoder):
     """Version 0.1 did not keep whether a model gives logits or probabilities."""
 
     def probabilities(self, values: np.ndarray, classes: Classes) -> np.ndarray:
@@ -27,22 +40,30 @@ class GuessingDecoder(Answer):
     def margins(self, values: np.ndarray, classes: Classes) -> np.ndarray:
         return self._guess(values, classes).margins(values, classes)
 
-    def _guess(self, values: np.ndarray, classes: Classes) -> Answer:
+    def _guess(self, values: np.ndarray, classes: Classes) -> OutputDecoder:
         if values.shape[1] == 1:
-            return Answer(are_logits=classes.cut == 0)
+            return OutputDecoder(are_logits=classes.cut == 0)
         are_probabilities = (values >= 0).all() and np.allclose(values.sum(1), 1, atol=0.01)
-        return Answer(are_logits=not are_probabilities)
+        return OutputDecoder(are_logits=not are_probabilities)
+
+
+def with_present_names(state: State) -> State:
+    return {_RENAMED_ATTRIBUTES.get(name, name): value for name, value in state.items()}
+
+
+def _upgrade_output_spec(state: State) -> State:
+    return state | {"task": _RENAMED_TASKS.get(state["task"])}
 
 
 def _upgrade_predicate_set(state: State) -> State:
-    network, layer = state["reader"].network, state["layer"]
+    network, layer = state["predictor"].network, state["layer"]
     if network is None or layer is None:
         return state
     return state | {"layer": upgraded_layer(network, layer)}
 
 
 def _upgrade_predictor(state: State) -> State:
-    return {"answer": GuessingDecoder()} | state
+    return {"decoder": GuessingDecoder()} | state
 
 
 def _upgrade_provenance(state: State) -> State:
@@ -55,9 +76,12 @@ def _upgrade_terms(state: State) -> State:
 
 
 _UPGRADES: dict[type, Callable[[State], State]] = {
-    Probe: _upgrade_predicate_set,
-    Reader: _upgrade_predictor,
-    Source: _upgrade_provenance,
+    Network: dict,  # for which the new names are enough
+    OutputDecoder: dict,
+    OutputSpec: _upgrade_output_spec,
+    PredicateSet: _upgrade_predicate_set,
+    Predictor: _upgrade_predictor,
+    Provenance: _upgrade_provenance,
     Terms: _upgrade_terms,
 }
 
@@ -71,6 +95,6 @@ def upgrading(found: Any) -> Any:
 
     def restore(instance: Any, state: State) -> None:
         object.__setattr__(instance, "__class__", found)  # the class may be frozen
-        getattr(instance, "__setstate__", vars(instance).update)(upgrade(state))
+        getattr(instance, "__setstate__", vars(instance).update)(upgrade(with_present_names(state)))
 
     return type(found.__name__, (found,), {"__setstate__": restore})

@@ -18,7 +18,7 @@ def wilson_high(hits: Any, total: Any) -> Any:
     return 1 - wilson_low(total - hits, total)
 
 
-def share_of(name: str, held: np.ndarray) -> dict[str, float]:
+def fraction_of(name: str, held: np.ndarray) -> dict[str, float]:
     """Return the share of true values as ``name``, with ``name_low`` and ``name_high``."""
     hits, total = np.count_nonzero(held), len(held)
     if not total:

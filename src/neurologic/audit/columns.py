@@ -10,7 +10,7 @@ from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_count, make_rng
 from neurologic._utils.intervals import wilson_high, wilson_low
 from neurologic._utils.progress import progress_bar
-from neurologic.audit.context import TABLE, Subject
+from neurologic.audit.context import TABLE, AuditContext
 from neurologic.data.one_hot import OneHot
 from neurologic.grounding.tabular.outputs import RejectedRowsError, on_edited_rows
 from neurologic.logic.rows import Rows
@@ -49,35 +49,35 @@ def column_effects(
         ``network_high`` and the same for the rules are 95% intervals.
     """
     check_count("max_rows", max_rows, 2)
-    subject = Subject.of(pipeline, X, "column_effects")
-    return column_effects_of(subject, make_rng(random_state), max_rows)
+    context = AuditContext.of(pipeline, X, "column_effects")
+    return column_effects_of(context, make_rng(random_state), max_rows)
 
 
 def column_effects_of(
-    subject: Subject, rng: np.random.Generator, max_rows: int = _MAX_ROWS
+    context: AuditContext, rng: np.random.Generator, max_rows: int = _MAX_ROWS
 ) -> pd.DataFrame:
-    subject = subject.from_where_rows_are(TABLE)
-    subject.require_network()
-    if len(subject.rows) < 2:
+    context = context.from_where_rows_are(TABLE)
+    context.require_network()
+    if len(context.rows) < 2:
         raise ValueError("column_effects takes values from other rows, so X needs two or more.")
-    width = len(subject.columns.columns)
-    subject = subject.sample(min(max_rows, max(_MAX_CELLS // width**2, _MIN_ROWS)), rng)
+    width = len(context.columns.columns)
+    context = context.sample(min(max_rows, max(_MAX_CELLS // width**2, _MIN_ROWS)), rng)
     try:
-        return _effects(subject, rng, skips_rejected=False)
+        return _effects(context, rng, skips_rejected=False)
     except RejectedRowsError:
-        return _effects(subject.sample(_REJECTING_ROWS, rng), rng, skips_rejected=True)
+        return _effects(context.sample(_REJECTING_ROWS, rng), rng, skips_rejected=True)
 
 
-def _effects(subject: Subject, rng: np.random.Generator, skips_rejected: bool) -> pd.DataFrame:
-    rows, width = subject.columns, len(subject.columns.columns)
-    by_rules, by_network = subject.by_rules, subject.answers.predictions
-    groups = subject.one_hot_groups(rows)
+def _effects(context: AuditContext, rng: np.random.Generator, skips_rejected: bool) -> pd.DataFrame:
+    rows, width = context.columns, len(context.columns.columns)
+    by_rules, by_network = context.by_rules, context.answers.predictions
+    groups = context.one_hot_groups(rows)
     counts = np.zeros((width, 3), dtype=int)
     n_accepted, n_rejected = np.zeros((2, width), dtype=int)
 
     def count(swaps: np.ndarray) -> None:
         at, donors, columns = swaps
-        edited = subject.edited(at, _donated(rows, groups, at, donors, columns))
+        edited = context.edited(at, _donated(rows, groups, at, donors, columns))
         try:
             with on_edited_rows():
                 network = edited.answers.predictions != by_network[at]
@@ -104,7 +104,7 @@ def _effects(subject: Subject, rng: np.random.Generator, skips_rejected: bool) -
                     f"value in {rows.columns[stuck[0]]!r}. Make it accept such rows."
                 )
 
-    index, totals = subject.column_labels.set_names("column"), len(rows) - n_rejected
+    index, totals = context.column_labels.set_names("column"), len(rows) - n_rejected
     found = pd.DataFrame(counts / totals[:, None], index, ["network", "rules", "both"])
     for side, hits in (("network", counts[:, 0]), ("rules", counts[:, 1])):
         found[f"{side}_low"] = wilson_low(hits, totals)

@@ -17,7 +17,7 @@ from neurologic._utils.checks import check_row_order
 from neurologic.audit.containers import can_be_rebuilt, contained_like, foreign_table
 from neurologic.data.inputs import Inputs, Texts
 from neurologic.data.one_hot import OneHot, one_hot_groups
-from neurologic.grounding.regions.colours import Colours, pictures_of
+from neurologic.grounding.regions.colours import Colours, images_of
 from neurologic.grounding.regions.thumbnails import thumbnail
 from neurologic.logic import RuleSet
 from neurologic.logic.rows import Rows
@@ -25,10 +25,10 @@ from neurologic.models.adapters.datasets import as_rows
 from neurologic.models.interventions.occlusion import Pixels
 from neurologic.models.network import runs
 from neurologic.predicates.classes import check_labels
-from neurologic.predicates.decoders import Answers
+from neurologic.predicates.decoders import Predictions
 from neurologic.predicates.extractor import PredicateExtractor
-from neurologic.predicates.fit_summary import Training
-from neurologic.predicates.predicate_set import Probe, Response
+from neurologic.predicates.fit_summary import FitSummary
+from neurologic.predicates.predicate_set import PredicateSet, Response
 from neurologic.predicates.truth_table import source_of
 from neurologic.rules.base import RuleClassifier
 
@@ -36,14 +36,14 @@ TABLE, TEXTS, OTHER = "a table", "texts", "neither a table nor texts"
 _WHAT_FITS = {
     TABLE: "For a table, use column_effects or counterfactuals.",
     TEXTS: "For texts, use word_effects.",
-    OTHER: "For pictures and other input, use neuron_effects or top_examples.",
+    OTHER: "For images and other input, use neuron_effects or top_examples.",
 }
-_PICTURES_AT_ONCE = 32
+_IMAGES_AT_ONCE = 32
 _EXAMPLE = "make_pipeline(PredicateExtractor(model), DNFRuleLearner(), DecisionTreeGrounder())"
 
 
 @dataclass(eq=False)
-class Subject:
+class AuditContext:
     earlier: list[Any]  # the user's own steps, before the network
     extractor: PredicateExtractor | None
     later: list[Any]
@@ -52,7 +52,7 @@ class Subject:
     labels: pd.Index | None = None  # of the rows, where X no longer has them
 
     @classmethod
-    def of(cls, pipeline: Any, X: Any, asker: str) -> "Subject":
+    def of(cls, pipeline: Any, X: Any, asker: str) -> "AuditContext":
         steps = _steps_of(pipeline)
         ours = [step for step in steps if isinstance(step, PredicateExtractor | RuleClassifier)]
         if not ours:
@@ -67,12 +67,12 @@ class Subject:
         extractor = later.pop(0) if isinstance(ours[0], PredicateExtractor) else None
         if not earlier and (source := source_of(X)) is not None:
             X = source.rows
-        subject = cls(earlier, extractor, later, X, asker)
-        while subject.earlier and not can_be_rebuilt(subject.X):
-            subject = subject._past_one_step()
-        if not len(subject.rows):
+        context = cls(earlier, extractor, later, X, asker)
+        while context.earlier and not can_be_rebuilt(context.X):
+            context = context._past_one_step()
+        if not len(context.rows):
             raise ValueError("X has no rows. Pass at least one.")
-        return subject
+        return context
 
     # -- The rows
 
@@ -87,10 +87,12 @@ class Subject:
 
     @cached_property
     def kind(self) -> str:
-        rows, probe = self.rows, self.network_probe
-        if probe is not None and probe.takes_pictures:
+        rows, predicate_set = self.rows, self.network_predicates
+        if predicate_set is not None and predicate_set.takes_images:
             return OTHER
-        is_read_as_text = not self.earlier and probe is not None and probe.reads_text
+        is_read_as_text = (
+            not self.earlier and predicate_set is not None and predicate_set.reads_text
+        )
         if isinstance(rows, Texts) or is_read_as_text:
             return TEXTS
         if rows.holds_pairs and not self.earlier and self._takes_pairs:
@@ -100,8 +102,8 @@ class Subject:
     @cached_property
     def columns(self) -> Rows:
         """A table's rows, under the names that the rules would use."""
-        is_unnamed = self.rows.labels is None and not self.earlier and self.network_probe
-        return Rows(self.probe.prepare(self.rows) if is_unnamed else self.rows)
+        is_unnamed = self.rows.labels is None and not self.earlier and self.network_predicates
+        return Rows(self.predicate_set.prepare(self.rows) if is_unnamed else self.rows)
 
     @property
     def column_labels(self) -> pd.Index:
@@ -113,12 +115,12 @@ class Subject:
         check_row_order(self.rows.index, y=y)
         return None if y is None else check_labels(y, len(self.rows))
 
-    def on(self, rows: Inputs, labels: pd.Index | None = None) -> "Subject":
+    def on(self, rows: Inputs, labels: pd.Index | None = None) -> "AuditContext":
         """Return the same pipeline with other rows."""
         X = contained_like(self.X, rows) if self.earlier else rows
         return replace(self, X=X, labels=labels)
 
-    def take(self, at: np.ndarray) -> "Subject":
+    def take(self, at: np.ndarray) -> "AuditContext":
         """Select rows by position. They keep their labels."""
         if np.array_equal(at, np.arange(len(self.rows))):
             return self
@@ -126,7 +128,7 @@ class Subject:
             return replace(self, X=table.take(at), labels=self.index[at])
         return self.on(self.rows.take(at), self.index[at])
 
-    def edited(self, at: np.ndarray, changes: Mapping[str, pd.Series]) -> "Subject":
+    def edited(self, at: np.ndarray, changes: Mapping[str, pd.Series]) -> "AuditContext":
         """Select a table's rows by position, with new values in some columns."""
         if not changes:
             return self.take(at)
@@ -135,25 +137,28 @@ class Subject:
             return replace(self, X=table.edited(at, new), labels=self.index[at])
         return self.on(self.columns.edited(at, new), self.index[at])
 
-    def sample(self, count: int, rng: np.random.Generator) -> "Subject":
+    def sample(self, count: int, rng: np.random.Generator) -> "AuditContext":
         return self.take(some_of(len(self.rows), count, rng))
 
-    def from_where_rows_are(self, kind: str) -> "Subject":
+    def from_where_rows_are(self, kind: str) -> "AuditContext":
         """Apply earlier steps only until the rows are of a kind that can be edited."""
-        subject, columns = self, self.network_probe and self.network_probe.reader.columns
+        context, columns = (
+            self,
+            self.network_predicates and self.network_predicates.predictor.columns,
+        )
         if isinstance(self.X, pd.Series) and columns is not None and self.X.index.equals(columns):
             raise TypeError("X is one row as a Series. Pass a table of one row, as X.iloc[[0]] is.")
-        while subject.kind != kind and subject.earlier:
-            subject = subject._past_one_step()
-        is_pairs = kind == TEXTS and subject.kind == TABLE and subject.rows.holds_pairs
-        if subject.kind != kind and not is_pairs:
+        while context.kind != kind and context.earlier:
+            context = context._past_one_step()
+        is_pairs = kind == TEXTS and context.kind == TABLE and context.rows.holds_pairs
+        if context.kind != kind and not is_pairs:
             raise TypeError(
                 f"{self.asker} needs {kind}, but these rows are {self.kind}. "
                 f"{_WHAT_FITS[self.kind]}"
             )
-        return subject
+        return context
 
-    def _past_one_step(self) -> "Subject":
+    def _past_one_step(self) -> "AuditContext":
         X, labels = self.X, None
         if can_be_rebuilt(X):
             X, labels = deepcopy(X), self.index  # a step may work in place
@@ -169,30 +174,34 @@ class Subject:
     # -- The network
 
     @cached_property
-    def network_probe(self) -> Probe | None:
+    def network_predicates(self) -> PredicateSet | None:
         """None for a learner that was fitted on, or is now given, a bare truth table."""
-        probe = self.steps[0]._probe
-        is_bare = probe is not None and list(getattr(self.X, "columns", ())) == [*probe.conditions]
-        return None if is_bare else probe
+        predicate_set = self.steps[0]._predicate_set
+        is_bare = predicate_set is not None and list(getattr(self.X, "columns", ())) == [
+            *predicate_set.conditions
+        ]
+        return None if is_bare else predicate_set
 
     @property
-    def probe(self) -> Probe:
-        if self.network_probe is None:
+    def predicate_set(self) -> PredicateSet:
+        if self.network_predicates is None:
             raise TypeError(
                 f"{self.asker} needs a network and its raw rows, not a bare truth table. Pass a "
                 f"pipeline such as {_EXAMPLE}. For the rules alone, use evaluate."
             )
-        return self.network_probe
+        return self.network_predicates
 
     @property
     def _takes_pairs(self) -> bool:
         """Two columns of strings may as well be categories."""
-        probe = self.network_probe
+        predicate_set = self.network_predicates
         reads_words = bool(self.later) and getattr(self.later[-1], "_unit", "") == "word"
-        return reads_words or (probe is not None and probe.reader.n_features is None)
+        return reads_words or (
+            predicate_set is not None and predicate_set.predictor.n_features is None
+        )
 
     def require_network(self) -> None:
-        if not self.probe.has_network or self.take(np.arange(1)).response.answers is None:
+        if not self.predicate_set.has_network or self.take(np.arange(1)).response.answers is None:
             raise TypeError(
                 f"{self.asker} runs the network, but this pipeline has no model that predicts "
                 "classes. Without one, use evaluate, stability or top_examples."
@@ -200,39 +209,43 @@ class Subject:
 
     @cached_property
     def colours(self) -> Colours | None:
-        """How to show the rows, if they are pictures. Three axes may as well hold signals."""
-        if self.kind != OTHER or self.network_probe is None or not self.probe.has_network:
+        """How to show the rows, if they are images. Three axes may as well hold signals."""
+        if (
+            self.kind != OTHER
+            or self.network_predicates is None
+            or not self.predicate_set.has_network
+        ):
             return None
         if (known := getattr(self.steps[-1], "_colours", None)) is not None:
             return known
-        network, rows = self.probe.network(), self.probe.prepare(self.received)
+        network, rows = self.predicate_set.network(), self.predicate_set.prepare(self.received)
         pixels = Pixels.of(next(network.batches(rows.take(np.arange(1))))[1])
         return (
             None if pixels is None or pixels.channel_axis is None else Colours.find(network, rows)
         )
 
     def thumbnails(self, at: np.ndarray) -> list[Image.Image]:
-        """Return some pictures as the network sees them, in true colours."""
+        """Return some images as the network sees them, in true colours."""
         assert self.colours is not None
         distinct, places = np.unique(at, return_inverse=True)
-        rows, small = self.probe.prepare(self.take(distinct).received), []
-        for some in runs(len(rows), _PICTURES_AT_ONCE):
-            pictures = self.colours.of(pictures_of(self.probe.network(), rows.take(some)))
-            small += [Image.fromarray(thumbnail(one)) for one in pictures]
+        rows, small = self.predicate_set.prepare(self.take(distinct).received), []
+        for some in runs(len(rows), _IMAGES_AT_ONCE):
+            images = self.colours.of(images_of(self.predicate_set.network(), rows.take(some)))
+            small += [Image.fromarray(thumbnail(one)) for one in images]
         return [small[place] for place in places]
 
     @cached_property
     def response(self) -> Response:
-        return self.probe.respond(self.received)
+        return self.predicate_set.respond(self.received)
 
     @property
-    def answers(self) -> Answers:
+    def answers(self) -> Predictions:
         assert self.response.answers is not None
         return self.response.answers
 
     def positions(self, labels: Any) -> np.ndarray:
         """Return the columns of the network's probabilities that hold some classes."""
-        return pd.Index(self.probe.classes.labels).get_indexer(labels)
+        return pd.Index(self.predicate_set.classes.labels).get_indexer(labels)
 
     # -- The rules
 
@@ -253,7 +266,7 @@ class Subject:
     @cached_property
     def table(self) -> Any:
         """What the last step receives."""
-        table = self.received if self.network_probe is None else self.response.table
+        table = self.received if self.network_predicates is None else self.response.table
         for step in self.later[:-1]:
             table = step.transform(table)
         return table
@@ -273,21 +286,21 @@ class Subject:
     # -- The fit
 
     @property
-    def trainings(self) -> list[Training | None]:
+    def fit_summaries(self) -> list[FitSummary | None]:
         ours = (s for s in self.steps if isinstance(s, PredicateExtractor | RuleClassifier))
-        return [step._training for step in ours]
+        return [step._fit_summary for step in ours]
 
     @cached_property
     def names_by_fitted_name(self) -> dict[str, str]:
         """X's columns, under the names that the fit knew them by. An array had only positions."""
-        names, reader = self.columns.columns, self.probe.reader
-        was_array = reader.columns is None and reader.n_features is not None
+        names, predictor = self.columns.columns, self.predicate_set.predictor
+        was_array = predictor.columns is None and predictor.n_features is not None
         fitted = [f"x{at}" for at in range(len(names))] if was_array else names
         return dict(zip(fitted, names, strict=True))
 
     def one_hot_groups(self, stand_in: Rows) -> list[OneHot]:
         """Return X's groups as the fit found them, or where it could not, as other rows show."""
-        training = self.trainings[-1]
+        training = self.fit_summaries[-1]
         if self.earlier or training is None or training.one_hot is None:
             groups = tuple(group.with_every_level() for group in one_hot_groups(stand_in.inputs))
             names = {name: name for name in self.columns.columns}
@@ -298,10 +311,10 @@ class Subject:
     @cached_property
     def seen_in_fit(self) -> np.ndarray | None:
         """Which rows equal one that some step was fitted on, or None if that cannot be told."""
-        if self.network_probe is None:
+        if self.network_predicates is None:
             return None
-        rows = self.probe.prepare(self.received)
-        found = [None if one is None else one.includes(rows) for one in self.trainings]
+        rows = self.predicate_set.prepare(self.received)
+        found = [None if one is None else one.includes(rows) for one in self.fit_summaries]
         known = [seen for seen in found if seen is not None]
         return np.any(known, axis=0) if len(known) == len(found) else None
 

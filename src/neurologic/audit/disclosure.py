@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from neurologic.audit.context import TABLE, Subject
+from neurologic.audit.context import TABLE, AuditContext
 from neurologic.data.inputs import Inputs
 from neurologic.grounding.tabular.grounder import TableGrounder
 from neurologic.grounding.tabular.identifiers import numeric_identifiers
@@ -16,46 +16,46 @@ _MAX_ROWS = 20_000
 _MAX_CELLS = 10_000_000
 
 
-def quotable_columns(subject: Subject) -> list[str]:
+def quotable_columns(context: AuditContext) -> list[str]:
     """Return the raw columns that the network reads, without identifiers and free text.
 
     Those in the rules come first. Only a column that is shown to be read is returned.
     """
-    if subject.kind != TABLE:
+    if context.kind != TABLE:
         return []
-    last, rows = subject.last, subject.columns
-    is_fitted_on_them = isinstance(last, TableGrounder) and not subject.earlier
-    withheld = last._withheld if is_fitted_on_them and not is_described(subject) else frozenset()
-    names = _harmless(rows, subject.rules.used_columns, withheld)
-    if subject.network_probe is None:
-        return [name for name in names if name in subject.rules.columns]
-    return read_columns(subject, names)
+    last, rows = context.last, context.columns
+    is_fitted_on_them = isinstance(last, TableGrounder) and not context.earlier
+    withheld = last._withheld if is_fitted_on_them and not is_described(context) else frozenset()
+    names = _harmless(rows, context.rules.used_columns, withheld)
+    if context.network_predicates is None:
+        return [name for name in names if name in context.rules.columns]
+    return read_columns(context, names)
 
 
-def read_columns(subject: Subject, names: list[str]) -> list[str]:
+def read_columns(context: AuditContext, names: list[str]) -> list[str]:
     """Return those of some raw columns that the network is shown to read."""
     if not names:
         return []
 
     def run(edited: Inputs) -> np.ndarray:
-        return outputs_of(subject.probe, subject.on(edited).received)
+        return outputs_of(context.predicate_set, context.on(edited).received)
 
-    count = min(_MAX_ROWS, max(_MAX_CELLS // len(subject.columns.columns), 2))
-    read = usage_of(subject.sample(count, np.random.default_rng(0)).columns, names, run).read
+    count = min(_MAX_ROWS, max(_MAX_CELLS // len(context.columns.columns), 2))
+    read = usage_of(context.sample(count, np.random.default_rng(0)).columns, names, run).read
     return [name for name in names if name in read]
 
 
-def quotable_table(subject: Subject, raw_names: list[str]) -> Rows | None:
+def quotable_table(context: AuditContext, raw_names: list[str]) -> Rows | None:
     """Return the columns that a report may describe rows by: the user's own, or the raw ones."""
-    if is_described(subject):
-        rows = subject.rule_rows
-        names = _harmless(rows, subject.rules.used_columns, subject.last._withheld)
+    if is_described(context):
+        rows = context.rule_rows
+        names = _harmless(rows, context.rules.used_columns, context.last._withheld)
         return Rows(rows.frame(names)) if names else None
-    return Rows(subject.columns.frame(raw_names)) if raw_names else None
+    return Rows(context.columns.frame(raw_names)) if raw_names else None
 
 
-def is_described(subject: Subject) -> bool:
-    return isinstance(subject.last, TableGrounder) and subject.last._describe is not None
+def is_described(context: AuditContext) -> bool:
+    return isinstance(context.last, TableGrounder) and context.last._describe is not None
 
 
 def _harmless(rows: Rows, first: list[str], withheld: frozenset[str]) -> list[str]:

@@ -10,8 +10,8 @@ from pandas.api.types import is_hashable
 
 from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_count, check_row_order, suggestion
-from neurologic._utils.intervals import share_of
-from neurologic.audit.context import TABLE, Subject, some_of
+from neurologic._utils.intervals import fraction_of
+from neurologic.audit.context import TABLE, AuditContext, some_of
 from neurologic.data.inputs import as_inputs
 from neurologic.logic import RuleSet
 from neurologic.rules.measures import agreement, majority, predicted_by, size_of
@@ -61,16 +61,16 @@ def evaluate(
     majority baseline    20       0.5          0.30
     """
     check_count("max_rows", max_rows)
-    subject = Subject.of(pipeline, X, "evaluate")
-    y = subject.checked(y)
-    groups = None if by is None else groups_of(subject, by)
-    rng, count = np.random.default_rng(0), len(subject.rows)
+    context = AuditContext.of(pipeline, X, "evaluate")
+    y = context.checked(y)
+    groups = None if by is None else groups_of(context, by)
+    rng, count = np.random.default_rng(0), len(context.rows)
     if groups is None:
         at = some_of(count, max_rows, rng)
     else:
         codes = pd.Series(_codes_of(groups)).iloc[rng.permutation(count)]
         at = np.sort(codes.groupby(codes).head(max_rows).index)
-    found = Assessment.of(subject.take(at), None if y is None else y[at])
+    found = Assessment.of(context.take(at), None if y is None else y[at])
     return found.overall() if groups is None else found.by_group(groups.iloc[at])
 
 
@@ -85,12 +85,12 @@ class Assessment:
     measure: str  # "accuracy" where no network predicts
 
     @classmethod
-    def of(cls, subject: Subject, y: np.ndarray | None) -> "Assessment":
-        last = subject.last
-        expected, truth, measure = last._yardstick(subject.table, y)
-        inputs = last._stages(subject.table)
+    def of(cls, context: AuditContext, y: np.ndarray | None) -> "Assessment":
+        last = context.last
+        expected, truth, measure = last._reference_labels(context.table, y)
+        inputs = last._stages(context.table)
         if (surrogate := getattr(last, "_surrogate", None)) is not None:
-            inputs[SURROGATE] = surrogate, last._rule_input(subject.table)
+            inputs[SURROGATE] = surrogate, last._rule_input(context.table)
         stages = {name: rules for name, (rules, _) in inputs.items()}
         predicted = {
             name: predicted_by(stages[name], inputs[name][1], len(expected)) for name in stages
@@ -128,16 +128,16 @@ class Assessment:
 
     def _scores(self, predicted: np.ndarray, at: np.ndarray) -> dict[str, float]:
         expected, truth = self.expected[at], None if self.truth is None else self.truth[at]
-        scores = {"rows": len(at)} | share_of(self.measure, predicted == expected)
+        scores = {"rows": len(at)} | fraction_of(self.measure, predicted == expected)
         scores |= agreement(predicted, expected, truth, self.measure)
-        return scores if truth is None else scores | share_of("accuracy", predicted == truth)
+        return scores if truth is None else scores | fraction_of("accuracy", predicted == truth)
 
 
-def groups_of(subject: Subject, by: Any) -> pd.DataFrame:
+def groups_of(context: AuditContext, by: Any) -> pd.DataFrame:
     """Return a column for each thing to group by, with a row for each of the subject's."""
-    labels = subject.column_labels if subject.kind == TABLE else pd.Index([])
+    labels = context.column_labels if context.kind == TABLE else pd.Index([])
     names = [by] if np.isscalar(by) else by
-    is_by_name = isinstance(names, list) and len(names) != len(subject.rows)
+    is_by_name = isinstance(names, list) and len(names) != len(context.rows)
     if np.isscalar(by) or (is_by_name and any(is_hashable(n) and n in labels for n in names)):
         for name in names:
             if name not in labels:
@@ -145,20 +145,20 @@ def groups_of(subject: Subject, by: Any) -> pd.DataFrame:
                     f"X has no column {name!r} to group by.{suggestion(name, labels)} Pass a "
                     "column's name, or each row's group."
                 )
-        return subject.columns.inputs.select(list(labels.get_indexer(names))).set_axis(
+        return context.columns.inputs.select(list(labels.get_indexer(names))).set_axis(
             names, axis=1
         )
     columns = _group_columns(by)
     if not columns:
         raise ValueError("by is empty. Pass a column's name, or each row's group.")
     for column in columns:
-        if len(column) != len(subject.rows):
+        if len(column) != len(context.rows):
             raise ValueError(
-                f"by needs a group for each of {len(subject.rows)} rows, got {len(column)}."
+                f"by needs a group for each of {len(context.rows)} rows, got {len(column)}."
             )
     parts = list(by.values()) if isinstance(by, Mapping) else by
     for part in parts if isinstance(parts, list | tuple) else [parts]:
-        check_row_order(subject.rows.index, by=part)
+        check_row_order(context.rows.index, by=part)
     return pd.concat([column.reset_index(drop=True) for column in columns], axis=1)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_count
-from neurologic.audit.context import TABLE, TEXTS, Subject
+from neurologic.audit.context import TABLE, TEXTS, AuditContext
 from neurologic.audit.views import shown_input
 from neurologic.data.inputs import as_passages
 from neurologic.logic.bands import shown_labels
@@ -32,7 +32,7 @@ def top_examples(pipeline: Any, X: Any, k: int = 5, *, max_rows: int | None = No
         How many of each kind.
     max_rows : int, optional
         Of more rows than this, a fixed random sample is searched: by default 100,000 rows of a
-        table, or 5,000 texts or pictures.
+        table, or 5,000 texts or images.
 
     Returns
     -------
@@ -44,26 +44,29 @@ def top_examples(pipeline: Any, X: Any, k: int = 5, *, max_rows: int | None = No
     """
     check_count("k", k)
     check_count("max_rows", max_rows, optional=True)
-    subject = Subject.of(pipeline, X, "top_examples")
-    usual = _TABLE_ROWS if subject.kind == TABLE else _OTHER_ROWS
-    subject = subject.sample(max_rows or usual, np.random.default_rng(0))
-    found = examples_of(subject, subject.probe.conditions, k)
+    context = AuditContext.of(pipeline, X, "top_examples")
+    usual = _TABLE_ROWS if context.kind == TABLE else _OTHER_ROWS
+    context = context.sample(max_rows or usual, np.random.default_rng(0))
+    found = examples_of(context, context.predicate_set.conditions, k)
     at = found["row"].to_numpy()
-    inputs = pd.Series(inputs_at(subject, at), found.index, dtype=object)
+    inputs = pd.Series(inputs_at(context, at), found.index, dtype=object)
     if "prediction" in found:
         found["prediction"] = shown_labels(
-            found["prediction"].to_numpy(), subject.probe.classes.printed
+            found["prediction"].to_numpy(), context.predicate_set.classes.printed
         )
-    return Examples(found.assign(row=subject.index[at].tolist(), input=inputs))
+    return Examples(found.assign(row=context.index[at].tolist(), input=inputs))
 
 
-def examples_of(subject: Subject, predicates: Iterable[str], k: int) -> pd.DataFrame:
+def examples_of(context: AuditContext, predicates: Iterable[str], k: int) -> pd.DataFrame:
     """Return each predicate's examples, with each ``row`` as a position."""
-    probe, (_, values, columns, answers) = subject.probe, subject.response
-    positions = {name: position for position, name in enumerate(probe.conditions)}
+    predicate_set, (_, values, columns, answers) = context.predicate_set, context.response
+    positions = {name: position for position, name in enumerate(predicate_set.conditions)}
     parts = {}
     for name in predicates:
-        own, threshold = values[:, columns[positions[name]]], probe.thresholds[positions[name]]
+        own, threshold = (
+            values[:, columns[positions[name]]],
+            predicate_set.thresholds[positions[name]],
+        )
         own = (to_numpy(own.detach()) if hasattr(own, "detach") else own).astype(float)
         strongest = np.argsort(-own, kind="stable")[:k]
         at = np.append(strongest, np.argsort(np.abs(own - threshold), kind="stable")[:k])
@@ -76,25 +79,25 @@ def examples_of(subject: Subject, predicates: Iterable[str], k: int) -> pd.DataF
     return found
 
 
-def inputs_at(subject: Subject, at: np.ndarray) -> list[Any]:
-    """Return some raw rows, one object each. A picture comes as a thumbnail."""
-    if subject.colours is not None:
-        return subject.thumbnails(at)
+def inputs_at(context: AuditContext, at: np.ndarray) -> list[Any]:
+    """Return some raw rows, one object each. An image comes as a thumbnail."""
+    if context.colours is not None:
+        return context.thumbnails(at)
     distinct, places = np.unique(at, return_inverse=True)
     items: Any
-    if subject.kind == TABLE:
-        table = subject.columns.inputs.take(distinct).table
-        items = table.set_axis(subject.column_labels, axis=1).to_dict("records")
-    elif subject.kind == TEXTS:
-        rows = subject.rows.take(distinct)
-        items = as_passages(rows if subject.earlier else subject.probe.prepare(rows))
+    if context.kind == TABLE:
+        table = context.columns.inputs.take(distinct).table
+        items = table.set_axis(context.column_labels, axis=1).to_dict("records")
+    elif context.kind == TEXTS:
+        rows = context.rows.take(distinct)
+        items = as_passages(rows if context.earlier else context.predicate_set.prepare(rows))
     else:
-        items = [_item(subject, row) for row in distinct]
+        items = [_item(context, row) for row in distinct]
     return [items[place] for place in places]
 
 
-def _item(subject: Subject, row: int) -> Any:
-    batch = subject.rows.take(np.array([row])).copy()
+def _item(context: AuditContext, row: int) -> Any:
+    batch = context.rows.take(np.array([row])).copy()
     if isinstance(batch, dict):
         return {key: part[0] for key, part in batch.items()}
     return tuple(part[0] for part in batch) if isinstance(batch, tuple) else batch[0]

@@ -8,8 +8,8 @@ import pandas as pd
 from scipy.stats import hypergeom
 from sklearn.tree import DecisionTreeClassifier
 
-from neurologic._utils.intervals import share_of, wilson_high
-from neurologic.audit.context import TEXTS, Subject
+from neurologic._utils.intervals import fraction_of, wilson_high
+from neurologic.audit.context import TEXTS, AuditContext
 from neurologic.audit.views import shown_value
 from neurologic.grounding.tabular.kinds import kinds_of
 from neurologic.grounding.tabular.plain_tree import TreeFeatures
@@ -33,7 +33,7 @@ _WORSE = 1.5  # times the rate of failure elsewhere
 
 
 def failure_rules(
-    subject: Subject, table: Rows | None, wrong: np.ndarray, rng: np.random.Generator
+    context: AuditContext, table: Rows | None, wrong: np.ndarray, rng: np.random.Generator
 ) -> pd.DataFrame:
     """Return kinds of row, which do not overlap, on which the rules fail unusually often.
 
@@ -41,7 +41,7 @@ def failure_rules(
     Of a table's columns, they name only those in ``table``.
     """
     columns = ["where", "rows", "wrong", "wrong_low", "wrong_high", "of_all"]
-    if wrong.sum() < _FEWEST_FAILURES or not (described := _described(subject, table)):
+    if wrong.sum() < _FEWEST_FAILURES or not (described := _described(context, table)):
         return pd.DataFrame(columns=columns)
     rows, features = described
     halves = np.argsort(rng.random(len(wrong)) + wrong)  # each gets half of the failures
@@ -64,7 +64,7 @@ def failure_rules(
     ):
         leaf = simplify([leaf, Clause((), False)], sets)[0]
         own = wrong[counted_on][leaf.holds(rows)[counted_on]]
-        record = {"where": leaf.premise, "rows": len(own), **share_of("wrong", own)}
+        record = {"where": leaf.premise, "rows": len(own), **fraction_of("wrong", own)}
         if is_unusual(own.sum(), len(own), wrong[counted_on], is_bad.sum()):
             records.append(record | {"of_all": own.sum() / wrong[counted_on].sum()})
     return (
@@ -105,20 +105,20 @@ def natural_groups(rows: Rows | None) -> pd.DataFrame:
     return rows.frame(categorical + few)
 
 
-def _described(subject: Subject, table: Rows | None) -> tuple[Rows, TreeFeatures] | None:
+def _described(context: AuditContext, table: Rows | None) -> tuple[Rows, TreeFeatures] | None:
     """Return the rows in the terms that a reader knows best: columns, words, or predicates."""
     if table is not None:
         features = TreeFeatures.of_table(table, kinds_of(table))
         return (table, features) if features.meanings else None
-    if subject.network_probe is None:
+    if context.network_predicates is None:
         return None
-    if subject.kind == TEXTS:
-        rows: Rows = WindowedRows(subject.rows, None if subject.earlier else subject.rules.window)
+    if context.kind == TEXTS:
+        rows: Rows = WindowedRows(context.rows, None if context.earlier else context.rules.window)
         tests = _common_words(rows)
     else:
-        rows, tests = Rows(subject.response.table), list(subject.probe.conditions.values())
+        rows, tests = Rows(context.response.table), list(context.predicate_set.conditions.values())
     # What such failures share is often only that no earlier clause caught them.
-    deciding = subject.rules.decide(subject.rule_rows)
+    deciding = context.rules.decide(context.rule_rows)
     clauses = [_Decides(index, deciding) for index in np.unique(deciding)[-_MAX_COLUMNS:].tolist()]
     return rows, TreeFeatures.of_conditions(clauses + tests[:_MAX_COLUMNS], rows)
 

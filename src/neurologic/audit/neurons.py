@@ -10,11 +10,11 @@ from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_count, make_rng
 from neurologic._utils.intervals import wilson_high, wilson_low
 from neurologic._utils.progress import progress_bar
-from neurologic.audit.context import TABLE, Subject
+from neurologic.audit.context import TABLE, AuditContext
 from neurologic.data.inputs import Inputs
 from neurologic.logic.bands import shown_labels
-from neurologic.predicates.decoders import Answers
-from neurologic.predicates.predicate_set import Probe
+from neurologic.predicates.decoders import Predictions
+from neurologic.predicates.predicate_set import PredicateSet
 from neurologic.predicates.purity.search import purity_search
 
 _TABLE_ROWS, _OTHER_ROWS = 5000, 400
@@ -38,7 +38,7 @@ def neuron_effects(
         Fitted, on any kind of input. Its ``layer`` is the one that is edited.
     X : rows
     max_rows : int, optional
-        The size of the sample: by default 5,000 rows of a table, or 400 texts or pictures.
+        The size of the sample: by default 5,000 rows of a table, or 400 texts or images.
     random_state : int or RandomState, optional
 
     Returns
@@ -56,16 +56,16 @@ def neuron_effects(
           within a tenth. NaN if the whole layer does not.
     """
     check_count("max_rows", max_rows, 2, optional=True)
-    subject = Subject.of(pipeline, X, "neuron_effects")
-    return neuron_effects_of(subject, make_rng(random_state), max_rows)
+    context = AuditContext.of(pipeline, X, "neuron_effects")
+    return neuron_effects_of(context, make_rng(random_state), max_rows)
 
 
 def neuron_effects_of(
-    subject: Subject, rng: np.random.Generator, max_rows: int | None
+    context: AuditContext, rng: np.random.Generator, max_rows: int | None
 ) -> pd.DataFrame:
-    subject.require_network()
-    usual = _TABLE_ROWS if subject.kind == TABLE else _OTHER_ROWS
-    swaps = _Swaps.among(subject.sample(max_rows or usual, rng), rng)
+    context.require_network()
+    usual = _TABLE_ROWS if context.kind == TABLE else _OTHER_ROWS
+    swaps = _Swaps.among(context.sample(max_rows or usual, rng), rng)
     sizes, width = swaps.n_predicates, swaps.ranks.shape[1]
 
     n_passes = _FIXED_PASSES + int(np.log2(width))
@@ -84,7 +84,7 @@ def neuron_effects_of(
     hits = np.rint(shares["lost"] * counts)
     columns = shares | {"neurons_for_half": for_half, "neurons": sizes, "rows": counts}
     columns |= {"lost_low": wilson_low(hits, counts), "lost_high": wilson_high(hits, counts)}
-    classes = shown_labels(swaps.labels, subject.probe.classes.printed)
+    classes = shown_labels(swaps.labels, context.predicate_set.classes.printed)
     return pd.DataFrame(columns, pd.Index(classes, name="class"))[sizes > 0]
 
 
@@ -92,20 +92,20 @@ def neuron_effects_of(
 class _Swaps:
     """Rows, each with a partner of another class. Arrays over classes follow ``labels``."""
 
-    probe: Probe
+    predicate_set: PredicateSet
     rows: Inputs
     activations: np.ndarray
-    before: Answers
+    before: Predictions
     labels: np.ndarray
     codes: np.ndarray
     partners: np.ndarray
     ranks: np.ndarray  # (classes, neurons): 0 for the purest
 
     @classmethod
-    def among(cls, subject: Subject, rng: np.random.Generator) -> "_Swaps":
-        probe = subject.probe
-        rows = probe.prepare(subject.received)
-        activations, before = probe.read(rows)
+    def among(cls, context: AuditContext, rng: np.random.Generator) -> "_Swaps":
+        predicate_set = context.predicate_set
+        rows = predicate_set.prepare(context.received)
+        activations, before = predicate_set.read(rows)
         assert before is not None
         labels, codes = np.unique(before.predictions, return_inverse=True)
         if len(labels) < 2:
@@ -117,12 +117,12 @@ class _Swaps:
         for code in range(len(labels)):
             own = codes == code
             partners[own] = rng.choice(np.flatnonzero(~own), own.sum())
-        ranks = _ranks(probe, activations, labels, codes)
-        return cls(probe, rows, activations, before, labels, codes, partners, ranks)
+        ranks = _ranks(predicate_set, activations, labels, codes)
+        return cls(predicate_set, rows, activations, before, labels, codes, partners, ranks)
 
     @property
     def n_predicates(self) -> np.ndarray:
-        counts = self.probe.predicates["class"].value_counts()
+        counts = self.predicate_set.predicates["class"].value_counts()
         return counts.reindex(self.labels, fill_value=0).to_numpy()
 
     def purest(self, counts: np.ndarray) -> np.ndarray:
@@ -152,18 +152,20 @@ class _Swaps:
             )
         return self._shares(at, after.predictions != self.before.predictions)
 
-    def _ask(self, at: np.ndarray, donors: np.ndarray, chosen: np.ndarray) -> Answers:
+    def _ask(self, at: np.ndarray, donors: np.ndarray, chosen: np.ndarray) -> Predictions:
         new = np.where(chosen, self.activations[donors], np.nan)
-        return self.probe.ask_swapped(self.rows.take(at), new)
+        return self.predicate_set.query_patched(self.rows.take(at), new)
 
     def _shares(self, at: np.ndarray, happened: np.ndarray) -> np.ndarray:
         return np.bincount(self.codes[at], happened, len(self.labels)) / np.bincount(self.codes)
 
 
-def _ranks(probe: Probe, activations: Any, labels: np.ndarray, codes: np.ndarray) -> np.ndarray:
+def _ranks(
+    predicate_set: PredicateSet, activations: Any, labels: np.ndarray, codes: np.ndarray
+) -> np.ndarray:
     """The predicates come first. The fit kept no other purities, so these rows rank the rest."""
     orders = purity_search(activations, codes, device="cpu").neuron.numpy()
-    fitted = probe.predicates.groupby("class")["neuron"].agg(list).to_dict()
+    fitted = predicate_set.predicates.groupby("class")["neuron"].agg(list).to_dict()
     pairs = zip(labels.tolist(), orders, strict=True)
     return np.argsort([pd.unique(np.r_[fitted.get(label, []), own]) for label, own in pairs])
 

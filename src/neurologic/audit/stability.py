@@ -14,11 +14,11 @@ from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_count, check_row_order, make_rng
 from neurologic._utils.progress import progress_bar
 from neurologic._utils.weights import check_weights
-from neurologic.audit.context import Subject, some_of
+from neurologic.audit.context import AuditContext, some_of
 from neurologic.data.inputs import Inputs
 from neurologic.grounding.regions.grounder import CausalRegionGrounder
-from neurologic.predicates.decoders import Answers
-from neurologic.predicates.predicate_set import Probe
+from neurologic.predicates.decoders import Predictions
+from neurologic.predicates.predicate_set import PredicateSet
 from neurologic.rules.base import RuleClassifier
 
 
@@ -66,21 +66,21 @@ def stability(
     """
     check_count("n_fits", n_fits, 2)
     check_count("max_rows", max_rows, 4)
-    subject = Subject.of(pipeline, X, "stability")
-    last, rng = subject.last, make_rng(random_state)
-    _check_can_refit(subject, y)
-    at = some_of(len(subject.rows), max_rows, rng)
-    y = None if y is None else subject.checked(y)[at]
+    context = AuditContext.of(pipeline, X, "stability")
+    last, rng = context.last, make_rng(random_state)
+    _check_can_refit(context, y)
+    at = some_of(len(context.rows), max_rows, rng)
+    y = None if y is None else context.checked(y)[at]
     # Regions change no rule, so there is no need to find them again.
-    refitted = [step for step in subject.steps if not isinstance(step, CausalRegionGrounder)]
-    by_step = _weights_by_step(subject, refitted, sample_weight)
+    refitted = [step for step in context.steps if not isinstance(step, CausalRegionGrounder)]
+    by_step = _weights_by_step(context, refitted, sample_weight)
     weights = {step: of_all_rows[at] for step, of_all_rows in by_step.items()}
-    probe = subject.probe
-    rows = probe.prepare(subject.take(at).received)
-    activations, answers = probe.read(rows)
+    predicate_set = context.predicate_set
+    rows = predicate_set.prepare(context.take(at).received)
+    activations, answers = predicate_set.read(rows)
     if y is None and answers is None:
         raise ValueError("No network predicts here, so stability needs y, as fit did.")
-    target = answers.predictions if answers and y is None else probe.classes.translate(y)
+    target = answers.predictions if answers and y is None else predicate_set.classes.translate(y)
     if len(np.unique(target)) < 2:
         raise ValueError("These rows are all of one class. Pass rows of at least two.")
 
@@ -89,7 +89,7 @@ def stability(
         data = rows.take(half), activations[half], own, target[half]
         steps = [clone(step) for step in refitted]
         options = {step: {"sample_weight": weights[step][half]} for step in weights}
-        return delayed(_used_after_refit)(steps, options, probe, *data, y is not None, seed)
+        return delayed(_used_after_refit)(steps, options, predicate_set, *data, y is not None, seed)
 
     # Each half needs its share of the rows that have any weight.
     keys = [target, *(of_step > 0 for of_step in weights.values())]
@@ -110,34 +110,34 @@ def stability(
     return found.sort_values("share", ascending=False, kind="stable")
 
 
-def _check_can_refit(subject: Subject, y: Any) -> None:
-    if subject.extractor is None:
+def _check_can_refit(context: AuditContext, y: Any) -> None:
+    if context.extractor is None:
         raise TypeError(
             "stability refits every step, so it takes the whole pipeline, with its "
             "PredicateExtractor. For one step alone, use evaluate."
         )
-    trainings = [one for one in subject.trainings if one is not None]
-    if y is None and any(one.from_labels for one in trainings):
+    fit_summaries = [one for one in context.fit_summaries if one is not None]
+    if y is None and any(one.from_labels for one in fit_summaries):
         raise ValueError("This pipeline was fitted on labels, so stability needs them too, as y.")
-    if y is not None and trainings and not any(one.from_labels for one in trainings):
+    if y is not None and fit_summaries and not any(one.from_labels for one in fit_summaries):
         raise ValueError(
             "This pipeline learned the network's answers, so call stability without y."
         )
 
 
 def _weights_by_step(
-    subject: Subject, steps: list[Any], sample_weight: Any
+    context: AuditContext, steps: list[Any], sample_weight: Any
 ) -> dict[int, np.ndarray]:
     """Return each row's weight, under the position of each step that takes weights."""
     learners = {at: step for at, step in enumerate(steps) if isinstance(step, RuleClassifier)}
-    trainings = {at: step._training for at, step in learners.items() if step._training}
-    weighted = {at: training for at, training in trainings.items() if training.is_weighted}
+    fit_summaries = {at: step._fit_summary for at, step in learners.items() if step._fit_summary}
+    weighted = {at: training for at, training in fit_summaries.items() if training.is_weighted}
     if sample_weight is not None:
-        check_row_order(subject.rows.index, sample_weight=sample_weight)
-        return dict.fromkeys(weighted or learners, check_weights(sample_weight, len(subject.rows)))
+        check_row_order(context.rows.index, sample_weight=sample_weight)
+        return dict.fromkeys(weighted or learners, check_weights(sample_weight, len(context.rows)))
     by_step = {}
     for at, training in weighted.items():
-        weights = training.weights_of(subject.probe.prepare(subject.received))
+        weights = training.weights_of(context.predicate_set.prepare(context.received))
         if weights is None:
             raise ValueError(
                 f"The {type(steps[at]).__name__} was fitted with sample_weight, and the weights of "
@@ -157,10 +157,10 @@ def _half_of(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def _used_after_refit(
     steps: list[Any],
     options: dict[int, dict[str, np.ndarray]],
-    fitted: Probe,
+    fitted: PredicateSet,
     rows: Inputs,
     activations: Any,
-    answers: Answers | None,
+    answers: Predictions | None,
     target: np.ndarray,
     from_labels: bool,
     seed: int,
@@ -169,8 +169,10 @@ def _used_after_refit(
     for step in (*middle, last):
         if "random_state" in step.get_params():
             step.set_params(random_state=seed)
-    probe = Probe.fit(fitted.reader, fitted.layer, activations, target, extractor.top_k, None)
-    table, y = probe.tabulate(rows, activations, answers), target if from_labels else None
+    predicate_set = PredicateSet.fit(
+        fitted.predictor, fitted.layer, activations, target, extractor.top_k, None
+    )
+    table, y = predicate_set.tabulate(rows, activations, answers), target if from_labels else None
     with warnings.catch_warnings(action="ignore"):  # the fit itself has given them
         for at, step in enumerate(middle, 1):
             table = step.fit_transform(table, y, **options.get(at, {}))

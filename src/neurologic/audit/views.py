@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from neurologic.grounding.regions.thumbnails import picture_html
+from neurologic.grounding.regions.thumbnails import image_html
 
 _CELLS = 30
 _CHARACTERS = 600
@@ -24,9 +24,9 @@ def shown_value(value: Any) -> str:
 
 
 def shown_input(item: Any) -> str:
-    """Show a picture, a text, a row's values, or what kind of thing anything else is."""
+    """Show an image, a text, a row's values, or what kind of thing anything else is."""
     if isinstance(item, Image.Image):
-        return picture_html(item)
+        return image_html(item)
     if isinstance(item, str | PathLike):
         return _cut(str(item))
     if isinstance(item, Mapping):

@@ -11,9 +11,9 @@ import pandas as pd
 
 from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import as_list, check_count
-from neurologic._utils.intervals import mean_of, share_of
+from neurologic._utils.intervals import fraction_of, mean_of
 from neurologic._utils.progress import progress_bar
-from neurologic.audit.context import TEXTS, Subject, some_of
+from neurologic.audit.context import TEXTS, AuditContext, some_of
 from neurologic.data.inputs import Inputs, Texts, as_passages, passages_like
 from neurologic.grounding.lexicon.lone_words import run_by_length
 from neurologic.grounding.words.base import TextGrounder
@@ -21,7 +21,7 @@ from neurologic.logic.bands import shown_labels
 from neurologic.logic.window import Window, edited, read_part
 from neurologic.models.interventions.word_masking import TokenMasking
 from neurologic.models.tracing.truncation import find_window
-from neurologic.predicates.decoders import Answers
+from neurologic.predicates.decoders import Predictions
 from neurologic.text.words import Terms, Word, has_word
 
 _MAX_TEXTS = 500
@@ -63,16 +63,16 @@ def word_effects(
         says what was done to the word.
     """
     check_count("max_texts", max_texts)
-    return word_effects_of(Subject.of(pipeline, X, "word_effects"), edits_of(words), max_texts)
+    return word_effects_of(AuditContext.of(pipeline, X, "word_effects"), edits_of(words), max_texts)
 
 
 def word_effects_of(
-    subject: Subject, edits: Mapping[str, str | None], max_texts: int = _MAX_TEXTS
+    context: AuditContext, edits: Mapping[str, str | None], max_texts: int = _MAX_TEXTS
 ) -> pd.DataFrame:
-    subject = subject.from_where_rows_are(TEXTS)
-    subject.require_network()
-    subject = subject.sample(_SEARCHED_TEXTS, np.random.default_rng(0))
-    editor = _Editor(subject)
+    context = context.from_where_rows_are(TEXTS)
+    context.require_network()
+    context = context.sample(_SEARCHED_TEXTS, np.random.default_rng(0))
+    editor = _Editor(context)
     places = {term: editor.places_of(term, new, max_texts) for term, new in edits.items()}
     if absent := [term for term, found in places.items() if not found]:
         warnings.warn(
@@ -82,12 +82,12 @@ def word_effects_of(
         )
 
     tested = np.array(sorted(set().union(*places.values())), dtype=int)
-    before = editor.ask([editor.texts[row] for row in tested])
-    classes, records = subject.probe.classes, []
+    before = editor.query([editor.texts[row] for row in tested])
+    classes, records = context.predicate_set.classes, []
     with progress_bar("Editing words", len(edits), "word") as bar:
         for term, new in edits.items():
             at = np.searchsorted(tested, list(places[term]))
-            after = editor.ask_edited(places[term], new)
+            after = editor.query_edited(places[term], new)
             for position, label in enumerate(classes.labels.tolist()):
                 record = {"word": term, "class": label, "texts": len(at)}
                 effects = _effects(before, at, after, position, label)
@@ -113,39 +113,43 @@ def edits_of(words: Any) -> dict[str, str | None]:
 
 
 def _effects(
-    before: Answers | None, at: np.ndarray, after: Answers | None, position: int, label: Any
+    before: Predictions | None, at: np.ndarray, after: Predictions | None, position: int, label: Any
 ) -> dict[str, float]:
     shifts = flips = np.zeros(0)
     if before is not None and after is not None:
         shifts = after.probabilities[:, position] - before.probabilities[at, position]
         flips = (after.predictions == label) != (before.predictions[at] == label)
     shift = {name: float(np.clip(x, -1, 1)) for name, x in mean_of("shift", shifts).items()}
-    return shift | share_of("flipped", flips)
+    return shift | fraction_of("flipped", flips)
 
 
 class _Editor:
-    def __init__(self, subject: Subject) -> None:
-        self.subject, self.probe = subject, subject.probe
-        self.like: Inputs = subject.rows if subject.earlier else self.probe.prepare(subject.rows)
+    def __init__(self, context: AuditContext) -> None:
+        self.context, self.predicate_set = context, context.predicate_set
+        self.like: Inputs = (
+            context.rows if context.earlier else self.predicate_set.prepare(context.rows)
+        )
         self.texts = as_passages(self.like)
         self.window = self._find_window()
         self._cut_off = cache(self._find_cut_off)
         # An earlier step reads the text, which a mask token would never be part of.
         self.masking = None
-        if not subject.earlier:
-            masking = self.probe.word_masking(self.like, to_the_end=True)
-            deletes = getattr(subject.steps[-1], "_deletes", False)
+        if not context.earlier:
+            masking = self.predicate_set.word_masking(self.like, to_the_end=True)
+            deletes = getattr(context.steps[-1], "_deletes", False)
             self.masking = replace(masking, window=self.window, deletes=deletes)
 
     def _find_window(self) -> Window | None:
-        last = self.subject.steps[-1]
+        last = self.context.steps[-1]
         if isinstance(last, TextGrounder) and last.rules_.window is not None:
             return last.rules_.window
-        sample = self.subject.sample(_MAX_TEXTS, np.random.default_rng(0))
-        rows = self.probe.prepare(sample.received)
+        sample = self.context.sample(_MAX_TEXTS, np.random.default_rng(0))
+        rows = self.predicate_set.prepare(sample.received)
         if not (isinstance(rows, Texts) or rows.holds_pairs):  # as after a vectorizer
             return None
-        return find_window(self.probe.word_masking(rows, to_the_end=True), as_passages(rows))
+        return find_window(
+            self.predicate_set.word_masking(rows, to_the_end=True), as_passages(rows)
+        )
 
     def describe(self, new: str | None) -> str:
         if new:
@@ -160,7 +164,7 @@ class _Editor:
             # Many models fail on a text with no word.
             if found and (not is_deleted or has_word(edited(text, {}, found + self._cut_off(row)))):
                 places[row] = found
-        if places and self.subject.earlier and self.window is not None:
+        if places and self.context.earlier and self.window is not None:
             places = self._not_cut_off(places)
         rows = np.array(list(places))[some_of(len(places), max_texts, np.random.default_rng(0))]
         chosen = {row: places[row] for row in rows.tolist()}
@@ -197,19 +201,19 @@ class _Editor:
         return kept
 
     def _received(self, texts: Sequence[str]) -> list[str]:
-        received = self.subject.on(passages_like(self.like, texts)).received
-        return as_passages(self.probe.prepare(received))
+        received = self.context.on(passages_like(self.like, texts)).received
+        return as_passages(self.predicate_set.prepare(received))
 
-    def ask(self, texts: Sequence[str]) -> Answers | None:
+    def query(self, texts: Sequence[str]) -> Predictions | None:
         if not texts:
             return None
-        return self.probe.ask(self.subject.on(passages_like(self.like, texts)).received)
+        return self.predicate_set.query(self.context.on(passages_like(self.like, texts)).received)
 
-    def ask_edited(self, places: Places, new: str | None) -> Answers | None:
+    def query_edited(self, places: Places, new: str | None) -> Predictions | None:
         if new is None and self.masking is not None and places:
             cases = [(self.texts[row], found + self._cut_off(row)) for row, found in places.items()]
-            return run_by_length(self.probe, self.masking, cases)
-        return self.ask([self._replaced(row, found, new or "") for row, found in places.items()])
+            return run_by_length(self.predicate_set, self.masking, cases)
+        return self.query([self._replaced(row, found, new or "") for row, found in places.items()])
 
     def _replaced(self, row: int, places: Sequence[Word], new: str) -> str:
         text = self.texts[row]

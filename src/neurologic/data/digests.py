@@ -15,7 +15,7 @@ _MOST_VALUES = 2**28
 
 
 class Digests(NamedTuple):
-    """Only digests of one ``kind`` can be compared: a picture's path is unlike its pixels."""
+    """Only digests of one ``kind`` can be compared: an image's path is unlike its pixels."""
 
     kind: str
     values: np.ndarray
@@ -51,7 +51,7 @@ def of_table(table: pd.DataFrame) -> Digests | None:
 
 
 def of_items(items: Sequence[Any]) -> Digests | None:
-    """Digest texts, paths, or things that hold numbers, such as pictures."""
+    """Digest texts, paths, or things that hold numbers, such as images."""
     if _is_too_large(len(items), 1):
         return None
     if all(isinstance(item, str | PathLike) for item in items):

@@ -248,7 +248,7 @@ def as_inputs(X: Any) -> Inputs:
     if isinstance(X, Mapping | set) or not (hasattr(X, "__len__") or hasattr(X, "__array__")):
         raise TypeError(
             f"X must be an array, a tensor, a DataFrame or a list, got a {type(X).__name__}. Put "
-            "a single picture in a list, and pass texts as they are, not tokenised."
+            "a single image in a list, and pass texts as they are, not tokenised."
         )
     if hasattr(X, "__iter__") and getattr(X, "ndim", 1) == 1 and _has_text(X):
         return Texts(list(X))
@@ -331,7 +331,7 @@ def column_names(labels: pd.Index) -> tuple[str, ...]:
 
 
 def _has_text(items: Any) -> bool:
-    """Stop at the first item that settles it, since reading one may decode a picture."""
+    """Stop at the first item that settles it, since reading one may decode an image."""
     for item in items:
         if isinstance(item, str) or not pd.api.types.is_scalar(item):
             return isinstance(item, str)

@@ -8,9 +8,9 @@ from neurologic.logic import Clause, RuleSet
 from neurologic.logic.display import Html
 from neurologic.logic.rows import Scalar
 from neurologic.models.adapters.datasets import as_rows
-from neurologic.predicates.fit_summary import Training
-from neurologic.predicates.predicate_set import Probe
-from neurologic.predicates.truth_table import Source, source_of
+from neurologic.predicates.fit_summary import FitSummary
+from neurologic.predicates.predicate_set import PredicateSet
+from neurologic.predicates.truth_table import Provenance, source_of
 from neurologic.rules.base import RuleClassifier
 
 
@@ -30,11 +30,11 @@ class Grounder(RuleClassifier):
     """A classifier whose rules restate the hidden rules over the network's input."""
 
     hidden_rules_: RuleSet
-    _probe: Probe
+    _predicate_set: PredicateSet
     _surrogate: RuleSet | None = None  # plain rules of the same size, from the same rows
     _surrogate_is = ""
 
-    def _open(self, X: Any, y: Any, sample_weight: Any) -> Source:
+    def _open(self, X: Any, y: Any, sample_weight: Any) -> Provenance:
         """Take over what the earlier steps handed on."""
         source = source_of(X)
         if source is None or source.hidden_rules is None:
@@ -45,14 +45,14 @@ class Grounder(RuleClassifier):
                 "table that was sliced or converted no longer carries the rows."
             )
         check_row_order(source.rows.index, sample_weight=sample_weight)
-        self._probe, self.hidden_rules_ = source.probe, source.hidden_rules
-        self._training = Training.on(source.rows, y, sample_weight)
+        self._predicate_set, self.hidden_rules_ = source.predicate_set, source.hidden_rules
+        self._fit_summary = FitSummary.on(source.rows, y, sample_weight)
         return source
 
     def _rule_input(self, X: Any) -> Any:
         if (source := source_of(X)) is not None:
             return source.rows
-        if list(getattr(X, "columns", ())) == list(self._probe.conditions):
+        if list(getattr(X, "columns", ())) == list(self._predicate_set.conditions):
             raise ValueError(
                 "This truth table was sliced or converted, so it no longer carries the rows that "
                 "the rules read. Pass the raw rows instead."
@@ -67,19 +67,23 @@ class Grounder(RuleClassifier):
 
     def _check_predicates(self, table: Any) -> None:
         """The hidden rules would run on another fit's truth table too, and mean nothing."""
-        if (source := source_of(table)) is not None and not source.probe.equals(self._probe):
+        if (source := source_of(table)) is not None and not source.predicate_set.equals(
+            self._predicate_set
+        ):
             raise ValueError(
                 "This truth table holds other predicates than were grounded, as after a refit that "
                 f"was interrupted. Refit the {type(self).__name__} too."
             )
 
     def _tested_labels(self, classes: Any) -> list[Scalar]:
-        known = list(self._probe.names_by_class())
+        known = list(self._predicate_set.names_by_class())
         if classes is None:
             return known
         if isinstance(classes, str) or not as_list(classes):
             raise ValueError(f"classes must be a list with at least one item, got {classes!r}.")
-        labels = list(dict.fromkeys(self._probe.classes.translate(as_list(classes)).tolist()))
+        labels = list(
+            dict.fromkeys(self._predicate_set.classes.translate(as_list(classes)).tolist())
+        )
         if absent := [label for label in labels if label not in known]:
             raise ValueError(f"No row here has the classes {absent}. Choose from {known!r:.300}.")
         return labels

@@ -89,7 +89,7 @@ class RuleSet:
         readers = dict.fromkeys(
             part.points if isinstance(part, MostPoints) else part for part in parts
         )
-        return list(dict.fromkeys(name for reader in readers for name in reader.columns))
+        return list(dict.fromkeys(name for predictor in readers for name in predictor.columns))
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the label of the first clause that holds, for each row.

@@ -17,7 +17,7 @@ from neurologic.data.inputs import Inputs, as_passages
 from neurologic.models.adapters.datasets import LazyRows
 from neurologic.models.layers import EMBEDDINGS, Layer, hidden_layers
 from neurologic.models.layouts import Values, padded, pool, up_to
-from neurologic.models.outputs import Declared, Reduced, joined
+from neurologic.models.outputs import OutputSpec, Reduced, joined
 from neurologic.models.runtime.borrowing import borrowing
 from neurologic.models.runtime.devices import (
     device_of,
@@ -74,8 +74,8 @@ class Network:
     pooling: str | None = None
     batch_size: int | None = None
     devices: Sequence[torch.device] = field(default=())  # none: wherever the module is
-    declared: Declared = field(default=Declared())
-    takes_pictures: bool = False
+    output_spec: OutputSpec = field(default=OutputSpec())
+    takes_images: bool = False
     dtype: torch.dtype | None = None  # for autocast
     columns_by_name: bool = False  # whether forward may take a DataFrame's columns as keywords
     calling: Calling = field(default=Calling())
@@ -213,8 +213,8 @@ class Network:
         logits = self.logits(output)
         if logits is None or logits.ndim > 2:
             return None
-        if self.declared.finish is not None:
-            logits = self.declared.finish(logits)
+        if self.output_spec.finish is not None:
+            logits = self.output_spec.finish(logits)
         if logits.ndim < 2:  # one output for each row, or a single row's outputs, squeezed
             logits = logits.reshape(1, -1) if n_rows == 1 else logits.reshape(-1, 1)
         return logits if len(logits) == n_rows else None

@@ -9,18 +9,18 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 from torch import Tensor, nn
 
-Task = Literal["classes", "labels", "numbers"]  # one class a row, any number of labels, regression
+Task = Literal["multiclass", "multilabel", "regression"]
 
 _HUB_TASKS: dict[str, Task] = {
-    "single_label_classification": "classes",
-    "multi_label_classification": "labels",
-    "regression": "numbers",
+    "single_label_classification": "multiclass",
+    "multi_label_classification": "multilabel",
+    "regression": "regression",
 }
 _REGRESSION_LOSSES = (nn.HuberLoss, nn.L1Loss, nn.MSELoss, nn.PoissonNLLLoss, nn.SmoothL1Loss)
 
 
 @dataclass(frozen=True)
-class Declared:
+class OutputSpec:
     """None stands for whatever the model does not say."""
 
     task: Task | None = None
@@ -33,28 +33,28 @@ class Declared:
     finish: Callable[[Tensor], Tensor] | None = field(default=None, repr=False)
 
     @classmethod
-    def by_config(cls, config: Any, is_stock: bool) -> "Declared":
+    def by_config(cls, config: Any, is_stock: bool) -> "OutputSpec":
         task = _HUB_TASKS.get(getattr(config, "problem_type", None) or "")
         return cls(task, True if is_stock else None)
 
     @classmethod
-    def by_skorch(cls, net: Any) -> "Declared":
+    def by_skorch(cls, net: Any) -> "OutputSpec":
         loss, threshold = getattr(net, "criterion_", None), getattr(net, "threshold", None)
         task: Task | None = None
         if is_regressor(net) or (isinstance(loss, _REGRESSION_LOSSES) and not is_classifier(net)):
-            task = "numbers"
+            task = "regression"
         elif threshold is not None or isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss):
-            task = "classes"
+            task = "multiclass"
         elif isinstance(loss, nn.BCELoss | nn.BCEWithLogitsLoss):
-            task = "labels"
+            task = "multilabel"
         # A classifier can be trained with the others' losses too, on one-hot labels.
-        declared = cls(task, None, threshold, is_sure=is_regressor(net), puts_scores_first=True)
+        output_spec = cls(task, None, threshold, is_sure=is_regressor(net), puts_scores_first=True)
         finish = getattr(net, "predict_nonlinearity", "auto")
         if callable(finish):
-            return replace(declared, gives_logits=False, finish=finish)
+            return replace(output_spec, gives_logits=False, finish=finish)
         if finish == "auto" and isinstance(loss, nn.BCEWithLogitsLoss | nn.CrossEntropyLoss):
-            return replace(declared, gives_logits=True)
-        return declared if threshold is None else replace(declared, gives_logits=False)
+            return replace(output_spec, gives_logits=True)
+        return output_spec if threshold is None else replace(output_spec, gives_logits=False)
 
 
 class Fact(Enum):

@@ -8,79 +8,87 @@ from typing import Any
 from neurologic._utils.checks import suggestion
 from neurologic.models.adapters.huggingface import TokenNetwork
 from neurologic.models.network import Network
-from neurologic.models.outputs import Declared
+from neurologic.models.outputs import OutputSpec
 from neurologic.predicates.classes import told_apart
 from neurologic.predicates.decoders import (
     BANDS,
     HIGHEST_OUTPUT,
     ONE_LABEL,
-    Answer,
-    ByBand,
-    ByFunction,
-    ByProbability,
-    ByToken,
+    BandDecoder,
+    FunctionDecoder,
+    OutputDecoder,
+    ProbabilityDecoder,
+    TokenDecoder,
 )
 from neurologic.targets import Bands, Groups, Threshold, Tokens
 
 
-def answer_for(target: Any, network: Network, class_names: Sequence[Any] | None) -> Answer:
+def decoder_for(target: Any, network: Network, class_names: Sequence[Any] | None) -> OutputDecoder:
     """Bind the user's ``target`` to a network. ``class_names`` names its outputs."""
-    declared = network.declared
+    output_spec = network.output_spec
     names = network.class_names if class_names is None else class_names
     if target is None:
-        if declared.task == "numbers" and declared.is_sure:
+        if output_spec.task == "regression" and output_spec.is_sure:
             raise ValueError(
                 f"This model is a regressor, but rules give classes. Bin its output with {BANDS}."
             )
-        if declared.task == "numbers":
+        if output_spec.task == "regression":
             raise ValueError(
                 "This model was trained with a regressor's loss, but rules give classes. Bin its "
                 f"output with {BANDS}. {HIGHEST_OUTPUT}"
             )
-        return Answer(names, declared)
-    if declared.task == "labels" and class_names is None and names == [0, 1]:
+        return OutputDecoder(names, output_spec)
+    if output_spec.task == "multilabel" and class_names is None and names == [0, 1]:
         names = None  # skorch gives a label's two values as the classes
     if isinstance(target, Threshold | Groups):
-        return _by_probability(target, names, declared)
+        return _by_probability(target, names, output_spec)
     if isinstance(target, Bands):
         if target.output is None:
-            return ByBand(class_names, declared, edges=target.edges, output=None)
-        return ByBand(None, declared, edges=target.edges, output=_position(target.output, names))
+            return BandDecoder(class_names, output_spec, edges=target.edges, output=None)
+        return BandDecoder(
+            None, output_spec, edges=target.edges, output=_position(target.output, names)
+        )
     if isinstance(target, Tokens):
         ids = _token_ids(target.choices, network)
-        return ByToken(target.choices if class_names is None else class_names, ids=ids)
+        return TokenDecoder(target.choices if class_names is None else class_names, ids=ids)
     if callable(target) and not isinstance(target, type):
-        return ByFunction(class_names, function=target, own_names=network.class_names)
+        return FunctionDecoder(class_names, function=target, own_names=network.class_names)
     raise TypeError(
         "target must be a Threshold, Bands, Groups or Tokens from neurologic.targets, or a "
         f"function of the model's output, got {target!r:.80}. Pass labels to fit, as y."
     )
 
 
-def _by_probability(target: Threshold | Groups, names: Any, declared: Declared) -> Answer:
-    if declared.task == "numbers" and declared.is_sure:
+def _by_probability(
+    target: Threshold | Groups, names: Any, output_spec: OutputSpec
+) -> OutputDecoder:
+    if output_spec.task == "regression" and output_spec.is_sure:
         raise ValueError(f"This model is a regressor, which has no probabilities. Pass {BANDS}.")
     if isinstance(target, Groups):
         groups = [sorted({_position(x, names) for x in one}) for one in target.groups.values()]
-        are_exclusive = declared.task != "labels"
-        return ByProbability(
-            list(target.groups), declared, groups=groups, are_exclusive=are_exclusive, outputs=names
+        are_exclusive = output_spec.task != "multilabel"
+        return ProbabilityDecoder(
+            list(target.groups),
+            output_spec,
+            groups=groups,
+            are_exclusive=are_exclusive,
+            outputs=names,
         )
-    answer = ByProbability(names, declared, groups=None, are_exclusive=True, outputs=names)
-    answer = replace(answer, threshold=target.probability)
+    decoder = ProbabilityDecoder(names, output_spec, groups=None, are_exclusive=True, outputs=names)
+    decoder = replace(decoder, threshold=target.probability)
     if target.output is not None:
         groups = [[_position(target.output, names)]]
-        are_exclusive = declared.task == "classes"
-        if declared.task is None and declared.gives_logits and names is not None:
+        are_exclusive = output_spec.task == "multiclass"
+        if output_spec.task is None and output_spec.gives_logits and names is not None:
             raise ValueError(
                 "This model does not say whether its probabilities come from a softmax or a "
                 "sigmoid. Set model.config.problem_type to 'single_label_classification' for a "
                 "softmax, or to 'multi_label_classification' for a sigmoid."
             )
-        return replace(answer, names=[False, True], groups=groups, are_exclusive=are_exclusive)
-    if declared.task == "labels" and declared.is_sure and len(names or ()) > 1:
+        return replace(decoder, names=[False, True], groups=groups, are_exclusive=are_exclusive)
+    if output_spec.task == "multilabel" and output_spec.is_sure and len(names or ()) > 1:
         raise ValueError(f"This model is multilabel. Choose a label, as in {ONE_LABEL}.")
-    return answer
+    return decoder
 
 
 def _position(output: Any, names: Sequence[Any] | None) -> int:

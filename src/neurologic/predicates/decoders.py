@@ -16,7 +16,7 @@ from torch import Tensor
 
 from neurologic.logic.formulas import show_number
 from neurologic.models.network import Network
-from neurologic.models.outputs import Declared, Fact, Reduced
+from neurologic.models.outputs import Fact, OutputSpec, Reduced
 from neurologic.models.runtime.tensors import to_numpy
 from neurologic.predicates.classes import Classes
 
@@ -28,11 +28,11 @@ BANDS = "target=neurologic.targets.Bands([0.0])"
 
 
 @dataclass(frozen=True)
-class Answer:
+class OutputDecoder:
     """With no target: the output with the highest score, or the side that a single one is on."""
 
     names: Sequence[Any] | None = None  # of the classes
-    declared: Declared = field(default=Declared())
+    output_spec: OutputSpec = field(default=OutputSpec())
     are_logits: bool | None = field(default=None, kw_only=True)  # None until it is settled
 
     def reduce(self, network: Network, output: Any, n_rows: int) -> Reduced | None:
@@ -43,7 +43,11 @@ class Answer:
             raise ValueError(
                 "This model returns class numbers, not scores. Pass target=lambda output: output."
             )
-        if self.declared.task == "labels" and self.declared.is_sure and values.shape[1] > 1:
+        if (
+            self.output_spec.task == "multilabel"
+            and self.output_spec.is_sure
+            and values.shape[1] > 1
+        ):
             raise ValueError(
                 "This model is multilabel, but rules give one class a row. Choose a label, as in "
                 f"PredicateExtractor(model, {ONE_LABEL}). If its labels were only one-hot classes, "
@@ -51,10 +55,10 @@ class Answer:
             )
         return Reduced(values, _facts_of(values))
 
-    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple["Answer", Classes]:
+    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple["OutputDecoder", Classes]:
         """Return the answer to use from now on, and its classes."""
         self._refuse_if_ambiguous(reduced)
-        threshold = 0.5 if self.declared.threshold is None else self.declared.threshold
+        threshold = 0.5 if self.output_spec.threshold is None else self.output_spec.threshold
         are_logits = self._are_logits(reduced)
         cut = float(logit(threshold)) if are_logits else threshold
         classes = Classes.of_network(reduced.values, self.names, y, cut)
@@ -80,14 +84,14 @@ class Answer:
         return _log(values)
 
     def _are_logits(self, reduced: Reduced) -> bool:
-        if self.declared.gives_logits is not None:
-            return self.declared.gives_logits
-        are_small_logits = self.declared.is_linear and Fact.SUM_TO_ONE not in reduced.facts
+        if self.output_spec.gives_logits is not None:
+            return self.output_spec.gives_logits
+        are_small_logits = self.output_spec.is_linear and Fact.SUM_TO_ONE not in reduced.facts
         return are_small_logits or Fact.WITHIN_UNIT not in reduced.facts
 
     def _refuse_if_ambiguous(self, reduced: Reduced) -> None:
-        n_outputs, task = reduced.values.shape[1], self.declared.task
-        if task == "labels" and n_outputs > 1:
+        n_outputs, task = reduced.values.shape[1], self.output_spec.task
+        if task == "multilabel" and n_outputs > 1:
             raise ValueError(
                 "This model was trained with a multilabel loss, but rules give one class a row. "
                 f"Choose a label, as in {ONE_LABEL}. {HIGHEST_OUTPUT}"
@@ -98,7 +102,7 @@ class Answer:
                 "This model gives probabilities that do not sum to 1, as a multilabel model does. "
                 f"Choose a label, as in {ONE_LABEL}. {HIGHEST_OUTPUT}"
             )
-        if task is None and n_outputs == 1 and self.declared.gives_logits:
+        if task is None and n_outputs == 1 and self.output_spec.gives_logits:
             raise ValueError(
                 "This model has one output, and does not say what it is. For a logit, pass "
                 f"target=neurologic.targets.Threshold(). For a regressor, pass {BANDS}."
@@ -106,7 +110,7 @@ class Answer:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ByProbability(Answer):
+class ProbabilityDecoder(OutputDecoder):
     """Sums the probabilities of each group of outputs. One group alone meets a threshold."""
 
     groups: Sequence[Sequence[int]] | None  # None: the second class of a binary model
@@ -155,14 +159,14 @@ class ByProbability(Answer):
             logs = np.stack([_log(values), log_softmax(values, axis=1), log_expit(values)], axis=1)
         return np.stack([logsumexp(logs[:, :, group], axis=2) for group in groups], axis=2)
 
-    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[Answer, Classes]:
+    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[OutputDecoder, Classes]:
         form = "as given"
         if self._are_logits(reduced):
             are_exclusive = self.are_exclusive or Fact.ARE_LOG_PROBABILITIES in reduced.facts
             form = "softmax" if are_exclusive else "sigmoid"
-        answer = replace(self, form=_FORMS.index(form))
-        scores = reduced.values[:, answer.form]
-        return answer, Classes.of_network(scores, self.names, y, self.threshold)
+        decoder = replace(self, form=_FORMS.index(form))
+        scores = reduced.values[:, decoder.form]
+        return decoder, Classes.of_network(scores, self.names, y, self.threshold)
 
     def decide(self, values: np.ndarray, classes: Classes) -> np.ndarray:
         return classes.decide(values[:, self.form])
@@ -179,7 +183,7 @@ class ByProbability(Answer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ByBand(Answer):
+class BandDecoder(OutputDecoder):
     edges: Sequence[float]
     output: int | None
 
@@ -193,7 +197,7 @@ class ByBand(Answer):
         _check_positions([self.output or 0], values.shape[1])
         return Reduced(values[:, [self.output or 0]].astype(np.float64))
 
-    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[Answer, Classes]:
+    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[OutputDecoder, Classes]:
         if self.names is not None:
             return self, Classes.of_network(self._in_band(reduced.values), self.names, y)
         ends = ["-inf", *map(show_number, self.edges), "inf"]
@@ -219,7 +223,7 @@ class ByBand(Answer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ByToken(Answer):
+class TokenDecoder(OutputDecoder):
     ids: Sequence[int]
 
     def reduce(self, network: Network, output: Any, n_rows: int) -> Reduced:
@@ -231,12 +235,12 @@ class ByToken(Answer):
             )
         return Reduced(to_numpy((logits[:, -1] if logits.ndim == 3 else logits)[:, self.ids]))
 
-    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[Answer, Classes]:
+    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[OutputDecoder, Classes]:
         return replace(self, are_logits=True), Classes.of_network(reduced.values, self.names, y)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ByFunction(Answer):
+class FunctionDecoder(OutputDecoder):
     function: Callable[[Any], Any] = field(repr=False)
     own_names: Sequence[Any] | None  # the model's, which fit only if the function keeps its order
 
@@ -272,15 +276,15 @@ class ByFunction(Answer):
             facts |= {Fact.MATCH_THE_MODELS_OWN}
         return Reduced(values.astype(np.float64), facts)
 
-    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[Answer, Classes]:
+    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[OutputDecoder, Classes]:
         if reduced.values.ndim == 1:
             return self, self._classes_among(reduced.values, y)
         names = self.names
         if names is None and Fact.MATCH_THE_MODELS_OWN in reduced.facts:
             names = self.own_names
-        answer = replace(self, are_logits=self._are_logits(reduced))
-        cut = 0.0 if answer.are_logits else 0.5
-        return answer, Classes.of_network(reduced.values, names, y, cut)
+        decoder = replace(self, are_logits=self._are_logits(reduced))
+        cut = 0.0 if decoder.are_logits else 0.5
+        return decoder, Classes.of_network(reduced.values, names, y, cut)
 
     def decide(self, values: np.ndarray, classes: Classes) -> np.ndarray:
         if values.ndim > 1:
@@ -314,24 +318,24 @@ class ByFunction(Answer):
 
 
 @dataclass(frozen=True, eq=False)
-class Answers:
+class Predictions:
     """The network's answers on some rows."""
 
-    answer: Answer
+    decoder: OutputDecoder
     classes: Classes
     values: np.ndarray  # as the answer reduced them
 
     @cached_property
     def predictions(self) -> np.ndarray:
-        return self.answer.decide(self.values, self.classes)
+        return self.decoder.decide(self.values, self.classes)
 
     @cached_property
     def probabilities(self) -> np.ndarray:
-        return self.answer.probabilities(self.values, self.classes)
+        return self.decoder.probabilities(self.values, self.classes)
 
     @cached_property
     def margins(self) -> np.ndarray:
-        return self.answer.margins(self.values, self.classes)
+        return self.decoder.margins(self.values, self.classes)
 
 
 def _log(probabilities: np.ndarray | float) -> np.ndarray:

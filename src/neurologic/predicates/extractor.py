@@ -22,16 +22,16 @@ from neurologic.models.adapters.opening import open_network
 from neurologic.models.network import Network
 from neurologic.models.runtime.devices import autocast_type, resolve_device
 from neurologic.models.runtime.workers import read_rows
-from neurologic.models.tracing.locating import first_trial, locate_layers
+from neurologic.models.tracing.locating import first_trace, locate_layers
 from neurologic.models.tracing.scores import checked_outputs
 from neurologic.models.tracing.verification import check_own_predictions
-from neurologic.predicates.binding import answer_for
+from neurologic.predicates.binding import decoder_for
 from neurologic.predicates.classes import Classes, check_labels
-from neurologic.predicates.decoders import Answer, Answers
-from neurologic.predicates.fit_summary import Training
+from neurologic.predicates.decoders import OutputDecoder, Predictions
+from neurologic.predicates.fit_summary import FitSummary
 from neurologic.predicates.precision import warn_of_rounding
-from neurologic.predicates.predicate_set import Probe
-from neurologic.predicates.predictor import Reader, check_rows, ready_activations
+from neurologic.predicates.predicate_set import PredicateSet
+from neurologic.predicates.predictor import Predictor, check_rows, ready_activations
 from neurologic.predicates.truth_table import TruthTable
 from neurologic.targets import Tokens
 
@@ -39,14 +39,14 @@ _BORROWED = ("model", "target", "tokenizer", "preprocessor")
 _PREDICATES_SHOWN = 30
 
 
-class Survey(NamedTuple):
+class ForwardPass(NamedTuple):
     """One pass of the network over the training rows."""
 
-    reader: Reader
+    predictor: Predictor
     rows: Inputs
     layers: list[Any]
     activations: list[Any]
-    answers: Answers | None
+    answers: Predictions | None
     target: np.ndarray
     device: Any
 
@@ -113,7 +113,7 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
     1  n0_dog   dog       0        1.5     2.0        1
     """
 
-    _training: Training | None = None
+    _fit_summary: FitSummary | None = None
 
     def __init__(
         self,
@@ -153,40 +153,46 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
     def fit_transform(self, X: Any, y: Any = None) -> TruthTable:
         """Fit, and return the truth table, from one pass of the network."""
         check_count("top_k", self.top_k, optional=True)
-        found = survey(self, X, y, [self.layer])
-        reader, (layer,), (values,) = found.reader, found.layers, found.activations
-        self._probe = Probe.fit(reader, layer, values, found.target, self.top_k, found.device)
-        self.predicates_ = self._probe.predicates.copy()
-        self.predicates_["class"] = shown_labels(self.predicates_["class"], reader.classes.printed)
-        self._training = Training.on(found.rows, y)
+        found = forward_pass(self, X, y, [self.layer])
+        predictor, (layer,), (values,) = found.predictor, found.layers, found.activations
+        self._predicate_set = PredicateSet.fit(
+            predictor, layer, values, found.target, self.top_k, found.device
+        )
+        self.predicates_ = self._predicate_set.predicates.copy()
+        self.predicates_["class"] = shown_labels(
+            self.predicates_["class"], predictor.classes.printed
+        )
+        self._fit_summary = FitSummary.on(found.rows, y)
         self.layer_ = None if layer is None else layer.name
         self.__dict__.pop("n_features_in_", None)
         self.__dict__.pop("feature_names_in_", None)
-        if reader.n_features is not None:
-            self.n_features_in_ = reader.n_features
-        if reader.columns is not None and all(isinstance(name, str) for name in reader.columns):
-            self.feature_names_in_ = reader.columns.to_numpy(dtype=object)
-        return self._probe.tabulate(found.rows, values, found.answers)
+        if predictor.n_features is not None:
+            self.n_features_in_ = predictor.n_features
+        if predictor.columns is not None and all(
+            isinstance(name, str) for name in predictor.columns
+        ):
+            self.feature_names_in_ = predictor.columns.to_numpy(dtype=object)
+        return self._predicate_set.tabulate(found.rows, values, found.answers)
 
     def transform(self, X: Any) -> TruthTable:
         """Return a boolean DataFrame with a column for each predicate."""
         check_is_fitted(self)
-        return self._probe.transform(X)
+        return self._predicate_set.transform(X)
 
     def activations(self, X: Any) -> np.ndarray:
         """Return the layer's pooled activations, with a row per input and a column per neuron."""
         check_is_fitted(self)
-        return self._probe.observe(X)[0]
+        return self._predicate_set.observe(X)[0]
 
     def network_predictions(self, X: Any) -> np.ndarray:
         """Return the network's answers, as ``target`` defines them."""
         check_is_fitted(self)
-        return self._probe.predict(X)
+        return self._predicate_set.predict(X)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the predicates."""
         check_is_fitted(self)
-        return np.array(list(self._probe.conditions), dtype=object)
+        return np.array(list(self._predicate_set.conditions), dtype=object)
 
     def _fitted_html(self) -> str:
         purest = self.predicates_.groupby("class", sort=False).head(3).head(_PREDICATES_SHOWN)
@@ -216,7 +222,9 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
         return twin
 
 
-def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] | None) -> Survey:
+def forward_pass(
+    extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] | None
+) -> ForwardPass:
     """Check the input, and run the network once over it. ``wanted=None`` reads every layer."""
     if extractor.model is None and y is None:
         raise ValueError(
@@ -235,27 +243,29 @@ def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] 
     if extractor.model is None:
         if extractor.target is not None:
             raise ValueError("target reads a model's output, so it needs a model. Pass y instead.")
-        network, answer = None, Answer(names)
+        network, decoder = None, OutputDecoder(names)
         layers, activations, outputs = [None], [ready_activations(rows)], None
     else:
         network = _open(extractor, rows)
-        answer = answer_for(extractor.target, network, names)
-        if y is not None and answer.names is not None and not callable(extractor.target):
-            Classes.of_labels(y, answer.names)  # refuses wrong labels before a long pass
-        trial = first_trial(network, rows)
+        decoder = decoder_for(extractor.target, network, names)
+        if y is not None and decoder.names is not None and not callable(extractor.target):
+            Classes.of_labels(y, decoder.names)  # refuses wrong labels before a long pass
+        trace = first_trace(network, rows)
         if not (callable(extractor.target) or isinstance(extractor.target, Tokens)):
-            answer = replace(answer, declared=checked_outputs(trial))
-        layers = locate_layers(network, trial, rows, wanted, answer.reduce)
+            decoder = replace(decoder, output_spec=checked_outputs(trace))
+        layers = locate_layers(network, trace, rows, wanted, decoder.reduce)
         network.dtype = dtype  # after the trials, which need precision
-        reading = read_rows(refreshed(network), rows, layers, None, answer.reduce, extractor.n_jobs)
+        reading = read_rows(
+            refreshed(network), rows, layers, None, decoder.reduce, extractor.n_jobs
+        )
         activations, outputs = reading
 
     if outputs is not None:
-        answer, classes = answer.settle(outputs, y)
-        answers = Answers(answer, classes, outputs.values)
+        decoder, classes = decoder.settle(outputs, y)
+        answers = Predictions(decoder, classes, outputs.values)
         target = classes.translate(answers.predictions if y is None else y)
     elif y is not None:
-        classes, answers = Classes.of_labels(y, answer.names), None
+        classes, answers = Classes.of_labels(y, decoder.names), None
         target = classes.translate(y)
     else:
         raise ValueError(
@@ -265,13 +275,13 @@ def survey(extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] 
         )
     _check_variety(target, classes, "y holds" if y is not None else "the network predicts")
     columns = rows.labels if isinstance(rows, Frame) else None
-    # A picture's path is a string too, and pairs of texts come in several containers.
-    reads_text = isinstance(rows, Texts) and not (network and network.takes_pictures)
+    # An image's path is a string too, and pairs of texts come in several containers.
+    reads_text = isinstance(rows, Texts) and not (network and network.takes_images)
     width = None if isinstance(network, TokenNetwork) and rows.holds_pairs else rows.width
-    reader = Reader(network, extractor.n_jobs, columns, width, classes, reads_text, answer)
-    _verify(extractor, reader, rows)
-    warn_of_rounding(reader, rows, answers)
-    return Survey(reader, rows, layers, activations, answers, target, device)
+    predictor = Predictor(network, extractor.n_jobs, columns, width, classes, reads_text, decoder)
+    _verify(extractor, predictor, rows)
+    warn_of_rounding(predictor, rows, answers)
+    return ForwardPass(predictor, rows, layers, activations, answers, target, device)
 
 
 def _open(extractor: PredicateExtractor, rows: Inputs) -> Network:
@@ -280,37 +290,37 @@ def _open(extractor: PredicateExtractor, rows: Inputs) -> Network:
     needs_head = extractor.target is not None
     network = open_network(extractor.model, rows, needs_head=needs_head, **options)
     if isinstance(extractor.target, Tokens) and isinstance(network, TokenNetwork):
-        network.ask_for_next_token()
+        network.predict_next_token()
     return network
 
 
-def _verify(extractor: PredicateExtractor, reader: Reader, rows: Inputs) -> None:
-    if reader.network is None:
+def _verify(extractor: PredicateExtractor, predictor: Predictor, rows: Inputs) -> None:
+    if predictor.network is None:
         return
-    network = replace(refreshed(reader.network).for_worker(0), dtype=None)
+    network = replace(refreshed(predictor.network).for_worker(0), dtype=None)
 
     def classify(some: Inputs) -> pd.DataFrame | None:
-        outputs = read_rows(network, some, [], None, reader.answer.reduce).outputs
+        outputs = read_rows(network, some, [], None, predictor.decoder.reduce).outputs
         if outputs is None:
             return None
-        margins = reader.answer.margins(outputs.values, reader.classes)
-        return pd.DataFrame(margins, columns=reader.classes.names)
+        margins = predictor.decoder.margins(outputs.values, predictor.classes)
+        return pd.DataFrame(margins, columns=predictor.classes.names)
 
     check_own_predictions(extractor.model, network, rows, extractor.target, classify)
 
 
-def _check_variety(target: Any, classes: Classes, subject: str) -> None:
+def _check_variety(target: Any, classes: Classes, context: str) -> None:
     present = np.isin(classes.labels, pd.unique(target))
     names = np.array(classes.names, dtype=object)
     if present.sum() < 2:
         raise ValueError(
-            f"On these rows {subject} only one class, {names[present][0]!r}, so there is nothing "
+            f"On these rows {context} only one class, {names[present][0]!r}, so there is nothing "
             "to tell apart. Pass rows of at least two classes, scaled as the model expects. If it "
             "is no classifier, or needs another threshold, pass a target."
         )
     if not present.all():
         warnings.warn(
-            f"On these rows {subject} none of the classes {list(names[~present])!r:.200}, so they "
+            f"On these rows {context} none of the classes {list(names[~present])!r:.200}, so they "
             "get no predicates and no rules. Add rows of those classes.",
             stacklevel=2,
         )

@@ -13,7 +13,7 @@ from neurologic.data.one_hot import OneHot, one_hot_groups
 
 
 @dataclass(frozen=True, eq=False)
-class Training:
+class FitSummary:
     n_rows: int
     digests: Digests | None
     from_labels: bool  # or else from the network's answers
@@ -22,7 +22,7 @@ class Training:
     one_hot: tuple[OneHot, ...] | None = None  # None: not known
 
     @classmethod
-    def on(cls, rows: Inputs, y: Any, sample_weight: Any = None) -> "Training":
+    def on(cls, rows: Inputs, y: Any, sample_weight: Any = None) -> "FitSummary":
         weights = check_weights(sample_weight, len(rows))
         is_weighted = bool(weights.min() < weights.max())
         kept = _rounded_ratios(weights) if is_weighted and rows.digests is not None else None

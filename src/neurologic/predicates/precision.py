@@ -7,16 +7,16 @@ import numpy as np
 import torch
 
 from neurologic.data.inputs import Inputs
-from neurologic.predicates.decoders import Answers
-from neurologic.predicates.predictor import Reader
+from neurologic.predicates.decoders import Predictions
+from neurologic.predicates.predictor import Predictor
 
 _CHECKED_ROWS = 256
 _NOTABLE_SHARE = 0.02
 
 
-def warn_of_rounding(reader: Reader, rows: Inputs, answers: Answers | None) -> None:
+def warn_of_rounding(predictor: Predictor, rows: Inputs, answers: Predictions | None) -> None:
     """Every later figure is measured under autocast too, so none would show the difference."""
-    network = reader.network
+    network = predictor.network
     if network is None or network.dtype is None:
         return
     if any(weight.dtype == torch.float64 for weight in network.module.parameters()):
@@ -28,7 +28,9 @@ def warn_of_rounding(reader: Reader, rows: Inputs, answers: Answers | None) -> N
     elif answers is not None:
         at = np.random.default_rng(0).permutation(len(rows))[:_CHECKED_ROWS]
         at.sort()  # as a container on disk may need
-        precise = replace(reader, network=replace(network, dtype=None)).read(rows.take(at), [])[1]
+        precise = replace(predictor, network=replace(network, dtype=None)).read(rows.take(at), [])[
+            1
+        ]
         assert precise is not None
         share = np.mean(precise.predictions != answers.predictions[at])
         if share > _NOTABLE_SHARE:

@@ -15,15 +15,15 @@ from neurologic.logic.rounding import shortest_between
 from neurologic.logic.rows import Scalar
 from neurologic.models.adapters.loading import refreshed
 from neurologic.models.interventions.masking import Masking
-from neurologic.models.interventions.patching import run_swapped
+from neurologic.models.interventions.patching import run_patched
 from neurologic.models.interventions.word_masking import Probing, WordMasking, word_masking_for
 from neurologic.models.layers import Layer
 from neurologic.models.network import Network
 from neurologic.predicates.classes import Classes
-from neurologic.predicates.decoders import Answers
-from neurologic.predicates.predictor import Reader
+from neurologic.predicates.decoders import Predictions
+from neurologic.predicates.predictor import Predictor
 from neurologic.predicates.purity.variation import purest_varying
-from neurologic.predicates.truth_table import Source, TruthTable
+from neurologic.predicates.truth_table import Provenance, TruthTable
 
 Kind = TypeVar("Kind", bound=Masking)
 
@@ -36,14 +36,14 @@ class Response(NamedTuple):
     table: TruthTable
     values: Any
     columns: np.ndarray  # where each predicate's neuron is among the values
-    answers: Answers | None
+    answers: Predictions | None
 
 
 @dataclass(frozen=True, eq=False)
-class Probe:
+class PredicateSet:
     """Predicates on one layer. It never changes, so refitting an extractor cannot upset it."""
 
-    reader: Reader
+    predictor: Predictor
     layer: Layer | None
     predicates: pd.DataFrame
     conditions: dict[str, Fires]
@@ -51,41 +51,41 @@ class Probe:
     @classmethod
     def fit(
         cls,
-        reader: Reader,
+        predictor: Predictor,
         layer: Layer | None,
         activations: Any,
         target: np.ndarray,
         top_k: int | None,
         device: Any,
-    ) -> "Probe":
+    ) -> "PredicateSet":
         labels, codes = np.unique(target, return_inverse=True)
         found = purest_varying(activations, codes, top_k, device)
         found = found._replace(threshold=found.threshold.double())
         predicates = pd.DataFrame({key: x.flatten().numpy() for key, x in found._asdict().items()})
         predicates.insert(0, "class", np.repeat(labels, found.neuron.shape[1]))
         pairs = zip(predicates["neuron"].tolist(), predicates["class"].tolist(), strict=True)
-        names = [f"n{neuron}_{reader.classes.name_of(label)}" for neuron, label in pairs]
+        names = [f"n{neuron}_{predictor.classes.name_of(label)}" for neuron, label in pairs]
         predicates.insert(0, "name", names)
         shown = _short_thresholds(activations, predicates)
         conditions = map(Fires, names, predicates["neuron"].tolist(), shown)
-        return cls(reader, layer, predicates, dict(zip(names, conditions, strict=True)))
+        return cls(predictor, layer, predicates, dict(zip(names, conditions, strict=True)))
 
     @property
     def classes(self) -> Classes:
-        return self.reader.classes
+        return self.predictor.classes
 
     @property
     def reads_text(self) -> bool:
         """Whether it was fitted on single texts."""
-        return self.reader.reads_text
+        return self.predictor.reads_text
 
     @property
     def has_network(self) -> bool:
-        return self.reader.network is not None
+        return self.predictor.network is not None
 
     @property
-    def takes_pictures(self) -> bool:
-        return self.reader.network is not None and self.reader.network.takes_pictures
+    def takes_images(self) -> bool:
+        return self.predictor.network is not None and self.predictor.network.takes_images
 
     @property
     def neurons(self) -> np.ndarray:
@@ -95,7 +95,7 @@ class Probe:
     def thresholds(self) -> np.ndarray:
         return self.predicates["threshold"].to_numpy()
 
-    def equals(self, other: "Probe") -> bool:
+    def equals(self, other: "PredicateSet") -> bool:
         return self is other or self.predicates.equals(other.predicates)
 
     def names_by_class(self) -> dict[Scalar, list[str]]:
@@ -107,30 +107,30 @@ class Probe:
 
     def prepare(self, X: Any) -> Inputs:
         """Return new rows in the form that they had in fit."""
-        return self.reader.prepare(X)
+        return self.predictor.prepare(X)
 
     def observe(self, X: Any) -> tuple[Any, np.ndarray | None]:
         """Return all of the layer's activations, and the network's predictions if it makes any."""
-        activations, answers = self.read(self.reader.prepare(X))
+        activations, answers = self.read(self.predictor.prepare(X))
         return activations, None if answers is None else answers.predictions
 
-    def read(self, rows: Inputs) -> tuple[Any, Answers | None]:
-        (activations,), answers = self.reader.read(rows, [self.layer])
+    def read(self, rows: Inputs) -> tuple[Any, Predictions | None]:
+        (activations,), answers = self.predictor.read(rows, [self.layer])
         return activations, answers
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the network's predictions."""
-        return self.ask(X).predictions
+        return self.query(X).predictions
 
-    def ask(self, X: Any) -> Answers:
-        answers = self.reader.read(self.reader.prepare(X), [])[1]
+    def query(self, X: Any) -> Predictions:
+        answers = self.predictor.read(self.predictor.prepare(X), [])[1]
         if answers is None:
             raise ValueError("No network predicts here. Pass a model with a classification head.")
         return answers
 
-    def answers(self, outputs: np.ndarray) -> Answers:
+    def answers(self, outputs: np.ndarray) -> Predictions:
         """Read the outputs that a masking kept."""
-        return Answers(self.reader.answer, self.classes, outputs)
+        return Predictions(self.predictor.decoder, self.classes, outputs)
 
     def word_masking(
         self, like: Inputs, cache: Path | None = None, to_the_end: bool = False
@@ -152,30 +152,30 @@ class Probe:
     def masking(self, kind: type[Kind], cache: Path | None, to_the_end: bool, **own: Any) -> Kind:
         """Return a masking of some kind for these predicates, with its ``own`` settings."""
         settings: dict[str, Any] = {"neurons": self.neurons, "thresholds": self.thresholds}
-        settings |= {"layer": self.layer, "answer": self.reader.answer if to_the_end else None}
-        return kind(self.network(), n_jobs=self.reader.n_jobs, cache=cache, **(settings | own))
+        settings |= {"layer": self.layer, "decoder": self.predictor.decoder if to_the_end else None}
+        return kind(self.network(), n_jobs=self.predictor.n_jobs, cache=cache, **(settings | own))
 
     def network(self) -> Network:
         """Return the network as it is now. Ask ``has_network`` first."""
-        assert self.reader.network is not None
-        return refreshed(self.reader.network)
+        assert self.predictor.network is not None
+        return refreshed(self.predictor.network)
 
     def _text_network(self) -> Network:
         if not self.has_network:
             raise ValueError("To test words, the PredicateExtractor needs a model.")
-        if self.takes_pictures:
+        if self.takes_images:
             raise ValueError(
-                "These rows are the paths of pictures, which have no words to mask. Use "
+                "These rows are the paths of images, which have no words to mask. Use "
                 "CausalRegionGrounder."
             )
         return self.network()
 
-    def ask_swapped(self, rows: Inputs, new: np.ndarray) -> Answers:
+    def query_patched(self, rows: Inputs, new: np.ndarray) -> Predictions:
         """Return the answers when the layer has ``new`` activations. NaN leaves one as it is."""
-        reader = self.reader
+        predictor = self.predictor
         assert self.layer is not None
-        outputs = run_swapped(
-            self.network(), rows, self.layer, new, reader.answer.reduce, reader.n_jobs
+        outputs = run_patched(
+            self.network(), rows, self.layer, new, predictor.decoder.reduce, predictor.n_jobs
         )
         assert outputs is not None
         return self.answers(outputs.values)
@@ -184,22 +184,26 @@ class Probe:
         return self.respond(X).table
 
     def respond(self, X: Any) -> Response:
-        rows = self.reader.prepare(X)
+        rows = self.predictor.prepare(X)
         # Many classes share the neurons, so each is read only once.
         distinct, columns = np.unique(self.neurons, return_inverse=True)
-        (values,), answers = self.reader.read(rows, [self.layer], distinct)
+        (values,), answers = self.predictor.read(rows, [self.layer], distinct)
         columns = columns if self.has_network else self.neurons
         return Response(self.tabulate(rows, values, answers, columns), values, columns, answers)
 
     def tabulate(
-        self, rows: Inputs, values: Any, answers: Answers | None, columns: np.ndarray | None = None
+        self,
+        rows: Inputs,
+        values: Any,
+        answers: Predictions | None,
+        columns: np.ndarray | None = None,
     ) -> TruthTable:
         """Build the truth table from a layer's activations, or from some ``columns`` of them."""
         truth = np.empty((len(values), len(self.predicates)), dtype=bool, order="F")
         for at, chunk in _chunks(values, self.neurons if columns is None else columns):
             np.greater_equal(chunk, self.thresholds[:, None], out=truth[at].T)
         frame = pd.DataFrame(truth, index=rows.index, columns=list(self.conditions), copy=False)
-        source = Source(self, rows, None if answers is None else answers.predictions)
+        source = Provenance(self, rows, None if answers is None else answers.predictions)
         if answers is not None and (self.reads_text or rows.holds_pairs):
             source = replace(source, probabilities=answers.probabilities)
         return TruthTable.carrying(frame, source)

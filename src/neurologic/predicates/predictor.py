@@ -16,7 +16,7 @@ from neurologic.models.adapters.loading import refreshed
 from neurologic.models.network import Network
 from neurologic.models.runtime.workers import read_rows
 from neurologic.predicates.classes import Classes
-from neurologic.predicates.decoders import Answer, Answers
+from neurologic.predicates.decoders import OutputDecoder, Predictions
 
 
 def check_rows(X: Any, has_model: bool) -> Inputs:
@@ -45,7 +45,7 @@ def ready_activations(rows: Inputs) -> Any:
 
 
 @dataclass(eq=False)
-class Reader:
+class Predictor:
     """A network (None for ready activations), and what fit learned of its input and classes."""
 
     network: Network | None
@@ -54,7 +54,7 @@ class Reader:
     n_features: int | None
     classes: Classes
     reads_text: bool
-    answer: Answer
+    decoder: OutputDecoder
 
     def prepare(self, X: Any) -> Inputs:
         """Check new rows against those of fit, and put their columns in the same order."""
@@ -77,12 +77,12 @@ class Reader:
 
     def read(
         self, rows: Inputs, layers: Sequence[Any], neurons: np.ndarray | None = None
-    ) -> tuple[list[Any], Answers | None]:
+    ) -> tuple[list[Any], Predictions | None]:
         """Return each layer's activations, and the network's answers if it gives any."""
         if self.network is None:
             return [ready_activations(rows)], None
-        network, reducer = refreshed(self.network), self.answer.reduce
+        network, reducer = refreshed(self.network), self.decoder.reduce
         activations, outputs = read_rows(network, rows, layers, neurons, reducer, self.n_jobs)
         if outputs is None:
             return activations, None
-        return activations, Answers(self.answer, self.classes, outputs.values)
+        return activations, Predictions(self.decoder, self.classes, outputs.values)

@@ -11,14 +11,14 @@ from neurologic.data.inputs import Inputs
 from neurologic.logic import RuleSet
 
 if TYPE_CHECKING:
-    from neurologic.predicates.predicate_set import Probe
+    from neurologic.predicates.predicate_set import PredicateSet
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class Provenance:
     """Where a truth table came from, row for row."""
 
-    probe: "Probe"
+    predicate_set: "PredicateSet"
     rows: Inputs
     predictions: np.ndarray | None
     hidden_rules: RuleSet | None = None
@@ -27,7 +27,7 @@ class Source:
 
     def network_probabilities(self) -> np.ndarray:
         if self.probabilities is None:
-            return self.probe.ask(self.rows).probabilities
+            return self.predicate_set.query(self.rows).probabilities
         return self.probabilities
 
 
@@ -38,20 +38,20 @@ class TruthTable(pd.DataFrame):
     """
 
     _metadata: ClassVar[list[str]] = ["source"]
-    source: Source | None = None
+    source: Provenance | None = None
 
     @property
     def _constructor(self) -> type[pd.DataFrame]:
         return pd.DataFrame
 
     @classmethod
-    def carrying(cls, frame: pd.DataFrame, source: Source) -> "TruthTable":
+    def carrying(cls, frame: pd.DataFrame, source: Provenance) -> "TruthTable":
         table = cls(frame)
         table.source = replace(source, seal=(table.index, _checksum(table)))
         return table
 
 
-def source_of(X: Any) -> Source | None:
+def source_of(X: Any) -> Provenance | None:
     """Return what a truth table carries, or None for any other input."""
     if not isinstance(X, TruthTable) or X.source is None or X.source.seal is None:
         return None

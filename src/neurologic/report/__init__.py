@@ -1,4 +1,4 @@
-"""Pictures and the HTML report. Each plot takes an optional ``ax``, and returns the axes."""
+"""Images and the HTML report. Each plot takes an optional ``ax``, and returns the axes."""
 
 import lazy_loader
 

@@ -8,7 +8,7 @@ import numpy as np
 from neurologic._utils.intervals import mean_of
 from neurologic.audit.evaluation import MAJORITY, SURROGATE
 from neurologic.audit.failures import is_unusual
-from neurologic.report.results import Checks
+from neurologic.report.results import AuditResults
 
 _NOTABLE_EFFECT = 0.0025
 _OVERSTATED = 2  # times the network's effect
@@ -30,7 +30,7 @@ class Finding(NamedTuple):
     section: str
 
 
-def findings_of(checks: Checks) -> list[Finding]:
+def findings_of(checks: AuditResults) -> list[Finding]:
     kinds = (
         _rows,
         _agreement,
@@ -46,8 +46,8 @@ def findings_of(checks: Checks) -> list[Finding]:
     return [finding for kind in kinds for finding in kind(checks)]
 
 
-def _rows(checks: Checks) -> Iterator[Finding]:
-    seen, own = checks.subject.seen_in_fit, checks.stages.loc[checks.final_stage]
+def _rows(checks: AuditResults) -> Iterator[Finding]:
+    seen, own = checks.context.seen_in_fit, checks.stages.loc[checks.final_stage]
     if seen is not None and seen.mean() >= _SEEN_SHARE:
         yield Finding(
             "These figures may flatter the rules.",
@@ -63,7 +63,7 @@ def _rows(checks: Checks) -> Iterator[Finding]:
         )
 
 
-def _agreement(checks: Checks) -> Iterator[Finding]:
+def _agreement(checks: AuditResults) -> Iterator[Finding]:
     if (share := checks.agrees.mean()) < _LOW_AGREEMENT:
         yield Finding(
             "The rules are only a rough sketch.",
@@ -72,7 +72,7 @@ def _agreement(checks: Checks) -> Iterator[Finding]:
         )
 
 
-def _baselines(checks: Checks) -> Iterator[Finding]:
+def _baselines(checks: AuditResults) -> Iterator[Finding]:
     found, own = checks.assessment, checks.agrees.mean()
     constant = found.expected == found.constant.clauses[0].label
     if not _beats(checks, constant) or own - constant.mean() < _GAP_CLOSED * (1 - constant.mean()):
@@ -88,17 +88,17 @@ def _baselines(checks: Checks) -> Iterator[Finding]:
         if not _beats(checks, plain):
             yield Finding(
                 "The rules are not clearly better than a plain surrogate.",
-                f"They reach {own:.1%}, and {checks.subject.last._surrogate_is} reaches "
+                f"They reach {own:.1%}, and {checks.context.last._surrogate_is} reaches "
                 f"{plain.mean():.1%}.",
                 "agreement",
             )
 
 
-def _beats(checks: Checks, rival_agrees: np.ndarray) -> bool:
+def _beats(checks: AuditResults, rival_agrees: np.ndarray) -> bool:
     return mean_of("lead", checks.agrees.astype(float) - rival_agrees)["lead_low"] > 0
 
 
-def _columns(checks: Checks) -> Iterator[Finding]:
+def _columns(checks: AuditResults) -> Iterator[Finding]:
     if checks.columns is None:
         return
     found = checks.columns.sort_values("network", ascending=False)
@@ -124,7 +124,7 @@ def _columns(checks: Checks) -> Iterator[Finding]:
         )
 
 
-def _words(checks: Checks) -> Iterator[Finding]:
+def _words(checks: AuditResults) -> Iterator[Finding]:
     if checks.words is None or not checks.credited:
         return
     own = checks.words[checks.words["class"] == checks.words["word"].map(checks.credited)]
@@ -138,7 +138,7 @@ def _words(checks: Checks) -> Iterator[Finding]:
         )
 
 
-def _groups(checks: Checks) -> Iterator[Finding]:
+def _groups(checks: AuditResults) -> Iterator[Finding]:
     if len(weak := checks.weak_groups.head(3)):
         listed = [
             f"{one.agreement:.1%} where {one.by} is {one.group} ({one.rows:,} {checks.unit}s)"
@@ -151,7 +151,7 @@ def _groups(checks: Checks) -> Iterator[Finding]:
         )
 
 
-def _classes(checks: Checks) -> Iterator[Finding]:
+def _classes(checks: AuditResults) -> Iterator[Finding]:
     expected, wrong, weak = checks.assessment.expected, ~checks.agrees, []
     labels = np.unique(expected).tolist()
     for label in labels:
@@ -168,7 +168,7 @@ def _classes(checks: Checks) -> Iterator[Finding]:
         )
 
 
-def _clauses(checks: Checks) -> Iterator[Finding]:
+def _clauses(checks: AuditResults) -> Iterator[Finding]:
     weak = [one for one in checks.clauses if one["agreement_high"] < _WEAK_CLAUSE]
     if weak and len(checks.clauses) > 1:
         listed = [f"clause {one['number']} ({one['agreement']:.0%})" for one in weak]
@@ -179,7 +179,7 @@ def _clauses(checks: Checks) -> Iterator[Finding]:
         )
 
 
-def _neurons(checks: Checks) -> Iterator[Finding]:
+def _neurons(checks: AuditResults) -> Iterator[Finding]:
     if checks.neurons is None or not len(checks.neurons):
         return
     everything = checks.neurons
@@ -201,7 +201,7 @@ def _neurons(checks: Checks) -> Iterator[Finding]:
     yield Finding("The neurons that were read are not the network's mechanism.", detail, "neurons")
 
 
-def _failed(checks: Checks) -> Iterator[Finding]:
+def _failed(checks: AuditResults) -> Iterator[Finding]:
     for what, why in checks.failed.items():
         yield Finding(f"The effects of the {what} could not be checked.", why, "")
 

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_count, check_option
-from neurologic.audit.context import Subject
+from neurologic.audit.context import AuditContext
 from neurologic.grounding.base import Grounder
 from neurologic.logic.display import STYLE, Html
 from neurologic.logic.io.rule_files import replacing
@@ -19,7 +19,7 @@ from neurologic.logic.legend import legend
 from neurologic.report import tables
 from neurologic.report.facts import facts_of, quotes_of
 from neurologic.report.findings import findings_of
-from neurologic.report.results import Checks
+from neurologic.report.results import AuditResults
 
 
 @one_call()
@@ -58,7 +58,7 @@ def write_report(
     words : list or dict, optional
         Terms to test, as for ``word_effects``. By default, the leading words of word rules.
     effects : bool, default=True
-        Whether to change columns, words and neurons, and run the network. For texts and pictures
+        Whether to change columns, words and neurons, and run the network. For texts and images
         that takes about as long as a pass over 4,000 of them.
     title : str, optional
     max_rows : int, default=50
@@ -78,19 +78,19 @@ def write_report(
         )
     if words is not None and not effects:
         raise ValueError("words are tested only with effects=True. Drop one of the two.")
-    checks = Checks.of(Subject.of(pipeline, X, "write_report"), y, by, random_state)
+    checks = AuditResults.of(AuditContext.of(pipeline, X, "write_report"), y, by, random_state)
     with replacing(path) as file:  # first, so that a wrong folder shows before the long work
         contents = _contents(checks, max_rows)
         if effects:
-            checks.ask_the_network(words)
+            checks.query_the_network(words)
         contents |= {"words": tables.words(checks), "findings": findings_of(checks)}
         page = _templates().get_template("page.html").render(contents, title=title)
         file.write(page.encode(errors="replace"))
     return Path(path)
 
 
-def _contents(checks: Checks, max_rows: int) -> dict[str, Any]:
-    subject, last = checks.subject, checks.subject.last
+def _contents(checks: AuditResults, max_rows: int) -> dict[str, Any]:
+    context, last = checks.context, checks.context.last
     is_grounded = isinstance(last, Grounder)
     has_hidden = is_grounded and last._unit != "predicate"  # rules other than its own
     return {
@@ -99,12 +99,12 @@ def _contents(checks: Checks, max_rows: int) -> dict[str, Any]:
         "quotes": quotes_of(checks, max_rows),
         "rules": tables.rules(checks, max_rows),
         "surrogate_is": last._surrogate_is if is_grounded else "",
-        "hidden": checks.measured(last.hidden_rules_, subject.table) if has_hidden else [],
+        "hidden": checks.measured(last.hidden_rules_, context.table) if has_hidden else [],
         "hidden_legend": legend(last.hidden_rules_.clauses) if has_hidden else [],
         "confusion": tables.confusion(checks),
         "groups": tables.groups(checks),
         "predicates": tables.predicates(checks, max_rows),
-        "own_section": last._report_section(subject.table) if is_grounded else None,
+        "own_section": last._report_section(context.table) if is_grounded else None,
         "disagreements": tables.disagreements(checks, max_rows),
         "max_rows": max_rows,
         "shared_style": Html(STYLE),

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from neurologic._utils.checks import make_rng
-from neurologic._utils.intervals import share_of
+from neurologic._utils.intervals import fraction_of
 from neurologic.audit.columns import column_effects_of
-from neurologic.audit.context import TABLE, TEXTS, Subject, some_of
+from neurologic.audit.context import TABLE, TEXTS, AuditContext, some_of
 from neurologic.audit.disclosure import quotable_columns, quotable_table
 from neurologic.audit.evaluation import MAX_ROWS, Assessment, groups_of
 from neurologic.audit.failures import failure_rules, natural_groups, weak_groups
@@ -23,13 +23,13 @@ from neurologic.logic.display import laid_out
 from neurologic.logic.rows import Rows
 from neurologic.models.runtime.sizes import is_out_of_memory
 
-_neurologicN_ROWS = 300  # of texts or pictures
+_neurologicN_ROWS = 300  # of texts or images
 _WORDS, _TEXTS_A_WORD = 16, 40
 
 
 @dataclass
-class Checks:
-    subject: Subject
+class AuditResults:
+    context: AuditContext
     y: np.ndarray | None
     groups: pd.DataFrame | None
     n_given: int
@@ -42,34 +42,34 @@ class Checks:
     failed: dict[str, str] = field(default_factory=dict)  # why a question could not be put
 
     @classmethod
-    def of(cls, subject: Subject, y: Any, by: Any, random_state: Any) -> "Checks":
-        count = len(subject.rows)
+    def of(cls, context: AuditContext, y: Any, by: Any, random_state: Any) -> "AuditResults":
+        count = len(context.rows)
         at = some_of(count, MAX_ROWS, np.random.default_rng(0))
-        y = None if y is None else subject.checked(y)[at]
-        groups = None if by is None else groups_of(subject, by).iloc[at]
-        return cls(subject.take(at), y, groups, count, at, random_state)
+        y = None if y is None else context.checked(y)[at]
+        groups = None if by is None else groups_of(context, by).iloc[at]
+        return cls(context.take(at), y, groups, count, at, random_state)
 
-    def ask_the_network(self, words: Any) -> None:
-        subject, seed = self.subject, self.random_state
+    def query_the_network(self, words: Any) -> None:
+        context, seed = self.context, self.random_state
         if words is not None:
             edits = edits_of(words)
-            self.words = word_effects_of(subject, edits)
-        if self.judge != "network" or not subject.probe.has_network:
+            self.words = word_effects_of(context, edits)
+        if self.judge != "network" or not context.predicate_set.has_network:
             return
-        if subject.kind == TABLE:
+        if context.kind == TABLE:
             self.columns = self._tried(
-                "columns", lambda: column_effects_of(subject, make_rng(seed))
+                "columns", lambda: column_effects_of(context, make_rng(seed))
             )
-        if words is None and isinstance(subject.last, TextGrounder):
-            self.credited = subject.last._leading_words(subject.rule_rows, _WORDS)
+        if words is None and isinstance(context.last, TextGrounder):
+            self.credited = context.last._leading_words(context.rule_rows, _WORDS)
         if self.credited:
             edits = dict.fromkeys(self.credited)
             self.words = self._tried(
-                "words", lambda: word_effects_of(subject, edits, _TEXTS_A_WORD)
+                "words", lambda: word_effects_of(context, edits, _TEXTS_A_WORD)
             )
-        count = None if subject.kind == TABLE else _neurologicN_ROWS
+        count = None if context.kind == TABLE else _neurologicN_ROWS
         self.neurons = self._tried(
-            "neurons", lambda: neuron_effects_of(subject, make_rng(seed), count)
+            "neurons", lambda: neuron_effects_of(context, make_rng(seed), count)
         )
 
     def _tried(self, what: str, question: Callable[[], pd.DataFrame]) -> pd.DataFrame | None:
@@ -88,7 +88,7 @@ class Checks:
 
     @cached_property
     def assessment(self) -> Assessment:
-        return Assessment.of(self.subject, self.y)
+        return Assessment.of(self.context, self.y)
 
     @cached_property
     def stages(self) -> pd.DataFrame:
@@ -106,7 +106,7 @@ class Checks:
     @property
     def final_stage(self) -> str:
         return next(
-            n for n, one in reversed(self.assessment.stages.items()) if one is self.subject.rules
+            n for n, one in reversed(self.assessment.stages.items()) if one is self.context.rules
         )
 
     @cached_property
@@ -115,7 +115,7 @@ class Checks:
 
     @cached_property
     def clauses(self) -> list[dict[str, Any]]:
-        return self.measured(self.subject.rules, self.subject.rule_rows)
+        return self.measured(self.context.rules, self.context.rule_rows)
 
     def measured(self, rules: RuleSet, rows: Any) -> list[dict[str, Any]]:
         """Return each clause with the rows that it decides, and its agreement on those."""
@@ -125,23 +125,23 @@ class Checks:
             shown = {"conditions": laid_out(clause, "\n"), "label": self.name_of(clause.label)}
             counts = {"rows": len(agrees), "coverage": len(agrees) / len(deciding)}
             records.append(
-                {"number": index + 1, **shown, **counts, **share_of("agreement", agrees)}
+                {"number": index + 1, **shown, **counts, **fraction_of("agreement", agrees)}
             )
         return records
 
     @cached_property
     def quotable_columns(self) -> list[str]:
-        return quotable_columns(self.subject)
+        return quotable_columns(self.context)
 
     @cached_property
     def quotable_table(self) -> Rows | None:
-        return quotable_table(self.subject, self.quotable_columns)
+        return quotable_table(self.context, self.quotable_columns)
 
     @cached_property
     def weak_groups(self) -> pd.DataFrame:
         """Those that were asked about come first, and then any that a table's columns show."""
         candidates = [] if self.groups is None else [_combined(self.groups)]
-        if self.subject.network_probe is not None:
+        if self.context.network_predicates is not None:
             candidates.append(natural_groups(self.quotable_table))
         found = [weak_groups(one, self.agrees) for one in candidates or [pd.DataFrame()]]
         return pd.concat(found).drop_duplicates("by")
@@ -149,13 +149,13 @@ class Checks:
     @cached_property
     def failure_rules(self) -> pd.DataFrame:
         rng = make_rng(self.random_state)
-        return failure_rules(self.subject, self.quotable_table, ~self.agrees, rng)
+        return failure_rules(self.context, self.quotable_table, ~self.agrees, rng)
 
     # -- Words for things
 
     @property
     def n_rows(self) -> int:
-        return len(self.subject.rows)
+        return len(self.context.rows)
 
     @property
     def judge(self) -> str:
@@ -163,17 +163,17 @@ class Checks:
 
     @property
     def unit(self) -> str:
-        if self.subject.colours is not None:
-            return "picture"
-        return "text" if self.subject.kind == TEXTS else "row"
+        if self.context.colours is not None:
+            return "image"
+        return "text" if self.context.kind == TEXTS else "row"
 
     @property
     def rows_are(self) -> str:
-        seen = self.subject.seen_in_fit
+        seen = self.context.seen_in_fit
         return f"{self.unit}s" if seen is None or seen.any() else f"held-out {self.unit}s"
 
     def name_of(self, label: Any) -> Any:
-        return self.subject.rules.class_names.get(label, label)
+        return self.context.rules.class_names.get(label, label)
 
 
 def _combined(groups: pd.DataFrame) -> pd.DataFrame:

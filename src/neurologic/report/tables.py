@@ -15,7 +15,7 @@ from neurologic.grounding.tabular.rare import common_categories
 from neurologic.logic import OneOf
 from neurologic.logic.legend import legend
 from neurologic.logic.naming import predicates_in
-from neurologic.report.results import Checks
+from neurologic.report.results import AuditResults
 
 Record = dict[str, Any]
 
@@ -30,9 +30,9 @@ _WORD_CLASSES = 4
 _RARE = "(rare value)"
 
 
-def rules(checks: Checks, max_rows: int) -> Record:
+def rules(checks: AuditResults, max_rows: int) -> Record:
     """Return the first clauses and the last, each with the notes that it is the first to need."""
-    clauses, notes = checks.clauses, legend(checks.subject.rules.clauses)
+    clauses, notes = checks.clauses, legend(checks.context.rules.clauses)
     count = _FIRST_AMONG_LISTS if len(notes) > _MANY_LISTS else _FIRST_CLAUSES
     shown, records = [*clauses[:-1][: count - 1], clauses[-1]], []
     for clause in shown:
@@ -41,15 +41,15 @@ def rules(checks: Checks, max_rows: int) -> Record:
         notes = [note for note in notes if note not in own]
         records.append(clause | {"notes": own, "illustration": ""})
     found = {"clauses": records, "more": len(clauses) - len(shown), "notes": notes, "key": ""}
-    if max_rows and isinstance(last := checks.subject.last, Grounder):
+    if max_rows and isinstance(last := checks.context.last, Grounder):
         own_clauses = [last.rules_.clauses[one["number"] - 1] for one in shown]
-        for record, picture in zip(records, last._illustrations(own_clauses), strict=True):
-            record["illustration"] = picture
+        for record, image in zip(records, last._illustrations(own_clauses), strict=True):
+            record["illustration"] = image
         found["key"] = last._illustration_note()
     return found
 
 
-def confusion(checks: Checks) -> Record:
+def confusion(checks: AuditResults) -> Record:
     """Return the whole matrix, or where there are many classes only the commonest mistakes."""
     expected = checks.assessment.expected
     predicted = checks.assessment.predicted[checks.final_stage]
@@ -62,7 +62,7 @@ def confusion(checks: Checks) -> Record:
     return {"matrix": None, "mistakes": mistakes[:_CONFUSIONS]}
 
 
-def groups(checks: Checks) -> list[Record]:
+def groups(checks: AuditResults) -> list[Record]:
     if checks.by_group is None:
         return []
     stages, records = checks.by_group, []
@@ -78,7 +78,7 @@ def groups(checks: Checks) -> list[Record]:
     return records
 
 
-def words(checks: Checks) -> list[Record]:
+def words(checks: AuditResults) -> list[Record]:
     """Show each word for the class that the rules give it, or else for those that it moves most."""
     if checks.words is None:
         return []
@@ -94,50 +94,50 @@ def words(checks: Checks) -> list[Record]:
     return records
 
 
-def predicates(checks: Checks, max_rows: int) -> list[Record]:
+def predicates(checks: AuditResults, max_rows: int) -> list[Record]:
     """Describe the predicates that the hidden rules use, in the order of their first use."""
-    subject = checks.subject
-    if subject.network_probe is None:
+    context = checks.context
+    if context.network_predicates is None:
         return []
-    probe, last = subject.probe, subject.last
+    predicate_set, last = context.predicate_set, context.last
     hidden = last.hidden_rules_ if isinstance(last, Grounder) else last.rules_
-    names = [name for name in hidden.used_columns if name in probe.conditions][:_PREDICATES]
+    names = [name for name in hidden.used_columns if name in predicate_set.conditions][:_PREDICATES]
     if not names:
         return []
     printed = {
         one.column: replace(one, negated=False) for one in predicates_in(last.rules_.clauses)
     }
-    meanings = last._meanings(subject.table, names) if isinstance(last, Grounder) else {}
-    examples = examples_of(subject, names, _EXAMPLES)
-    known = probe.predicates.set_index("name")
+    meanings = last._meanings(context.table, names) if isinstance(last, Grounder) else {}
+    examples = examples_of(context, names, _EXAMPLES)
+    known = predicate_set.predicates.set_index("name")
     records = []
     for name in names:
         own, meaning = examples.loc[name], meanings.get(name, Meaning(""))
         at = own.loc[own["kind"] == STRONGEST, "row"].to_numpy()[:max_rows]
         record: Record = {
-            "test": str(printed.get(name, probe.conditions[name])),
+            "test": str(printed.get(name, predicate_set.conditions[name])),
             "meaning": meaning if max_rows else meaning._replace(crops=None),
         }
         record |= {"label": checks.name_of(known["class"][name]), "purity": known["purity"][name]}
-        record["share"] = subject.response.table[name].mean()
-        first = meaning.columns or subject.rules.used_columns
+        record["share"] = context.response.table[name].mean()
+        first = meaning.columns or context.rules.used_columns
         record["examples"] = _quoted(checks, at, first, _EXAMPLE_COLUMNS)
         records.append(record)
     return records
 
 
-def disagreements(checks: Checks, count: int) -> Record:
+def disagreements(checks: AuditResults, count: int) -> Record:
     """Quote the rows on which the rules are wrong, those that the network is surest of first."""
-    subject, found = checks.subject, checks.assessment
+    context, found = checks.context, checks.assessment
     wrong, sureness = np.flatnonzero(~checks.agrees), None
     if checks.judge == "network" and len(wrong):
-        positions = subject.positions(found.expected[wrong])
-        sureness = subject.answers.probabilities[wrong, positions]
+        positions = context.positions(found.expected[wrong])
+        sureness = context.answers.probabilities[wrong, positions]
         order = np.argsort(-sureness, kind="stable")
         wrong, sureness = wrong[order], sureness[order]
     at = wrong[:count]
-    quoted = _quoted(checks, at, subject.rules.used_columns, _ROW_COLUMNS)
-    deciding = subject.rules.decide(subject.rule_rows)
+    quoted = _quoted(checks, at, context.rules.used_columns, _ROW_COLUMNS)
+    deciding = context.rules.decide(context.rule_rows)
     for place, (row, record) in enumerate(zip(at, quoted["rows"], strict=True)):
         record["expected"] = checks.name_of(found.expected[row])
         record["probability"] = None if sureness is None else sureness[place]
@@ -148,32 +148,32 @@ def disagreements(checks: Checks, count: int) -> Record:
     return quoted | {"count": len(wrong), "median_probability": median}
 
 
-def _quoted(checks: Checks, at: np.ndarray, first: Sequence[str], width: int) -> Record:
+def _quoted(checks: AuditResults, at: np.ndarray, first: Sequence[str], width: int) -> Record:
     """Lay raw rows out as cells. Up to ``width`` columns fit, and some come ``first``."""
-    subject = checks.subject
-    if subject.kind == TABLE:
+    context = checks.context
+    if context.kind == TABLE:
         header = sorted(checks.quotable_columns, key=lambda name: name not in first)[:width]
-        left_out = len(subject.columns.columns) - len(header)
+        left_out = len(context.columns.columns) - len(header)
         columns = [_cells(checks, name, at) for name in header]
     else:
         header, left_out = ["input"], 0
-        columns = [[_shown_item(item) for item in inputs_at(subject, at)] if len(at) else []]
+        columns = [[_shown_item(item) for item in inputs_at(context, at)] if len(at) else []]
     rows = [
         {"position": position, "cells": [column[place] for column in columns]}
         for place, position in enumerate(checks.positions[at].tolist())
     ]
-    kinds = {"is_table": checks.subject.kind == TABLE, "are_pictures": checks.unit == "picture"}
+    kinds = {"is_table": checks.context.kind == TABLE, "are_images": checks.unit == "image"}
     return {"header": header, "rows": rows, "left_out": left_out, **kinds}
 
 
-def _cells(checks: Checks, name: str, at: np.ndarray) -> list[str]:
+def _cells(checks: AuditResults, name: str, at: np.ndarray) -> list[str]:
     """Show some rows' values in a column, but for rare texts that the rules do not list."""
-    rows = checks.subject.columns
+    rows = checks.context.columns
     values = rows.column(name).iloc[at].tolist()
     if not any(isinstance(value, str | bytes) for value in values):
         return list(map(shown_value, values))
     codes, categories = rows.categories(name)
-    conditions = (one for clause in checks.subject.rules.clauses for one in clause.conditions)
+    conditions = (one for clause in checks.context.rules.clauses for one in clause.conditions)
     lists = (one.values for one in conditions if isinstance(one, OneOf) and one.column == name)
     shown = set(common_categories(rows, name)).union(*lists)
     return [

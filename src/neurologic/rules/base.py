@@ -17,9 +17,9 @@ from neurologic.logic.display import NotebookDisplay, rules_html
 from neurologic.logic.rows import Rows
 from neurologic.models.adapters.datasets import as_rows
 from neurologic.predicates.classes import check_labels
-from neurologic.predicates.fit_summary import Training
-from neurologic.predicates.predicate_set import Probe
-from neurologic.predicates.truth_table import Source, source_of
+from neurologic.predicates.fit_summary import FitSummary
+from neurologic.predicates.predicate_set import PredicateSet
+from neurologic.predicates.truth_table import Provenance, source_of
 from neurologic.rules.measures import majority, measures
 
 _MANY_ROWS = 20
@@ -29,9 +29,9 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
     """A classifier that predicts with ``rules_``."""
 
     rules_: RuleSet
-    _probe: Probe | None
+    _predicate_set: PredicateSet | None
     _class_weights: np.ndarray | None = None
-    _training: Training | None = None
+    _fit_summary: FitSummary | None = None
     _unit = "predicate"
     _if_constant = "Allow more or longer clauses, or try a later layer or more rows."
 
@@ -81,7 +81,7 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
         """
         check_is_fitted(self)
         X = self._with_source(X)
-        expected, truth, name = self._yardstick(X, y)
+        expected, truth, name = self._reference_labels(X, y)
         if name == "fidelity" and len(expected) >= _MANY_ROWS and len(np.unique(expected)) == 1:
             warnings.warn(
                 f"The network gives all {len(expected)} rows one class, so these figures say "
@@ -93,7 +93,7 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
         rows = {key: measures(*stage, expected, truth, name) for key, stage in stages.items()}
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("stage")
 
-    def _yardstick(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray | None, str]:
+    def _reference_labels(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray | None, str]:
         """Return what the rules should give, any true labels besides, and the measure's name."""
         source = source_of(X)
         if y is not None and (source is None or source.predictions is None):
@@ -113,17 +113,17 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
 
     def _with_source(self, X: Any) -> Any:
         """Return X as a truth table that carries its source, running the network if need be."""
-        if source_of(X) is not None or self._probe is None:
+        if source_of(X) is not None or self._predicate_set is None:
             return X
-        if list(getattr(X, "columns", ())) == list(self._probe.conditions):
+        if list(getattr(X, "columns", ())) == list(self._predicate_set.conditions):
             return X  # a table cut loose from its rows, which no network can run on
-        return self._probe.transform(X)
+        return self._predicate_set.transform(X)
 
     def _expected(self, X: Any, y: Any) -> np.ndarray:
         if y is not None:
             check_row_order(index_of(X), y=y)
             y = check_labels(y, len(as_rows(X)))
-            return y if self._probe is None else self._probe.classes.translate(y)
+            return y if self._predicate_set is None else self._predicate_set.classes.translate(y)
         return target_of(self, source_of(self._with_source(X)))
 
     def _publish(
@@ -143,7 +143,7 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
     def _rule_set(
         self, clauses: Sequence[Clause], rows: Rows, target: np.ndarray, weights: np.ndarray
     ) -> RuleSet:
-        names = {} if self._probe is None else self._probe.classes.printed
+        names = {} if self._predicate_set is None else self._predicate_set.classes.printed
         rules = RuleSet(tuple(clauses), rows.columns, names, rows.nlp)
         return rules.measured(rows, target, weights)
 
@@ -170,12 +170,14 @@ def index_of(X: Any) -> pd.Index | None:
     return (as_rows(X) if source is None else source.rows).index
 
 
-def target_of(estimator: Any, source: Source | None, y: Any = None, n_rows: int = 0) -> np.ndarray:
+def target_of(
+    estimator: Any, source: Provenance | None, y: Any = None, n_rows: int = 0
+) -> np.ndarray:
     """Return what to learn: ``y`` if given, and else the network's predictions."""
     if y is not None:
         check_row_order(source and source.rows.index, y=y)
         y = check_labels(y, n_rows)
-        return y if source is None else source.probe.classes.translate(y)
+        return y if source is None else source.predicate_set.classes.translate(y)
     if source is None or source.predictions is None:
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is None, and X "

@@ -19,7 +19,7 @@ from neurologic.data.inputs import Texts, as_inputs
 from neurologic.logic import AtLeast, Clause, Condition, IsTrue, RuleSet
 from neurologic.logic.rows import Rows, Scalar
 from neurologic.logic.simplify import RowSets, shorten
-from neurologic.predicates.fit_summary import Training
+from neurologic.predicates.fit_summary import FitSummary
 from neurologic.predicates.truth_table import TruthTable, source_of
 from neurologic.rules.base import RuleClassifier, index_of, target_of
 from neurologic.rules.patterns import pattern_clauses, positive_clauses
@@ -106,7 +106,7 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         if len(np.unique(target[weights > 0])) < 2:
             raise ValueError("y holds only one class. Pass rows of at least two classes.")
 
-        self._probe = None if source is None else source.probe
+        self._predicate_set = None if source is None else source.predicate_set
         counted = np.flatnonzero(weights)
         for name in rows.columns:  # refuses anything but true and false
             rows.truth(name)
@@ -114,7 +114,7 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         self._check_classes(len(np.unique(target[counted])))
         self._publish(self._learn(target[counted], sets), rows, target, weights)
         self._warn_if_points_do_far_better(target[counted], sets)
-        self._training = None if source is None else Training.on(source.rows, y, sample_weight)
+        self._fit_summary = None if source is None else FitSummary.on(source.rows, y, sample_weight)
         self.n_features_in_ = len(rows.columns)
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
@@ -164,13 +164,13 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
             )
 
     def _flags(self, sets: RowSets) -> list[IsTrue]:
-        known = {} if self._probe is None else self._probe.conditions
+        known = {} if self._predicate_set is None else self._predicate_set.conditions
         return [known.get(name) or IsTrue(name) for name in sets.rows.columns]
 
     def _points(self, target: np.ndarray, sets: RowSets) -> list[Clause]:
         flags, columns = self._flags(sets), self._columns_by_class(target, sets)
         groups = {c: [flags[j] for j in columns.get(c, ())] for c in np.unique(target).tolist()}
-        printed = {} if self._probe is None else self._probe.classes.printed
+        printed = {} if self._predicate_set is None else self._predicate_set.classes.printed
         names = {label: str(printed.get(label, label)) for label in groups}
         return points_clauses(groups, names, sets.rows, target, sets.weights)
 
@@ -186,7 +186,7 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         columns = self._columns_by_class(target, sets)
         groups = {label: tuple(flags[j] for j in own) for label, own in columns.items()}
         if self.method == "vote":
-            names = {} if self._probe is None else self._probe.classes.printed
+            names = {} if self._predicate_set is None else self._predicate_set.classes.printed
             votes = [AtLeast(0, own, str(names.get(label, label))) for label, own in groups.items()]
             counts = np.column_stack([_matrix(sets.rows, own).sum(1) for own in columns.values()])
 
@@ -205,10 +205,10 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
     def _columns_by_class(self, target: np.ndarray, sets: RowSets) -> dict[Scalar, list[int]]:
         """Return each class's predicates, purest first. In a plain matrix, find them."""
         columns, names = {}, sets.rows.columns
-        if self._probe is not None:
+        if self._predicate_set is not None:
             # A narrow layer runs out of useful neurons, and the rest hold on every row.
             position = {name: j for j, name in enumerate(names) if not sets.rows.truth(name).all()}
-            for label, listed in self._probe.names_by_class().items():
+            for label, listed in self._predicate_set.names_by_class().items():
                 useful = [position[name] for name in listed if name in position]
                 columns[label] = useful or [names.index(listed[0])]
             return columns
@@ -224,7 +224,11 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
 
     def _rule_input(self, X: Any) -> pd.DataFrame:
         source = source_of(X)
-        if source is not None and self._probe is not None and not source.probe.equals(self._probe):
+        if (
+            source is not None
+            and self._predicate_set is not None
+            and not source.predicate_set.equals(self._predicate_set)
+        ):
             raise ValueError(
                 "This truth table holds other predicates than the rules were learned on. Refit the "
                 "DNFRuleLearner after refitting the PredicateExtractor."

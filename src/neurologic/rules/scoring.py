@@ -53,7 +53,7 @@ def _compare(estimator: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     final, table = last_step(estimator, X)
     source = source_of(table)
     if source is not None and source.predictions is not None:
-        return source.predictions, source.probe.classes.translate(final.predict(table))
+        return source.predictions, source.predicate_set.classes.translate(final.predict(table))
     if not isinstance(final, RuleClassifier):
         raise ValueError(
             "Fidelity compares with a network, but none was found. Pass a fitted pipeline whose "

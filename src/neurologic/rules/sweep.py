@@ -12,8 +12,8 @@ from neurologic._utils.checks import as_list, check_count, check_row_order
 from neurologic.logic import RuleSet
 from neurologic.models.adapters.datasets import as_rows
 from neurologic.predicates.classes import check_labels
-from neurologic.predicates.extractor import PredicateExtractor, survey
-from neurologic.predicates.predicate_set import Probe
+from neurologic.predicates.extractor import PredicateExtractor, forward_pass
+from neurologic.predicates.predicate_set import PredicateSet
 from neurologic.rules.learner import DNFRuleLearner
 from neurologic.rules.measures import measures
 
@@ -70,14 +70,14 @@ def sweep_layers(
     check_row_order(as_rows(X_test).index, y_test=y_test)
     y_test = None if y_test is None else check_labels(y_test, len(as_rows(X_test)))
 
-    train = survey(extractor, X_train, y_train, wanted)
-    reader = train.reader
-    test_rows = reader.prepare(X_test)
-    test_values, answers = reader.read(test_rows, train.layers)
+    train = forward_pass(extractor, X_train, y_train, wanted)
+    predictor = train.predictor
+    test_rows = predictor.prepare(X_test)
+    test_values, answers = predictor.read(test_rows, train.layers)
     if answers is None:
         raise ValueError("This model predicts no classes, so there is no fidelity to compare.")
     expected = answers.predictions
-    truth = None if y_test is None else reader.classes.translate(y_test)
+    truth = None if y_test is None else predictor.classes.translate(y_test)
     target = expected if y_train is None or truth is None else truth
     baseline = pd.Series(expected).value_counts(normalize=True).iloc[0]
 
@@ -85,11 +85,13 @@ def sweep_layers(
     for index, layer in enumerate(train.layers):
         for size in sizes:
             values = train.activations[index]
-            probe = Probe.fit(reader, layer, values, train.target, size, train.device)
-            table = probe.tabulate(train.rows, values, train.answers)
-            held_out = probe.tabulate(test_rows, test_values[index], answers)
+            predicate_set = PredicateSet.fit(
+                predictor, layer, values, train.target, size, train.device
+            )
+            table = predicate_set.tabulate(train.rows, values, train.answers)
+            held_out = predicate_set.tabulate(test_rows, test_values[index], answers)
             place = {"layer": index + 1 if wanted is None else wanted[index], "top_k": size}
-            purities = _purities(probe, held_out, target)
+            purities = _purities(predicate_set, held_out, target)
             for one in learners:
                 rules = clone(one).fit(table, train.target).rules_
                 scores = measures(rules, held_out, expected, truth)
@@ -99,12 +101,14 @@ def sweep_layers(
     return pd.DataFrame(records)
 
 
-def _purities(probe: Probe, table: pd.DataFrame, target: np.ndarray) -> dict[str, float]:
+def _purities(
+    predicate_set: PredicateSet, table: pd.DataFrame, target: np.ndarray
+) -> dict[str, float]:
     by_class = {}
-    for label, names in probe.names_by_class().items():
+    for label, names in predicate_set.names_by_class().items():
         own, truth = target == label, table[names]
         purity = truth[own].mean() + 1 - truth[~own].mean()
-        by_class[f"purity_{probe.classes.name_of(label)}"] = float(purity.mean())
+        by_class[f"purity_{predicate_set.classes.name_of(label)}"] = float(purity.mean())
     return {"purity": float(pd.Series(by_class).mean()), **by_class}
 
 

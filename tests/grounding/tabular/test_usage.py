@@ -64,8 +64,8 @@ def test_no_stage_names_an_unread_column(cls, how, recwarn):
 def test_a_column_with_zero_weights_is_unread(convert):
     network, X = mlp(3, 16, 2), np.float32(LEAKY)
     network[0].weight.data[:, 2] = 0
-    probe = PredicateExtractor(network).fit(X, LEAKY["label"])._probe
-    found = usage_of(Rows(convert(X)), ["x0", "x1", "x2"], partial(outputs_of, probe))
+    predicate_set = PredicateExtractor(network).fit(X, LEAKY["label"])._predicate_set
+    found = usage_of(Rows(convert(X)), ["x0", "x1", "x2"], partial(outputs_of, predicate_set))
     assert (found.read, found.unread) == ({"x0", "x1"}, {"x2"})
 
 
@@ -75,8 +75,10 @@ def test_a_network_that_samples_does_not_seem_to_read_everything():
             return x[:, :2] + 0.1 * torch.randn(len(x), 2)
 
     network = torch.nn.Sequential(Noisy(), *mlp(2, 8, 2))
-    probe = PredicateExtractor(network).fit(LEAKY, LEAKY["label"])._probe
-    assert usage_of(Rows(LEAKY), list(LEAKY), partial(outputs_of, probe)).unread == {"label"}
+    predicate_set = PredicateExtractor(network).fit(LEAKY, LEAKY["label"])._predicate_set
+    assert usage_of(Rows(LEAKY), list(LEAKY), partial(outputs_of, predicate_set)).unread == {
+        "label"
+    }
 
 
 RARE = {

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pandas as pd
 
-from neurologic.audit.context import Subject
+from neurologic.audit.context import AuditContext
 from neurologic.audit.counterfactuals.changes import Changes
 from neurologic.audit.counterfactuals.variables import KEEP
 from neurologic.models.network import runs
@@ -32,7 +32,7 @@ class Goal:
     wanted: Any
     is_networks: ClassVar[bool] = False  # the rules need no values but those at their thresholds
 
-    def judge(self, edited: Subject, at: np.ndarray) -> Verdict:
+    def judge(self, edited: AuditContext, at: np.ndarray) -> Verdict:
         raise NotImplementedError
 
     def _accepts(self, labels: Any, at: np.ndarray) -> np.ndarray:
@@ -40,7 +40,7 @@ class Goal:
             return self.was[at] != labels
         return np.broadcast_to(labels == self.wanted, len(at))
 
-    def _unmet(self, edited: Subject, at: np.ndarray) -> np.ndarray:
+    def _unmet(self, edited: AuditContext, at: np.ndarray) -> np.ndarray:
         """A clause gives the answer once its conditions hold, and no rival above it does."""
         fewest, rivals = np.full(len(at), np.inf), np.zeros(len(at))
         for clause in edited.rules.clauses:
@@ -54,7 +54,7 @@ class Goal:
 
 
 class RulesGoal(Goal):
-    def judge(self, edited: Subject, at: np.ndarray) -> Verdict:
+    def judge(self, edited: AuditContext, at: np.ndarray) -> Verdict:
         unmet = self._unmet(edited, at)
         return Verdict(unmet == 0, unmet, np.zeros(len(at)))
 
@@ -62,7 +62,7 @@ class RulesGoal(Goal):
 class NetworkGoal(Goal):
     is_networks = True
 
-    def judge(self, edited: Subject, at: np.ndarray) -> Verdict:
+    def judge(self, edited: AuditContext, at: np.ndarray) -> Verdict:
         answers = edited.answers
         serves = np.column_stack([self._accepts(label, at) for label in answers.classes.labels])
         best_wanted = np.where(serves, answers.margins, -np.inf).max(1)
@@ -103,7 +103,7 @@ def smallest_changes(changes: Changes, goal: Goal, max_changes: int) -> np.ndarr
     """Return a plan for each row. It is empty where the goal is met already, or never."""
     everyone = np.arange(len(changes.rows))
     search, best = _Search(changes, goal), changes.no_plans(len(everyone))
-    at = everyone[~goal.judge(changes.subject, everyone).is_met]
+    at = everyone[~goal.judge(changes.context, everyone).is_met]
     plans = best[at]
     for depth in range(min(max_changes, len(changes.variables))):
         if not len(at):

@@ -6,7 +6,7 @@ A plan holds, for each variable, the position of its new value or ``KEEP``.
 import numpy as np
 import pandas as pd
 
-from neurologic.audit.context import Subject
+from neurologic.audit.context import AuditContext
 from neurologic.audit.counterfactuals.variables import KEEP, Variable
 from neurologic.models.network import runs
 
@@ -14,10 +14,10 @@ _BATCH_CELLS = 5_000_000
 
 
 class Changes:
-    def __init__(self, subject: Subject, variables: list[Variable]) -> None:
-        self.subject = subject
+    def __init__(self, context: AuditContext, variables: list[Variable]) -> None:
+        self.context = context
         self.variables = variables
-        self.rows = subject.columns
+        self.rows = context.columns
         self.batch_rows = max(_BATCH_CELLS // len(self.rows.columns), 1)
 
     def no_plans(self, count: int) -> np.ndarray:
@@ -32,15 +32,15 @@ class Changes:
             total[changed] += len(self.variables) + sizes
         return total
 
-    def applied(self, at: np.ndarray, plans: np.ndarray) -> Subject:
+    def applied(self, at: np.ndarray, plans: np.ndarray) -> AuditContext:
         columns: dict[str, pd.Series] = {}
         for changed in np.flatnonzero((plans != KEEP).any(0)):
             columns |= self.variables[changed].new_columns(self.rows, at, plans[:, changed])
-        return self.subject.edited(at, columns)
+        return self.context.edited(at, columns)
 
     def written(self, plans: np.ndarray) -> tuple[list[dict], list[dict]]:
         """Return each row's new values, and the ones that they replace, by X's own labels."""
-        labels = dict(zip(self.rows.columns, self.subject.column_labels, strict=True))
+        labels = dict(zip(self.rows.columns, self.context.column_labels, strict=True))
         new: list[dict] = [{} for _ in plans]
         old: list[dict] = [{} for _ in plans]
         for variable, chosen in zip(self.variables, plans.T, strict=True):
@@ -63,6 +63,6 @@ class Changes:
             tried, at = np.repeat(some, count), np.tile(np.arange(count), len(some))
             plans = self.no_plans(len(at))
             plans[np.arange(len(at)), owners[tried]] = values[tried]
-            shifts = self.applied(at, plans).answers.margins - self.subject.answers.margins[at]
+            shifts = self.applied(at, plans).answers.margins - self.context.answers.margins[at]
             np.maximum.at(reach, owners[tried], np.ptp(shifts, axis=1))
         return reach

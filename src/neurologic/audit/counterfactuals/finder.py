@@ -8,7 +8,7 @@ import pandas as pd
 from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import as_list, check_count, suggestion
 from neurologic._utils.progress import progress_bar
-from neurologic.audit.context import TABLE, Subject
+from neurologic.audit.context import TABLE, AuditContext
 from neurologic.audit.counterfactuals.beam_search import (
     Goal,
     NetworkGoal,
@@ -80,69 +80,69 @@ def counterfactuals(
           network. It is missing if there is no such change, or the rules need none.
     """
     check_count("max_changes", max_changes)
-    subject = Subject.of(pipeline, X, "counterfactuals").from_where_rows_are(TABLE)
-    subject.require_network()
-    wanted = None if to is None else subject.probe.classes.translate([to])[0]
+    context = AuditContext.of(pipeline, X, "counterfactuals").from_where_rows_are(TABLE)
+    context.require_network()
+    wanted = None if to is None else context.predicate_set.classes.translate([to])[0]
     source = None
-    if data is not None or (values := _training_values(subject)) is None:
-        donor = _subject_with_values(subject, pipeline, data)
-        source, values = donor.columns, _values_in(donor, subject)
-    subject = _with_all_categories(subject, values)
-    held = _fixed(subject, fixed)
-    variables = _likeliest(subject, _variables(subject, values, source, held))
+    if data is not None or (values := _training_values(context)) is None:
+        donor = _subject_with_values(context, pipeline, data)
+        source, values = donor.columns, _values_in(donor, context)
+    context = _with_all_categories(context, values)
+    held = _fixed(context, fixed)
+    variables = _likeliest(context, _variables(context, values, source, held))
     for variable in variables:
         variable.fill_in(source)
 
     parts = []
     n_landmarks = sum(len(variable.landmarks) for variable in variables)
-    with progress_bar("Changing rows", len(subject.rows), "row") as bar:
-        for at in runs(len(subject.rows), _CHUNK_PLANS // (n_landmarks + 1) + 1):
-            parts.append(_solved(Changes(subject.take(at), variables), wanted, max_changes))
+    with progress_bar("Changing rows", len(context.rows), "row") as bar:
+        for at in runs(len(context.rows), _CHUNK_PLANS // (n_landmarks + 1) + 1):
+            parts.append(_solved(Changes(context.take(at), variables), wanted, max_changes))
             if data is None and parts[-1]["changes"].isna().any():
                 if source is None:
-                    _require_kept_values(subject, held)
+                    _require_kept_values(context, held)
                 else:
-                    _require_training_rows(subject)
+                    _require_training_rows(context)
             bar.update(len(at))
-    found = pd.concat(parts).set_axis(subject.index)
+    found = pd.concat(parts).set_axis(context.index)
     for name in ("prediction", "was"):
-        found[name] = shown_labels(found[name], subject.probe.classes.printed)
+        found[name] = shown_labels(found[name], context.predicate_set.classes.printed)
     return Counterfactuals(found)
 
 
-def _training_values(subject: Subject) -> Values | None:
+def _training_values(context: AuditContext) -> Values | None:
     """Return what the grounder kept, under the names that X's columns have."""
-    kept = getattr(subject.last, "_values", None)
-    if kept is None or subject.earlier:
+    kept = getattr(context.last, "_values", None)
+    if kept is None or context.earlier:
         return None
-    pairs = subject.names_by_fitted_name.items()
+    pairs = context.names_by_fitted_name.items()
     return {name: kept[fitted] for fitted, name in pairs if fitted in kept}
 
 
-def _subject_with_values(subject: Subject, pipeline: Any, data: Any) -> Subject:
-    source, names = subject, subject.columns.columns
+def _subject_with_values(context: AuditContext, pipeline: Any, data: Any) -> AuditContext:
+    source, names = context, context.columns.columns
     if data is not None:
-        source = Subject.of(pipeline, data, subject.asker).from_where_rows_are(TABLE)
+        source = AuditContext.of(pipeline, data, context.asker).from_where_rows_are(TABLE)
         if absent := [name for name in names if name not in source.columns.columns]:
             raise ValueError(f"data lacks the columns {absent[:10]}. Give it the same ones as X.")
     return source.sample(max(_DATA_CELLS // len(names), 2), np.random.default_rng(0))
 
 
-def _values_in(donor: Subject, subject: Subject) -> Values:
+def _values_in(donor: AuditContext, context: AuditContext) -> Values:
     """Columns of text, identifiers or dates have many values, so count only if they are read."""
-    frame = donor.columns.frame(subject.columns.columns)
+    frame = donor.columns.frame(context.columns.columns)
     flaws = flaws_of(frame)
     texts = read_columns(donor, [name for name in flaws if flaws[name] not in (HUGE, NESTED)])
     frame = frame.drop(columns=[name for name in flaws if name not in texts])
     for name in texts:
         commonest = frame[name].value_counts().index[:_MAX_TEXTS]
         frame[name] = frame[name].where(frame[name].isin(commonest))
-    return occurring_values(frame, None if subject.earlier else subject.rules)
+    return occurring_values(frame, None if context.earlier else context.rules)
 
 
-def _require_kept_values(subject: Subject, fixed: set[str]) -> None:
-    pairs = subject.names_by_fitted_name.items()
-    incomplete = [name for fitted, name in pairs if fitted in subject.last._incomplete]
+def _require_kept_values(context: AuditContext, fixed: set[str]) -> None:
+    pairs = context.names_by_fitted_name.items()
+    incomplete = [name for fitted, name in pairs if fitted in context.last._incomplete]
     if names := [name for name in incomplete if name not in fixed]:
         raise ValueError(
             "No change was found for some rows, but the pipeline does not keep every value of the "
@@ -152,10 +152,10 @@ def _require_kept_values(subject: Subject, fixed: set[str]) -> None:
         )
 
 
-def _require_training_rows(subject: Subject) -> None:
+def _require_training_rows(context: AuditContext) -> None:
     """That no change exists can only be said after trying the values that the training rows had."""
-    training = subject.last._training
-    is_large_enough = training is not None and len(subject.rows) >= training.n_rows
+    training = context.last._fit_summary
+    is_large_enough = training is not None and len(context.rows) >= training.n_rows
     if not is_large_enough:
         raise ValueError(
             "X's own values give no change for some of its rows, and this pipeline keeps no "
@@ -164,23 +164,23 @@ def _require_training_rows(subject: Subject) -> None:
         )
 
 
-def _with_all_categories(subject: Subject, values: Values) -> Subject:
+def _with_all_categories(context: AuditContext, values: Values) -> AuditContext:
     """Widen the dtype of a categorical column, which in a row typed by hand knows one category."""
     widened = {}
     for name, known in values.items():
-        column = subject.columns.column(name)
+        column = context.columns.column(name)
         if isinstance(column.dtype, pd.CategoricalDtype):
             fitted = pd.Categorical(known.values if isinstance(known, Quantiles) else known).dtype
             if not fitted.categories.isin(column.cat.categories).all():
                 categories = fitted.categories.union(column.cat.categories, sort=False)
                 widened[name] = column.cat.set_categories(categories, ordered=fitted.ordered)
-    return subject.edited(np.arange(len(subject.rows)), widened)
+    return context.edited(np.arange(len(context.rows)), widened)
 
 
-def _fixed(subject: Subject, fixed: Any) -> set[str]:
-    names, held = subject.columns.columns, set()
+def _fixed(context: AuditContext, fixed: Any) -> set[str]:
+    names, held = context.columns.columns, set()
     for one in as_list(fixed):
-        is_position = subject.rows.labels is None and one in range(len(names))
+        is_position = context.rows.labels is None and one in range(len(names))
         if not is_position and str(one) not in names:
             raise ValueError(f"fixed names {one!r}, which X lacks.{suggestion(one, names)}")
         held.add(names[one] if is_position else str(one))
@@ -190,11 +190,11 @@ def _fixed(subject: Subject, fixed: Any) -> set[str]:
 
 
 def _variables(
-    subject: Subject, values: Values, source: Rows | None, fixed: set[str]
+    context: AuditContext, values: Values, source: Rows | None, fixed: set[str]
 ) -> list[Variable]:
     """Return what may change, in the order of X's columns."""
-    rows = subject.columns
-    groups = subject.one_hot_groups(rows if source is None else source)
+    rows = context.columns
+    groups = context.one_hot_groups(rows if source is None else source)
     variables: list[Variable] = [
         Dummies(group, fixed, source) for group in groups if values.keys() & set(group.columns)
     ]
@@ -205,26 +205,26 @@ def _variables(
             continue
         column = rows.column(name)
         if holds_numbers(pd.Series(listed)) and not isinstance(column.dtype, pd.CategoricalDtype):
-            thresholds = values_named(None if subject.earlier else subject.rules, name)
+            thresholds = values_named(None if context.earlier else context.rules, name)
             variables.append(Numbers(name, known, column, thresholds))
         else:
             variables.append(Categories(name, listed, column))
     return sorted(variables, key=lambda variable: rows.positions[variable.columns[0]])
 
 
-def _likeliest(subject: Subject, variables: list[Variable]) -> list[Variable]:
+def _likeliest(context: AuditContext, variables: list[Variable]) -> list[Variable]:
     """Of a wide table, keep what the rules name, and then what moves the network most."""
     if len(variables) <= _MAX_VARIABLES:
         return variables
-    reach = Changes(subject.sample(_SCREENING_ROWS, np.random.default_rng(0)), variables).reach()
-    in_rules = set(subject.rules.used_columns)
+    reach = Changes(context.sample(_SCREENING_ROWS, np.random.default_rng(0)), variables).reach()
+    in_rules = set(context.rules.used_columns)
     is_unnamed = np.array([in_rules.isdisjoint(variable.columns) for variable in variables])
     return [variables[at] for at in np.lexsort([-reach, is_unnamed])[:_MAX_VARIABLES]]
 
 
 def _solved(changes: Changes, wanted: Any, max_changes: int) -> pd.DataFrame:
-    subject = changes.subject
-    was, everyone = subject.answers.predictions, np.arange(len(subject.rows))
+    context = changes.context
+    was, everyone = context.answers.predictions, np.arange(len(context.rows))
     goal: Goal = NetworkGoal(was, wanted)
     best = smallest_changes(changes, goal, max_changes)
     after = changes.applied(everyone, best)
@@ -232,7 +232,7 @@ def _solved(changes: Changes, wanted: Any, max_changes: int) -> pd.DataFrame:
 
     by_rules = smallest_changes(changes, RulesGoal(was, wanted), max_changes)
     suffice = goal.judge(changes.applied(everyone, by_rules), everyone).is_met
-    is_asked = (by_rules != KEEP).any(1) & ~goal.judge(subject, everyone).is_met
+    is_asked = (by_rules != KEEP).any(1) & ~goal.judge(context, everyone).is_met
 
     new, old = changes.written(best)
     columns = {

@@ -144,7 +144,7 @@ class SentenceCNN(ClassifierMixin, Estimator):
 
         module = self._working_module()
         best_score, best_epoch, best_weights = (-np.inf, -np.inf), 0, None
-        with progress_bar("Training", self.max_epochs * len(rows), "text", self.verbose) as bar:
+        with progress_bar("FitSummary", self.max_epochs * len(rows), "text", self.verbose) as bar:
             for epoch in range(1, self.max_epochs + 1):
                 self.n_epochs_ = epoch
                 self._train_epoch(module, texts, targets, rows, bar)
@@ -292,7 +292,7 @@ class SentenceCNN(ClassifierMixin, Estimator):
         self._count_epoch(texts, undo)
         module = self._working_module()
         undo.append(module.zero_grad)
-        with progress_bar("Training", len(texts), "text", self.verbose) as bar:
+        with progress_bar("FitSummary", len(texts), "text", self.verbose) as bar:
             self._train_epoch(module, texts, targets, np.arange(len(texts)), bar, Backup(undo))
         self.module_ = module.cpu()
         undo.clear()

@@ -13,7 +13,7 @@ from neurologic.grounding.lexicon.listing import Listing
 from neurologic.grounding.lexicon.points import whole_points
 from neurologic.grounding.lexicon.sets import FindLines, SetSearch
 from neurologic.grounding.lexicon.teacher import Teacher
-from neurologic.grounding.lexicon.training_set import Lessons
+from neurologic.grounding.lexicon.training_set import TrainingSet
 from neurologic.logic import Clause
 from neurologic.rules.measures import balanced_agreement
 
@@ -23,15 +23,21 @@ class PointsForm:
     sizes = (10, 30, 100, 300, 1000, 3000, 10_000, None)
 
     def fit(
-        self, teacher: Teacher, lessons: Lessons, candidates: Candidates, max_words: int | None
+        self,
+        teacher: Teacher,
+        training_set: TrainingSet,
+        candidates: Candidates,
+        max_words: int | None,
     ) -> Teacher:
-        return whole_points(teacher, lessons, candidates.expected(lessons.counts), max_words)
+        return whole_points(
+            teacher, training_set, candidates.expected(training_set.counts), max_words
+        )
 
     def publish(
-        self, teacher: Teacher, lessons: Lessons, listing: Listing, max_words: int | None
+        self, teacher: Teacher, training_set: TrainingSet, listing: Listing, max_words: int | None
     ) -> tuple[list[Clause], pd.DataFrame]:
-        points = self.fit(teacher, lessons, listing.candidates, max_words)
-        return listing.of_points(points, lessons.commonest)
+        points = self.fit(teacher, training_set, listing.candidates, max_words)
+        return listing.of_points(points, training_set.commonest)
 
 
 @dataclass
@@ -42,14 +48,22 @@ class SetsForm:
     sizes = (10, 50, 200, 1000)  # fewer, since each takes seconds
 
     def fit(
-        self, teacher: Teacher, lessons: Lessons, candidates: Candidates, max_words: int | None
+        self,
+        teacher: Teacher,
+        training_set: TrainingSet,
+        candidates: Candidates,
+        max_words: int | None,
     ) -> Grouping:
-        return SetSearch(teacher, lessons, candidates, max_words, self.find_lines, self.rng).best()
+        return SetSearch(
+            teacher, training_set, candidates, max_words, self.find_lines, self.rng
+        ).best()
 
     def publish(
-        self, teacher: Teacher, lessons: Lessons, listing: Listing, max_words: int | None
+        self, teacher: Teacher, training_set: TrainingSet, listing: Listing, max_words: int | None
     ) -> tuple[list[Clause], pd.DataFrame]:
-        return listing.of_sets(self.fit(teacher, lessons, listing.candidates, max_words), teacher)
+        return listing.of_sets(
+            self.fit(teacher, training_set, listing.candidates, max_words), teacher
+        )
 
 
 Form = PointsForm | SetsForm
@@ -59,8 +73,8 @@ def words_curve(
     form: Form,
     teacher: Teacher,
     candidates: Candidates,
-    training: Lessons,
-    held_out: Lessons,
+    training: TrainingSet,
+    held_out: TrainingSet,
     max_words: int | None,
 ) -> pd.DataFrame:
     """Fit at growing caps, until one is no longer needed. ``chosen`` marks the user's."""

@@ -22,7 +22,7 @@ from neurologic.grounding.lexicon.forms import (
     words_curve,
 )
 from neurologic.grounding.lexicon.listing import Listing
-from neurologic.grounding.lexicon.model_queries import Inquiry
+from neurologic.grounding.lexicon.model_queries import ModelQueries
 from neurologic.grounding.lexicon.presence import find_lines
 from neurologic.grounding.lexicon.teacher import paying_kinds, teach
 from neurologic.grounding.words.base import TextGrounder
@@ -122,36 +122,40 @@ class LexiconGrounder(TextGrounder):
         source, rng = self._open(X, y, sample_weight), make_rng(self.random_state)
         texts, target = self._texts_of(source), target_of(self, source, y, len(X))
         weights = check_weights(sample_weight, len(texts))
-        inquiry = Inquiry(source, texts, target, weights, self.vocabulary, self._cache_folder, rng)
-        self._window = inquiry.window
-        form = self._form(len(inquiry.labels), rng)
+        queries = ModelQueries(
+            source, texts, target, weights, self.vocabulary, self._cache_folder, rng
+        )
+        self._window = queries.window
+        form = self._form(len(queries.labels), rng)
 
-        candidates, alone = inquiry.about_words(self.max_probes)
-        lessons = inquiry.about_texts(candidates)
+        candidates, alone = queries.about_words(self.max_probes)
+        training_set = queries.about_texts(candidates)
         fit_teacher = partial(teach, candidates=candidates, alone=alone, correction=form.correction)
         kinds, self.size_curve_ = list(candidates.kinds), None
-        if lessons.is_real.sum() >= _FEWEST_TO_HOLD_OUT:
-            parts = lessons.split(rng)
+        if training_set.is_real.sum() >= _FEWEST_TO_HOLD_OUT:
+            parts = training_set.split(rng)
             kinds, teacher = paying_kinds(fit_teacher, kinds, *parts)
             self.size_curve_ = words_curve(form, teacher, candidates, *parts, self.max_words)
             warn_if_no_better_than_a_constant(self.size_curve_)
         else:
-            teacher = fit_teacher(lessons, kinds)
-        lessons, self.unseen_words_ = inquiry.about_unseen_words(candidates, teacher, lessons)
-        teacher = fit_teacher(lessons, kinds)
+            teacher = fit_teacher(training_set, kinds)
+        training_set, self.unseen_words_ = queries.about_unseen_words(
+            candidates, teacher, training_set
+        )
+        teacher = fit_teacher(training_set, kinds)
 
-        listing = Listing(candidates, lessons.counts, inquiry.labels, inquiry.names)
-        clauses, self.lexicon_ = form.publish(teacher, lessons, listing, self.max_words)
+        listing = Listing(candidates, training_set.counts, queries.labels, queries.names)
+        clauses, self.lexicon_ = form.publish(teacher, training_set, listing, self.max_words)
         self._publish(clauses, WindowedRows(texts, self._window), target, weights)
-        self.groundings_ = inquiry.predicate_words(candidates, alone, lessons, X)
-        self.n_probes_ = inquiry.n_asked
+        self.groundings_ = queries.predicate_words(candidates, alone, training_set, X)
+        self.n_probes_ = queries.n_asked
         regression = partial(
             bag_of_words,
-            inquiry.index,
-            inquiry.training_words,
-            inquiry.target,
-            inquiry.weights,
-            self._probe.classes,
+            queries.index,
+            queries.training_words,
+            queries.target,
+            queries.weights,
+            self._predicate_set.classes,
         )
         self._baseline = self._windowed(regression())
         self._surrogate = self._windowed(regression(max_words=len(self._used())))
@@ -210,7 +214,7 @@ class LexiconGrounder(TextGrounder):
         return {label: self.top_words(label, _WORDS_SHOWN) for label in self.classes_.tolist()}
 
     def _meanings(self, table: Any, predicates: list[str]) -> dict[str, Meaning]:
-        meanings = {}
+        embeddings = {}
         for name, own in self.groundings_.groupby("predicate"):
             shown = own[own["texts"] > 0].head(_WORDS_SHOWN)
             words = ", ".join(f"{one.word} ({one.fires:.0%})" for one in shown.itertuples())
@@ -219,8 +223,8 @@ class LexiconGrounder(TextGrounder):
             )
             if own["base_rate"].notna().any():
                 text += f". Of all texts, it holds on {own['base_rate'].iloc[0]:.0%}."
-            meanings[name] = Meaning(text)
-        return meanings
+            embeddings[name] = Meaning(text)
+        return embeddings
 
     def _report_section(self, table: Any) -> Section | None:
         if self.unseen_words_.empty:
@@ -234,7 +238,7 @@ class LexiconGrounder(TextGrounder):
         rows = []
         for label, own in self.unseen_words_.groupby("class"):
             words = (f"{one.word} ({one.flips}/{one.total})" for one in own.itertuples())
-            rows.append([self._probe.classes.name_of(label), ", ".join(words)])
+            rows.append([self._predicate_set.classes.name_of(label), ", ".join(words)])
         header = ["class", "words in no training text (other texts that adding one wins / tried)"]
         return table_html(header, rows) if rows else ""
 

@@ -10,7 +10,7 @@ from sklearn.neighbors import NearestNeighbors
 from neurologic.grounding.lexicon.candidates import WORD, Candidates
 from neurologic.grounding.lexicon.grouping import Grouping
 from neurologic.grounding.lexicon.teacher import Teacher
-from neurologic.grounding.lexicon.training_set import Lessons
+from neurologic.grounding.lexicon.training_set import TrainingSet
 
 _SWAPS = 200_000  # over all entries
 _FEWEST_SWAPS, _MOST_SWAPS = 25, 200  # for each
@@ -19,7 +19,7 @@ _TRUST = 15  # in all of an entry's swaps, as a number of real texts
 
 
 @dataclass(eq=False)
-class Trials:
+class Insertions:
     """Each trial is an entry in a row of ``held``, with the classes' shares and a weight."""
 
     held: sparse.csr_array
@@ -29,34 +29,34 @@ class Trials:
     weights: np.ndarray
 
     @classmethod
-    def where_held(cls, lessons: Lessons, pool: np.ndarray) -> "Trials":
-        held = lessons.held[:, pool]
+    def where_held(cls, training_set: TrainingSet, pool: np.ndarray) -> "Insertions":
+        held = training_set.held[:, pool]
         rows, entries = held.nonzero()
-        return cls(held, rows, entries, lessons.shares[rows], lessons.weights[rows])
+        return cls(held, rows, entries, training_set.shares[rows], training_set.weights[rows])
 
     @classmethod
     def by_swapping(
         cls,
-        lessons: Lessons,
+        training_set: TrainingSet,
         pool: np.ndarray,
         candidates: Candidates,
         teacher: Teacher,
         rng: np.random.Generator,
-    ) -> "Trials":
+    ) -> "Insertions":
         """Put each entry in the place of words of like weights, and ask the teacher.
 
         A text that already has a strong word of its own would hide what the entry can do.
         """
         count = int(np.clip(_SWAPS // len(pool), _FEWEST_SWAPS, _MOST_SWAPS))
         entries, parts = np.repeat(np.arange(len(pool)), count), candidates.parts(pool)
-        seen = np.flatnonzero(lessons.counts[candidates.kinds[WORD]])
+        seen = np.flatnonzero(training_set.counts[candidates.kinds[WORD]])
         finder = NearestNeighbors(n_neighbors=min(_ALIKE, len(seen))).fit(teacher.weights[seen])
         alike = seen[finder.kneighbors(parts @ teacher.weights, return_distance=False)]
         gone = alike[entries, rng.integers(alike.shape[1], size=len(entries))]
 
-        by_entry = lessons.held.tocsc()
+        by_entry = training_set.held.tocsc()
         hosts = by_entry.indices[rng.integers(by_entry.indptr[gone], by_entry.indptr[gone + 1])]
-        held = lessons.held[hosts]
+        held = training_set.held[hosts]
         held.data[candidates.word[held.indices] == np.repeat(gone, np.diff(held.indptr))] = 0
         held = held.maximum(parts[entries])
         shares = softmax(teacher.scores(held), axis=1)

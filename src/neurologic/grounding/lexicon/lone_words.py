@@ -10,8 +10,8 @@ from neurologic.data.inputs import Pair
 from neurologic.models.interventions.masking import Case, Outcome
 from neurologic.models.interventions.word_masking import OnTexts, Probing
 from neurologic.models.network import runs
-from neurologic.predicates.decoders import Answers
-from neurologic.predicates.predicate_set import Probe
+from neurologic.predicates.decoders import Predictions
+from neurologic.predicates.predicate_set import PredicateSet
 
 _SHARD_TEXTS = 1024
 _KEPT_neurologicNS = 1024  # of a wider layer, evenly spaced, so that memory stays bounded
@@ -26,13 +26,13 @@ _NO_TEXT = "."  # the other side of a pair, since many models fail on an empty o
 class LoneWords:
     """What the network makes of each word alone. On pairs, a word stands on each side in turn."""
 
-    leanings: np.ndarray  # hinges of its centred log-probabilities
-    meanings: np.ndarray  # principal components of its activations
+    logit_features: np.ndarray  # hinges of its centred log-probabilities
+    embeddings: np.ndarray  # principal components of its activations
     margins: np.ndarray  # how far above each predicate's threshold it takes the neuron
 
 
 def ask_alone(
-    probe: Probe, probing: Probing, words: Sequence[str], rng: np.random.Generator
+    predicate_set: PredicateSet, probing: Probing, words: Sequence[str], rng: np.random.Generator
 ) -> LoneWords:
     texts = list(words)
     if probing.like.holds_pairs:
@@ -43,29 +43,33 @@ def ask_alone(
         positions.append(at)
         step = -(-outcome.values.shape[1] // _KEPT_neurologicNS)
         kept.append(outcome.values[:, ::step].astype(np.float32))
-        margins.append((outcome.values[:, probe.neurons] - probe.thresholds).astype(np.float32))
+        margins.append(
+            (outcome.values[:, predicate_set.neurons] - predicate_set.thresholds).astype(np.float32)
+        )
         outputs.append(outcome.outputs)
     order = np.concatenate(positions).argsort()
 
     def by_side(values: np.ndarray) -> list[np.ndarray]:
         return np.split(values[order], len(texts) // len(words))
 
-    meanings = components(np.hstack(by_side(np.concatenate(kept))), rng)
-    leanings = np.ones((len(words), 1), dtype=np.float32)
-    if probing.answer is not None:
-        probabilities = probe.answers(np.concatenate(outputs)).probabilities
-        leanings = np.hstack([leanings, *map(hinges, by_side(probabilities))])
-    return LoneWords(leanings, meanings, np.max(by_side(np.concatenate(margins)), axis=0))
+    embeddings = components(np.hstack(by_side(np.concatenate(kept))), rng)
+    logit_features = np.ones((len(words), 1), dtype=np.float32)
+    if probing.decoder is not None:
+        probabilities = predicate_set.answers(np.concatenate(outputs)).probabilities
+        logit_features = np.hstack([logit_features, *map(hinges, by_side(probabilities))])
+    return LoneWords(logit_features, embeddings, np.max(by_side(np.concatenate(margins)), axis=0))
 
 
-def ask_about(probe: Probe, probing: Probing, texts: Sequence[str]) -> Answers:
-    return run_by_length(probe, probing, [(text, None) for text in texts])
+def ask_about(predicate_set: PredicateSet, probing: Probing, texts: Sequence[str]) -> Predictions:
+    return run_by_length(predicate_set, probing, [(text, None) for text in texts])
 
 
-def run_by_length(probe: Probe, masking: OnTexts, cases: Sequence[Case]) -> Answers:
+def run_by_length(
+    predicate_set: PredicateSet, masking: OnTexts, cases: Sequence[Case]
+) -> Predictions:
     """Return the network's answer to each case."""
     positions, outputs = zip(*((at, got.outputs) for at, got in _run(masking, cases)), strict=True)
-    return probe.answers(np.concatenate(outputs)[np.concatenate(positions).argsort()])
+    return predicate_set.answers(np.concatenate(outputs)[np.concatenate(positions).argsort()])
 
 
 def _run(masking: OnTexts, cases: Sequence[Case]) -> Iterator[tuple[np.ndarray, Outcome]]:

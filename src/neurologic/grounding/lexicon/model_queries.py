@@ -11,21 +11,21 @@ from neurologic.grounding.lexicon import findings
 from neurologic.grounding.lexicon.candidates import WORD, Candidates
 from neurologic.grounding.lexicon.lone_words import LoneWords, ask_about, ask_alone
 from neurologic.grounding.lexicon.teacher import Teacher
-from neurologic.grounding.lexicon.training_set import Lessons, deletions, soft_targets
+from neurologic.grounding.lexicon.training_set import TrainingSet, deletions, soft_targets
 from neurologic.grounding.words.training_words import TrainingWords
 from neurologic.grounding.words.vocabulary import as_words, choose_words, whole_words
 from neurologic.logic.window import read_part
 from neurologic.models.tracing.truncation import find_window
-from neurologic.predicates.truth_table import Source
+from neurologic.predicates.truth_table import Provenance
 from neurologic.text.entries import LexicalIndex
 
 
-class Inquiry:
+class ModelQueries:
     """The texts of positive weight, their target, and the network to ask about them."""
 
     def __init__(
         self,
-        source: Source,
+        source: Provenance,
         texts: Sequence[str],
         target: np.ndarray,
         weights: np.ndarray,
@@ -33,8 +33,15 @@ class Inquiry:
         cache: Path | None,
         rng: np.random.Generator,
     ) -> None:
-        self.source, self.probe, self.rng, self.n_asked = source, source.probe, rng, 0
-        self.probing = self.probe.probing(source.rows, cache, source.predictions is not None)
+        self.source, self.predicate_set, self.rng, self.n_asked = (
+            source,
+            source.predicate_set,
+            rng,
+            0,
+        )
+        self.probing = self.predicate_set.probing(
+            source.rows, cache, source.predictions is not None
+        )
         # Labels of the user's own cannot be had for an edited text.
         self.explains_network = np.array_equal(target, source.predictions)  # type: ignore[arg-type]
         self.rows = np.flatnonzero(weights)
@@ -55,7 +62,7 @@ class Inquiry:
 
     @property
     def names(self) -> list[str]:
-        names = map(self.probe.classes.name_of, self.labels.tolist())
+        names = map(self.predicate_set.classes.name_of, self.labels.tolist())
         return [str(name) if _reads_as_a_name(name) else f"class {name}" for name in names]
 
     def about_words(self, max_probes: int) -> tuple[Candidates, LoneWords]:
@@ -70,54 +77,64 @@ class Inquiry:
                 "their weights from. To add words, pass vocabulary=lambda words: [*words, *yours]."
             )
         self.n_asked += n_probed * (2 if self.source.rows.holds_pairs else 1)
-        return candidates, ask_alone(self.probe, self.probing, words[:n_probed], self.rng)
+        return candidates, ask_alone(self.predicate_set, self.probing, words[:n_probed], self.rng)
 
-    def about_texts(self, candidates: Candidates) -> Lessons:
+    def about_texts(self, candidates: Candidates) -> TrainingSet:
         held, codes = candidates.held_by(self.index), np.searchsorted(self.labels, self.target)
         if not self.explains_network:
-            return Lessons.of(held, codes, np.eye(len(self.labels))[codes], self.weights)
+            return TrainingSet.of(held, codes, np.eye(len(self.labels))[codes], self.weights)
         shares = self._shares(codes, self.source.network_probabilities()[self.rows])
-        lessons = Lessons.of(held, codes, shares, self.weights)
-        edited, origins = deletions(lessons, candidates, self.index, self.rng)
-        return self._extended(lessons, candidates, edited, origins)[0]
+        training_set = TrainingSet.of(held, codes, shares, self.weights)
+        edited, origins = deletions(training_set, candidates, self.index, self.rng)
+        return self._extended(training_set, candidates, edited, origins)[0]
 
     def about_unseen_words(
-        self, candidates: Candidates, teacher: Teacher, lessons: Lessons
-    ) -> tuple[Lessons, pd.DataFrame]:
+        self, candidates: Candidates, teacher: Teacher, training_set: TrainingSet
+    ) -> tuple[TrainingSet, pd.DataFrame]:
         """Test the teacher's boldest guesses. Return the lessons with the results, and a table."""
         words = pd.Series(candidates.entries)
-        unseen = words[(candidates.kind == WORD) & (lessons.counts == 0) & self.explains_network]
-        trials = findings.insertions(teacher, unseen, self.texts, lessons.codes, self.rng)
-        edited, origins = trials["text"].tolist(), lessons.origins[trials["row"]]
-        lessons, predictions = self._extended(lessons, candidates, edited, origins)
-        return lessons, findings.confirmed(trials, predictions, self.labels)
+        unseen = words[
+            (candidates.kind == WORD) & (training_set.counts == 0) & self.explains_network
+        ]
+        trials = findings.insertions(teacher, unseen, self.texts, training_set.codes, self.rng)
+        edited, origins = trials["text"].tolist(), training_set.origins[trials["row"]]
+        training_set, predictions = self._extended(training_set, candidates, edited, origins)
+        return training_set, findings.confirmed(trials, predictions, self.labels)
 
     def predicate_words(
-        self, candidates: Candidates, alone: LoneWords, lessons: Lessons, table: pd.DataFrame
+        self,
+        candidates: Candidates,
+        alone: LoneWords,
+        training_set: TrainingSet,
+        table: pd.DataFrame,
     ) -> pd.DataFrame:
-        held = lessons.held[: len(self.rows), : len(alone.margins)]
+        held = training_set.held[: len(self.rows), : len(alone.margins)]
         truth, words = table.to_numpy(dtype=bool)[self.rows], candidates.entries
         return findings.predicate_words(
-            self.probe.predicates, words, alone.margins, held, truth, self.weights
+            self.predicate_set.predicates, words, alone.margins, held, truth, self.weights
         )
 
     def _extended(
-        self, lessons: Lessons, candidates: Candidates, edited: Sequence[str], origins: np.ndarray
-    ) -> tuple[Lessons, np.ndarray]:
+        self,
+        training_set: TrainingSet,
+        candidates: Candidates,
+        edited: Sequence[str],
+        origins: np.ndarray,
+    ) -> tuple[TrainingSet, np.ndarray]:
         """Add edited texts to the lessons. Also return the network's predictions for them."""
         if not edited:
-            return lessons, self.labels[:0]
+            return training_set, self.labels[:0]
         self.n_asked += len(edited)
-        answers = ask_about(self.probe, self.probing, edited)
+        answers = ask_about(self.predicate_set, self.probing, edited)
         at = np.flatnonzero(np.isin(answers.predictions, self.labels))
         self.texts += [edited[row] for row in at.tolist()]
         held = candidates.held_by(LexicalIndex(edited))[at]
         codes = np.searchsorted(self.labels, answers.predictions[at])
         shares = self._shares(codes, answers.probabilities[at])
-        return lessons.with_edits(held, codes, shares, origins[at]), answers.predictions
+        return training_set.with_edits(held, codes, shares, origins[at]), answers.predictions
 
     def _shares(self, codes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-        columns = pd.Index(self.probe.classes.labels).get_indexer(self.labels)
+        columns = pd.Index(self.predicate_set.classes.labels).get_indexer(self.labels)
         return soft_targets(codes, probabilities[:, columns])
 
 

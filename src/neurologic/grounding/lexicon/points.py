@@ -3,7 +3,7 @@
 import numpy as np
 
 from neurologic.grounding.lexicon.teacher import Teacher, softmax_fit
-from neurologic.grounding.lexicon.training_set import Lessons
+from neurologic.grounding.lexicon.training_set import TrainingSet
 
 _MOST_POINTS = 50  # 20 cost tweets a point of fidelity, and 100 gained nothing
 _FAINTEST = 0.5  # in log-odds. If no entry is stronger, noise is not blown up into points.
@@ -24,31 +24,31 @@ def most_important(teacher: Teacher, expected: np.ndarray, count: int | None) ->
 
 
 def whole_points(
-    teacher: Teacher, lessons: Lessons, expected: np.ndarray, max_words: int | None
+    teacher: Teacher, training_set: TrainingSet, expected: np.ndarray, max_words: int | None
 ) -> Teacher:
     thinned = teacher
     if max_words is not None and _rounded(teacher).n_words > max_words:
         for factor in _THINNING:  # in steps, since those that are left must speak for the rest
             at = most_important(thinned, expected, round(factor * max_words))
-            thinned = _restricted(teacher, lessons, at)
+            thinned = _restricted(teacher, training_set, at)
     # Where the strong entries do all the work, the weak ones would only be named in error.
     points, strengths = _rounded(thinned), np.ptp(thinned.weights, axis=1)
-    agreement = _agreement(points, lessons)
+    agreement = _agreement(points, training_set)
     for share in _WEAK:
         at = np.flatnonzero(strengths > share * strengths.max())
-        fewer = _rounded(_restricted(teacher, lessons, at))
-        if fewer.n_words < points.n_words and _agreement(fewer, lessons) >= agreement:
+        fewer = _rounded(_restricted(teacher, training_set, at))
+        if fewer.n_words < points.n_words and _agreement(fewer, training_set) >= agreement:
             return fewer
     return points
 
 
-def _agreement(points: Teacher, lessons: Lessons) -> float:
-    return float(lessons.weights @ (points.predict(lessons.held) == lessons.codes))
+def _agreement(points: Teacher, training_set: TrainingSet) -> float:
+    return float(training_set.weights @ (points.predict(training_set.held) == training_set.codes))
 
 
-def _restricted(teacher: Teacher, lessons: Lessons, at: np.ndarray) -> Teacher:
-    held = lessons.held[:, at]
-    mixing, own, start = softmax_fit(held @ teacher.weights[at], _CORRECTION * held, lessons)
+def _restricted(teacher: Teacher, training_set: TrainingSet, at: np.ndarray) -> Teacher:
+    held = training_set.held[:, at]
+    mixing, own, start = softmax_fit(held @ teacher.weights[at], _CORRECTION * held, training_set)
     weights = np.zeros_like(teacher.weights)
     weights[at] = teacher.weights[at] @ mixing + _CORRECTION * own
     return Teacher(weights, start)

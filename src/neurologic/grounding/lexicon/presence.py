@@ -5,7 +5,7 @@ import pandas as pd
 
 from neurologic import search
 from neurologic.grounding.lexicon.grouping import Line
-from neurologic.grounding.lexicon.training_set import Lessons
+from neurologic.grounding.lexicon.training_set import TrainingSet
 from neurologic.logic import Clause, Column, Compare
 from neurologic.logic.rows import Rows
 
@@ -16,7 +16,7 @@ _EFFORT = 0.05
 
 def find_lines(
     presence: np.ndarray,
-    lessons: Lessons,
+    training_set: TrainingSet,
     start: list[Line],
     *,
     n_clauses: int,
@@ -34,9 +34,12 @@ def find_lines(
         return list(map(as_clause, start[:-1][: size - 1] + start[-1:]))
 
     cuts = search.Cuts(rows, columns, [], max(_PENALTY, 1.5 / len(rows)), rng)
-    labels, weights = np.arange(lessons.shares.shape[1]), lessons.weights / lessons.weights.sum()
+    labels, weights = (
+        np.arange(training_set.shares.shape[1]),
+        training_set.weights / training_set.weights.sum(),
+    )
     refinement = search.Refinement(
-        cuts, labels, lessons.codes, weights, _MAX_LENGTH, _EFFORT, opening
+        cuts, labels, training_set.codes, weights, _MAX_LENGTH, _EFFORT, opening
     )
     return list(map(_as_line, refinement.at_size(n_clauses)))
 

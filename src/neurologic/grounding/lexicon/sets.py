@@ -7,12 +7,14 @@ import numpy as np
 
 from neurologic.grounding.lexicon.candidates import WORD, Candidates
 from neurologic.grounding.lexicon.grouping import NO_SET, Grouping, Line
-from neurologic.grounding.lexicon.insertions import Trials
+from neurologic.grounding.lexicon.insertions import Insertions
 from neurologic.grounding.lexicon.points import most_important
 from neurologic.grounding.lexicon.teacher import Teacher
-from neurologic.grounding.lexicon.training_set import Lessons
+from neurologic.grounding.lexicon.training_set import TrainingSet
 
-FindLines = Callable[[np.ndarray, Lessons, list[Line]], list[Line]]  # from presence, and a start
+FindLines = Callable[
+    [np.ndarray, TrainingSet, list[Line]], list[Line]
+]  # from presence, and a start
 
 _RIVALS = 4  # entries that compete for each place
 _SMALLEST_POOL, _LARGEST_POOL = 200, 8000
@@ -35,27 +37,27 @@ class SetSearch:
     def __init__(
         self,
         teacher: Teacher,
-        lessons: Lessons,
+        training_set: TrainingSet,
         candidates: Candidates,
         max_words: int | None,
         find_lines: FindLines,
         rng: np.random.Generator,
     ) -> None:
-        self.lessons, self.find_lines, self.rng = lessons, find_lines, rng
+        self.training_set, self.find_lines, self.rng = training_set, find_lines, rng
         self.max_words = max_words or _LARGEST_POOL
         size = max(min(_RIVALS * self.max_words, _LARGEST_POOL), self.max_words, _SMALLEST_POOL)
-        expected = candidates.expected(lessons.counts)
+        expected = candidates.expected(training_set.counts)
         is_word = candidates.kind == WORD
         # A word in a place where no text has it would be a guess upon a guess.
-        strong = most_important(teacher, expected * (is_word | (lessons.counts > 0)), size)
-        by_count = np.argsort(-lessons.counts[candidates.kinds[WORD]], kind="stable")
+        strong = most_important(teacher, expected * (is_word | (training_set.counts > 0)), size)
+        by_count = np.argsort(-training_set.counts[candidates.kinds[WORD]], kind="stable")
         common = by_count[:_COMMON_SINGLES]
         self.pool = np.array(list(dict.fromkeys([*strong, *common])))
         self.is_word = is_word[self.pool]
         self.is_single = np.isin(self.pool, [*strong[:_STRONG_SINGLES], *common])
         self.weights, self.expected = teacher.weights[self.pool], expected[self.pool]
-        self.real = Trials.where_held(lessons, self.pool)
-        self.swapped = Trials.by_swapping(lessons, self.pool, candidates, teacher, rng)
+        self.real = Insertions.where_held(training_set, self.pool)
+        self.swapped = Insertions.by_swapping(training_set, self.pool, candidates, teacher, rng)
 
     def best(self) -> Grouping:
         """Return the best grouping found, over all the candidates."""
@@ -67,7 +69,7 @@ class SetSearch:
         if self._score(singles) > self._score(best) - _WITHIN_REACH:
             best = max(self._settled(singles), best, key=self._score)
         best = self._pruned(self._fewer_sets(best))
-        sets = np.full(self.lessons.held.shape[1], NO_SET)
+        sets = np.full(self.training_set.held.shape[1], NO_SET)
         sets[self.pool] = max(best, self._topped_up(best), key=self._score).sets
         return Grouping(sets, _ending_on_presence(best.lines))
 
@@ -122,7 +124,7 @@ class SetSearch:
         return Grouping(sets, [self._default()])
 
     def _default(self) -> Line:
-        return Line((), (), self.lessons.commonest)
+        return Line((), (), self.training_set.commonest)
 
     def _settled(self, grouping: Grouping) -> Grouping:
         found = [self._searched(grouping)]
@@ -139,7 +141,7 @@ class SetSearch:
             return Grouping(grouping.sets, [self._default()])
         presence = grouping.counts(self.real.held) > 0
         start = [line for line in grouping.lines if presence[:, line.present].any(0).all()]
-        lines = self.find_lines(presence, self.lessons, start)
+        lines = self.find_lines(presence, self.training_set, start)
         return Grouping(grouping.sets, lines).without_idle_sets()
 
     def _moved(self, grouping: Grouping) -> Grouping:
@@ -166,13 +168,13 @@ class SetSearch:
 
     def _score(self, grouping: Grouping) -> float:
         """Agreement on the lessons, and on as many texts with unseen entries as will come."""
-        lessons, swapped = self.lessons, self.swapped
-        right = lessons.shares[np.arange(len(lessons)), grouping.predict(self.real.held)]
-        is_unseen = lessons.counts[self.pool] == 0
+        training_set, swapped = self.training_set, self.swapped
+        right = training_set.shares[np.arange(len(training_set)), grouping.predict(self.real.held)]
+        is_unseen = training_set.counts[self.pool] == 0
         weights = (self.expected * is_unseen / np.bincount(swapped.entries))[swapped.entries]
-        agreement = lessons.weights @ right + weights @ swapped.agreement(grouping)
+        agreement = training_set.weights @ right + weights @ swapped.agreement(grouping)
         size = sum(len(line.present + line.absent) for line in grouping.lines)
-        return agreement / (lessons.weights.sum() + weights.sum()) - _CONDITION_COST * size
+        return agreement / (training_set.weights.sum() + weights.sum()) - _CONDITION_COST * size
 
 
 def _ending_on_presence(lines: list[Line]) -> list[Line]:

@@ -15,7 +15,7 @@ from scipy.special import log_softmax
 
 from neurologic.grounding.lexicon.candidates import PHRASE, WORD, Candidates
 from neurologic.grounding.lexicon.lone_words import LoneWords
-from neurologic.grounding.lexicon.training_set import Lessons
+from neurologic.grounding.lexicon.training_set import TrainingSet
 
 # The spreads of the priors, chosen by cross-validation on tweets and on film reviews.
 _LEANING = 0.07
@@ -39,12 +39,12 @@ class Teacher:
     def n_words(self) -> int:
         return int(self.weights.any(1).sum())
 
-    def losses(self, lessons: Lessons) -> np.ndarray:
-        return -(lessons.shares * log_softmax(self.scores(lessons.held), axis=1)).sum(1)
+    def losses(self, training_set: TrainingSet) -> np.ndarray:
+        return -(training_set.shares * log_softmax(self.scores(training_set.held), axis=1)).sum(1)
 
 
 def teach(
-    lessons: Lessons,
+    training_set: TrainingSet,
     kinds: Sequence[str],
     *,
     candidates: Candidates,
@@ -55,15 +55,17 @@ def teach(
     shared, columns = [], []
     for kind in kinds:
         at = candidates.kinds[kind]
-        at = at[(candidates.word[at] >= 0) & (candidates.word[at] < len(alone.leanings))]
+        at = at[(candidates.word[at] >= 0) & (candidates.word[at] < len(alone.logit_features))]
         if kind != PHRASE:
             features = _features(alone, kind)[candidates.word[at]]
             shared.append((at, features))
-            columns.append(lessons.held[:, at] @ features)
+            columns.append(training_set.held[:, at] @ features)
     used = np.concatenate([candidates.kinds[kind] for kind in kinds])
-    seen = used[lessons.held.sum(0)[used] > 0]
+    seen = used[training_set.held.sum(0)[used] > 0]
     dense = np.hstack(columns)
-    on_dense, on_seen, start = softmax_fit(dense, correction * lessons.held[:, seen], lessons)
+    on_dense, on_seen, start = softmax_fit(
+        dense, correction * training_set.held[:, seen], training_set
+    )
 
     weights = np.zeros((len(candidates), len(start)))
     weights[seen] = correction * on_seen
@@ -74,27 +76,27 @@ def teach(
 
 
 def _features(alone: LoneWords, kind: str) -> np.ndarray:
-    spread = alone.leanings.std(0)
-    leanings = alone.leanings / np.where(spread > 1e-4, spread, 1)
+    spread = alone.logit_features.std(0)
+    logit_features = alone.logit_features / np.where(spread > 1e-4, spread, 1)
     if kind != WORD:
-        return _PLACED_LEANING * leanings
-    meanings = alone.meanings / max(alone.meanings[:, 0].std(), 1e-6)
-    return np.hstack([_LEANING * leanings, _MEANING * meanings])
+        return _PLACED_LEANING * logit_features
+    embeddings = alone.embeddings / max(alone.embeddings[:, 0].std(), 1e-6)
+    return np.hstack([_LEANING * logit_features, _MEANING * embeddings])
 
 
 def softmax_fit(
-    dense: np.ndarray, thin: Any, lessons: Lessons
+    dense: np.ndarray, thin: Any, training_set: TrainingSet
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Fit shares of classes, which scikit-learn's regression does not take, under a unit prior.
 
     Return the weights of the dense columns and of the sparse ones, and the intercepts.
     """
-    n_classes, n_dense = lessons.shares.shape[1], dense.shape[1]
+    n_classes, n_dense = training_set.shares.shape[1], dense.shape[1]
     centre = dense.mean(0)
     # Turning the columns to their axes, and scaling by the curvature, saves most of the steps.
     spreads, axes = np.linalg.eigh((dense - centre).T @ (dense - centre))
     turned = (dense - centre) @ axes
-    curvature = np.r_[spreads.clip(0), (thin * thin).sum(0), len(lessons)]
+    curvature = np.r_[spreads.clip(0), (thin * thin).sum(0), len(training_set)]
     scale = (1 + curvature / (2 * n_classes))[:, None] ** -0.5
     transposed = thin.T.tocsr()
 
@@ -102,10 +104,12 @@ def softmax_fit(
         weights = flat.reshape(-1, n_classes) * scale
         scores = turned @ weights[:n_dense] + thin @ weights[n_dense:-1] + weights[-1]
         logs = log_softmax(scores, axis=1)
-        errors = (np.exp(logs) - lessons.shares) * lessons.weights[:, None]
+        errors = (np.exp(logs) - training_set.shares) * training_set.weights[:, None]
         gradient = np.vstack([turned.T @ errors, transposed @ errors, errors.sum(0)])
         gradient[:-1] += weights[:-1]
-        value = (weights[:-1] ** 2).sum() / 2 - lessons.weights @ (lessons.shares * logs).sum(1)
+        value = (weights[:-1] ** 2).sum() / 2 - training_set.weights @ (
+            training_set.shares * logs
+        ).sum(1)
         return value, (gradient * scale).ravel()
 
     options = {"maxiter": _STEPS, "maxcor": 5, "ftol": 1e-6}
@@ -118,10 +122,10 @@ def softmax_fit(
 
 
 def paying_kinds(
-    fit: Callable[[Lessons, Sequence[str]], Teacher],
+    fit: Callable[[TrainingSet, Sequence[str]], Teacher],
     offered: Sequence[str],
-    training: Lessons,
-    held_out: Lessons,
+    training: TrainingSet,
+    held_out: TrainingSet,
 ) -> tuple[list[str], Teacher]:
     """Add each kind of entry in turn, and keep it if it lowers the held-out loss beyond chance."""
     kinds = [WORD]

@@ -20,7 +20,7 @@ _HELD_OUT_SHARE = 0.2
 
 
 @dataclass(eq=False)
-class Lessons:
+class TrainingSet:
     """Rows of entries with the answer to each. The real texts come first."""
 
     held: sparse.csr_array
@@ -33,7 +33,7 @@ class Lessons:
     @classmethod
     def of(
         cls, held: sparse.csr_array, codes: np.ndarray, shares: np.ndarray, weights: np.ndarray
-    ) -> "Lessons":
+    ) -> "TrainingSet":
         return cls(held, codes, shares, weights, np.arange(len(codes)), np.ones(len(codes), bool))
 
     def __len__(self) -> int:
@@ -41,8 +41,8 @@ class Lessons:
 
     def with_edits(
         self, held: sparse.csr_array, codes: np.ndarray, shares: np.ndarray, origins: np.ndarray
-    ) -> "Lessons":
-        return Lessons(
+    ) -> "TrainingSet":
+        return TrainingSet(
             sparse.vstack([self.held, held], format="csr"),
             np.concatenate([self.codes, codes]),
             np.concatenate([self.shares, shares]),
@@ -51,11 +51,11 @@ class Lessons:
             np.concatenate([self.is_real, np.zeros(len(codes), bool)]),
         )
 
-    def take(self, at: np.ndarray) -> "Lessons":
+    def take(self, at: np.ndarray) -> "TrainingSet":
         names = ("held", "codes", "shares", "weights", "origins", "is_real")
         return replace(self, **{name: getattr(self, name)[at] for name in names})
 
-    def split(self, rng: np.random.Generator) -> tuple["Lessons", "Lessons"]:
+    def split(self, rng: np.random.Generator) -> tuple["TrainingSet", "TrainingSet"]:
         """Hold out a share of each class's texts, together with their copies."""
         real = rng.permutation(np.flatnonzero(self.is_real))
         by_class = real[self.codes[real].argsort(kind="stable")]
@@ -81,7 +81,7 @@ def soft_targets(codes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
 
 
 def deletions(
-    real: Lessons, candidates: Candidates, index: LexicalIndex, rng: np.random.Generator
+    real: TrainingSet, candidates: Candidates, index: LexicalIndex, rng: np.random.Generator
 ) -> tuple[list[str], np.ndarray]:
     """Delete, from some texts each, the words that go most with a class. Also return the rows.
 

@@ -14,7 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from neurologic.data.inputs import Inputs, as_inputs
-from neurologic.models.adapters.images import is_picture
+from neurologic.models.adapters.images import is_image
 from neurologic.models.interventions.occlusion import Pixels
 from neurologic.models.network import Network
 from neurologic.models.runtime.sizes import halving, is_out_of_memory
@@ -43,37 +43,37 @@ class Colours:
 
     @classmethod
     def find(cls, network: Network, rows: Inputs) -> "Colours | None":
-        """Return None if the rows are no pictures."""
+        """Return None if the rows are no images."""
         some = rows.take(np.unique(np.linspace(0, len(rows) - 1, _SAMPLE).astype(int)))
-        if not (pictures := pictures_of(network, some)):
+        if not (images := images_of(network, some)):
             return None
-        values = np.vstack([one.flatten(1).T.numpy() for one in pictures])
+        values = np.vstack([one.flatten(1).T.numpy() for one in images])
         return _by_swatches(network, some) or _by_convention(values) or _by_range(values)
 
-    def of(self, pictures: Any) -> list[np.ndarray]:
+    def of(self, images: Any) -> list[np.ndarray]:
         """Return each (channels, height, width) tensor as (height, width, 3) bytes."""
-        channels = (one.detach().float().cpu().movedim(0, -1).numpy() for one in pictures)
+        channels = (one.detach().float().cpu().movedim(0, -1).numpy() for one in images)
         colours = (one @ self.matrix[:-1] + self.matrix[-1] for one in channels)
         return [np.rint(255 * np.nan_to_num(one).clip(0, 1)).astype(np.uint8) for one in colours]
 
 
-def pictures_of(network: Network, rows: Inputs) -> list[Tensor]:
-    """Return each row as the network gets it, or nothing if those are no pictures."""
-    return halving(partial(_pictures_of, copy.copy(network), rows))
+def images_of(network: Network, rows: Inputs) -> list[Tensor]:
+    """Return each row as the network gets it, or nothing if those are no images."""
+    return halving(partial(_images_of, copy.copy(network), rows))
 
 
-def _pictures_of(network: Network, rows: Inputs, divisor: int) -> list[Tensor]:
+def _images_of(network: Network, rows: Inputs, divisor: int) -> list[Tensor]:
     network.batch_divisor = divisor
-    pictures: list[Tensor] = []
+    images: list[Tensor] = []
     for _, batch in network.batches(rows):
         if (pixels := Pixels.of(batch, network)) is None:
             return []
-        pictures += pixels.read(batch).float().cpu()
-    return pictures
+        images += pixels.read(batch).float().cpu()
+    return images
 
 
 def _by_swatches(network: Network, rows: Inputs) -> Colours | None:
-    """Where the rows are raw pictures, see what the preprocessor makes of some flat colours."""
+    """Where the rows are raw images, see what the preprocessor makes of some flat colours."""
     if not network.preprocessors:
         return None
     try:
@@ -87,14 +87,14 @@ def _by_swatches(network: Network, rows: Inputs) -> Colours | None:
 
 def _fitted_to_swatches(network: Network, rows: Inputs, folder: Path) -> Colours | None:
     like = next(iter(rows.take(np.arange(1)).copy()))
-    if not is_picture(like):
+    if not is_image(like):
         return None
     swatches: Any = [_swatch(like, colour, folder) for colour in _SWATCHES]
     if hasattr(rows.data, "shape"):
         swatches = (torch.stack if torch.is_tensor(like) else np.stack)(swatches)
     middles = [
         one[:, one.shape[1] // 2, one.shape[2] // 2]
-        for one in pictures_of(network, as_inputs(swatches))
+        for one in images_of(network, as_inputs(swatches))
     ]
     seen = np.c_[np.array(middles), np.ones(len(middles))]
     wanted = _SWATCHES / 255
@@ -105,7 +105,7 @@ def _fitted_to_swatches(network: Network, rows: Inputs, folder: Path) -> Colours
 
 
 def _swatch(like: Any, colour: np.ndarray, folder: Path) -> Any:
-    """Return a picture of one colour, in the same form as another."""
+    """Return an image of one colour, in the same form as another."""
     if isinstance(like, str | os.PathLike):
         path = folder / f"{'-'.join(map(str, colour))}.png"
         Image.new("RGB", (256, 256), tuple(colour.tolist())).save(path)

@@ -8,14 +8,14 @@ import pandas as pd
 from PIL import Image
 
 from neurologic.grounding.regions.experiment import CONTROLS
-from neurologic.predicates.predicate_set import Probe
+from neurologic.predicates.predicate_set import PredicateSet
 
 _EXAMPLES = 6
 _SHARES = ["switched_off", *CONTROLS, "network_flips"]
 
 
 class Example(NamedTuple):
-    """A crop around one region. ``row`` is its picture's position among the training rows."""
+    """A crop around one region. ``row`` is its image's position among the training rows."""
 
     row: int
     switched_off: bool
@@ -23,11 +23,13 @@ class Example(NamedTuple):
     picture: Image.Image
 
 
-def summarised(shards: Iterable[pd.DataFrame], probe: Probe, names: list[str]) -> pd.DataFrame:
+def summarised(
+    shards: Iterable[pd.DataFrame], predicate_set: PredicateSet, names: list[str]
+) -> pd.DataFrame:
     """Keep the figures of every test, but the thumbnails of only the best so far."""
     figures, best = [], pd.DataFrame(columns=["predicate"])
     for tests in shards:
-        tests = tests.assign(network_flips=_flips(tests, probe))
+        tests = tests.assign(network_flips=_flips(tests, predicate_set))
         figures.append(tests[["predicate", "area", *_SHARES]])
         # A large fall for a small region: the smallest alone would be those that barely held.
         tests["merit"] = (tests["before"] - tests["after"]) / np.sqrt(tests["area"])
@@ -37,7 +39,7 @@ def summarised(shards: Iterable[pd.DataFrame], probe: Probe, names: list[str]) -
         best = best.sort_values(["switched_off", "merit"], ascending=False, kind="stable")
         best = best.groupby("predicate").head(_EXAMPLES)
 
-    known, tested = probe.predicates.reset_index().set_index("name"), pd.concat(figures)
+    known, tested = predicate_set.predicates.reset_index().set_index("name"), pd.concat(figures)
     tests_of, best_of = (dict(list(one.groupby("predicate"))) for one in (tested, best))
     records = []
     for name in names:
@@ -54,8 +56,8 @@ def summarised(shards: Iterable[pd.DataFrame], probe: Probe, names: list[str]) -
     return pd.DataFrame(records, columns=columns)
 
 
-def _flips(tests: pd.DataFrame, probe: Probe) -> np.ndarray:
+def _flips(tests: pd.DataFrame, predicate_set: PredicateSet) -> np.ndarray:
     if "outputs" not in tests or tests.empty:
         return np.full(len(tests), np.nan)
     before, after = (np.array(tests[name].tolist()) for name in ("outputs", "covered_outputs"))
-    return probe.answers(before).predictions != probe.answers(after).predictions
+    return predicate_set.answers(before).predictions != predicate_set.answers(after).predictions

@@ -14,17 +14,17 @@ from torch import Tensor
 from neurologic.data.inputs import Inputs
 from neurologic.grounding.regions.colours import Colours
 from neurologic.grounding.regions.fills import cover_for, second_fill
-from neurologic.grounding.regions.saliency import Guide, choose_guide
+from neurologic.grounding.regions.saliency import SaliencyMethod, choose_guide
 from neurologic.grounding.regions.search import Search
 from neurologic.grounding.regions.thumbnails import outlined
 from neurologic.models.interventions.masking import Masking
-from neurologic.models.interventions.occlusion import Pixels, Scene
+from neurologic.models.interventions.occlusion import OccludedBatch, Pixels
 from neurologic.models.network import Batches, Network, runs
 from neurologic.models.runtime.borrowing import borrowing
 from neurologic.models.runtime.cache import digest
 from neurologic.models.runtime.sizes import halving
 from neurologic.models.runtime.tensors import tensors_in
-from neurologic.models.tracing.trace import Trial
+from neurologic.models.tracing.trace import Trace
 
 CONTROLS = ("elsewhere", "centred", "second_fill")
 _TRIED_TESTS = 4
@@ -33,7 +33,7 @@ _SEARCHED_PIXELS = {"cpu": 2**21, "other": 2**23}  # at once
 
 @dataclass
 class Tests:
-    """Pictures, each with a predicate by its position, and a random offset for its control."""
+    """Images, each with a predicate by its position, and a random offset for its control."""
 
     rows: Inputs
     predicates: np.ndarray
@@ -53,7 +53,7 @@ class Tests:
 class RegionMasking(Masking):
     fill: Any
     max_area: float
-    guide: Guide
+    guide: SaliencyMethod
     colours: Colours | None = None  # with these, each test also gives a thumbnail
     crops: bool = False
     with_controls: bool = False
@@ -83,38 +83,38 @@ class RegionMasking(Masking):
                 frame["covered_outputs"] = list(kept["covered_outputs"])
             yield frame[kept["held"]]
 
-    def choose_guide(self, rows: Inputs, at: np.ndarray, predicates: np.ndarray) -> Guide:
+    def choose_guide(self, rows: Inputs, at: np.ndarray, predicates: np.ndarray) -> SaliencyMethod:
         """Find how to propose regions, or refuse a layer in which there is nothing to locate."""
         some = np.unique(np.linspace(0, len(at) - 1, _TRIED_TESTS).astype(int))
         tests = Tests(_repeated(rows, at[some]), predicates[some], np.zeros((len(some), 2)))
         network = copy.copy(self.network.for_worker(0))
 
-        def choose(divisor: int) -> Guide:
+        def choose(divisor: int) -> SaliencyMethod:
             network.batch_divisor = divisor
-            trial = Trial(network, tests.rows)
+            trace = Trace(network, tests.rows)
             scene = next(self._scenes(network, tests))[1]
             everything = ~scene.uncovered()
             bare, covered = scene.activations(~everything), scene.activations(everything)
             if torch.allclose(bare.float(), covered.float(), atol=1e-7):
                 raise ValueError(
                     f"Layer {self.layer.name!r} has nothing to locate: its predicates stay the "
-                    "same when the whole picture is covered. Choose a later layer, another fill, "
+                    "same when the whole image is covered. Choose a later layer, another fill, "
                     "or other classes."
                 )
-            return choose_guide(trial, scene)
+            return choose_guide(trace, scene)
 
         with torch.inference_mode(False):
             return borrowing(network.module, partial(halving, choose))
 
-    def _scenes(self, network: Network, tests: Tests) -> Iterator[tuple[np.ndarray, Scene]]:
+    def _scenes(self, network: Network, tests: Tests) -> Iterator[tuple[np.ndarray, OccludedBatch]]:
         assert self.neurons is not None
         for at, batch in network.batches(tests.rows):
             pixels = Pixels.of(batch, network)
             if pixels is None:
-                raise ValueError(why_no_picture(network, batch, "A row"))
+                raise ValueError(why_no_image(network, batch, "A row"))
             cover = cover_for(self.fill, batch, pixels)
             neurons = torch.from_numpy(self.neurons[tests.predicates[at]]).to(cover.device)
-            scene = Scene(network, self.layer, batch, pixels, cover, neurons)
+            scene = OccludedBatch(network, self.layer, batch, pixels, cover, neurons)
             budget = _SEARCHED_PIXELS.get(cover.device.type, _SEARCHED_PIXELS["other"])
             size = network.batch_size or max(budget // cover[0, 0].numel(), 1)
             for some in runs(len(at), size):
@@ -151,7 +151,7 @@ class RegionMasking(Masking):
         packed = np.packbits(masks.reshape(len(masks), -1), axis=1).ravel()
         found = {"masks": packed, "sides": np.tile(masks.shape[1:], (len(masks), 1))}
         if self.colours is not None:
-            pairs = zip(self.colours.of(search.scene.pictures), masks, strict=True)
+            pairs = zip(self.colours.of(search.scene.images), masks, strict=True)
             found["thumbnails"] = np.array([outlined(*pair, self.crops) for pair in pairs])
         return found
 
@@ -171,25 +171,25 @@ class RegionMasking(Masking):
         return dict(zip(CONTROLS, are_off, strict=True))
 
     def _outputs(self, search: Search) -> dict[str, np.ndarray]:
-        if self.answer is None:
+        if self.decoder is None:
             return {}
         masks = {"outputs": search.scene.uncovered(), "covered_outputs": search.masks}
         reduced = {
-            name: search.scene.outputs(own, self.answer.reduce) for name, own in masks.items()
+            name: search.scene.outputs(own, self.decoder.reduce) for name, own in masks.items()
         }
         return {name: one.plain for name, one in reduced.items() if one is not None}
 
 
-def why_no_picture(network: Network, batch: Any, row: str) -> str:
+def why_no_image(network: Network, batch: Any, row: str) -> str:
     """Say why ``Pixels.of`` finds nothing to cover in a batch."""
     if names := [pixels.name_in(network.module) for pixels in Pixels.all_in(batch)]:
         return (
-            f"The network takes several pictures for each row, {names}, and a region lies in only "
-            "one. Pass them as one, torch.cat(pictures, dim=1), to a module whose forward splits "
+            f"The network takes several images for each row, {names}, and a region lies in only "
+            "one. Pass them as one, torch.cat(images, dim=1), to a module whose forward splits "
             "them again: network(*x.split(channel_counts, dim=1))."
         )
     return (
-        f"{row} is no picture: it reaches the network with the shape "
+        f"{row} is no image: it reaches the network with the shape "
         f"{tensors_in(batch)[0].shape[1:]}, and not as real numbers with a height and a "
         "width. For a table use DecisionTreeGrounder, and for texts LexiconGrounder."
     )
@@ -202,7 +202,7 @@ def _repeated(rows: Inputs, at: np.ndarray) -> Inputs:
 
 
 def _centred(masks: Tensor) -> Tensor:
-    """Return squares of the same areas. In a narrow picture they spread along its length."""
+    """Return squares of the same areas. In a narrow image they spread along its length."""
     squares, (height, width) = torch.zeros_like(masks), masks.shape[1:]
     for square, count in zip(squares, masks.sum((1, 2)).tolist(), strict=True):
         tall = min(max(round(count**0.5), -(-count // width), 1), height)
@@ -213,7 +213,7 @@ def _centred(masks: Tensor) -> Tensor:
 
 
 def _unpacked(packed: np.ndarray, sides: np.ndarray) -> list[np.ndarray]:
-    """Pictures in different batches may differ in size."""
+    """Images in different batches may differ in size."""
     counts = sides.prod(1)
     pieces = np.split(packed, np.cumsum(-(-counts // 8))[:-1])
     return [

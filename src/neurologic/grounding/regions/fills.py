@@ -21,19 +21,19 @@ def cell_means(maps: Tensor, cell: float) -> Tensor:
     return functional.interpolate(on_host, cells, mode="area").to(maps.device)
 
 
-def _blurred(pictures: Tensor) -> Tensor:
-    sides = pictures.shape[2:]
+def _blurred(images: Tensor) -> Tensor:
+    sides = images.shape[2:]
     cell = min(max(min(sides) / _BLUR_CELLS, _SMALLEST_CELL), min(sides) / 2)
-    coarse = cell_means(pictures, cell)
+    coarse = cell_means(images, cell)
     return functional.interpolate(coarse, sides, mode="bilinear")
 
 
-def _mean(pictures: Tensor) -> Tensor:
-    return pictures.mean((2, 3), keepdim=True)
+def _mean(images: Tensor) -> Tensor:
+    return images.mean((2, 3), keepdim=True)
 
 
-def _dark(pictures: Tensor) -> Tensor:
-    return pictures.amin((2, 3), keepdim=True)
+def _dark(images: Tensor) -> Tensor:
+    return images.amin((2, 3), keepdim=True)
 
 
 FILLS: dict[str, Callable[[Tensor], Tensor]] = {"blur": _blurred, "mean": _mean, "dark": _dark}
@@ -45,9 +45,9 @@ def second_fill(fill: Any) -> str:
 
 def cover_for(fill: Any, batch: Any, pixels: Pixels) -> Tensor:
     """Return what covers a batch, as (rows, channels, height, width)."""
-    given, pictures = pixels.as_given(batch), pixels.read(batch)
+    given, images = pixels.as_given(batch), pixels.read(batch)
     if isinstance(fill, str):
-        return FILLS[fill](pictures.float()).to(pictures.dtype).expand_as(pictures)
+        return FILLS[fill](images.float()).to(images.dtype).expand_as(images)
     made = fill(given.clone())
     try:
         cover = torch.as_tensor(made).to(given).expand_as(given)
@@ -55,7 +55,7 @@ def cover_for(fill: Any, batch: Any, pixels: Pixels) -> Tensor:
         if is_out_of_memory(error):
             raise
         raise ValueError(
-            f"fill must return pictures like those that it gets, of shape {tuple(given.shape)}, or "
+            f"fill must return images like those that it gets, of shape {tuple(given.shape)}, or "
             f"a colour that broadcasts to that. It returned {getattr(made, 'shape', made)!r:.80}."
         ) from None
     if not cover.isfinite().all():

@@ -1,4 +1,4 @@
-"""Regions as HTML: a row of crops for each predicate, and pictures with their regions."""
+"""Regions as HTML: a row of crops for each predicate, and images with their regions."""
 
 from collections.abc import Callable
 from html import escape
@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from neurologic.grounding.regions.thumbnails import picture_html
+from neurologic.grounding.regions.thumbnails import image_html
 from neurologic.logic.display import Html, View, table_html
 
 HOW_TO_READ = "Covering the bright, outlined region turns the predicate false. Faded ones did not."
@@ -20,24 +20,24 @@ def crops_html(found: Any) -> Html:
     crops = []
     for one in found.examples:
         outcome = "switches it off" if one.switched_off else "is the best try, and does not do"
-        caption = f"Row {one.row}: {one.area:.0%} of the picture {outcome}"
+        caption = f"Row {one.row}: {one.area:.0%} of the image {outcome}"
         crops.append(_crop_html(one.picture, caption, one.switched_off))
     return Html(f'<span class="crops">{"".join(crops)}</span>')
 
 
-def _crop_html(picture: Any, caption: str, switched_off: bool) -> str:
-    crop = picture_html(picture, caption)
+def _crop_html(image: Any, caption: str, switched_off: bool) -> str:
+    crop = image_html(image, caption)
     return crop if switched_off else f'<span class="failed">{crop}</span>'
 
 
 def evidence_text(found: Any, is_brief: bool = False) -> str:
     if not found.pictures:
-        return "It held on no training picture of its class."
+        return "It held on no training image of its class."
     if not found.switched_off:
-        return f"No region that was tried switched it off, on any of {found.pictures} pictures."
+        return f"No region that was tried switched it off, on any of {found.pictures} images."
     text = (
-        f"Covering about {found.area:.0%} of the picture switches it off on "
-        f"{found.switched_off:.0%} of {found.pictures} pictures."
+        f"Covering about {found.area:.0%} of the image switches it off on "
+        f"{found.switched_off:.0%} of {found.pictures} images."
     )
     if is_brief:
         return text
@@ -59,14 +59,14 @@ def rows_html(found: pd.DataFrame, title_of: Callable[[str], str], is_brief: boo
     return Html("".join(rows))
 
 
-class PictureExplanation(View):
+class ImageExplanation(View):
     _metadata = ["key"]  # noqa: RUF012
     key: str
 
     def _html(self, shown: pd.DataFrame) -> Html:
         names = [name for name in ("network_prediction", "prediction", "rule") if name in shown]
-        pictures = map(_regions_html, shown["regions"])
-        rows = zip(shown.index, *(shown[name] for name in names), pictures, strict=True)
+        images = map(_regions_html, shown["regions"])
+        rows = zip(shown.index, *(shown[name] for name in names), images, strict=True)
         headers = {"network_prediction": "network", "prediction": "rules", "rule": "rule"}
         table = table_html(["", *map(headers.get, names), "regions"], rows)
         return Html(f'{table}<p class="quiet">{self.key}</p>')
@@ -76,8 +76,8 @@ def _regions_html(regions: list[dict[str, Any]]) -> Html:
     figures = []
     for one in regions:
         caption = one["name"] + ("" if one["switched_off"] else ": best try, still holds")
-        picture = _crop_html(one["picture"], caption, one["switched_off"])
-        figures.append(f"<figure>{picture}<figcaption>{escape(caption)}</figcaption></figure>")
+        image = _crop_html(one["picture"], caption, one["switched_off"])
+        figures.append(f"<figure>{image}<figcaption>{escape(caption)}</figcaption></figure>")
     return Html(
         f'<span class="crops">{"".join(figures)}</span>' if figures else "no predicate holds"
     )

@@ -1,4 +1,4 @@
-"""CausalRegionGrounder: which part of a picture each predicate responds to."""
+"""CausalRegionGrounder: which part of an image each predicate responds to."""
 
 import os
 import warnings
@@ -20,18 +20,18 @@ from neurologic.grounding.base import Grounder, Meaning
 from neurologic.grounding.regions import gallery
 from neurologic.grounding.regions.colours import Colours
 from neurologic.grounding.regions.evidence import summarised
-from neurologic.grounding.regions.experiment import RegionMasking, why_no_picture
+from neurologic.grounding.regions.experiment import RegionMasking, why_no_image
 from neurologic.grounding.regions.fills import FILLS
-from neurologic.grounding.regions.saliency import Guide
+from neurologic.grounding.regions.saliency import SaliencyMethod
 from neurologic.logic import Clause, RuleSet
 from neurologic.logic.bands import shown_labels
 from neurologic.logic.display import Html
 from neurologic.logic.rows import Rows
-from neurologic.predicates.truth_table import Source, source_of
+from neurologic.predicates.truth_table import Provenance, source_of
 from neurologic.rules.base import target_of
 
 _MANY_TESTS = 10_000
-_EXPLAINED = 4  # predicates a picture
+_EXPLAINED = 4  # predicates an image
 _SHOWN = 3  # predicates a clause
 _SHOWN_CLAUSES = 30
 
@@ -39,21 +39,21 @@ _SHOWN_CLAUSES = 30
 class CausalRegionGrounder(Grounder):
     """Show what each predicate sees, by finding a small region whose covering turns it false.
 
-    It follows a ``PredicateExtractor`` that reads pictures, and a ``DNFRuleLearner``. Its rules are
+    It follows a ``PredicateExtractor`` that reads images, and a ``DNFRuleLearner``. Its rules are
     the learner's, so they still need the network. The extractor's ``device`` and ``n_jobs`` apply
     here too.
 
     Parameters
     ----------
     fill : {"blur", "mean", "dark"} or callable, default="blur"
-        What covers a region: a heavy blur, the picture's mean colour, or its darkest. Or a function
-        from a batch of pictures, as the network takes them, to what covers them.
+        What covers a region: a heavy blur, the image's mean colour, or its darkest. Or a function
+        from a batch of images, as the network takes them, to what covers them.
     max_area : float, default=0.5
-        The largest share of a picture to cover. If that does not do, the best try is kept.
+        The largest share of an image to cover. If that does not do, the best try is kept.
     classes : list, optional
         The classes whose predicates are tested. All by default.
     max_pictures : int, default=12
-        How many pictures of its class ``fit`` tests each predicate on, at about 15 passes each.
+        How many images of its class ``fit`` tests each predicate on, at about 15 passes each.
     cache : path, optional
         A folder that keeps the results, so that an interrupted fit with the same seed resumes.
     random_state : int or RandomState, optional
@@ -92,9 +92,9 @@ class CausalRegionGrounder(Grounder):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Test the predicates on pictures of their class: by ``y``, or else by the network.
+        """Test the predicates on images of their class: by ``y``, or else by the network.
 
-        Pictures are drawn in proportion to ``sample_weight``.
+        Images are drawn in proportion to ``sample_weight``.
         """
         self._check_parameters()
         source, rng = self._open(X, y, sample_weight), make_rng(self.random_state)
@@ -108,7 +108,7 @@ class CausalRegionGrounder(Grounder):
         masking = self._masking(cache, source.predictions is not None)
         masking.colours, masking.crops, masking.with_controls = self._colours, True, True
         shards = masking.results(source.rows, at, predicates, rng)
-        found = summarised(shards, self._probe, used + others)
+        found = summarised(shards, self._predicate_set, used + others)
         self.groundings_ = found[: len(used)]
         self.other_groundings_ = found[len(used) :].reset_index(drop=True)
         self._names: dict[str, str] = {}
@@ -117,22 +117,22 @@ class CausalRegionGrounder(Grounder):
 
     @one_call()
     def regions(self, X: Any) -> pd.DataFrame:
-        """Find a region for each picture, and each predicate of its class that holds on it.
+        """Find a region for each image, and each predicate of its class that holds on it.
 
         Returns
         -------
         DataFrame
-            The picture's position ``row``, its ``class`` by the network, the ``predicate``, whether
+            The image's position ``row``, its ``class`` by the network, the ``predicate``, whether
             covering the region ``switched_off`` the predicate, its ``area`` as a share, and its
             ``mask``: a boolean array as high and wide as the network's input.
         """
         check_is_fitted(self)
-        found = self._regions(self._table_of(X), list(self._probe.conditions))
+        found = self._regions(self._table_of(X), list(self._predicate_set.conditions))
         return found[["row", "class", "predicate", "switched_off", "area", "mask"]]
 
     @one_call()
     def explain(self, X: Any) -> pd.DataFrame:
-        """Say why each picture gets its class, and outline what its predicates see.
+        """Say why each image gets its class, and outline what its predicates see.
 
         Returns
         -------
@@ -143,7 +143,7 @@ class CausalRegionGrounder(Grounder):
         """
         check_is_fitted(self)
         table, listed = self._table_of(X), self._found["predicate"].tolist()
-        likeliest = list(dict.fromkeys([*listed, *self._probe.conditions]))
+        likeliest = list(dict.fromkeys([*listed, *self._predicate_set.conditions]))
         regions: list[list[dict[str, Any]]] = [[] for _ in range(len(table))]
         for one in self._regions(table, likeliest, _EXPLAINED, self._colours).to_dict("records"):
             kept = {name: one[name] for name in ("predicate", "switched_off", "area", "mask")}
@@ -157,19 +157,19 @@ class CausalRegionGrounder(Grounder):
             frame["network_prediction"] = shown_labels(
                 table.source.predictions, self.rules_.class_names
             )
-        explanation = gallery.PictureExplanation(frame.assign(regions=regions))
+        explanation = gallery.ImageExplanation(frame.assign(regions=regions))
         explanation.key = self._illustration_note()
         return explanation
 
     def name_predicates(self, names: Mapping[str, str]) -> Self:
-        """Give predicates the names that their pictures suggest. ``rules_`` prints and saves them.
+        """Give predicates the names that their images suggest. ``rules_`` prints and saves them.
 
         ``names`` is a dict such as ``{"n12_horse": "pink mark"}``. It adds to any earlier names. A
         new fit forgets them all, since its predicates may differ.
         """
         check_is_fitted(self)
         for predicate in names:
-            check_option("predicate", predicate, list(self._probe.conditions))
+            check_option("predicate", predicate, list(self._predicate_set.conditions))
         used = set(self.rules_.used_columns)
         self.rules_ = self.rules_.named({key: name for key, name in names.items() if key in used})
         self._names = self._names | dict(names)
@@ -183,17 +183,17 @@ class CausalRegionGrounder(Grounder):
         check_number("max_area", self.max_area, 0.001, 1)
         check_count("max_pictures", self.max_pictures)
 
-    def _colours_of(self, source: Source) -> Colours:
-        if not self._probe.has_network:
+    def _colours_of(self, source: Provenance) -> Colours:
+        if not self._predicate_set.has_network:
             raise ValueError("To cover regions, the PredicateExtractor needs a model.")
-        network = self._probe.network()
+        network = self._predicate_set.network()
         if (colours := Colours.find(network, source.rows)) is None:
             batch = next(network.batches(source.rows.take(np.arange(1))))[1]
-            raise ValueError(why_no_picture(network, batch, "Row 0"))
+            raise ValueError(why_no_image(network, batch, "Row 0"))
         return colours
 
     def _to_ground(self) -> tuple[list[str], list[str]]:
-        by_class, used = self._probe.names_by_class(), self.hidden_rules_.used_columns
+        by_class, used = self._predicate_set.names_by_class(), self.hidden_rules_.used_columns
         tested, in_rules = [by_class[label] for label in self._labels], set(used)
         wanted, lacking = (
             set().union(*tested),
@@ -205,7 +205,7 @@ class CausalRegionGrounder(Grounder):
         self, table: Any, target: np.ndarray, weights: np.ndarray, names: list[str], rng: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the row and the predicate's position for each test, in the order of the rows."""
-        tests, labels = [], self._probe.predicates["class"].to_numpy()
+        tests, labels = [], self._predicate_set.predicates["class"].to_numpy()
         for name, position in zip(names, table.columns.get_indexer(names), strict=True):
             at = np.flatnonzero(
                 table[name].to_numpy() & (target == labels[position]) & (weights > 0)
@@ -213,7 +213,7 @@ class CausalRegionGrounder(Grounder):
             first = np.argsort(rng.exponential(size=len(at)) / weights[at])[: self.max_pictures]
             tests += [(row, position) for row in at[first]]
         if not tests:
-            raise ValueError("No predicate holds on any picture of its class. Pass more pictures.")
+            raise ValueError("No predicate holds on any image of its class. Pass more images.")
         if len(tests) > _MANY_TESTS:
             warnings.warn(
                 f"This fit makes {len(tests):,} tests, of about 15 passes each. To look at a few "
@@ -225,13 +225,13 @@ class CausalRegionGrounder(Grounder):
 
     def _masking(self, cache: Path | None = None, to_the_end: bool = False) -> RegionMasking:
         options = {"fill": self.fill, "max_area": self.max_area}
-        guide = getattr(self, "_guide", Guide())
-        return self._probe.masking(RegionMasking, cache, to_the_end, guide=guide, **options)
+        guide = getattr(self, "_guide", SaliencyMethod())
+        return self._predicate_set.masking(RegionMasking, cache, to_the_end, guide=guide, **options)
 
     def _regions(
         self, table: Any, names: list[str], most: int | None = None, colours: Colours | None = None
     ) -> pd.DataFrame:
-        source, known = table.source, self._probe.predicates
+        source, known = table.source, self._predicate_set.predicates
         classes = self.rules_.predict(table) if source.predictions is None else source.predictions
         positions = table.columns.get_indexer(names)
         positions = positions[known["class"].isin(self._labels).to_numpy()[positions]]
@@ -252,7 +252,7 @@ class CausalRegionGrounder(Grounder):
     def _table_of(self, X: Any) -> Any:
         table = self._rule_input(X)
         if source_of(table) is None:
-            raise ValueError("This truth table no longer carries its pictures. Pass those instead.")
+            raise ValueError("This truth table no longer carries its images. Pass those instead.")
         return table
 
     # -- As rules
@@ -307,7 +307,7 @@ class CausalRegionGrounder(Grounder):
         shown = [*clauses[:-1][: _SHOWN_CLAUSES - 1], clauses[-1]]
         for clause, own in zip(shown, self._under(shown, _SHOWN), strict=True):
             crops = gallery.rows_html(own, self._title, is_brief=False)
-            label = self._probe.classes.name_of(clause.label)
+            label = self._predicate_set.classes.name_of(clause.label)
             opening = f"if {clause.premise} then" if clause.conditions else "otherwise"
             parts.append(f"<h4><code>{escape(opening)}</code> {escape(str(label))}</h4>{crops}")
         note = self._illustration_note()

@@ -1,4 +1,4 @@
-"""Where in a picture a neuron gets its activation from. This only proposes; covering decides."""
+"""Where in an image a neuron gets its activation from. This only proposes; covering decides."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from neurologic.grounding.regions.fills import cell_means
-from neurologic.models.interventions.occlusion import Scene
+from neurologic.models.interventions.occlusion import OccludedBatch
 from neurologic.models.layers import Layer
 from neurologic.models.runtime.hooks import on_run
 from neurologic.models.runtime.sizes import is_out_of_memory
-from neurologic.models.tracing.trace import Trial
+from neurologic.models.tracing.trace import Trace
 
 _PIXEL_CELLS = 14
 _TRIAL_CELLS = 6
@@ -24,13 +24,13 @@ _BLOCKS_TRIED = 3
 _GRADIENT_PIXELS = {"cpu": 2**19, "other": 2**22}  # in one pass that keeps all its activations
 
 
-class Guide:
+class SaliencyMethod:
     """A way to get heat. This base class covers one cell at a time, so any network will do."""
 
     description = "covering one cell at a time"
     is_costly = True
 
-    def look(self, scene: Scene, masks: Tensor) -> tuple[Tensor, Tensor]:
+    def look(self, scene: OccludedBatch, masks: Tensor) -> tuple[Tensor, Tensor]:
         """Return the activations with these masks, and a coarse map of what holds them up."""
         values, sides = scene.activations(masks), masks.shape[1:]
         cells = torch.eye(_TRIAL_CELLS**2, device=masks.device).view(-1, 1, *[_TRIAL_CELLS] * 2)
@@ -39,11 +39,11 @@ class Guide:
         return values, drops.view(-1, _TRIAL_CELLS, _TRIAL_CELLS)
 
 
-class PixelGradients(Guide):
+class PixelGradients(SaliencyMethod):
     description = "gradients at the pixels"
     is_costly = False
 
-    def look(self, scene: Scene, masks: Tensor) -> tuple[Tensor, Tensor]:
+    def look(self, scene: OccludedBatch, masks: Tensor) -> tuple[Tensor, Tensor]:
         budget = _GRADIENT_PIXELS.get(masks.device.type, _GRADIENT_PIXELS["other"])
         gains = []
         for at in torch.arange(len(scene), device="cpu").split(max(budget // masks[0].numel(), 1)):
@@ -55,7 +55,7 @@ class PixelGradients(Guide):
 
 
 @dataclass(frozen=True)
-class InnerMap(Guide):
+class InnerMap(SaliencyMethod):
     """Reads the latest tensor that still has a grid, with gradients from there to the neuron.
 
     Where the neuron is a pooled channel, activation times gradient is just that channel's map. A
@@ -70,7 +70,7 @@ class InnerMap(Guide):
     def description(self) -> str:  # type: ignore[override]
         return f"{'gradients at the patches' if self.by_size else 'the map'} of {self.step.path!r}"
 
-    def look(self, scene: Scene, masks: Tensor) -> tuple[Tensor, Tensor]:
+    def look(self, scene: OccludedBatch, masks: Tensor) -> tuple[Tensor, Tensor]:
         kept = []
 
         def start_gradients(values: Any) -> Tensor:
@@ -86,9 +86,9 @@ class InnerMap(Guide):
         return values.detach(), (gradient * inner).sum(1)
 
 
-def choose_guide(trial: Trial, scene: Scene) -> Guide:
-    """Try the guides on some real pictures, from the cheapest and sharpest on."""
-    for guide in [*_inner_maps(trial, scene), PixelGradients()]:
+def choose_guide(trace: Trace, scene: OccludedBatch) -> SaliencyMethod:
+    """Try the guides on some real images, from the cheapest and sharpest on."""
+    for guide in [*_inner_maps(trace, scene), PixelGradients()]:
         try:
             heat = guide.look(scene, scene.uncovered())[1]
         except RuntimeError as error:  # as where part of the network gives no gradients
@@ -97,14 +97,14 @@ def choose_guide(trial: Trial, scene: Scene) -> Guide:
             continue
         if heat.isfinite().all() and (heat.amax((1, 2)) > heat.amin((1, 2))).any():
             return guide
-    return Guide()
+    return SaliencyMethod()
 
 
-def _inner_maps(trial: Trial, scene: Scene) -> Iterator[InnerMap]:
-    steps, sides = list(trial.steps), scene.pictures.shape[2:]
-    earlier = reversed(steps[: steps.index(trial.step_of(scene.layer)) + 1])
-    shapes = {step: trial.steps[step].shape or (0,) for step in earlier}
-    grids = [s for s, shape in shapes.items() if shape[0] == trial.n_rows and _grid(shape, sides)]
+def _inner_maps(trace: Trace, scene: OccludedBatch) -> Iterator[InnerMap]:
+    steps, sides = list(trace.steps), scene.images.shape[2:]
+    earlier = reversed(steps[: steps.index(trace.step_of(scene.layer)) + 1])
+    shapes = {step: trace.steps[step].shape or (0,) for step in earlier}
+    grids = [s for s, shape in shapes.items() if shape[0] == trace.n_rows and _grid(shape, sides)]
     if grids and shapes[grids[0]][1:] != scene.pixels.as_given(scene.batch).shape[1:]:
         yield InnerMap(grids[0], by_size=False)
     blocks = (s for s in grids if s.reads_input and s.path.rpartition(".")[2].isdigit())

@@ -1,4 +1,4 @@
-"""Growing a region until its covering turns a predicate false, for a batch of pictures at once."""
+"""Growing a region until its covering turns a predicate false, for a batch of images at once."""
 
 from dataclasses import dataclass
 
@@ -6,27 +6,29 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from neurologic.grounding.regions.saliency import Guide, in_cells, smoothed
-from neurologic.models.interventions.occlusion import Scene
+from neurologic.grounding.regions.saliency import SaliencyMethod, in_cells, smoothed
+from neurologic.models.interventions.occlusion import OccludedBatch
 
 _FIRST_AREA = 0.02
 _LEAST_GROWTH, _MOST_GROWTH = 1.4, 2.5
-_LARGEST_STEP = 0.08  # of the picture; beyond that the heat is stale
+_LARGEST_STEP = 0.08  # of the image; beyond that the heat is stale
 _DETAIL_CELLS = 56
 
 
 @dataclass
 class Search:
-    """Each picture's best region so far. Activations and thresholds stay on the host."""
+    """Each image's best region so far. Activations and thresholds stay on the host."""
 
-    scene: Scene
+    scene: OccludedBatch
     thresholds: Tensor
     before: Tensor
     masks: Tensor
     after: Tensor
 
     @classmethod
-    def run(cls, scene: Scene, thresholds: Tensor, guide: Guide, max_area: float) -> "Search":
+    def run(
+        cls, scene: OccludedBatch, thresholds: Tensor, guide: SaliencyMethod, max_area: float
+    ) -> "Search":
         values, heat = guide.look(scene, scene.uncovered())
         before = values.cpu().double()
         search = cls(
@@ -34,13 +36,13 @@ class Search:
         )
         search._grow(guide, heat, _FIRST_AREA, max_area)
         # A smooth place hardly changes under a blur, so a second try spends its area on detail.
-        detail = in_cells((scene.pictures - scene.cover).abs().mean(1), _DETAIL_CELLS)
+        detail = in_cells((scene.images - scene.cover).abs().mean(1), _DETAIL_CELLS)
         search._grow(guide, heat, _LARGEST_STEP, max_area, detail)
         return search
 
     @property
     def held(self) -> Tensor:
-        """A data set that augments may give another picture than the predicate held on."""
+        """A data set that augments may give another image than the predicate held on."""
         return self.before >= self.thresholds
 
     @property
@@ -48,7 +50,12 @@ class Search:
         return self.held & (self.after < self.thresholds)
 
     def _grow(
-        self, guide: Guide, heat: Tensor, area: float, max_area: float, detail: Tensor | None = None
+        self,
+        guide: SaliencyMethod,
+        heat: Tensor,
+        area: float,
+        max_area: float,
+        detail: Tensor | None = None,
     ) -> None:
         """Cover the hottest places, take the new heat, and cover more."""
         at = (self.held & ~self.switched_off).nonzero()[:, 0]
@@ -84,7 +91,7 @@ def _weighted(heat: Tensor, detail: Tensor) -> Tensor:
 
 
 def _grown(masks: Tensor, heat: Tensor, areas: Tensor) -> Tensor:
-    """Add the hottest pixels to each mask, until it has so large a share of the picture."""
+    """Add the hottest pixels to each mask, until it has so large a share of the image."""
     # The second term settles ties, as on a map that is mostly zero, in favour of what is near.
     heat, n_pixels = heat + 1e-3 * smoothed(smoothed(heat)), masks[0].numel()
     fine = functional.interpolate(heat[:, None], masks.shape[1:], mode="bilinear")[:, 0]

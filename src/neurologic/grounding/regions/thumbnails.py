@@ -1,4 +1,4 @@
-"""Small square pictures, with a region outlined and the rest dimmed."""
+"""Small square images, with a region outlined and the rest dimmed."""
 
 import base64
 import io
@@ -19,39 +19,35 @@ _MARGIN = 1.3
 _LEAST_CROP = 0.45  # of the shorter side, so that a small region keeps its surroundings
 
 
-def thumbnail(picture: np.ndarray) -> np.ndarray:
-    return _padded(_fitted(picture))
+def thumbnail(image: np.ndarray) -> np.ndarray:
+    return _padded(_fitted(image))
 
 
-def outlined(picture: np.ndarray, mask: np.ndarray, crops: bool) -> np.ndarray:
+def outlined(image: np.ndarray, mask: np.ndarray, crops: bool) -> np.ndarray:
     if crops and mask.any():
         box = _around(mask)
-        picture, mask = picture[box], mask[box]
-    picture, inside = _fitted(picture), _fitted(mask.astype(np.uint8) * 255) > 127
-    shown = np.where(inside[:, :, None], picture, _DIMMED * picture).astype(np.uint8)
+        image, mask = image[box], mask[box]
+    image, inside = _fitted(image), _fitted(mask.astype(np.uint8) * 255) > 127
+    shown = np.where(inside[:, :, None], image, _DIMMED * image).astype(np.uint8)
     shown[ndimage.binary_dilation(inside) & ~inside] = _OUTLINE
     return _padded(shown)
 
 
-def picture_html(picture: Any, caption: str = "") -> Html:
-    """Return a picture that needs no other file. It may be a thumbnail, or a PIL one."""
-    Image.fromarray(np.asarray(picture)).save(file := io.BytesIO(), "WEBP", quality=88)
+def image_html(image: Any, caption: str = "") -> Html:
+    """Return an image that needs no other file. It may be a thumbnail, or a PIL one."""
+    Image.fromarray(np.asarray(image)).save(file := io.BytesIO(), "WEBP", quality=88)
     source = f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"
     return Html(f'<img src="{source}" alt="{escape(caption)}" title="{escape(caption)}">')
 
 
-def _fitted(picture: np.ndarray) -> np.ndarray:
-    """A small picture keeps its pixels sharp."""
-    how = (
-        Image.Resampling.NEAREST if max(picture.shape[:2]) < SIDE / 2 else Image.Resampling.BICUBIC
-    )
-    return np.asarray(ImageOps.contain(Image.fromarray(picture), (SIDE, SIDE), how))
+def _fitted(image: np.ndarray) -> np.ndarray:
+    """A small image keeps its pixels sharp."""
+    how = Image.Resampling.NEAREST if max(image.shape[:2]) < SIDE / 2 else Image.Resampling.BICUBIC
+    return np.asarray(ImageOps.contain(Image.fromarray(image), (SIDE, SIDE), how))
 
 
-def _padded(picture: np.ndarray) -> np.ndarray:
-    return np.asarray(
-        ImageOps.pad(Image.fromarray(picture), (SIDE, SIDE), color=(_BACKGROUND,) * 3)
-    )
+def _padded(image: np.ndarray) -> np.ndarray:
+    return np.asarray(ImageOps.pad(Image.fromarray(image), (SIDE, SIDE), color=(_BACKGROUND,) * 3))
 
 
 def _around(mask: np.ndarray) -> tuple[slice, ...]:

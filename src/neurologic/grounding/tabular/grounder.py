@@ -171,10 +171,12 @@ class TableGrounder(Grounder):
             sample = without_unread(sample, usage.unread)
             # A made-up description belongs to no input that the network could label.
             if self.refine and self.synthetic_rows and y is None and self.describe is None:
-                sample = with_synthetic_rows(sample, self._probe, self.synthetic_rows, rng)
+                sample = with_synthetic_rows(sample, self._predicate_set, self.synthetic_rows, rng)
             self.n_synthetic_, self.size_curve_ = sample.n_asked, None
-            groundings = ground_all(self._grounding_on, self._probe, self.scope, sample, rng)
-            self.groundings_ = tabulated(groundings, self._probe, training, truth, weights)
+            groundings = ground_all(
+                self._grounding_on, self._predicate_set, self.scope, sample, rng
+            )
+            self.groundings_ = tabulated(groundings, self._predicate_set, training, truth, weights)
             substituted, clauses = self._substitute_and_refine(sample, rng)
         self.substituted_rules_ = self._rule_set(substituted, training, target, weights)
         if self.synthetic_rows:
@@ -188,9 +190,9 @@ class TableGrounder(Grounder):
 
     def _usage(self, raw: Inputs, training: Rows, sample: Sample) -> Usage:
         names = list(sample.frame)
-        if not self._probe.has_network:
+        if not self._predicate_set.has_network:
             return Usage(set(names))
-        run = partial(outputs_of, self._probe)
+        run = partial(outputs_of, self._predicate_set)
         if self._describe is None:
             return usage_of(with_every_category(sample, training), names, run)
         unread: set[str] = set()
@@ -221,8 +223,8 @@ class TableGrounder(Grounder):
         """Return the columns that rules cannot use, though the network may read them."""
         rows, judged = sample.rows, usage.unread.union(sample.frame)
         names = [name for name in rows.columns if name not in judged]
-        if names and self._probe.has_network and rows.inputs.sparse is None:
-            own = usage_of(rows, names, partial(outputs_of, self._probe))
+        if names and self._predicate_set.has_network and rows.inputs.sparse is None:
+            own = usage_of(rows, names, partial(outputs_of, self._predicate_set))
             names = [*own.read, *own.untestable]
         return {*names, *usage.untestable}
 
@@ -230,7 +232,7 @@ class TableGrounder(Grounder):
         rows = super()._rule_input(X)
         if self._describe is None:
             return rows
-        return described(self._describe, rows if source_of(X) else self._probe.prepare(X))
+        return described(self._describe, rows if source_of(X) else self._predicate_set.prepare(X))
 
     def _check_parameters(self) -> None:
         describe = self.describe

@@ -12,7 +12,7 @@ from neurologic.grounding.tabular.substitution import true_cases
 from neurologic.logic import Clause, RuleSet
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets
-from neurologic.predicates.predicate_set import Probe
+from neurologic.predicates.predicate_set import PredicateSet
 
 Grounding = Callable[[np.ndarray, np.random.Generator], RuleSet]  # from where a predicate holds
 
@@ -21,13 +21,15 @@ _GROUNDING_ROWS = 10_000
 
 def ground_all(
     grounding_on: Callable[[pd.DataFrame], Grounding],
-    probe: Probe,
+    predicate_set: PredicateSet,
     scope: str,
     sample: Sample,
     rng: np.random.Generator,
 ) -> dict[str, list[Clause]]:
     """Ground each predicate on all the rows, or with ``scope="class"`` on those of its class."""
-    scopes: Mapping = probe.names_by_class() if scope == "class" else {None: list(sample.truth)}
+    scopes: Mapping = (
+        predicate_set.names_by_class() if scope == "class" else {None: list(sample.truth)}
+    )
     groundings = {}
     with progress_bar("Grounding predicates", sample.truth.shape[1], "predicate") as bar:
         for label, names in scopes.items():
@@ -60,12 +62,12 @@ def _ground_one(
 
 def tabulated(
     groundings: Mapping[str, list[Clause]],
-    probe: Probe,
+    predicate_set: PredicateSet,
     training: Rows,
     truth: pd.DataFrame,
     weights: np.ndarray,
 ) -> pd.DataFrame:
-    labels, records = probe.predicates.set_index("name")["class"], []
+    labels, records = predicate_set.predicates.set_index("name")["class"], []
     for name, clauses in groundings.items():
         rules = RuleSet(tuple(clauses), training.columns).measured(training, truth[name], weights)
         agreement = sum((c.coverage or 0) * (c.precision or 0) for c in rules.clauses)

@@ -10,7 +10,7 @@ import torch
 
 from neurologic.data.inputs import Inputs
 from neurologic.models.runtime.sizes import is_out_of_memory
-from neurologic.predicates.predicate_set import Probe
+from neurologic.predicates.predicate_set import PredicateSet
 
 Run = Callable[[Inputs], np.ndarray]  # a line of outputs for each row, with NaN where it has none
 
@@ -31,10 +31,10 @@ def on_edited_rows() -> Iterator[None]:
         raise RejectedRowsError(f"{error!r:.300}") from error
 
 
-def outputs_of(probe: Probe, X: Any) -> np.ndarray:
+def outputs_of(predicate_set: PredicateSet, X: Any) -> np.ndarray:
     """Return the layer's activations beside the network's outputs."""
     with torch.random.fork_rng(devices=[]):  # a network that samples draws alike in each call
-        activations, answers = probe.read(probe.prepare(X))
+        activations, answers = predicate_set.read(predicate_set.prepare(X))
     if isinstance(activations, torch.Tensor):
         activations = activations.detach().cpu().float().numpy()
     parts = [np.where(np.isinf(activations), np.nan, activations)]

@@ -19,7 +19,7 @@ from neurologic.grounding.tabular.synthetic import with_new_rows
 from neurologic.grounding.tabular.usage import Usage
 from neurologic.logic import RuleSet
 from neurologic.logic.rows import Rows
-from neurologic.predicates.predicate_set import Probe
+from neurologic.predicates.predicate_set import PredicateSet
 from neurologic.predicates.truth_table import TruthTable, source_of
 from neurologic.search.screening import SEARCH_COLUMNS, by_relevance
 
@@ -34,7 +34,7 @@ _REMEDY = (
 
 
 def with_synthetic_rows(
-    sample: Sample, probe: Probe, budget: int, rng: np.random.Generator
+    sample: Sample, predicate_set: PredicateSet, budget: int, rng: np.random.Generator
 ) -> Sample:
     """Add rows that the network labels. Those that it or its preprocessor rejects are left out."""
     rows, codes = Rows(sample.frame), pd.factorize(sample.target)[0]
@@ -42,7 +42,9 @@ def with_synthetic_rows(
     swappable = by_relevance(rows, numeric, codes, SEARCH_COLUMNS) + categorical
     count = min(budget, MAX_CELLS // len(rows.columns))
     frame, anchors, is_swapped = with_new_rows(rows, count, swappable, rng)
-    kept, table = _labelled(sample.rows.edited(anchors, frame.iloc[len(rows) :]), probe, rng)
+    kept, table = _labelled(
+        sample.rows.edited(anchors, frame.iloc[len(rows) :]), predicate_set, rng
+    )
     if table is None:
         return sample
     if len(kept) < count:
@@ -65,18 +67,20 @@ def with_synthetic_rows(
 
 
 def _labelled(
-    rows: Inputs, probe: Probe, rng: np.random.Generator
+    rows: Inputs, predicate_set: PredicateSet, rng: np.random.Generator
 ) -> tuple[np.ndarray, TruthTable | None]:
     """Return the positions of the rows that the network accepts, and their truth table."""
     try:
         with on_edited_rows():
-            return np.arange(len(rows)), probe.transform(rows)
+            return np.arange(len(rows)), predicate_set.transform(rows)
     except RejectedRowsError:
         order = rng.permutation(len(rows))
-    kept = np.sort(order[accepted(rows.take(order), partial(outputs_of, probe), _MAX_CALLS)])
+    kept = np.sort(
+        order[accepted(rows.take(order), partial(outputs_of, predicate_set), _MAX_CALLS)]
+    )
     try:
         with on_edited_rows():
-            return kept, probe.transform(rows.take(kept)) if len(kept) else None
+            return kept, predicate_set.transform(rows.take(kept)) if len(kept) else None
     except RejectedRowsError:  # it rejects batches and not rows, as for a repeated key
         return kept[:0], None
 

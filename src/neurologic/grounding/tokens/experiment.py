@@ -12,8 +12,8 @@ from neurologic.grounding.tokens.occurrences import to_mask, words_of
 from neurologic.logic import RuleSet
 from neurologic.models.interventions.masking import Outcome
 from neurologic.models.interventions.word_masking import WordMasking
-from neurologic.predicates.predicate_set import Probe
-from neurologic.predicates.truth_table import Source, TruthTable
+from neurologic.predicates.predicate_set import PredicateSet
+from neurologic.predicates.truth_table import Provenance, TruthTable
 
 FLIPS = ("class", "clause", "predicate", "network")
 _SAMPLE = 200
@@ -39,7 +39,7 @@ class Flips:
 
 @dataclass
 class Experiment:
-    probe: Probe
+    predicate_set: PredicateSet
     masking: WordMasking
     rules: RuleSet
     table: TruthTable
@@ -47,7 +47,7 @@ class Experiment:
     flip: str
 
     @property
-    def source(self) -> Source:
+    def source(self) -> Provenance:
         assert self.table.source is not None
         return self.table.source
 
@@ -64,12 +64,12 @@ class Experiment:
         deciding = self.rules.decide(self.table)
         for label, at, outcome in self._shards(groups):
             found, rows = flips[label], groups[label]["row"].to_numpy()[at]
-            table = pd.DataFrame(outcome.values, columns=list(self.probe.conditions))
+            table = pd.DataFrame(outcome.values, columns=list(self.predicate_set.conditions))
             found.lost[at] = found.held[at] & ~table[self._predicates(label)].to_numpy(dtype=bool)
             after = self.rules.predict(table)
             found.rules_flipped[at] = after != self._by_rules[rows]
             if outcome.outputs is not None:
-                answers = self.probe.answers(outcome.outputs)
+                answers = self.predicate_set.answers(outcome.outputs)
                 found.network_flipped[at] = answers.predictions != self._by_network[rows]
                 found.shift[at] = self._shifts(rows, answers.probabilities)
                 after = answers.predictions if self.flip == "network" else after
@@ -110,7 +110,7 @@ class Experiment:
         both = pd.concat(samples)
         by_label = {label: both[both["label"] == label] for label in groups}
         # So few cases are not worth sending the model to workers again.
-        masking = replace(self.masking, answer=self.probe.reader.answer, n_jobs=1)
+        masking = replace(self.masking, decoder=self.predicate_set.predictor.decoder, n_jobs=1)
         counts = {True: 0, False: 0}
         for label, found in replace(self, masking=masking).run(by_label).items():
             for flipped in counts:
@@ -134,14 +134,14 @@ class Experiment:
         """
         if (drawn_to := self._sink(flips)) is None:
             return None
-        label = self.probe.classes.labels[drawn_to]
+        label = self.predicate_set.classes.labels[drawn_to]
         control = _sample(to_mask(everything[self.judged[everything["row"]] != label]))
         is_confirmed = self._sink(self.run(self._by_class(control))) == drawn_to
-        return self.probe.classes.names[drawn_to] if is_confirmed else None
+        return self.predicate_set.classes.names[drawn_to] if is_confirmed else None
 
     def _sink(self, flips: dict[Any, Flips]) -> int | None:
         """Return the class that nearly all maskings in texts of the others end in, if any."""
-        counts = np.zeros((len(self.probe.classes.labels),) * 2)
+        counts = np.zeros((len(self.predicate_set.classes.labels),) * 2)
         for label, found in flips.items():
             outcomes = np.bincount(found.outcome[found.applies], minlength=len(counts))
             counts[self._positions([label])[0]] = outcomes
@@ -191,10 +191,10 @@ class Experiment:
         return after[np.arange(len(rows)), columns] - self._probabilities[rows, columns]
 
     def _predicates(self, label: Any) -> list[str]:
-        return self.probe.names_by_class().get(label, [])
+        return self.predicate_set.names_by_class().get(label, [])
 
     def _positions(self, labels: Any) -> np.ndarray:
-        return pd.Index(self.probe.classes.labels).get_indexer(labels)
+        return pd.Index(self.predicate_set.classes.labels).get_indexer(labels)
 
     @cached_property
     def _by_rules(self) -> np.ndarray:

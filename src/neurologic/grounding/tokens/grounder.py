@@ -184,11 +184,13 @@ class CausalTokenGrounder(TextGrounder):
         self._protection = Protection(self.protect)
         self._protection.check_finds_any(texts)
 
-        masking = self._probe.word_masking(source.rows, self._cache_folder, by_network)
+        masking = self._predicate_set.word_masking(source.rows, self._cache_folder, by_network)
         self._window = masking.window = find_window(masking, texts)
         rows = WindowedRows(texts, self._window, nlp)
         words = TrainingWords(texts, masking, masking.network.vocabulary(), listed or ())
-        experiment = Experiment(self._probe, masking, self.hidden_rules_, X, texts, self._flip)
+        experiment = Experiment(
+            self._predicate_set, masking, self.hidden_rules_, X, texts, self._flip
+        )
         found = find_occurrences(texts, masking, self._phrases, self._protection, words.spelled)
         everything = only(found, words.is_public)
         in_all = texts_per_word(everything)
@@ -211,7 +213,7 @@ class CausalTokenGrounder(TextGrounder):
         self._tabulate(evidence, self.hidden_rules_.decide(X))
         self._learn_rules(evidence, templates, sets, target)
         surrogate = bag_of_words(
-            rows.lexical, words, target, weights, self._probe.classes, len(self._used())
+            rows.lexical, words, target, weights, self._predicate_set.classes, len(self._used())
         )
         self._surrogate = self._windowed(surrogate)
         return self
@@ -261,10 +263,12 @@ class CausalTokenGrounder(TextGrounder):
         self._check_predicates(table)
         rows = self._rule_input(table)
         texts, answers = as_passages(rows), table.source.predictions
-        masking = self._probe.word_masking(rows, to_the_end=answers is not None)
+        masking = self._predicate_set.word_masking(rows, to_the_end=answers is not None)
         masking = replace(masking, window=self._window, deletes=self._deletes)
         flip = self._flip if answers is None else "network"
-        experiment = Experiment(self._probe, masking, self.hidden_rules_, table, texts, flip)
+        experiment = Experiment(
+            self._predicate_set, masking, self.hidden_rules_, table, texts, flip
+        )
         found = find_occurrences(texts, masking, self._phrases, self._protection)
         results = experiment.each(with_whole_phrases(found))
         words, spans, shifts = by_text(results, len(texts))
@@ -348,7 +352,7 @@ class CausalTokenGrounder(TextGrounder):
     def _tabulate(self, evidence: dict[Scalar, Evidence], deciding: np.ndarray) -> None:
         tables = Tables(evidence, self.min_count, self.min_score)
         self.token_rules_, self.positions_ = tables.by_class(), tables.by_tenth()
-        self.groundings_ = tables.by_predicate(self._probe.names_by_class())
+        self.groundings_ = tables.by_predicate(self._predicate_set.names_by_class())
         self.clause_groundings_ = tables.by_clause(self.hidden_rules_, deciding)
 
     def _learn_rules(
@@ -388,5 +392,5 @@ class CausalTokenGrounder(TextGrounder):
 
     def _words_html(self) -> Html:
         top = {label: self._top(label, _WORDS_SHOWN) for label in self._rankings}
-        table = summary.top_words_html(self.words_, top, self._probe.classes.name_of)
+        table = summary.top_words_html(self.words_, top, self._predicate_set.classes.name_of)
         return Html(table + summary.notes_html(self.words_, self.rules_, self.confirmation_))

@@ -13,7 +13,7 @@ from neurologic.grounding.base import Grounder
 from neurologic.logic import Clause, HasAny, HasWord, MostPoints, RuleSet
 from neurologic.logic.rows import Rows, Scalar, scalar
 from neurologic.logic.window import Window, window_html
-from neurologic.predicates.truth_table import Source, source_of
+from neurologic.predicates.truth_table import Provenance, source_of
 from neurologic.text.words import folded
 
 
@@ -27,7 +27,7 @@ class TextGrounder(Grounder):
         "only one text holds is left out."
     )
 
-    def _texts_of(self, source: Source) -> list[str]:
+    def _texts_of(self, source: Provenance) -> list[str]:
         if not (isinstance(source.rows, Texts) or source.rows.holds_pairs):
             raise ValueError(
                 f"{type(self).__name__} tests words, so the PredicateExtractor needs a model, and "
@@ -41,15 +41,17 @@ class TextGrounder(Grounder):
         return None if self.cache is None else Path(self.cache).expanduser()
 
     def _label(self, cls: Any) -> Scalar:
-        return scalar(self._probe.classes.translate([cls])[0])
+        return scalar(self._predicate_set.classes.translate([cls])[0])
 
     def _rule_input(self, X: Any) -> Any:
         rows = super()._rule_input(X)
-        if len(rows) and rows.holds_pairs == self._probe.reads_text:
+        if len(rows) and rows.holds_pairs == self._predicate_set.reads_text:
             wanted = "a list or Series of texts" if rows.holds_pairs else "pairs of texts"
             raise ValueError(f"Expected {wanted}, as in fit.")
         is_named_pair = source_of(X) is None and rows.holds_pairs and rows.labels is not None
-        return self._probe.prepare(X) if is_named_pair else rows  # the order that they had in fit
+        return (
+            self._predicate_set.prepare(X) if is_named_pair else rows
+        )  # the order that they had in fit
 
     def _rule_set(
         self, clauses: Sequence[Clause], rows: Rows, target: np.ndarray, weights: np.ndarray

@@ -111,7 +111,7 @@ def _data_set_rows(data: Any, collate: Callable[[list[Any]], Any]) -> LazyRows:
 
 
 def _collate(items: list[Any]) -> Any:
-    """Stack what can be stacked, and keep the rest, such as PIL pictures, as lists."""
+    """Stack what can be stacked, and keep the rest, such as PIL images, as lists."""
     if isinstance(items[0], Mapping):
         return {key: _collate([item[key] for item in items]) for key in items[0]}
     if isinstance(items[0], list) and all(isinstance(value, Number) for value in items[0]):

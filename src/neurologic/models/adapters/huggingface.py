@@ -133,7 +133,7 @@ class TokenNetwork(HubNetwork):
     # The model's own library, where that prepares its input. The tokenizer then only finds words.
     encoder: Callable[[Sequence[TextOrPair]], list[Encoding]] | None = None
 
-    def ask_for_next_token(self) -> None:
+    def predict_next_token(self) -> None:
         if self.is_stock and not self.module.can_generate():  # type: ignore[operator]
             raise ValueError(
                 f"Tokens needs a language model, and a {type(self.module).__name__} predicts no "

@@ -1,4 +1,4 @@
-"""Pictures as people have them: files, and PIL pictures in any mode."""
+"""Images as people have them: files, and PIL images in any mode."""
 
 import os
 from collections.abc import Mapping
@@ -14,87 +14,87 @@ _USUAL_KEYS = ("pixel_values", "image", "img")
 _SIXTEEN_BIT_FORMATS = ("PNG", "PPM")  # which Pillow may open in its 32-bit mode
 
 
-def is_picture(value: Any) -> bool:
-    """Tell a path, or a picture as it is stored, from pixels that are ready for a model."""
+def is_image(value: Any) -> bool:
+    """Tell a path, or an image as it is stored, from pixels that are ready for a model."""
     is_stored = getattr(value, "dtype", None) in (np.uint8, torch.uint8)
     return is_stored or hasattr(value, "getpixel") or isinstance(value, str | os.PathLike)
 
 
-def pictures_among(columns: Mapping[str, Any]) -> Any:
-    """Pick the pictures out of a batch of dicts, where a string may be a path or only a name."""
+def images_among(columns: Mapping[str, Any]) -> Any:
+    """Pick the images out of a batch of dicts, where a string may be a path or only a name."""
 
     def rank(column: Any) -> int:
         if isinstance(column[0], str):
             return 1 if Path(column[0]).suffix else 0
-        return 2 if is_picture(column[0]) or np.ndim(column[0]) >= 2 else 0
+        return 2 if is_image(column[0]) or np.ndim(column[0]) >= 2 else 0
 
     ranks = {key: rank(column) for key, column in columns.items()}
     keys = [key for key in ranks if ranks[key] == max(ranks.values())]
     usual = [key for key in _USUAL_KEYS if key in keys]
     if len(keys) > 1 and ranks[keys[0]] and not usual:
         raise ValueError(
-            f"Each item has several pictures, {keys}. Have the data set give the one that the "
+            f"Each item has several images, {keys}. Have the data set give the one that the "
             "model reads under the key 'image'."
         )
     return columns[(usual or keys)[0]]
 
 
-def open_picture(picture: Any, mode: str) -> Any:
-    """Return a path or a PIL picture as an upright one in that mode, and anything else as it is.
+def open_image(image: Any, mode: str) -> Any:
+    """Return a path or a PIL image as an upright one in that mode, and anything else as it is.
 
     Transparency is dropped, as transformers, timm and torchvision drop it.
     """
-    if isinstance(picture, str | os.PathLike):
-        picture = _read(Path(picture).expanduser())
-    if not hasattr(picture, "getpixel"):
-        return picture
-    is_sixteen_bit = _is_sixteen_bit(picture)
-    if picture.mode in ("I", "F") and not is_sixteen_bit:
+    if isinstance(image, str | os.PathLike):
+        image = _read(Path(image).expanduser())
+    if not hasattr(image, "getpixel"):
+        return image
+    is_sixteen_bit = _is_sixteen_bit(image)
+    if image.mode in ("I", "F") and not is_sixteen_bit:
         raise ValueError(
-            f"A picture in Pillow's mode {picture.mode!r} has no fixed value for white, as one of "
-            "8 or 16 bits has. Convert all the pictures with the value that the model was trained "
-            "with: Image.fromarray(np.uint8(255 * (np.asarray(picture) / white).clip(0, 1)))."
+            f"An image in Pillow's mode {image.mode!r} has no fixed value for white, as one of "
+            "8 or 16 bits has. Convert all the images with the value that the model was trained "
+            "with: Image.fromarray(np.uint8(255 * (np.asarray(image) / white).clip(0, 1)))."
         )
-    picture = ImageOps.exif_transpose(picture)
+    image = ImageOps.exif_transpose(image)
     if is_sixteen_bit:  # converting would clip it to 8 bits, and leave most of it white
-        picture = Image.fromarray((np.asarray(picture) // 257).astype(np.uint8))
-    if picture.mode == "P":  # Pillow warns of a palette's transparency on any other way
-        picture = picture.convert("RGBA")
-    return picture.convert(mode)
+        image = Image.fromarray((np.asarray(image) // 257).astype(np.uint8))
+    if image.mode == "P":  # Pillow warns of a palette's transparency on any other way
+        image = image.convert("RGBA")
+    return image.convert(mode)
 
 
-def _is_sixteen_bit(picture: Image.Image) -> bool:
-    is_widened = picture.mode == "I" and picture.format in _SIXTEEN_BIT_FORMATS
-    return is_widened or picture.mode.startswith("I;16")
+def _is_sixteen_bit(image: Image.Image) -> bool:
+    is_widened = image.mode == "I" and image.format in _SIXTEEN_BIT_FORMATS
+    return is_widened or image.mode.startswith("I;16")
 
 
 @dataclass
-class TimmPictures:
-    """From pictures to pixels, as a timm model's own config says."""
+class TimmImages:
+    """From images to pixels, as a timm model's own config says."""
 
     to_pixels: Any
     mode: str
 
     @classmethod
-    def of(cls, module: Any) -> "TimmPictures":
+    def of(cls, module: Any) -> "TimmImages":
         from timm import data
 
         config = data.resolve_model_data_config(module)
         return cls(data.create_transform(**config), "L" if config["input_size"][0] == 1 else "RGB")
 
-    def __call__(self, pictures: Any) -> Any:
-        if isinstance(pictures, Mapping):  # a data set's items
-            pictures = pictures_among(pictures)
-        if torch.is_tensor(pictures) and pictures.is_floating_point():
-            return pictures
-        opened = (open_picture(_from_bytes(picture), self.mode) for picture in pictures)
-        return torch.stack([self.to_pixels(picture) for picture in opened])
+    def __call__(self, images: Any) -> Any:
+        if isinstance(images, Mapping):  # a data set's items
+            images = images_among(images)
+        if torch.is_tensor(images) and images.is_floating_point():
+            return images
+        opened = (open_image(_from_bytes(image), self.mode) for image in images)
+        return torch.stack([self.to_pixels(image) for image in opened])
 
 
-def _from_bytes(picture: Any) -> Any:
-    if not hasattr(picture, "shape"):
-        return picture
-    array = np.asarray(picture)
+def _from_bytes(image: Any) -> Any:
+    if not hasattr(image, "shape"):
+        return image
+    array = np.asarray(image)
     is_first = array.ndim == 3 and array.shape[0] in (1, 3)
     return Image.fromarray((np.moveaxis(array, 0, -1) if is_first else array).squeeze())
 
@@ -102,8 +102,8 @@ def _from_bytes(picture: Any) -> Any:
 def _read(path: Path) -> Any:
     try:
         # Given a name, Pillow maps a plain TIFF into memory, and scrambles it if it is on its side.
-        with path.open("rb") as file, Image.open(file) as picture:
-            picture.load()
-            return picture
+        with path.open("rb") as file, Image.open(file) as image:
+            image.load()
+            return image
     except OSError as error:
-        raise ValueError(f"Cannot read a picture from {path}: {error}. Drop that row.") from None
+        raise ValueError(f"Cannot read an image from {path}: {error}. Drop that row.") from None

@@ -19,7 +19,7 @@ from neurologic._utils.call_cache import once_per_call
 from neurologic.logic.rows import require_columns
 from neurologic.models.adapters import pipelines, wrappers
 from neurologic.models.adapters.huggingface import HubNetwork
-from neurologic.models.adapters.images import open_picture, pictures_among
+from neurologic.models.adapters.images import images_among, open_image
 from neurologic.models.adapters.sentences import (
     CrossEncoderNetwork,
     SentenceNetwork,
@@ -28,7 +28,7 @@ from neurologic.models.adapters.sentences import (
     load_sentence_model,
 )
 from neurologic.models.network import Network
-from neurologic.models.outputs import Declared
+from neurologic.models.outputs import OutputSpec
 from neurologic.models.runtime.devices import portable
 
 _UNFITTED = "This %(name)s is not fitted yet. Train it before explaining it."
@@ -98,13 +98,13 @@ def refreshed(network: Network) -> Network:
             f"The model's classes are now {now.class_names}, not {network.class_names}. Fit the "
             "PredicateExtractor again."
         )
-    if network.declared.threshold not in (None, now.declared.threshold):
+    if network.output_spec.threshold not in (None, now.output_spec.threshold):
         raise ValueError("The model's threshold has changed. Fit the PredicateExtractor again.")
     given = [] if network.preprocessor is None else [network.preprocessor]
     steps = [*given, *now.preprocessors]
-    declared = replace(network.declared, finish=now.declared.finish)
+    output_spec = replace(network.output_spec, finish=now.output_spec.finish)
     return replace(
-        network, module=now.module, preprocessors=steps, declared=declared, estimator=None
+        network, module=now.module, preprocessors=steps, output_spec=output_spec, estimator=None
     )
 
 
@@ -139,24 +139,26 @@ def wrap(model: Any) -> Network:
         return _from_mlp(model)
     if isinstance(model, wrappers.Wrapper):
         network = wrap(wrappers.wrapped_estimator(model))
-        network.declared = wrappers.outputs_of(model, network.declared)
-        if network.declared.task == "classes":
+        network.output_spec = wrappers.outputs_of(model, network.output_spec)
+        if network.output_spec.task == "multiclass":
             network.class_names = model.classes_.tolist()
         return network
     if pipelines.is_hub_pipeline(model):
         pipelines.check_task(model)
         network = wrap(model.model)
         if "classification" in model.task or model.task == "sentiment-analysis":
-            network.declared = pipelines.outputs_of(model, network.declared)
+            network.output_spec = pipelines.outputs_of(model, network.output_spec)
         return network
     if isinstance(model, nn.Module):
         return _from_module(_unwrapped(model))
     if isinstance(getattr(model, "module_", None), nn.Module):  # skorch, and SentenceCNN
         module, classes = _unwrapped(model.module_), list(getattr(model, "classes_", ())) or None
         if hasattr(model, "encode"):
-            return Network(module, [model.encode], classes, declared=Declared("classes", True))
-        declared = Declared.by_skorch(model)
-        return Network(module, [], classes, declared=declared, columns_by_name=True)
+            return Network(
+                module, [model.encode], classes, output_spec=OutputSpec("multiclass", True)
+            )
+        output_spec = OutputSpec.by_skorch(model)
+        return Network(module, [], classes, output_spec=output_spec, columns_by_name=True)
     _refuse_keras(model)
     if hasattr(model, "fit"):
         check_is_fitted(model, msg=_UNFITTED)
@@ -179,15 +181,18 @@ def _from_module(module: nn.Module) -> Network:
     network = HubNetwork(module)
     if not network.is_from_hub:
         configs = (getattr(child, "config", None) for child in module.modules())
-        tasks = {Declared.by_config(config, is_stock=False).task for config in configs}
+        tasks = {OutputSpec.by_config(config, is_stock=False).task for config in configs}
         # A module around a multilabel model is most likely one too.
         return Network(
-            module, declared=Declared("labels", is_sure=False) if "labels" in tasks else Declared()
+            module,
+            output_spec=OutputSpec("multilabel", is_sure=False)
+            if "multilabel" in tasks
+            else OutputSpec(),
         )
     labels = getattr(network.config, "id2label", None) or {}
     if network.has_head:
         has_adapters = type(module).__module__.startswith("peft.")
-        network.declared = Declared.by_config(network.config, network.is_stock or has_adapters)
+        network.output_spec = OutputSpec.by_config(network.config, network.is_stock or has_adapters)
         network.class_names = [labels[i] for i in sorted(labels)] if len(labels) > 1 else None
     return network
 
@@ -219,16 +224,16 @@ def load(name: str, needs_head: bool = False) -> nn.Module:
 
 
 @dataclass
-class _Pictures:
+class _Images:
     processor: Any
     mode: str = "RGB"
 
-    def __call__(self, pictures: Any) -> Any:
-        if isinstance(pictures, Mapping):  # a data set's items
-            pictures = pictures_among(pictures)
-        if torch.is_tensor(pictures) and pictures.is_floating_point():
-            return pictures  # ready pixels, which the processor would scale again
-        opened = [open_picture(picture, self.mode) for picture in pictures]
+    def __call__(self, images: Any) -> Any:
+        if isinstance(images, Mapping):  # a data set's items
+            images = images_among(images)
+        if torch.is_tensor(images) and images.is_floating_point():
+            return images  # ready pixels, which the processor would scale again
+        opened = [open_image(image, self.mode) for image in images]
         return self.processor(opened, return_tensors="pt")
 
 
@@ -252,10 +257,10 @@ def _from_mlp(mlp: MLPClassifier | MLPRegressor) -> Network:
     check_is_fitted(mlp, msg=_UNFITTED)
     weights, biases = list(mlp.coefs_), list(mlp.intercepts_)
     if isinstance(mlp, MLPRegressor):
-        declared, classes = Declared("numbers"), None
+        output_spec, classes = OutputSpec("regression"), None
     else:
         is_multilabel = mlp.out_activation_ == "logistic" and mlp.n_outputs_ > 1
-        declared = Declared("labels" if is_multilabel else "classes", gives_logits=True)
+        output_spec = OutputSpec("multilabel" if is_multilabel else "multiclass", gives_logits=True)
         classes = None if is_multilabel else mlp.classes_.tolist()
     if classes and mlp.n_outputs_ == 1:  # the first class gets a score of zero to compete with
         weights[-1], biases[-1] = np.pad(weights[-1], [(0, 0), (1, 0)]), np.pad(biases[-1], (1, 0))
@@ -271,4 +276,4 @@ def _from_mlp(mlp: MLPClassifier | MLPRegressor) -> Network:
         module.append(_Exp())
     names = getattr(mlp, "feature_names_in_", None)
     steps = [] if names is None else [_ByName(list(names))]
-    return Network(module, steps, classes, declared=declared)
+    return Network(module, steps, classes, output_spec=output_spec)

@@ -1,4 +1,4 @@
-"""Fitting a model to the rows at hand: its tokenizer or picture processor, pooling and devices."""
+"""Fitting a model to the rows at hand: its tokenizer or image processor, pooling and devices."""
 
 import copy
 import os
@@ -14,8 +14,8 @@ from torch import nn
 from neurologic._utils.checks import check_count, check_option
 from neurologic.data.inputs import Inputs, Texts, as_inputs
 from neurologic.models.adapters.huggingface import HubNetwork, TokenNetwork
-from neurologic.models.adapters.images import TimmPictures, is_picture, pictures_among
-from neurologic.models.adapters.loading import _Pictures, load, wrap
+from neurologic.models.adapters.images import TimmImages, images_among, is_image
+from neurologic.models.adapters.loading import _Images, load, wrap
 from neurologic.models.adapters.pipelines import PipelineEncoder, is_hub_pipeline
 from neurologic.models.adapters.sentences import SentenceEncoder, SentenceNetwork, pooling_of
 from neurologic.models.layouts import POOLINGS
@@ -56,13 +56,13 @@ def open_network(
     if device is not None or is_name:
         network.devices = devices
 
-    is_picture_processor = "pixel_values" in getattr(preprocessor, "model_input_names", ())
-    if preprocessor is None or is_picture_processor:
-        preprocessor = _for_pictures(network, rows, model, preprocessor)
-        network.takes_pictures = preprocessor is not None
+    is_image_processor = "pixel_values" in getattr(preprocessor, "model_input_names", ())
+    if preprocessor is None or is_image_processor:
+        preprocessor = _for_images(network, rows, model, preprocessor)
+        network.takes_images = preprocessor is not None
     if preprocessor is not None:
         network.preprocessors = [preprocessor, *network.preprocessors]
-        network.takes_pictures |= tokenizer is None and _are_picture_files(rows)
+        network.takes_images |= tokenizer is None and _are_image_files(rows)
     if isinstance(network, SentenceNetwork):
         return _with_own_encoder(network, rows, tokenizer)
     if tokenizer is None and isinstance(network, HubNetwork):
@@ -94,8 +94,8 @@ def _with_own_encoder(network: SentenceNetwork, rows: Inputs, tokenizer: Any) ->
     )
 
 
-def _for_pictures(network: Network, rows: Inputs, model: Any, processor: Any) -> Any:
-    """Return the step from pictures to pixels, if these rows need one."""
+def _for_images(network: Network, rows: Inputs, model: Any, processor: Any) -> Any:
+    """Return the step from images to pixels, if these rows need one."""
     takes_pixels = getattr(network.module, "main_input_name", None) == "pixel_values"
     is_from_timm = hasattr(network.module, "pretrained_cfg")
     if processor is None and not (
@@ -104,18 +104,18 @@ def _for_pictures(network: Network, rows: Inputs, model: Any, processor: Any) ->
         return None
     first = rows.take(np.arange(1)).copy()
     if isinstance(first, Mapping):  # a data set's item
-        first = pictures_among(first)
-    if processor is None and not is_picture(next(iter(first))):
+        first = images_among(first)
+    if processor is None and not is_image(next(iter(first))):
         return None
     if processor is None and is_from_timm:
-        return TimmPictures.of(network.module)
+        return TimmImages.of(network.module)
     config = getattr(network.module, "config", None)
     processor = processor or getattr(model, "image_processor", None)
     processor = processor or _companion("AutoImageProcessor", config, "preprocessor")
-    return _Pictures(processor, "L" if getattr(config, "num_channels", 3) == 1 else "RGB")
+    return _Images(processor, "L" if getattr(config, "num_channels", 3) == 1 else "RGB")
 
 
-def _are_picture_files(rows: Inputs) -> bool:
+def _are_image_files(rows: Inputs) -> bool:
     first = rows.data[0] if isinstance(rows.data, list) else None
     if not isinstance(first, str | os.PathLike):
         return False
@@ -156,7 +156,7 @@ def _own_copy(tokenizer: Any) -> Any:
 
 
 def _companion(loader: str, source: Any, parameter: str) -> Any:
-    """Load the tokenizer or picture processor of a name, or of a model's config."""
+    """Load the tokenizer or image processor of a name, or of a model's config."""
     import transformers
 
     name = getattr(source, "name_or_path", source)

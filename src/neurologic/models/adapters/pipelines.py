@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from neurologic.models.adapters.huggingface import Encoding, TextOrPair
-from neurologic.models.outputs import Declared
+from neurologic.models.outputs import OutputSpec
 
 _TEXT_TASKS = ("text-classification", "sentiment-analysis", "text-generation", "feature-extraction")
 _IMAGE_TASKS = ("image-classification", "image-feature-extraction")
@@ -33,18 +33,18 @@ def check_task(pipeline: Any) -> None:
         )
 
 
-def outputs_of(pipeline: Any, declared: Declared) -> Declared:
+def outputs_of(pipeline: Any, output_spec: OutputSpec) -> OutputSpec:
     """Add what a classification pipeline applies to the logits: a softmax or a sigmoid."""
     function = _settings_of(pipeline).postprocess.get("function_to_apply")
     name = str(getattr(function, "value", function)).lower()
     has_one_output = pipeline.model.config.num_labels == 1
-    if function is None and declared.task is None:
+    if function is None and output_spec.task is None:
         name = "sigmoid" if has_one_output else "softmax"
     if name == "sigmoid":
-        return replace(declared, task="labels", gives_logits=True)
+        return replace(output_spec, task="multilabel", gives_logits=True)
     if name == "softmax" and not has_one_output:
-        return replace(declared, task="classes", gives_logits=True)
-    return declared
+        return replace(output_spec, task="multiclass", gives_logits=True)
+    return output_spec
 
 
 def as_pipeline_input(text: TextOrPair) -> str | dict[str, str]:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from neurologic.models.adapters.huggingface import Encoding, TextOrPair, TokenNetwork
 from neurologic.models.layers import Layer
 from neurologic.models.layouts import up_to
-from neurologic.models.outputs import Declared
+from neurologic.models.outputs import OutputSpec
 
 _POOLINGS = {"cls": "first", "mean": "mean", "max": "max", "lasttoken": "last"}
 
@@ -61,13 +61,15 @@ class CrossEncoderNetwork(SentenceNetwork):
     def of(cls, model: Any) -> "CrossEncoderNetwork":
         activation, labels = model.activation_fn, encoder_of(model).config.id2label
         if isinstance(activation, nn.Sigmoid):
-            declared = Declared("labels", gives_logits=True)
+            output_spec = OutputSpec("multilabel", gives_logits=True)
         elif activation is None or isinstance(activation, nn.Identity):
-            declared = Declared("classes" if model.num_labels > 1 else None, gives_logits=True)
+            output_spec = OutputSpec(
+                "multiclass" if model.num_labels > 1 else None, gives_logits=True
+            )
         else:
-            declared = Declared(puts_scores_first=True, finish=activation)
+            output_spec = OutputSpec(puts_scores_first=True, finish=activation)
         names = [labels[index] for index in sorted(labels)] if model.num_labels > 1 else None
-        return cls(model, class_names=names, declared=declared)
+        return cls(model, class_names=names, output_spec=output_spec)
 
     @property
     def has_head(self) -> bool:

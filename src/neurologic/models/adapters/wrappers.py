@@ -18,7 +18,7 @@ from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClas
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from neurologic.models.outputs import Declared
+from neurologic.models.outputs import OutputSpec
 
 Wrapper = (
     CalibratedClassifierCV
@@ -48,12 +48,12 @@ def wrapped_estimator(wrapper: Any) -> Any:
     return wrapper.calibrated_classifiers_[0].estimator
 
 
-def outputs_of(wrapper: Any, inner: Declared) -> Declared:
+def outputs_of(wrapper: Any, inner: OutputSpec) -> OutputSpec:
     """Describe a wrapper's outputs, given those of the estimator inside it."""
     twin = copy.copy(wrapper)
     if isinstance(wrapper, TransformedTargetRegressor):
         twin.regressor, twin.regressor_ = None, _StandIn()
-        return Declared("numbers", finish=_InNumpy(inner, twin.predict))
+        return OutputSpec("regression", finish=_InNumpy(inner, twin.predict))
     stand_in = _StandIn(wrapper.classes_)
     twin.estimator = stand_in
     if isinstance(wrapper, CalibratedClassifierCV):
@@ -61,9 +61,11 @@ def outputs_of(wrapper: Any, inner: Declared) -> Declared:
         calibrated.estimator = stand_in
         twin.calibrated_classifiers_ = [calibrated]
         finish = _InNumpy(inner, twin.predict_proba)
-        return replace(inner, task="classes", gives_logits=False, threshold=None, finish=finish)
+        return replace(inner, task="multiclass", gives_logits=False, threshold=None, finish=finish)
     twin.estimator_ = stand_in
-    return replace(inner, task="classes", threshold=_threshold_of(twin), finish=_SecondClass(inner))
+    return replace(
+        inner, task="multiclass", threshold=_threshold_of(twin), finish=_SecondClass(inner)
+    )
 
 
 class _StandIn(ClassifierMixin, BaseEstimator):
@@ -87,12 +89,12 @@ class _StandIn(ClassifierMixin, BaseEstimator):
 class _InNumpy:
     """Applies a wrapper's method to the inner estimator's probabilities or regression values."""
 
-    inner: Declared
+    inner: OutputSpec
     method: Callable[[np.ndarray], np.ndarray]
 
     def __call__(self, outputs: Tensor) -> Tensor:
         values = _finished(self.inner, outputs).cpu().double()
-        if self.inner.task != "numbers":
+        if self.inner.task != "regression":
             values = _probabilities(values, self.inner.gives_logits)
         return torch.from_numpy(np.asarray(self.method(values.numpy())))
 
@@ -101,7 +103,7 @@ class _InNumpy:
 class _SecondClass:
     """Keeps the one logit or probability to which a binary classifier's threshold applies."""
 
-    inner: Declared
+    inner: OutputSpec
 
     def __call__(self, outputs: Tensor) -> Tensor:
         values = _finished(self.inner, outputs)
@@ -110,8 +112,8 @@ class _SecondClass:
         return values[:, -1:]
 
 
-def _finished(declared: Declared, outputs: Tensor) -> Tensor:
-    values = outputs if declared.finish is None else declared.finish(outputs)
+def _finished(output_spec: OutputSpec, outputs: Tensor) -> Tensor:
+    values = outputs if output_spec.finish is None else output_spec.finish(outputs)
     return values.reshape(len(outputs), -1)
 
 

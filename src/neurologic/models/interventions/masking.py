@@ -37,7 +37,7 @@ class Masking:
     thresholds: np.ndarray | None  # None keeps the activations themselves
     _: KW_ONLY
     layer: Layer
-    answer: Any = None  # whose ``reduce`` keeps the outputs. With none, a run stops at the layer.
+    decoder: Any = None  # whose ``reduce`` keeps the outputs. With none, a run stops at the layer.
     n_jobs: int | None = None
     cache: Path | None = None
     activity: ClassVar[str] = "Masking"
@@ -88,8 +88,8 @@ class Masking:
         description = f"{self._network_key} {self.layer} {network.pooling}"
         if network.dtype is not None:
             description += f" {network.dtype}"
-        if self.answer is not None:
-            description += f" {self.answer}"
+        if self.decoder is not None:
+            description += f" {self.decoder}"
         return digest(description, chain(read, chain.from_iterable(received)))
 
     def _compute(self, network: Network, cases: Sequence[Case]) -> dict[str, np.ndarray]:
@@ -100,7 +100,7 @@ class Masking:
         return kept | {"truth": np.packbits(values >= self.thresholds, axis=1)}
 
     def _read(self, network: Network, cases: Sequence[Case]) -> Outcome:
-        reducer = None if self.answer is None else self.answer.reduce
+        reducer = None if self.decoder is None else self.decoder.reduce
         batches = self.batches(network, cases)
         (values,), reduced = network.read(batches, [self.layer], self.neurons, reducer)
         if not (finite := np.isfinite(values).all(1)).all():

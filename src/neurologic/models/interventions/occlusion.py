@@ -1,4 +1,4 @@
-"""Finding the pictures in a network's input, and running it with part of each covered."""
+"""Finding the images in a network's input, and running it with part of each covered."""
 
 import inspect
 from collections.abc import Mapping
@@ -22,14 +22,14 @@ _MOST_COLOURS = 4  # more channels than this are bands, and may outnumber a side
 
 
 class Pixels(NamedTuple):
-    """Where a batch holds its pictures, and which axis their channels."""
+    """Where a batch holds its images, and which axis their channels."""
 
     key: Any  # a name, or a position among the arguments
     channel_axis: int | None
 
     @classmethod
     def of(cls, batch: Any, network: Network | None = None) -> "Pixels | None":
-        """Return None unless the batch has just one input of pictures.
+        """Return None unless the batch has just one input of images.
 
         Where there are many bands, the ``network`` shows on which axis. Else the shape is judged.
         """
@@ -53,15 +53,15 @@ class Pixels(NamedTuple):
                     found[pixels] = sides
         in_channels = {found[one] for one in found if one.channel_axis is not None}
 
-        def is_picture(pixels: Pixels) -> bool:
-            """Beside other pictures, three axes may as well hold a mask or a sequence."""
+        def is_image(pixels: Pixels) -> bool:
+            """Beside other images, three axes may as well hold a mask or a sequence."""
             if len(found) == 1 or pixels.channel_axis is not None:
                 return True
             part = parts[pixels.key]
             is_mask = bool(((part == 0) | (part == 1)).all())
             return not is_mask and (not in_channels or found[pixels] in in_channels)
 
-        return list(filter(is_picture, found))
+        return list(filter(is_image, found))
 
     def name_in(self, module: nn.Module) -> str:
         """Return what the module's ``forward`` calls this input."""
@@ -81,9 +81,9 @@ class Pixels(NamedTuple):
     def read(self, batch: Any) -> Tensor:
         return self.canonical(self.as_given(batch))
 
-    def write(self, batch: Any, pictures: Tensor) -> Any:
+    def write(self, batch: Any, images: Tensor) -> Any:
         axis = self.channel_axis
-        given = (pictures[:, 0] if axis is None else pictures.movedim(1, axis)).contiguous()
+        given = (images[:, 0] if axis is None else images.movedim(1, axis)).contiguous()
         if isinstance(batch, Mapping):
             return {**batch, self.key: given}
         return tuple(given if at == self.key else one for at, one in enumerate(arguments(batch)))
@@ -123,8 +123,8 @@ def _axis_convolved(network: Network, batch: Any, pixels: Pixels) -> int | None:
 
 
 @dataclass
-class Scene:
-    """A batch of pictures, each with what covers it and a neuron to watch.
+class OccludedBatch:
+    """A batch of images, each with what covers it and a neuron to watch.
 
     A mask is (rows, height, width): true where covered, or a share of the way from 0 to 1.
     Use it only while the module is borrowed.
@@ -141,16 +141,16 @@ class Scene:
         return len(self.neurons)
 
     @property
-    def pictures(self) -> Tensor:
+    def images(self) -> Tensor:
         return self.pixels.read(self.batch)
 
-    def take(self, at: Tensor) -> "Scene":
+    def take(self, at: Tensor) -> "OccludedBatch":
         """Select rows by positions on the host, where some of the inputs may be too."""
         batch = _taken(self.batch, at, len(self))
         return replace(self, batch=batch, cover=self.cover[at], neurons=self.neurons[at])
 
     def uncovered(self) -> Tensor:
-        return torch.zeros_like(self.pictures[:, 0], dtype=torch.bool)
+        return torch.zeros_like(self.images[:, 0], dtype=torch.bool)
 
     def activations(self, masks: Tensor, *hooks: tuple[Layer, Hook]) -> Tensor:
         """Run only as far as the layer, with gradients if the masks or a hook ask for them."""
@@ -162,11 +162,11 @@ class Scene:
         return reducer(self.network, self._run(masks, stop_early=False)[1], len(self))
 
     def _run(self, masks: Tensor, stop_early: bool) -> tuple[Tensor, Any]:
-        pictures, masks = self.pictures, masks[:, None]
+        images, masks = self.images, masks[:, None]
         if masks.is_floating_point():
-            covered = pictures + masks.to(pictures.dtype) * (self.cover - pictures)
+            covered = images + masks.to(images.dtype) * (self.cover - images)
         else:
-            covered = torch.where(masks, self.cover, pictures)
+            covered = torch.where(masks, self.cover, images)
         # A copy of the other inputs too, which the model is free to alter.
         others = _taken(self.batch, torch.arange(len(self), device="cpu"), len(self))
         batch = self.pixels.write(others, covered)

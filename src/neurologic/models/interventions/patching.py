@@ -17,7 +17,7 @@ from neurologic.models.runtime.hooks import on_run, run_with_hooks
 from neurologic.models.runtime.workers import map_shards
 
 
-def run_swapped(
+def run_patched(
     network: Network,
     rows: Inputs,
     layer: Layer,
@@ -45,7 +45,7 @@ def _run_shard(
 
     def run_all() -> None:
         for at, batch in network.batches(rows):
-            swap = partial(_swapped, network, batch, layer, torch.from_numpy(new[at]))
+            swap = partial(_patched, network, batch, layer, torch.from_numpy(new[at]))
             hook = on_run(network.run_of(layer, batch), swap)
             output = run_with_hooks(
                 network.module, partial(network.forward, batch), [(layer, hook)]
@@ -57,7 +57,7 @@ def _run_shard(
     return joined(outputs, np.concatenate(positions).argsort())
 
 
-def _swapped(network: Network, batch: Any, layer: Layer, new: Tensor, values: Values) -> Values:
+def _patched(network: Network, batch: Any, layer: Layer, new: Tensor, values: Values) -> Values:
     """Move all the pooled positions alike, so that a map keeps its pattern."""
     tensor, lengths = padded(values)
     arranged, how, counted = network.arranged(batch, len(new), layer, tensor, lengths)

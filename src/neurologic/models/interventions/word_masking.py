@@ -35,7 +35,7 @@ class OnTexts(Masking):
         """Do the same for the layer's activations, and any outputs."""
 
         def run() -> list[np.ndarray]:
-            reducer = None if self.answer is None else self.answer.reduce
+            reducer = None if self.decoder is None else self.decoder.reduce
             values, outputs = self.network.read(self._as_it_is(text), [self.layer], None, reducer)
             return values if outputs is None else [*values, outputs.plain]
 

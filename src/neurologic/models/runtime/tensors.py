@@ -137,5 +137,5 @@ def _numbers(values: Any) -> np.ndarray:
         raise ValueError(
             f"The network takes numbers, but its input holds something else ({error}). Pass the "
             "preprocessor, or the tokenizer, that turns a batch of raw rows, such as texts or the "
-            "paths of pictures, into its input."
+            "paths of images, into its input."
         ) from None

@@ -44,8 +44,8 @@ def read_rows(
                     whole[at] = part
                 outputs.append(reduced)
         except Exception as error:
-            # A batch cannot say which of its pictures failed, so try those that were next.
-            reads_files = network.takes_pictures or isinstance(rows, LazyRows)
+            # A batch cannot say which of its images failed, so try those that were next.
+            reads_files = network.takes_images or isinstance(rows, LazyRows)
             if reads_files and not is_out_of_memory(error):
                 for row in islice(chain.from_iterable(plan[len(outputs) :]), _SUSPECTS):
                     _check_readable(network, rows, row)
@@ -57,10 +57,10 @@ def _check_readable(network: Network, rows: Inputs, row: int) -> None:
     try:
         next(network.batches(rows.take(np.array([row]))))
     except Exception as error:
-        if not network.takes_pictures:  # a data set's own error keeps its type
+        if not network.takes_images:  # a data set's own error keeps its type
             error.add_note(f"This came from reading row {row}.")
             raise
-        raise ValueError(f"Row {row} is no picture that can be read. {error}") from error
+        raise ValueError(f"Row {row} is no image that can be read. {error}") from error
 
 
 def _read(network: Network, rows: Inputs, **options: Any) -> Reading:

@@ -19,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 
 from neurologic.models.layers import EMBEDDINGS, INPUT, Layer, has_weights
 from neurologic.models.layouts import Layout
-from neurologic.models.tracing.trace import Trial
+from neurologic.models.tracing.trace import Trace
 
 _MAX_MAKERS = 8  # weighted submodules to try, going back from the layer
 
@@ -36,25 +36,25 @@ class _Maker(NamedTuple):
         return self.shape[self.axis]
 
 
-def find_layout(trial: Trial, layer: Layer) -> Layout:
-    shape, is_ragged = trial.steps[trial.step_of(layer)]
+def find_layout(trace: Trace, layer: Layer) -> Layout:
+    shape, is_ragged = trace.steps[trace.step_of(layer)]
     if not shape:
         raise ValueError(f"Layer {layer.name!r} gives no tensor. Choose another layer.")
-    layout = Layout() if is_ragged else _find_rows(trial, layer, shape)
+    layout = Layout() if is_ragged else _find_rows(trace, layer, shape)
     if len(shape) == 2 and layout == Layout() and layer.reads_input:
-        layout = _find_flattened_map(trial, layer)
+        layout = _find_flattened_map(trace, layer)
     elif len(shape) > 2 and not is_ragged:
-        layout = replace(layout, neurons=_find_neurons(trial, layer, shape, layout))
-    example = layout.arrange(torch.empty(shape, device="meta"), trial.n_rows, ())
+        layout = replace(layout, neurons=_find_neurons(trace, layer, shape, layout))
+    example = layout.arrange(torch.empty(shape, device="meta"), trace.n_rows, ())
     return replace(layout, width=None if example is None else example.shape[-1])
 
 
-def _find_rows(trial: Trial, layer: Layer, shape: tuple[int, ...]) -> Layout:
-    n_rows = trial.n_rows
+def _find_rows(trace: Trace, layer: Layer, shape: tuple[int, ...]) -> Layout:
+    n_rows = trace.n_rows
     axes = [axis for axis, size in enumerate(shape) if size == n_rows]
     if axes == [0]:
         return Layout()
-    values = trial.values(layer)
+    values = trace.values(layer)
     for axis in axes:
         if _is_constant(values, axis):
             return _with_rows(axis, shape)
@@ -63,7 +63,7 @@ def _find_rows(trial: Trial, layer: Layer, shape: tuple[int, ...]) -> Layout:
         for axis, sizes in enumerate([(n_rows, folded), (folded, n_rows)]):
             if _is_constant(values.unflatten(0, sizes), axis):
                 return Layout(rows=axis, folded=folded)
-    if isinstance(trial.module.get_submodule(layer.path), EMBEDDINGS):  # of positions
+    if isinstance(trace.module.get_submodule(layer.path), EMBEDDINGS):  # of positions
         return Layout(rows=None)
     if axes:  # the model is random, even in eval mode
         return _with_rows(axes[0], shape)
@@ -83,19 +83,19 @@ def _is_constant(values: Tensor, axis: int) -> bool:
 
 
 def _find_neurons(
-    trial: Trial, layer: Layer, shape: tuple[int, ...], layout: Layout
+    trace: Trace, layer: Layer, shape: tuple[int, ...], layout: Layout
 ) -> tuple[int, ...]:
-    if found := _follow_neurons(trial, layer, shape, 0 if layout.folded else layout.rows):
+    if found := _follow_neurons(trace, layer, shape, 0 if layout.folded else layout.rows):
         return found
-    reader = trial.module.get_submodule(layer.path)
+    reader = trace.module.get_submodule(layer.path)
     if layer.reads_input and has_weights(reader):
         return (_neuron_axis(reader, shape),)
     if getattr(reader, "num_features", None) == shape[1]:  # a batch norm of the raw input
         return (1 - len(shape),)
-    has_one_choice = sum(size > 1 for size in shape) - (trial.n_rows > 1) <= (shape[-1] > 1)
-    if has_one_choice or _feeds_a_linear_layer(trial, layer, shape):
+    has_one_choice = sum(size > 1 for size in shape) - (trace.n_rows > 1) <= (shape[-1] > 1)
+    if has_one_choice or _feeds_a_linear_layer(trace, layer, shape):
         return layout.neurons
-    width, row_axis = _width_read_next(trial, layer), 0 if layout.folded else layout.rows
+    width, row_axis = _width_read_next(trace, layer), 0 if layout.folded else layout.rows
     alike = [axis for axis, size in enumerate(shape) if size == width and axis != row_axis]
     if len(alike) == 1:
         return (alike[0] - len(shape),)
@@ -105,28 +105,28 @@ def _find_neurons(
     )
 
 
-def _width_read_next(trial: Trial, layer: Layer) -> int | None:
+def _width_read_next(trace: Trace, layer: Layer) -> int | None:
     """Return the number of inputs of the next weighted submodule, if that is a linear layer."""
-    steps = list(trial.steps)
-    later = (trial.module.get_submodule(x.path) for x in steps[steps.index(trial.step_of(layer)) :])
+    steps = list(trace.steps)
+    later = (trace.module.get_submodule(x.path) for x in steps[steps.index(trace.step_of(layer)) :])
     return getattr(next(filter(has_weights, later), None), "in_features", None)
 
 
 def _follow_neurons(
-    trial: Trial, layer: Layer, shape: tuple[int, ...], row_axis: int | None
+    trace: Trace, layer: Layer, shape: tuple[int, ...], row_axis: int | None
 ) -> tuple[int, ...] | None:
     """Return the axes on which the latest neurons that reach the layer end up."""
     axes = [axis - len(shape) for axis in range(len(shape)) if axis != row_axis]
-    for maker in _makers(trial, layer):
+    for maker in _makers(trace, layer):
         alike = [axis for axis in axes if shape[axis] == maker.width]
         kept_its_place = len(maker.shape) == len(shape) and maker.axis in alike
         if kept_its_place and (len(alike) == 1 or maker.width == 1):
             return (maker.axis,)
-        if maker.step == trial.step_of(layer):
+        if maker.step == trace.step_of(layer):
             return (maker.axis,)
-        if maker.axis == -1 and _feeds_a_linear_layer(trial, layer, shape):
+        if maker.axis == -1 and _feeds_a_linear_layer(trace, layer, shape):
             return (-1,)  # the maker may have mixed the positions, as in an MLP-Mixer
-        if maker.width > 1 and (changes := _changes(trial, layer, maker)):
+        if maker.width > 1 and (changes := _changes(trace, layer, maker)):
             first, last = (change.reshape(shape) for change in changes)
             moved = [axis for axis in axes if _overlap(first, last, axis) < 0.5]
             if math.prod(shape[axis] for axis in moved) == maker.width:  # perhaps split into heads
@@ -136,32 +136,32 @@ def _follow_neurons(
     return None
 
 
-def _feeds_a_linear_layer(trial: Trial, layer: Layer, shape: tuple[int, ...]) -> bool:
-    steps, own = list(trial.steps), trial.step_of(layer)
+def _feeds_a_linear_layer(trace: Trace, layer: Layer, shape: tuple[int, ...]) -> bool:
+    steps, own = list(trace.steps), trace.step_of(layer)
     for step in steps[steps.index(own) :]:
-        module = trial.module.get_submodule(step.path)
+        module = trace.module.get_submodule(step.path)
         if step.reads_input and (has_weights(module) or isinstance(module, nn.LayerNorm)):
             # Equal shapes show that no axes were swapped on the way, unless two sizes are equal.
             is_same = step == own or shape[1:].count(shape[-1]) == 1
-            is_same &= trial.steps[step].shape == shape
+            is_same &= trace.steps[step].shape == shape
             return is_same and isinstance(module, nn.Linear | nn.LayerNorm)
     return False
 
 
-def _find_flattened_map(trial: Trial, layer: Layer) -> Layout:
+def _find_flattened_map(trace: Trace, layer: Layer) -> Layout:
     """A feature map that was flattened for the next layer is pooled like any other."""
-    latest = list(islice(_makers(trial, layer), 2))
+    latest = list(islice(_makers(trace, layer), 2))
     if not latest or latest[0].axis == -1:
         return Layout()
-    received = trial.steps[replace(latest[0].step, reads_input=True)].shape or (0, 0)
+    received = trace.steps[replace(latest[0].step, reads_input=True)].shape or (0, 0)
     if latest[-1] != latest[0] and latest[-1].axis != -1 and latest[-1].width != received[1]:
         return Layout()  # the convolutions run side by side, so their channels are not the same
     with _Flattenings() as seen:
-        flat = trial.values(layer)
+        flat = trace.values(layer)
     if (shape := seen.sources.get(flat.shape)) is None:
         return Layout()
     first = 1 - len(shape)
-    (axis, *_) = _follow_neurons(trial, layer, shape, row_axis=0) or (first,)
+    (axis, *_) = _follow_neurons(trace, layer, shape, row_axis=0) or (first,)
     if axis not in (first, -1) or shape[axis] == flat.shape[1]:
         return Layout()
     return Layout(neurons=(-1,) if axis == -1 else (-2,), channels=shape[axis])
@@ -184,15 +184,15 @@ class _Flattenings(TorchFunctionMode):
         return result
 
 
-def _makers(trial: Trial, layer: Layer) -> Iterator[_Maker]:
+def _makers(trace: Trace, layer: Layer) -> Iterator[_Maker]:
     """Yield the weighted submodules that ran up to the layer, the latest first."""
-    steps = list(trial.steps)
-    earlier = reversed(steps[: steps.index(trial.step_of(layer)) + 1])
-    outputs = (step for step in earlier if not step.reads_input and trial.steps[step].shape)
-    weighted = (step for step in outputs if has_weights(trial.module.get_submodule(step.path)))
+    steps = list(trace.steps)
+    earlier = reversed(steps[: steps.index(trace.step_of(layer)) + 1])
+    outputs = (step for step in earlier if not step.reads_input and trace.steps[step].shape)
+    weighted = (step for step in outputs if has_weights(trace.module.get_submodule(step.path)))
     for step in islice(weighted, _MAX_MAKERS):
-        shape = trial.steps[step].shape or ()
-        yield _Maker(step, shape, _neuron_axis(trial.module.get_submodule(step.path), shape))
+        shape = trace.steps[step].shape or ()
+        yield _Maker(step, shape, _neuron_axis(trace.module.get_submodule(step.path), shape))
 
 
 def _neuron_axis(module: nn.Module, shape: tuple[int, ...]) -> int:
@@ -208,13 +208,13 @@ def _neuron_axis(module: nn.Module, shape: tuple[int, ...]) -> int:
     return -1 if shape[1] not in channels and shape[-1] in channels else 1 - len(shape)
 
 
-def _changes(trial: Trial, layer: Layer, maker: _Maker) -> tuple[Tensor, Tensor] | None:
+def _changes(trace: Trace, layer: Layer, maker: _Maker) -> tuple[Tensor, Tensor] | None:
     """Return where the layer answers to the first neuron, and where to the last, if it does."""
-    before, sizes = trial.values(layer), []
+    before, sizes = trace.values(layer), []
     for neuron in (0, maker.width - 1):
         # Both ways, since a ReLU passes only one of them.
         nudges = (partial(_nudged, maker.axis, neuron, sign) for sign in (1, -1))
-        after = (trial.values(layer, (maker.step, nudge)) for nudge in nudges)
+        after = (trace.values(layer, (maker.step, nudge)) for nudge in nudges)
         sizes.append(torch.stack([(values - before).abs() for values in after]).sum(0))
     first, last = sizes
     if not (first.any() and last.any()):

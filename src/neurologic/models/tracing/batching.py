@@ -19,7 +19,7 @@ from neurologic.models.network import Network, Reducer, reduce_to_scores
 from neurologic.models.outputs import Reduced, joined
 from neurologic.models.runtime.sizes import is_out_of_memory
 from neurologic.models.runtime.tensors import named_parts, tensors_in
-from neurologic.models.tracing.trace import Trial
+from neurologic.models.tracing.trace import Trace
 
 Results = dict[int | str, np.ndarray]  # activations by position, and outputs by name
 
@@ -30,26 +30,26 @@ _ROUNDING = 1e-3
 _QUANTISATION = 0.1  # dynamic quantisation scales by the batch, which is no fault of ours
 
 
-def find_padding(trial: Trial) -> Padding | None:
+def find_padding(trace: Trace) -> Padding | None:
     """Return the input that shows a plain module's padding: a mask, lengths, or padded ids."""
     parts = {
         key: part
-        for key, part in named_parts(trial.batch).items()
+        for key, part in named_parts(trace.batch).items()
         # The trial repeats one row, which tells (rows, positions) from its transpose.
-        if isinstance(part, Tensor) and part.shape[:1] == (trial.n_rows,)
+        if isinstance(part, Tensor) and part.shape[:1] == (trace.n_rows,)
         if (part == part[:1]).all()
     }
-    arguments = dict(enumerate(inspect.signature(trial.module.forward).parameters))
+    arguments = dict(enumerate(inspect.signature(trace.module.forward).parameters))
     for key, part in parts.items():
-        name = str(key if isinstance(trial.batch, Mapping) else arguments.get(key))
+        name = str(key if isinstance(trace.batch, Mapping) else arguments.get(key))
         if part.ndim == 2 and (name == "attention_mask" or name.endswith("padding_mask")):
             return Padding(key, 0 if name == "attention_mask" else 1)
         if part.ndim == 1 and not part.is_floating_point() and names_lengths(name):
             return Padding(key, None)
-    for step in trial.steps:
-        module = trial.module.get_submodule(step.path)
+    for step in trace.steps:
+        module = trace.module.get_submodule(step.path)
         if step.reads_input and isinstance(module, nn.Embedding) and module.padding_idx is not None:
-            ids = trial.values(step).flatten().sort().values
+            ids = trace.values(step).flatten().sort().values
             for key, part in parts.items():
                 if torch.equal(ids, part.flatten().to(ids).sort().values):
                     return Padding(key, module.padding_idx)
@@ -57,13 +57,13 @@ def find_padding(trial: Trial) -> Padding | None:
 
 
 def needs_single_rows(
-    trial: Trial, rows: Inputs, layers: list[Layer], reducer: Reducer, divisor: int
+    trace: Trace, rows: Inputs, layers: list[Layer], reducer: Reducer, divisor: int
 ) -> bool:
     """Tell whether padding or packing makes a row's results depend on its batch.
 
     Any other such dependence is refused, since a row alone may then mean nothing.
     """
-    network, some = trial.network, _uneven_rows(trial.network, rows)
+    network, some = trace.network, _uneven_rows(trace.network, rows)
     together = replace(
         network, batch_size=min(network.batch_rows(rows), len(some)), batch_divisor=divisor
     )
@@ -79,7 +79,7 @@ def needs_single_rows(
         return False
     if _largest_gap(_results(alone, some, layers, reducer), expected) > _tolerance(network):
         return False  # it is random, in any batch
-    if trial.packs or _pads(together, alone, some):
+    if trace.packs or _pads(together, alone, some):
         warnings.warn(
             "This model's results for a row depend on how its batch is padded or sorted, so it is "
             "run on one row at a time, which is slower. Pass batch_size=1 to silence this.",
@@ -120,7 +120,7 @@ def ignores_padding(
 
 def _uneven_rows(network: Network, rows: Inputs) -> Inputs:
     some = spread_rows(rows, _COMPARED_ROWS)
-    if not isinstance(some, Texts) or network.takes_pictures:
+    if not isinstance(some, Texts) or network.takes_images:
         return some
     # Training texts may all have one length, which later texts will not.
     return Texts([*some.data, " ".join(some.data[:2])])

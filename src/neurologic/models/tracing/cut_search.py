@@ -213,7 +213,7 @@ class CutSearch:
         spans = spans_of(host.text, unit, self.tokenizer)
         padding = [host.text] if is_padded else []  # keeps the signal from the other end
 
-        def trial(n_between: int) -> tuple[int, bool]:
+        def trace(n_between: int) -> tuple[int, bool]:
             if at_start:
                 text = f"{host.text[: spans[n_between - 1][1]]} {signal}" if n_between else signal
                 own = spans_of(text, unit, self.tokenizer)
@@ -227,10 +227,10 @@ class CutSearch:
             return len(own), n_between == 0 or self._differ(texts[0], texts[1], host)
 
         low, high = 0, None
-        reach = _Reach(trial(0)[0], float("inf"))
+        reach = _Reach(trace(0)[0], float("inf"))
         while low < len(spans) and (high is None or high - low > 1):
             n_between = min(2 * low + 1, len(spans)) if high is None else (low + high) // 2
-            count, is_read = trial(n_between)
+            count, is_read = trace(n_between)
             if is_read:
                 low, reach = n_between, reach._replace(read=count)
             else:

@@ -8,24 +8,24 @@ from torch import Tensor
 
 from neurologic.models.adapters.huggingface import HubNetwork
 from neurologic.models.layers import Layer
-from neurologic.models.tracing.trace import Trial
+from neurologic.models.tracing.trace import Trace
 
 _STANDS_OUT = 2  # a position counts if it moves the output this many times as far as another
 
 
-def head_pooling(trial: Trial, network: HubNetwork, last_block: Layer) -> str:
+def head_pooling(trace: Trace, network: HubNetwork, last_block: Layer) -> str:
     """Return "first" or "last" if the head singles that position out, else "mean" or "max"."""
-    shape, layout = trial.steps[trial.step_of(last_block)].shape or (), last_block.layout
+    shape, layout = trace.steps[trace.step_of(last_block)].shape or (), last_block.layout
     if len(shape) != 3 or layout.rows is None or layout.folded or len(layout.neurons) > 1:
         return "mean"
     (axis,) = {0, 1, 2} - {layout.rows, layout.neurons[0] % 3}
     last = shape[axis] - 1
-    if (lengths := network.lengths_read(trial.batch)) is not None:
+    if (lengths := network.lengths_read(trace.batch)) is not None:
         last = min(int(lengths[0]) + last_block.prefix - 1, last)
 
     def summary(position: int, strength: int) -> Any:
         mark = partial(_marked, axis, position, strength)
-        return network.summary(trial.output((last_block, mark)))
+        return network.summary(trace.output((last_block, mark)))
 
     def effect(position: int, strength: int = 1) -> float:
         return float((summary(position, strength) - unmarked).abs().max())

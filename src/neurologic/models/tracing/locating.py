@@ -22,40 +22,40 @@ from neurologic.models.tracing.axes import find_layout
 from neurologic.models.tracing.batching import find_padding, ignores_padding, needs_single_rows
 from neurologic.models.tracing.calling import find_calling
 from neurologic.models.tracing.heads import head_pooling
-from neurologic.models.tracing.trace import Trial
+from neurologic.models.tracing.trace import Trace
 
 _NAME = re.compile(rf"(?P<path>.*?)(?P<input>{INPUT})?(?::(?P<run>[1-9]\d*))?")
 _WRAPPER_PREFIX = re.compile(r"^((_orig_mod|module)\.)+")
 
 
-def first_trial(network: Network, rows: Inputs) -> Trial:
+def first_trace(network: Network, rows: Inputs) -> Trace:
     """Find how to call the network, and trace one pass."""
 
-    def trace(divisor: int) -> Trial:
+    def trace(divisor: int) -> Trace:
         if divisor > 1:  # not even two rows fit in memory
             network.batch_size = 1
         network.calling = find_calling(network.for_worker(0), rows)
-        return Trial(network.for_worker(0), rows)
+        return Trace(network.for_worker(0), rows)
 
     return halving(trace)
 
 
 def locate_layers(
-    network: Network, trial: Trial, rows: Inputs, wanted: Sequence[Any] | None, reducer: Reducer
+    network: Network, trace: Trace, rows: Inputs, wanted: Sequence[Any] | None, reducer: Reducer
 ) -> list[Layer]:
     """Resolve numbers and names, or every number, and find how to read and pool each layer."""
-    ran = list(dict.fromkeys(step.path for step in trial.steps))
-    numbered = [layer for layer in network.layers(ran) if trial.runs_of(layer)]
+    ran = list(dict.fromkeys(step.path for step in trace.steps))
+    numbered = [layer for layer in network.layers(ran) if trace.runs_of(layer)]
     if wanted is None:
-        chosen = numbered or [_resolve(trial, numbered, 1)]
+        chosen = numbered or [_resolve(trace, numbered, 1)]
     else:
-        chosen = [_resolve(trial, numbered, one) for one in wanted]
-    layers = [_one_run(trial, layer, layer in numbered) for layer in chosen]
-    layers = [replace(layer, layout=find_layout(trial, layer)) for layer in layers]
+        chosen = [_resolve(trace, numbered, one) for one in wanted]
+    layers = [_one_run(trace, layer, layer in numbered) for layer in chosen]
+    layers = [replace(layer, layout=find_layout(trace, layer)) for layer in layers]
     if isinstance(network, HubNetwork) and numbered:
-        layers = _pooled_like_the_head(trial, network, numbered[-1], layers)
+        layers = _pooled_like_the_head(trace, network, numbered[-1], layers)
     if is_plain := not (isinstance(network, HubNetwork) and network.is_from_hub):
-        padding = find_padding(trial)
+        padding = find_padding(trace)
         layers = [replace(layer, padding=padding) for layer in layers]
     if isinstance(network, TokenNetwork):
         if network.sizes.pads:
@@ -63,29 +63,29 @@ def locate_layers(
                 partial(ignores_padding, network.for_worker(0), rows, layers, reducer)
             )
         return layers
-    network.row_values = _row_values(trial)
-    may_mix_rows = (is_plain or not network.takes_pictures) and network.batch_size != 1
-    if may_mix_rows and halving(partial(needs_single_rows, trial, rows, layers, reducer)):
+    network.row_values = _row_values(trace)
+    may_mix_rows = (is_plain or not network.takes_images) and network.batch_size != 1
+    if may_mix_rows and halving(partial(needs_single_rows, trace, rows, layers, reducer)):
         network.batch_size = 1
     return layers
 
 
-def _row_values(trial: Trial) -> int:
+def _row_values(trace: Trace) -> int:
     """Return the size of a row that is an image, a signal or the like, and else 0."""
-    parts = [part for part in named_parts(trial.batch).values() if isinstance(part, Tensor)]
-    return sum(part.numel() for part in parts if part.ndim > 2) // trial.n_rows
+    parts = [part for part in named_parts(trace.batch).values() if isinstance(part, Tensor)]
+    return sum(part.numel() for part in parts if part.ndim > 2) // trace.n_rows
 
 
-def _resolve(trial: Trial, numbered: list[Layer], wanted: Any) -> Layer:
+def _resolve(trace: Trace, numbered: list[Layer], wanted: Any) -> Layer:
     is_number = isinstance(wanted, Integral) and not isinstance(wanted, bool)
-    paths = [path for path, _ in trial.module.named_modules(remove_duplicate=False) if path]
-    if is_number and (layer := _by_number(trial.network.layers(), numbered, int(wanted))):
+    paths = [path for path, _ in trace.module.named_modules(remove_duplicate=False) if path]
+    if is_number and (layer := _by_number(trace.network.layers(), numbered, int(wanted))):
         return layer
     name = _NAME.fullmatch(wanted) if isinstance(wanted, str) else None
     if name and (path := _path_among(paths, name["path"])):
         call = int(name["run"]) - 1 if name["run"] else None
         layer = Layer(path, bool(name["input"]), call)
-        if trial.runs_of(layer) > (call or 0):
+        if trace.runs_of(layer) > (call or 0):
             return layer
         problem = f"Layer {wanted!r} never ran."
     else:
@@ -125,8 +125,8 @@ def _by_number(listed: list[Layer], numbered: list[Layer], number: int) -> Layer
     return layer
 
 
-def _one_run(trial: Trial, layer: Layer, is_numbered: bool) -> Layer:
-    runs = trial.runs_of(layer)
+def _one_run(trace: Trace, layer: Layer, is_numbered: bool) -> Layer:
+    runs = trace.runs_of(layer)
     if runs == 1 or layer.call is not None:
         return layer
     problem = f"Layer {layer.name!r} ran {runs} times in one pass"
@@ -138,23 +138,23 @@ def _one_run(trial: Trial, layer: Layer, is_numbered: bool) -> Layer:
 
 
 def _pooled_like_the_head(
-    trial: Trial, network: HubNetwork, last_block: Layer, layers: list[Layer]
+    trace: Trace, network: HubNetwork, last_block: Layer, layers: list[Layer]
 ) -> list[Layer]:
     def positions(layer: Layer) -> int:
-        size = np.prod(trial.steps[trial.step_of(layer)].shape or ())
-        return int(size) // trial.n_rows // (layer.layout.width or 1)
+        size = np.prod(trace.steps[trace.step_of(layer)].shape or ())
+        return int(size) // trace.n_rows // (layer.layout.width or 1)
 
     if not network.is_from_hub or all(positions(layer) == 1 for layer in layers):
         return layers
     last_block = replace(last_block, call=-1)
-    last_block = replace(last_block, layout=find_layout(trial, last_block))
+    last_block = replace(last_block, layout=find_layout(trace, last_block))
     if isinstance(network, TokenNetwork):
         if network.usual_pooling() == "last":  # an encoder's extra positions are padding instead
-            extra = positions(last_block) - trial.batch["input_ids"].shape[1]
+            extra = positions(last_block) - trace.batch["input_ids"].shape[1]
             last_block = replace(last_block, prefix=max(extra, 0))
         alike = layers
-    else:  # a picture's earlier stages may lack the class token that the last one has
+    else:  # an image's earlier stages may lack the class token that the last one has
         alike = [layer for layer in layers if positions(layer) == positions(last_block)]
-    pooling = network.pooling or head_pooling(trial, network, last_block)
+    pooling = network.pooling or head_pooling(trace, network, last_block)
     prefix = last_block.prefix
     return [replace(x, pooling=pooling, prefix=prefix) if x in alike else x for x in layers]

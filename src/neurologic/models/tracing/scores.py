@@ -10,23 +10,23 @@ import torch
 from torch import Tensor, nn
 
 from neurologic.models.layers import Layer, has_weights
-from neurologic.models.outputs import Declared
+from neurologic.models.outputs import OutputSpec
 from neurologic.models.runtime.borrowing import borrowing
 from neurologic.models.runtime.hooks import run_with_hooks
-from neurologic.models.tracing.trace import Trial
+from neurologic.models.tracing.trace import Trace
 
 _NAMES_FEATURES = re.compile("embed|feature|hidden|latent", re.IGNORECASE)
 
 
-def checked_outputs(trial: Trial) -> Declared:
+def checked_outputs(trace: Trace) -> OutputSpec:
     """Refuse an output such as (features, logits). Note if the scores are a linear layer's own."""
-    network, declared = trial.network, trial.network.declared
-    if declared.gives_logits is not None or declared.puts_scores_first:
-        return declared
-    output, consumed, linear_outputs = _traced_pass(trial)
-    if (scores := network.scores(output, trial.n_rows)) is None:
-        return declared
-    others = [part for part in _other_parts(output, trial.n_rows) if not _is_form_of(part, scores)]
+    network, output_spec = trace.network, trace.network.output_spec
+    if output_spec.gives_logits is not None or output_spec.puts_scores_first:
+        return output_spec
+    output, consumed, linear_outputs = _traced_pass(trace)
+    if (scores := network.scores(output, trace.n_rows)) is None:
+        return output_spec
+    others = [part for part in _other_parts(output, trace.n_rows) if not _is_form_of(part, scores)]
     # What a weighted layer goes on to read is a feature, and no rival to the scores.
     if others and (_address(scores) in consumed or not consumed >= set(map(_address, others))):
         raise ValueError(
@@ -42,10 +42,10 @@ def checked_outputs(trial: Trial) -> Declared:
             )
     is_linear = any(torch.equal(scores, values) for values in linear_outputs)
     # A single output from 0 to 1 may be a probability even so, if it was trained as one.
-    return replace(declared, is_linear=is_linear and scores.shape[1] > 1)
+    return replace(output_spec, is_linear=is_linear and scores.shape[1] > 1)
 
 
-def _traced_pass(trial: Trial) -> tuple[Any, set[int], list[Tensor]]:
+def _traced_pass(trace: Trace) -> tuple[Any, set[int], list[Tensor]]:
     """Return the output, the addresses of the weighted layers' inputs, and the linear outputs."""
     inputs: list[Tensor] = []  # held, so that no address is used twice
     linear_outputs: list[Tensor] = []
@@ -58,10 +58,10 @@ def _traced_pass(trial: Trial) -> tuple[Any, set[int], list[Tensor]]:
         if _is_dense(values) and values.ndim == 2:
             linear_outputs.append(values.clone())  # before an in-place sigmoid
 
-    children = {step.path: trial.module.get_submodule(step.path) for step in trial.steps}
+    children = {step.path: trace.module.get_submodule(step.path) for step in trace.steps}
     hooks = [(Layer(path, True), note_input) for path in children if has_weights(children[path])]
     hooks += [(Layer(path), note_output) for path in children if type(children[path]) is nn.Linear]
-    output = borrowing(trial.module, partial(run_with_hooks, trial.module, trial.output, hooks))
+    output = borrowing(trace.module, partial(run_with_hooks, trace.module, trace.output, hooks))
     return output, set(map(_address, inputs)), linear_outputs
 
 

@@ -31,7 +31,7 @@ class Step(NamedTuple):
     is_ragged: bool = False
 
 
-class Trial:
+class Trace:
     """A network with a batch that holds one row several times.
 
     ``steps`` has every submodule's input and output in the order that they came, by run.

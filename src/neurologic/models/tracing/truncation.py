@@ -58,21 +58,21 @@ def _of_tokenizer(network: TokenNetwork, tokenizer: str, on_pairs: bool) -> Wind
     for length in _TRIAL_LENGTHS:
         long = " ".join(["a"] * length)
         trials = [Pair.of(long, "a"), Pair.of("a", long)] if on_pairs else [long]
-        cuts = tuple(_cut_of(network, trial, long) for trial in trials)
+        cuts = tuple(_cut_of(network, trace, long) for trace in trials)
         if any(cuts):
             return Window(cuts, is_shared=on_pairs, tokenizer=tokenizer)
     return None
 
 
-def _cut_of(network: TokenNetwork, trial: str, long: str) -> Cut | None:
+def _cut_of(network: TokenNetwork, trace: str, long: str) -> Cut | None:
     try:
-        ((_, offsets),) = network.encode_with_offsets([trial])
+        ((_, offsets),) = network.encode_with_offsets([trace])
     except Exception as error:  # tokenizers raises nothing narrower
-        if isinstance(trial, Pair) and "Truncation error" in str(error):
+        if isinstance(trace, Pair) and "Truncation error" in str(error):
             return None  # only the other side may be cut
         raise
     kept = offsets[offsets[:, 1] > 0]
-    start = trial.index(long)
+    start = trace.index(long)
     reads_start, reads_end = np.isin([start + 1, start + len(long)], kept[:, 1])
     if reads_start and reads_end:
         return None

@@ -16,7 +16,7 @@ from torch import nn
 from neurologic.data.inputs import Inputs
 from neurologic.models.adapters.datasets import spread_rows
 from neurologic.models.adapters.huggingface import TokenNetwork
-from neurologic.models.adapters.images import open_picture
+from neurologic.models.adapters.images import open_image
 from neurologic.models.adapters.pipelines import as_pipeline_input, is_hub_pipeline
 from neurologic.models.adapters.sentences import SentenceNetwork
 from neurologic.models.network import Network, reduce_to_scores
@@ -110,7 +110,7 @@ def _call_pipeline(pipeline: Any, network: Network, rows: Inputs) -> list[Any]:
         twin.tokenizer = network.tokenizer
         inputs = [as_pipeline_input(text) for text in network.texts(rows)]
     else:
-        inputs = [open_picture(image, "RGB") for image in rows.copy()]
+        inputs = [open_image(image, "RGB") for image in rows.copy()]
     results = twin(inputs, batch_size=1)
     ranked = ([result] if isinstance(result, dict) else result for result in results)
     return [max(result, key=lambda entry: entry["score"])["label"] for result in ranked]
@@ -137,7 +137,7 @@ def _matches(
     """Compare labels or numbers. Return None if the results are of no kind that we know."""
     own = own.reshape(len(own), -1)
     are_labels = own.dtype.kind != "f" or (
-        network.declared.task != "numbers" and not (own % 1).any()
+        network.output_spec.task != "regression" and not (own % 1).any()
     )
     if are_labels:
         if margins is None or own.shape[1] > 1:

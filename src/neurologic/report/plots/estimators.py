@@ -18,7 +18,7 @@ from neurologic.grounding.tokens.summary import THIN_NOTE, why_untested, with_ev
 from neurologic.logic import Clause
 from neurologic.models.adapters.datasets import as_rows
 from neurologic.predicates.extractor import PredicateExtractor
-from neurologic.predicates.truth_table import Source
+from neurologic.predicates.truth_table import Provenance
 from neurologic.report.plots.axes import axes_for, literal
 from neurologic.rules.base import target_of
 
@@ -76,19 +76,23 @@ def plot_neuron(
     are the network's predictions. Of more than ten, all but the predicate's own are pooled.
     """
     _check_step(extractor, PredicateExtractor)
-    probe, known = extractor._probe, extractor.predicates_.set_index("name")
+    predicate_set, known = extractor._predicate_set, extractor.predicates_.set_index("name")
     predicate = known["purity"].idxmax() if predicate is None else predicate
     check_option("predicate", predicate, list(known.index))
     chosen = known.astype(object).loc[predicate]  # or a row of numbers would all become floats
-    activations, predictions = probe.observe(X)
+    activations, predictions = predicate_set.observe(X)
     values = np.array(activations[:, chosen["neuron"]].tolist())
-    classes = target_of(extractor, Source(probe, as_rows(X), predictions), y, len(values))
+    classes = target_of(
+        extractor, Provenance(predicate_set, as_rows(X), predictions), y, len(values)
+    )
 
     ax, bins = axes_for(ax), _edges_through(chosen["threshold"], values)
     labels, rest = np.unique(classes).tolist(), {}
     if len(labels) > _MOST_CLASSES:
         labels, rest = [chosen["class"]], {"all other classes": values[classes != chosen["class"]]}
-    groups = {f"class {probe.classes.name_of(c)}": values[classes == c] for c in labels} | rest
+    groups = {
+        f"class {predicate_set.classes.name_of(c)}": values[classes == c] for c in labels
+    } | rest
     for name, own in groups.items():
         shares = np.ones(len(own)) / max(len(own), 1)
         ax.hist(own, bins, weights=shares, alpha=0.5, label=literal(name))
@@ -162,7 +166,7 @@ def plot_regions(
 ) -> "Axes":
     """Plot a row of example crops for up to ``k`` predicates of each clause, or of one class's.
 
-    Each row's label has the share of its pictures on which a region switched the predicate off.
+    Each row's label has the share of its images on which a region switched the predicate off.
     """
     _check_step(grounder, CausalRegionGrounder)
     check_count("k", k)
@@ -236,7 +240,7 @@ def _top_words(grounder: CausalTokenGrounder, cls: Any, k: int) -> pd.DataFrame:
 
 
 def _class_title(grounder: CausalTokenGrounder, cls: Any) -> str:
-    return literal(grounder._probe.classes.name_of(grounder._label(cls)))
+    return literal(grounder._predicate_set.classes.name_of(grounder._label(cls)))
 
 
 def _noted(label: str, top: pd.DataFrame) -> str:
