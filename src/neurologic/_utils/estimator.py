@@ -20,7 +20,7 @@ class Estimator(BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if vars(self).pop("_state_version", None) != _STATE_VERSION:
+        if self.__dict__.pop("_state_version", None) != _STATE_VERSION:
             import_module("neurologic._migrations.estimators").upgrade(self)
 
 

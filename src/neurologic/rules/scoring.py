@@ -3,16 +3,15 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn.pipeline import Pipeline
 
 from neurologic.predicates.truth_table import source_of
 from neurologic.rules.base import RuleClassifier
-from neurologic.rules.measures import balanced_agreement
+from neurologic.rules.measures import balanced_agreement, majority
+from neurologic.rules.pipelines import steps_of
 
 
 def fidelity(estimator: Any, X: Any, y: Any = None) -> float:
-    """Return the share of rows on which the rules agree with the network.
+    """Return the fraction of rows on which the rules agree with the network.
 
     Pass it as ``scoring=`` to ``cross_validate`` or ``GridSearchCV``, or call it.
 
@@ -37,15 +36,15 @@ def balanced_fidelity(estimator: Any, X: Any, y: Any = None) -> float:
 
 def majority_baseline(estimator: Any, X: Any, y: Any = None) -> float:
     """Return the ``fidelity`` of the best constant: the network's commonest class on ``X``."""
-    return float(pd.Series(_compare(estimator, X, y)[0]).value_counts(normalize=True).iloc[0])
+    expected, _ = _compare(estimator, X, y)
+    return float(np.mean(expected == majority(expected).clauses[0].label))
 
 
 def last_step(estimator: Any, X: Any) -> tuple[Any, Any]:
     """Return the final estimator, and what it receives for ``X`` with the source attached."""
-    estimator = getattr(estimator, "best_estimator_", estimator)
-    while isinstance(estimator, Pipeline):
-        X = estimator[:-1].transform(X) if len(estimator) > 1 else X
-        estimator = estimator[-1]
+    *earlier, estimator = steps_of(estimator)
+    for step in earlier:
+        X = step.transform(X)
     return estimator, estimator._with_source(X) if isinstance(estimator, RuleClassifier) else X
 
 
