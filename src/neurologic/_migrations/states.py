@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from neurologic._migrations.layers import upgraded_layer
+from neurologic.data.input_kind import InputKind
 from neurologic.data.inputs import as_inputs
+from neurologic.models.adapters.huggingface import TokenNetwork
 from neurologic.models.network import Network
 from neurologic.models.outputs import OutputSpec
 from neurologic.predicates.classes import Classes
@@ -63,7 +65,18 @@ def _upgrade_predicate_set(state: State) -> State:
 
 
 def _upgrade_predictor(state: State) -> State:
-    return {"decoder": GuessingDecoder()} | state
+    network = state["network"]
+    if state.pop("reads_text"):
+        kind = InputKind.TEXTS
+    elif network is not None and network.takes_images:
+        kind = InputKind.IMAGES
+    elif state["n_features"] is not None:
+        kind = InputKind.TABLE
+    elif isinstance(network, TokenNetwork) and network.reads_pairs:
+        kind = InputKind.TEXT_PAIRS
+    else:
+        kind = InputKind.OTHER
+    return {"decoder": GuessingDecoder(), "input_kind": kind} | state
 
 
 def _upgrade_provenance(state: State) -> State:

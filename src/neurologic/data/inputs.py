@@ -35,6 +35,11 @@ class Inputs:
         return None
 
     @property
+    def has_columns(self) -> bool:
+        """Whether the container itself has columns. Unlike ``is_table``, this reads no row."""
+        return self.width is not None or self.labels is not None
+
+    @property
     def is_table(self) -> bool:
         return np.ndim(self.data[:1]) == 2
 

@@ -13,7 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from neurologic._utils.checks import check_count, check_row_order
 from neurologic._utils.estimator import Estimator, all_or_nothing
-from neurologic.data.inputs import Frame, Inputs, Texts
+from neurologic.data.input_kind import InputKind
+from neurologic.data.inputs import Frame, Inputs
 from neurologic.logic.bands import shown_labels
 from neurologic.logic.display import NotebookDisplay, frame_html
 from neurologic.models.adapters.huggingface import TokenNetwork
@@ -275,10 +276,11 @@ def forward_pass(
         )
     _check_variety(target, classes, "y holds" if y is not None else "the network predicts")
     columns = rows.labels if isinstance(rows, Frame) else None
-    # An image's path is a string too, and pairs of texts come in several containers.
-    reads_text = isinstance(rows, Texts) and not (network and network.takes_images)
-    width = None if isinstance(network, TokenNetwork) and rows.holds_pairs else rows.width
-    predictor = Predictor(network, extractor.n_jobs, columns, width, classes, reads_text, decoder)
+    takes_images = network is not None and network.takes_images
+    has_tokenizer = isinstance(network, TokenNetwork)
+    kind = InputKind.of(rows, takes_images=takes_images, has_tokenizer=has_tokenizer)
+    width = None if kind is InputKind.TEXT_PAIRS else rows.width
+    predictor = Predictor(network, extractor.n_jobs, columns, width, classes, kind, decoder)
     _verify(extractor, predictor, rows)
     warn_of_rounding(predictor, rows, answers)
     return ForwardPass(predictor, rows, layers, activations, answers, target, device)

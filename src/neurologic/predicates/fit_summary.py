@@ -26,7 +26,7 @@ class FitSummary:
         weights = check_weights(sample_weight, len(rows))
         is_weighted = bool(weights.min() < weights.max())
         kept = _rounded_ratios(weights) if is_weighted and rows.digests is not None else None
-        groups = None if rows.width is None and rows.labels is None else one_hot_groups(rows)
+        groups = one_hot_groups(rows) if rows.has_columns else None
         return cls(len(rows), rows.digests, y is not None, is_weighted, kept, groups)
 
     def includes(self, rows: Inputs) -> np.ndarray | None:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from neurologic.data.input_kind import InputKind
 from neurologic.data.inputs import Inputs
 from neurologic.logic import Fires
 from neurologic.logic.rounding import shortest_between
@@ -75,9 +76,13 @@ class PredicateSet:
         return self.predictor.classes
 
     @property
+    def input_kind(self) -> InputKind:
+        return self.predictor.input_kind
+
+    @property
     def reads_text(self) -> bool:
         """Whether it was fitted on single texts."""
-        return self.predictor.reads_text
+        return self.input_kind is InputKind.TEXTS
 
     @property
     def has_network(self) -> bool:
@@ -85,7 +90,7 @@ class PredicateSet:
 
     @property
     def takes_images(self) -> bool:
-        return self.predictor.network is not None and self.predictor.network.takes_images
+        return self.input_kind is InputKind.IMAGES
 
     @property
     def neurons(self) -> np.ndarray:

@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from sklearn.utils.validation import check_array
 
+from neurologic.data.input_kind import InputKind
 from neurologic.data.inputs import Frame, Inputs, Texts, as_inputs, as_texts, column_names
 from neurologic.logic.rows import Rows
 from neurologic.models.adapters.datasets import LazyRows, as_rows
@@ -53,7 +54,7 @@ class Predictor:
     columns: pd.Index | None
     n_features: int | None
     classes: Classes
-    reads_text: bool
+    input_kind: InputKind
     decoder: OutputDecoder
 
     def prepare(self, X: Any) -> Inputs:
@@ -63,7 +64,7 @@ class Predictor:
         rows = check_rows(X, has_model=self.network is not None)
         if isinstance(rows, LazyRows):
             return rows
-        if self.reads_text:
+        if self.input_kind is InputKind.TEXTS:
             return Texts(as_texts(rows), rows.index)
         if self.n_features is not None and rows.width != self.n_features:
             raise ValueError(
