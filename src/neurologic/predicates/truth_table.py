@@ -2,7 +2,7 @@
 
 import zlib
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -10,15 +10,12 @@ import pandas as pd
 from neurologic.data.inputs import Inputs
 from neurologic.logic import RuleSet
 
-if TYPE_CHECKING:
-    from neurologic.predicates.predicate_set import PredicateSet
-
 
 @dataclass(frozen=True, eq=False)
 class Provenance:
     """Where a truth table came from, row for row."""
 
-    predicate_set: "PredicateSet"
+    predicate_set: Any  # the PredicateSet that built the table, whose module imports this one
     rows: Inputs
     predictions: np.ndarray | None
     hidden_rules: RuleSet | None = None
