@@ -75,7 +75,7 @@ def test_near_copies_do_not_outvote_a_class_being_rare():
 
 def test_a_method_that_does_far_worse_is_told_of_points(recwarn):
     table = PredicateExtractor().fit_transform(*clusters(60))
-    with pytest.warns(UserWarning, match="method='points' would"):
+    with pytest.warns(UserWarning, match="method='points', they would"):
         DNFRuleLearner(random_state=0).fit(table, clusters(60)[1])
     DNFRuleLearner(random_state=0).fit(
         PredicateExtractor().fit_transform(*clusters(3)), clusters(3)[1]

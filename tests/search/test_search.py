@@ -40,13 +40,15 @@ def every_condition(frame):
                 yield from (OneOf(name, some, or_missing) for some in combinations(values, count))
 
 
-def best_gain(conditions, rows, at, gain):
+def best_gain(conditions, rows, indices, gain):
     """Covering every row, or none, needs no condition."""
-    return max([0, gain.sum(), *(gain @ condition.holds(rows)[at] for condition in conditions)])
+    return max(
+        [0, gain.sum(), *(gain @ condition.holds(rows)[indices] for condition in conditions)]
+    )
 
 
-def chosen(cuts, at, gain):
-    choice = Choice(at, gain, gain.sum(), cuts.penalty)
+def chosen(cuts, indices, gain):
+    choice = Choice(indices, gain, gain.sum(), cuts.penalty)
     cuts.improve(choice, try_sums=False)
     return [choice.atom.condition] if choice.atom else []
 
@@ -78,21 +80,21 @@ def test_the_cut_on_one_column_is_the_best_there_is(kind, seed):
     rng = np.random.default_rng(seed)
     n_rows = [7, 64, 65, 700][seed % 4]
     frame = pd.DataFrame({"x": COLUMNS[kind](rng, n_rows)})
-    cuts, at = cuts_on(frame), np.flatnonzero(rng.random(n_rows) < 0.7)
-    gain = rng.normal(size=len(at))
-    proposed = chosen(cuts, at, gain)
-    expected = best_gain(every_condition(frame), cuts.rows, at, gain)
-    assert best_gain(proposed, cuts.rows, at, gain) == pytest.approx(expected)
+    cuts, indices = cuts_on(frame), np.flatnonzero(rng.random(n_rows) < 0.7)
+    gain = rng.normal(size=len(indices))
+    proposed = chosen(cuts, indices, gain)
+    expected = best_gain(every_condition(frame), cuts.rows, indices, gain)
+    assert best_gain(proposed, cuts.rows, indices, gain) == pytest.approx(expected)
 
 
 @SEEDS
 def test_the_best_column_is_chosen(seed):
     rng = np.random.default_rng(seed)
     frame = small_table(rng, 300, levels=9)
-    cuts, at, gain = cuts_on(frame), np.arange(300), rng.normal(size=300)
-    proposed = chosen(cuts, at, gain)
-    expected = best_gain(every_condition(frame), cuts.rows, at, gain)
-    assert best_gain(proposed, cuts.rows, at, gain) == pytest.approx(expected)
+    cuts, indices, gain = cuts_on(frame), np.arange(300), rng.normal(size=300)
+    proposed = chosen(cuts, indices, gain)
+    expected = best_gain(every_condition(frame), cuts.rows, indices, gain)
+    assert best_gain(proposed, cuts.rows, indices, gain) == pytest.approx(expected)
 
 
 def test_a_corner_is_the_pair_that_gains_only_together():

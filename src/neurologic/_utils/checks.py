@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_random_state
 
+Seed = int | np.random.RandomState | None
 
-def make_rng(random_state: Any) -> np.random.Generator:
+
+def make_rng(random_state: Seed) -> np.random.Generator:
     return np.random.default_rng(check_random_state(random_state).randint(2**31))
 
 
@@ -20,12 +22,12 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if np.iterable(value) and not isinstance(value, str) else [value]
 
 
-def suggestion(value: Any, options: Collection[Any]) -> str:
+def suggestion(value: object, options: Collection[object]) -> str:
     close = get_close_matches(str(value), [str(option) for option in options], n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
-def check_option(name: str, value: Any, options: Collection[Any]) -> None:
+def check_option(name: str, value: object, options: Collection[object]) -> None:
     if not any(type(value) is type(option) and value == option for option in options):
         hint = suggestion(value, options)
         raise ValueError(f"{name} must be one of {list(options)}, got {value!r}.{hint}")
@@ -44,7 +46,7 @@ def check_number(name: str, value: Any, low: float, high: float) -> None:
         raise ValueError(f"{name} must be a number from {low} to {high}, got {value!r}.")
 
 
-def check_row_order(index: pd.Index | None, **per_row: Any) -> None:
+def check_row_order(index: pd.Index | None, **per_row: object) -> None:
     """Refuse a pandas object that has the index of the rows, but in another order."""
     for name, values in per_row.items():
         if index is None or not isinstance(values, pd.Series | pd.DataFrame):

@@ -1,4 +1,4 @@
-"""95% intervals for shares and for means."""
+"""95% intervals for fractions and for means."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ _Z = 1.96
 
 
 def wilson_low(hits: Any, total: Any, z: float = _Z) -> Any:
-    """Return the lower end of Wilson's interval for a share."""
+    """Return the lower end of Wilson's interval for a fraction."""
     spread = z * np.sqrt(hits * (total - hits) / total + z**2 / 4)
     return np.maximum((hits + z**2 / 2 - spread) / (total + z**2), 0)
 
@@ -19,7 +19,7 @@ def wilson_high(hits: Any, total: Any) -> Any:
 
 
 def fraction_of(name: str, held: np.ndarray) -> dict[str, float]:
-    """Return the share of true values as ``name``, with ``name_low`` and ``name_high``."""
+    """Return the fraction of true values as ``name``, with ``name_low`` and ``name_high``."""
     hits, total = np.count_nonzero(held), len(held)
     if not total:
         return _named(name, np.nan, np.nan, np.nan)

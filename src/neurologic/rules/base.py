@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
@@ -14,7 +15,7 @@ from neurologic._utils.checks import check_row_order
 from neurologic._utils.estimator import Estimator
 from neurologic.logic import Clause, RuleSet
 from neurologic.logic.display import NotebookDisplay, rules_html
-from neurologic.logic.rows import Rows
+from neurologic.logic.rows import Rows, Scalar
 from neurologic.models.adapters.datasets import as_rows
 from neurologic.predicates.classes import check_labels
 from neurologic.predicates.fit_summary import FitSummary
@@ -41,27 +42,29 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
         return self.rules_.predict(self._rule_input(X)).astype(self.classes_.dtype)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Return the share of each class among the training rows of the clause that decides.
+        """Return the frequency of each class among the training rows of the clause that decides.
 
         Columns follow ``classes_``. These are not the network's probabilities. A clause that
-        serves a rare class may be right on less than half of its rows, and the largest share is
-        then not that of the class that ``predict`` gives.
+        serves a rare class may be right on less than half of its rows, and the commonest class is
+        then not the one that ``predict`` gives.
         """
         check_is_fitted(self)
-        return self._class_shares()[self.rules_.decide(self._rule_input(X))]
+        return self._class_frequencies()[self.rules_.decide(self._rule_input(X))]
 
     def explain(self, X: Any) -> pd.DataFrame:
         """Say why each row gets its class. See ``RuleSet.explain``."""
         check_is_fitted(self)
         return self.rules_.explain(self._rule_input(X))
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(
+        self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Return accuracy on ``y``, or without it fidelity: agreement with the network."""
         check_row_order(index_of(X), sample_weight=sample_weight)
         predicted = self.predict(X)
         return float(accuracy_score(self._expected(X, y), predicted, sample_weight=sample_weight))
 
-    def evaluate(self, X: Any, y: Any = None) -> pd.DataFrame:
+    def evaluate(self, X: Any, y: ArrayLike | None = None) -> pd.DataFrame:
         """Measure each stage's rules, and the majority baseline, on held-out rows.
 
         Parameters
@@ -116,7 +119,7 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
         if source_of(X) is not None or self._predicate_set is None:
             return X
         if list(getattr(X, "columns", ())) == list(self._predicate_set.conditions):
-            return X  # a table cut loose from its rows, which no network can run on
+            return X  # a truth table without its raw rows, so the network cannot run
         return self._predicate_set.transform(X)
 
     def _expected(self, X: Any, y: Any) -> np.ndarray:
@@ -143,18 +146,23 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
     def _rule_set(
         self, clauses: Sequence[Clause], rows: Rows, target: np.ndarray, weights: np.ndarray
     ) -> RuleSet:
-        names = {} if self._predicate_set is None else self._predicate_set.classes.printed
-        rules = RuleSet(tuple(clauses), rows.columns, names, rows.nlp)
+        rules = RuleSet(tuple(clauses), rows.columns, self._class_names, rows.nlp)
         return rules.measured(rows, target, weights)
 
-    def _class_shares(self) -> np.ndarray:
-        """Return, for each clause, the share of each class among the rows that it decided."""
-        own = np.array([self.classes_ == clause.label for clause in self.rules_.clauses])
+    @property
+    def _class_names(self) -> dict[Scalar, str]:
+        return {} if self._predicate_set is None else self._predicate_set.classes.printed
+
+    def _class_frequencies(self) -> np.ndarray:
+        """Return, for each clause, the frequency of each class among the rows that it decided."""
+        is_own_class = np.array([self.classes_ == clause.label for clause in self.rules_.clauses])
         weights = self._class_weights
         if weights is None:
             raise ValueError("This estimator was stored without class frequencies. Fit again.")
         # A clause's own class wins a tie, and takes all where the clause decided no row.
-        weights = np.where(weights.any(1, keepdims=True), weights * (1 + 1e-12 * own), own)
+        weights = np.where(
+            weights.any(1, keepdims=True), weights * (1 + 1e-12 * is_own_class), is_own_class
+        )
         return weights / weights.sum(1, keepdims=True)
 
     def _fitted_html(self) -> str:
@@ -171,7 +179,7 @@ def index_of(X: Any) -> pd.Index | None:
 
 
 def target_of(
-    estimator: Any, source: Provenance | None, y: Any = None, n_rows: int = 0
+    estimator: Any, source: Provenance | None, y: ArrayLike | None = None, n_rows: int = 0
 ) -> np.ndarray:
     """Return what to learn: ``y`` if given, and else the network's predictions."""
     if y is not None:

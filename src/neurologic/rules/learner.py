@@ -8,11 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from neurologic._utils.checks import check_count, check_option, check_row_order, make_rng
+from neurologic._utils.checks import Seed, check_count, check_option, check_row_order, make_rng
 from neurologic._utils.estimator import all_or_nothing
 from neurologic._utils.weights import check_weights
 from neurologic.data.inputs import Texts, as_inputs
@@ -29,11 +30,11 @@ from neurologic.rules.trees import tree_clauses
 _METHODS = ("tree", "vote", "points", "patterns", "positive")
 _GROUP_SIZE = 15
 _MANY_CLASSES = 300
-_FAR_BETTER = 0.1
+_WORTH_A_WARNING = 0.1
 
 
 class DNFRuleLearner(TransformerMixin, RuleClassifier):
-    """Learn rules over the predicates of a truth table.
+    """Learn a decision list over the predicates of a truth table.
 
     Without ``y`` it learns the predictions that the table carries. With ``y`` it fits any boolean
     matrix. ``transform`` passes the table on, with the rules, to a grounder.
@@ -81,7 +82,7 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         max_clauses: int | None = None,
         max_length: int | None = None,
         min_length: int = 3,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.method = method
         self.max_clauses = max_clauses
@@ -90,7 +91,9 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         self.random_state = random_state
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Learn ``y``, or without it the network's predictions, with a weight for each row."""
         check_option("method", self.method, _METHODS)
         check_count("max_clauses", self.max_clauses, optional=True)
@@ -124,12 +127,13 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
     def transform(self, X: Any) -> pd.DataFrame:
         """Return the same truth table, carrying these rules too."""
         check_is_fitted(self)
-        source, table = source_of(X), self._rule_input(X)
+        source = source_of(X)
+        table = self._rule_input(X)
         if source is None:
             return table
         return TruthTable.carrying(table, replace(source, hidden_rules=self.rules_))
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """Return the names of the truth table's columns."""
         check_is_fitted(self)
         renamed = input_features is not None and not hasattr(self, "feature_names_in_")
@@ -153,42 +157,56 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         if self.method == "points" or count < 3 or (self.max_clauses or count) < count:
             return
         rivals = self.rules_, RuleSet(tuple(self._points(target, sets)))
-        own, points = (
-            np.average(r.predict(sets.rows) == target, None, sets.weights) for r in rivals
+        agreement, points_agreement = (
+            np.average(rules.predict(sets.rows) == target, None, sets.weights) for rules in rivals
         )
-        if points - own >= _FAR_BETTER:
+        if points_agreement - agreement >= _WORTH_A_WARNING:
             warnings.warn(
-                f"These rules agree on {own:.0%} of the training rows, where method='points' would "
-                f"on {points:.0%}. Consider that method.",
+                f"These rules agree with the target on {agreement:.0%} of the training rows. With "
+                f"method='points', they would on {points_agreement:.0%}. Consider that method.",
                 stacklevel=4,
             )
 
-    def _flags(self, sets: RowSets) -> list[IsTrue]:
+    def _conditions(self, sets: RowSets) -> list[IsTrue]:
         known = {} if self._predicate_set is None else self._predicate_set.conditions
         return [known.get(name) or IsTrue(name) for name in sets.rows.columns]
 
     def _points(self, target: np.ndarray, sets: RowSets) -> list[Clause]:
-        flags, columns = self._flags(sets), self._columns_by_class(target, sets)
-        groups = {c: [flags[j] for j in columns.get(c, ())] for c in np.unique(target).tolist()}
-        printed = {} if self._predicate_set is None else self._predicate_set.classes.printed
-        names = {label: str(printed.get(label, label)) for label in groups}
+        conditions = self._conditions(sets)
+        columns = self._columns_by_class(target, sets)
+        groups = {
+            label: [conditions[index] for index in columns.get(label, ())]
+            for label in np.unique(target).tolist()
+        }
+        names = {label: str(self._class_names.get(label, label)) for label in groups}
         return points_clauses(groups, names, sets.rows, target, sets.weights)
 
     def _learn(self, target: np.ndarray, sets: RowSets) -> list[Clause]:
         if self.method == "points":
             return self._points(target, sets)
-        flags, caps = self._flags(sets), (self.max_clauses, self.max_length)
+        conditions = self._conditions(sets)
+        caps = self.max_clauses, self.max_length
         rng = make_rng(self.random_state)
         if self.method == "tree":
-            truth = _matrix(sets.rows, range(len(flags)))
-            return tree_clauses(truth, target, lambda j, *_: flags[j], sets, *caps, rng)
+            truth = _matrix(sets.rows, range(len(conditions)))
+            return tree_clauses(
+                truth, target, lambda index, *_: conditions[index], sets, *caps, rng
+            )
 
         columns = self._columns_by_class(target, sets)
-        groups = {label: tuple(flags[j] for j in own) for label, own in columns.items()}
+        groups = {
+            label: tuple(conditions[index] for index in indices)
+            for label, indices in columns.items()
+        }
         if self.method == "vote":
-            names = {} if self._predicate_set is None else self._predicate_set.classes.printed
-            votes = [AtLeast(0, own, str(names.get(label, label))) for label, own in groups.items()]
-            counts = np.column_stack([_matrix(sets.rows, own).sum(1) for own in columns.values()])
+            names = self._class_names
+            votes = [
+                AtLeast(0, indices, str(names.get(label, label)))
+                for label, indices in groups.items()
+            ]
+            counts = np.column_stack(
+                [_matrix(sets.rows, indices).sum(1) for indices in columns.values()]
+            )
 
             def at_least(group: int, threshold: float, _: bool) -> Condition:
                 return replace(votes[group], count=math.floor(threshold) + 1)
@@ -204,10 +222,13 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
 
     def _columns_by_class(self, target: np.ndarray, sets: RowSets) -> dict[Scalar, list[int]]:
         """Return each class's predicates, purest first. In a plain matrix, find them."""
-        columns, names = {}, sets.rows.columns
+        names = sets.rows.columns
+        columns = {}
         if self._predicate_set is not None:
             # A narrow layer runs out of useful neurons, and the rest hold on every row.
-            position = {name: j for j, name in enumerate(names) if not sets.rows.truth(name).all()}
+            position = {
+                name: index for index, name in enumerate(names) if not sets.rows.truth(name).all()
+            }
             for label, listed in self._predicate_set.names_by_class().items():
                 useful = [position[name] for name in listed if name in position]
                 columns[label] = useful or [names.index(listed[0])]
@@ -252,7 +273,7 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
 
 
 def _matrix(rows: Rows, positions: Iterable[int]) -> np.ndarray:
-    return np.column_stack([rows.truth(rows.columns[j]) for j in positions])
+    return np.column_stack([rows.truth(rows.columns[index]) for index in positions])
 
 
 def _check_table(X: Any) -> Any:

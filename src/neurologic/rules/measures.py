@@ -9,7 +9,7 @@ from neurologic.logic import Clause, RuleSet
 
 
 def balanced_agreement(expected: np.ndarray, predicted: np.ndarray) -> float:
-    """Return the mean, over the expected classes, of the share of rows that agree."""
+    """Return the mean, over the expected classes, of the fraction of rows that agree."""
     return float(pd.Series(expected == predicted).groupby(expected).mean().mean())
 
 

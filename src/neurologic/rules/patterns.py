@@ -21,42 +21,52 @@ def pattern_clauses(
         members = members[:max_length]
         for pattern in _distinct(members, sets, target == label):
             pairs = zip(members, pattern, strict=True)
-            clauses.append(Clause(tuple(one if holds else ~one for one, holds in pairs), label))
+            clauses.append(
+                Clause(tuple(member if holds else ~member for member, holds in pairs), label)
+            )
     return _in_order(clauses, sets, target)
 
 
 def positive_clauses(
     groups: Groups, sets: RowSets, target: np.ndarray, min_length: int, max_length: int | None
 ) -> list[Clause]:
-    """Keep each pattern's true predicates, then drop the short ones and all that hold another."""
+    """Keep each pattern's true predicates, then drop the short sets and all supersets."""
     clauses = []
     for label, members in groups.items():
         patterns = _distinct(members, sets, target == label)
         held = {frozenset(np.flatnonzero(pattern)[:max_length].tolist()) for pattern in patterns}
         minimal: list[frozenset[int]] = []
-        for indices in sorted(held, key=lambda found: (len(found), sorted(found))):
+        for indices in sorted(
+            held, key=lambda minimal_set: (len(minimal_set), sorted(minimal_set))
+        ):
             if len(indices) >= min_length and not any(other <= indices for other in minimal):
                 minimal.append(indices)
-        clauses += [Clause(tuple(members[i] for i in sorted(found)), label) for found in minimal]
+        clauses += [
+            Clause(tuple(members[i] for i in sorted(minimal_set)), label) for minimal_set in minimal
+        ]
     return _in_order(clauses, sets, target)
 
 
-def _distinct(members: Sequence[IsTrue], sets: RowSets, own: np.ndarray) -> Iterator[np.ndarray]:
+def _distinct(
+    members: Sequence[IsTrue], sets: RowSets, in_class: np.ndarray
+) -> Iterator[np.ndarray]:
     if members:
-        truth = np.column_stack([member.holds(sets.rows)[own] for member in members])
+        truth = np.column_stack([member.holds(sets.rows)[in_class] for member in members])
         yield from pd.DataFrame(truth).drop_duplicates().to_numpy()
 
 
 def _in_order(clauses: list[Clause], sets: RowSets, target: np.ndarray) -> list[Clause]:
     """Put the most precise first, since classes overlap, and end with the commonest class left."""
-    own = {label: to_bits(target == label) for label in np.unique(target).tolist()}
+    class_rows = {label: to_bits(target == label) for label in np.unique(target).tolist()}
 
     def merit(clause: Clause) -> tuple[float, float]:
         rows = sets.of_all(clause.conditions)
-        return sets.weight(rows & own[clause.label]) / sets.weight(rows), sets.weight(rows)
+        return sets.weight(rows & class_rows[clause.label]) / sets.weight(rows), sets.weight(rows)
 
     left = sets.everything
     for clause in clauses:
         left &= ~sets.of_all(clause.conditions)
-    default = max(own, key=lambda label: sets.weight(own[label] & (left or sets.everything)))
+    default = max(
+        class_rows, key=lambda label: sets.weight(class_rows[label] & (left or sets.everything))
+    )
     return [*sorted(clauses, key=merit, reverse=True), Clause((), default)]

@@ -3,6 +3,8 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from neurologic.predicates.truth_table import source_of
 from neurologic.rules.base import RuleClassifier
@@ -10,7 +12,7 @@ from neurologic.rules.measures import balanced_agreement, majority
 from neurologic.rules.pipelines import steps_of
 
 
-def fidelity(estimator: Any, X: Any, y: Any = None) -> float:
+def fidelity(estimator: BaseEstimator, X: Any, y: ArrayLike | None = None) -> float:
     """Return the fraction of rows on which the rules agree with the network.
 
     Pass it as ``scoring=`` to ``cross_validate`` or ``GridSearchCV``, or call it.
@@ -29,18 +31,18 @@ def fidelity(estimator: Any, X: Any, y: Any = None) -> float:
     return float(np.mean(expected == predicted))
 
 
-def balanced_fidelity(estimator: Any, X: Any, y: Any = None) -> float:
+def balanced_fidelity(estimator: BaseEstimator, X: Any, y: ArrayLike | None = None) -> float:
     """Return the mean of ``fidelity`` over the network's classes."""
     return balanced_agreement(*_compare(estimator, X, y))
 
 
-def majority_baseline(estimator: Any, X: Any, y: Any = None) -> float:
+def majority_baseline(estimator: BaseEstimator, X: Any, y: ArrayLike | None = None) -> float:
     """Return the ``fidelity`` of the best constant: the network's commonest class on ``X``."""
     expected, _ = _compare(estimator, X, y)
     return float(np.mean(expected == majority(expected).clauses[0].label))
 
 
-def last_step(estimator: Any, X: Any) -> tuple[Any, Any]:
+def last_step(estimator: BaseEstimator, X: Any) -> tuple[Any, Any]:
     """Return the final estimator, and what it receives for ``X`` with the source attached."""
     *earlier, estimator = steps_of(estimator)
     for step in earlier:
@@ -48,7 +50,7 @@ def last_step(estimator: Any, X: Any) -> tuple[Any, Any]:
     return estimator, estimator._with_source(X) if isinstance(estimator, RuleClassifier) else X
 
 
-def _compare(estimator: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+def _compare(estimator: BaseEstimator, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     final, table = last_step(estimator, X)
     source = source_of(table)
     if source is not None and source.predictions is not None:

@@ -32,11 +32,14 @@ def prunings(tree: Any) -> list[tuple[int, ...]]:
         options = {1: _Pruning(errors[node], (node,))}
         if tree.children_left[node] >= 0:
             right = best.pop(tree.children_right[node])
-            for one in best.pop(tree.children_left[node]):
-                for other in right:
-                    size, total = len(one.leaves) + len(other.leaves), one.errors + other.errors
+            for left_option in best.pop(tree.children_left[node]):
+                for right_option in right:
+                    size, total = (
+                        len(left_option.leaves) + len(right_option.leaves),
+                        left_option.errors + right_option.errors,
+                    )
                     if size not in options or total < options[size].errors - 1e-9:
-                        options[size] = _Pruning(total, one.leaves + other.leaves)
+                        options[size] = _Pruning(total, left_option.leaves + right_option.leaves)
         best[node] = list(options.values())
     return sorted((pruning.leaves for pruning in best[0]), key=len)
 
@@ -75,14 +78,16 @@ def tree_clauses(
     features, target = features[sample].astype(np.float32), target[sample]
     counts = sets.weights[sample]
     n_classes = len(np.unique(target))
-    grower = DecisionTreeClassifier(
+    classifier = DecisionTreeClassifier(
         max_depth=max_length,
         max_leaf_nodes=4 * max_clauses if max_clauses else max(64, 10 * n_classes),
         random_state=int(rng.integers(2**31)),
     )
-    most = 2 * max_clauses if max_clauses else _validated_size(grower, features, target, counts)
-    tree = grower.fit(features, target, counts).tree_
-    options, labels = prunings(tree)[:most], grower.classes_.tolist()
+    max_leaves = (
+        2 * max_clauses if max_clauses else _validated_size(classifier, features, target, counts)
+    )
+    tree = classifier.fit(features, target, counts).tree_
+    options, labels = prunings(tree)[:max_leaves], classifier.classes_.tolist()
     while True:
         clauses = from_leaves(leaf_clauses(tree, options[-1], split, labels), sets)
         if max_clauses is None or len(clauses) <= max_clauses:
@@ -92,7 +97,7 @@ def tree_clauses(
 
 
 def _validated_size(
-    grower: Any, features: np.ndarray, target: np.ndarray, counts: np.ndarray
+    classifier: DecisionTreeClassifier, features: np.ndarray, target: np.ndarray, counts: np.ndarray
 ) -> int:
     codes = np.unique(target, return_inverse=True)[1]
     if len(codes) < 10 * _FOLDS:  # too few rows to hold any out
@@ -100,12 +105,12 @@ def _validated_size(
     weights = balancing_weights(codes, 0.5, counts)  # a rare class is worth a clause
     fold = codes.argsort(kind="stable").argsort() % _FOLDS
     n_folds = 1 if len(codes) >= _FOLDS * _ENOUGH_HELD_OUT else _FOLDS
-    scores = np.zeros(grower.max_leaf_nodes)
+    scores = np.zeros(classifier.max_leaf_nodes)
     for index in range(n_folds):
         held = fold == index
-        tree = grower.fit(features[~held], codes[~held], counts[~held]).tree_
-        by_class = weights[held, None] * (codes[held, None] == grower.classes_)
-        reaching = grower.decision_path(features[held]).T @ by_class
+        tree = classifier.fit(features[~held], codes[~held], counts[~held]).tree_
+        by_class = weights[held, None] * (codes[held, None] == classifier.classes_)
+        reaching = classifier.decision_path(features[held]).T @ by_class
         right = reaching[np.arange(tree.node_count), tree.value[:, 0].argmax(1)]
         curve = [right[list(leaves)].sum() for leaves in prunings(tree)]
         scores += np.pad(curve, (0, len(scores) - len(curve)), mode="edge")

@@ -1,4 +1,4 @@
-"""The search's clock. Work is counted, not timed, so that a bounded search is reproducible."""
+"""The search's budget. Work is counted, not timed, so that a bounded search is reproducible."""
 
 from dataclasses import dataclass
 

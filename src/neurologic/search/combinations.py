@@ -22,11 +22,11 @@ _WARM_STARTS = 0.75
 _LEVELS = 1024  # to which a fit's scores are rounded, where a rough cut will do
 _LEVELS_PER_LOGIT = 32
 _DIGIT_SIZE = 0.1  # what a further digit of a weight adds to the size
-_ROUNDING_LUCK = 1  # the penalties that rounding might win back
+_ROUNDING_ALLOWANCE = 1  # in penalties: rounding the weights can also raise the gain
 
 
 class Combinations(Cuts):
-    """Cuts that also proposes weighted sums of a few terms.
+    """Proposes thresholds on weighted sums of a few terms, besides the single conditions.
 
     Terms enter one at a time, by the score test of a ``Sigmoid``. A fresh start uses its logistic
     loss, and a start from a current condition its robust one.
@@ -52,14 +52,14 @@ class Combinations(Cuts):
 
     def improve(self, choice: Choice, try_sums: bool) -> None:
         super().improve(choice, try_sums)
-        if not try_sums or not self._terms or len(choice.at) < 8:
+        if not try_sums or not self._terms or len(choice.indices) < 8:
             return
         condition = choice.atom.condition if choice.atom else None
         known = self._fitted.get(condition.formula) if isinstance(condition, Compare) else None
         if known and self.rng.random() < _WARM_STARTS:
             fits = list(self._refits(*known, choice))
         else:
-            fits = list(self._fresh(choice))
+            fits = list(self._fresh_fits(choice))
         if not (fits := [f for f in fits if np.isfinite(f.weights).all() and f.weights[1:].all()]):
             return
         gains = np.array([self._rough_gain(fit, choice) for fit in fits])
@@ -67,30 +67,34 @@ class Combinations(Cuts):
         best = int((gains - self.penalty * sizes).argmax())
         for digits in (1, 2, 3):
             surcharge = (digits - 1) * _DIGIT_SIZE * discounted(len(fits[best].chosen) - 1)
-            luck = _ROUNDING_LUCK if digits == 1 else 0
-            if choice.would_take(gains[best], sizes[best] + surcharge - luck):
+            allowance = _ROUNDING_ALLOWANCE if digits == 1 else 0
+            if choice.would_accept(gains[best], sizes[best] + surcharge - allowance):
                 self._offer_rounded(choice, fits[best], digits, surcharge)
 
     def _offer_rounded(self, choice: Choice, fit: Fit, digits: int, surcharge: float) -> None:
-        terms, spreads = [self._terms[index] for index in fit.chosen], self._spreads[fit.chosen]
+        terms = [self._terms[index] for index in fit.chosen]
+        spreads = self._spreads[fit.chosen]
         formula = written(terms, fit.weights[1:] / spreads, spreads, digits)
         if isinstance(formula, Sum) and len(formula.terms) > LONG_SUM:
             formula = by_effect(formula, self.rows)
         self._fitted.setdefault(formula, (fit.chosen, fit.weights[1:]))
-        self.budget.spend(ranked_rows=len(choice.at), summed_values=len(terms) * len(self.rows))
-        values, size = formula.values(self.rows), discounted(formula.size) + surcharge
-        self.offer_threshold(choice, formula, size, ranked(values, choice.at))
+        self.budget.spend(
+            ranked_rows=len(choice.indices), summed_values=len(terms) * len(self.rows)
+        )
+        values = formula.values(self.rows)
+        size = discounted(formula.size) + surcharge
+        self.offer_threshold(choice, formula, size, ranked(values, choice.indices))
 
-    def _sums(self, at: np.ndarray, chosen: list[int], weights: np.ndarray) -> np.ndarray:
-        self.budget.spend(summed_values=len(at) * len(chosen))
-        return kernels.weighted_sums(self._by_term, at, np.array(chosen, np.intp), weights)
+    def _sums(self, indices: np.ndarray, chosen: list[int], weights: np.ndarray) -> np.ndarray:
+        self.budget.spend(summed_values=len(indices) * len(chosen))
+        return kernels.weighted_sums(self._by_term, indices, np.array(chosen, np.intp), weights)
 
     def _rough_gain(self, fit: Fit, choice: Choice) -> float:
-        scores = self._sums(choice.at, fit.chosen, fit.weights[1:]) + fit.weights[0]
+        scores = self._sums(choice.indices, fit.chosen, fit.weights[1:]) + fit.weights[0]
         levels = np.empty(len(self.rows), np.int32)
-        levels[choice.at] = (scores * _LEVELS_PER_LOGIT + _LEVELS / 2).clip(0, _LEVELS - 1)
-        self.budget.spend(cut_rows=2 * len(choice.at))
-        return kernels.best_threshold(levels, _LEVELS, choice.at, choice.gain)[0]
+        levels[choice.indices] = (scores * _LEVELS_PER_LOGIT + _LEVELS / 2).clip(0, _LEVELS - 1)
+        self.budget.spend(cut_rows=2 * len(choice.indices))
+        return kernels.best_threshold(levels, _LEVELS, choice.indices, choice.gain)[0]
 
     def _model(self, choice: Choice, chance: np.ndarray) -> Sigmoid:
         """Draw rows in proportion to ``chance``, and weigh them to make up for it."""
@@ -101,9 +105,9 @@ class Combinations(Cuts):
             chance = np.ones(len(chance))
         kept = np.flatnonzero(self.rng.random(len(chance)) < chance)
         gain = choice.gain[kept]
-        return Sigmoid(self._by_row[choice.at[kept]], gain > 0, np.abs(gain) / chance[kept])
+        return Sigmoid(self._by_row[choice.indices[kept]], gain > 0, np.abs(gain) / chance[kept])
 
-    def _fresh(self, choice: Choice) -> Iterator[Fit]:
+    def _fresh_fits(self, choice: Choice) -> Iterator[Fit]:
         wins = choice.gain > 0
         model = self._model(choice, np.where(wins, 1 / wins.sum(), 1 / (~wins).sum()))
         fit = model.fitted(Fit([], np.zeros(1)), robust=False)
@@ -114,9 +118,9 @@ class Combinations(Cuts):
             yield model.fitted(fit, robust=True, steps=4)
 
     def _refits(self, chosen: list[int], weights: np.ndarray, choice: Choice) -> Iterator[Fit]:
-        values = self._sums(choice.at, chosen, weights)
-        some = slice(None, None, math.ceil(len(values) / _EDGE_ROWS))
-        edge, slope = _edge_and_slope(values[some], choice.gain[some])
+        values = self._sums(choice.indices, chosen, weights)
+        sampled = slice(None, None, math.ceil(len(values) / _EDGE_ROWS))
+        edge, slope = _edge_and_slope(values[sampled], choice.gain[sampled])
         slope *= self.rng.uniform(1, 3)
         model = self._model(choice, 1 / (1 + (slope * (values - edge)) ** 2))
         fit = model.fitted(Fit(chosen, np.append(-edge, weights) * slope), robust=True, steps=4)
@@ -167,7 +171,9 @@ def _columns_used(terms: Sequence[Formula], rows: Rows) -> np.ndarray:
     """Return the positions of each term's columns, padded with -1, with a column for each term."""
     used = [[rows.positions[name] for name in term.columns] for term in terms]
     width = max(map(len, used), default=0)
-    return np.array([own + [-1] * (width - len(own)) for own in used], np.intp).T.copy()
+    return np.array(
+        [positions + [-1] * (width - len(positions)) for positions in used], np.intp
+    ).T.copy()
 
 
 def _centre_and_spread(values: np.ndarray) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""The best single condition for some rows, each of which gains or loses by being covered."""
+"""Finding the best single condition, given what each row gains or loses by being covered."""
 
 import math
 from collections.abc import Sequence
@@ -31,22 +31,24 @@ class Atom(NamedTuple):
 
 
 class Choice:
-    """The best condition so far for the rows ``at``. None means that having none is best."""
+    """The best condition so far for the rows ``indices``. None means that having none is best."""
 
-    def __init__(self, at: np.ndarray, gain: np.ndarray, total: float, penalty: float) -> None:
-        self.at, self.gain, self.penalty = at, gain, penalty
+    def __init__(self, indices: np.ndarray, gain: np.ndarray, total: float, penalty: float) -> None:
+        self.indices = indices
+        self.gain = gain
+        self.penalty = penalty
         self.atom: Atom | None = None
-        self.worth = total
+        self.net_gain = total
 
-    def would_take(self, gain: float, size: float) -> bool:
+    def would_accept(self, gain: float, size: float) -> bool:
         """Of two that do equally well, the smaller wins, and else the earlier."""
         is_smaller = self.atom is not None and size < self.atom.size
-        return gain - self.penalty * size > self.worth + (-TINY if is_smaller else TINY)
+        return gain - self.penalty * size > self.net_gain + (-TINY if is_smaller else TINY)
 
     def offer(self, atom: Atom) -> None:
-        gain = kernels.gain_inside(atom.mask, self.at, self.gain)
-        if self.would_take(gain, atom.size):
-            self.atom, self.worth = atom, gain - self.penalty * atom.size
+        gain = kernels.gain_inside(atom.mask, self.indices, self.gain)
+        if self.would_accept(gain, atom.size):
+            self.atom, self.net_gain = atom, gain - self.penalty * atom.size
 
 
 class Cuts:
@@ -60,8 +62,11 @@ class Cuts:
         penalty: float,
         rng: np.random.Generator,
     ) -> None:
-        self.rows, self.penalty, self.rng = rows, penalty, rng
-        self.features, self.budget = Features(rows, formulas, categorical), Budget()
+        self.rows = rows
+        self.penalty = penalty
+        self.rng = rng
+        self.features = Features(rows, formulas, categorical)
+        self.budget = Budget()
         self._cut = lru_cache(_KEPT_CUTS)(partial(_cut, rows))
 
     def atom(self, condition: Condition) -> Atom:
@@ -70,13 +75,16 @@ class Cuts:
 
     def improve(self, choice: Choice, try_sums: bool) -> None:
         """Offer promising conditions. Sums are slow, so are optional."""
-        features, n_rows = self.features, len(choice.at)
+        features = self.features
+        n_rows = len(choice.indices)
         step = max(n_rows // _SCREENED_ROWS, 1)
         first = int(self.rng.random() * step)
         self.budget.spend(call=1, binned_values=n_rows * len(features) // step, cut_rows=n_rows)
-        sums = kernels.histograms(features.bins, choice.at, choice.gain, first, step)
-        worths = kernels.best_worths(sums, len(features.formulas), features.sizes, self.penalty)
-        feature = int(worths.argmax())
+        sums = kernels.histograms(features.bins, choice.indices, choice.gain, first, step)
+        net_gains = kernels.best_net_gains(
+            sums, len(features.formulas), features.sizes, self.penalty
+        )
+        feature = int(net_gains.argmax())
         if (name := features.category(feature)) is not None:
             self._offer_subsets(choice, name)
         else:
@@ -88,12 +96,12 @@ class Cuts:
     ) -> None:
         """Offer the best threshold on one formula, in few digits."""
         distinct = ranked.distinct
-        found = kernels.best_threshold(ranked.ranks, len(distinct), choice.at, choice.gain)
-        gain, missing_gain, keep_low, below, above = found
+        best_cut = kernels.best_threshold(ranked.ranks, len(distinct), choice.indices, choice.gain)
+        gain, missing_gain, keep_low, below, above = best_cut
         if missing_gain and isinstance(formula, Column):
             choice.offer(self.atom(IsMissing(formula.name, negated=missing_gain < 0)))
         parts_rows = below >= 0 and above < len(distinct)
-        if not (parts_rows and choice.would_take(gain + max(missing_gain, 0), size)):
+        if not (parts_rows and choice.would_accept(gain + max(missing_gain, 0), size)):
             return
         self.budget.spend(masked_rows=len(self.rows))
         if cut := self._cut(formula, distinct[below], distinct[above], keep_low, missing_gain > 0):
@@ -101,23 +109,24 @@ class Cuts:
 
     def _offer_subsets(self, choice: Choice, name: str) -> None:
         codes, values = self.rows.categories(name)
-        sums = np.bincount(codes[choice.at] + 1, choice.gain, len(values) + 1)
+        sums = np.bincount(codes[choice.indices] + 1, choice.gain, len(values) + 1)
         missing_gain, sums = float(sums[0]), sums[1:]
         if missing_gain:
             choice.offer(self.atom(IsMissing(name, negated=missing_gain < 0)))
-        for negated, worth, unlisted in ((False, sums, 0), (True, -sums, sums.sum())):
-            best = np.argsort(-worth, kind="stable")[:MAX_LISTED]
-            paying = best[worth[best] > self.penalty / 2]
-            gain = unlisted + worth[paying].sum() + max(missing_gain, 0)
-            if len(paying) and choice.would_take(gain, (1 + len(paying)) / 2):
+        for negated, net_gain, unlisted in ((False, sums, 0), (True, -sums, sums.sum())):
+            best = np.argsort(-net_gain, kind="stable")[:MAX_LISTED]
+            paying = best[net_gain[best] > self.penalty / 2]
+            gain = unlisted + net_gain[paying].sum() + max(missing_gain, 0)
+            if len(paying) and choice.would_accept(gain, (1 + len(paying)) / 2):
                 listed = tuple(sorted((values[code] for code in paying), key=str))
                 choice.offer(self.atom(OneOf(name, listed, missing_gain > 0, negated=negated)))
 
-    def corner(self, at: np.ndarray, gain: np.ndarray) -> list[Atom]:
-        """Return two halves that gain only together, as in XOR, which no single cut can see."""
-        step = math.ceil(len(at) / _PAIRED_ROWS)
-        halves, signs = self._halves, self._signs[at[::step]].astype(np.float32)
-        if len(halves) < 2:
+    def corner(self, indices: np.ndarray, gain: np.ndarray) -> list[Atom]:
+        """Return two median splits that gain only together, as in XOR, which greedy cuts miss."""
+        step = math.ceil(len(indices) / _PAIRED_ROWS)
+        splits = self._median_splits
+        signs = self._split_sides[indices[::step]].astype(np.float32)
+        if len(splits) < 2:
             return []
         signs -= signs.mean(0)
         together = (signs * (gain[::step] - gain.mean()).astype(np.float32)[:, None]).T @ signs
@@ -126,8 +135,8 @@ class Cuts:
         pair = np.unravel_index(np.abs(together).argmax(), together.shape)
         first = bool(self.rng.integers(2))
         second = first if together[pair] > 0 else not first
-        one, other = halves[pair[0]], halves[pair[1]]
-        return [self.atom(one if first else ~one), self.atom(other if second else ~other)]
+        left, right = splits[pair[0]], splits[pair[1]]
+        return [self.atom(left if first else ~left), self.atom(right if second else ~right)]
 
     def around(self, row: int) -> list[Atom]:
         """Return a random condition that holds on one row."""
@@ -136,30 +145,30 @@ class Cuts:
             codes, names = self.rows.categories(name)
             return [self.atom(OneOf(name, (names[codes[row]],)))] if codes[row] >= 0 else []
         formula, values = self.features.formulas[feature], self.features.values[feature]
-        own, other = values[row], values[self.rng.integers(len(values))]
-        if not (math.isfinite(own) and math.isfinite(other)) or own == other:
+        value, other = values[row], values[self.rng.integers(len(values))]
+        if not (math.isfinite(value) and math.isfinite(other)) or value == other:
             return []
-        threshold = threshold_between(formula, min(own, other), max(own, other))
-        return [self.atom(Compare(formula, "<=" if own < other else ">", threshold))]
+        threshold = threshold_between(formula, min(value, other), max(value, other))
+        return [self.atom(Compare(formula, "<=" if value < other else ">", threshold))]
 
     @cached_property
-    def _halves(self) -> list[Condition]:
-        halves: list[Condition] = []
+    def _median_splits(self) -> list[Condition]:
+        splits: list[Condition] = []
         for formula, values in zip(self.features.formulas, self.features.values, strict=True):
             if len(distinct := np.unique(values[np.isfinite(values)])) > 1:
                 median = np.median(values[np.isfinite(values)])
                 place = min(int(np.searchsorted(distinct, median, side="right")), len(distinct) - 1)
                 low, high = distinct[place - 1 : place + 1]
-                halves.append(Compare(formula, ">", threshold_between(formula, low, high)))
+                splits.append(Compare(formula, ">", threshold_between(formula, low, high)))
         for name in self.features.categorical:
             codes, names = self.rows.categories(name)
             if names:
-                halves.append(OneOf(name, (names[np.bincount(codes[codes >= 0]).argmax()],)))
-        return halves
+                splits.append(OneOf(name, (names[np.bincount(codes[codes >= 0]).argmax()],)))
+        return splits
 
     @cached_property
-    def _signs(self) -> np.ndarray:
-        held = np.array([half.holds(self.rows) for half in self._halves])
+    def _split_sides(self) -> np.ndarray:
+        held = np.array([split.holds(self.rows) for split in self._median_splits])
         return held.reshape(-1, len(self.rows)).T.copy()
 
 
@@ -174,7 +183,7 @@ def _cut(
 
 
 def discounted(size: float) -> float:
-    """A long sum reads as a list, to which one more line adds little."""
+    """Discount the size of a long sum, since one more term makes it little harder to read."""
     return min(size, _LONG_SIZE + (size - _LONG_SIZE) * _LONG_RATE)
 
 

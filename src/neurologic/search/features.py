@@ -14,7 +14,7 @@ from neurologic.search.kernels import BINS
 Bits = np.ndarray  # a set of rows
 
 # Cosine spacing is finer in the tails, where a rare class tends to lie.
-_EDGE_SHARES = (1 - np.cos(np.linspace(0, np.pi, BINS - 1)[:-1])) / 2
+_EDGE_QUANTILES = (1 - np.cos(np.linspace(0, np.pi, BINS - 1)[:-1])) / 2
 
 
 class Ranked(NamedTuple):
@@ -28,7 +28,9 @@ class Features:
     """Each row's bin in some formulas, and then in some categorical columns."""
 
     def __init__(self, rows: Rows, formulas: Sequence[Formula], categorical: Sequence[str]) -> None:
-        self.rows, self.formulas, self.categorical = rows, list(formulas), list(categorical)
+        self.rows = rows
+        self.formulas = list(formulas)
+        self.categorical = list(categorical)
         self.values = np.empty((len(formulas), len(rows)))
         for values, formula in zip(self.values, formulas, strict=True):
             values[:] = formula.values(rows)
@@ -51,10 +53,10 @@ class Features:
         return self._ranked[feature]
 
 
-def ranked(values: np.ndarray, at: np.ndarray | slice) -> Ranked:
+def ranked(values: np.ndarray, indices: np.ndarray | slice) -> Ranked:
     """Rank the values in some rows. The ranks of the others mean nothing."""
     ranks = np.zeros(len(values), np.int32)
-    distinct, ranks[at] = np.unique(values[at], return_inverse=True)
+    distinct, ranks[indices] = np.unique(values[indices], return_inverse=True)
     return Ranked(distinct[~np.isnan(distinct)], ranks)
 
 
@@ -76,10 +78,10 @@ def threshold_between(formula: Formula, low: float, high: float) -> float:
 
 def _quantile_bins(values: np.ndarray) -> np.ndarray:
     edges = np.full((len(values), BINS - 1), np.inf)
-    for own, column in zip(edges, values, strict=True):
+    for column_edges, column in zip(edges, values, strict=True):
         ordered = np.sort(column)
         if n_known := np.searchsorted(ordered, np.nan):
-            own[:-1] = ordered[(_EDGE_SHARES * n_known).astype(int)]
+            column_edges[:-1] = ordered[(_EDGE_QUANTILES * n_known).astype(int)]
     return kernels.binned(values, edges)
 
 

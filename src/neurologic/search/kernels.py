@@ -1,7 +1,7 @@
 """The search's inner loops, over plain arrays.
 
-A set of rows is an array of 64-bit words, with a bit for each row. ``at`` lists some rows, and
-``gain`` says what covering each of them is worth. Every call is short, so Ctrl-C is soon heard.
+A set of rows is an array of 64-bit words, with a bit for each row. ``indices`` lists some rows, and
+``gain`` says what covering each of them is worth. Every call is short, so Ctrl-C acts soon.
 None returns a tuple of arrays, since numba would turn Ctrl-C into a SystemError there.
 
 They share one file because numba's cache misses a change in any other.
@@ -46,10 +46,10 @@ def gains(
     losses: np.ndarray,
     inside: np.ndarray,
     weights: np.ndarray,
-    at: np.ndarray,
+    indices: np.ndarray,
     gain: np.ndarray,
 ) -> tuple[int, float, float]:
-    """Fill ``at`` and ``gain`` with the wins and losses inside a set.
+    """Fill ``indices`` and ``gain`` with the wins and losses inside a set.
 
     It returns their count, and the weight of each kind.
     """
@@ -61,7 +61,7 @@ def gains(
             row = 64 * index + bit
             weight = weights[row]
             winnings = weight * ((wins[index] >> np.uint64(bit)) & _ONE)
-            at[count], gain[count] = row, 2 * winnings - weight
+            indices[count], gain[count] = row, 2 * winnings - weight
             won += winnings
             lost += weight - winnings
             count += 1
@@ -70,9 +70,9 @@ def gains(
 
 
 @compiled("float64(uint64[::1], intp[::1], float64[::1])")
-def gain_inside(rows: np.ndarray, at: np.ndarray, gain: np.ndarray) -> float:
+def gain_inside(rows: np.ndarray, indices: np.ndarray, gain: np.ndarray) -> float:
     total = 0.0
-    for index, row in enumerate(at):
+    for index, row in enumerate(indices):
         total += gain[index] * ((rows[row >> 6] >> np.uint64(row & 63)) & _ONE)
     return total
 
@@ -97,48 +97,50 @@ def binned(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """Count the edges below each value. A feature has ``BINS - 1``, and the last is infinite."""
     bins = np.empty(values.shape, np.uint8)
     for feature in range(len(values)):
-        own = edges[feature]
+        feature_edges = edges[feature]
         for row, value in enumerate(values[feature]):
             below = np.uint64(0)
             for power in range(5, -1, -1):  # a binary search without branches
                 step = _ONE << np.uint64(power)
-                below += step * np.uint64(own[below + step - _ONE] < value)
+                below += step * np.uint64(feature_edges[below + step - _ONE] < value)
             bins[feature, row] = below if value == value else BINS - 1
     return bins
 
 
 @compiled("(uint8[:, ::1], intp[::1], float64[::1], intp, intp)")
 def histograms(
-    bins: np.ndarray, at: np.ndarray, gain: np.ndarray, first: int, step: int
+    bins: np.ndarray, indices: np.ndarray, gain: np.ndarray, first: int, step: int
 ) -> np.ndarray:
     """Estimate the gain in each bin of each feature, from every ``step``-th row."""
     sums = np.zeros((bins.shape[1], BINS), np.float64)
-    for index in range(first, len(at), step):
-        row, amount = bins[at[index]], gain[index] * step
+    for index in range(first, len(indices), step):
+        row, amount = bins[indices[index]], gain[index] * step
         for feature in range(len(row)):
             sums[feature, row[feature]] += amount
     return sums
 
 
 @compiled("(float64[:, ::1], intp, float64[::1], float64)")
-def best_worths(sums: np.ndarray, n_ordered: int, sizes: np.ndarray, penalty: float) -> np.ndarray:
+def best_net_gains(
+    sums: np.ndarray, n_ordered: int, sizes: np.ndarray, penalty: float
+) -> np.ndarray:
     """Return what each feature's best condition gains less its penalty. Categories come last."""
-    worths = np.empty(len(sums), np.float64)
-    for feature, own in enumerate(sums):
+    net_gains = np.empty(len(sums), np.float64)
+    for feature, values_by_bin in enumerate(sums):
         if feature < n_ordered:
             below, most, least = 0.0, 0.0, 0.0
-            for amount in own[:-1]:
+            for amount in values_by_bin[:-1]:
                 below += amount
                 most, least = max(most, below), min(least, below)
-            worth = max(most, below - least) - penalty * sizes[feature]
+            net_gain = max(most, below - least) - penalty * sizes[feature]
         else:
             listing, excluding = 0.0, 0.0
-            for amount in own[:-1]:
+            for amount in values_by_bin[:-1]:
                 listing += max(amount - penalty / 2, 0.0)
                 excluding += max(amount, -penalty / 2)
-            worth = max(listing, excluding) - penalty / 2
-        worths[feature] = worth + max(own[-1], 0.0)
-    return worths
+            net_gain = max(listing, excluding) - penalty / 2
+        net_gains[feature] = net_gain + max(values_by_bin[-1], 0.0)
+    return net_gains
 
 
 @compiled("(float64[::1], float64[::1], float64[::1], float64)")
@@ -168,7 +170,7 @@ def _peak(
 
 @compiled("(int32[::1], intp, intp[::1], float64[::1])")
 def best_threshold(
-    ranks: np.ndarray, n_ranks: int, at: np.ndarray, gain: np.ndarray
+    ranks: np.ndarray, n_ranks: int, indices: np.ndarray, gain: np.ndarray
 ) -> tuple[float, float, bool, int, int]:
     """Find the best cut of a feature, exactly. A rank of ``n_ranks`` stands for a missing value.
 
@@ -179,7 +181,7 @@ def best_threshold(
     by_rank = np.zeros(n_blocks * _BLOCK, np.float64)
     net, gross = np.zeros(n_blocks, np.float64), np.zeros(n_blocks, np.float64)
     known, missing = 0.0, 0.0
-    for index, row in enumerate(at):
+    for index, row in enumerate(indices):
         rank, amount = np.uint32(ranks[row]), gain[index]
         if rank == n_ranks:
             missing += amount
@@ -202,13 +204,13 @@ def best_threshold(
 
 @compiled("(float32[:, ::1], intp[::1], intp[::1], float64[::1])")
 def weighted_sums(
-    terms: np.ndarray, at: np.ndarray, chosen: np.ndarray, weights: np.ndarray
+    terms: np.ndarray, indices: np.ndarray, chosen: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    """Return ``weights @ terms[chosen][:, at]``, without the copies."""
-    sums = np.zeros(len(at), np.float64)
+    """Return ``weights @ terms[chosen][:, indices]``, without the copies."""
+    sums = np.zeros(len(indices), np.float64)
     for position, term in enumerate(chosen):
         values, weight = terms[term], weights[position]
-        for index, row in enumerate(at):
+        for index, row in enumerate(indices):
             sums[index] += weight * values[row]
     return sums
 

@@ -1,9 +1,9 @@
-"""Local search over lists of clauses.
+"""Local search over decision lists.
 
 The objective is weighted agreement with the target, less a penalty on size. With everything else
 fixed, each row gains or loses a known amount by being covered by one clause, so that the best
 replacement for one condition can be found directly. The search adds clauses from greedy and
-random starts, re-optimises one condition at a time, and now and then knocks a few out and rebuilds.
+random starts, re-optimises one condition at a time, and now and then removes a few and rebuilds.
 This file holds that policy, and ``kernels`` the loops over rows.
 """
 
@@ -17,18 +17,18 @@ from neurologic.search import kernels
 from neurologic.search.cuts import TINY, Atom, Choice, Cuts
 from neurologic.search.features import Bits, as_bits, count
 
-_OPENINGS = ("greedy", "corner", "formula", "random")
-_HASTY_CHANCES = (0.4, 0.15, 0.15, 0.3)
-_RACED_CLAUSES = 16  # longer lists cost too much to build afresh
-_FRESH_SHARE = 0.4
-_MOST_EXTRA_STARTS = 6
+_STARTS = ("greedy", "corner", "formula", "random")
+_QUICK_START_CHANCES = (0.4, 0.15, 0.15, 0.3)
+_MAX_RESTART_CLAUSES = 16  # longer lists cost too much to build afresh
+_RESTART_FRACTION = 0.4
+_MAX_EXTRA_STARTS = 6
 _FINALISTS = 3
-_FINALIST_SHARE = 0.1
-_SETTLED = 0.2  # the share of a clause's stakes that may change before it is tuned again
+_FINALIST_FRACTION = 0.1
+_RETUNE_FRACTION = 0.2  # of a clause's stakes: if fewer changed, it is not tuned again
 
 
 class Stakes(NamedTuple):
-    """The rows that a clause would put right by covering them, and those it would put wrong."""
+    """The rows that a clause would correct by covering them, and those that it would spoil."""
 
     wins: Bits
     losses: Bits
@@ -54,10 +54,16 @@ class Search:
     """One problem: conditions to choose from, and a class code and weight for each row."""
 
     def __init__(self, cuts: Cuts, codes: np.ndarray, weights: np.ndarray, max_length: int) -> None:
-        self.cuts, self.codes, self.weights, self.max_length = cuts, codes, weights, max_length
-        self.rng, self.penalty, self.budget = cuts.rng, cuts.penalty, cuts.budget
-        self._is = [as_bits(codes == label) for label in range(codes.max() + 1)]
-        self._everything, self._counted = as_bits(codes >= 0), as_bits(weights > 0)
+        self.cuts = cuts
+        self.codes = codes
+        self.weights = weights
+        self.max_length = max_length
+        self.rng = cuts.rng
+        self.penalty = cuts.penalty
+        self.budget = cuts.budget
+        self._rows_of_class = [as_bits(codes == label) for label in range(codes.max() + 1)]
+        self._everything = as_bits(codes >= 0)
+        self._counted = as_bits(weights > 0)
         self._commonest = self.constant()[0].label
 
     def rule(self, atoms: Sequence[Atom], label: int) -> Rule:
@@ -77,89 +83,96 @@ class Search:
 
     def score(self, rules: Rules) -> float:
         size = sum(rule.size for rule in rules)
-        if rules[-1].label != self._commonest:  # of equal lists, take the one that names exceptions
+        if rules[-1].label != self._commonest:  # on a tie, prefer the commonest as the default
             size += 0.01
         return self.agreement(rules) - self.penalty * size
 
-    def extend(self, rules: Rules, n_clauses: int, hasty: bool = False) -> Rules:
-        """Add clauses up to a size, for as long as they pay. If ``hasty``, try fewer openings."""
+    def extend(self, rules: Rules, n_clauses: int, quick: bool = False) -> Rules:
+        """Add clauses up to a size, while they raise the score. If ``quick``, try fewer starts."""
         failures = 0
         while len(rules) < n_clauses and failures < 2:
-            openings = list(_OPENINGS)
-            if hasty and not failures:
-                openings = [self.rng.choice(_OPENINGS, p=_HASTY_CHANCES)]
+            starts = list(_STARTS)
+            if quick and not failures:
+                starts = [self.rng.choice(_STARTS, p=_QUICK_START_CHANCES)]
             # A start aims at one class, so many classes need more starts.
-            openings += ["greedy"] * min(len(self._is) // 3, _MOST_EXTRA_STARTS)
-            if longer := self._with_another(rules, openings):
+            starts += ["greedy"] * min(len(self._rows_of_class) // 3, _MAX_EXTRA_STARTS)
+            if longer := self._with_another(rules, starts):
                 rules = longer
             else:
                 failures += 1
         return rules
 
-    def tune(self, rules: Rules, sweeps: int = 2, hasty: bool = False) -> Rules:
+    def tune(self, rules: Rules, sweeps: int = 2, quick: bool = False) -> Rules:
         """Re-optimise each clause with the others fixed, from the last to the first.
 
-        If ``hasty``, pass over those around which little has changed.
+        If ``quick``, skip the clauses whose nearby rows have hardly changed.
         """
         score = self.score(rules)
         for _ in range(sweeps):
             reach = self._reach(rules)
             is_used = (reach[-1] & self._counted).any()
             tuned = [self._default(reach[-1]) if is_used else rules[-1]]
-            right = self._is[tuned[0].label]
+            right = self._rows_of_class[tuned[0].label]
             for index in reversed(range(len(rules) - 1)):
                 stakes = self._stakes(reach[index], rules[index].label, right)
                 rule = rules[index]
-                if not (hasty and self._is_settled(rule, stakes)):
+                if not (quick and self._is_settled(rule, stakes)):
                     rule = self._improved(rule, stakes, try_sums=True)._replace(tuned_for=stakes)
                 if not rule.atoms:
-                    tuned, right = [rule], self._is[rule.label]
-                elif self._worth(rule, stakes) > TINY:
+                    tuned, right = [rule], self._rows_of_class[rule.label]
+                elif self._net_gain(rule, stakes) > TINY:
                     tuned.append(rule)
                     right = self._right_with(rule, right)
-            rules, before = tuned[::-1], score
+            rules = tuned[::-1]
+            before = score
             if (score := self.score(rules)) < before + self.penalty / 2:
                 break
         return rules
 
     def explore(self, rules: Rules, n_clauses: int, until: float, patience: int) -> Rules:
-        """Race a list against fresh ones, and work on the winner until so much has been spent.
+        """Compare a list with random restarts, and improve the best until the budget is ``until``.
 
-        Many hasty rounds find more than a few thorough ones. ``patience`` counts rounds.
+        Many quick rounds find more than a few thorough ones. ``patience`` counts rounds.
         """
-        work, field = until - self.budget.spent, [rules]
-        most = patience // 4 if n_clauses <= _RACED_CLAUSES else 0
-        while len(field) < most and self.budget.spent < until - work * (1 - _FRESH_SHARE):
-            default = self.rule([], len(field) % len(self._is))
-            field.append(self._rebuilt([default], n_clauses))
-        if len(field) > 1:
-            finalists = sorted(field, key=self.score)[-_FINALISTS:]
-            for index, one in enumerate(finalists):
-                limit = min(self.budget.spent + work * _FINALIST_SHARE, until)
-                finalists[index] = self._shaken(one, n_clauses, limit, patience // 4)
+        work = until - self.budget.spent
+        candidates = [rules]
+        max_candidates = patience // 4 if n_clauses <= _MAX_RESTART_CLAUSES else 0
+        while len(candidates) < max_candidates and self.budget.spent < until - work * (
+            1 - _RESTART_FRACTION
+        ):
+            default = self.rule([], len(candidates) % len(self._rows_of_class))
+            candidates.append(self._rebuilt([default], n_clauses))
+        if len(candidates) > 1:
+            finalists = sorted(candidates, key=self.score)[-_FINALISTS:]
+            for index, finalist in enumerate(finalists):
+                limit = min(self.budget.spent + work * _FINALIST_FRACTION, until)
+                finalists[index] = self._perturbed(finalist, n_clauses, limit, patience // 4)
             rules = max(finalists, key=self.score)
-        return self._shaken(rules, n_clauses, until, patience)
+        return self._perturbed(rules, n_clauses, until, patience)
 
-    def _shaken(self, rules: Rules, n_clauses: int, until: float, patience: int) -> Rules:
-        """Knock clauses out and rebuild, until the work is spent or it stops helping."""
-        best, best_score, stale = rules, self.score(rules), 0
+    def _perturbed(self, rules: Rules, n_clauses: int, until: float, patience: int) -> Rules:
+        """Remove random clauses and rebuild, until the work is spent or it stops helping."""
+        best, best_score = rules, self.score(rules)
+        stale = 0
         with progress_bar("Refining", None, "round") as bar:
             while self.budget.spent < until and stale < patience:
                 count = self.rng.integers(1, 3 + len(best) // 12)
-                gone = self.rng.permutation(len(best) - 1)[:count].tolist()
-                kept = [rule for index, rule in enumerate(best) if index not in gone]
-                score = self.score(trial := self._rebuilt(kept, n_clauses))
+                removed = self.rng.permutation(len(best) - 1)[:count].tolist()
+                kept = [rule for index, rule in enumerate(best) if index not in removed]
+                score = self.score(rebuilt := self._rebuilt(kept, n_clauses))
                 stale = 0 if score > best_score + self.penalty / 2 else stale + 1
                 if score >= best_score:
-                    best, best_score = trial, score
+                    best, best_score = rebuilt, score
                 bar.update()
         return best
 
     def _rebuilt(self, rules: Rules, n_clauses: int) -> Rules:
-        return self.tune(self.extend(rules, n_clauses, hasty=True), hasty=True)
+        return self.tune(self.extend(rules, n_clauses, quick=True), quick=True)
 
     def _default(self, left: Bits) -> Rule:
-        weights = [kernels.weight_of(left & own, self.weights) for own in self._is]
+        weights = [
+            kernels.weight_of(left & class_rows, self.weights) for class_rows in self._rows_of_class
+        ]
         return self.rule([], int(np.argmax(weights)))
 
     def _deciding(self, rules: Rules) -> np.ndarray:
@@ -174,49 +187,53 @@ class Search:
         return reach
 
     def _right(self, rules: Rules) -> Bits:
-        """Return the rows that the list judges rightly."""
-        right = self._is[rules[-1].label]
+        """Return the rows that the list classifies correctly."""
+        right = self._rows_of_class[rules[-1].label]
         for rule in reversed(rules[:-1]):
             right = self._right_with(rule, right)
         return right
 
     def _right_with(self, rule: Rule, right: Bits) -> Bits:
-        """Return the rows that are right once a clause stands above the others."""
-        return (rule.mask & self._is[rule.label]) | (right & ~rule.mask)
+        """Return the rows that are correct once a clause is put before the others."""
+        return (rule.mask & self._rows_of_class[rule.label]) | (right & ~rule.mask)
 
     def _stakes(self, reach: Bits, label: int, right: Bits) -> Stakes:
-        own, reach = self._is[label], reach & self._counted
-        return Stakes(reach & own & ~right, reach & right & ~own)
+        class_rows = self._rows_of_class[label]
+        reach = reach & self._counted
+        return Stakes(reach & class_rows & ~right, reach & right & ~class_rows)
 
     def _gains(self, stakes: Stakes, inside: Bits) -> tuple[np.ndarray, np.ndarray, float, float]:
-        at, gain = np.empty(len(self.codes), np.intp), np.empty(len(self.codes))
-        filled, won, lost = kernels.gains(*stakes, inside, self.weights, at, gain)
-        return at[:filled], gain[:filled], won, lost
+        indices, gain = np.empty(len(self.codes), np.intp), np.empty(len(self.codes))
+        filled, won, lost = kernels.gains(*stakes, inside, self.weights, indices, gain)
+        return indices[:filled], gain[:filled], won, lost
 
-    def _with_another(self, rules: Rules, openings: Sequence[str]) -> Rules | None:
-        deciding, reach, right = self._deciding(rules), self._reach(rules), self._right(rules)
+    def _with_another(self, rules: Rules, starts: Sequence[str]) -> Rules | None:
+        deciding = self._deciding(rules)
+        reach = self._reach(rules)
+        right = self._right(rules)
         wrong, errors, total, _ = self._gains(Stakes(~right, ~right), self._counted)
         if not total:
             return None
-        best, best_worth = None, TINY
-        seeds = self.rng.choice(wrong, len(openings), p=errors / total)
-        for opening, seed in zip(openings, seeds, strict=True):
-            # Aim at one misjudged row, from anywhere above the clause that misjudges it.
-            label, position = int(self.codes[seed]), deciding[seed]
+        best, best_gain = None, TINY
+        seeds = self.rng.choice(wrong, len(starts), p=errors / total)
+        for start, seed in zip(starts, seeds, strict=True):
+            # Aim at one misclassified row, from any position before the clause that decides it.
+            label = int(self.codes[seed])
+            position = deciding[seed]
             if self.rng.random() >= 0.5:
                 position = self.rng.integers(position + 1)
             stakes = self._stakes(reach[position], label, right)
-            rule = self._grown(self._opening(opening, seed, stakes), label, stakes)
+            rule = self._grown(self._first_atoms(start, seed, stakes), label, stakes)
             rule = self._improved(rule, stakes, try_sums=False)
-            at, gain, *_ = self._gains(self._stakes(self._everything, label, right), rule.mask)
-            by_position = np.bincount(deciding[at], gain, len(rules))[::-1].cumsum()
-            worth = by_position.max() - self.penalty * rule.size
-            if worth > best_worth and rule.atoms:
+            indices, gain, *_ = self._gains(self._stakes(self._everything, label, right), rule.mask)
+            by_position = np.bincount(deciding[indices], gain, len(rules))[::-1].cumsum()
+            net_gain = by_position.max() - self.penalty * rule.size
+            if net_gain > best_gain and rule.atoms:
                 position = len(rules) - 1 - int(by_position.argmax())
-                best, best_worth = [*rules[:position], rule, *rules[position:]], worth
+                best, best_gain = [*rules[:position], rule, *rules[position:]], net_gain
         return best
 
-    def _opening(self, kind: str, seed: int, stakes: Stakes) -> list[Atom]:
+    def _first_atoms(self, kind: str, seed: int, stakes: Stakes) -> list[Atom]:
         if kind == "greedy":
             return []
         if kind == "corner":
@@ -226,17 +243,17 @@ class Search:
             return [atom] if atom else []
         return self.cuts.around(seed)
 
-    def _grown(self, opening: list[Atom], label: int, stakes: Stakes) -> Rule:
+    def _grown(self, start: list[Atom], label: int, stakes: Stakes) -> Rule:
         """Grow a clause greedily. Losses count little at first, or a rare class never starts."""
-        rule = self.rule(opening[: self.max_length], label)
+        rule = self.rule(start[: self.max_length], label)
         eagerness = self.rng.uniform(0.4, 1.0)
         for room in range(self.max_length - len(rule.atoms), 0, -1):
-            at, gain, won, lost = self._gains(stakes, rule.mask)
+            indices, gain, won, lost = self._gains(stakes, rule.mask)
             if not won or not lost:
                 break
             discount = min(won / lost, 1) ** eagerness if room > 1 else 1
             eased = np.maximum(gain, discount * gain)
-            choice = Choice(at, eased, won - discount * lost, self.penalty)
+            choice = Choice(indices, eased, won - discount * lost, self.penalty)
             self.cuts.improve(choice, try_sums=False)
             if choice.atom is None:
                 break
@@ -255,7 +272,7 @@ class Search:
                     kept.append(atom)
         return self.rule(kept, rule.label)
 
-    def _worth(self, rule: Rule, stakes: Stakes) -> float:
+    def _net_gain(self, rule: Rule, stakes: Stakes) -> float:
         *_, won, lost = self._gains(stakes, rule.mask)
         return won - lost - self.penalty * rule.size
 
@@ -269,12 +286,14 @@ class Search:
         changed = (stakes.wins ^ rule.tuned_for.wins) | (stakes.losses ^ rule.tuned_for.losses)
         at_stake = stakes.wins | stakes.losses
         parts = inside, near
-        return all(count(changed & part) < _SETTLED * count(at_stake & part) for part in parts)
+        return all(
+            count(changed & part) < _RETUNE_FRACTION * count(at_stake & part) for part in parts
+        )
 
     def _best(self, stakes: Stakes, inside: Bits, current: Atom | None, try_sums: bool) -> Choice:
         """Choose the best condition for the rows that the rest of a clause lets through."""
-        at, gain, won, lost = self._gains(stakes, inside)
-        choice = Choice(at, gain, won - lost, self.penalty)
+        indices, gain, won, lost = self._gains(stakes, inside)
+        choice = Choice(indices, gain, won - lost, self.penalty)
         if lost and current is not None:
             choice.offer(current)
         if lost and won:

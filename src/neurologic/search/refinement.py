@@ -1,4 +1,4 @@
-"""Refining input rules against the target, at a given size or at one chosen from held-out rows."""
+"""Refining a decision list against the target, at a given size or one chosen on held-out rows."""
 
 from collections.abc import Callable, Iterator
 from copy import copy
@@ -18,9 +18,9 @@ Start = Callable[[int], list[Clause]]  # gives rules to start from, of at most s
 _WORK = 3e8  # at effort=1, in the budget's units
 _FEW_FEATURES = 24
 _PATIENCE = 100
-_SHARE_PER_SIZE = 1 / 12  # of the work, where the size is chosen
-_SHARE_AT_CHOSEN_SIZE = 1 / 5
-_HELD_OUT_SHARE = 0.2
+_WORK_PER_SIZE = 1 / 12  # as a fraction of _WORK, where the size is chosen
+_WORK_AT_CHOSEN_SIZE = 1 / 5
+_HELD_OUT_FRACTION = 0.2
 _FEWEST_TO_HOLD_OUT = 50
 _SIZES_WITHOUT_GAIN = 2
 _TRIMMING_COST = 0.005
@@ -41,7 +41,7 @@ class Refinement:
     def at_size(self, n_clauses: int) -> list[Clause]:
         """Return the best list found."""
         search = self._search(self.weights)
-        rules = self._opened(search, search.constant(), n_clauses)
+        rules = self._initial(search, search.constant(), n_clauses)
         return self._clauses(self._polished(rules, n_clauses, self.effort))
 
     def by_size(self, origins: np.ndarray, n_real: int) -> tuple[list[Clause], pd.DataFrame | None]:
@@ -54,30 +54,31 @@ class Refinement:
             return self.at_size(2 * len(self.labels)), None
         shuffled = self.cuts.rng.permutation(n_real)
         by_class = shuffled[self.codes[shuffled].argsort(kind="stable")]
-        held_real = by_class[2 :: round(1 / _HELD_OUT_SHARE)]
+        held_real = by_class[2 :: round(1 / _HELD_OUT_FRACTION)]
         held = np.isin(origins, held_real)
         weights = np.where(held, 0, self.weights)
         search = self._search(weights / weights.sum())
 
         until = search.budget.spent
-        # Synthetic rows add to what the real ones tell, but less than as many real ones would.
+        # A synthetic row is less informative than a real one, so take the geometric mean.
         n_effective = round((len(held_real) * held.sum()) ** 0.5)
-        found, scores, records = [search.constant()], [], []
+        lists = [search.constant()]
+        scores, records = [], []
         sizes = list(_sizes(max(13, 5 * len(self.labels))))
         with progress_bar("Choosing a size", len(sizes), "size") as bar:
             for size in sizes:
-                until += self._work * _SHARE_PER_SIZE * self.effort
-                rules = self._opened(search, found[-1], size)
-                found.append(search.explore(rules, size, until, patience=8))
-                predicted, expected = search.predict(found[-1])[held], self.codes[held]
+                until += self._work * _WORK_PER_SIZE * self.effort
+                rules = self._initial(search, lists[-1], size)
+                lists.append(search.explore(rules, size, until, patience=8))
+                predicted, expected = search.predict(lists[-1])[held], self.codes[held]
                 scores.append(np.average(predicted == expected, weights=self.weights[held]))
-                records.append(_record(found[-1], predicted, expected))
+                records.append(_record(lists[-1], predicted, expected))
                 bar.update()
                 best = smallest_good_size(np.array(scores), n_effective)
                 if len(scores) - best > _SIZES_WITHOUT_GAIN:
                     break
         curve = pd.DataFrame(records).assign(chosen=np.arange(len(records)) == best)
-        rules = self._polished(found[best + 1], sizes[best], self.effort * _SHARE_AT_CHOSEN_SIZE)
+        rules = self._polished(lists[best + 1], sizes[best], self.effort * _WORK_AT_CHOSEN_SIZE)
         return self._clauses(self._trimmed(rules)), curve
 
     @property
@@ -106,7 +107,7 @@ class Refinement:
             rules = shorter
         return rules
 
-    def _opened(self, search: Search, shorter: Rules, n_clauses: int) -> Rules:
+    def _initial(self, search: Search, shorter: Rules, n_clauses: int) -> Rules:
         """Grow a shorter list to a size, and the given start too, and return the better."""
         starts = [shorter]
         if self.start is not None:
@@ -122,7 +123,7 @@ class Refinement:
     def _grown(self, search: Search, rules: Rules, n_clauses: int) -> Rules:
         for size in [*_sizes(n_clauses - 1), n_clauses]:
             if size > len(rules):
-                rules = search.tune(search.extend(rules, size), hasty=True)
+                rules = search.tune(search.extend(rules, size), quick=True)
         return rules
 
     def _clauses(self, rules: Rules) -> list[Clause]:
@@ -139,9 +140,9 @@ def _record(rules: Rules, predicted: np.ndarray, expected: np.ndarray) -> dict[s
     }
 
 
-def _sizes(most: int) -> Iterator[int]:
+def _sizes(largest: int) -> Iterator[int]:
     """Yield 2, 3, 4, 5, 6, 8, 10, 13, ..."""
     size = 2
-    while size <= most:
+    while size <= largest:
         yield size
         size = max(size + 1, round(size * 1.27))

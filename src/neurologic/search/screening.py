@@ -23,7 +23,7 @@ def standardised(values: np.ndarray) -> np.ndarray:
 
 
 def by_relevance(rows: Rows, names: list[str], codes: np.ndarray, count: int) -> list[str]:
-    """Pick ``count`` numeric columns: those that tell alone, beside others, or only in pairs."""
+    """Pick ``count`` numeric columns: those informative alone, given others, or in pairs."""
     if len(names) <= count:
         return names
     if (step := len(codes) // _SCREENING_ROWS) > 1:
@@ -32,7 +32,7 @@ def by_relevance(rows: Rows, names: list[str], codes: np.ndarray, count: int) ->
     for squashed, name in zip(x, names, strict=True):
         squashed[:] = _squashed(rows.numbers(name))
     classes = np.unique(codes)
-    classes = classes[1:] if len(classes) == 2 else classes  # one of two says it all
+    classes = classes[1:] if len(classes) == 2 else classes  # with two classes, one column suffices
     x, y = _unit(x), _unit((codes == classes[:, None]).astype(np.float32))
     marginal = np.argsort(-_marginal_scores(x, y), kind="stable")
     conditional, unexplained = _forward_selection(x, y, count // 2)
@@ -43,7 +43,7 @@ def by_relevance(rows: Rows, names: list[str], codes: np.ndarray, count: int) ->
 
 
 def telling_columns(matrix: Any, target: np.ndarray, count: int) -> np.ndarray:
-    """Pick the columns of a sparse matrix whose values, or presence, best go with the classes."""
+    """Pick the sparse columns whose values, or presence, correlate most with the classes."""
     values = sparse.csr_array(matrix, dtype=np.float64, copy=True)
     values.data[~np.isfinite(values.data)] = 0
     y = standardised((target == np.unique(target)[:, None]).astype(float))
@@ -55,12 +55,12 @@ def telling_columns(matrix: Any, target: np.ndarray, count: int) -> np.ndarray:
 
 
 def _squashed(values: np.ndarray) -> np.ndarray:
-    """Map a column in order into [-1, 1], so that outliers cannot steer and missing can tell."""
-    some = values[:: max(len(values) // _SCALING_ROWS, 1)]
-    some = np.sort(some[np.isfinite(some)])
-    centre = some[len(some) // 2] if len(some) else 0
+    """Map a column monotonically into [-1, 1], which tames outliers. Missing values become -1."""
+    sample = values[:: max(len(values) // _SCALING_ROWS, 1)]
+    sample = np.sort(sample[np.isfinite(sample)])
+    centre = sample[len(sample) // 2] if len(sample) else 0
     with np.errstate(over="ignore"):
-        apart = np.sort(np.abs(some[some != centre] - centre))
+        apart = np.sort(np.abs(sample[sample != centre] - centre))
         scale = 2 * apart[len(apart) // 2] if len(apart) else 1e-300
         scaled = ((values - centre) / scale).astype(np.float32)
     return np.fmax(np.tanh(scaled), -1)

@@ -24,7 +24,8 @@ class Sigmoid:
     """
 
     def __init__(self, terms: np.ndarray, wanted: np.ndarray, weights: np.ndarray) -> None:
-        self.terms, self.weights = terms, (weights / weights.sum()).astype(np.float32)
+        self.terms = terms
+        self.weights = (weights / weights.sum()).astype(np.float32)
         self._signs = np.where(wanted, 1, -1).astype(np.float32)
         self._columns: dict[int, np.ndarray] = {}
         self._n_tests = 0
@@ -71,9 +72,9 @@ class Sigmoid:
         _, curvature = self._slopes(self._errors(design, fit.weights), robust=True)
         inverse = np.linalg.inv(_hessian(design, curvature))
         damage = (fit.weights**2 / inverse.diagonal())[1:] * rng.lognormal(size=len(fit.chosen))
-        gone = int(damage.argmin()) + 1
-        weights = fit.weights - inverse[gone] * fit.weights[gone] / inverse[gone, gone]
-        return Fit(fit.chosen[: gone - 1] + fit.chosen[gone:], np.delete(weights, gone))
+        weakest = int(damage.argmin()) + 1
+        weights = fit.weights - inverse[weakest] * fit.weights[weakest] / inverse[weakest, weakest]
+        return Fit(fit.chosen[: weakest - 1] + fit.chosen[weakest:], np.delete(weights, weakest))
 
     @cached_property
     def _squares(self) -> np.ndarray:
@@ -88,7 +89,7 @@ class Sigmoid:
         return design
 
     def _errors(self, design: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Return the probability that each row gets of the wrong side."""
+        """Return each row's predicted probability of the wrong side."""
         margins = (weights.astype(np.float32) @ design) * self._signs
         # Any further out, the products of these would be denormal floats, which are slow.
         return 1 / (1 + np.exp(np.minimum(np.maximum(margins, -15), 15)))
@@ -112,9 +113,9 @@ def _score_test(
 ) -> np.ndarray:
     products = np.vstack([gradient, design * curvature]) @ terms
     shared = np.linalg.inv(_hessian(design, curvature)) @ products[1:]
-    own = curvature @ squares
-    unexplained = np.maximum(own - (shared * products[1:]).sum(0), 0)
-    variance = unexplained + _RIDGE * (own + curvature.sum())
+    total = curvature @ squares
+    unexplained = np.maximum(total - (shared * products[1:]).sum(0), 0)
+    variance = unexplained + _RIDGE * (total + curvature.sum())
     return (products[0] - (design @ gradient) @ shared) ** 2 / (variance + 1e-20)
 
 

@@ -11,8 +11,8 @@ from neurologic.search.features import Features, threshold_between
 
 class _Leaf(NamedTuple):
     path: tuple[Condition, ...]
-    at: np.ndarray
-    tallies: np.ndarray  # (rows, and those where it holds) x features x bins
+    indices: np.ndarray
+    histograms: np.ndarray  # (rows, and those where it holds) x features x bins
     scores: np.ndarray  # how far each feature could lower the Gini impurity
 
 
@@ -20,39 +20,46 @@ def tree_leaves(features: Features, holds: np.ndarray, n_leaves: int) -> list[Cl
     """Split the leaf that gains most, until there are enough. Each leaf is a clause."""
     rows, amounts = features.rows, holds.astype(float)
 
-    def tally(at: np.ndarray) -> np.ndarray:
-        parts = at, at[holds[at]]
+    def histograms_of(indices: np.ndarray) -> np.ndarray:
+        parts = indices, indices[holds[indices]]
         return np.array(
             [kernels.histograms(features.bins, p, np.ones(len(p)), 0, 1) for p in parts]
         )
 
-    def leaf(path: tuple[Condition, ...], at: np.ndarray, tallies: np.ndarray) -> _Leaf:
-        return _Leaf(path, at, tallies, kernels.best_gini(tallies, len(features.formulas)))
+    def leaf(path: tuple[Condition, ...], indices: np.ndarray, histograms: np.ndarray) -> _Leaf:
+        return _Leaf(
+            path, indices, histograms, kernels.best_gini(histograms, len(features.formulas))
+        )
 
     everything = np.arange(len(rows))
-    leaves = [leaf((), everything, tally(everything))]
+    leaves = [leaf((), everything, histograms_of(everything))]
     while len(leaves) < n_leaves:
-        index = int(np.argmax([one.scores.max() for one in leaves]))
+        index = int(np.argmax([node.scores.max() for node in leaves]))
         if leaves[index].scores.max() < 1e-9:
             break
-        path, at, tallies, scores = leaves.pop(index)
-        condition = _best_split(features, int(scores.argmax()), at, amounts[at])
-        inside = condition.holds(rows)[at]
-        own = tally(at[inside])
-        leaves.append(leaf((*path, condition), at[inside], own))
-        leaves.append(leaf((*path, ~condition), at[~inside], tallies - own))
-    return [Clause(one.path, bool(2 * holds[one.at].sum() > len(one.at))) for one in leaves]
+        path, indices, histograms, scores = leaves.pop(index)
+        condition = _best_split(features, int(scores.argmax()), indices, amounts[indices])
+        inside = condition.holds(rows)[indices]
+        inside_tallies = histograms_of(indices[inside])
+        leaves.append(leaf((*path, condition), indices[inside], inside_tallies))
+        leaves.append(leaf((*path, ~condition), indices[~inside], histograms - inside_tallies))
+    return [
+        Clause(node.path, bool(2 * holds[node.indices].sum() > len(node.indices)))
+        for node in leaves
+    ]
 
 
-def _best_split(features: Features, feature: int, at: np.ndarray, amounts: np.ndarray) -> Condition:
+def _best_split(
+    features: Features, feature: int, indices: np.ndarray, amounts: np.ndarray
+) -> Condition:
     name = features.category(feature)
     if name is not None:
         codes, values = features.rows.categories(name)
-        counts, held = np.bincount(codes[at] + 1), np.bincount(codes[at] + 1, amounts)
+        counts, held = np.bincount(codes[indices] + 1), np.bincount(codes[indices] + 1, amounts)
         code = int(_gini_gains(counts, held, amounts).argmax()) - 1
         return IsMissing(name) if code < 0 else OneOf(name, (values[code],))
 
-    column, values = features.formulas[feature], features.values[feature][at]
+    column, values = features.formulas[feature], features.values[feature][indices]
     gaps = np.isnan(values)
     distinct, ranks = np.unique(values[~gaps], return_inverse=True)
     counts, held = np.bincount(ranks).cumsum(), np.bincount(ranks, amounts[~gaps]).cumsum()

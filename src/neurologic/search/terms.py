@@ -11,11 +11,11 @@ from neurologic.logic.rows import Rows
 from neurologic.search.screening import by_relevance, standardised
 
 _LINEAR_COLUMNS = 1200
-_BENT_COLUMNS = 16
+_TRANSFORMED_COLUMNS = 16
 _PAIRED_COLUMNS = 10
 _WAVE_ROWS = 700
 _WAVE_CYCLES = np.geomspace(0.75, 12, 120)
-_MAX_OWN_TERMS = 200
+_MAX_CUSTOM_TERMS = 200
 
 
 def candidate_terms(
@@ -23,30 +23,36 @@ def candidate_terms(
     numeric: list[str],
     codes: np.ndarray,
     operations: set[str],
-    own: Mapping[str, Callable[..., np.ndarray]],
+    custom_functions: Mapping[str, Callable[..., np.ndarray]],
     max_columns: int,
 ) -> list[Formula]:
     """List the columns, and functions of the likeliest ones, simplest first."""
-    bent = by_relevance(rows, numeric, codes, _BENT_COLUMNS)
-    paired = [Column(name) for name in by_relevance(rows, bent, codes, _PAIRED_COLUMNS)]
+    transformed = by_relevance(rows, numeric, codes, _TRANSFORMED_COLUMNS)
+    paired = [Column(name) for name in by_relevance(rows, transformed, codes, _PAIRED_COLUMNS)]
     terms: list[Formula] = [*map(Column, by_relevance(rows, numeric, codes, _LINEAR_COLUMNS))]
-    for column in map(Column, bent):
-        terms += [Call(name, (column,)) for name in _bends(column, rows) if name in operations]
+    for column in map(Column, transformed):
+        terms += [
+            Call(name, (column,))
+            for name in _suitable_functions(column, rows)
+            if name in operations
+        ]
     if max_columns > 1 and "product" in operations:
         terms += [Call("product", pair) for pair in combinations(paired, 2)]
     if max_columns > 1 and "ratio" in operations:
         terms += [Call("ratio", pair) for pair in permutations(paired, 2)]
     if waves := sorted(operations & {"sin", "cos"}, reverse=True):
-        terms += [Call(name, (angle,)) for angle in _angles(rows, bent, codes) for name in waves]
-    for name, function in own.items():
+        terms += [
+            Call(name, (angle,)) for angle in _angles(rows, transformed, codes) for name in waves
+        ]
+    for name, function in custom_functions.items():
         count = arity(name, function)
         if count <= max_columns:
-            groups = permutations(paired if count > 1 else map(Column, bent), count)
-            terms += [Call(name, group, function) for group in islice(groups, _MAX_OWN_TERMS)]
+            groups = permutations(paired if count > 1 else map(Column, transformed), count)
+            terms += [Call(name, group, function) for group in islice(groups, _MAX_CUSTOM_TERMS)]
     return terms
 
 
-def _bends(column: Column, rows: Rows) -> list[str]:
+def _suitable_functions(column: Column, rows: Rows) -> list[str]:
     """Name the functions of one column that suit its range."""
     values = column.values(rows)
     if len(np.unique(values[np.isfinite(values)])) <= 2:
@@ -71,8 +77,8 @@ def _angles(rows: Rows, names: Sequence[str], codes: np.ndarray) -> Iterator[For
     """Yield ``frequency * column`` wherever a wave explains the classes better than a cubic."""
     if not names:
         return
-    at = slice(None, None, max(len(codes) // _WAVE_ROWS, 1))
-    raw = np.array([rows.numbers(name)[at] for name in names])
+    sampled = slice(None, None, max(len(codes) // _WAVE_ROWS, 1))
+    raw = np.array([rows.numbers(name)[sampled] for name in names])
     lines = standardised(raw)
     basis = np.linalg.qr(np.vstack([np.ones(raw.shape[1]), lines]).T)[0].astype(np.float32)
 
@@ -80,9 +86,9 @@ def _angles(rows: Rows, names: Sequence[str], codes: np.ndarray) -> Iterator[For
         values = values.astype(np.float32)
         return values - values @ basis @ basis.T
 
-    target = unexplained(codes[at] == np.unique(codes)[:, None])
+    target = unexplained(codes[sampled] == np.unique(codes)[:, None])
 
-    def share_explained(values: np.ndarray) -> np.ndarray:
+    def r_squared(values: np.ndarray) -> np.ndarray:
         left = unexplained(values)
         explained = ((left @ target.T) ** 2).sum(1) / ((left**2).sum(1) + 1e-3)
         return explained / ((target**2).sum() + 1e-9)
@@ -96,9 +102,9 @@ def _angles(rows: Rows, names: Sequence[str], codes: np.ndarray) -> Iterator[For
             exact = 2 * np.pi * _WAVE_CYCLES / (high - low)
             frequencies = np.unique([significant(frequency, 2) for frequency in exact])
             phases = np.outer(frequencies, np.where(known, values, low) - low).astype(np.float32)
-            shares = share_explained(np.sin(phases)) + share_explained(np.cos(phases))
-            peak = int(shares.argmax())
-            if shares[peak] > max(1.25 * share_explained(np.array([line**2, line**3])).sum(), 0.05):
+            scores = r_squared(np.sin(phases)) + r_squared(np.cos(phases))
+            peak = int(scores.argmax())
+            if scores[peak] > max(1.25 * r_squared(np.array([line**2, line**3])).sum(), 0.05):
                 for frequency in frequencies[max(peak - 3, 0) : peak + 4].tolist():
                     yield Column(name) if frequency == 1 else Sum(((frequency, Column(name)),))
 
