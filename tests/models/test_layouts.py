@@ -177,7 +177,7 @@ def test_axes(case, pooling):
     torch.testing.assert_close(read(model, rows, layer="tap", pooling=pooling), expected)
 
 
-def swapped_and_read(model, rows, layer, after, pooling):
+def patched_and_read(model, rows, layer, after, pooling):
     """Set every other neuron at one place, and pool what the next place then holds."""
     extractor = PredicateExtractor(model, layer=layer, pooling=pooling).fit(rows, Y)
     predictor, own = PredicateExtractor(model, layer=after, pooling=pooling).fit(rows, Y), []
@@ -197,9 +197,9 @@ def swapped_and_read(model, rows, layer, after, pooling):
 
 @pytest.mark.parametrize("case", AXES)
 @pytest.mark.parametrize("pooling", ["first", "last", "mean", "max"])
-def test_a_swap_reaches_the_neurons_that_were_read(case, pooling):
+def test_a_patch_reaches_the_neurons_that_were_read(case, pooling):
     rows, body, parts, _ = AXES[case]
-    swapped_and_read(tapped(body, **parts())[0], rows, "tap:input", "tap", pooling)
+    patched_and_read(tapped(body, **parts())[0], rows, "tap:input", "tap", pooling)
 
 
 def test_an_axis_that_cannot_be_found_is_refused():
@@ -321,7 +321,7 @@ def test_nested_sequences_are_pooled_without_their_padding(pooling):
 
 
 @pytest.mark.parametrize("pooling", POOLS)
-def test_a_swap_reaches_packed_and_nested_rows(pooling):
+def test_a_patch_reaches_packed_and_nested_rows(pooling):
     def tapped_packing(m, x):
         return m.head(
             m.rnn(m.tap(pack_padded_sequence(m.embed(x), (x > 0).sum(1), True, False)))[1][0]
@@ -329,10 +329,10 @@ def test_a_swap_reaches_packed_and_nested_rows(pooling):
 
     model = recurrent(tapped_packing)
     model.tap = nn.Identity()
-    swapped_and_read(model, IDS, "tap:input", "tap", pooling)
+    patched_and_read(model, IDS, "tap:input", "tap", pooling)
     model = encoder()
     model.encoder.layers[1].forward = lambda x, **_: x
-    swapped_and_read(model, IDS, "encoder.layers.0", "encoder.layers.1", pooling)
+    patched_and_read(model, IDS, "encoder.layers.0", "encoder.layers.1", pooling)
 
 
 def tabular():

@@ -9,9 +9,11 @@ from typing import Any
 
 from torch import nn
 
+from neurologic.models.dictionaries import Dictionary, Neurons
 from neurologic.models.layouts import Layout
 
 INPUT = ":input"
+NEURONS = Neurons()
 _CONVOLUTIONS = (
     *(nn.Conv1d, nn.Conv2d, nn.Conv3d),
     *(nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d),
@@ -45,6 +47,12 @@ class Layer:
     skips_padding: bool = field(default=True, compare=False)
     prefix: int = field(default=0, compare=False)  # positions that a soft prompt adds
     padding: Padding | None = field(default=None, compare=False)
+    # The repr is part of a cache's key, so it must hold no memory address.
+    dictionary: Dictionary = field(default=NEURONS, compare=False, repr=False)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out the default dictionary, which the class supplies on loading."""
+        return {name: value for name, value in vars(self).items() if value is not NEURONS}
 
     @property
     def name(self) -> str:

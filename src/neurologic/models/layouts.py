@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +13,8 @@ from torch.nn.utils.rnn import (
     pad_packed_sequence,
     pad_sequence,
 )
+
+from neurologic.models.dictionaries import Dictionary
 
 Values = Tensor | PackedSequence
 
@@ -47,6 +50,43 @@ class Layout:
             return None
         width = math.prod(values.shape[axis] for axis in self.neurons)
         return values.movedim((rows, *self.neurons), (0, *ends)).reshape(n_rows, -1, width)
+
+
+class Arranged(NamedTuple):
+    """A layer's activations, or their codes, and how to pool them."""
+
+    values: Tensor  # (rows, positions, neurons or features)
+    pooling: str
+    mask: Tensor | None  # (rows, positions), false at padding
+
+    def encoded(self, dictionary: Dictionary) -> "Arranged":
+        return self._replace(values=dictionary.encode(self.values))
+
+    def pooled(self) -> Tensor:
+        """Reduce over the positions that are not padding."""
+        values, pooling, mask = self
+        n_rows, n_positions, _ = values.shape
+        if pooling == "first" or n_positions == 1:
+            return values[:, 0]
+        if pooling == "last":
+            positions = torch.arange(n_positions, device=values.device)
+            last = -1 if mask is None else (positions * mask).argmax(1)
+            return values[torch.arange(n_rows, device=values.device), last]
+        wide = torch.promote_types(values.dtype, torch.float32)
+        if mask is None:
+            return values.amax(1) if pooling == "max" else values.mean(1, dtype=wide)
+        if pooling == "max":
+            return values.masked_fill(~mask[:, :, None], -torch.inf).amax(1)
+        total = values.masked_fill(~mask[:, :, None], 0).sum(1, dtype=wide)
+        return total / mask.sum(1, keepdim=True)
+
+    def pooled_positions(self) -> Tensor:
+        """Return a (rows, positions) mask of what ``pooled`` reads."""
+        values, pooling, mask = self
+        positions = torch.arange(values.shape[1], device=values.device).expand(values.shape[:2])
+        if pooling in ("first", "last"):
+            return positions == self._replace(values=positions[:, :, None]).pooled()
+        return positions >= 0 if mask is None else mask
 
 
 def is_ragged(values: Values) -> bool:
@@ -85,29 +125,3 @@ def unpadded(tensor: Tensor, like: Values) -> Values:
 def up_to(lengths: Tensor, n_positions: int) -> Tensor:
     """Return a (rows, positions) mask of each row's first ``lengths`` positions."""
     return torch.arange(n_positions, device=lengths.device) < lengths[:, None]
-
-
-def pooled_positions(values: Tensor, how: str, counted: Tensor | None) -> Tensor:
-    """Return a (rows, positions) mask of what ``pool`` reads."""
-    positions = torch.arange(values.shape[1], device=values.device).expand(values.shape[:2])
-    if how in ("first", "last"):
-        return positions == pool(positions[:, :, None], how, counted)
-    return positions >= 0 if counted is None else counted
-
-
-def pool(values: Tensor, how: str, counted: Tensor | None = None) -> Tensor:
-    """Reduce (rows, positions, neurons), over the positions that are ``counted``."""
-    n_rows, n_positions, _ = values.shape
-    if how == "first" or n_positions == 1:
-        return values[:, 0]
-    if how == "last":
-        positions = torch.arange(n_positions, device=values.device)
-        last = -1 if counted is None else (positions * counted).argmax(1)
-        return values[torch.arange(n_rows, device=values.device), last]
-    wide = torch.promote_types(values.dtype, torch.float32)
-    if counted is None:
-        return values.amax(1) if how == "max" else values.mean(1, dtype=wide)
-    if how == "max":
-        return values.masked_fill(~counted[:, :, None], -torch.inf).amax(1)
-    total = values.masked_fill(~counted[:, :, None], 0).sum(1, dtype=wide)
-    return total / counted.sum(1, keepdim=True)

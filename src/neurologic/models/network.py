@@ -16,7 +16,7 @@ from neurologic._utils.call_cache import once_per_call
 from neurologic.data.inputs import Inputs, as_passages
 from neurologic.models.adapters.datasets import LazyRows
 from neurologic.models.layers import EMBEDDINGS, Layer, hidden_layers
-from neurologic.models.layouts import Values, padded, pool, up_to
+from neurologic.models.layouts import Arranged, Values, padded, up_to
 from neurologic.models.outputs import OutputSpec, Reduced, joined
 from neurologic.models.runtime.borrowing import borrowing
 from neurologic.models.runtime.devices import (
@@ -26,21 +26,21 @@ from neurologic.models.runtime.devices import (
     portable,
     resolve_device,
 )
-from neurologic.models.runtime.hooks import capture, first_values, run_with_hooks
+from neurologic.models.runtime.hooks import capture, first_values
 from neurologic.models.runtime.sizes import Sizes, is_out_of_memory, sizes_for
 from neurologic.models.runtime.tensors import (
     Calling,
     arguments,
     as_keywords,
     as_tensors,
-    cloned,
     n_bytes,
     named_parts,
     takes_one_dict,
     to_numpy,
 )
 
-Batches = Iterator[tuple[np.ndarray, Any]]
+Batch = Any  # what the module takes: a tensor, or a tuple or dict of them
+Batches = Iterator[tuple[np.ndarray, Batch]]
 Reducer = Callable[["Network", Any, int], Reduced | None]  # of a batch's output and its row count
 
 _TABLE_BATCH = 4096
@@ -54,14 +54,6 @@ class Reading(NamedTuple):
 
     activations: list[np.ndarray]
     outputs: Reduced | None
-
-
-class Arranged(NamedTuple):
-    """A layer's tensor as (rows, positions, neurons), and how to pool it."""
-
-    values: Tensor
-    how: str
-    counted: Tensor | None
 
 
 @dataclass(eq=False)
@@ -251,7 +243,9 @@ class Network:
         return data
 
     def pooled(self, batch: Any, n_rows: int, values: Values, layer: Layer) -> Tensor:
-        return pool(*self.arranged(batch, n_rows, layer, *padded(values)))
+        """Return (rows, features). Every reading of a layer passes through here."""
+        arranged = self.arranged(batch, n_rows, layer, *padded(values))
+        return arranged.encoded(layer.dictionary).pooled()
 
     def arranged(
         self, batch: Any, n_rows: int, layer: Layer, tensor: Tensor, lengths: Tensor | None
@@ -275,15 +269,6 @@ class Network:
         else:
             counted = up_to(lengths, arranged.shape[1])
         return Arranged(arranged, how, None if counted is None else counted.to(arranged.device))
-
-    def run_of(self, layer: Layer, batch: Any) -> int:
-        """Return the run at which a layer is read. To know which is the last takes a pass."""
-        if layer.call != -1:
-            return layer.call or 0
-        runs: list[None] = []
-        forward = partial(self.forward, cloned(batch))
-        run_with_hooks(self.module, forward, [(layer, lambda _: runs.append(None))])
-        return len(runs) - 1
 
     def _counted(self, batch: Any, layer: Layer, how: str, n_positions: int) -> Tensor | None:
         """Return a (rows, positions) mask of what is not padding, where the batch shows that."""

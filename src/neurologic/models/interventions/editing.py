@@ -1,0 +1,95 @@
+"""Editing a layer's features during a forward pass. Every such intervention is built on this."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from neurologic.data.inputs import Inputs
+from neurologic.models.layers import Layer
+from neurologic.models.layouts import Arranged, Values, padded, unpadded
+from neurologic.models.network import Batch, Network, Reducer
+from neurologic.models.outputs import Reduced, joined
+from neurologic.models.runtime.borrowing import borrowing
+from neurologic.models.runtime.hooks import on_run, run_with_hooks
+from neurologic.models.runtime.tensors import cloned
+from neurologic.models.runtime.workers import map_shards
+
+# From a batch's codes, and its rows of the settings, to new codes. It must not work in place.
+Edit = Callable[[Arranged, Tensor], Tensor]
+
+
+def run_edited(
+    network: Network,
+    rows: Inputs,
+    layer: Layer,
+    edit: Edit,
+    settings: np.ndarray,
+    reducer: Reducer,
+    n_jobs: int | None,
+) -> Reduced | None:
+    """Return the outputs when a layer is edited. ``settings`` has an entry for each row."""
+    if layer.layout.rows is None:
+        raise ValueError(
+            f"All rows share the activations of layer {layer.name!r}, so they cannot be edited for "
+            "one row. Choose a later layer."
+        )
+    plan = network.plan(rows)
+    shards = ((rows.take(indices), settings[indices]) for indices in plan)
+    job = partial(_run_shard, layer, edit, reducer)
+    outputs = list(map_shards(network, job, shards, len(plan), n_jobs))
+    return joined(outputs, np.concatenate(plan).argsort())
+
+
+def _run_shard(
+    layer: Layer, edit: Edit, reducer: Reducer, network: Network, shard: tuple[Inputs, np.ndarray]
+) -> Reduced | None:
+    rows, settings = shard
+
+    def run_all() -> Reduced | None:
+        plan, outputs = [], []
+        for indices, batch in network.batches(rows):
+            hook = partial(edited, network, batch, layer, edit, torch.from_numpy(settings[indices]))
+            hooks = [(layer, on_run(_run_to_edit(network, batch, layer), hook))]
+            output = run_with_hooks(network.module, partial(network.forward, batch), hooks)
+            plan.append(indices)
+            outputs.append(reducer(network, output, len(indices)))
+        return joined(outputs, np.concatenate(plan).argsort())
+
+    return borrowing(network.module, run_all)
+
+
+def _run_to_edit(network: Network, batch: Batch, layer: Layer) -> int:
+    """Return which run of its submodule a layer is. Finding the last one takes a forward pass."""
+    if layer.call != -1:
+        return layer.call or 0
+    runs: list[None] = []
+    forward = partial(network.forward, cloned(batch))
+    run_with_hooks(network.module, forward, [(layer, lambda _: runs.append(None))])
+    return len(runs) - 1
+
+
+def edited(
+    network: Network, batch: Batch, layer: Layer, edit: Edit, settings: Tensor, values: Values
+) -> Values:
+    """Return ``h + decode(edit(z)) - decode(z)``, where ``z = encode(h)``, laid out as ``h`` was.
+
+    This keeps whatever the dictionary fails to reconstruct.
+    """
+    tensor, lengths = padded(values)
+    arranged = network.arranged(batch, len(settings), layer, tensor, lengths)
+    codes = arranged.encoded(layer.dictionary)
+    before = layer.dictionary.decode(codes.values)
+    after = layer.dictionary.decode(edit(codes, settings))
+    # In this order, an edited neuron gets exactly its new value. All others keep their bits.
+    new = ((arranged.values - before) + after).to(tensor.dtype)
+    changed = after != before
+
+    # Arranging may copy, so the way back is to arrange each value's flat index too.
+    indices = torch.arange(tensor.numel(), device=tensor.device).view(tensor.shape)
+    indices = network.arranged(batch, len(settings), layer, indices, lengths).values
+    result = tensor.flatten().clone()
+    result[indices[changed]] = new[changed]
+    return unpadded(result.view(tensor.shape), values)
