@@ -11,7 +11,8 @@ from hypothesis import given, strategies as st
 from sample_rules import FUNCTIONS, KINDS, TABLE_RULES, VERSIONS, WORD_RULES, rows_for
 
 from neurologic import RuleSet
-from neurologic.logic import Clause, Column, Compare, IsTrue, storage
+from neurologic.logic import Clause, Column, Compare, IsTrue
+from neurologic.logic.io import rule_files
 
 SAVED = Path(__file__).parent / "saved"  # written by released versions: never regenerate these
 
@@ -42,6 +43,19 @@ def test_round_trip_and_released_files(kind, tmp_path):
 def test_bom_and_crlf(data, tmp_path):
     (tmp_path / "rules.json").write_bytes(data)
     assert RuleSet.load(tmp_path / "rules.json") == TABLE_RULES
+
+
+def test_in_a_version_1_file_in_first_is_the_users_template(tmp_path):
+    path = tmp_path / "rules.json"
+    path.write_bytes(saved("words").read_bytes().replace(b"shouted", b"in_first"))
+    with pytest.raises(ValueError, match="your own function 'in_first'"):
+        RuleSet.load(path)
+    functions = {"in_first": lambda word: word.text.isupper()}
+    texts = ["we are all so very SAD", "we are all so very sad"]
+    rules = RuleSet.load(path, functions=functions)
+    assert rules.predict(texts).tolist() == ["loud", "other"]
+    rules.save(path)
+    assert RuleSet.load(path, functions=functions).predict(texts).tolist() == ["loud", "other"]
 
 
 def test_whole_numbers_with_a_point(tmp_path):
@@ -153,7 +167,7 @@ def test_any_damaged_field_is_refused_cleanly_or_still_prints(tmp_path_factory, 
 
 
 def test_the_size_limit_holds_for_saving_too(tmp_path, monkeypatch):
-    monkeypatch.setattr(storage, "MAX_BYTES", 100)
+    monkeypatch.setattr(rule_files, "MAX_BYTES", 100)
     with pytest.raises(ValueError, match="larger than the limit"):
         RuleSet.load(SAVED / "table-v1.json")
     with pytest.raises(ValueError, match="which load refuses"):

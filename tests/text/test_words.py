@@ -10,7 +10,7 @@ from neurologic import drop_words
 from neurologic.logic import HasAny, HasWord, MostPoints, Points
 from neurologic.logic.rows import Rows
 from neurologic.text.entries import Passage, printed_tokens
-from neurologic.text.templates import TEMPLATES, locate
+from neurologic.text.templates import BUILT_IN_TEMPLATES, locate, needs_pair
 from neurologic.text.words import Terms, find_words, folded
 
 
@@ -84,7 +84,7 @@ def test_whatever_a_text_holds_makes_a_rule_that_finds_it(text):
 def test_ones_own_pipeline_does_not_remember_what_it_parsed(english):
     nlp, text = spacy.load("en_core_web_sm"), "Today Quillfeather phoned us."
     for _ in range(2):
-        (held,) = locate([text], [find_words(text)], [TEMPLATES["after_verb"]], nlp)
+        (held,) = locate([text], [find_words(text)], [BUILT_IN_TEMPLATES["after_verb"]], nlp)
         assert held[:, 0].tolist() == [False, False, False, True]
     assert b"uillfeather" not in pickle.dumps(nlp)
 
@@ -94,10 +94,11 @@ def test_templates_are_judged_within_the_sentence(english):
         "It rained. Sadly   the old dog chased our neighbour across the wet and muddy field #fail"
     )
     words = find_words(text)
-    (held,) = locate([text], [words], list(TEMPLATES.values()), english)
+    templates = {name: test for name, test in BUILT_IN_TEMPLATES.items() if not needs_pair(name)}
+    (held,) = locate([text], [words], list(templates.values()), english)
     found = {
         name: " ".join(word.text for word, mark in zip(words, marks, strict=True) if mark)
-        for name, marks in zip(TEMPLATES, held.T, strict=True)
+        for name, marks in zip(templates, held.T, strict=True)
     }
     assert found == {
         "is_hashtag": "#fail",
@@ -118,5 +119,5 @@ def test_templates_are_judged_within_the_sentence(english):
 def test_subjects_in_other_languages(label, is_subject):
     parse = {"heads": [2, 2, 2], "deps": ["mo", label, "ROOT"]}
     doc = Doc(spacy.blank("de").vocab, ["Heute", "Anna", "lacht"], **parse)
-    assert TEMPLATES["before_subject"](doc[:1]) == is_subject
-    assert TEMPLATES["after_subject"](doc[2:]) == is_subject
+    assert BUILT_IN_TEMPLATES["before_subject"](doc[:1]) == is_subject
+    assert BUILT_IN_TEMPLATES["after_subject"](doc[2:]) == is_subject

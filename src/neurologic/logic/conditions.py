@@ -7,7 +7,7 @@ import numpy as np
 
 from neurologic.logic.formulas import Column, Formula, show_name, show_number
 from neurologic.logic.rows import EXACT_INTEGERS, Rows, Scalar, comparable
-from neurologic.text.templates import SIDE_TEMPLATES, TEMPLATES, Template, exists
+from neurologic.text.templates import BUILT_IN_TEMPLATES, Template, exists, needs_pair
 
 MAX_LISTED = 8  # the most categories that a learned condition lists
 
@@ -199,16 +199,16 @@ class HasWord(Negatable):
     def __post_init__(self) -> None:
         if self.word.split() != [self.word]:
             raise ValueError(f"Expected one word, got {self.word!r}. For a phrase, use HasAny.")
-        is_side = self.template in SIDE_TEMPLATES  # a name that users' templates may have too
-        if (self.function is None) != (self.template in TEMPLATES) and not is_side:
+        is_built_in = self.template in BUILT_IN_TEMPLATES
+        if (self.function is None) != is_built_in and not needs_pair(self.template):
             raise ValueError(
-                f"The template {self.template!r} must either be one of {list(TEMPLATES)}, or have "
-                "another name and come with its code."
+                f"The template {self.template!r} must either be one of {list(BUILT_IN_TEMPLATES)}, "
+                "or have another name and be passed with function=."
             )
 
     @property
     def test(self) -> Template:
-        return self.function or (TEMPLATES | SIDE_TEMPLATES)[self.template]
+        return self.function or BUILT_IN_TEMPLATES[self.template]
 
     def holds(self, rows: Rows) -> np.ndarray:
         holders = rows.lexical.rows_with(self.word)

@@ -96,13 +96,21 @@ def _by_name(*templates: Template) -> dict[str, Template]:
     return {template.__name__: template for template in templates}
 
 
-SPELLING_TEMPLATES = _by_name(is_hashtag, exists)
 SUBJECT_TEMPLATES = _by_name(before_subject, after_subject)
 VERB_TEMPLATES = _by_name(before_verb, after_verb)
-TEMPLATES = _by_name(is_hashtag, at_start, at_end) | SUBJECT_TEMPLATES | VERB_TEMPLATES
-TEMPLATES |= _by_name(exists)
-SIDE_TEMPLATES = _by_name(in_first, in_second)  # of a pair of texts
-UNPARSED_TEMPLATES = SPELLING_TEMPLATES | SIDE_TEMPLATES
+UNPARSED_TEMPLATES = _by_name(is_hashtag, exists, in_first, in_second)
+# In the order in which a grounder tries them.
+BUILT_IN_TEMPLATES = _by_name(in_first, in_second, is_hashtag, at_start, at_end)
+BUILT_IN_TEMPLATES |= SUBJECT_TEMPLATES | VERB_TEMPLATES | _by_name(exists)
+
+
+def needs_pair(name: str) -> bool:
+    """Whether a template is built in only for pairs, which leaves its name free for a user's."""
+    return BUILT_IN_TEMPLATES.get(name) in (in_first, in_second)
+
+
+TEMPLATES = {name: test for name, test in BUILT_IN_TEMPLATES.items() if not needs_pair(name)}
+SIDE_TEMPLATES = {name: test for name, test in BUILT_IN_TEMPLATES.items() if needs_pair(name)}
 
 
 class _Spot(NamedTuple):

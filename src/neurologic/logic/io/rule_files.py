@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,7 +27,7 @@ from neurologic.logic.formulas import OPERATIONS, Call, Column, Sum
 from neurologic.logic.lexicons import HasAny, MostPoints, Points
 from neurologic.logic.rows import Scalar, scalar
 from neurologic.logic.window import Cut, Window
-from neurologic.text.templates import ENGLISH, SIDE_TEMPLATES, TEMPLATES
+from neurologic.text.templates import BUILT_IN_TEMPLATES, ENGLISH, needs_pair
 
 FORMAT = "neurologic-rules"
 VERSION = 3
@@ -251,6 +252,8 @@ def load(
         data = file.read(MAX_BYTES + 1)
     try:
         document = _parse(data)
+        if document["version"] < VERSION:
+            import_module("neurologic._migrations.rule_files").upgrade(document, named)
         reader = _Reader(named, document)
         names = reader.field(document, "class_names", "list")
         columns = reader.field(document, "columns", "texts")
@@ -258,10 +261,9 @@ def load(
         window = reader.window(document.get("window"))
         records = reader.field(document, "clauses", "list")
         clauses = [reader.clause(record) for record in records]
-        if reader.version >= 3:  # earlier versions have no checksums
-            for index, checksum in enumerate(_checksums(clauses, columns, saved_nlp, window)):
-                if records[index].get("checksum") != checksum:
-                    clauses[index] = replace(clauses[index], coverage=None, precision=None)
+        for index, checksum in enumerate(_checksums(clauses, columns, saved_nlp, window)):
+            if records[index].get("checksum") != checksum:
+                clauses[index] = replace(clauses[index], coverage=None, precision=None)
         return build(
             clauses=clauses,
             columns=columns,
@@ -312,9 +314,8 @@ class _Reader:
     """Builds clauses from parsed JSON, checking every field on the way."""
 
     def __init__(self, functions: dict[str, Callable[..., Any]], document: dict[str, Any]) -> None:
-        self.functions, self.version = functions, document["version"]
-        tables = self.read(document.get("points", []), "list") if self.version > 1 else []
-        self.tables = [self.points(record) for record in tables]
+        self.functions = functions
+        self.tables = list(map(self.points, self.read(document.get("points", []), "list")))
 
     def points(self, record: Any) -> Points:
         awards, start = {}, {}
@@ -384,20 +385,18 @@ class _Reader:
         cls, shapes = kinds[kind]
         fields = {name: self.field(record, name, s, depth + 1) for name, s in shapes.items()}
         if cls is Call and fields["name"] not in OPERATIONS:
-            fields["function"] = self._function(fields["name"])
-        if cls is HasWord and not self._is_built_in(fields["template"]):
-            fields["function"] = self._function(fields["template"])
+            fields["function"] = user_function(self.functions, fields["name"])
+        if cls is HasWord:
+            name = fields["template"]
+            if name not in BUILT_IN_TEMPLATES or (needs_pair(name) and name in self.functions):
+                fields["function"] = user_function(self.functions, name)
         return cls(**fields)
 
-    def _is_built_in(self, template: str) -> bool:
-        """A name that came with version 2 is, in an older file, the user's own."""
-        is_side = template in SIDE_TEMPLATES and template not in self.functions
-        return template in TEMPLATES or (is_side and self.version > 1)
 
-    def _function(self, name: str) -> Callable[..., Any]:
-        if name not in self.functions:
-            raise ValueError(
-                f"it uses your own function {name!r:.80}. Pass it again, as "
-                "RuleSet.load(path, functions=[...])."
-            )
-        return self.functions[name]
+def user_function(functions: Mapping[str, Callable[..., Any]], name: str) -> Callable[..., Any]:
+    if name not in functions:
+        raise ValueError(
+            f"it uses your own function {name!r:.80}. Pass it again, as "
+            "RuleSet.load(path, functions=[...])."
+        )
+    return functions[name]
