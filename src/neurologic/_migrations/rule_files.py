@@ -1,9 +1,6 @@
 """Upgrades of rule files in format versions 1 and 2, applied to the parsed JSON. No torch."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
-
-from neurologic.logic.io.rule_files import user_function
+from neurologic.logic.io.records import NamedFunctions, Record, user_function
 
 
 class _AnyChecksum:
@@ -13,7 +10,7 @@ class _AnyChecksum:
         return True
 
 
-def upgrade(document: dict[str, Any], functions: Mapping[str, Callable[..., Any]]) -> None:
+def upgrade(document: Record, functions: NamedFunctions) -> None:
     """Bring a document to the current version, in place. Damaged parts are left to the reader."""
     if document["version"] == 1:
         document.pop("points", None)  # not yet a field of the format
@@ -26,6 +23,6 @@ def upgrade(document: dict[str, Any], functions: Mapping[str, Callable[..., Any]
         clause["checksum"] = _AnyChecksum()
 
 
-def _records(parent: dict[str, Any], key: str) -> list[dict[str, Any]]:
+def _records(parent: Record, key: str) -> list[Record]:
     items = parent.get(key)
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []

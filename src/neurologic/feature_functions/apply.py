@@ -1,7 +1,7 @@
 """Running feature functions on one row, with errors that name the function and the row."""
 
 import reprlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -27,13 +27,9 @@ def function_names(functions: Sequence[FeatureFunction]) -> list[str]:
     return [name if names.count(name) == 1 else f"{name}[{i}]" for i, name in enumerate(names)]
 
 
-def rewrite(functions: Sequence[FeatureFunction], row: Any, label: Any) -> Any:
-    """Return ``row`` after all the functions. ``label`` identifies it in an error."""
-    return [row, *versions(functions, row, label)][-1]
-
-
-def versions(functions: Sequence[FeatureFunction], row: Any, label: Any) -> Iterator[Any]:
-    """Yield ``row`` as it stands after each function."""
+def versions(functions: Sequence[FeatureFunction], row: Any, label: Hashable) -> list[Any]:
+    """Return ``row``, then its value after each function. ``label`` identifies it in an error."""
+    history = [row]
     for position, function in enumerate(functions):
         try:
             # A copy, because editing a row in place is the natural way to write a function.
@@ -44,7 +40,8 @@ def versions(functions: Sequence[FeatureFunction], row: Any, label: Any) -> Iter
                 f"Feature function {function_names(functions)[position]} failed on row {label!r} "
                 f"({shown}). {type(error).__name__}: {error}"
             ) from error
-        yield row
+        history.append(row)
+    return history
 
 
 def same(first: Any, second: Any) -> bool:
@@ -72,16 +69,12 @@ def _usable(result: Any, like: Any) -> Any:
         raise TypeError("it returned None. Return the row, also when there is nothing to change.")
     if isinstance(like, str) and not isinstance(result, str):
         raise TypeError(f"it must return a str for a str, and returned {reprlib.repr(result)}.")
-    if isinstance(like, pd.Series):
-        return _usable_table_row(result, like)
     if isinstance(like, np.ndarray):
         result = np.asarray(result, dtype=object if like.dtype == object else None)
         if result.shape != like.shape:
             raise ValueError(f"it must keep the shape {like.shape}, and returned {result.shape}.")
-    return result
-
-
-def _usable_table_row(result: Any, like: pd.Series) -> pd.Series:
+    if not isinstance(like, pd.Series):
+        return result
     if not isinstance(result, pd.Series | Mapping):
         raise TypeError(f"it must return a Series or a dict, and returned {reprlib.repr(result)}.")
     result = pd.Series(result, dtype=object, name=like.name)

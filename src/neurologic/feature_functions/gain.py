@@ -25,6 +25,8 @@ from neurologic.feature_functions.outcomes import Accuracy, Scores, Split, fit_s
 from neurologic.feature_functions.transformer import FeatureFunctionTransformer
 
 _MOST_FUNCTIONS_UNASKED = 6
+_INTERVAL = ["gain", "gain_low", "gain_high"]
+_GAIN_COLUMNS = [*_INTERVAL, "n_changed", *(f"changed_{name}" for name in _INTERVAL)]
 
 
 def feature_function_gain(
@@ -101,7 +103,9 @@ def feature_function_gain(
     check_classification_targets(y)
     splits = _splits(cv, X, y)
     is_tested = np.isin(np.arange(len(y)), np.concatenate([test for _, test in splits]))
-    scorer = None if scoring in (None, "accuracy") else _scorer(estimator, scoring)
+    if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
+        raise TypeError(f"scoring must be one name, such as 'f1_macro', or a scorer: {scoring!r}.")
+    scorer = None if scoring in (None, "accuracy") else check_scoring(estimator, scoring)
     for function in functions:  # a broken one should fail now, not after the others' training
         FeatureFunctionTransformer([function]).transform(X)
 
@@ -170,23 +174,12 @@ def _splits(cv: Any, X: Any, y: np.ndarray) -> list[Split]:
     return splits
 
 
-def _scorer(estimator: Any, scoring: Any) -> Any:
-    if not (isinstance(scoring, str) or callable(scoring)):
-        raise TypeError(f"scoring must be one name, such as 'f1_macro', or a scorer: {scoring!r}.")
-    return check_scoring(estimator, scoring)
-
-
 def _gains(
     outcome: Any, baseline: Any, is_tested: np.ndarray, changed: np.ndarray
 ) -> dict[str, float]:
     overall = (0.0, 0.0, 0.0) if outcome is baseline else outcome.gain_over(baseline, is_tested)
     on_changed = outcome.gain_over(baseline, changed) if changed.any() else (np.nan,) * 3
-    columns = ["gain", "gain_low", "gain_high"]
-    return {
-        **dict(zip(columns, overall, strict=True)),
-        "n_changed": changed.sum(),
-        **{f"changed_{name}": value for name, value in zip(columns, on_changed, strict=True)},
-    }
+    return dict(zip(_GAIN_COLUMNS, [*overall, changed.sum(), *on_changed], strict=True))
 
 
 def _best(table: pd.DataFrame, outcomes: dict[str, Any], is_tested: np.ndarray) -> str:

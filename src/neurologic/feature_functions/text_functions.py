@@ -22,13 +22,12 @@ class _WordFunction:
     factory_name: str
 
     def __init__(self, words: tuple[str, ...]) -> None:
-        factory_name = self.factory_name
         if not words or not all(isinstance(word, str) and word.strip() for word in words):
             raise ValueError(
-                f"{factory_name} takes one or more words as separate arguments, such as "
-                f"{factory_name}('yet', 'however') or {factory_name}(*words); got {words!r}."
+                f"{self.factory_name} takes one or more words as separate arguments, such as "
+                f"{self.factory_name}('yet', 'however'); got {words!r}. Unpack a list with *."
             )
-        self.__name__ = f"{factory_name}({', '.join(map(repr, words))})"
+        self.__name__ = f"{self.factory_name}({', '.join(map(repr, words))})"
         self._terms = Terms(words)
 
     def __repr__(self) -> str:

@@ -15,7 +15,6 @@ from neurologic.feature_functions.apply import (
     FeatureFunction,
     check_functions,
     function_names,
-    rewrite,
     same,
     versions,
 )
@@ -73,7 +72,7 @@ class FeatureFunctionTransformer(
         functions = check_functions(self.functions)
         if hasattr(self, "n_features_in_") and _is_table(X):
             validate_data(self, X, reset=False, skip_check_array=True)
-        return like(X, [rewrite(functions, row, label) for label, row in labelled_rows(X)])
+        return like(X, [versions(functions, row, label)[-1] for label, row in labelled_rows(X)])
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Return the rewritten rows. ``y`` is ignored."""
@@ -93,7 +92,7 @@ class FeatureFunctionTransformer(
         names = function_names(functions)
         found = []
         for label, row in labelled_rows(X):
-            steps = pairwise([row, *versions(functions, row, label)])
+            steps = pairwise(versions(functions, row, label))
             for name, (before, after) in zip(names, steps, strict=True):
                 if not same(before, after):
                     found.append((label, name, *_differences(before, after)))

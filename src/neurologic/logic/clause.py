@@ -7,7 +7,7 @@ import numpy as np
 
 from neurologic.logic.conditions import AtLeast, Compare, HasWord, IsMissing, IsTrue, OneOf
 from neurologic.logic.formulas import show_number
-from neurologic.logic.lexicons import HasAny, MostPoints
+from neurologic.logic.lexicons import HasAny, MostPoints, Points
 from neurologic.logic.rows import Rows, Scalar
 
 Condition = Compare | OneOf | IsMissing | IsTrue | AtLeast | HasWord | HasAny | MostPoints
@@ -41,15 +41,24 @@ class Clause:
         return " and ".join(show_conditions(self.conditions)) or "otherwise"
 
 
+def conditions_in(clauses: Sequence[Clause]) -> list[Condition]:
+    return [condition for clause in clauses for condition in clause.conditions]
+
+
+def points_in(clauses: Sequence[Clause]) -> list[Points]:
+    """Return the distinct tables of points. Several clauses usually use the same one."""
+    tables = (part.points for part in conditions_in(clauses) if isinstance(part, MostPoints))
+    return list(dict.fromkeys(tables))
+
+
 def show_conditions(conditions: Sequence[Condition]) -> list[str]:
     """Write a clause's conditions, with two bounds on one formula as an interval."""
-    texts, left = [], list(conditions)
-    while left:
-        first = left.pop(0)
-        bounds = (other for other in left if _form_interval(first, other))
-        second = next(bounds, None)
-        if isinstance(first, Compare) and isinstance(second, Compare):
-            left.remove(second)
+    texts = []
+    remaining = list(conditions)
+    while remaining:
+        first = remaining.pop(0)
+        if isinstance(first, Compare) and (second := _opposite_bound(first, remaining)):
+            remaining.remove(second)
             low, high = (first, second) if first.operator == ">" else (second, first)
             text = f"{show_number(low.threshold)} < {replace(high, or_missing=False)}"
             texts.append(low._or_missing(text) if high.or_missing else text)
@@ -58,10 +67,6 @@ def show_conditions(conditions: Sequence[Condition]) -> list[str]:
     return texts
 
 
-def _form_interval(one: Condition, other: Condition) -> bool:
-    return (
-        isinstance(one, Compare)
-        and isinstance(other, Compare)
-        and one.formula == other.formula
-        and one.operator != other.operator
-    )
+def _opposite_bound(bound: Compare, conditions: Sequence[Condition]) -> Compare | None:
+    alike = (c for c in conditions if isinstance(c, Compare) and c.formula == bound.formula)
+    return next((other for other in alike if other.operator != bound.operator), None)

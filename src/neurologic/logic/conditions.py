@@ -43,10 +43,20 @@ class Compare(Negatable):
     def columns(self) -> tuple[str, ...]:
         return self.formula.columns
 
+    @property
+    def has_huge_threshold(self) -> bool:
+        """Whether an integer in the column could round to the threshold without being equal."""
+        return isinstance(self.formula, Column) and abs(self.threshold) >= EXACT_INTEGERS
+
     def holds(self, rows: Rows) -> np.ndarray:
         values = self.formula.values(rows)
-        if isinstance(self.formula, Column) and abs(self.threshold) >= EXACT_INTEGERS:
-            self._refuse_rounded_ties(rows.column(self.formula.name)[values == self.threshold])
+        if self.has_huge_threshold:
+            ties = rows.column(self.columns[0])[values == self.threshold].tolist()
+            if rounded := [value for value in ties if value != self.threshold]:
+                raise ValueError(
+                    f"Column {self.columns[0]!r} holds {rounded[0]}, which a float cannot tell "
+                    f"from the threshold in {self}. Subtract an offset from it, and fit again."
+                )
         held = values <= self.threshold if self.operator == "<=" else values > self.threshold
         return held | np.isnan(values) if self.or_missing else held
 
@@ -56,13 +66,6 @@ class Compare(Negatable):
 
     def __str__(self) -> str:
         return self._or_missing(f"{self.formula} {self.operator} {show_number(self.threshold)}")
-
-    def _refuse_rounded_ties(self, ties: Any) -> None:
-        if rounded := [value for value in ties.tolist() if value != self.threshold]:
-            raise ValueError(
-                f"Column {self.columns[0]!r} holds {rounded[0]}, which a float cannot tell from "
-                f"the threshold in {self}. Subtract an offset from the column, and fit again."
-            )
 
     def _or_missing(self, text: str) -> str:
         lacking = "missing" if isinstance(self.formula, Column) else "undefined"
@@ -152,10 +155,6 @@ class Named(Fires):
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
             raise ValueError(f"A predicate's name must be some text, got {self.name!r:.80}.")
-
-    @property
-    def unnamed(self) -> Fires:
-        return Fires(self.column, self.neuron, self.threshold)
 
     def __str__(self) -> str:
         return f"not {show_name(self.name)}" if self.negated else show_name(self.name)

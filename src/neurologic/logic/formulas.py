@@ -6,7 +6,7 @@ of a number that is not positive, the root of a negative one, or an overflow.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -65,14 +65,11 @@ class Column:
     """The numbers in one column."""
 
     name: str
+    size: ClassVar[int] = 1
 
     @property
     def columns(self) -> tuple[str, ...]:
         return (self.name,)
-
-    @property
-    def size(self) -> int:
-        return 1
 
     def values(self, rows: Rows) -> np.ndarray:
         return rows.numbers(self.name)

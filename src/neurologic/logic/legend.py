@@ -1,13 +1,13 @@
 """What prints once under the rules: the members of each vote, set and score."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from neurologic.logic.clause import Clause
-from neurologic.logic.conditions import AtLeast, Named
+from neurologic.logic.clause import Clause, conditions_in, points_in
+from neurologic.logic.conditions import AtLeast, Fires, Named
 from neurologic.logic.formulas import show_name
-from neurologic.logic.lexicons import HasAny, MostPoints, Points
+from neurologic.logic.lexicons import HasAny
 from neurologic.logic.naming import predicates_in
 
 UNSEEN_MARK = "*"
@@ -42,33 +42,26 @@ class Note(NamedTuple):
 
 def legend(clauses: Sequence[Clause]) -> list[Note]:
     notes: list[Note] = []
-    tables: dict[Points, None] = {}
-    for part in (part for clause in clauses for part in clause.conditions):
+    for part in conditions_in(clauses):
         if isinstance(part, AtLeast):
             members = tuple(map(str, part.members))
             notes.append(Note(f"where [{part.group}] is", members, False, name=part.group))
         elif isinstance(part, HasAny) and part.is_listed:
             listed = dict.fromkeys(part.entries[:_LISTED_ENTRIES], "")
             notes.append(_note(part.name, "is", listed, len(part.entries), part.unseen))
-        elif isinstance(part, MostPoints):
-            tables[part.points] = None
-    for points in tables:
-        notes += _scores(points)
-    for one in predicates_in(clauses):
-        if isinstance(one, Named):
-            notes.append(Note(f"where {show_name(one.name)} is {one.unnamed}"))
+    for points in points_in(clauses):
+        for name, awards in points.awards.items():
+            first_awards = islice(awards.items(), _LISTED_AWARDS)  # learners sort by importance
+            prefixes = {member: f"{n:+d} for " for member, n in first_awards}
+            verb = f"starts at {points.start[name]:d}" + (" and gets" if awards else "")
+            notes.append(_note(name, verb, prefixes, len(awards), points.unseen))
+    for predicate in predicates_in(clauses):
+        if isinstance(predicate, Named):
+            unnamed = Fires(predicate.column, predicate.neuron, predicate.threshold)
+            notes.append(Note(f"where {show_name(predicate.name)} is {unnamed}"))
     if any(note.marks_unseen for note in notes):
         notes.append(Note(UNSEEN_NOTE))
     return list(dict.fromkeys(notes))
-
-
-def _scores(points: Points) -> Iterator[Note]:
-    """List each score's first awards. A learner puts those that matter most first."""
-    for name, awards in points.awards.items():
-        opening = f"starts at {points.start[name]:d}"
-        listed = {member: f"{n:+d} for " for member, n in islice(awards.items(), _LISTED_AWARDS)}
-        opening += " and gets" if listed else ""
-        yield _note(name, opening, listed, len(awards), points.unseen)
 
 
 def _note(

@@ -11,7 +11,7 @@ import numpy as np
 
 from neurologic.logic.conditions import IsTrue, Negatable
 from neurologic.logic.rows import Rows
-from neurologic.text.entries import as_entry, by_folded, n_words, split_entry
+from neurologic.text.entries import as_entry, n_words, split_entry
 from neurologic.text.words import folded
 
 Member = str | IsTrue  # an entry of a lexicon, or a predicate
@@ -45,7 +45,7 @@ class HasAny(Negatable):
 
     def holds(self, rows: Rows) -> np.ndarray:
         ones = dict.fromkeys(map(folded, self.entries), 1)
-        return (rows.lexical.add_up(ones, _lengths(self.entries)) > 0) != self.negated
+        return (rows.lexical.add_up(ones, set(map(n_words, self.entries))) > 0) != self.negated
 
     @property
     def is_listed(self) -> bool:
@@ -89,9 +89,8 @@ class Points:
         if unknown := [name for name in self.start if name not in self.names]:
             raise ValueError(f"start names {unknown}, but the scores are {list(self.names)}.")
         object.__setattr__(self, "start", {name: self.start.get(name, 0) for name in self.names})
-        _check_whole(self.start.values())
-        for own in self.awards.values():
-            _check_whole(own.values())
+        for points in (self.start, *self.awards.values()):
+            _check_whole(points.values())
         members = self._members()
         if not all(isinstance(member, IsTrue) for member in members):
             _check_entries(members)
@@ -104,12 +103,15 @@ class Points:
     @cached_property
     def lengths(self) -> set[int]:
         """How many words its entries have."""
-        return _lengths(member for member in self._members() if isinstance(member, str))
+        return {n_words(member) for member in self._members() if isinstance(member, str)}
 
     @cached_property
     def folded_awards(self) -> dict[str, dict[str, int]]:
         """The awards of a lexicon, by entries in the form in which they are matched."""
-        return {name: by_folded(own) for name, own in self.awards.items()}
+        return {  # reversed, so that of two spellings of one entry the first counts
+            name: {folded(entry): points for entry, points in reversed([*awards.items()])}
+            for name, awards in self.awards.items()
+        }
 
     def totals(self, rows: Rows) -> np.ndarray:
         """Return the points of each row, with a column for each name."""
@@ -162,10 +164,6 @@ class MostPoints(Negatable):
 
     def __str__(self) -> str:
         return f"[{self.name}] {'does not have' if self.negated else 'has'} the most points"
-
-
-def _lengths(entries: Iterable[str]) -> set[int]:
-    return set(map(n_words, entries))
 
 
 def _check_entries(entries: Iterable[Any]) -> None:

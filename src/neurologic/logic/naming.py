@@ -1,24 +1,22 @@
 """Giving predicates a person's names, wherever in the rules they stand."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from typing import Any
 
-from neurologic.logic.clause import Clause
+from neurologic.logic.clause import Clause, conditions_in, points_in
 from neurologic.logic.conditions import AtLeast, Fires, Named
 from neurologic.logic.lexicons import MostPoints, Points
 
 
 def predicates_in(clauses: Sequence[Clause]) -> Iterator[Fires]:
     """Yield each predicate over a neuron: alone, in a vote, or in a table of points."""
-    conditions = [part for clause in clauses for part in clause.conditions]
-    members: list[Any] = [*conditions]
-    for part in conditions:
-        members += part.members if isinstance(part, AtLeast) else ()
-    for points in dict.fromkeys(part.points for part in conditions if isinstance(part, MostPoints)):
-        members += (member for own in points.awards.values() for member in own)
-    return (member for member in members if isinstance(member, Fires))
+    conditions = conditions_in(clauses)
+    votes = [part.members for part in conditions if isinstance(part, AtLeast)]
+    scores = [awards for points in points_in(clauses) for awards in points.awards.values()]
+    return (part for part in chain(conditions, *votes, *scores) if isinstance(part, Fires))
 
 
 def with_names(clauses: Sequence[Clause], names: Mapping[str, str]) -> tuple[Clause, ...]:
@@ -44,16 +42,13 @@ def with_names(clauses: Sequence[Clause], names: Mapping[str, str]) -> tuple[Cla
             return Points(awards, part.start, part.unseen)
         return part
 
-    renamed = tuple(replace(one, conditions=tuple(map(named, one.conditions))) for one in clauses)
-    _check_distinct(one for one in predicates_in(renamed) if isinstance(one, Named))
-    return renamed
-
-
-def _check_distinct(predicates: Iterable[Named]) -> None:
-    owners: dict[str, str] = {}
-    for one in predicates:
-        if owners.setdefault(one.name, one.column) != one.column:
+    renamed = tuple(replace(c, conditions=tuple(map(named, c.conditions))) for c in clauses)
+    column_by_name: dict[str, str] = {}
+    for predicate in (p for p in predicates_in(renamed) if isinstance(p, Named)):
+        other = column_by_name.setdefault(predicate.name, predicate.column)
+        if other != predicate.column:
             raise ValueError(
-                f"{owners[one.name]!r} and {one.column!r} would both print as {one.name!r}. Give "
+                f"{other!r} and {predicate.column!r} would both print as {predicate.name!r}. Give "
                 "them different names."
             )
+    return renamed

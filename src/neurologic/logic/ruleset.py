@@ -1,7 +1,7 @@
 """The one rule model, for neurons, columns and words alike."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,8 +12,11 @@ from neurologic._utils.weights import check_weights
 from neurologic.data.inputs import as_passages
 from neurologic.logic import display
 from neurologic.logic.bands import shown_labels
-from neurologic.logic.clause import Clause
-from neurologic.logic.io import export, rule_files
+from neurologic.logic.clause import Clause, conditions_in
+from neurologic.logic.io import rule_files
+from neurologic.logic.io.python import Python
+from neurologic.logic.io.sql import Sql
+from neurologic.logic.io.sql_syntax import check_names
 from neurologic.logic.lexicons import MostPoints
 from neurologic.logic.naming import with_names
 from neurologic.logic.rows import Rows, Scalar, comparable, require_columns, scalar
@@ -74,7 +77,7 @@ class RuleSet:
     @property
     def n_conditions(self) -> int:
         """The number of conditions in all. An interval counts as two."""
-        return sum(len(clause.conditions) for clause in self.clauses)
+        return len(conditions_in(self.clauses))
 
     @property
     def mean_length(self) -> float:
@@ -84,12 +87,9 @@ class RuleSet:
     @property
     def used_columns(self) -> list[str]:
         """The columns that the conditions read, in the order of their first use."""
-        parts = [part for clause in self.clauses for part in clause.conditions]
-        # Clauses that share a table of points read the same columns.
-        readers = dict.fromkeys(
-            part.points if isinstance(part, MostPoints) else part for part in parts
-        )
-        return list(dict.fromkeys(name for predictor in readers for name in predictor.columns))
+        # Clauses that use the same table of points read the same columns, so visit it once.
+        parts = (c.points if isinstance(c, MostPoints) else c for c in conditions_in(self.clauses))
+        return list(dict.fromkeys(name for part in dict.fromkeys(parts) for name in part.columns))
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the label of the first clause that holds, for each row.
@@ -160,10 +160,8 @@ class RuleSet:
         weights = check_weights(sample_weight, len(y))
         decided = np.bincount(deciding, weights, self.n_clauses).tolist()
         is_right = self._labels()[deciding] == y
-        right, total = (
-            np.bincount(deciding, weights * is_right, self.n_clauses).tolist(),
-            sum(decided),
-        )
+        right = np.bincount(deciding, weights * is_right, self.n_clauses).tolist()
+        total = sum(decided)
         clauses = (
             replace(clause, coverage=count / total, precision=hits / count if count else None)
             for clause, count, hits in zip(self.clauses, decided, right, strict=True)
@@ -186,7 +184,7 @@ class RuleSet:
         cls,
         path: str | os.PathLike[str],
         *,
-        functions: Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]] = (),
+        functions: rule_files.Functions = (),
         nlp: Any = None,
     ) -> "RuleSet":
         """Read rules written by ``save``. This runs no code from the file.
@@ -210,14 +208,15 @@ class RuleSet:
 
         If the rules use your own functions, it takes a dict of them as its second argument.
         """
-        return export.to_python(self.clauses, name)
+        return Python().function(self.clauses, name)
 
     def to_sql(self, table: str | None = None) -> str:
         """Return a ``CASE`` expression for SQLite, DuckDB and PostgreSQL. Points need a subquery.
 
         ``table`` qualifies the columns. Keep the expression's comments and line breaks.
         """
-        return export.to_sql(self.clauses, self.columns, self.used_columns, table)
+        check_names(self.columns, self.used_columns, table)
+        return Sql(table).expression(self.clauses)
 
     def __str__(self) -> str:
         parts = display.rules_text(self.clauses, self.class_names), window_note(self.window)
@@ -244,11 +243,13 @@ class RuleSet:
         return np.array(labels, dtype=object if mixed else None)
 
     def _reads_text(self) -> bool:
-        return any(part.reads_text for clause in self.clauses for part in clause.conditions)
+        return any(part.reads_text for part in conditions_in(self.clauses))
 
     def _read(self, X: Any) -> Rows:
         if self.window is not None and self._reads_text():
-            return WindowedRows.of(X, self.window, self.nlp)
+            if isinstance(X, WindowedRows) and X.window == self.window:
+                return X
+            return WindowedRows(X.inputs if isinstance(X, Rows) else X, self.window, self.nlp)
         if isinstance(X, Rows):
             return X
         rows = Rows(as_passages(X) if self._reads_text() else X, self.columns, self.nlp)

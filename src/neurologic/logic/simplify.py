@@ -54,17 +54,12 @@ class RowSets:
             left ^= result[-1]
         return result
 
-    def outcomes(self, clauses: Sequence[Clause]) -> dict[Scalar, int]:
-        """Return the rows that get each label."""
-        result = dict.fromkeys((clause.label for clause in clauses), 0)
-        for clause, rows in zip(clauses, self.decided(clauses), strict=True):
-            result[clause.label] |= rows
-        return result
-
 
 def simplify(clauses: Sequence[Clause], sets: RowSets) -> list[Clause]:
     """Drop every clause and condition that no row's prediction depends on."""
-    wanted = sets.outcomes(clauses)
+    wanted = dict.fromkeys((clause.label for clause in clauses), 0)  # the rows that get each label
+    for clause, rows in zip(clauses, sets.decided(clauses), strict=True):
+        wanted[clause.label] |= rows
     current = [replace(c, conditions=_merge_categories(c.conditions)) for c in clauses]
     while True:
         shorter = _drop_clauses(_drop_conditions(current, sets, wanted), sets, wanted)

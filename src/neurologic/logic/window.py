@@ -80,7 +80,9 @@ class Window:
 
     def unread(self, text: str) -> list[Word]:
         """Return the stretches of a text, or of a pair, that the model cuts off."""
-        if self._is_too_short_to_cut(text):
+        limit = min(cut.first + cut.last for cut in self.cuts if cut)
+        # An ASCII character gives at most one unit, and a tokenizer may add one to each side.
+        if text.isascii() and len(text) + 2 <= limit:
             return []
         sides = sides_of(text)
         unit = next(cut.unit for cut in self.cuts if cut)
@@ -94,27 +96,20 @@ class Window:
         stretches, offset = [], 0
         for side, cut, own in zip(sides, cuts, spans, strict=True):
             if cut and (span := cut.unread(own, len(side))):
-                self._refuse_unless_exact(cut, len(own))
+                if not self.is_exact:
+                    raise self._too_long(cut, len(own), limit)
                 stretches.append(Word("", offset + span[0], offset + span[1]))
             offset += len(side) + 1
         return stretches
 
-    def _is_too_short_to_cut(self, text: str) -> bool:
-        """An ASCII character gives a unit at most, and a tokenizer may add one to each side."""
-        limit = min(cut.first + cut.last for cut in self.cuts if cut)
-        return text.isascii() and len(text) + 2 <= limit
-
-    def _refuse_unless_exact(self, cut: Cut, length: int) -> None:
-        if self.is_exact:
-            return
-        limit = min(one.first + one.last for one in self.cuts if one)  # suits either side
+    def _too_long(self, cut: Cut, length: int, limit: int) -> ValueError:
         kept = f"[:{limit}]" if cut.first else f"[-{limit}:]"
         shortened = f"' '.join(text.split(){kept})"
         if len(self.cuts) == 2:
             shortened = f"tuple({shortened} for text in pair) for pair in pairs"
         else:
             shortened += " for text in texts"
-        raise ValueError(
+        return ValueError(
             f"A text has {length} words, and the model cuts texts off somewhere after {limit}, in "
             "a way that word rules cannot follow. If its preprocessor calls a tokenizer, pass that "
             "as PredicateExtractor(model, tokenizer=...) instead. Or shorten the texts: "
@@ -165,12 +160,6 @@ class WindowedRows(Rows):
         index = X.index if isinstance(X, Inputs) else None
         super().__init__(Texts(as_passages(X), index), nlp=nlp)
         self.window = window
-
-    @classmethod
-    def of(cls, X: Any, window: Window, nlp: Any) -> "WindowedRows":
-        if isinstance(X, cls) and X.window == window:
-            return X
-        return cls(X.inputs if isinstance(X, Rows) else X, window, nlp)
 
     @cached_property
     def corpus(self) -> Corpus:

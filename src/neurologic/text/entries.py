@@ -67,11 +67,6 @@ def printed_tokens(text: str) -> list[str]:
     return [token.removeprefix("#") for token in tokens]
 
 
-def by_folded(points: Mapping[str, int]) -> dict[str, int]:
-    """Key some entries as they are matched. Of two spellings of one entry, the first counts."""
-    return {folded(entry): value for entry, value in reversed(list(points.items()))}
-
-
 def n_words(entry: str) -> int:
     return 1 if entry.endswith(")") else entry.count(" ") + 1
 

@@ -9,13 +9,18 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from neurologic.data.inputs import Pair
 
-Template = Callable[[Any], bool]
+if TYPE_CHECKING:
+    from spacy.language import Language
+    from spacy.tokens import Span
+
+Template = Callable[["Span"], bool]
+Nlp: TypeAlias = "str | Language | None"  # a spaCy pipeline, or its name
 
 ENGLISH = "en_core_web_sm"
 INSTALL_ENGLISH = f"python -m spacy download {ENGLISH}"

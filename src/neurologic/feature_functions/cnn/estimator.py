@@ -20,7 +20,7 @@ from neurologic._utils.checks import check_count, check_number, check_row_order,
 from neurologic._utils.estimator import Estimator, all_or_nothing
 from neurologic._utils.progress import progress_bar
 from neurologic.data.inputs import as_inputs, as_texts
-from neurologic.feature_functions.apply import FeatureFunction, check_functions, rewrite
+from neurologic.feature_functions.apply import FeatureFunction, check_functions, versions
 from neurologic.feature_functions.cnn.network import ConvolutionalNetwork
 from neurologic.feature_functions.cnn.optimizer import Backup, LazyAdadelta
 from neurologic.feature_functions.cnn.vocabulary import (
@@ -144,7 +144,7 @@ class SentenceCNN(ClassifierMixin, Estimator):
 
         module = self._working_module()
         best_score, best_epoch, best_weights = (-np.inf, -np.inf), 0, None
-        with progress_bar("FitSummary", self.max_epochs * len(rows), "text", self.verbose) as bar:
+        with progress_bar("Training", self.max_epochs * len(rows), "text", self.verbose) as bar:
             for epoch in range(1, self.max_epochs + 1):
                 self.n_epochs_ = epoch
                 self._train_epoch(module, texts, targets, rows, bar)
@@ -270,7 +270,7 @@ class SentenceCNN(ClassifierMixin, Estimator):
     def _rewrite(self, texts: list[str], rows: np.ndarray | None = None) -> list[str]:
         functions = check_functions(self.functions)
         chosen = range(len(texts)) if rows is None else rows.tolist()
-        return [rewrite(functions, texts[row], row) for row in chosen]
+        return [versions(functions, texts[row], row)[-1] for row in chosen]
 
     def _train_further(
         self, texts: list[str], labels: np.ndarray, classes: Any, undo: Undo
@@ -292,7 +292,7 @@ class SentenceCNN(ClassifierMixin, Estimator):
         self._count_epoch(texts, undo)
         module = self._working_module()
         undo.append(module.zero_grad)
-        with progress_bar("FitSummary", len(texts), "text", self.verbose) as bar:
+        with progress_bar("Training", len(texts), "text", self.verbose) as bar:
             self._train_epoch(module, texts, targets, np.arange(len(texts)), bar, Backup(undo))
         self.module_ = module.cpu()
         undo.clear()
@@ -356,7 +356,7 @@ class SentenceCNN(ClassifierMixin, Estimator):
         """Return what the teacher adds to the student's logits."""
         support = module.bias.new_zeros(len(texts), len(self.classes_))
         for rule in self.distill:
-            parts = [rewrite([rule], *pair) for pair in zip(texts, rows.tolist(), strict=True)]
+            parts = [versions([rule], *pair)[-1] for pair in zip(texts, rows.tolist(), strict=True)]
             if changed := [index for index, text in enumerate(texts) if parts[index] != text]:
                 support[changed] += self._logits(module, [parts[i] for i in changed]).softmax(1)
         return self.rule_strength * support

@@ -56,7 +56,10 @@ def _entries(source: Any) -> Iterator[Entry]:
             "vectors must be None, the path of a word2vec or GloVe file, or a spaCy model or its "
             f"name; got {type(source).__name__}."
         )
-    return _spacy_entries(source.vocab)
+    strings, vectors = source.vocab.strings, source.vocab.vectors
+    if vectors.n_keys <= 0:
+        raise ValueError("This spaCy model has no table of word vectors. Try en_core_web_lg.")
+    return ((strings[key], partial(vectors.__getitem__, key)) for key in vectors)
 
 
 def _load_spacy(name: str | os.PathLike) -> Any:
@@ -69,10 +72,3 @@ def _load_spacy(name: str | os.PathLike) -> Any:
             f"vectors={name!r} is neither a file nor an installed spaCy model. Check the path, or "
             "install a model, for example with `python -m spacy download en_core_web_lg`."
         ) from error
-
-
-def _spacy_entries(vocab: Any) -> Iterator[Entry]:
-    if vocab.vectors.n_keys <= 0:
-        raise ValueError("This spaCy model has no table of word vectors. Try en_core_web_lg.")
-    for key in vocab.vectors:
-        yield vocab.strings[key], partial(vocab.vectors.__getitem__, key)

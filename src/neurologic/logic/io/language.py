@@ -10,7 +10,7 @@ from neurologic.logic.clause import Clause, Condition
 from neurologic.logic.conditions import AtLeast, Compare, IsMissing, IsTrue, OneOf
 from neurologic.logic.formulas import GROUP_SIZE, Call, Column, Formula, grouped
 from neurologic.logic.lexicons import MostPoints, Points
-from neurologic.logic.rows import EXACT_INTEGERS, Scalar
+from neurologic.logic.rows import Scalar
 
 
 class Language(ABC):
@@ -37,8 +37,13 @@ class Language(ABC):
     def write(self, pattern: str, *parts: object) -> str:
         return self.patterns[pattern].format(*parts)
 
-    def premise(self, clause: Clause) -> str:
-        return joined(self.patterns["and"], [self.condition(part) for part in clause.conditions])
+    def cases(self, clauses: Sequence[Clause], labels: Sequence[str]) -> list[str]:
+        """Write a branch for each clause but the default, given their labels as literals."""
+        premises = (
+            joined(self.patterns["and"], list(map(self.condition, clause.conditions)))
+            for clause in clauses[:-1]
+        )
+        return [self.write("case", *pair) for pair in zip(premises, labels, strict=True)]
 
     def condition(self, part: Condition) -> str:
         if isinstance(part, Compare):
@@ -87,11 +92,6 @@ def joined(operator: str, parts: Sequence[str]) -> str:
     if len(parts) > GROUP_SIZE:
         parts = [f"({joined(operator, group)})" for group in grouped(parts)]
     return operator.join(parts)
-
-
-def reads_huge_numbers(condition: Compare) -> bool:
-    """Whether an integer in the column could round to the threshold without being equal to it."""
-    return isinstance(condition.formula, Column) and abs(condition.threshold) >= EXACT_INTEGERS
 
 
 def plain_labels(clauses: Sequence[Clause]) -> list[Scalar]:

@@ -10,7 +10,7 @@ from typing import ClassVar
 from neurologic.logic.clause import Clause
 from neurologic.logic.conditions import Compare, OneOf
 from neurologic.logic.formulas import Call, Column, Formula
-from neurologic.logic.io.language import Language, joined, plain_labels, reads_huge_numbers
+from neurologic.logic.io.language import Language, joined, plain_labels
 from neurologic.logic.lexicons import Points
 from neurologic.logic.rows import Scalar, scalar
 
@@ -86,6 +86,7 @@ _OWN_FUNCTIONS = """
 class Python(Language):
     max_depth = 32  # Python parses no more than 200 nested brackets
     patterns: ClassVar[dict[str, str]] = {
+        "case": "    if {}:\n        return {}\n",
         "and": " and ",
         "not": "not ({})",
         "count": "int({})",
@@ -105,10 +106,7 @@ class Python(Language):
 
     def function(self, clauses: Sequence[Clause], name: str) -> str:
         *labels, default = map(_literal, plain_labels(clauses))
-        cases = [
-            f"    if {self.premise(clause)}:\n        return {label}\n"
-            for clause, label in zip(clauses[:-1], labels, strict=True)
-        ]
+        cases = self.cases(clauses, labels)
         winners = [self._winner(points, number) for points, number in self.points.items()]
         # As in predict, a bad value is refused even if an earlier clause decides the row.
         checks = [f"    {read}\n" for read in self.reads]
@@ -124,7 +122,7 @@ class Python(Language):
     def compare(self, condition: Compare) -> str:
         value = self._formula(condition.formula)
         threshold = _literal(float(condition.threshold))
-        exact = f"exact({condition.columns[0]!r})" if reads_huge_numbers(condition) else value
+        exact = f"exact({condition.columns[0]!r})" if condition.has_huge_threshold else value
         test = f"{exact} {condition.operator} {threshold}"
         return f"({test} or math.isnan({value}))" if condition.or_missing else test
 

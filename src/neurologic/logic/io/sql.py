@@ -11,7 +11,7 @@ from typing import ClassVar
 from neurologic.logic.clause import Clause
 from neurologic.logic.conditions import Compare, OneOf
 from neurologic.logic.formulas import Column
-from neurologic.logic.io.language import Language, joined, plain_labels, reads_huge_numbers
+from neurologic.logic.io.language import Language, joined, plain_labels
 from neurologic.logic.io.sql_formulas import LARGEST, FormulaWriter
 from neurologic.logic.io.sql_syntax import (
     double,
@@ -37,6 +37,7 @@ _LARGEST_INTEGER = 2**127 - 1  # DuckDB's
 class Sql(Language):
     max_depth = 5  # SQLite's parser has a small stack
     patterns: ClassVar[dict[str, str]] = {
+        "case": "WHEN {} THEN {}",
         "and": " AND ",
         "not": "NOT ({})",
         "count": "CASE WHEN {} THEN 1 ELSE 0 END",
@@ -55,10 +56,7 @@ class Sql(Language):
 
     def expression(self, clauses: Sequence[Clause]) -> str:
         *labels, default = _labels(clauses)
-        cases = [
-            f"WHEN {self.premise(clause)} THEN {label}"
-            for clause, label in zip(clauses[:-1], labels, strict=True)
-        ]
+        cases = self.cases(clauses, labels)
         winners = ",\n".join(self._winner(points, n) for points, n in self.points.items())
         lines = [*self._check_lines(), *(cases or ["WHEN 1 = 0 THEN NULL"]), f"ELSE {default}"]
         case = "\n  ".join(["CASE", *lines]) + "\nEND"
@@ -74,7 +72,7 @@ class Sql(Language):
             # Databases that have NaN sort it above every number, even when it is negated.
             above = f"-{value} < {float_literal(0 - condition.threshold)}"
             below = f"{value} <= {threshold}"
-        if reads_huge_numbers(condition) and abs(condition.threshold) <= _LARGEST_INTEGER:
+        if condition.has_huge_threshold and abs(condition.threshold) <= _LARGEST_INTEGER:
             # An integer can round to the threshold. Only then is the column itself compared.
             tie = f"CASE WHEN {value} = {threshold} THEN {self._name(condition.columns[0])} + 0"
             above = f"{tie} > {int(condition.threshold)} ELSE {above} END"
@@ -212,7 +210,7 @@ def _labels(clauses: Sequence[Clause]) -> list[str]:
             "The class labels are both text and numbers, and a SQL column has one type. Convert "
             "them all to text, and fit again."
         )
-    return [_label(label) for label in labels]
+    return list(map(_label, labels))
 
 
 def _label(label: Scalar) -> str:

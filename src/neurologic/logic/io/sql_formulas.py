@@ -84,9 +84,7 @@ class FormulaWriter:
             return f"{call.name.upper()}({_finite(arguments[0])})"
         if call.name in ("square", "cube"):
             return _multiplied(arguments[0], 1.0, 2 if call.name == "square" else 3)
-        if (
-            call.name == "ratio"
-        ):  # the only operation that can make a finite number of an infinite one
+        if call.name == "ratio":  # only a division can turn an infinite number into a finite one
             return _PATTERNS["ratio"].format(arguments[0], defined[1])
         return _PATTERNS[call.name].format(*arguments)
 
