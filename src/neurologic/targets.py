@@ -5,7 +5,7 @@ A target turns the model's output into the classes that every later step, score 
 ``id2label`` or ``classes_``.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -124,3 +124,6 @@ class Tokens:
             raise ValueError(
                 f"Tokens takes two or more strings, such as [' he', ' she'], got {self.choices}."
             )
+
+
+Target = Threshold | Bands | Groups | Tokens | Callable[[Any], Any]

@@ -1,7 +1,7 @@
 """From a model's output to "the network's answer", for each kind of target.
 
 ``reduce`` runs on each batch, and keeps a few numbers a row. Whether the outputs were logits or
-probabilities shows only over all the training rows, so ``settle`` decides that afterwards, once.
+probabilities shows only over all the training rows, so ``fit`` decides that afterwards, once.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -33,7 +33,7 @@ class OutputDecoder:
 
     names: Sequence[Any] | None = None  # of the classes
     output_spec: OutputSpec = field(default=OutputSpec())
-    are_logits: bool | None = field(default=None, kw_only=True)  # None until it is settled
+    are_logits: bool | None = field(default=None, kw_only=True)  # None before fit
 
     def reduce(self, network: Network, output: Any, n_rows: int) -> Reduced | None:
         if (scores := network.scores(output, n_rows)) is None:
@@ -55,7 +55,7 @@ class OutputDecoder:
             )
         return Reduced(values, _facts_of(values))
 
-    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple["OutputDecoder", Classes]:
+    def fit(self, reduced: Reduced, y: np.ndarray | None) -> tuple["OutputDecoder", Classes]:
         """Return the answer to use from now on, and its classes."""
         self._refuse_if_ambiguous(reduced)
         threshold = 0.5 if self.output_spec.threshold is None else self.output_spec.threshold
@@ -159,7 +159,7 @@ class ProbabilityDecoder(OutputDecoder):
             logs = np.stack([_log(values), log_softmax(values, axis=1), log_expit(values)], axis=1)
         return np.stack([logsumexp(logs[:, :, group], axis=2) for group in groups], axis=2)
 
-    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[OutputDecoder, Classes]:
+    def fit(self, reduced: Reduced, y: np.ndarray | None) -> tuple[OutputDecoder, Classes]:
         form = "as given"
         if self._are_logits(reduced):
             are_exclusive = self.are_exclusive or Fact.ARE_LOG_PROBABILITIES in reduced.facts
@@ -197,7 +197,7 @@ class BandDecoder(OutputDecoder):
         _check_positions([self.output or 0], values.shape[1])
         return Reduced(values[:, [self.output or 0]].astype(np.float64))
 
-    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[OutputDecoder, Classes]:
+    def fit(self, reduced: Reduced, y: np.ndarray | None) -> tuple[OutputDecoder, Classes]:
         if self.names is not None:
             return self, Classes.of_network(self._in_band(reduced.values), self.names, y)
         ends = ["-inf", *map(show_number, self.edges), "inf"]
@@ -235,7 +235,7 @@ class TokenDecoder(OutputDecoder):
             )
         return Reduced(to_numpy((logits[:, -1] if logits.ndim == 3 else logits)[:, self.ids]))
 
-    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[OutputDecoder, Classes]:
+    def fit(self, reduced: Reduced, y: np.ndarray | None) -> tuple[OutputDecoder, Classes]:
         return replace(self, are_logits=True), Classes.of_network(reduced.values, self.names, y)
 
 
@@ -276,7 +276,7 @@ class FunctionDecoder(OutputDecoder):
             facts |= {Fact.MATCH_THE_MODELS_OWN}
         return Reduced(values.astype(np.float64), facts)
 
-    def settle(self, reduced: Reduced, y: np.ndarray | None) -> tuple[OutputDecoder, Classes]:
+    def fit(self, reduced: Reduced, y: np.ndarray | None) -> tuple[OutputDecoder, Classes]:
         if reduced.values.ndim == 1:
             return self, self._classes_among(reduced.values, y)
         names = self.names

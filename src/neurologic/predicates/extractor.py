@@ -1,55 +1,31 @@
 """PredicateExtractor: the first step, from a network's neurons to a truth table."""
 
-import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
-import pandas as pd
+import torch
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from neurologic._utils.checks import check_count, check_row_order
+from neurologic._utils.checks import check_count
 from neurologic._utils.estimator import Estimator, all_or_nothing
-from neurologic.data.input_kind import InputKind
-from neurologic.data.inputs import Frame, Inputs
 from neurologic.logic.bands import shown_labels
 from neurologic.logic.display import NotebookDisplay, frame_html
-from neurologic.models.adapters.huggingface import TokenNetwork
-from neurologic.models.adapters.loading import portable_model, refreshed
-from neurologic.models.adapters.opening import open_network
-from neurologic.models.network import Network
-from neurologic.models.runtime.devices import autocast_type, resolve_device
-from neurologic.models.runtime.workers import read_rows
-from neurologic.models.tracing.locating import first_trace, locate_layers
-from neurologic.models.tracing.scores import checked_outputs
-from neurologic.models.tracing.verification import check_own_predictions
-from neurologic.predicates.binding import decoder_for
-from neurologic.predicates.classes import Classes, check_labels
-from neurologic.predicates.decoders import OutputDecoder, Predictions
+from neurologic.models.adapters.loading import portable_model
+from neurologic.models.runtime.devices import Device
 from neurologic.predicates.fit_summary import FitSummary
-from neurologic.predicates.precision import warn_of_rounding
+from neurologic.predicates.forward_pass import ForwardPass, forward_pass
 from neurologic.predicates.predicate_set import PredicateSet
-from neurologic.predicates.predictor import Predictor, check_rows, ready_activations
 from neurologic.predicates.truth_table import TruthTable
-from neurologic.targets import Tokens
+from neurologic.targets import Target
 
 _BORROWED = ("model", "target", "tokenizer", "preprocessor")
+_RUN_PARAMETERS = (*_BORROWED, "pooling", "class_names", "batch_size", "device", "dtype", "n_jobs")
 _PREDICATES_SHOWN = 30
-
-
-class ForwardPass(NamedTuple):
-    """One pass of the network over the training rows."""
-
-    predictor: Predictor
-    rows: Inputs
-    layers: list[Any]
-    activations: list[Any]
-    answers: Predictions | None
-    target: np.ndarray
-    device: Any
 
 
 class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
@@ -120,7 +96,7 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
         self,
         model: Any = None,
         *,
-        target: Any = None,
+        target: Target | None = None,
         layer: int | str = -1,
         top_k: int | None = 15,
         pooling: str | None = None,
@@ -128,8 +104,8 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
         preprocessor: Any = None,
         class_names: Sequence[Any] | Mapping[int, Any] | None = None,
         batch_size: int | None = None,
-        device: Any = None,
-        dtype: Any = None,
+        device: Device | Sequence[Device] | None = None,
+        dtype: str | torch.dtype | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.model = model
@@ -145,35 +121,37 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
         self.dtype = dtype
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: ArrayLike | None = None) -> Self:
         """Find the predicates for ``y``, or without it for the network's predictions."""
         self.fit_transform(X, y)
         return self
 
     @all_or_nothing
-    def fit_transform(self, X: Any, y: Any = None) -> TruthTable:
+    def fit_transform(self, X: Any, y: ArrayLike | None = None) -> TruthTable:
         """Fit, and return the truth table, from one pass of the network."""
         check_count("top_k", self.top_k, optional=True)
-        found = forward_pass(self, X, y, [self.layer])
-        predictor, (layer,), (values,) = found.predictor, found.layers, found.activations
-        self._predicate_set = PredicateSet.fit(
-            predictor, layer, values, found.target, self.top_k, found.device
-        )
+        if self.model is None and y is None:
+            raise ValueError(
+                "With model=None, PredicateExtractor requires y to be passed, but the target y is "
+                "None. Pass the network's predictions, or the true labels."
+            )
+        run = run_model(self, X, y, [self.layer])
+        self._predicate_set, table = fit_predicates(self, run)
+        self._fit_summary = FitSummary.on(run.rows, y)
+        predictor = run.predictor
         self.predicates_ = self._predicate_set.predicates.copy()
         self.predicates_["class"] = shown_labels(
             self.predicates_["class"], predictor.classes.printed
         )
-        self._fit_summary = FitSummary.on(found.rows, y)
-        self.layer_ = None if layer is None else layer.name
+        self.layer_ = None if run.layers[0] is None else run.layers[0].name
         self.__dict__.pop("n_features_in_", None)
         self.__dict__.pop("feature_names_in_", None)
         if predictor.n_features is not None:
             self.n_features_in_ = predictor.n_features
-        if predictor.columns is not None and all(
-            isinstance(name, str) for name in predictor.columns
-        ):
-            self.feature_names_in_ = predictor.columns.to_numpy(dtype=object)
-        return self._predicate_set.tabulate(found.rows, values, found.answers)
+        columns = predictor.columns
+        if columns is not None and all(isinstance(name, str) for name in columns):
+            self.feature_names_in_ = columns.to_numpy(dtype=object)
+        return table
 
     def transform(self, X: Any) -> TruthTable:
         """Return a boolean DataFrame with a column for each predicate."""
@@ -202,8 +180,8 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
 
     def __sklearn_clone__(self) -> Self:
         # The default would deep-copy a torch module, and unfit a scikit-learn one.
-        shell = object.__new__(type(self))
-        shell.__dict__.update(vars(self) | dict.fromkeys(_BORROWED))
+        shell = copy(self)
+        vars(shell).update(dict.fromkeys(_BORROWED))
         twin = BaseEstimator.__sklearn_clone__(shell)
         vars(twin).update({name: getattr(self, name) for name in _BORROWED})
         return twin
@@ -223,106 +201,23 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
         return twin
 
 
-def forward_pass(
-    extractor: PredicateExtractor, X: Any, y: Any, wanted: Sequence[Any] | None
+def run_model(
+    extractor: PredicateExtractor, X: Any, y: ArrayLike | None, layers: Sequence[int | str] | None
 ) -> ForwardPass:
-    """Check the input, and run the network once over it. ``wanted=None`` reads every layer."""
-    if extractor.model is None and y is None:
-        raise ValueError(
-            "With model=None, PredicateExtractor requires y to be passed, but the target y is "
-            "None. Pass the network's predictions, or the true labels."
-        )
-    devices = extractor.device if isinstance(extractor.device, list | tuple) else [extractor.device]
-    device, dtype = resolve_device(next(iter(devices), None)), autocast_type(extractor.dtype)
-    rows = check_rows(X, has_model=extractor.model is not None)
-    check_row_order(rows.index, y=y)
-    y = None if y is None else check_labels(y, len(rows))
-    names: Any = extractor.class_names
-    if isinstance(names, Mapping) and set(names) == set(range(len(names))):  # as id2label is
-        names = [names[index] for index in range(len(names))]
-    layers: list[Any]
-    if extractor.model is None:
-        if extractor.target is not None:
-            raise ValueError("target reads a model's output, so it needs a model. Pass y instead.")
-        network, decoder = None, OutputDecoder(names)
-        layers, activations, outputs = [None], [ready_activations(rows)], None
-    else:
-        network = _open(extractor, rows)
-        decoder = decoder_for(extractor.target, network, names)
-        if y is not None and decoder.names is not None and not callable(extractor.target):
-            Classes.of_labels(y, decoder.names)  # refuses wrong labels before a long pass
-        trace = first_trace(network, rows)
-        if not (callable(extractor.target) or isinstance(extractor.target, Tokens)):
-            decoder = replace(decoder, output_spec=checked_outputs(trace))
-        layers = locate_layers(network, trace, rows, wanted, decoder.reduce)
-        network.dtype = dtype  # after the trials, which need precision
-        reading = read_rows(
-            refreshed(network), rows, layers, None, decoder.reduce, extractor.n_jobs
-        )
-        activations, outputs = reading
-
-    if outputs is not None:
-        decoder, classes = decoder.settle(outputs, y)
-        answers = Predictions(decoder, classes, outputs.values)
-        target = classes.translate(answers.predictions if y is None else y)
-    elif y is not None:
-        classes, answers = Classes.of_labels(y, decoder.names), None
-        target = classes.translate(y)
-    else:
-        raise ValueError(
-            "This model gives no class scores of shape (rows, classes), so there are no "
-            "predictions to explain. Pass y, a model with a classification head, or a target, such "
-            "as neurologic.targets.Tokens for a language model."
-        )
-    _check_variety(target, classes, "y holds" if y is not None else "the network predicts")
-    columns = rows.labels if isinstance(rows, Frame) else None
-    takes_images = network is not None and network.takes_images
-    has_tokenizer = isinstance(network, TokenNetwork)
-    kind = InputKind.of(rows, takes_images=takes_images, has_tokenizer=has_tokenizer)
-    width = None if kind is InputKind.TEXT_PAIRS else rows.width
-    predictor = Predictor(network, extractor.n_jobs, columns, width, classes, kind, decoder)
-    _verify(extractor, predictor, rows)
-    warn_of_rounding(predictor, rows, answers)
-    return ForwardPass(predictor, rows, layers, activations, answers, target, device)
+    """Run an extractor's model as its parameters say. ``layers=None`` reads every layer."""
+    parameters = {name: getattr(extractor, name) for name in _RUN_PARAMETERS}
+    return forward_pass(X=X, y=y, layers=layers, **parameters)
 
 
-def _open(extractor: PredicateExtractor, rows: Inputs) -> Network:
-    names = ("tokenizer", "preprocessor", "pooling", "batch_size", "device")
-    options = {name: getattr(extractor, name) for name in names}
-    needs_head = extractor.target is not None
-    network = open_network(extractor.model, rows, needs_head=needs_head, **options)
-    if isinstance(extractor.target, Tokens) and isinstance(network, TokenNetwork):
-        network.predict_next_token()
-    return network
+def fit_predicates(
+    extractor: PredicateExtractor, run: ForwardPass, index: int = 0
+) -> tuple[PredicateSet, TruthTable]:
+    """Fit predicates on ``run.layers[index]``, and return them with the rows' truth table.
 
-
-def _verify(extractor: PredicateExtractor, predictor: Predictor, rows: Inputs) -> None:
-    if predictor.network is None:
-        return
-    network = replace(refreshed(predictor.network).for_worker(0), dtype=None)
-
-    def classify(some: Inputs) -> pd.DataFrame | None:
-        outputs = read_rows(network, some, [], None, predictor.decoder.reduce).outputs
-        if outputs is None:
-            return None
-        margins = predictor.decoder.margins(outputs.values, predictor.classes)
-        return pd.DataFrame(margins, columns=predictor.classes.names)
-
-    check_own_predictions(extractor.model, network, rows, extractor.target, classify)
-
-
-def _check_variety(target: Any, classes: Classes, context: str) -> None:
-    present = np.isin(classes.labels, pd.unique(target))
-    names = np.array(classes.names, dtype=object)
-    if present.sum() < 2:
-        raise ValueError(
-            f"On these rows {context} only one class, {names[present][0]!r}, so there is nothing "
-            "to tell apart. Pass rows of at least two classes, scaled as the model expects. If it "
-            "is no classifier, or needs another threshold, pass a target."
-        )
-    if not present.all():
-        warnings.warn(
-            f"On these rows {context} none of the classes {list(names[~present])!r:.200}, so they "
-            "get no predicates and no rules. Add rows of those classes.",
-            stacklevel=2,
-        )
+    ``fit``, ``sweep_layers`` and ``stability`` all call this, so a new parameter reaches them all.
+    """
+    activations = run.activations[index]
+    predicate_set = PredicateSet.fit(
+        run.predictor, run.layers[index], activations, run.labels, extractor.top_k, run.device
+    )
+    return predicate_set, predicate_set.tabulate(run.rows, activations, run.predictions)

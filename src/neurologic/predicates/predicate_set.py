@@ -14,7 +14,6 @@ from neurologic.data.inputs import Inputs
 from neurologic.logic import Fires
 from neurologic.logic.rounding import shortest_between
 from neurologic.logic.rows import Scalar
-from neurologic.models.adapters.loading import refreshed
 from neurologic.models.interventions.masking import Masking
 from neurologic.models.interventions.patching import run_patched
 from neurologic.models.interventions.word_masking import Probing, WordMasking, word_masking_for
@@ -128,14 +127,10 @@ class PredicateSet:
         return self.query(X).predictions
 
     def query(self, X: Any) -> Predictions:
-        answers = self.predictor.read(self.predictor.prepare(X), [])[1]
-        if answers is None:
-            raise ValueError("No network predicts here. Pass a model with a classification head.")
-        return answers
+        return self.predictor.query(X)
 
     def answers(self, outputs: np.ndarray) -> Predictions:
-        """Read the outputs that a masking kept."""
-        return Predictions(self.predictor.decoder, self.classes, outputs)
+        return self.predictor.decode(outputs)
 
     def word_masking(
         self, like: Inputs, cache: Path | None = None, to_the_end: bool = False
@@ -161,9 +156,7 @@ class PredicateSet:
         return kind(self.network(), n_jobs=self.predictor.n_jobs, cache=cache, **(settings | own))
 
     def network(self) -> Network:
-        """Return the network as it is now. Ask ``has_network`` first."""
-        assert self.predictor.network is not None
-        return refreshed(self.predictor.network)
+        return self.predictor.current_network()
 
     def _text_network(self) -> Network:
         if not self.has_network:

@@ -1,6 +1,8 @@
 """Comparing layers and numbers of predicates from one pass of the network."""
 
 from collections.abc import Sequence
+from copy import copy
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from neurologic._utils.checks import as_list, check_count, check_row_order
 from neurologic.logic import RuleSet
 from neurologic.models.adapters.datasets import as_rows
 from neurologic.predicates.classes import check_labels
-from neurologic.predicates.extractor import PredicateExtractor, forward_pass
+from neurologic.predicates.extractor import PredicateExtractor, fit_predicates, run_model
 from neurologic.predicates.predicate_set import PredicateSet
 from neurologic.rules.learner import DNFRuleLearner
 from neurologic.rules.measures import measures
@@ -66,38 +68,32 @@ def sweep_layers(
     for size in sizes:
         check_count("top_k", size, optional=True)
     learners = as_list(learner or DNFRuleLearner(random_state=0))
-    wanted = None if layers is None else as_list(layers)
+    layers = None if layers is None else as_list(layers)
     check_row_order(as_rows(X_test).index, y_test=y_test)
     y_test = None if y_test is None else check_labels(y_test, len(as_rows(X_test)))
 
-    train = forward_pass(extractor, X_train, y_train, wanted)
-    predictor = train.predictor
-    test_rows = predictor.prepare(X_test)
-    test_values, answers = predictor.read(test_rows, train.layers)
-    if answers is None:
+    train = run_model(extractor, X_train, y_train, layers)
+    test_rows = train.predictor.prepare(X_test)
+    test_activations, predictions = train.predictor.read(test_rows, train.layers)
+    if predictions is None:
         raise ValueError("This model predicts no classes, so there is no fidelity to compare.")
-    expected = answers.predictions
-    truth = None if y_test is None else predictor.classes.translate(y_test)
+    expected = predictions.predictions
+    truth = None if y_test is None else train.predictor.classes.translate(y_test)
     target = expected if y_train is None or truth is None else truth
     baseline = pd.Series(expected).value_counts(normalize=True).iloc[0]
 
     records = []
-    for index, layer in enumerate(train.layers):
-        for size in sizes:
-            values = train.activations[index]
-            predicate_set = PredicateSet.fit(
-                predictor, layer, values, train.target, size, train.device
-            )
-            table = predicate_set.tabulate(train.rows, values, train.answers)
-            held_out = predicate_set.tabulate(test_rows, test_values[index], answers)
-            place = {"layer": index + 1 if wanted is None else wanted[index], "top_k": size}
-            purities = _purities(predicate_set, held_out, target)
-            for one in learners:
-                rules = clone(one).fit(table, train.target).rules_
-                scores = measures(rules, held_out, expected, truth)
-                top = _top_rule_accuracy(rules, held_out, target)
-                extras = {"baseline": baseline, "top_rule_accuracy": top}
-                records.append(place | {"method": one.method} | purities | scores | extras)
+    for (index, activations), size in product(enumerate(test_activations), sizes):
+        predicate_set, table = fit_predicates(copy(extractor).set_params(top_k=size), train, index)
+        held_out = predicate_set.tabulate(test_rows, activations, predictions)
+        setting = {"layer": index + 1 if layers is None else layers[index], "top_k": size}
+        purities = _purities(predicate_set, held_out, target)
+        for candidate in learners:
+            rules = clone(candidate).fit(table, train.labels).rules_
+            scores = measures(rules, held_out, expected, truth)
+            top = _top_rule_accuracy(rules, held_out, target)
+            extras = {"baseline": baseline, "top_rule_accuracy": top}
+            records.append(setting | {"method": candidate.method} | purities | scores | extras)
     return pd.DataFrame(records)
 
 

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from neurologic.models.runtime.devices import has_float64
 
+Matrix = np.ndarray | Tensor
+
 _CPU_CHUNK = 2**19  # values; small enough to stay in cache between operations
 _GPU_CHUNK = 2**24
 _LABEL_CHUNK = 2**22
@@ -123,7 +125,7 @@ class Activations:
         return sizes
 
 
-def _tensor(values: np.ndarray | Tensor, what: str) -> Tensor:
+def _tensor(values: Matrix, what: str) -> Tensor:
     if isinstance(values, Tensor):
         return values
     if values.dtype.kind not in "biuf":
