@@ -71,8 +71,7 @@ class Inputs:
         dtype = getattr(self.data, "dtype", None)
         if dtype is not None and getattr(dtype, "kind", "f") in "biuf":  # a tensor's has no kind
             return digests.of_array(self.data)
-        is_list = type(self) in (Inputs, Texts)
-        if is_list or not self.is_table:
+        if type(self) in (Inputs, Texts) or not self.is_table:
             return digests.of_items(self.data)
         return digests.of_table(self.table)
 

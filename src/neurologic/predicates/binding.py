@@ -12,8 +12,8 @@ from neurologic.models.outputs import OutputSpec
 from neurologic.predicates.classes import told_apart
 from neurologic.predicates.decoders import (
     BANDS,
+    CHOOSE_LABEL,
     HIGHEST_OUTPUT,
-    ONE_LABEL,
     BandDecoder,
     FunctionDecoder,
     OutputDecoder,
@@ -27,16 +27,13 @@ def decoder_for(target: Any, network: Network, class_names: Sequence[Any] | None
     """Bind the user's ``target`` to a network. ``class_names`` names its outputs."""
     output_spec = network.output_spec
     names = network.class_names if class_names is None else class_names
+    if output_spec.task == "regression":
+        advice = f"but rules predict classes. Bin its output with {BANDS}."
+        if output_spec.is_sure and isinstance(target, Threshold | Groups | None):
+            raise ValueError(f"This model is a regressor, {advice}")
+        if target is None:
+            raise ValueError(f"This model has a regressor's loss, {advice} {HIGHEST_OUTPUT}")
     if target is None:
-        if output_spec.task == "regression" and output_spec.is_sure:
-            raise ValueError(
-                f"This model is a regressor, but rules give classes. Bin its output with {BANDS}."
-            )
-        if output_spec.task == "regression":
-            raise ValueError(
-                "This model was trained with a regressor's loss, but rules give classes. Bin its "
-                f"output with {BANDS}. {HIGHEST_OUTPUT}"
-            )
         return OutputDecoder(names, output_spec)
     if output_spec.task == "multilabel" and class_names is None and names == [0, 1]:
         names = None  # skorch gives a label's two values as the classes
@@ -45,9 +42,8 @@ def decoder_for(target: Any, network: Network, class_names: Sequence[Any] | None
     if isinstance(target, Bands):
         if target.output is None:
             return BandDecoder(class_names, output_spec, edges=target.edges, output=None)
-        return BandDecoder(
-            None, output_spec, edges=target.edges, output=_position(target.output, names)
-        )
+        position = _position(target.output, names)
+        return BandDecoder(None, output_spec, edges=target.edges, output=position)
     if isinstance(target, Tokens):
         ids = _token_ids(target.choices, network)
         return TokenDecoder(target.choices if class_names is None else class_names, ids=ids)
@@ -62,19 +58,11 @@ def decoder_for(target: Any, network: Network, class_names: Sequence[Any] | None
 def _by_probability(
     target: Threshold | Groups, names: Any, output_spec: OutputSpec
 ) -> OutputDecoder:
-    if output_spec.task == "regression" and output_spec.is_sure:
-        raise ValueError(f"This model is a regressor, which has no probabilities. Pass {BANDS}.")
-    if isinstance(target, Groups):
-        groups = [sorted({_position(x, names) for x in one}) for one in target.groups.values()]
-        are_exclusive = output_spec.task != "multilabel"
-        return ProbabilityDecoder(
-            list(target.groups),
-            output_spec,
-            groups=groups,
-            are_exclusive=are_exclusive,
-            outputs=names,
-        )
     decoder = ProbabilityDecoder(names, output_spec, groups=None, are_exclusive=True, outputs=names)
+    if isinstance(target, Groups):
+        groups = [sorted({_position(x, names) for x in group}) for group in target.groups.values()]
+        are_exclusive = output_spec.task != "multilabel"
+        return replace(decoder, names=[*target.groups], groups=groups, are_exclusive=are_exclusive)
     decoder = replace(decoder, threshold=target.probability)
     if target.output is not None:
         groups = [[_position(target.output, names)]]
@@ -87,7 +75,7 @@ def _by_probability(
             )
         return replace(decoder, names=[False, True], groups=groups, are_exclusive=are_exclusive)
     if output_spec.task == "multilabel" and output_spec.is_sure and len(names or ()) > 1:
-        raise ValueError(f"This model is multilabel. Choose a label, as in {ONE_LABEL}.")
+        raise ValueError(f"This model is multilabel. {CHOOSE_LABEL}")
     return decoder
 
 

@@ -20,10 +20,11 @@ from neurologic.models.outputs import Fact, OutputSpec, Reduced
 from neurologic.models.runtime.tensors import to_numpy
 from neurologic.predicates.classes import Classes
 
-_FORMS = ("as given", "softmax", "sigmoid")
+# The ways in which outputs become probabilities.
+_FORMS = _AS_GIVEN, _SOFTMAX, _SIGMOID = range(3)
 _SLACK = 0.01  # half precision rounds this much
-ONE_LABEL = "target=neurologic.targets.Threshold(0.5, output=0)"
 HIGHEST_OUTPUT = "If the highest output is the class, pass target=lambda output: output."
+CHOOSE_LABEL = "Choose a label, as in target=neurologic.targets.Threshold(0.5, output=0)."
 BANDS = "target=neurologic.targets.Bands([0.0])"
 
 
@@ -39,20 +40,13 @@ class OutputDecoder:
         if (scores := network.scores(output, n_rows)) is None:
             return None
         values = to_numpy(scores)
-        if not scores.is_floating_point() and values.shape[1] == 1 and values.max() > 1:
+        n_outputs = values.shape[1]
+        if not scores.is_floating_point() and n_outputs == 1 and values.max() > 1:
             raise ValueError(
                 "This model returns class numbers, not scores. Pass target=lambda output: output."
             )
-        if (
-            self.output_spec.task == "multilabel"
-            and self.output_spec.is_sure
-            and values.shape[1] > 1
-        ):
-            raise ValueError(
-                "This model is multilabel, but rules give one class a row. Choose a label, as in "
-                f"PredicateExtractor(model, {ONE_LABEL}). If its labels were only one-hot classes, "
-                "pass target=lambda output: output."
-            )
+        if self.output_spec.task == "multilabel" and self.output_spec.is_sure and n_outputs > 1:
+            raise _multilabel_error("is multilabel")
         return Reduced(values, _facts_of(values))
 
     def fit(self, reduced: Reduced, y: np.ndarray | None) -> tuple["OutputDecoder", Classes]:
@@ -92,16 +86,10 @@ class OutputDecoder:
     def _refuse_if_ambiguous(self, reduced: Reduced) -> None:
         n_outputs, task = reduced.values.shape[1], self.output_spec.task
         if task == "multilabel" and n_outputs > 1:
-            raise ValueError(
-                "This model was trained with a multilabel loss, but rules give one class a row. "
-                f"Choose a label, as in {ONE_LABEL}. {HIGHEST_OUTPUT}"
-            )
+            raise _multilabel_error("was trained with a multilabel loss")
         are_probabilities = n_outputs > 1 and not self._are_logits(reduced)
         if task is None and are_probabilities and Fact.SUM_TO_ONE not in reduced.facts:
-            raise ValueError(
-                "This model gives probabilities that do not sum to 1, as a multilabel model does. "
-                f"Choose a label, as in {ONE_LABEL}. {HIGHEST_OUTPUT}"
-            )
+            raise _multilabel_error("gives multilabel probabilities, which do not sum to 1")
         if task is None and n_outputs == 1 and self.output_spec.gives_logits:
             raise ValueError(
                 "This model has one output, and does not say what it is. For a logit, pass "
@@ -117,13 +105,13 @@ class ProbabilityDecoder(OutputDecoder):
     are_exclusive: bool
     outputs: Sequence[Any] | None  # their names
     threshold: float = 0.5
-    form: int = 0
+    form: int = _AS_GIVEN
 
     def reduce(self, network: Network, output: Any, n_rows: int) -> Reduced:
         values = _scores(network, output, n_rows).astype(np.float64)
         forms = np.stack([values, softmax(values, axis=1), expit(values)], axis=1)
         if values.shape[1] == 1:
-            forms[:, 1] = forms[:, 2]
+            forms[:, _SOFTMAX] = forms[:, _SIGMOID]
             if self.are_exclusive:  # the output is that of the second class
                 forms = np.concatenate([1 - forms, forms], axis=2)
         if self.groups is None and forms.shape[2] != 2:
@@ -137,7 +125,7 @@ class ProbabilityDecoder(OutputDecoder):
                 f"{self.outputs!r:.200}."
             )
         groups = self.groups or [[1]]
-        _check_positions([max(group) for group in groups], forms.shape[2])
+        _check_position(max(map(max, groups)), forms.shape[2])
         sums = np.stack([forms[:, :, group].sum(2) for group in groups], axis=2)
         margins = self._margins(values, groups)
         return Reduced(np.concatenate([sums, margins], axis=1), _facts_of(values))
@@ -160,13 +148,12 @@ class ProbabilityDecoder(OutputDecoder):
         return np.stack([logsumexp(logs[:, :, group], axis=2) for group in groups], axis=2)
 
     def fit(self, reduced: Reduced, y: np.ndarray | None) -> tuple[OutputDecoder, Classes]:
-        form = "as given"
+        form = _AS_GIVEN
         if self._are_logits(reduced):
             are_exclusive = self.are_exclusive or Fact.ARE_LOG_PROBABILITIES in reduced.facts
-            form = "softmax" if are_exclusive else "sigmoid"
-        decoder = replace(self, form=_FORMS.index(form))
-        scores = reduced.values[:, decoder.form]
-        return decoder, Classes.of_network(scores, self.names, y, self.threshold)
+            form = _SOFTMAX if are_exclusive else _SIGMOID
+        classes = Classes.of_network(reduced.values[:, form], self.names, y, self.threshold)
+        return replace(self, form=form), classes
 
     def decide(self, values: np.ndarray, classes: Classes) -> np.ndarray:
         return classes.decide(values[:, self.form])
@@ -194,7 +181,7 @@ class BandDecoder(OutputDecoder):
                 f"This model has {values.shape[1]} outputs. Say which one, as in "
                 "Bands(edges, output=0)."
             )
-        _check_positions([self.output or 0], values.shape[1])
+        _check_position(self.output or 0, values.shape[1])
         return Reduced(values[:, [self.output or 0]].astype(np.float64))
 
     def fit(self, reduced: Reduced, y: np.ndarray | None) -> tuple[OutputDecoder, Classes]:
@@ -338,6 +325,12 @@ class Predictions:
         return self.decoder.margins(self.values, self.classes)
 
 
+def _multilabel_error(reason: str) -> ValueError:
+    return ValueError(
+        f"This model {reason}, but rules predict one class per row. {CHOOSE_LABEL} {HIGHEST_OUTPUT}"
+    )
+
+
 def _log(probabilities: np.ndarray | float) -> np.ndarray:
     return np.log(np.maximum(probabilities, np.finfo(np.float64).tiny))
 
@@ -346,11 +339,9 @@ def _both_sides(second: np.ndarray) -> np.ndarray:
     return np.hstack([1 - second, second])
 
 
-def _check_positions(positions: Sequence[int], count: int) -> None:
-    if max(positions) >= count:
-        raise ValueError(
-            f"This model has no output {max(positions)}. Its {count} outputs are numbered from 0."
-        )
+def _check_position(position: int, n_outputs: int) -> None:
+    if position >= n_outputs:
+        raise ValueError(f"This model has no output {position}. Choose from 0 to {n_outputs - 1}.")
 
 
 def _scores(network: Network, output: Any, n_rows: int) -> np.ndarray:

@@ -110,12 +110,11 @@ class PredicateSet:
         return names
 
     def prepare(self, X: Any) -> Inputs:
-        """Return new rows in the form that they had in fit."""
         return self.predictor.prepare(X)
 
     def observe(self, X: Any) -> tuple[Any, np.ndarray | None]:
         """Return all of the layer's activations, and the network's predictions if it makes any."""
-        activations, answers = self.read(self.predictor.prepare(X))
+        activations, answers = self.read(self.prepare(X))
         return activations, None if answers is None else answers.predictions
 
     def read(self, rows: Inputs) -> tuple[Any, Predictions | None]:
@@ -123,7 +122,6 @@ class PredicateSet:
         return activations, answers
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the network's predictions."""
         return self.query(X).predictions
 
     def query(self, X: Any) -> Predictions:
@@ -140,12 +138,13 @@ class PredicateSet:
         The network takes the texts in the container of ``like``. It stops at the layer unless
         ``to_the_end``, which keeps its outputs too.
         """
-        kind = word_masking_for(self._text_network())
+        self._check_has_words()
+        kind = word_masking_for(self.network())
         return self.masking(kind, cache, to_the_end, like=like.take(np.arange(1)))
 
     def probing(self, like: Inputs, cache: Path | None, to_the_end: bool) -> Probing:
         """Return the means to read the whole layer on texts of one's own making."""
-        self._text_network()
+        self._check_has_words()
         whole = {"neurons": None, "thresholds": None, "like": like.take(np.arange(1))}
         return self.masking(Probing, cache, to_the_end, **whole)
 
@@ -158,7 +157,7 @@ class PredicateSet:
     def network(self) -> Network:
         return self.predictor.current_network()
 
-    def _text_network(self) -> Network:
+    def _check_has_words(self) -> None:
         if not self.has_network:
             raise ValueError("To test words, the PredicateExtractor needs a model.")
         if self.takes_images:
@@ -166,7 +165,6 @@ class PredicateSet:
                 "These rows are the paths of images, which have no words to mask. Use "
                 "CausalRegionGrounder."
             )
-        return self.network()
 
     def query_patched(self, rows: Inputs, new: np.ndarray) -> Predictions:
         """Return the answers when the layer has ``new`` activations. NaN leaves one as it is."""
@@ -202,6 +200,7 @@ class PredicateSet:
             np.greater_equal(chunk, self.thresholds[:, None], out=truth[at].T)
         frame = pd.DataFrame(truth, index=rows.index, columns=list(self.conditions), copy=False)
         source = Provenance(self, rows, None if answers is None else answers.predictions)
+        # Word grounders take any two columns of strings, even if the model has no tokenizer.
         if answers is not None and (self.reads_text or rows.holds_pairs):
             source = replace(source, probabilities=answers.probabilities)
         return TruthTable.carrying(frame, source)
