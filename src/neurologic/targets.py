@@ -1,7 +1,7 @@
 """What to explain: pass one of these as ``PredicateExtractor(model, target=...)``.
 
 A target turns the model's output into the classes that every later step, score and report means by
-"the network's answer". An output is given by its position, or by its name in ``class_names``,
+"the network's prediction". An output is given by its position, or by its name in ``class_names``,
 ``id2label`` or ``classes_``.
 """
 
@@ -18,7 +18,7 @@ __all__ = ["Bands", "Groups", "Threshold", "Tokens"]
 
 @dataclass
 class Threshold:
-    """Two classes, parted at a probability.
+    """Two classes, separated by a probability threshold.
 
     Parameters
     ----------
@@ -78,7 +78,7 @@ class Groups:
     Parameters
     ----------
     groups : dict
-        From each group's name to its outputs. Outputs that are in no group count for none.
+        From each group's name to its outputs. Outputs that are in no group are ignored.
 
     Examples
     --------
@@ -120,7 +120,7 @@ class Tokens:
 
     def __post_init__(self) -> None:
         self.choices = as_list(self.choices)
-        if len(self.choices) < 2 or not all(isinstance(one, str) for one in self.choices):
+        if len(self.choices) < 2 or not all(isinstance(x, str) for x in self.choices):
             raise ValueError(
                 f"Tokens takes two or more strings, such as [' he', ' she'], got {self.choices}."
             )

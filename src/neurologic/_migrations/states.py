@@ -58,7 +58,8 @@ def _upgrade_output_spec(state: State) -> State:
 
 
 def _upgrade_predicate_set(state: State) -> State:
-    network, layer = state["predictor"].network, state["layer"]
+    network = state["predictor"].network
+    layer = state["layer"]
     if network is None or layer is None:
         return state
     return state | {"layer": upgraded_layer(network, layer)}
@@ -84,7 +85,7 @@ def _upgrade_provenance(state: State) -> State:
 
 
 def _upgrade_terms(state: State) -> State:
-    """Split the terms anew, so that they match as texts are now read."""
+    """Tokenise the terms again, since texts are now tokenised differently."""
     return vars(Terms([term for group in state["_by_first_token"].values() for term, _ in group]))
 
 
@@ -100,14 +101,14 @@ _UPGRADES: dict[type, Callable[[State], State]] = {
 
 
 @cache
-def upgrading(found: Any) -> Any:
-    """Return what an unpickler should build: a class that upgrades its state, if that is due."""
-    bases = getattr(found, "__mro__", ())
+def upgrading(original: Any) -> Any:
+    """Return what an unpickler should build: a class that upgrades its state, if that is needed."""
+    bases = getattr(original, "__mro__", ())
     if (upgrade := next((_UPGRADES[cls] for cls in bases if cls in _UPGRADES), None)) is None:
-        return found
+        return original
 
     def restore(instance: Any, state: State) -> None:
-        object.__setattr__(instance, "__class__", found)  # the class may be frozen
+        object.__setattr__(instance, "__class__", original)  # the class may be frozen
         getattr(instance, "__setstate__", vars(instance).update)(upgrade(with_present_names(state)))
 
-    return type(found.__name__, (found,), {"__setstate__": restore})
+    return type(original.__name__, (original,), {"__setstate__": restore})

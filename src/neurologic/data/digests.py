@@ -1,7 +1,10 @@
-"""One number for each row, which is the same whatever container or dtype the row comes in."""
+"""A hash of each row, which is the same whatever container or dtype the row comes in.
+
+pandas' row hashes depend on the dtype, and would not match the digests in stored pickles.
+"""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -10,8 +13,8 @@ import pandas as pd
 
 _CHUNK_VALUES = 2**18
 # Beyond these, digests would cost a fit noticeable time, or a pickle noticeable space.
-_MOST_ROWS = 1_000_000
-_MOST_VALUES = 2**28
+_MAX_ROWS = 1_000_000
+_MAX_VALUES = 2**28
 
 
 class Digests(NamedTuple):
@@ -26,7 +29,8 @@ def of_array(data: Any) -> Digests | None:
     width = int(np.prod(data.shape[1:]))
     if not width or _is_too_large(len(data), width):
         return None
-    step, factors = max(_CHUNK_VALUES // width, 1), _factors(width)
+    step = max(_CHUNK_VALUES // width, 1)
+    factors = _factors(width)
     chunks = (data[start : start + step] for start in range(0, len(data), step))
     parts = [_bits(chunk).reshape(-1, width) @ factors for chunk in chunks]
     return Digests(f"{width} cells", np.concatenate(parts))
@@ -63,21 +67,21 @@ def of_items(items: Sequence[Any]) -> Digests | None:
 
 
 def _is_too_large(n_rows: int, width: int) -> bool:
-    return not 0 < n_rows <= _MOST_ROWS or n_rows * width > _MOST_VALUES
+    return not 0 < n_rows <= _MAX_ROWS or n_rows * width > _MAX_VALUES
 
 
 def _factors(count: int) -> np.ndarray:
-    # Not from a generator, whose stream numpy is free to change.
+    # Not from a random generator, whose stream numpy is free to change.
     return _hashed(str(index).encode() for index in range(count)) | np.uint64(1)
 
 
-def _hashed(pieces: Any) -> np.ndarray:
+def _hashed(pieces: Iterable[bytes]) -> np.ndarray:
     digests = (hashlib.blake2b(piece, digest_size=8).digest() for piece in pieces)
     return np.frombuffer(b"".join(digests), "<u8")
 
 
 def _floats(values: Any) -> np.ndarray:
-    """Round to float32, as most networks do, and write zero and NaN in one way each."""
+    """Round to float32, as most networks do, and give zero and NaN one bit pattern each."""
     values = values.detach().float().cpu() if hasattr(values, "detach") else values
     with np.errstate(over="ignore"):
         floats = np.asarray(values).astype(np.float32) + np.float32(0)

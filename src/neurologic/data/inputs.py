@@ -1,4 +1,4 @@
-"""Rows in the user's own container. ``as_inputs`` decides their kind, and the rest ask it."""
+"""Rows in the user's own container. ``as_inputs`` picks the class that wraps each one."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ from neurologic.data.digests import Digests
 
 @dataclass(eq=False)
 class Inputs:
-    """Some rows, with pandas' index if they had one. This base class serves a list of anything."""
+    """Some rows, with pandas' index if they had one. This base class wraps any list."""
 
     data: Any
     index: pd.Index | None = None
@@ -65,7 +65,7 @@ class Inputs:
 
     @cached_property
     def digests(self) -> Digests | None:
-        """A number for each row, by which it is known again. None where that would cost much."""
+        """A hash of each row, to recognise it later. None where hashing would be expensive."""
         if (matrix := self.sparse) is not None:
             return digests.of_sparse(matrix)
         dtype = getattr(self.data, "dtype", None)
@@ -81,27 +81,27 @@ class Inputs:
     def select(self, positions: list[int]) -> pd.DataFrame:
         return self.table.iloc[:, positions]
 
-    def take(self, at: np.ndarray) -> "Inputs":
+    def take(self, indices: np.ndarray) -> "Inputs":
         """Select rows by position."""
-        return type(self)([self.data[row] for row in at])
+        return type(self)([self.data[row] for row in indices])
 
     def copy(self) -> Any:
         """Return the rows in a container that shares nothing with the user's."""
         return deepcopy(self.data)
 
     def parts(self) -> Iterator[Any]:
-        """Yield copies of all the rows, in as few pieces as memory allows, as the user had them."""
+        """Yield copies of the rows in the user's container, in as few pieces as fit in memory."""
         is_series = self.index is not None and isinstance(self.data, list)
         yield pd.Series(self.copy(), self.index) if is_series else self.copy()
 
-    def edited(self, at: np.ndarray, changes: pd.DataFrame) -> "Inputs":
+    def edited(self, indices: np.ndarray, changes: pd.DataFrame) -> "Inputs":
         """Take some rows, with new values in the columns whose positions label ``changes``."""
         table = self.table.set_axis(range(self.table.shape[1]), axis=1)
-        kept = table.drop(columns=changes.columns).iloc[at].reset_index(drop=True)
+        kept = table.drop(columns=changes.columns).iloc[indices].reset_index(drop=True)
         table = pd.concat([kept, changes.reset_index(drop=True)], axis=1).sort_index(axis=1)
-        return type(self)(self._contain(table.set_axis(self.table.columns, axis=1), at))
+        return type(self)(self._to_container(table.set_axis(self.table.columns, axis=1), indices))
 
-    def _contain(self, table: pd.DataFrame, at: np.ndarray) -> Any:
+    def _to_container(self, table: pd.DataFrame, indices: np.ndarray) -> Any:
         return list(table.to_numpy())
 
 
@@ -109,7 +109,7 @@ class Inputs:
 class Records(Inputs):
     """A list of dicts, which need not all have every key."""
 
-    keys: list[Any] | None = None  # those of all the rows that these were taken from
+    keys: list[Any] | None = None  # of the whole data, which a subset may lack
     is_table = True
 
     @property
@@ -124,43 +124,43 @@ class Records(Inputs):
     def table(self) -> pd.DataFrame:
         return pd.DataFrame(self.data, columns=self.keys)
 
-    def take(self, at: np.ndarray) -> Inputs:
-        return Records([self.data[row] for row in at], keys=self.keys)
+    def take(self, indices: np.ndarray) -> Inputs:
+        return Records([self.data[row] for row in indices], keys=self.keys)
 
-    def _contain(self, table: pd.DataFrame, at: np.ndarray) -> Any:
-        """The table has NaN for a key that a record lacks. Only those that were given stay."""
+    def _to_container(self, table: pd.DataFrame, indices: np.ndarray) -> Any:
+        """Drop the NaNs that stand for absent keys, but keep those that the user gave."""
         records = []
-        for new, old in zip(table.to_dict("records"), self.take(at).data, strict=True):
+        for new, old in zip(table.to_dict("records"), self.take(indices).data, strict=True):
             given = {key: value for key, value in old.items() if pd.isna(value) is True}
             records.append(given | {k: v for k, v in new.items() if pd.isna(v) is not True})
         return records
 
 
 class Texts(Inputs):
-    """A list with strings in it. ``as_texts`` says if any row is something else."""
+    """A list with strings in it. ``as_texts`` raises if any row is something else."""
 
 
 class Array(Inputs):
     """A numpy array, a tensor, or anything else that can be sliced, such as an HDF5 data set."""
 
-    def take(self, at: np.ndarray) -> Inputs:
-        return as_inputs(self.data[_as_slice(at)])
+    def take(self, indices: np.ndarray) -> Inputs:
+        return as_inputs(self.data[_as_slice(indices)])
 
     def copy(self) -> Any:
         # deepcopy would copy all the memory that a tensor is a slice of.
         return self.data.detach().clone() if hasattr(self.data, "detach") else deepcopy(self.data)
 
-    def _contain(self, table: pd.DataFrame, at: np.ndarray) -> Any:
+    def _to_container(self, table: pd.DataFrame, indices: np.ndarray) -> Any:
         if hasattr(self.data, "new_tensor"):
             values = table.to_numpy()
             holds_all = self.data.is_floating_point() or not (values % 1).any()
             return (self.data if holds_all else self.data[:0].float()).new_tensor(values)
-        is_text = self.data.dtype.kind == "U"  # of a fixed width, which would cut a longer one
+        is_text = self.data.dtype.kind == "U"  # whose fixed width would cut a longer text
         return table.to_numpy(dtype=str) if is_text else _cast_like(self.data, table)
 
 
 class Sparse(Array):
-    """A scipy matrix or array, in compressed rows. Only the columns asked for are made dense."""
+    """A scipy matrix or array, in compressed rows. Only selected columns are made dense."""
 
     is_table = True
 
@@ -177,10 +177,10 @@ class Sparse(Array):
     def select(self, positions: list[int]) -> pd.DataFrame:
         return pd.DataFrame(self._by_column[:, positions].toarray())
 
-    def edited(self, at: np.ndarray, changes: pd.DataFrame) -> "Inputs":
+    def edited(self, indices: np.ndarray, changes: pd.DataFrame) -> "Inputs":
         import scipy.sparse  # only here, so that saved rules load quickly
 
-        blocks = [self.data[at], scipy.sparse.csc_array(_cast_like(self.data, changes))]
+        blocks = [self.data[indices], scipy.sparse.csc_array(_cast_like(self.data, changes))]
         order = np.arange(self.data.shape[1])
         order[changes.columns] = len(order) + np.arange(changes.shape[1])
         return Sparse(type(self.data)(scipy.sparse.hstack(blocks, format="csc")[:, order]))
@@ -202,15 +202,15 @@ class Frame(Inputs):
     @property
     def sparse(self) -> Any:
         types = self.data.dtypes
-        zero_filled = all(isinstance(one, pd.SparseDtype) and one.fill_value == 0 for one in types)
+        zero_filled = all(isinstance(x, pd.SparseDtype) and x.fill_value == 0 for x in types)
         return self.data.sparse.to_coo().tocsr() if zero_filled else None
 
     @property
     def table(self) -> pd.DataFrame:
         return self.data
 
-    def take(self, at: np.ndarray) -> Inputs:
-        return Frame(self.data.iloc[_as_slice(at)])
+    def take(self, indices: np.ndarray) -> Inputs:
+        return Frame(self.data.iloc[_as_slice(indices)])
 
     def copy(self) -> Any:
         frame = self.data.copy()
@@ -219,7 +219,7 @@ class Frame(Inputs):
             frame.isetitem(position, pd.Series(deepcopy(column.to_numpy()), column.index, object))
         return frame
 
-    def _contain(self, table: pd.DataFrame, at: np.ndarray) -> Any:
+    def _to_container(self, table: pd.DataFrame, indices: np.ndarray) -> Any:
         return table
 
 
@@ -258,7 +258,7 @@ def as_inputs(X: Any) -> Inputs:
         return Texts(list(X))
     if not (hasattr(X, "__getitem__") or hasattr(X, "__array__")):
         raise TypeError(
-            f"X is a {type(X).__name__}, which gives no row by position. If it wraps a DataLoader, "
+            f"X is a {type(X).__name__}, which cannot be indexed by row. If it wraps a DataLoader, "
             "pass that loader or its data set."
         )
     if not isinstance(X, list | tuple):
@@ -269,7 +269,7 @@ def as_inputs(X: Any) -> Inputs:
 
 
 def as_texts(X: Any) -> list[str]:
-    """Return the texts as a list, or say which row is not one."""
+    """Return the texts as a list, or raise an error that names a row that is not a text."""
     inputs = as_inputs(list(X) if hasattr(X, "__next__") else X)
     if getattr(inputs.data, "ndim", 1) != 1 and inputs.width != 1:
         raise ValueError("Expected a list or Series of texts. From a table, pass the text column.")
@@ -292,7 +292,7 @@ def as_texts_or_pairs(X: Any) -> list[str] | list[tuple[str, str]]:
 
 
 class Pair(str):
-    """Two texts as one, a line each, so that words and offsets mean what they do in any text."""
+    """Two texts joined by a newline, so that words and offsets work as in a single text."""
 
     boundary: int  # where the second starts
 
@@ -327,7 +327,7 @@ def _side_columns(pairs: Inputs) -> list[int]:
 
 
 def column_names(labels: pd.Index) -> tuple[str, ...]:
-    """Return the names by which rules know a data frame's columns."""
+    """Return the names that rules use for a data frame's columns."""
     names = tuple(map(str, labels))
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"Columns must have distinct names, but {repeated} repeat. Rename them.")
@@ -342,10 +342,10 @@ def _has_text(items: Any) -> bool:
     return False
 
 
-def _as_slice(at: np.ndarray) -> slice | np.ndarray:
+def _as_slice(indices: np.ndarray) -> slice | np.ndarray:
     """Write consecutive positions as a slice, which copies nothing."""
-    consecutive = len(at) > 0 and bool((np.diff(at) == 1).all())
-    return slice(at[0], at[-1] + 1) if consecutive else at
+    consecutive = len(indices) > 0 and bool((np.diff(indices) == 1).all())
+    return slice(indices[0], indices[-1] + 1) if consecutive else indices
 
 
 def _cast_like(data: Any, table: pd.DataFrame) -> np.ndarray:

@@ -20,8 +20,8 @@ from neurologic.data.inputs import Inputs
 _NUMBERS = ("boolean", "floating", "integer", "mixed-integer-float")  # as objects
 _SCREENING_ROWS = 200
 _MAX_CELLS, _MIN_SAMPLE = 20_000_000, 1000
-_FEW_ROWS = 10  # in fewer, two values to a column, or one set column to a row, can be chance
-_EVIDENCE = 5  # overlaps that were expected and never came: a chance of exp(-5)
+_FEW_ROWS = 10  # in fewer rows, columns can look one-hot by chance
+_EVIDENCE = 5  # expected overlaps; seeing none then has probability exp(-5)
 _SEPARATOR = re.compile(r"[\W_]")
 _FLAG_PREFIX = re.compile(r"(^|[\W_])(is|has|had|was|can|flag)[\W_]+$", re.IGNORECASE)
 
@@ -34,7 +34,7 @@ class OneHot:
     levels: tuple[str | None, ...]  # the columns that were set, commonest first. None: no column.
 
     def with_every_level(self) -> "OneHot":
-        """Add the columns that were never set, as most are not in a few rows."""
+        """Add the columns that were never set, as happens in a small sample."""
         return replace(self, levels=tuple(dict.fromkeys([*self.levels, *self.columns])))
 
     def renamed(self, names: Mapping[str, str]) -> "OneHot":
@@ -50,7 +50,8 @@ def one_hot_groups(rows: Inputs) -> tuple[OneHot, ...]:
     families = [(family, True) for family in flags.families()]
     candidates = families + [(run, False) for run in flags.runs()]
     candidates.sort(key=lambda candidate: -flags.evidence(*candidate))
-    groups, is_free = [], np.ones(len(flags.names), dtype=bool)
+    groups = []
+    is_free = np.ones(len(flags.names), dtype=bool)
     for members, share_prefix in candidates:
         members = members[is_free[members]]
         if flags.evidence(members, share_prefix) >= flags.enough:
@@ -68,17 +69,17 @@ class _Flags:
         self.off, self.on = off, on
         self.n_rows = self.is_set.shape[0]
         self.counts = np.diff(self.is_set.indptr).astype(float)
-        self.enough = _EVIDENCE + np.log(len(names))  # more columns give chance more tries
+        self.enough = _EVIDENCE + np.log(len(names))  # corrects for multiple comparisons
 
     @classmethod
     def among(cls, rows: Inputs) -> "_Flags | None":
         matrix = rows.sparse
-        found = _dense_flags(rows) if matrix is None else _sparse_flags(matrix)
-        if found is None or len(found[0]) < 2:
+        columns = _dense_flags(rows) if matrix is None else _sparse_flags(matrix)
+        if columns is None or len(columns[0]) < 2:
             return None
-        positions, is_set, off, on = found
+        positions, is_set, off, on = columns
         labels = rows.labels
-        names = [f"x{at}" if labels is None else str(labels[at]) for at in positions]
+        names = [f"x{i}" if labels is None else str(labels[i]) for i in positions]
         return cls(names, is_set, off, on)
 
     def families(self) -> Iterator[np.ndarray]:
@@ -122,15 +123,15 @@ class _Flags:
         columns = tuple(self.names[member] for member in members)
         counts = np.append(self.counts[members], self.n_rows - self.counts[members].sum())
         levels = (*columns, None)
-        occurring = tuple(levels[at] for at in np.argsort(-counts, kind="stable") if counts[at])
+        occurring = tuple(levels[i] for i in np.argsort(-counts, kind="stable") if counts[i])
         off, on = self.off[members].tolist(), self.on[members].tolist()
         return OneHot(columns, tuple(off), tuple(on), occurring)
 
 
-_Found = tuple[np.ndarray, sparse.sparray, np.ndarray, np.ndarray]  # positions, is set, off, on
+_Columns = tuple[np.ndarray, sparse.sparray, np.ndarray, np.ndarray]  # positions, is set, off, on
 
 
-def _dense_flags(rows: Inputs) -> _Found | None:
+def _dense_flags(rows: Inputs) -> _Columns | None:
     few = _spread(rows, _SCREENING_ROWS).table
     positions, values = _two_valued(few)
     if len(positions) < 2 or (rows.labels is None and (values == values[0]).all()):
@@ -145,7 +146,7 @@ def _dense_flags(rows: Inputs) -> _Found | None:
     return positions[kept][is_flag], is_set, off[is_flag], on[is_flag]
 
 
-def _sparse_flags(matrix: sparse.sparray) -> _Found:
+def _sparse_flags(matrix: sparse.sparray) -> _Columns:
     matrix = sparse.csc_array(matrix)
     is_one = matrix == 1
     positions = np.flatnonzero(is_one.sum(0) == (matrix != 0).sum(0))

@@ -1,4 +1,4 @@
-"""From the user's ``target`` to the Answer that it means on one network."""
+"""Choosing the decoder that implements the user's ``target`` on one network."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from neurologic._utils.checks import suggestion
 from neurologic.models.adapters.huggingface import TokenNetwork
 from neurologic.models.network import Network
 from neurologic.models.outputs import OutputSpec
-from neurologic.predicates.classes import told_apart
+from neurologic.predicates.classes import unique_names
 from neurologic.predicates.decoders import (
     BANDS,
     CHOOSE_LABEL,
@@ -20,10 +20,12 @@ from neurologic.predicates.decoders import (
     ProbabilityDecoder,
     TokenDecoder,
 )
-from neurologic.targets import Bands, Groups, Threshold, Tokens
+from neurologic.targets import Bands, Groups, Target, Threshold, Tokens
 
 
-def decoder_for(target: Any, network: Network, class_names: Sequence[Any] | None) -> OutputDecoder:
+def decoder_for(
+    target: Target | None, network: Network, class_names: Sequence[Any] | None
+) -> OutputDecoder:
     """Bind the user's ``target`` to a network. ``class_names`` names its outputs."""
     output_spec = network.output_spec
     names = network.class_names if class_names is None else class_names
@@ -56,7 +58,7 @@ def decoder_for(target: Any, network: Network, class_names: Sequence[Any] | None
 
 
 def _by_probability(
-    target: Threshold | Groups, names: Any, output_spec: OutputSpec
+    target: Threshold | Groups, names: Sequence[Any] | None, output_spec: OutputSpec
 ) -> OutputDecoder:
     decoder = ProbabilityDecoder(names, output_spec, groups=None, are_exclusive=True, outputs=names)
     if isinstance(target, Groups):
@@ -79,15 +81,15 @@ def _by_probability(
     return decoder
 
 
-def _position(output: Any, names: Sequence[Any] | None) -> int:
+def _position(output: int | str, names: Sequence[Any] | None) -> int:
     """Find an output by its name, which may itself be a number, or else by its position."""
     given = [] if names is None else list(names)
-    known = told_apart(given)
+    known = unique_names(given)
     if output in known:
         return known.index(output)
     if output in given:
-        twins = [one for one, name in zip(known, given, strict=True) if name == output]
-        raise ValueError(f"Several outputs are named {output!r}. Pass one of {twins}.")
+        matches = [unique for unique, name in zip(known, given, strict=True) if name == output]
+        raise ValueError(f"Several outputs are named {output!r}. Pass one of {matches}.")
     has_numbers = any(isinstance(name, Integral) for name in given)
     if isinstance(output, Integral) and int(output) >= 0 and not has_numbers:
         return int(output)

@@ -25,8 +25,8 @@ def check_labels(y: Any, n_rows: int) -> np.ndarray:
         raise ValueError(f"X has {n_rows} rows but y has {len(y)} labels. Pass one for each row.")
     if y.dtype.kind == "f":
         check_array(y, ensure_2d=False, input_name="y")
-    if (gaps := pd.isna(y)).any():
-        raise ValueError(f"y contains NaN or None, as at row {gaps.argmax()}. Drop those rows.")
+    if (missing := pd.isna(y)).any():
+        raise ValueError(f"y contains NaN or None, as at row {missing.argmax()}. Drop those rows.")
     try:
         check_classification_targets(y)
     except ValueError as error:
@@ -35,25 +35,25 @@ def check_labels(y: Any, n_rows: int) -> np.ndarray:
     return y
 
 
-def told_apart(names: Sequence[Any]) -> list[Scalar]:
+def unique_names(names: Sequence[Any]) -> list[Scalar]:
     """Add its position to each name that repeats, as "crane" does in ImageNet."""
     listed = list(map(scalar, names))
     counts = Counter(listed)
-    return [f"{name} ({at})" if counts[name] > 1 else name for at, name in enumerate(listed)]
+    return [f"{name} ({i})" if counts[name] > 1 else name for i, name in enumerate(listed)]
 
 
 @dataclass(frozen=True, eq=False)
 class Classes:
-    """The ``labels`` that estimators predict and the ``names`` that they print, by output."""
+    """The ``labels`` that estimators predict and the ``names`` that they print, in output order."""
 
     labels: np.ndarray
     names: tuple[Scalar, ...]
-    cut: float = 0.0  # where a network with a single output changes its mind
+    cut: float = 0.0  # the decision threshold of a network with a single output
     has_order: bool = True  # whether a position can stand for a class
 
     @classmethod
     def of_labels(cls, y: np.ndarray, names: Sequence[Any] | None) -> "Classes":
-        """Where nothing predicts, the classes are those of ``y``."""
+        """Take the classes from ``y``, for a model that makes no predictions."""
         if names is None:
             labels = np.unique(y)
             return cls(labels, tuple(map(scalar, labels)))
@@ -61,7 +61,7 @@ class Classes:
 
     @classmethod
     def of_network(
-        cls, scores: np.ndarray, names: Sequence[Any] | None, y: Any, cut: float = 0.0
+        cls, scores: np.ndarray, names: Sequence[Any] | None, y: np.ndarray | None, cut: float = 0.0
     ) -> "Classes":
         count = max(scores.shape[1], 2)
         classes = cls._named(range(count) if names is None else names, count, cut)
@@ -69,13 +69,13 @@ class Classes:
             return classes
         relabelled = classes._relabelled_like(y)
         if len(scores):
-            predictions, labels = relabelled.decide(scores), relabelled.translate(y)
-            _check_correspondence(relabelled, predictions, labels, classes._unnamed)
+            predicted = relabelled.decide(scores)
+            _check_correspondence(relabelled, predicted, relabelled.translate(y), classes._unnamed)
         return relabelled
 
     @classmethod
     def _named(cls, names: Sequence[Any], count: int, cut: float = 0.0) -> "Classes":
-        listed = tuple(told_apart(names))
+        listed = tuple(unique_names(names))
         if len(set(listed)) != count or len(listed) != count or isinstance(names, str | dict | set):
             raise ValueError(
                 f"class_names must list {count} distinct names, in the order of the network's "
@@ -89,7 +89,8 @@ class Classes:
 
     def _relabelled_like(self, y: np.ndarray) -> "Classes":
         """Return the same classes, labelled as ``y`` labels them."""
-        seen, count = np.unique(y), len(self.names)
+        seen = np.unique(y)
+        count = len(self.names)
         by_name = set(seen.tolist()) <= set(self.names)
         if self._unnamed and len(seen) == count and not by_name:
             return Classes(seen, tuple(map(scalar, seen)), self.cut)  # LabelEncoder's order
@@ -139,7 +140,7 @@ class Classes:
 def _check_correspondence(
     classes: Classes, predictions: np.ndarray, y: np.ndarray, is_unnamed: bool
 ) -> None:
-    """Refuse labels in another order, and any that would name the outputs without agreeing."""
+    """Refuse a ``y`` that permutes the classes, or that names outputs it is unrelated to."""
     positions = pd.Index(classes.labels)
     predicted, given = positions.get_indexer(predictions), positions.get_indexer(y)
     confusion = np.zeros((len(positions), len(positions)))
@@ -152,7 +153,8 @@ def _check_correspondence(
     def beats_chance(fraction: float, least_kappa: float) -> bool:
         return fraction - by_chance > max(least_kappa, noise) * (1 - by_chance)
 
-    # Labels that name nothing may be any other property of the rows, and oppose it by chance.
+    # If y does not name the outputs, it may be another property of the rows, which can disagree
+    # with them by chance. So it takes closer agreement to call it a permutation.
     y_names_outputs = is_unnamed and classes.labels.tolist() != list(range(len(positions)))
     if beats_chance(best, _RELATED if y_names_outputs else _CLOSE) and best > agreement + 0.1:
         raise ValueError(
@@ -163,7 +165,7 @@ def _check_correspondence(
     if y_names_outputs and not beats_chance(agreement, _RELATED):
         raise ValueError(
             f"The labels in y, {list(classes.names)!r:.200}, do not seem to be this network's "
-            f"classes: it gives them on {agreement:.0%} of rows, and chance on {by_chance:.0%}. "
+            f"classes: it agrees with y on {agreement:.0%} of rows, and chance is {by_chance:.0%}. "
             "If they are, pass class_names in the order of its outputs. If they are something "
             "else, fit PredicateExtractor() with no model on the layer's activations and y."
         )

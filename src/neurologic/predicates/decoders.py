@@ -1,7 +1,7 @@
-"""From a model's output to "the network's answer", for each kind of target.
+"""From a model's raw output to its predictions, for each kind of target.
 
-``reduce`` runs on each batch, and keeps a few numbers a row. Whether the outputs were logits or
-probabilities shows only over all the training rows, so ``fit`` decides that afterwards, once.
+``reduce`` runs on each batch, and keeps a few numbers per row. Only all the training rows together
+show whether the outputs are logits or probabilities, so ``fit`` decides that afterwards, once.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +22,7 @@ from neurologic.predicates.classes import Classes
 
 # The ways in which outputs become probabilities.
 _FORMS = _AS_GIVEN, _SOFTMAX, _SIGMOID = range(3)
-_SLACK = 0.01  # half precision rounds this much
+_TOLERANCE = 0.01  # half precision rounds this much
 HIGHEST_OUTPUT = "If the highest output is the class, pass target=lambda output: output."
 CHOOSE_LABEL = "Choose a label, as in target=neurologic.targets.Threshold(0.5, output=0)."
 BANDS = "target=neurologic.targets.Bands([0.0])"
@@ -30,7 +30,7 @@ BANDS = "target=neurologic.targets.Bands([0.0])"
 
 @dataclass(frozen=True)
 class OutputDecoder:
-    """With no target: the output with the highest score, or the side that a single one is on."""
+    """The default: predicts the output with the highest score, or thresholds a single output."""
 
     names: Sequence[Any] | None = None  # of the classes
     output_spec: OutputSpec = field(default=OutputSpec())
@@ -50,7 +50,7 @@ class OutputDecoder:
         return Reduced(values, _facts_of(values))
 
     def fit(self, reduced: Reduced, y: np.ndarray | None) -> tuple["OutputDecoder", Classes]:
-        """Return the answer to use from now on, and its classes."""
+        """Return the fitted decoder and its classes, given the outputs on all training rows."""
         self._refuse_if_ambiguous(reduced)
         threshold = 0.5 if self.output_spec.threshold is None else self.output_spec.threshold
         are_logits = self._are_logits(reduced)
@@ -62,10 +62,10 @@ class OutputDecoder:
         return classes.decide(values)
 
     def probabilities(self, values: np.ndarray, classes: Classes) -> np.ndarray:
-        """Return a column for each class. An answer that is only a label has probability 1."""
+        """Return a column for each class. A bare label has probability 1."""
         values = values.astype(np.float64)
         if values.shape[1] == 1:
-            return _both_sides(expit(values) if self.are_logits else values.clip(0, 1))
+            return _two_columns(expit(values) if self.are_logits else values.clip(0, 1))
         return softmax(values, axis=1) if self.are_logits else values.clip(0, 1)
 
     def margins(self, values: np.ndarray, classes: Classes) -> np.ndarray:
@@ -74,7 +74,7 @@ class OutputDecoder:
         if self.are_logits:
             return np.hstack([0 * values, values - classes.cut]) if values.shape[1] == 1 else values
         if values.shape[1] == 1:
-            return _log(_both_sides(values)) - _log(np.array([1 - classes.cut, classes.cut]))
+            return _log(_two_columns(values)) - _log(np.array([1 - classes.cut, classes.cut]))
         return _log(values)
 
     def _are_logits(self, reduced: Reduced) -> bool:
@@ -84,7 +84,8 @@ class OutputDecoder:
         return are_small_logits or Fact.WITHIN_UNIT not in reduced.facts
 
     def _refuse_if_ambiguous(self, reduced: Reduced) -> None:
-        n_outputs, task = reduced.values.shape[1], self.output_spec.task
+        n_outputs = reduced.values.shape[1]
+        task = self.output_spec.task
         if task == "multilabel" and n_outputs > 1:
             raise _multilabel_error("was trained with a multilabel loss")
         are_probabilities = n_outputs > 1 and not self._are_logits(reduced)
@@ -99,7 +100,7 @@ class OutputDecoder:
 
 @dataclass(frozen=True, kw_only=True)
 class ProbabilityDecoder(OutputDecoder):
-    """Sums the probabilities of each group of outputs. One group alone meets a threshold."""
+    """Sums the probabilities of each group of outputs. A single group is thresholded."""
 
     groups: Sequence[Sequence[int]] | None  # None: the second class of a binary model
     are_exclusive: bool
@@ -116,7 +117,7 @@ class ProbabilityDecoder(OutputDecoder):
                 forms = np.concatenate([1 - forms, forms], axis=2)
         if self.groups is None and forms.shape[2] != 2:
             raise ValueError(
-                f"Threshold parts two classes, but this model has {forms.shape[2]} outputs. Say "
+                f"Threshold needs two classes, but this model has {forms.shape[2]} outputs. Say "
                 "which one with output=, or use Groups."
             )
         if self.outputs is not None and len(self.outputs) != forms.shape[2]:
@@ -133,15 +134,16 @@ class ProbabilityDecoder(OutputDecoder):
     def _margins(self, values: np.ndarray, groups: Sequence[Sequence[int]]) -> np.ndarray:
         """Return, for each form, one output's log odds, or else each group's log probability."""
         if values.shape[1] == 1:
-            given = _log(_both_sides(values))
+            given = _log(_two_columns(values))
             logits = np.hstack([0 * values, values])
             logs = np.stack([given, *[log_softmax(logits, axis=1)] * 2], axis=1)
             if len(groups) == 1:
                 side = groups[0][0] if self.are_exclusive else 1
                 return logs[:, :, [side]] - logs[:, :, [1 - side]]
         elif len(groups) == 1:
-            own, others = values[:, groups[0]], np.delete(values, groups[0], axis=1)
-            odds = _log(own) - _log(1 - own), own - logsumexp(others, 1, keepdims=True), own
+            chosen = values[:, groups[0]]
+            others = logsumexp(np.delete(values, groups[0], axis=1), 1, keepdims=True)
+            odds = _log(chosen) - _log(1 - chosen), chosen - others, chosen
             return np.stack(odds, axis=1)
         else:
             logs = np.stack([_log(values), log_softmax(values, axis=1), log_expit(values)], axis=1)
@@ -160,7 +162,7 @@ class ProbabilityDecoder(OutputDecoder):
 
     def probabilities(self, values: np.ndarray, classes: Classes) -> np.ndarray:
         sums = values[:, self.form]
-        return _both_sides(sums) if sums.shape[1] == 1 else sums
+        return _two_columns(sums) if sums.shape[1] == 1 else sums
 
     def margins(self, values: np.ndarray, classes: Classes) -> np.ndarray:
         margins = values[:, len(_FORMS) + self.form]
@@ -229,7 +231,7 @@ class TokenDecoder(OutputDecoder):
 @dataclass(frozen=True, kw_only=True)
 class FunctionDecoder(OutputDecoder):
     function: Callable[[Any], Any] = field(repr=False)
-    own_names: Sequence[Any] | None  # the model's, which fit only if the function keeps its order
+    own_names: Sequence[Any] | None  # the model's, used only if the function predicts as it does
 
     def reduce(self, network: Network, output: Any, n_rows: int) -> Reduced:
         try:
@@ -257,9 +259,9 @@ class FunctionDecoder(OutputDecoder):
             )
         if values.ndim == 1:
             return Reduced(_as_labels(values))
-        own = network.scores(output, n_rows)
+        model_scores = network.scores(output, n_rows)
         facts = _facts_of(values)
-        if own is not None and _same_winners(to_numpy(own), values):
+        if model_scores is not None and _same_argmax(to_numpy(model_scores), values):
             facts |= {Fact.MATCH_THE_MODELS_OWN}
         return Reduced(values.astype(np.float64), facts)
 
@@ -294,7 +296,8 @@ class FunctionDecoder(OutputDecoder):
     def _classes_among(self, labels: np.ndarray, y: np.ndarray | None) -> Classes:
         if self.names is not None:
             return Classes.of_network(np.zeros((0, len(self.names))), self.names, y)
-        returned, given = set(labels.tolist()), set([] if y is None else y.tolist())
+        returned = set(labels.tolist())
+        given = set([] if y is None else y.tolist())
         if not (given <= returned or returned <= given):
             raise ValueError(
                 f"y holds the labels {sorted(given)!r:.200}, but target returns "
@@ -306,11 +309,11 @@ class FunctionDecoder(OutputDecoder):
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """The network's answers on some rows."""
+    """The network's predictions on some rows, as labels, probabilities or margins."""
 
     decoder: OutputDecoder
     classes: Classes
-    values: np.ndarray  # as the answer reduced them
+    values: np.ndarray  # the outputs, as the decoder reduced them
 
     @cached_property
     def predictions(self) -> np.ndarray:
@@ -335,7 +338,7 @@ def _log(probabilities: np.ndarray | float) -> np.ndarray:
     return np.log(np.maximum(probabilities, np.finfo(np.float64).tiny))
 
 
-def _both_sides(second: np.ndarray) -> np.ndarray:
+def _two_columns(second: np.ndarray) -> np.ndarray:
     return np.hstack([1 - second, second])
 
 
@@ -357,22 +360,22 @@ def _facts_of(values: np.ndarray) -> frozenset[Fact]:
     values = values.astype(np.float64)
     held = {
         Fact.WITHIN_UNIT: (values >= 0) & (values <= 1),
-        Fact.SUM_TO_ONE: np.abs(values.sum(1) - 1) < _SLACK,
-        Fact.ARE_LOG_PROBABILITIES: np.abs(logsumexp(values, axis=1)) < _SLACK,
+        Fact.SUM_TO_ONE: np.abs(values.sum(1) - 1) < _TOLERANCE,
+        Fact.ARE_LOG_PROBABILITIES: np.abs(logsumexp(values, axis=1)) < _TOLERANCE,
     }
     return frozenset(fact for fact, holds in held.items() if holds.all())
 
 
-def _same_winners(one: np.ndarray, other: np.ndarray) -> bool:
-    return one.shape == other.shape and np.array_equal(one.argmax(1), other.argmax(1))
+def _same_argmax(first: np.ndarray, second: np.ndarray) -> bool:
+    return first.shape == second.shape and np.array_equal(first.argmax(1), second.argmax(1))
 
 
 def _as_labels(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "f":
         if not (values % 1 == 0).all():
             raise ValueError(
-                "target returned a number for each row, which is no label. Compare it with a "
-                "threshold, or return scores of shape (rows, classes)."
+                "target returned a fractional number for a row, so it gave no labels. Compare it "
+                "with a threshold, or return scores of shape (rows, classes)."
             )
         values = values.astype(int)
     return values.astype(object)  # or the first batch would set the length of every string

@@ -51,8 +51,8 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
     top_k : int or None, default=15
         Predicates per class. None keeps every neuron that varies.
     pooling : {"first", "last", "mean", "max"}, optional
-        How to reduce tokens or pixels to one value per neuron. By default, where a Hugging Face
-        model's head is found to read, and by the mean in any other model.
+        How to reduce tokens or pixels to one value per neuron. By default, a Hugging Face model is
+        pooled as its head pools it, and any other model by the mean.
     tokenizer : Hugging Face tokenizer or str, optional
         By default the one saved with the model.
     preprocessor : fitted transformer or callable, optional
@@ -67,8 +67,8 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
         there is one. On any other device a copy runs. A list spreads the work over several.
     dtype : {"bfloat16", "float16"} or torch.dtype, optional
         Run under autocast, here and in every later step. It is faster on hardware that supports
-        it, and turns a predicate on a few rows near its threshold. The weights stay as they are.
-        ``fit`` warns if it changes over 2% of the network's answers on a sample.
+        it, and may flip a predicate for rows near its threshold. The weights stay as they are.
+        ``fit`` warns if it changes over 2% of the network's predictions on a sample.
     n_jobs : int, optional
         joblib workers that share the rows, here and when masking words.
 
@@ -164,11 +164,11 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
         return self._predicate_set.observe(X)[0]
 
     def network_predictions(self, X: Any) -> np.ndarray:
-        """Return the network's answers, as ``target`` defines them."""
+        """Return the network's predictions, as ``target`` defines them."""
         check_is_fitted(self)
         return self._predicate_set.predict(X)
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """Return the names of the predicates."""
         check_is_fitted(self)
         return np.array(list(self._predicate_set.conditions), dtype=object)
@@ -182,9 +182,9 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
         # The default would deep-copy a torch module, and unfit a scikit-learn one.
         shell = copy(self)
         vars(shell).update(dict.fromkeys(_BORROWED))
-        twin = BaseEstimator.__sklearn_clone__(shell)
-        vars(twin).update({name: getattr(self, name) for name in _BORROWED})
-        return twin
+        duplicate = BaseEstimator.__sklearn_clone__(shell)
+        vars(duplicate).update({name: getattr(self, name) for name in _BORROWED})
+        return duplicate
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -196,9 +196,9 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
         return super().__getstate__() | {"model": portable_model(self.model)}
 
     def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__.update(vars(self))
-        return twin
+        duplicate = object.__new__(type(self))
+        duplicate.__dict__.update(vars(self))
+        return duplicate
 
 
 def run_model(

@@ -1,10 +1,10 @@
 """What a step remembers of its fit, so that an audit can tell training rows from new ones."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from neurologic._utils.weights import check_weights
 from neurologic.data.digests import Digests
@@ -16,13 +16,13 @@ from neurologic.data.one_hot import OneHot, one_hot_groups
 class FitSummary:
     n_rows: int
     digests: Digests | None
-    from_labels: bool  # or else from the network's answers
+    from_labels: bool  # or else from the network's predictions
     is_weighted: bool
     weights: np.ndarray | None = None  # one for each digest
     one_hot: tuple[OneHot, ...] | None = None  # None: not known
 
     @classmethod
-    def on(cls, rows: Inputs, y: Any, sample_weight: Any = None) -> "FitSummary":
+    def on(cls, rows: Inputs, y: object, sample_weight: ArrayLike | None = None) -> "FitSummary":
         weights = check_weights(sample_weight, len(rows))
         is_weighted = bool(weights.min() < weights.max())
         kept = _rounded_ratios(weights) if is_weighted and rows.digests is not None else None
@@ -30,13 +30,13 @@ class FitSummary:
         return cls(len(rows), rows.digests, y is not None, is_weighted, kept, groups)
 
     def includes(self, rows: Inputs) -> np.ndarray | None:
-        """Tell which rows equal a training row, if that can be told."""
+        """Mark the rows that equal a training row. None if their digests cannot be compared."""
         if self.digests is None or rows.digests is None or self.digests.kind != rows.digests.kind:
             return None
         return np.isin(rows.digests.values, self.digests.values)
 
     def weights_of(self, rows: Inputs) -> np.ndarray | None:
-        """Return the weight that each row had in the fit, if that can be told of them all."""
+        """Return the weight that each row had in the fit, or None if any is unknown."""
         seen = self.includes(rows)
         if self.weights is None or seen is None or not seen.all():
             return None
@@ -44,11 +44,11 @@ class FitSummary:
         assert rows.digests is not None
         if np.array_equal(rows.digests.values, self.digests.values):
             return self.weights
-        # Equal rows can share their weight, unless their labels may differ.
-        of_equal_rows = pd.Series(self.weights).groupby(self.digests.values)
-        if self.from_labels and of_equal_rows.nunique().max() > 1:
+        # Duplicate rows can take their mean weight, unless their labels may differ.
+        by_digest = pd.Series(self.weights).groupby(self.digests.values)
+        if self.from_labels and by_digest.nunique().max() > 1:
             return None
-        return of_equal_rows.mean().loc[rows.digests.values].to_numpy()
+        return by_digest.mean().loc[rows.digests.values].to_numpy()
 
 
 def _rounded_ratios(weights: np.ndarray) -> np.ndarray:

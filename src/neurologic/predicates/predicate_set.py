@@ -1,4 +1,4 @@
-"""A fitted set of predicates on one layer, with the means to evaluate them on new rows."""
+"""A fitted set of predicates on one layer, which can be evaluated on new rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -22,6 +22,7 @@ from neurologic.models.network import Network
 from neurologic.predicates.classes import Classes
 from neurologic.predicates.decoders import Predictions
 from neurologic.predicates.predictor import Predictor
+from neurologic.predicates.purity.activations import Matrix
 from neurologic.predicates.purity.variation import purest_varying
 from neurologic.predicates.truth_table import Provenance, TruthTable
 
@@ -31,17 +32,17 @@ _CHUNK_VALUES = 2**21
 
 
 class Response(NamedTuple):
-    """All that one pass over some rows gives."""
+    """The truth table, activations and predictions from one pass over some rows."""
 
     table: TruthTable
-    values: Any
+    values: Any  # activations
     columns: np.ndarray  # where each predicate's neuron is among the values
     answers: Predictions | None
 
 
 @dataclass(frozen=True, eq=False)
 class PredicateSet:
-    """Predicates on one layer. It never changes, so refitting an extractor cannot upset it."""
+    """Predicates on one layer. It is immutable, so refitting an extractor does not affect it."""
 
     predictor: Predictor
     layer: Layer | None
@@ -53,16 +54,16 @@ class PredicateSet:
         cls,
         predictor: Predictor,
         layer: Layer | None,
-        activations: Any,
+        activations: Matrix,
         target: np.ndarray,
         top_k: int | None,
-        device: Any,
+        device: torch.device | None,
     ) -> "PredicateSet":
         labels, codes = np.unique(target, return_inverse=True)
-        found = purest_varying(activations, codes, top_k, device)
-        found = found._replace(threshold=found.threshold.double())
-        predicates = pd.DataFrame({key: x.flatten().numpy() for key, x in found._asdict().items()})
-        predicates.insert(0, "class", np.repeat(labels, found.neuron.shape[1]))
+        purest = purest_varying(activations, codes, top_k, device)
+        purest = purest._replace(threshold=purest.threshold.double())
+        predicates = pd.DataFrame({key: x.flatten().numpy() for key, x in purest._asdict().items()})
+        predicates.insert(0, "class", np.repeat(labels, purest.neuron.shape[1]))
         pairs = zip(predicates["neuron"].tolist(), predicates["class"].tolist(), strict=True)
         names = [f"n{neuron}_{predictor.classes.name_of(label)}" for neuron, label in pairs]
         predicates.insert(0, "name", names)
@@ -114,12 +115,12 @@ class PredicateSet:
 
     def observe(self, X: Any) -> tuple[Any, np.ndarray | None]:
         """Return all of the layer's activations, and the network's predictions if it makes any."""
-        activations, answers = self.read(self.prepare(X))
-        return activations, None if answers is None else answers.predictions
+        activations, predicted = self.read(self.prepare(X))
+        return activations, None if predicted is None else predicted.predictions
 
     def read(self, rows: Inputs) -> tuple[Any, Predictions | None]:
-        (activations,), answers = self.predictor.read(rows, [self.layer])
-        return activations, answers
+        (activations,), predicted = self.predictor.read(rows, [self.layer])
+        return activations, predicted
 
     def predict(self, X: Any) -> np.ndarray:
         return self.query(X).predictions
@@ -133,7 +134,7 @@ class PredicateSet:
     def word_masking(
         self, like: Inputs, cache: Path | None = None, to_the_end: bool = False
     ) -> WordMasking:
-        """Return the means to evaluate these predicates on texts with some words masked.
+        """Return a masking that evaluates these predicates on texts with some words masked.
 
         The network takes the texts in the container of ``like``. It stops at the layer unless
         ``to_the_end``, which keeps its outputs too.
@@ -143,16 +144,16 @@ class PredicateSet:
         return self.masking(kind, cache, to_the_end, like=like.take(np.arange(1)))
 
     def probing(self, like: Inputs, cache: Path | None, to_the_end: bool) -> Probing:
-        """Return the means to read the whole layer on texts of one's own making."""
+        """Return a masking that reads all of the layer's neurons on synthetic texts."""
         self._check_has_words()
         whole = {"neurons": None, "thresholds": None, "like": like.take(np.arange(1))}
         return self.masking(Probing, cache, to_the_end, **whole)
 
-    def masking(self, kind: type[Kind], cache: Path | None, to_the_end: bool, **own: Any) -> Kind:
-        """Return a masking of some kind for these predicates, with its ``own`` settings."""
+    def masking(self, kind: type[Kind], cache: Path | None, to_the_end: bool, **extra: Any) -> Kind:
+        """Build a masking of class ``kind`` for these predicates, with ``extra`` arguments."""
         settings: dict[str, Any] = {"neurons": self.neurons, "thresholds": self.thresholds}
         settings |= {"layer": self.layer, "decoder": self.predictor.decoder if to_the_end else None}
-        return kind(self.network(), n_jobs=self.predictor.n_jobs, cache=cache, **(settings | own))
+        return kind(self.network(), n_jobs=self.predictor.n_jobs, cache=cache, **(settings | extra))
 
     def network(self) -> Network:
         return self.predictor.current_network()
@@ -167,7 +168,7 @@ class PredicateSet:
             )
 
     def query_patched(self, rows: Inputs, new: np.ndarray) -> Predictions:
-        """Return the answers when the layer has ``new`` activations. NaN leaves one as it is."""
+        """Predict under activation patching: ``new`` replaces the layer's, except where NaN."""
         predictor = self.predictor
         assert self.layer is not None
         outputs = run_patched(
@@ -180,34 +181,34 @@ class PredicateSet:
         return self.respond(X).table
 
     def respond(self, X: Any) -> Response:
-        rows = self.predictor.prepare(X)
+        rows = self.prepare(X)
         # Many classes share the neurons, so each is read only once.
         distinct, columns = np.unique(self.neurons, return_inverse=True)
-        (values,), answers = self.predictor.read(rows, [self.layer], distinct)
+        (values,), predicted = self.predictor.read(rows, [self.layer], distinct)
         columns = columns if self.has_network else self.neurons
-        return Response(self.tabulate(rows, values, answers, columns), values, columns, answers)
+        return Response(self.tabulate(rows, values, predicted, columns), values, columns, predicted)
 
     def tabulate(
         self,
         rows: Inputs,
-        values: Any,
-        answers: Predictions | None,
+        values: Matrix,
+        predicted: Predictions | None,
         columns: np.ndarray | None = None,
     ) -> TruthTable:
         """Build the truth table from a layer's activations, or from some ``columns`` of them."""
         truth = np.empty((len(values), len(self.predicates)), dtype=bool, order="F")
-        for at, chunk in _chunks(values, self.neurons if columns is None else columns):
-            np.greater_equal(chunk, self.thresholds[:, None], out=truth[at].T)
+        for span, chunk in _chunks(values, self.neurons if columns is None else columns):
+            np.greater_equal(chunk, self.thresholds[:, None], out=truth[span].T)
         frame = pd.DataFrame(truth, index=rows.index, columns=list(self.conditions), copy=False)
-        source = Provenance(self, rows, None if answers is None else answers.predictions)
+        provenance = Provenance(self, rows, None if predicted is None else predicted.predictions)
         # Word grounders take any two columns of strings, even if the model has no tokenizer.
-        if answers is not None and (self.reads_text or rows.holds_pairs):
-            source = replace(source, probabilities=answers.probabilities)
-        return TruthTable.carrying(frame, source)
+        if predicted is not None and (self.reads_text or rows.holds_pairs):
+            provenance = replace(provenance, probabilities=predicted.probabilities)
+        return TruthTable.carrying(frame, provenance)
 
 
-def _chunks(values: Any, neurons: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-    """Yield some rows at a time, as (neurons, rows), which is how a truth table is stored."""
+def _chunks(values: Matrix, neurons: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield chunks of rows, transposed to (neurons, rows) as a truth table is stored."""
     step = max(_CHUNK_VALUES // max(values.shape[1], len(neurons)), 1)
     for start in range(0, len(values), step):
         chunk = values[start : start + step]
@@ -221,10 +222,10 @@ def _chunks(values: Any, neurons: np.ndarray) -> Iterator[tuple[slice, np.ndarra
         yield slice(start, start + step), chunk.T[neurons]
 
 
-def _short_thresholds(activations: Any, predicates: pd.DataFrame) -> list[float]:
-    """Round each threshold for print, keeping to the middle half of the gap that it lies in."""
+def _short_thresholds(activations: Matrix, predicates: pd.DataFrame) -> list[float]:
+    """Round each threshold for printing, by at most half its distance to any activation."""
     exact = predicates["threshold"].to_numpy()
-    room = np.full(len(exact), np.inf)
+    tolerance = np.full(len(exact), np.inf)
     for _, chunk in _chunks(activations, predicates["neuron"].to_numpy()):
-        room = np.minimum(room, np.abs(chunk - exact[:, None]).min(1) / 2)
-    return list(map(shortest_between, exact - room, exact + room))
+        tolerance = np.minimum(tolerance, np.abs(chunk - exact[:, None]).min(1) / 2)
+    return list(map(shortest_between, exact - tolerance, exact + tolerance))

@@ -13,14 +13,14 @@ from neurologic.logic import RuleSet
 
 @dataclass(frozen=True, eq=False)
 class Provenance:
-    """Where a truth table came from, row for row."""
+    """The predicates, input rows and predictions that a truth table was built from."""
 
     predicate_set: Any  # the PredicateSet that built the table, whose module imports this one
     rows: Inputs
     predictions: np.ndarray | None
     hidden_rules: RuleSet | None = None
-    seal: tuple[pd.Index, int] | None = field(default=None, repr=False)
-    probabilities: np.ndarray | None = None  # kept for texts, where another pass costs most
+    seal: tuple[pd.Index, int] | None = field(default=None, repr=False)  # index and checksum
+    probabilities: np.ndarray | None = None  # kept for texts, where a second pass is slow
 
     def network_probabilities(self) -> np.ndarray:
         if self.probabilities is None:
@@ -31,7 +31,7 @@ class Provenance:
 class TruthTable(pd.DataFrame):
     """Which predicates hold on each row.
 
-    Anything derived from it is a plain DataFrame, so ``source`` cannot drift out of line.
+    Anything derived from it is a plain DataFrame, so ``source`` always matches the rows.
     """
 
     _metadata: ClassVar[list[str]] = ["source"]
@@ -42,14 +42,14 @@ class TruthTable(pd.DataFrame):
         return pd.DataFrame
 
     @classmethod
-    def carrying(cls, frame: pd.DataFrame, source: Provenance) -> "TruthTable":
+    def carrying(cls, frame: pd.DataFrame, provenance: Provenance) -> "TruthTable":
         table = cls(frame)
-        table.source = replace(source, seal=(table.index, _checksum(table)))
+        table.source = replace(provenance, seal=(table.index, _checksum(table)))
         return table
 
 
-def source_of(X: Any) -> Provenance | None:
-    """Return what a truth table carries, or None for any other input."""
+def source_of(X: object) -> Provenance | None:
+    """Return a truth table's provenance, or None for any other input."""
     if not isinstance(X, TruthTable) or X.source is None or X.source.seal is None:
         return None
     index, checksum = X.source.seal

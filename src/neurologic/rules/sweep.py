@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from neurologic._utils.call_cache import one_call
@@ -26,8 +27,8 @@ def sweep_layers(
     X_train: Any,
     X_test: Any,
     *,
-    y_train: Any = None,
-    y_test: Any = None,
+    y_train: ArrayLike | None = None,
+    y_test: ArrayLike | None = None,
     layers: Sequence[int | str] | None = None,
     top_k: int | Sequence[int] | None = None,
     learner: DNFRuleLearner | Sequence[DNFRuleLearner] | None = None,
@@ -60,7 +61,7 @@ def sweep_layers(
         the predicates of their purity on the held-out rows, and ``purity_CLASS`` that of each
         class's. Then come ``fidelity``, ``balanced_fidelity``, ``accuracy``, ``clauses``,
         ``conditions``, ``length``, the majority ``baseline``, and ``top_rule_accuracy``: the
-        largest share of a class's rows that one of its clauses covers, averaged over classes.
+        largest fraction of a class's rows that one of its clauses covers, averaged over classes.
     """
     if not isinstance(extractor, PredicateExtractor) or extractor.model is None:
         raise TypeError("Pass a PredicateExtractor that has a model, as PredicateExtractor(model).")
@@ -102,17 +103,19 @@ def _purities(
 ) -> dict[str, float]:
     by_class = {}
     for label, names in predicate_set.names_by_class().items():
-        own, truth = target == label, table[names]
-        purity = truth[own].mean() + 1 - truth[~own].mean()
+        in_class = target == label
+        purity = table.loc[in_class, names].mean() + 1 - table.loc[~in_class, names].mean()
         by_class[f"purity_{predicate_set.classes.name_of(label)}"] = float(purity.mean())
     return {"purity": float(pd.Series(by_class).mean()), **by_class}
 
 
 def _top_rule_accuracy(rules: RuleSet, table: pd.DataFrame, target: np.ndarray) -> float:
-    """In a list read from the top, a clause covers the rows that it decides."""
-    deciding, right = rules.decide(table), rules.predict(table) == target
-    shares = []
+    """In a decision list, a clause covers only the rows that it decides."""
+    deciding = rules.decide(table)
+    correct = rules.predict(table) == target
+    fractions = []
     for label in np.unique(target):
-        own = target == label
-        shares.append(np.bincount(deciding[own & right], minlength=1).max() / own.sum())
-    return float(np.mean(shares))
+        in_class = target == label
+        counts = np.bincount(deciding[in_class & correct], minlength=1)
+        fractions.append(counts.max() / in_class.sum())
+    return float(np.mean(fractions))

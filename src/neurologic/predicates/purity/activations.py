@@ -19,7 +19,7 @@ _SAMPLE_ROWS = 256
 
 
 class Group(NamedTuple):
-    """Classes of like size, with a line of row numbers for each, padded to one length."""
+    """Classes of similar size, with the row indices of each, padded to one length."""
 
     labels: Tensor
     rows: Tensor
@@ -74,8 +74,10 @@ class Activations:
     def groups(self) -> list[Group]:
         """Group the classes whose sizes are within a factor of two, so that padding stays small."""
         labels = _tensor(self.labels, "Labels").to(self.device, torch.int64)
-        by_class, starts = labels.argsort(stable=True), self.sizes.cumsum(0) - self.sizes
-        halvings, groups = (self.sizes.max() / self.sizes).log2().long(), []
+        by_class = labels.argsort(stable=True)
+        starts = self.sizes.cumsum(0) - self.sizes
+        halvings = (self.sizes.max() / self.sizes).log2().long()
+        groups = []
         for count in halvings.unique():
             members = (halvings == count).nonzero()[:, 0]
             sizes = self.sizes[members, None]

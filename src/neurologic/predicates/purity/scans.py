@@ -1,7 +1,7 @@
 """The tensor work of the purity search. Each function stays on the device of its input."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -24,7 +24,9 @@ class Splits(NamedTuple):
     support: Tensor
 
     @classmethod
-    def none(cls, n_classes: int, n_neurons: int, dtype: torch.dtype, device: Any) -> "Splits":
+    def none(
+        cls, n_classes: int, n_neurons: int, dtype: torch.dtype, device: torch.device
+    ) -> "Splits":
         """Return placeholders that lose to every real cut, whose score is at least 0."""
         kinds = torch.int64, torch.int64, dtype, dtype, torch.int64
         return cls(
@@ -40,7 +42,9 @@ class Splits(NamedTuple):
         return cls(*(field.gather(1, order) for field in fields))
 
 
-def histogram(sample: Tensor, chunks: Chunks, n_classes: int, bins: int, dtype: Any) -> Tensor:
+def histogram(
+    sample: Tensor, chunks: Chunks, n_classes: int, bins: int, dtype: torch.dtype
+) -> Tensor:
     """Count rows by (class, neuron, bin), with the highest bin first.
 
     The bounds hold for any binning that keeps order, so a sample may set the range, and values
@@ -50,8 +54,9 @@ def histogram(sample: Tensor, chunks: Chunks, n_classes: int, bins: int, dtype: 
     limits = torch.finfo(sample.dtype)
     scale = ((bins - 1) / (high - low)).clamp(limits.tiny, limits.max)
     counts = sample.new_zeros((len(low), n_classes * bins), dtype=dtype)
-    one = counts.new_ones(())
-    floats, cells = sample.new_empty(0), counts.new_empty(0, dtype=torch.int64)
+    increment = counts.new_ones(())
+    floats = sample.new_empty(0)
+    cells = counts.new_empty(0, dtype=torch.int64)
     for values, labels in chunks:
         # The buffers are reused, since fresh memory costs more than the arithmetic does.
         torch.sub(high, values, out=floats.resize_(values.shape))
@@ -59,7 +64,7 @@ def histogram(sample: Tensor, chunks: Chunks, n_classes: int, bins: int, dtype: 
         # Whole numbers this small are exact as floats, which are faster to add than int64.
         floats.add_((labels * bins).to(floats.dtype).unsqueeze(1))
         cells.resize_(values.shape).copy_(floats)
-        counts.scatter_add_(1, cells.T, one.expand(cells.T.shape))
+        counts.scatter_add_(1, cells.T, increment.expand(cells.T.shape))
     return counts.view(len(low), n_classes, bins).transpose(0, 1)
 
 
@@ -68,12 +73,14 @@ def cell_bounds(counts: Tensor) -> tuple[Tensor, Tensor]:
 
     The highest bin comes first.
     """
-    own, everyone = counts.cumsum(-1), counts.sum(0, keepdim=True)
-    total = everyone.cumsum(-1)
-    size, n_rows = own.narrow(-1, -1, 1).clone(), total.narrow(-1, -1, 1)
-    at_floor = own.mul_(n_rows).addcmul_(total, size, value=-1)
+    in_class = counts.cumsum(-1)
+    all_classes = counts.sum(0, keepdim=True)
+    total = all_classes.cumsum(-1)
+    size = in_class.narrow(-1, -1, 1).clone()
+    n_rows = total.narrow(-1, -1, 1)
+    at_floor = in_class.mul_(n_rows).addcmul_(total, size, value=-1)
     # At best, a cut inside the bin keeps the class's own rows and sheds all the others.
-    return at_floor, (everyone - counts).mul_(size).add_(at_floor)
+    return at_floor, (all_classes - counts).mul_(size).add_(at_floor)
 
 
 def bounds(counts: Tensor) -> tuple[Tensor, Tensor]:
@@ -97,32 +104,32 @@ class Pairs(NamedTuple):
     most_places: int
 
 
-def scan(ranked: Tensor, own: Tensor, pairs: Pairs) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def scan(ranked: Tensor, in_class: Tensor, pairs: Pairs) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Find each pair's best cut: (score, value, below, support).
 
-    ``ranked`` has a sorted row for each neuron, and ``own`` a row of the class's values for each
-    pair, padded with -inf. The best cut always sits at one of those, so only they are tried.
+    ``ranked`` has a sorted row for each neuron, and ``in_class`` a row of the class's values for
+    each pair, padded with -inf. The best cut always sits at one of those, so only they are tried.
     """
     n_rows = ranked.shape[1]
-    own = sort(own).flip(1)
-    ranks = _promising_ranks(ranked, own, pairs)
-    values = own.gather(1, ranks)
+    in_class = sort(in_class).flip(1)
+    ranks = _promising_ranks(ranked, in_class, pairs)
+    values = in_class.gather(1, ranks)
     scores, n_below = _score(ranked, values, ranks, pairs)
-    score, at = scores.max(1, keepdim=True)
-    n_below = n_below.gather(1, at).flatten().long()
+    score, best = scores.max(1, keepdim=True)
+    n_below = n_below.gather(1, best).flatten().long()
     below = ranked[pairs.neuron, (n_below - 1).clamp(min=0)]
-    return score.flatten(), values.gather(1, at).flatten(), below, n_rows - n_below
+    return score.flatten(), values.gather(1, best).flatten(), below, n_rows - n_below
 
 
-def _promising_ranks(ranked: Tensor, own: Tensor, pairs: Pairs) -> Tensor:
+def _promising_ranks(ranked: Tensor, in_class: Tensor, pairs: Pairs) -> Tensor:
     """Try a few of each pair's values, and return a run of ranks that holds all its best cuts."""
-    n_rows, width = ranked.shape[1], own.shape[1]
-    every_rank = torch.arange(width, device=own.device).expand_as(own)
+    n_rows, width = ranked.shape[1], in_class.shape[1]
+    every_rank = torch.arange(width, device=in_class.device).expand_as(in_class)
     stride = width // _TRIED_FIRST
     if stride < 2:
         return every_rank
     tried = every_rank[:, ::stride]
-    scores, _ = _score(ranked, own[:, ::stride], tried, pairs)
+    scores, _ = _score(ranked, in_class[:, ::stride], tried, pairs)
     # At best, the ranks up to the next one tried add the class's own rows and no others.
     could_win = scores + (stride - 1) * n_rows >= scores.amax(1, keepdim=True)
     first = tried.where(could_win, width).amin(1, keepdim=True)
@@ -143,8 +150,8 @@ def _score(ranked: Tensor, values: Tensor, ranks: Tensor, pairs: Pairs) -> tuple
     # This undercounts all but the last of equal values, so a cut inside a tie never wins. Nor does
     # padding, which scores 0, as the class's lowest value does at worst.
     size = pairs.size.unsqueeze(1)
-    n_own = (ranks + 1).minimum(size)
-    return n_own.mul_(n_rows).addcmul_(n_below - n_rows, size), n_below
+    n_in_class = (ranks + 1).minimum(size)
+    return n_in_class.mul_(n_rows).addcmul_(n_below - n_rows, size), n_below
 
 
 def narrow(read: Callable[[], Chunks], sizes: Tensor, neuron: int) -> Splits:
@@ -169,27 +176,28 @@ def narrow(read: Callable[[], Chunks], sizes: Tensor, neuron: int) -> Splits:
         counts = counts.view(n_classes, -1)
         lower, upper = cell_bounds(counts.flip(1))
         score, from_top = lower.max(1)
-        at = len(edges) - 1 - from_top
+        best = len(edges) - 1 - from_top
         unsettled &= (upper >= score[:, None]).any(0).flip(0) & (tops > edges)
         if not unsettled.any():
             break
         stride = max(int(counts[:, unsettled].sum()) // budget, 1)
         # Settled bins merge with their neighbours, which keeps the number of edges small.
         keep = unsettled | unsettled.roll(1)
-        keep[0] = keep[at] = True
+        keep[0] = keep[best] = True
         fresh = _values_inside(read(), edges, unsettled, stride)
         finer = torch.cat([edges[keep], fresh]).unique()
-        edges, unsettled = finer, unsettled[torch.bucketize(finer, edges, right=True) - 1]
+        unsettled = unsettled[torch.bucketize(finer, edges, right=True) - 1]
+        edges = finer
 
-    support = counts.sum(0).flip(0).cumsum(0).flip(0)[at]
-    fields = torch.full_like(at, neuron), score, edges[at], tops[at - 1], support
+    support = counts.sum(0).flip(0).cumsum(0).flip(0)[best]
+    fields = torch.full_like(best, neuron), score, edges[best], tops[best - 1], support
     return Splits(*(field[:, None] for field in fields))
 
 
 def _values_inside(chunks: Chunks, edges: Tensor, marked: Tensor, stride: int) -> Tensor:
-    found = []
+    parts = []
     for values, _ in chunks:
         column = values[:, 0].contiguous()
         cell = torch.bucketize(column, edges, right=True) - 1
-        found.append(column[marked[cell] & (column > edges[cell])][::stride].clone())
-    return torch.cat(found)
+        parts.append(column[marked[cell] & (column > edges[cell])][::stride].clone())
+    return torch.cat(parts)

@@ -8,9 +8,10 @@ a class's top k are then searched exactly, all at once: by sorting, or by narrow
 too tall. Nothing loops over classes. Work is split only to bound memory.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from neurologic._utils.checks import check_count
@@ -36,7 +37,11 @@ class Purest(NamedTuple):
 
 @torch.no_grad()
 def purity_search(
-    activations: Any, labels: Any, *, top_k: int | None = None, device: Device | None = None
+    activations: ArrayLike | Tensor,
+    labels: ArrayLike | Tensor,
+    *,
+    top_k: int | None = None,
+    device: Device | None = None,
 ) -> Purest:
     """Find the neurons, and the thresholds on them, that best separate each class.
 
@@ -66,8 +71,8 @@ def purity_search(
     Examples
     --------
     >>> from neurologic import purity_search
-    >>> found = purity_search([[0.0, 5.0], [1.0, 3.0], [2.0, 1.0]], [0, 0, 1], top_k=1)
-    >>> found.neuron.tolist(), found.threshold.tolist(), found.purity.tolist()
+    >>> purest = purity_search([[0.0, 5.0], [1.0, 3.0], [2.0, 1.0]], [0, 0, 1], top_k=1)
+    >>> purest.neuron.tolist(), purest.threshold.tolist(), purest.purity.tolist()
     ([[1], [0]], [[2.0], [1.5]], [[2.0], [2.0]])
     """
     check_count("top_k", top_k, optional=True)
@@ -89,7 +94,7 @@ def purity_search(
 
 
 def _slices(start: int, stop: int, width: int) -> list[slice]:
-    return [slice(at, min(at + max(width, 1), stop)) for at in range(start, stop, max(width, 1))]
+    return [slice(i, min(i + max(width, 1), stop)) for i in range(start, stop, max(width, 1))]
 
 
 def _contenders(data: Activations, block: slice, k: int, leaders: Tensor) -> Tensor:
@@ -103,11 +108,11 @@ def _contenders(data: Activations, block: slice, k: int, leaders: Tensor) -> Ten
     )
     cells = _CPU_HISTOGRAM_CELLS if data.device.type == "cpu" else _HISTOGRAM_CELLS
     counter = torch.int32 if data.n_rows < 2**31 else torch.int64
-    found = []
+    bounds = []
     for part in _slices(block.start, block.stop, cells // (n_classes * bins)):
         counts = scans.histogram(data.sample(part), data.chunks(part), n_classes, bins, counter)
-        found.append(scans.bounds(counts))
-    lower, upper = (torch.cat(parts, dim=1) for parts in zip(*found, strict=True))
+        bounds.append(scans.bounds(counts))
+    lower, upper = (torch.cat(parts, dim=1) for parts in zip(*bounds, strict=True))
     floor = torch.cat([leaders, lower], dim=1).topk(k).values[:, -1:]
     return (upper >= floor).cpu()
 
@@ -122,19 +127,19 @@ def _search(data: Activations, neurons: Tensor, wanted: Tensor) -> scans.Splits:
     columns = data.columns(neurons)
     ranked = scans.sort(columns)
     for group in data.groups:
-        own = wanted[group.labels]
-        member, neuron = own.nonzero().T
+        is_wanted = wanted[group.labels]
+        member, neuron = is_wanted.nonzero().T
         if not len(member):
             continue
-        label, place = group.labels[member], own.cumsum(0)[member, neuron] - 1
+        label, place = group.labels[member], is_wanted.cumsum(0)[member, neuron] - 1
         indices = torch.stack([member, neuron, label, place, data.sizes[label]]).to(device)
         most_places = int(place.max()) + 1
         member, neuron, label, place, size = indices
         cells = group.rows.index_select(0, member).add_(neuron[:, None] * data.n_rows)
         values = columns.flatten().index_select(0, cells.flatten()).view(cells.shape)
         values.masked_fill_(group.is_padding.index_select(0, member), -torch.inf)
-        found = scans.scan(ranked, values, scans.Pairs(neuron, place, size, most_places))
-        for field, results in zip(splits[1:], found, strict=True):
+        cuts = scans.scan(ranked, values, scans.Pairs(neuron, place, size, most_places))
+        for field, results in zip(splits[1:], cuts, strict=True):
             field[label, neuron] = results
     return splits
 

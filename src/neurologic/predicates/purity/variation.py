@@ -1,19 +1,19 @@
-"""Leaving out the neurons that vary only by rounding, which can follow a class by accident."""
-
-from typing import Any
+"""Leaving out the neurons that vary only by rounding, which can match a class by chance."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from neurologic.predicates.purity.activations import Activations
+from neurologic.predicates.purity.activations import Activations, Matrix
 from neurologic.predicates.purity.search import Purest, purity_search
 
-_ROUNDING_STEPS = 4  # of a float, at the neuron's own size
+_ROUNDING_STEPS = 4  # units in the last place, at the neuron's magnitude
 
 
-def purest_varying(activations: Any, labels: np.ndarray, top_k: int | None, device: Any) -> Purest:
-    """Do as ``purity_search`` does, among the neurons that really vary."""
+def purest_varying(
+    activations: Matrix, labels: np.ndarray, top_k: int | None, device: torch.device | None
+) -> Purest:
+    """Run ``purity_search`` on the neurons that vary by more than rounding error."""
     purest = purity_search(activations, labels, top_k=top_k, device=device)
     low, high = _extremes(Activations(activations, labels, torch.device("cpu")))
     varies = _varies(low, high)
@@ -40,7 +40,7 @@ def _extremes(data: Activations) -> tuple[Tensor, Tensor]:
 def _varies(low: Tensor, high: Tensor) -> Tensor:
     epsilon = torch.finfo(low.dtype).eps
     ranges = (high - low).nan_to_num()  # which may overflow
-    # A value near zero is what is left of sums as large as the layer's other values.
+    # A value near zero may come from cancellation, with the rounding error of typical values.
     typical = ranges[ranges >= epsilon * ranges.max()].median()
-    own_size = low.abs().maximum(high.abs())
-    return ranges > epsilon * (_ROUNDING_STEPS * own_size).maximum(typical)
+    magnitude = low.abs().maximum(high.abs())
+    return ranges > epsilon * (_ROUNDING_STEPS * magnitude).maximum(typical)
