@@ -152,7 +152,7 @@ def test_tensor_work_stays_on_the_device():
     """A meta tensor, like one on a GPU, refuses to meet a tensor on the host."""
     z = torch.empty(50, 6, device="meta")
     labels = torch.empty(50, dtype=torch.int64, device="meta")
-    bounds = _scans.bounds(_scans.histogram(z, [(z, labels)], 3, 8, torch.int32))
+    bounds = _scans.cell_bounds(_scans.histogram(z, [(z, labels)], 3, 8, torch.int32))
     found = _scans.scan(_scans.sort(z.T), z, _scans.Pairs(labels, labels, labels, 2))
     assert {tensor.device.type for tensor in (*bounds, *found)} == {"meta"}
 

@@ -92,15 +92,12 @@ def _bits(values: Any) -> np.ndarray:
     return _floats(values).view(np.uint32).astype(np.uint64)
 
 
-def _without_surrogates(cell: object) -> object:
-    return cell.encode(errors="replace").decode() if isinstance(cell, str) else cell
-
-
 def _cells(column: pd.Series) -> np.ndarray:
     if column.dtype.kind in "biuf":
         return _bits(column.to_numpy(np.float64, na_value=np.nan))
     if column.dtype == object:  # pandas' own strings cannot hold a lone surrogate
-        column = pd.Series(list(map(_without_surrogates, column)), dtype=object)
+        cells = [x.encode(errors="replace").decode() if isinstance(x, str) else x for x in column]
+        column = pd.Series(cells, dtype=object)
     codes, written = pd.factorize(column.astype(str))
     # A file that is read again may give a number as text, or the reverse.
     numbers = pd.to_numeric(written, errors="coerce").to_numpy(np.float64, na_value=np.nan)

@@ -83,12 +83,6 @@ def cell_bounds(counts: Tensor) -> tuple[Tensor, Tensor]:
     return at_floor, (all_classes - counts).mul_(size).add_(at_floor)
 
 
-def bounds(counts: Tensor) -> tuple[Tensor, Tensor]:
-    """Return a lower and an upper bound on the best score of each (class, neuron)."""
-    lower, upper = cell_bounds(counts)
-    return lower.amax(-1), upper.amax(-1)
-
-
 def sort(rows: Tensor) -> Tensor:
     if rows.device.type == "cpu":  # numpy's SIMD sort is several times as fast as torch's
         return torch.from_numpy(np.sort(rows.numpy()))

@@ -111,7 +111,7 @@ def _contenders(data: Activations, block: slice, k: int, leaders: Tensor) -> Ten
     bounds = []
     for part in _slices(block.start, block.stop, cells // (n_classes * bins)):
         counts = scans.histogram(data.sample(part), data.chunks(part), n_classes, bins, counter)
-        bounds.append(scans.bounds(counts))
+        bounds.append([bound.amax(-1) for bound in scans.cell_bounds(counts)])
     lower, upper = (torch.cat(parts, dim=1) for parts in zip(*bounds, strict=True))
     floor = torch.cat([leaders, lower], dim=1).topk(k).values[:, -1:]
     return (upper >= floor).cpu()
