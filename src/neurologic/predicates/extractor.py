@@ -181,7 +181,7 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
     def __sklearn_clone__(self) -> Self:
         # The default would deep-copy a torch module, and unfit a scikit-learn one.
         shell = copy(self)
-        vars(shell).update(dict.fromkeys(_BORROWED))
+        shell.__dict__.update(dict.fromkeys(_BORROWED))
         duplicate = BaseEstimator.__sklearn_clone__(shell)
         vars(duplicate).update({name: getattr(self, name) for name in _BORROWED})
         return duplicate

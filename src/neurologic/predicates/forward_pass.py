@@ -73,7 +73,7 @@ def forward_pass(
     ``layers=None`` reads every layer. By default none is located or read, so that
     ``forward_pass(model, X).predictor`` suits any model that predicts.
     """
-    devices = device if isinstance(device, list | tuple) else [device]
+    devices: Sequence[Any] = device if isinstance(device, list | tuple) else [device]
     search_device = resolve_device(next(iter(devices), None))
     dtype = autocast_type(dtype)
     rows = check_rows(X, has_model=model is not None)
