@@ -120,7 +120,8 @@ def transformer_blocks(model: nn.Module, config: Any, ran: Sequence[str] | None)
         owners = [index * groups // depth for index in range(depth)]
         return [Layer(f"{heaviest}.{g}", call=owners[:i].count(g)) for i, g in enumerate(owners)]
     # Where each part of a block has a list of its own, the last list ends the block.
-    parent, depth = heaviest.rpartition(".")[0], len(stacks[heaviest])
+    parent = heaviest.rpartition(".")[0]
+    depth = len(stacks[heaviest])
     siblings = [path for path in stacks if path.rpartition(".")[0] == parent]
     ending = [path for path in siblings if len(stacks[path]) == depth][-1]
     return [Layer(_runnable(model, f"{ending}.{index}", ran)) for index in range(depth)]

@@ -45,10 +45,11 @@ class Layout:
         if self.channels is not None:
             sizes = (-1, self.channels) if self.neurons == (-1,) else (self.channels, -1)
             values = values.unflatten(1, sizes)
-        rows, ends = self.rows or 0, range(-len(self.neurons), 0)
+        rows = self.rows or 0
         if values.shape[rows] != n_rows:
             return None
         width = math.prod(values.shape[axis] for axis in self.neurons)
+        ends = range(-len(self.neurons), 0)
         return values.movedim((rows, *self.neurons), (0, *ends)).reshape(n_rows, -1, width)
 
 
@@ -107,12 +108,9 @@ def padded(values: Values) -> tuple[Tensor, Tensor | None]:
 
 def unpadded(tensor: Tensor, like: Values) -> Values:
     """Undo ``padded``, after an edit."""
-    lengths = padded(like)[1]
-    if lengths is None:
-        if isinstance(like, Tensor) and like.is_quantized:
-            return torch.quantize_per_tensor(
-                tensor, like.q_scale(), like.q_zero_point(), like.dtype
-            )
+    if isinstance(like, Tensor) and like.is_quantized:
+        return torch.quantize_per_tensor(tensor, like.q_scale(), like.q_zero_point(), like.dtype)
+    if (lengths := padded(like)[1]) is None:
         return tensor
     if isinstance(like, PackedSequence):
         order = slice(None) if like.sorted_indices is None else like.sorted_indices

@@ -65,7 +65,7 @@ class Network:
     class_names: Sequence[Any] | None = None
     pooling: str | None = None
     batch_size: int | None = None
-    devices: Sequence[torch.device] = field(default=())  # none: wherever the module is
+    devices: Sequence[torch.device] = ()  # none: wherever the module is
     output_spec: OutputSpec = field(default=OutputSpec())
     takes_images: bool = False
     dtype: torch.dtype | None = None  # for autocast
@@ -112,7 +112,8 @@ class Network:
     def batches(self, rows: Inputs) -> Batches:
         """Yield the positions of some rows, and what the module takes for them."""
         floats = (weight.dtype for weight in self.module.parameters() if weight.is_floating_point())
-        dtype, device = next(floats, torch.float32), device_of(self.module)
+        dtype = next(floats, torch.float32)
+        device = device_of(self.module)
         embeds = self._embeds
         for at in runs(len(rows), self.batch_rows(rows)):
             data = self.preprocess(rows.take(at))
@@ -139,37 +140,33 @@ class Network:
         reducer: Reducer | None = None,
     ) -> Reading:
         """Run the network: to its end for a ``reducer``, and else only to the last layer."""
-        positions, found, outputs = [], [], []
-        waiting: list[tuple[Any, int]] = []
-
-        def reduce_the_waiting() -> None:
-            while reducer is not None and waiting:
-                outputs.append(reducer(self, *waiting.pop(0)))
+        plan, activations = [], []
+        outputs: list[Reduced | None] = []
+        held_bytes = self.sizes.held_bytes
 
         def run_all() -> None:
-            # Nothing is copied to the host until the end, so the device never runs out of work.
-            room: float = self.sizes.held_bytes
-            for at, batch in batches:
-                reduce = partial(self.pooled, batch, len(at))
+            # Copies to the host are put off, so that the device never runs out of work.
+            waiting, waiting_bytes = [], 0.0
+            for indices, batch in batches:
+                reduce = partial(self.pooled, batch, len(indices))
                 forward = partial(self.forward, batch)
                 values, output = capture(self.module, forward, layers, reduce, reducer is None)
-                positions.append(at)
-                found.append(values)
+                plan.append(indices)
+                activations.append(values)
                 if reducer is not None:
-                    waiting.append((output, len(at)))
-                    if (room := room - n_bytes(output)) <= 0:
-                        reduce_the_waiting()
-                        room = self.sizes.held_bytes
+                    waiting.append(partial(reducer, self, output, len(indices)))
+                    waiting_bytes += n_bytes(output)
                 del output  # or a language model's logits would be held twice
-            reduce_the_waiting()
+                if waiting and waiting_bytes >= held_bytes:
+                    outputs.extend(reduction() for reduction in waiting)
+                    waiting, waiting_bytes = [], 0.0
+            outputs.extend(reduction() for reduction in waiting)
 
         borrowing(self.module, run_all)
-        order, wanted = (
-            np.concatenate(positions).argsort(),
-            slice(None) if neurons is None else neurons,
-        )
-        whole = (torch.cat(parts)[:, wanted] for parts in zip(*found, strict=True))
-        return Reading([to_numpy(values)[order] for values in whole], joined(outputs, order))
+        order = np.concatenate(plan).argsort()
+        columns = slice(None) if neurons is None else neurons
+        by_layer = (torch.cat(parts)[:, columns] for parts in zip(*activations, strict=True))
+        return Reading([to_numpy(values)[order] for values in by_layer], joined(outputs, order))
 
     def forward(self, batch: Any) -> Any:
         if self.dtype is None:
@@ -181,9 +178,9 @@ class Network:
         try:
             if not isinstance(batch, Mapping):
                 return self.module(*arguments(batch))
-            return (
-                self.module(batch) if takes_one_dict(self.module, batch) else self.module(**batch)
-            )
+            if takes_one_dict(self.module, batch):
+                return self.module(batch)
+            return self.module(**batch)
         except RuntimeError as error:
             if is_out_of_memory(error):
                 raise
@@ -217,7 +214,8 @@ class Network:
     def _full_batch_rows(self, rows: Inputs) -> int:
         if self.batch_size is not None:
             return self.batch_size
-        sizes, shape = self.sizes, getattr(rows.data, "shape", ())
+        sizes = self.sizes
+        shape = getattr(rows.data, "shape", ())
         row_values = self.row_values
         if len(shape) > 2 and not self.preprocessors:
             row_values = math.prod(shape[1:])

@@ -39,7 +39,8 @@ class OutputSpec:
 
     @classmethod
     def by_skorch(cls, net: Any) -> "OutputSpec":
-        loss, threshold = getattr(net, "criterion_", None), getattr(net, "threshold", None)
+        loss = getattr(net, "criterion_", None)
+        threshold = getattr(net, "threshold", None)
         task: Task | None = None
         if is_regressor(net) or (isinstance(loss, _REGRESSION_LOSSES) and not is_classifier(net)):
             task = "regression"

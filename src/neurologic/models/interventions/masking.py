@@ -11,7 +11,7 @@ import numpy as np
 
 from neurologic._utils.progress import progress_bar
 from neurologic.models.layers import Layer
-from neurologic.models.network import Batches, Network
+from neurologic.models.network import Batches, Network, Reducer
 from neurologic.models.runtime.cache import digest, fingerprint, load_arrays, save_arrays
 from neurologic.models.runtime.tensors import tensors_in
 from neurologic.models.runtime.workers import map_shards
@@ -43,6 +43,10 @@ class Masking:
     activity: ClassVar[str] = "Masking"
     _network_key: str = field(default="", init=False)
     _is_stale: bool = field(default=False, init=False)  # one wrong shard discredits the rest
+
+    @property
+    def _reducer(self) -> Reducer | None:
+        return None if self.decoder is None else self.decoder.reduce
 
     def batches(self, network: Network, cases: Sequence[Case]) -> Batches:
         """Yield the input of a worker's network, with each case's part hidden."""
@@ -100,9 +104,8 @@ class Masking:
         return kept | {"truth": np.packbits(values >= self.thresholds, axis=1)}
 
     def _read(self, network: Network, cases: Sequence[Case]) -> Outcome:
-        reducer = None if self.decoder is None else self.decoder.reduce
         batches = self.batches(network, cases)
-        (values,), reduced = network.read(batches, [self.layer], self.neurons, reducer)
+        (values,), reduced = network.read(batches, [self.layer], self.neurons, self._reducer)
         if not (finite := np.isfinite(values).all(1)).all():
             row, part = cases[int(finite.argmin())]
             hidden = "on" if part is None else f"with {part} masked in"

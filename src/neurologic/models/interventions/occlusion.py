@@ -10,12 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from neurologic.models.layers import Layer
-from neurologic.models.layouts import Values
 from neurologic.models.network import Network, Reducer
 from neurologic.models.outputs import Reduced
 from neurologic.models.runtime.borrowing import borrowing
 from neurologic.models.runtime.hooks import Hook, StopForward, capture, run_with_hooks
-from neurologic.models.runtime.tensors import arguments
+from neurologic.models.runtime.tensors import cloned, named_parts
 
 _SMALLEST_SIDE = 4
 _MOST_COLOURS = 4  # more channels than this are bands, and may outnumber a side's pixels
@@ -35,7 +34,8 @@ class Pixels(NamedTuple):
         """
         if len(found := cls.all_in(batch)) != 1:
             return None
-        pixels, shape = found[0], found[0].as_given(batch).shape
+        pixels = found[0]
+        shape = pixels.as_given(batch).shape
         if network is None or len(shape) == 3 or min(shape[1], shape[3]) <= _MOST_COLOURS:
             return pixels
         axis = borrowing(network.module, partial(_axis_convolved, network, batch, pixels))
@@ -44,7 +44,7 @@ class Pixels(NamedTuple):
     @classmethod
     def all_in(cls, batch: Any) -> list["Pixels"]:
         """Find the tensors of real numbers that have a height and a width."""
-        parts = dict(batch.items() if isinstance(batch, Mapping) else enumerate(arguments(batch)))
+        parts = named_parts(batch)
         found: dict[Pixels, torch.Size] = {}
         for key, part in parts.items():
             if isinstance(part, Tensor) and part.is_floating_point() and part.ndim in (3, 4):
@@ -72,7 +72,7 @@ class Pixels(NamedTuple):
         return names[self.key] if self.key < len(names) else f"argument {self.key + 1}"
 
     def as_given(self, batch: Any) -> Tensor:
-        return (batch if isinstance(batch, Mapping) else arguments(batch))[self.key]
+        return named_parts(batch)[self.key]
 
     def canonical(self, given: Tensor) -> Tensor:
         """Return (rows, channels, height, width)."""
@@ -84,9 +84,8 @@ class Pixels(NamedTuple):
     def write(self, batch: Any, images: Tensor) -> Any:
         axis = self.channel_axis
         given = (images[:, 0] if axis is None else images.movedim(1, axis)).contiguous()
-        if isinstance(batch, Mapping):
-            return {**batch, self.key: given}
-        return tuple(given if at == self.key else one for at, one in enumerate(arguments(batch)))
+        parts = named_parts(batch) | {self.key: given}
+        return parts if isinstance(batch, Mapping) else tuple(parts.values())
 
 
 def _axis_by_shape(shape: torch.Size) -> int | None:
@@ -107,8 +106,7 @@ def _axis_convolved(network: Network, batch: Any, pixels: Pixels) -> int | None:
         received.append(values.isnan())
         raise StopForward
 
-    n_rows = len(pixels.as_given(batch))
-    marked = _taken(batch, torch.arange(n_rows, device="cpu"), n_rows)
+    marked = cloned(batch)
     pixels.as_given(marked)[..., 0] = torch.nan
     children = network.module.named_modules()
     hooks = [(Layer(path, True), stop) for path, one in children if isinstance(one, nn.Conv2d)]
@@ -162,21 +160,17 @@ class OccludedBatch:
         return reducer(self.network, self._run(masks, stop_early=False)[1], len(self))
 
     def _run(self, masks: Tensor, stop_early: bool) -> tuple[Tensor, Any]:
-        images, masks = self.images, masks[:, None]
+        images = self.images
+        masks = masks[:, None]
         if masks.is_floating_point():
             covered = images + masks.to(images.dtype) * (self.cover - images)
         else:
             covered = torch.where(masks, self.cover, images)
-        # A copy of the other inputs too, which the model is free to alter.
-        others = _taken(self.batch, torch.arange(len(self), device="cpu"), len(self))
-        batch = self.pixels.write(others, covered)
-        forward, reduce = partial(self.network.forward, batch), partial(self._own_neuron, batch)
-        (values,), output = capture(self.network.module, forward, [self.layer], reduce, stop_early)
-        return values, output
-
-    def _own_neuron(self, batch: Any, values: Values, layer: Layer) -> Tensor:
-        pooled = self.network.pooled(batch, len(self), values, layer)
-        return pooled.gather(1, self.neurons.to(pooled.device)[:, None])[:, 0]
+        batch = self.pixels.write(cloned(self.batch), covered)  # the model may alter its inputs
+        forward = partial(self.network.forward, batch)
+        pool = partial(self.network.pooled, batch, len(self))
+        (pooled,), output = capture(self.network.module, forward, [self.layer], pool, stop_early)
+        return pooled.gather(1, self.neurons.to(pooled.device)[:, None])[:, 0], output
 
 
 def _taken(batch: Any, at: Tensor, n_rows: int) -> Any:

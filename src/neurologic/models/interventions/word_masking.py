@@ -1,11 +1,10 @@
 """The two ways to hide a word, in the text or in its tokens, and running texts as they are."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
 from neurologic.data.inputs import Inputs, passages_like
 from neurologic.logic.window import Window, blanked, edited
@@ -13,6 +12,7 @@ from neurologic.models.adapters.huggingface import TokenNetwork
 from neurologic.models.interventions.masking import Case, Masking
 from neurologic.models.network import Batches, Network
 from neurologic.models.runtime.cache import digest
+from neurologic.models.runtime.errors import suppress_unless_out_of_memory
 from neurologic.models.runtime.tensors import tensors_in
 from neurologic.text.words import Word, has_word, without
 
@@ -25,35 +25,25 @@ class OnTexts(Masking):
         """Measure texts so that those of one length batch well together."""
         if not texts:
             return np.zeros(0, dtype=int)
-        return self.network.lengths(passages_like(self.like, texts))
+        return self.network.lengths(self._rows(texts))
 
     def input_digest(self, text: str) -> str | None:
         """Digest what the module receives for a text, or return None if the text is refused."""
-        return _digest_unless_refused(lambda: tensors_in(next(self._as_it_is(text))[1]))
+        # A made-up text may be too long for the model, or hold a word that it cannot look up.
+        with suppress_unless_out_of_memory(Exception):
+            return digest("", tensors_in(next(self.network.batches(self._rows([text])))[1]))
+        return None
 
     def output_digest(self, text: str) -> str | None:
         """Do the same for the layer's activations, and any outputs."""
-
-        def run() -> list[np.ndarray]:
-            reducer = None if self.decoder is None else self.decoder.reduce
-            values, outputs = self.network.read(self._as_it_is(text), [self.layer], None, reducer)
-            return values if outputs is None else [*values, outputs.plain]
-
-        return _digest_unless_refused(run)
-
-    def _as_it_is(self, text: str) -> Batches:
-        return self.network.batches(passages_like(self.like, [text]))
-
-
-def _digest_unless_refused(compute: Callable[[], list[np.ndarray]]) -> str | None:
-    """A made-up text may be longer than the model takes, or hold a word that it cannot look up."""
-    try:
-        arrays = compute()
-    except torch.OutOfMemoryError:
-        raise
-    except Exception:
+        with suppress_unless_out_of_memory(Exception):
+            batches = self.network.batches(self._rows([text]))
+            values, outputs = self.network.read(batches, [self.layer], None, self._reducer)
+            return digest("", values if outputs is None else [*values, outputs.plain])
         return None
-    return digest("", arrays)
+
+    def _rows(self, texts: Sequence[str]) -> Inputs:
+        return passages_like(self.like, texts)
 
 
 class Probing(OnTexts):
@@ -62,7 +52,7 @@ class Probing(OnTexts):
     activity = "Asking the network"
 
     def batches(self, network: Network, cases: Sequence[Case]) -> Batches:
-        return network.batches(passages_like(self.like, [text for text, _ in cases]))
+        return network.batches(self._rows([text for text, _ in cases]))
 
 
 @dataclass(eq=False, kw_only=True)
@@ -90,8 +80,7 @@ class WordMasking(OnTexts):
 
     def cut_off(self, text: str) -> list[Word]:
         """Return what to delete along with a word, or the shorter text would bring it into view."""
-        stretches = [] if self.window is None else self.window.unread(text)
-        if not stretches:
+        if self.window is None or not (stretches := self.window.unread(text)):
             return []
         part = edited(text, {}, stretches)
         digests = self.input_digest, self.output_digest
@@ -99,8 +88,7 @@ class WordMasking(OnTexts):
         return stretches if any(respond(part) == respond(text) for respond in digests) else []
 
     def batches(self, network: Network, cases: Sequence[Case]) -> Batches:
-        texts = [edited(text, {}, words) for text, words in cases]
-        return network.batches(passages_like(self.like, texts))
+        return network.batches(self._rows([edited(text, {}, words) for text, words in cases]))
 
 
 class TokenMasking(WordMasking):
@@ -125,7 +113,8 @@ class TokenMasking(WordMasking):
         return [] if self.window is None else self.window.unread(text)
 
     def batches(self, network: Any, cases: Sequence[Case]) -> Batches:
-        texts, stand_in = list(dict.fromkeys(text for text, _ in cases)), self._stand_in()
+        texts = list(dict.fromkeys(text for text, _ in cases))
+        stand_in = self._stand_in()
         encoded = dict(zip(texts, network.encode_with_offsets(texts), strict=True))
         return network.group(_mask(encoded[text], words, stand_in) for text, words in cases)
 

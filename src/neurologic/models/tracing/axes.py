@@ -21,6 +21,8 @@ from neurologic.models.layers import EMBEDDINGS, INPUT, Layer, has_weights
 from neurologic.models.layouts import Layout
 from neurologic.models.tracing.trace import Trace
 
+Shape = tuple[int, ...]
+
 _MAX_MAKERS = 8  # weighted submodules to try, going back from the layer
 
 
@@ -28,7 +30,7 @@ class _Maker(NamedTuple):
     """The output of a weighted submodule, whose neurons lie along a known axis."""
 
     step: Layer
-    shape: tuple[int, ...]
+    shape: Shape
     axis: int
 
     @property
@@ -49,7 +51,7 @@ def find_layout(trace: Trace, layer: Layer) -> Layout:
     return replace(layout, width=None if example is None else example.shape[-1])
 
 
-def _find_rows(trace: Trace, layer: Layer, shape: tuple[int, ...]) -> Layout:
+def _find_rows(trace: Trace, layer: Layer, shape: Shape) -> Layout:
     n_rows = trace.n_rows
     axes = [axis for axis, size in enumerate(shape) if size == n_rows]
     if axes == [0]:
@@ -63,7 +65,7 @@ def _find_rows(trace: Trace, layer: Layer, shape: tuple[int, ...]) -> Layout:
         for axis, sizes in enumerate([(n_rows, folded), (folded, n_rows)]):
             if _is_constant(values.unflatten(0, sizes), axis):
                 return Layout(rows=axis, folded=folded)
-    if isinstance(trace.module.get_submodule(layer.path), EMBEDDINGS):  # of positions
+    if isinstance(trace.module_of(layer), EMBEDDINGS):  # of positions
         return Layout(rows=None)
     if axes:  # the model is random, even in eval mode
         return _with_rows(axes[0], shape)
@@ -73,7 +75,7 @@ def _find_rows(trace: Trace, layer: Layer, shape: tuple[int, ...]) -> Layout:
     )
 
 
-def _with_rows(axis: int, shape: tuple[int, ...]) -> Layout:
+def _with_rows(axis: int, shape: Shape) -> Layout:
     return Layout(axis, neurons=(-2,) if 0 < axis == len(shape) - 1 else (-1,))
 
 
@@ -82,12 +84,11 @@ def _is_constant(values: Tensor, axis: int) -> bool:
     return bool(spread <= 0.01 * (values.max() - values.min()))
 
 
-def _find_neurons(
-    trace: Trace, layer: Layer, shape: tuple[int, ...], layout: Layout
-) -> tuple[int, ...]:
-    if found := _follow_neurons(trace, layer, shape, 0 if layout.folded else layout.rows):
-        return found
-    reader = trace.module.get_submodule(layer.path)
+def _find_neurons(trace: Trace, layer: Layer, shape: Shape, layout: Layout) -> tuple[int, ...]:
+    row_axis = 0 if layout.folded else layout.rows
+    if axes := _follow_neurons(trace, layer, shape, row_axis):
+        return axes
+    reader = trace.module_of(layer)
     if layer.reads_input and has_weights(reader):
         return (_neuron_axis(reader, shape),)
     if getattr(reader, "num_features", None) == shape[1]:  # a batch norm of the raw input
@@ -95,7 +96,8 @@ def _find_neurons(
     has_one_choice = sum(size > 1 for size in shape) - (trace.n_rows > 1) <= (shape[-1] > 1)
     if has_one_choice or _feeds_a_linear_layer(trace, layer, shape):
         return layout.neurons
-    width, row_axis = _width_read_next(trace, layer), 0 if layout.folded else layout.rows
+    later = map(trace.module_of, _steps_from(trace, layer))
+    width = getattr(next(filter(has_weights, later), None), "in_features", None)
     alike = [axis for axis, size in enumerate(shape) if size == width and axis != row_axis]
     if len(alike) == 1:
         return (alike[0] - len(shape),)
@@ -105,15 +107,13 @@ def _find_neurons(
     )
 
 
-def _width_read_next(trace: Trace, layer: Layer) -> int | None:
-    """Return the number of inputs of the next weighted submodule, if that is a linear layer."""
+def _steps_from(trace: Trace, layer: Layer) -> list[Layer]:
     steps = list(trace.steps)
-    later = (trace.module.get_submodule(x.path) for x in steps[steps.index(trace.step_of(layer)) :])
-    return getattr(next(filter(has_weights, later), None), "in_features", None)
+    return steps[steps.index(trace.step_of(layer)) :]
 
 
 def _follow_neurons(
-    trace: Trace, layer: Layer, shape: tuple[int, ...], row_axis: int | None
+    trace: Trace, layer: Layer, shape: Shape, row_axis: int | None
 ) -> tuple[int, ...] | None:
     """Return the axes on which the latest neurons that reach the layer end up."""
     axes = [axis - len(shape) for axis in range(len(shape)) if axis != row_axis]
@@ -136,13 +136,12 @@ def _follow_neurons(
     return None
 
 
-def _feeds_a_linear_layer(trace: Trace, layer: Layer, shape: tuple[int, ...]) -> bool:
-    steps, own = list(trace.steps), trace.step_of(layer)
-    for step in steps[steps.index(own) :]:
-        module = trace.module.get_submodule(step.path)
+def _feeds_a_linear_layer(trace: Trace, layer: Layer, shape: Shape) -> bool:
+    for step in _steps_from(trace, layer):
+        module = trace.module_of(step)
         if step.reads_input and (has_weights(module) or isinstance(module, nn.LayerNorm)):
             # Equal shapes show that no axes were swapped on the way, unless two sizes are equal.
-            is_same = step == own or shape[1:].count(shape[-1]) == 1
+            is_same = step == trace.step_of(layer) or shape[1:].count(shape[-1]) == 1
             is_same &= trace.steps[step].shape == shape
             return is_same and isinstance(module, nn.Linear | nn.LayerNorm)
     return False
@@ -172,7 +171,7 @@ class _Flattenings(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.sources: dict[torch.Size, tuple[int, ...]] = {}
+        self.sources: dict[torch.Size, Shape] = {}
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -188,14 +187,14 @@ def _makers(trace: Trace, layer: Layer) -> Iterator[_Maker]:
     """Yield the weighted submodules that ran up to the layer, the latest first."""
     steps = list(trace.steps)
     earlier = reversed(steps[: steps.index(trace.step_of(layer)) + 1])
-    outputs = (step for step in earlier if not step.reads_input and trace.steps[step].shape)
-    weighted = (step for step in outputs if has_weights(trace.module.get_submodule(step.path)))
+    outputs = (step for step in earlier if not step.reads_input and trace.shape_of(step))
+    weighted = (step for step in outputs if has_weights(trace.module_of(step)))
     for step in islice(weighted, _MAX_MAKERS):
-        shape = trace.steps[step].shape or ()
-        yield _Maker(step, shape, _neuron_axis(trace.module.get_submodule(step.path), shape))
+        shape = trace.shape_of(step)
+        yield _Maker(step, shape, _neuron_axis(trace.module_of(step), shape))
 
 
-def _neuron_axis(module: nn.Module, shape: tuple[int, ...]) -> int:
+def _neuron_axis(module: nn.Module, shape: Shape) -> int:
     """Convolutions, and modules with weights like theirs, put channels before the positions."""
     if len(shape) < 3:
         return -1
@@ -210,7 +209,8 @@ def _neuron_axis(module: nn.Module, shape: tuple[int, ...]) -> int:
 
 def _changes(trace: Trace, layer: Layer, maker: _Maker) -> tuple[Tensor, Tensor] | None:
     """Return where the layer answers to the first neuron, and where to the last, if it does."""
-    before, sizes = trace.values(layer), []
+    before = trace.values(layer)
+    sizes = []
     for neuron in (0, maker.width - 1):
         # Both ways, since a ReLU passes only one of them.
         nudges = (partial(_nudged, maker.axis, neuron, sign) for sign in (1, -1))

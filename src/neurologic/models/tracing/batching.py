@@ -17,7 +17,7 @@ from neurologic.models.adapters.items import names_lengths
 from neurologic.models.layers import Layer, Padding
 from neurologic.models.network import Network, Reducer, reduce_to_scores
 from neurologic.models.outputs import Reduced, joined
-from neurologic.models.runtime.sizes import is_out_of_memory
+from neurologic.models.runtime.errors import suppress_unless_out_of_memory
 from neurologic.models.runtime.tensors import named_parts, tensors_in
 from neurologic.models.tracing.trace import Trace
 
@@ -47,7 +47,7 @@ def find_padding(trace: Trace) -> Padding | None:
         if part.ndim == 1 and not part.is_floating_point() and names_lengths(name):
             return Padding(key, None)
     for step in trace.steps:
-        module = trace.module.get_submodule(step.path)
+        module = trace.module_of(step)
         if step.reads_input and isinstance(module, nn.Embedding) and module.padding_idx is not None:
             ids = trace.values(step).flatten().sort().values
             for key, part in parts.items():
@@ -63,23 +63,20 @@ def needs_single_rows(
 
     Any other such dependence is refused, since a row alone may then mean nothing.
     """
-    network, some = trace.network, _uneven_rows(trace.network, rows)
-    together = replace(
-        network, batch_size=min(network.batch_rows(rows), len(some)), batch_divisor=divisor
-    )
+    network = trace.network
+    sample = _uneven_rows(network, rows)
+    batch_size = min(network.batch_rows(rows), len(sample))
+    together = replace(network, batch_size=batch_size, batch_divisor=divisor)
     alone = replace(network, batch_size=1)
-    try:
-        expected = _results(alone, some, layers, reducer)
-        gap = _largest_gap(_results(together, some, layers, reducer), expected)
-    except Exception as error:  # some models take only their usual size of batch
-        if is_out_of_memory(error):
-            raise
-        return False
+    gap = 0.0
+    with suppress_unless_out_of_memory(Exception):  # some models take only their usual batch size
+        expected = _results(alone, sample, layers, reducer)
+        gap = _largest_gap(_results(together, sample, layers, reducer), expected)
     if gap <= _tolerance(network):
         return False
-    if _largest_gap(_results(alone, some, layers, reducer), expected) > _tolerance(network):
+    if _largest_gap(_results(alone, sample, layers, reducer), expected) > _tolerance(network):
         return False  # it is random, in any batch
-    if trace.packs or _pads(together, alone, some):
+    if trace.packs or _pads(together, alone, sample):
         warnings.warn(
             "This model's results for a row depend on how its batch is padded or sorted, so it is "
             "run on one row at a time, which is slower. Pass batch_size=1 to silence this.",
@@ -100,30 +97,26 @@ def ignores_padding(
 ) -> bool:
     """Tell whether long and short texts give the same results together as they do apart."""
     lengths = network.lengths(rows.take(np.arange(min(len(rows), _MEASURED_TEXTS))))
-    some = rows.take(np.unique(lengths.argsort()[[0, len(lengths) // 2, -1]]))
-    padded = replace(network, may_pad=True, batch_size=len(some), batch_divisor=divisor)
+    sample = rows.take(np.unique(lengths.argsort()[[0, len(lengths) // 2, -1]]))
+    padded = replace(network, may_pad=True, batch_size=len(sample), batch_divisor=divisor)
     unpadded = replace(padded, may_pad=False)
-    if len(list(padded.batches(some))) == len(list(unpadded.batches(some))):
+    if len(list(padded.batches(sample))) == len(list(unpadded.batches(sample))):
         return False  # nothing was padded, as when all are cut to one length
-    expected = _results(unpadded, some, layers, reducer)
+    expected = _results(unpadded, sample, layers, reducer)
     if any(_are_discrete(outputs) for name, outputs in expected.items() if isinstance(name, str)):
         return False  # labels and one-hot scores could agree by chance
-    try:
-        return _largest_gap(_results(padded, some, layers, reducer), expected) <= _tolerance(
-            network
-        )
-    except (IndexError, RuntimeError, ValueError) as error:
-        if is_out_of_memory(error):
-            raise
-        return False
+    with suppress_unless_out_of_memory(IndexError, RuntimeError, ValueError):
+        gap = _largest_gap(_results(padded, sample, layers, reducer), expected)
+        return gap <= _tolerance(network)
+    return False
 
 
 def _uneven_rows(network: Network, rows: Inputs) -> Inputs:
-    some = spread_rows(rows, _COMPARED_ROWS)
-    if not isinstance(some, Texts) or network.takes_images:
-        return some
+    sample = spread_rows(rows, _COMPARED_ROWS)
+    if not isinstance(sample, Texts) or network.takes_images:
+        return sample
     # Training texts may all have one length, which later texts will not.
-    return Texts([*some.data, " ".join(some.data[:2])])
+    return Texts([*sample.data, " ".join(sample.data[:2])])
 
 
 def _results(network: Network, rows: Inputs, layers: list[Layer], reducer: Reducer) -> Results:

@@ -13,8 +13,8 @@ from neurologic.models.adapters.huggingface import TokenNetwork
 from neurologic.models.network import Network
 from neurologic.models.runtime.borrowing import borrowing
 from neurologic.models.runtime.devices import device_of
+from neurologic.models.runtime.errors import suppress_unless_out_of_memory
 from neurologic.models.runtime.hooks import OUTPUT, StopForward, run_with_hooks
-from neurologic.models.runtime.sizes import is_out_of_memory
 from neurologic.models.runtime.tensors import Calling, named_parts
 
 _TRIED_ROWS = 2
@@ -22,18 +22,17 @@ _TRIED_ROWS = 2
 
 def find_calling(network: Network, rows: Inputs) -> Calling:
     """Return the first way of calling that works. If none does, a later pass shows the error."""
-    some = rows.take(np.arange(min(len(rows), _TRIED_ROWS)))
-    try:
-        candidates = borrowing(network.module, lambda: list(_candidates(network, some)))
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise
-        return Calling()
+    sample = rows.take(np.arange(min(len(rows), _TRIED_ROWS)))
+    candidates = []
+    with suppress_unless_out_of_memory(Exception):
+        candidates = borrowing(network.module, lambda: list(_candidates(network, sample)))
     if len(candidates) == 1:
         return candidates[0]
-    return next(
-        (one for one in candidates if _works(replace(network, calling=one), some)), Calling()
-    )
+    for calling in candidates:
+        with suppress_unless_out_of_memory(Exception):
+            borrowing(network.module, partial(_run, replace(network, calling=calling), sample))
+            return calling
+    return Calling()
 
 
 def _candidates(network: Network, rows: Inputs) -> Iterator[Calling]:
@@ -60,18 +59,9 @@ def _holds_integers(part: Tensor | np.ndarray | list) -> bool:
     return np.asarray(part).dtype.kind in "iu"
 
 
-def _works(network: Network, rows: Inputs) -> bool:
+def _run(network: Network, rows: Inputs) -> None:
     def stop(_: object) -> None:
         raise StopForward  # before the user's own hooks take this for a real batch
 
-    def run() -> None:
-        forward = partial(network.forward, next(network.batches(rows))[1])
-        run_with_hooks(network.module, forward, [(OUTPUT, stop)])
-
-    try:
-        borrowing(network.module, run)
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise
-        return False
-    return True
+    forward = partial(network.forward, next(network.batches(rows))[1])
+    run_with_hooks(network.module, forward, [(OUTPUT, stop)])

@@ -56,7 +56,8 @@ class CutSearch:
         self, respond: Respond, texts: Sequence[str], side: int, tokenizer: str | None, within: int
     ) -> None:
         self.respond = lru_cache(maxsize=64)(respond)  # each host is compared with many texts
-        self.side, self.tokenizer = side, tokenizer
+        self.side = side
+        self.tokenizer = tokenizer
         step = -(-len(texts) // _SAMPLED_TEXTS)
         self.sample = [self._split(text) for text in texts[::step]]
         self.longest = [self._split(text) for text in sorted(texts, key=len)[-_CHECKED_TEXTS:]]

@@ -15,7 +15,8 @@ _STANDS_OUT = 2  # a position counts if it moves the output this many times as f
 
 def head_pooling(trace: Trace, network: HubNetwork, last_block: Layer) -> str:
     """Return "first" or "last" if the head singles that position out, else "mean" or "max"."""
-    shape, layout = trace.steps[trace.step_of(last_block)].shape or (), last_block.layout
+    shape = trace.shape_of(last_block)
+    layout = last_block.layout
     if len(shape) != 3 or layout.rows is None or layout.folded or len(layout.neurons) > 1:
         return "mean"
     (axis,) = {0, 1, 2} - {layout.rows, layout.neurons[0] % 3}

@@ -1,5 +1,6 @@
 """From the user's ``layer`` to a place that can be read, found by running the model."""
 
+import math
 import re
 import warnings
 from collections.abc import Sequence
@@ -8,7 +9,6 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from neurologic._utils.checks import suggestion
@@ -59,9 +59,8 @@ def locate_layers(
         layers = [replace(layer, padding=padding) for layer in layers]
     if isinstance(network, TokenNetwork):
         if network.sizes.pads:
-            network.may_pad = halving(
-                partial(ignores_padding, network.for_worker(0), rows, layers, reducer)
-            )
+            check = partial(ignores_padding, network.for_worker(0), rows, layers, reducer)
+            network.may_pad = halving(check)
         return layers
     network.row_values = _row_values(trace)
     may_mix_rows = (is_plain or not network.takes_images) and network.batch_size != 1
@@ -141,8 +140,7 @@ def _pooled_like_the_head(
     trace: Trace, network: HubNetwork, last_block: Layer, layers: list[Layer]
 ) -> list[Layer]:
     def positions(layer: Layer) -> int:
-        size = np.prod(trace.steps[trace.step_of(layer)].shape or ())
-        return int(size) // trace.n_rows // (layer.layout.width or 1)
+        return math.prod(trace.shape_of(layer)) // trace.n_rows // (layer.layout.width or 1)
 
     if not network.is_from_hub or all(positions(layer) == 1 for layer in layers):
         return layers

@@ -20,11 +20,11 @@ _NAMES_FEATURES = re.compile("embed|feature|hidden|latent", re.IGNORECASE)
 
 def checked_outputs(trace: Trace) -> OutputSpec:
     """Refuse an output such as (features, logits). Note if the scores are a linear layer's own."""
-    network, output_spec = trace.network, trace.network.output_spec
+    output_spec = trace.network.output_spec
     if output_spec.gives_logits is not None or output_spec.puts_scores_first:
         return output_spec
     output, consumed, linear_outputs = _traced_pass(trace)
-    if (scores := network.scores(output, trace.n_rows)) is None:
+    if (scores := trace.network.scores(output, trace.n_rows)) is None:
         return output_spec
     others = [part for part in _other_parts(output, trace.n_rows) if not _is_form_of(part, scores)]
     # What a weighted layer goes on to read is a feature, and no rival to the scores.
@@ -58,7 +58,7 @@ def _traced_pass(trace: Trace) -> tuple[Any, set[int], list[Tensor]]:
         if _is_dense(values) and values.ndim == 2:
             linear_outputs.append(values.clone())  # before an in-place sigmoid
 
-    children = {step.path: trace.module.get_submodule(step.path) for step in trace.steps}
+    children = {step.path: trace.module_of(step) for step in trace.steps}
     hooks = [(Layer(path, True), note_input) for path in children if has_weights(children[path])]
     hooks += [(Layer(path), note_output) for path in children if type(children[path]) is nn.Linear]
     output = borrowing(trace.module, partial(run_with_hooks, trace.module, trace.output, hooks))

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from neurologic.data.inputs import Inputs
@@ -15,11 +15,11 @@ from neurologic.models.layers import Layer
 from neurologic.models.layouts import Values, is_ragged, padded
 from neurologic.models.network import Network
 from neurologic.models.runtime.borrowing import borrowing
+from neurologic.models.runtime.errors import suppress_unless_out_of_memory
 from neurologic.models.runtime.hooks import OUTPUT, Hook, StopForward, on_run, run_with_hooks
-from neurologic.models.runtime.sizes import is_out_of_memory
 from neurologic.models.runtime.tensors import cloned
 
-Edit = tuple[Layer, Callable[[Tensor], Tensor]]
+StepHook = tuple[Layer, Callable[[Any], Tensor | None]]
 
 _TRIED_ROWS = 32
 
@@ -38,18 +38,16 @@ class Trace:
     """
 
     def __init__(self, network: Network, rows: Inputs) -> None:
-        self.network, self.module = network, network.module
+        self.network = network
+        self.module = network.module
         size = min(network.batch_rows(rows), len(rows))
         # Some models take only their usual size of batch, and some fail on a short row alone.
         attempts = [(0, min(size, 2)), (0, size)]
         attempts += [(row, min(size, 2)) for row in range(1, min(len(rows), _TRIED_ROWS))]
         for row, n_rows in attempts:
-            try:
+            with suppress_unless_out_of_memory(Exception):
                 if self._trace(rows, row, n_rows) or n_rows == size or row > 0:
                     return
-            except Exception as error:
-                if is_out_of_memory(error):
-                    raise
         self._trace(rows, *attempts[0])  # to raise its error
 
     def runs_of(self, layer: Layer) -> int:
@@ -59,7 +57,13 @@ class Trace:
         """Return the key of ``steps`` at which a layer is read."""
         return replace(layer, call=(layer.call or 0) % self.runs_of(layer))
 
-    def values(self, layer: Layer, edit: Edit | None = None) -> Tensor:
+    def shape_of(self, layer: Layer) -> tuple[int, ...]:
+        return self.steps[self.step_of(layer)].shape or ()
+
+    def module_of(self, layer: Layer) -> nn.Module:
+        return self.module.get_submodule(layer.path)
+
+    def values(self, layer: Layer, *edits: StepHook) -> Tensor:
         """Return a layer's tensor, perhaps after an edit to an earlier one."""
         found = []
 
@@ -67,18 +71,17 @@ class Trace:
             found.append(padded(values)[0].to(torch.float32, copy=True).nan_to_num())
             raise StopForward
 
-        self._run([*self._editing(edit), (layer, on_run(self.step_of(layer).call, keep))])
+        self.output(*edits, (layer, keep))
         return found[0]
 
-    def output(self, edit: Edit | None = None) -> Any:
-        return self._run(self._editing(edit))
-
-    def _editing(self, edit: Edit | None) -> list[tuple[Layer, Hook]]:
-        return [] if edit is None else [(edit[0], on_run(self.step_of(edit[0]).call, edit[1]))]
+    def output(self, *hooks: StepHook) -> Any:
+        """Run the batch, with each hook on the one run of its submodule that its layer names."""
+        return self._run((layer, on_run(self.step_of(layer).call, hook)) for layer, hook in hooks)
 
     def _trace(self, rows: Inputs, row: int, n_rows: int) -> bool:
         """Run once, noting every step. Return False if the output has another number of rows."""
-        self.n_rows, self.packs = n_rows, False
+        self.n_rows = n_rows
+        self.packs = False
         self.batch = borrowing(self.module, partial(self.network.sample, rows, row, n_rows))
         self.steps: dict[Layer, Step] = {}
         self._runs: Counter[tuple[str, bool]] = Counter()

@@ -90,8 +90,7 @@ def _by_querying(
     window = Window(cuts, is_exact=all(one.is_exact for one in found if one), tokenizer=tokenizer)
     if tokenizer and len(cuts) == 2 and not window.is_exact:
         reach = _SHARED_REACH * max(cut.first + cut.last for cut in cuts if cut)
-        shared = _shared_by_pairs(respond, texts, tokenizer, min(within, reach))
-        if shared is not None:
+        if shared := _shared_by_pairs(respond, texts, tokenizer, min(within, reach)):
             return shared
     counts_tokens = any(cut and cut.unit == TOKENS for cut in cuts)
     return window if counts_tokens else replace(window, tokenizer=None)
@@ -103,7 +102,8 @@ def _shared_by_pairs(
     """Find one limit on the tokens of both sides, by keeping each side short in turn."""
     firsts, seconds = zip(*map(sides_of, texts), strict=True)
     beside_one_word = [Pair.of(text, "a") for text in firsts], [Pair.of("a", t) for t in seconds]
-    n_beside, cuts = len(spans_of("a", TOKENS, tokenizer)), []
+    n_beside = len(spans_of("a", TOKENS, tokenizer))
+    cuts = []
     for side, pairs in enumerate(beside_one_word):
         found = CutSearch(respond, pairs, side, tokenizer, within).run()
         if not (found and found.is_exact and found.cut.unit == TOKENS):

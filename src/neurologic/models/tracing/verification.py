@@ -23,13 +23,15 @@ from neurologic.models.network import Network, reduce_to_scores
 from neurologic.models.outputs import Reduced
 from neurologic.models.runtime.borrowing import borrowing
 from neurologic.models.runtime.devices import copy_on, device_of, is_spread
-from neurologic.models.runtime.sizes import halving, is_out_of_memory
+from neurologic.models.runtime.errors import suppress_unless_out_of_memory
+from neurologic.models.runtime.sizes import halving
 from neurologic.models.runtime.tensors import arguments, to_numpy
 from neurologic.models.runtime.workers import read_rows
 
 Classify = Callable[[Inputs], pd.DataFrame | None]  # our margins, with a column for each class
 
-_TABLE_ROWS, _OTHER_ROWS = 256, 8
+_TABLE_ROWS = 256
+_OTHER_ROWS = 8
 _ROUNDING = 0.02  # of the largest value, which allows for half precision
 _NEAR_TIE = 0.01  # between two logits
 
@@ -41,16 +43,16 @@ def check_own_predictions(
     if callable(target) and not isinstance(network, SentenceNetwork):
         return  # the function says what to explain
     count = _TABLE_ROWS if rows.width and not rows.holds_pairs else _OTHER_ROWS
+    classifier = classify if target is None else None
 
     def check(divisor: int) -> None:
-        some = spread_rows(rows, max(count // divisor, 1))
-        _check(model, network, some, classify if target is None else None)
+        _check(model, network, spread_rows(rows, max(count // divisor, 1)), classifier)
 
     halving(check)
 
 
 def _check(model: Any, network: Network, rows: Inputs, classify: Classify | None) -> None:
-    verdicts, method = [], ""
+    verdicts = []
     for method, call in _own_calls(model, network, rows, classify is not None):  # noqa: B007
         own = _attempt(network, call)
         if own is not None and own.shape[:1] == (len(rows),):
@@ -83,16 +85,11 @@ def _own_calls(
             batches = replace(network, batch_size=len(rows)).batches(rows)
             yield "predict", lambda: _twin(network).predict(*arguments(next(batches)[1]))
     elif hasattr(model, "predict"):
-        method = (
-            "predict" if wants_classes or not hasattr(model, "predict_proba") else "predict_proba"
-        )
-        given = [_unchanged if network.preprocessor is None else network.preprocessor]
-        prepare = replace(network, preprocessors=given).preprocess
+        wants_scores = not wants_classes and hasattr(model, "predict_proba")
+        method = "predict_proba" if wants_scores else "predict"
+        step = (lambda data: data) if network.preprocessor is None else network.preprocessor
+        prepare = replace(network, preprocessors=[step]).preprocess
         yield method, lambda: getattr(model, method)(prepare(rows))
-
-
-def _unchanged(rows: Any) -> Any:
-    return rows
 
 
 def _twin(network: Network) -> Any:
@@ -118,17 +115,14 @@ def _call_pipeline(pipeline: Any, network: Network, rows: Inputs) -> list[Any]:
 
 def _attempt(network: Network, call: Callable[[], Any]) -> np.ndarray | None:
     """Return None if the method takes other input than these rows, and so cannot be checked."""
-    try:
+    with suppress_unless_out_of_memory(Exception):
         # A DataLoader inside it would draw from the user's seed.
         with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
             result = borrowing(network.module, call)
         if torch.is_tensor(result):
             return to_numpy(result) if result.is_floating_point() else result.cpu().numpy()
         return np.asarray(result)
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise
-        return None
+    return None
 
 
 def _matches(
@@ -136,10 +130,8 @@ def _matches(
 ) -> bool | None:
     """Compare labels or numbers. Return None if the results are of no kind that we know."""
     own = own.reshape(len(own), -1)
-    are_labels = own.dtype.kind != "f" or (
-        network.output_spec.task != "regression" and not (own % 1).any()
-    )
-    if are_labels:
+    is_regression = network.output_spec.task == "regression"
+    if own.dtype.kind != "f" or not (is_regression or (own % 1).any()):  # these are labels
         if margins is None or own.shape[1] > 1:
             return None
         return _same_labels(own[:, 0].tolist(), margins, network.class_names)
