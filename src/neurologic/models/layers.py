@@ -28,10 +28,10 @@ _WHOLE_UNITS = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.Transforme
 
 @dataclass(frozen=True)
 class Padding:
-    """The part of a plain module's input that shows its padding."""
+    """The argument of a plain module from which its padding can be told."""
 
     part: int | str
-    value: int | None  # that of a padded position. None if the part holds each row's length.
+    value: int | None  # what a padded position holds, or None if the part holds lengths
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Layer:
     path: str
     reads_input: bool = False
     call: int | None = None  # which run of a submodule that runs several times; -1 for the last
-    # These are found by running the model.
+    # Tracing the model fills these in.
     layout: Layout = field(default=Layout(), compare=False)
     pooling: str = field(default="mean", compare=False)
     skips_padding: bool = field(default=True, compare=False)
@@ -65,7 +65,7 @@ def has_weights(module: nn.Module) -> bool:
         return True
     if isinstance(getattr(module, "base_layer", None), nn.Module):  # with an adapter, from peft
         return True
-    if inspect.ismethod(getattr(module, "weight", None)):  # quantised, and packed away
+    if inspect.ismethod(getattr(module, "weight", None)):  # a quantised module packs its weights
         return True
     is_leaf = next(module.children(), None) is None
     is_norm = isinstance(module, nn.LayerNorm)
@@ -73,7 +73,7 @@ def has_weights(module: nn.Module) -> bool:
 
 
 def _units(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
-    """Walk the submodules in order of definition, without entering the weighted ones."""
+    """Yield the submodules in order of definition, without entering those that have weights."""
     inside = None
     for path, child in module.named_modules(remove_duplicate=False):
         if path and not (inside and path.startswith(inside)):
@@ -90,7 +90,7 @@ def hidden_layers(module: nn.Module, ran: Sequence[str] | None = None) -> list[L
     uses = Counter(map(id, units.values()))
     paths = list(units) if ran is None else [path for path in ran if path in units]
 
-    def is_own_activation(path: str) -> bool:
+    def is_unshared_activation(path: str) -> bool:
         parent = module.get_submodule(path.rpartition(".")[0])
         in_order = isinstance(parent, nn.Sequential) and uses[id(units[path])] == 1
         return in_order and isinstance(units[path], _ACTIVATIONS)
@@ -98,17 +98,17 @@ def hidden_layers(module: nn.Module, ran: Sequence[str] | None = None) -> list[L
     layers = []
     weighted = [index for index, path in enumerate(paths) if has_weights(units[path])]
     for this, following in pairwise(weighted):
-        if activations := list(filter(is_own_activation, paths[this + 1 : following])):
+        if activations := list(filter(is_unshared_activation, paths[this + 1 : following])):
             layers.append(Layer(activations[0]))
         elif isinstance(units[paths[following]], EMBEDDINGS):  # it receives ids, not activations
             layers.append(Layer(paths[this]))
-        else:  # an activation that is a function, or shared, shows only in what comes next
+        else:  # a functional or shared activation is visible only as the next submodule's input
             layers.append(Layer(paths[following], reads_input=True))
     return layers
 
 
 def transformer_blocks(model: nn.Module, config: Any, ran: Sequence[str] | None) -> list[Layer]:
-    """Number a Hugging Face model's blocks: the decoder's, or the text's, if it has two kinds."""
+    """Number a Hugging Face model's blocks. Of two stacks, take the decoder or the text model."""
     stacks = _stacks(model, config)
     if not stacks:
         return []
@@ -134,7 +134,7 @@ def _stacks(model: nn.Module, config: Any) -> dict[str, Any]:
         roots = [path for path in modules if path.rpartition(".")[2] == "decoder"]
     else:
         text = config.get_text_config()
-        roots = [path for path, one in modules.items() if getattr(one, "config", None) is text]
+        roots = [path for path in modules if getattr(modules[path], "config", None) is text]
     prefix = f"{roots[0]}." if roots and roots[0] else ""
     stacks: dict[str, Any] = {}
     for path, child in modules.items():
@@ -155,5 +155,5 @@ def _runnable(model: nn.Module, path: str, ran: Sequence[str] | None) -> str:
     """A block that is never called as a module, such as a ModuleList, ends with its last member."""
     while isinstance(child := model.get_submodule(path), nn.ModuleList):
         path = f"{path}.{len(child) - 1}"
-    members = [one for one in ran or () if one.rpartition(".")[0] == path]
+    members = [member for member in ran or () if member.rpartition(".")[0] == path]
     return members[-1] if ran and members and path not in ran else path

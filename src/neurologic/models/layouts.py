@@ -1,4 +1,4 @@
-"""From a layer's tensor to one value per neuron and row."""
+"""Arranging a layer's tensor as (rows, positions, neurons), and pooling over positions."""
 
 import math
 from collections.abc import Collection
@@ -28,7 +28,7 @@ class Layout:
     rows: int | None = 0  # None if all rows share the tensor
     neurons: tuple[int, ...] = (-1,)  # counted from the end
     folded: int | None = None  # positions per row, if they share the first axis with the rows
-    channels: int | None = None  # those of a feature map that was flattened
+    channels: int | None = None  # the number of channels, if this is a flattened feature map
     width: int | None = None  # the number of neurons
 
     def arrange(self, values: Tensor, n_rows: int, input_sizes: Collection[int]) -> Tensor | None:

@@ -41,7 +41,7 @@ from neurologic.models.runtime.tensors import (
 
 Batch = Any  # what the module takes: a tensor, or a tuple or dict of them
 Batches = Iterator[tuple[np.ndarray, Batch]]
-Reducer = Callable[["Network", Any, int], Reduced | None]  # of a batch's output and its row count
+Reducer = Callable[["Network", Any, int], Reduced | None]  # takes an output and its row count
 
 _TABLE_BATCH = 4096
 _TABLE_CELLS = 2**22  # in a batch, which is dense even if the table is sparse
@@ -50,7 +50,7 @@ _SHARD_BATCHES = 8
 
 
 class Reading(NamedTuple):
-    """Activations per layer, and what was kept of the outputs, if anything."""
+    """Each layer's pooled activations, and the reduced outputs if a reducer was given."""
 
     activations: list[np.ndarray]
     outputs: Reduced | None
@@ -58,7 +58,7 @@ class Reading(NamedTuple):
 
 @dataclass(eq=False)
 class Network:
-    """A borrowed module, with the way from raw rows to its input."""
+    """The user's module, with the steps that turn raw rows into its input."""
 
     module: nn.Module
     preprocessors: Sequence[Any] = ()
@@ -85,7 +85,7 @@ class Network:
         return sizes_for(self.devices[0] if self.devices else device_of(self.module))
 
     def for_worker(self, index: int) -> Self:
-        """Return this network on the device that falls to one worker."""
+        """Return this network on the device that is assigned to a worker."""
         if not self.devices:
             return self
         twin = copy.copy(self)
@@ -94,42 +94,42 @@ class Network:
         return twin
 
     def plan(self, rows: Inputs) -> list[np.ndarray]:
-        """Split rows into shards. It ignores the number of workers, so that results do too."""
+        """Split rows into shards. The split ignores the number of workers, so results do too."""
         return runs(len(rows), self.batch_rows(rows) * _SHARD_BATCHES)
 
     def lengths(self, rows: Inputs) -> np.ndarray:
-        """Measure texts so that those of one length batch well together."""
+        """Return each text's length, so that texts of similar length can be batched together."""
         return np.array([len(text) for text in as_passages(rows)])
 
     def vocabulary(self) -> list[str]:
-        """Return the tokens that the model knows, in its own order, if it says what they are."""
+        """Return the model's tokens in the order of their ids, or [] if it exposes none."""
         for step in self.preprocessors:
             owner = getattr(step, "__self__", step)  # SentenceCNN's step is its encode method
-            if isinstance(known := getattr(owner, "vocabulary_", None), Mapping):
-                return sorted(known, key=known.__getitem__)
+            if isinstance(token_ids := getattr(owner, "vocabulary_", None), Mapping):
+                return sorted(token_ids, key=token_ids.__getitem__)
         return []
 
     def batches(self, rows: Inputs) -> Batches:
-        """Yield the positions of some rows, and what the module takes for them."""
+        """Yield each batch's row indices, and the module's input for those rows."""
         floats = (weight.dtype for weight in self.module.parameters() if weight.is_floating_point())
         dtype = next(floats, torch.float32)
         device = device_of(self.module)
         embeds = self._embeds
-        for at in runs(len(rows), self.batch_rows(rows)):
-            data = self.preprocess(rows.take(at))
+        for indices in runs(len(rows), self.batch_rows(rows)):
+            data = self.preprocess(rows.take(indices))
             if self.columns_by_name:
                 data = as_keywords(data, self.module)
             keep_integers = embeds or (self.calling.keeps_dtype and torch.is_tensor(data))
-            yield at, as_tensors(data, dtype, device, keep_integers, self.calling.on_host)
+            yield indices, as_tensors(data, dtype, device, keep_integers, self.calling.on_host)
 
     @property
     def _embeds(self) -> bool:
         return any(isinstance(child, EMBEDDINGS) for child in self.module.modules())
 
-    def sample(self, rows: Inputs, row: int, count: int) -> Any:
+    def sample(self, rows: Inputs, row: int, count: int) -> Batch:
         """Return a batch that holds one row ``count`` times."""
-        one = rows.take(np.array([row]))  # a container on disk may give only slices
-        repeated = one.take(np.zeros(count, dtype=int))
+        single_row = rows.take(np.array([row]))  # a container on disk may give only slices
+        repeated = single_row.take(np.zeros(count, dtype=int))
         return next(replace(self, batch_size=count).batches(repeated))[1]
 
     def read(
@@ -139,7 +139,7 @@ class Network:
         neurons: np.ndarray | None = None,
         reducer: Reducer | None = None,
     ) -> Reading:
-        """Run the network: to its end for a ``reducer``, and else only to the last layer."""
+        """Read layers' activations. Without a ``reducer``, the pass stops at the last of them."""
         plan, activations = [], []
         outputs: list[Reduced | None] = []
         held_bytes = self.sizes.held_bytes
@@ -168,13 +168,13 @@ class Network:
         by_layer = (torch.cat(parts)[:, columns] for parts in zip(*activations, strict=True))
         return Reading([to_numpy(values)[order] for values in by_layer], joined(outputs, order))
 
-    def forward(self, batch: Any) -> Any:
+    def forward(self, batch: Batch) -> Any:
         if self.dtype is None:
             return self._call(batch)
         with torch.autocast(device_of(self.module).type, self.dtype):
             return self._call(batch)
 
-    def _call(self, batch: Any) -> Any:
+    def _call(self, batch: Batch) -> Any:
         try:
             if not isinstance(batch, Mapping):
                 return self.module(*arguments(batch))
@@ -189,7 +189,7 @@ class Network:
                 "preprocessor, must hold exactly the inputs that it was trained on."
             )
             if self.dtype is not None:
-                error.add_note(f"Or it cannot run in {self.dtype} here. Try it without dtype.")
+                error.add_note(f"It may not support {self.dtype} on this device. Try dtype=None.")
             raise
 
     def logits(self, output: Any) -> Tensor | None:
@@ -240,13 +240,13 @@ class Network:
                 raise
         return data
 
-    def pooled(self, batch: Any, n_rows: int, values: Values, layer: Layer) -> Tensor:
+    def pooled(self, batch: Batch, n_rows: int, values: Values, layer: Layer) -> Tensor:
         """Return (rows, features). Every reading of a layer passes through here."""
         arranged = self.arranged(batch, n_rows, layer, *padded(values))
         return arranged.encoded(layer.dictionary).pooled()
 
     def arranged(
-        self, batch: Any, n_rows: int, layer: Layer, tensor: Tensor, lengths: Tensor | None
+        self, batch: Batch, n_rows: int, layer: Layer, tensor: Tensor, lengths: Tensor | None
     ) -> Arranged:
         arranged = layer.layout.arrange(tensor, n_rows, _shape(batch)[1:])
         if arranged is None:
@@ -259,29 +259,29 @@ class Network:
             raise ValueError(
                 f"Layer {layer.name!r} has {arranged.shape[-1]} neurons here, but had "
                 f"{layer.layout.width}. If the model has changed, fit the extractor again. If its "
-                "width follows the input, choose another layer."
+                "width depends on the input, choose another layer."
             )
-        how = self.pooling or layer.pooling
+        pooling = self.pooling or layer.pooling
         if lengths is None:
-            counted = self._counted(batch, layer, how, arranged.shape[1])
+            mask = self._counted(batch, layer, pooling, arranged.shape[1])
         else:
-            counted = up_to(lengths, arranged.shape[1])
-        return Arranged(arranged, how, None if counted is None else counted.to(arranged.device))
+            mask = up_to(lengths, arranged.shape[1])
+        return Arranged(arranged, pooling, None if mask is None else mask.to(arranged.device))
 
-    def _counted(self, batch: Any, layer: Layer, how: str, n_positions: int) -> Tensor | None:
-        """Return a (rows, positions) mask of what is not padding, where the batch shows that."""
+    def _counted(self, batch: Batch, layer: Layer, how: str, n_positions: int) -> Tensor | None:
+        """Return a (rows, positions) mask that is false at padding, or None if that is unknown."""
         part = None if layer.padding is None else named_parts(batch).get(layer.padding.part)
         if layer.padding is None or part is None:
             return None
         if layer.padding.value is None:
-            counted = up_to(part.to(device_of(self.module)), n_positions)
+            mask = up_to(part.to(device_of(self.module)), n_positions)
             is_same_axis = n_positions in _shape(batch)
         else:
-            counted = part != layer.padding.value
+            mask = part != layer.padding.value
             is_same_axis = part.shape[1:] == (n_positions,)
-        if not is_same_axis:  # as after a stride
+        if not is_same_axis:  # a strided layer, for one, has fewer positions than the input
             return None
-        return counted | ~counted.any(1, keepdim=True)  # an empty row has only its padding
+        return mask | ~mask.any(1, keepdim=True)  # an empty row has only its padding
 
     # -- Pickling
 
@@ -319,10 +319,10 @@ def _holds_integers(rows: Inputs) -> bool:
 
 
 def runs(count: int, size: int) -> list[np.ndarray]:
-    """Split the positions up to ``count`` into runs of ``size``."""
+    """Split the indices up to ``count`` into consecutive chunks of ``size``."""
     return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-def _shape(batch: Any) -> tuple[int, ...]:
+def _shape(batch: Batch) -> tuple[int, ...]:
     values = first_values(batch)
     return () if values is None else tuple(padded(values)[0].shape)

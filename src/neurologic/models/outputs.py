@@ -1,4 +1,4 @@
-"""What a model says about its own outputs, and what they are seen to be."""
+"""What a model declares about its outputs, and what is observed of them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,15 +21,15 @@ _REGRESSION_LOSSES = (nn.HuberLoss, nn.L1Loss, nn.MSELoss, nn.PoissonNLLLoss, nn
 
 @dataclass(frozen=True)
 class OutputSpec:
-    """None stands for whatever the model does not say."""
+    """What a model declares about its outputs. A field is None where it declares nothing."""
 
     task: Task | None = None
     gives_logits: bool | None = None
-    threshold: float | None = None  # the probability at which a single output changes its answer
-    is_sure: bool = True  # False if the task is only likely
+    threshold: float | None = None  # the decision threshold of a single probability
+    is_sure: bool = True  # False if the task is a guess
     puts_scores_first: bool = False
     is_linear: bool = False  # whether several outputs come straight from a linear layer
-    # What the model's predict does to the output. A cache's key holds the repr, and no address.
+    # What predict applies to the output. Its address must stay out of the repr, a cache's key.
     finish: Callable[[Tensor], Tensor] | None = field(default=None, repr=False)
 
     @classmethod
@@ -48,7 +48,7 @@ class OutputSpec:
             task = "multiclass"
         elif isinstance(loss, nn.BCELoss | nn.BCEWithLogitsLoss):
             task = "multilabel"
-        # A classifier can be trained with the others' losses too, on one-hot labels.
+        # The loss is only a hint: a classifier can be trained with any of them on one-hot labels.
         output_spec = cls(task, None, threshold, is_sure=is_regressor(net), puts_scores_first=True)
         finish = getattr(net, "predict_nonlinearity", "auto")
         if callable(finish):
@@ -59,7 +59,7 @@ class OutputSpec:
 
 
 class Fact(Enum):
-    """Something that held of the outputs on every row so far."""
+    """A property that the outputs have had on every row so far."""
 
     WITHIN_UNIT = auto()
     SUM_TO_ONE = auto()
@@ -68,21 +68,21 @@ class Fact(Enum):
 
 
 class Reduced(NamedTuple):
-    """The little that is kept of the outputs on some rows."""
+    """The part of some rows' outputs that is kept, such as scores or labels."""
 
     values: np.ndarray
     facts: frozenset[Fact] = frozenset()
 
     @property
     def plain(self) -> np.ndarray:
-        """Labels are objects, which a file could hold only as a pickle."""
+        """Return the values without the object dtype, which numpy could save only by pickling."""
         return np.array(self.values.tolist()) if self.values.dtype == object else self.values
 
 
 def joined(parts: Sequence[Reduced | None], order: np.ndarray) -> Reduced | None:
-    """Join the results of several batches, and put their rows in that order."""
-    found = [part for part in parts if part is not None]
-    if not found or len(found) < len(parts):
+    """Concatenate the batches' results and reorder the rows. Return None if any is missing."""
+    present = [part for part in parts if part is not None]
+    if not present or len(present) < len(parts):
         return None
-    facts = frozenset.intersection(*(part.facts for part in found))
-    return Reduced(np.concatenate([part.values for part in found])[order], facts)
+    facts = frozenset.intersection(*(part.facts for part in present))
+    return Reduced(np.concatenate([part.values for part in present])[order], facts)

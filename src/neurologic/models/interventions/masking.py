@@ -1,4 +1,4 @@
-"""Hiding one part of a row, and finding which predicates still hold and what the network says."""
+"""Masking part of a row, to find which predicates still hold and what the network predicts."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +16,7 @@ from neurologic.models.runtime.cache import digest, fingerprint, load_arrays, sa
 from neurologic.models.runtime.tensors import tensors_in
 from neurologic.models.runtime.workers import map_shards
 
-Case = tuple[Any, Any]  # a row, and the part of it to hide
+Case = tuple[Any, Any]  # a row, and the part of it to mask
 
 _CHECKED_CASES = 16  # of each shard
 
@@ -30,26 +30,26 @@ class Outcome(NamedTuple):
 
 @dataclass(eq=False)
 class Masking:
-    """The sharding, workers and cache of any masking. A subclass says how a part is hidden."""
+    """The sharding, workers and cache of any masking. A subclass says how a part is masked."""
 
     network: Network
     neurons: np.ndarray | None
     thresholds: np.ndarray | None  # None keeps the activations themselves
     _: KW_ONLY
     layer: Layer
-    decoder: Any = None  # whose ``reduce`` keeps the outputs. With none, a run stops at the layer.
+    decoder: Any = None  # reduces the outputs. If None, the forward pass stops at the layer.
     n_jobs: int | None = None
     cache: Path | None = None
     activity: ClassVar[str] = "Masking"
     _network_key: str = field(default="", init=False)
-    _is_stale: bool = field(default=False, init=False)  # one wrong shard discredits the rest
+    _is_stale: bool = field(default=False, init=False)  # after one stale shard, none is trusted
 
     @property
     def _reducer(self) -> Reducer | None:
         return None if self.decoder is None else self.decoder.reduce
 
     def batches(self, network: Network, cases: Sequence[Case]) -> Batches:
-        """Yield the input of a worker's network, with each case's part hidden."""
+        """Yield the input of a worker's network, with each case's part masked."""
         raise NotImplementedError
 
     def run(self, shards: Iterable[Sequence[Case]], n_shards: int) -> Iterator[Outcome]:
@@ -66,13 +66,13 @@ class Masking:
             self.cache.mkdir(parents=True, exist_ok=True)
             self._network_key = fingerprint(self.network.module)
         with progress_bar(self.activity, n_shards, "shard") as bar:
-            yield from map_shards(self.network, self._recall, shards, n_shards, self.n_jobs, bar)
+            yield from map_shards(self.network, self._cached, shards, n_shards, self.n_jobs, bar)
 
-    def _recall(self, network: Network, cases: Sequence[Case]) -> dict[str, np.ndarray]:
+    def _cached(self, network: Network, cases: Sequence[Case]) -> dict[str, np.ndarray]:
         if self.cache is None:
             return self._compute(network, cases)
         key = self._key(network, cases)
-        # No key can cover the model's code or plain attributes, so some cases always run again.
+        # The key misses the dictionary and the model's code, so a few cases are always rerun.
         step = math.ceil(len(cases) / _CHECKED_CASES)
         values, outputs = self._read(network, cases[::step])
         sample = {"sample": values} | ({} if outputs is None else {"sample_outputs": outputs})
@@ -81,14 +81,15 @@ class Masking:
             if all(_agree(kept.get(name), fresh, rounding) for name, fresh in sample.items()):
                 return kept
             self._is_stale = True
-        found = self._compute(network, cases)
-        save_arrays(self.cache, key, **sample, **found)
-        return found
+        computed = self._compute(network, cases)
+        save_arrays(self.cache, key, **sample, **computed)
+        return computed
 
     def _key(self, network: Network, cases: Sequence[Case]) -> str:
         """Digest what the network receives, which also covers tokenizer and preprocessor."""
-        received = ([at, *tensors_in(batch)] for at, batch in self.batches(network, cases))
-        read = [one for one in (self.neurons, self.thresholds) if one is not None]
+        batches = self.batches(network, cases)
+        received = ([indices, *tensors_in(batch)] for indices, batch in batches)
+        read = [array for array in (self.neurons, self.thresholds) if array is not None]
         description = f"{self._network_key} {self.layer} {network.pooling}"
         if network.dtype is not None:
             description += f" {network.dtype}"
@@ -108,8 +109,8 @@ class Masking:
         (values,), reduced = network.read(batches, [self.layer], self.neurons, self._reducer)
         if not (finite := np.isfinite(values).all(1)).all():
             row, part = cases[int(finite.argmin())]
-            hidden = "on" if part is None else f"with {part} masked in"
-            raise ValueError(f"Activations are NaN or infinite {hidden} {row!r:.200}.")
+            where = "on" if part is None else f"with {part} masked in"
+            raise ValueError(f"Activations are NaN or infinite {where} {row!r:.200}.")
         return Outcome(values, None if reduced is None else reduced.plain)
 
 

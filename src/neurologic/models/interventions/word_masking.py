@@ -1,4 +1,4 @@
-"""The two ways to hide a word, in the text or in its tokens, and running texts as they are."""
+"""Masking words, in the text or in its tokens, and querying a network with unmasked texts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,13 +22,13 @@ class OnTexts(Masking):
     like: Inputs  # a row in the user's container, which says how the network takes pairs
 
     def lengths(self, texts: Sequence[str]) -> np.ndarray:
-        """Measure texts so that those of one length batch well together."""
+        """Return each text's length, so that texts of similar length can be batched together."""
         if not texts:
             return np.zeros(0, dtype=int)
         return self.network.lengths(self._rows(texts))
 
     def input_digest(self, text: str) -> str | None:
-        """Digest what the module receives for a text, or return None if the text is refused."""
+        """Hash the module's input for a text, or return None if the text raises an error."""
         # A made-up text may be too long for the model, or hold a word that it cannot look up.
         with suppress_unless_out_of_memory(Exception):
             return digest("", tensors_in(next(self.network.batches(self._rows([text])))[1]))
@@ -47,9 +47,9 @@ class OnTexts(Masking):
 
 
 class Probing(OnTexts):
-    """Hides nothing. A case is a text of the caller's making, such as a word alone, and None."""
+    """Masks nothing. A case is (text, None), with a synthetic text such as a single word."""
 
-    activity = "Asking the network"
+    activity = "Querying the network"
 
     def batches(self, network: Network, cases: Sequence[Case]) -> Batches:
         return network.batches(self._rows([text for text, _ in cases]))
@@ -57,7 +57,7 @@ class Probing(OnTexts):
 
 @dataclass(eq=False, kw_only=True)
 class WordMasking(OnTexts):
-    """Deletes words from the text itself, which suits any model. A part is a list of them."""
+    """Deletes words from the text itself, which suits any model. A case is (text, words)."""
 
     window: Window | None = None
     deletes: bool = False  # even where the tokenizer has a token to put in a word's place
@@ -69,17 +69,17 @@ class WordMasking(OnTexts):
 
     def maskable(self, texts: Sequence[str], words: Sequence[Sequence[Word]]) -> list[list[bool]]:
         """Tell which words of each text can be masked. Many models fail on a text with none."""
-        read = (blanked(text, self.window) for text in texts)
+        visible = (blanked(text, self.window) for text in texts)
         return [
             [
                 not text[word.start : word.end].isspace() and has_word(without(text, word))
-                for word in found
+                for word in text_words
             ]
-            for text, found in zip(read, words, strict=True)
+            for text, text_words in zip(visible, words, strict=True)
         ]
 
     def cut_off(self, text: str) -> list[Word]:
-        """Return what to delete along with a word, or the shorter text would bring it into view."""
+        """Return the truncated parts of a text. Deleting a word must not bring them into view."""
         if self.window is None or not (stretches := self.window.unread(text)):
             return []
         part = edited(text, {}, stretches)
@@ -98,15 +98,15 @@ class TokenMasking(WordMasking):
 
     @property
     def description(self) -> str:
-        if (stand_in := self._stand_in()) is None:
+        if (mask_id := self._mask_id()) is None:
             return "deleted"
-        return f"replaced by {self.network.tokenizer.convert_ids_to_tokens(stand_in)}"
+        return f"replaced by {self.network.tokenizer.convert_ids_to_tokens(mask_id)}"
 
     def maskable(self, texts: Sequence[str], words: Sequence[Sequence[Word]]) -> list[list[bool]]:
         encoded = self.network.encode_with_offsets(texts)
         return [
-            [bool(_overlaps(offsets, word).any()) for word in found]
-            for (_, offsets), found in zip(encoded, words, strict=True)
+            [bool(_overlaps(offsets, word).any()) for word in text_words]
+            for (_, offsets), text_words in zip(encoded, words, strict=True)
         ]
 
     def cut_off(self, text: str) -> list[Word]:
@@ -114,12 +114,12 @@ class TokenMasking(WordMasking):
 
     def batches(self, network: Any, cases: Sequence[Case]) -> Batches:
         texts = list(dict.fromkeys(text for text, _ in cases))
-        stand_in = self._stand_in()
+        mask_id = self._mask_id()
         encoded = dict(zip(texts, network.encode_with_offsets(texts), strict=True))
-        return network.group(_mask(encoded[text], words, stand_in) for text, words in cases)
+        return network.group(_mask(encoded[text], words, mask_id) for text, words in cases)
 
-    def _stand_in(self) -> int | None:
-        """The id that replaces a masked word. GPT-2's "unknown" is its end of text, so is none."""
+    def _mask_id(self) -> int | None:
+        """Return the id that replaces a word, if any. GPT-2's unknown token would end the text."""
         tokenizer = self.network.tokenizer
         if self.deletes:
             return None
@@ -136,15 +136,15 @@ def word_masking_for(network: Network) -> type[WordMasking]:
 
 
 def _mask(
-    encoded: tuple[np.ndarray, np.ndarray], words: Sequence[Word], stand_in: int | None
+    encoded: tuple[np.ndarray, np.ndarray], words: Sequence[Word], mask_id: int | None
 ) -> np.ndarray:
-    """A stretch that is cut off has no text, and no tokens to mask."""
+    """Replace or drop the words' tokens. A truncated part has no text, and so no tokens."""
     fields, offsets = encoded
     pieces = np.any([_overlaps(offsets, word) for word in words if word.text], axis=0)
-    if stand_in is None:
+    if mask_id is None:
         return fields[:, ~pieces]
     fields = fields.copy()
-    fields[0, pieces] = stand_in
+    fields[0, pieces] = mask_id
     return fields
 
 

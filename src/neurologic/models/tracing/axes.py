@@ -18,15 +18,15 @@ from torch.nn.utils.rnn import PackedSequence
 from torch.overrides import TorchFunctionMode
 
 from neurologic.models.layers import EMBEDDINGS, INPUT, Layer, has_weights
-from neurologic.models.layouts import Layout
+from neurologic.models.layouts import Layout, Values
 from neurologic.models.tracing.trace import Trace
 
 Shape = tuple[int, ...]
 
-_MAX_MAKERS = 8  # weighted submodules to try, going back from the layer
+_MAX_PRODUCERS = 8  # weighted submodules to try, going back from the layer
 
 
-class _Maker(NamedTuple):
+class _Producer(NamedTuple):
     """The output of a weighted submodule, whose neurons lie along a known axis."""
 
     step: Layer
@@ -65,7 +65,7 @@ def _find_rows(trace: Trace, layer: Layer, shape: Shape) -> Layout:
         for axis, sizes in enumerate([(n_rows, folded), (folded, n_rows)]):
             if _is_constant(values.unflatten(0, sizes), axis):
                 return Layout(rows=axis, folded=folded)
-    if isinstance(trace.module_of(layer), EMBEDDINGS):  # of positions
+    if isinstance(trace.module_of(layer), EMBEDDINGS):  # position embeddings
         return Layout(rows=None)
     if axes:  # the model is random, even in eval mode
         return _with_rows(axes[0], shape)
@@ -98,12 +98,12 @@ def _find_neurons(trace: Trace, layer: Layer, shape: Shape, layout: Layout) -> t
         return layout.neurons
     later = map(trace.module_of, _steps_from(trace, layer))
     width = getattr(next(filter(has_weights, later), None), "in_features", None)
-    alike = [axis for axis, size in enumerate(shape) if size == width and axis != row_axis]
-    if len(alike) == 1:
-        return (alike[0] - len(shape),)
+    same_size = [axis for axis, size in enumerate(shape) if size == width and axis != row_axis]
+    if len(same_size) == 1:
+        return (same_size[0] - len(shape),)
     raise ValueError(
         f"Cannot tell which axis of layer {layer.name!r}, of shape {shape}, holds the neurons. "
-        f"Choose a layer that comes after the pooling, such as the last one's input, 'head{INPUT}'."
+        f"Choose a layer that comes after the pooling, such as the head's input, 'head{INPUT}'."
     )
 
 
@@ -117,19 +117,19 @@ def _follow_neurons(
 ) -> tuple[int, ...] | None:
     """Return the axes on which the latest neurons that reach the layer end up."""
     axes = [axis - len(shape) for axis in range(len(shape)) if axis != row_axis]
-    for maker in _makers(trace, layer):
-        alike = [axis for axis in axes if shape[axis] == maker.width]
-        kept_its_place = len(maker.shape) == len(shape) and maker.axis in alike
-        if kept_its_place and (len(alike) == 1 or maker.width == 1):
-            return (maker.axis,)
-        if maker.step == trace.step_of(layer):
-            return (maker.axis,)
-        if maker.axis == -1 and _feeds_a_linear_layer(trace, layer, shape):
-            return (-1,)  # the maker may have mixed the positions, as in an MLP-Mixer
-        if maker.width > 1 and (changes := _changes(trace, layer, maker)):
+    for producer in _producers(trace, layer):
+        same_size = [axis for axis in axes if shape[axis] == producer.width]
+        kept_its_place = len(producer.shape) == len(shape) and producer.axis in same_size
+        if kept_its_place and (len(same_size) == 1 or producer.width == 1):
+            return (producer.axis,)
+        if producer.step == trace.step_of(layer):
+            return (producer.axis,)
+        if producer.axis == -1 and _feeds_a_linear_layer(trace, layer, shape):
+            return (-1,)  # the producer may have mixed the positions, as in an MLP-Mixer
+        if producer.width > 1 and (changes := _changes(trace, layer, producer)):
             first, last = (change.reshape(shape) for change in changes)
             moved = [axis for axis in axes if _overlap(first, last, axis) < 0.5]
-            if math.prod(shape[axis] for axis in moved) == maker.width:  # perhaps split into heads
+            if math.prod(shape[axis] for axis in moved) == producer.width:  # as with split heads
                 return tuple(moved)
             # If none moved, something on the way mixes the neurons.
             return (min(moved, key=partial(_overlap, first, last)),) if moved else None
@@ -149,7 +149,7 @@ def _feeds_a_linear_layer(trace: Trace, layer: Layer, shape: Shape) -> bool:
 
 def _find_flattened_map(trace: Trace, layer: Layer) -> Layout:
     """A feature map that was flattened for the next layer is pooled like any other."""
-    latest = list(islice(_makers(trace, layer), 2))
+    latest = list(islice(_producers(trace, layer), 2))
     if not latest or latest[0].axis == -1:
         return Layout()
     received = trace.steps[replace(latest[0].step, reads_input=True)].shape or (0, 0)
@@ -157,7 +157,7 @@ def _find_flattened_map(trace: Trace, layer: Layer) -> Layout:
         return Layout()  # the convolutions run side by side, so their channels are not the same
     with _Flattenings() as seen:
         flat = trace.values(layer)
-    if (shape := seen.sources.get(flat.shape)) is None:
+    if (shape := seen.original_shapes.get(flat.shape)) is None:
         return Layout()
     first = 1 - len(shape)
     (axis, *_) = _follow_neurons(trace, layer, shape, row_axis=0) or (first,)
@@ -167,31 +167,31 @@ def _find_flattened_map(trace: Trace, layer: Layer) -> Layout:
 
 
 class _Flattenings(TorchFunctionMode):
-    """Notes the shape that each matrix was flattened from, which no hook can see."""
+    """Records the shape that each matrix was flattened from, which no hook can see."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.sources: dict[torch.Size, Shape] = {}
+        self.original_shapes: dict[torch.Size, Shape] = {}
 
-    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(self, func: Any, _: object, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        source = args[0] if args else None
-        if isinstance(source, Tensor) and isinstance(result, Tensor) and not source.is_nested:
-            is_flattened = source.ndim > result.ndim == 2 and source.numel() == result.numel()
-            if is_flattened and len(source) == len(result):
-                self.sources[result.shape] = tuple(source.shape)
+        operand = args[0] if args else None
+        if isinstance(operand, Tensor) and isinstance(result, Tensor) and not operand.is_nested:
+            is_flattened = operand.ndim > result.ndim == 2 and operand.numel() == result.numel()
+            if is_flattened and len(operand) == len(result):
+                self.original_shapes[result.shape] = tuple(operand.shape)
         return result
 
 
-def _makers(trace: Trace, layer: Layer) -> Iterator[_Maker]:
+def _producers(trace: Trace, layer: Layer) -> Iterator[_Producer]:
     """Yield the weighted submodules that ran up to the layer, the latest first."""
     steps = list(trace.steps)
     earlier = reversed(steps[: steps.index(trace.step_of(layer)) + 1])
     outputs = (step for step in earlier if not step.reads_input and trace.shape_of(step))
     weighted = (step for step in outputs if has_weights(trace.module_of(step)))
-    for step in islice(weighted, _MAX_MAKERS):
+    for step in islice(weighted, _MAX_PRODUCERS):
         shape = trace.shape_of(step)
-        yield _Maker(step, shape, _neuron_axis(trace.module_of(step), shape))
+        yield _Producer(step, shape, _neuron_axis(trace.module_of(step), shape))
 
 
 def _neuron_axis(module: nn.Module, shape: Shape) -> int:
@@ -207,23 +207,23 @@ def _neuron_axis(module: nn.Module, shape: Shape) -> int:
     return -1 if shape[1] not in channels and shape[-1] in channels else 1 - len(shape)
 
 
-def _changes(trace: Trace, layer: Layer, maker: _Maker) -> tuple[Tensor, Tensor] | None:
-    """Return where the layer answers to the first neuron, and where to the last, if it does."""
+def _changes(trace: Trace, layer: Layer, producer: _Producer) -> tuple[Tensor, Tensor] | None:
+    """Return where the layer changes when the first neuron is nudged, and when the last is."""
     before = trace.values(layer)
     sizes = []
-    for neuron in (0, maker.width - 1):
+    for neuron in (0, producer.width - 1):
         # Both ways, since a ReLU passes only one of them.
-        nudges = (partial(_nudged, maker.axis, neuron, sign) for sign in (1, -1))
-        after = (trace.values(layer, (maker.step, nudge)) for nudge in nudges)
+        nudges = (partial(_nudged, producer.axis, neuron, sign) for sign in (1, -1))
+        after = (trace.values(layer, (producer.step, nudge)) for nudge in nudges)
         sizes.append(torch.stack([(values - before).abs() for values in after]).sum(0))
     first, last = sizes
     if not (first.any() and last.any()):
         return None
-    # What both nudges do alike, as through a LayerNorm, says nothing.
+    # Discard what the two changes have in common, such as a LayerNorm's rescaling.
     return (first - last).clamp(min=0), (last - first).clamp(min=0)
 
 
-def _nudged(axis: int, neuron: int, sign: int, values: Any) -> Tensor:
+def _nudged(axis: int, neuron: int, sign: int, values: Values) -> Tensor:
     tensor = (values.data if isinstance(values, PackedSequence) else values).clone()
     for part in tensor.unbind() if tensor.is_nested else [tensor]:
         part.select(axis, neuron).add_(sign * (10 * part.abs().max() + 10))
@@ -231,6 +231,6 @@ def _nudged(axis: int, neuron: int, sign: int, values: Any) -> Tensor:
 
 
 def _overlap(first: Tensor, last: Tensor, axis: int) -> float:
-    """Return the share of two changes that falls in the same slices along an axis."""
-    profiles = [one.movedim(axis, 0).flatten(1).sum(1) / one.sum() for one in (first, last)]
+    """Return the fraction of two changes that falls in the same slices along an axis."""
+    profiles = [diff.movedim(axis, 0).flatten(1).sum(1) / diff.sum() for diff in (first, last)]
     return float(torch.minimum(*profiles).sum())

@@ -27,7 +27,7 @@ _COMPARED_ROWS = 8
 _MEASURED_TEXTS = 1000
 # Fractions of the largest value.
 _ROUNDING = 1e-3
-_QUANTISATION = 0.1  # dynamic quantisation scales by the batch, which is no fault of ours
+_QUANTISATION = 0.1  # dynamic quantisation scales by the batch, so this much is tolerated
 
 
 def find_padding(trace: Trace) -> Padding | None:
@@ -35,7 +35,7 @@ def find_padding(trace: Trace) -> Padding | None:
     parts = {
         key: part
         for key, part in named_parts(trace.batch).items()
-        # The trial repeats one row, which tells (rows, positions) from its transpose.
+        # The traced batch repeats one row, which tells (rows, positions) from its transpose.
         if isinstance(part, Tensor) and part.shape[:1] == (trace.n_rows,)
         if (part == part[:1]).all()
     }
@@ -61,7 +61,7 @@ def needs_single_rows(
 ) -> bool:
     """Tell whether padding or packing makes a row's results depend on its batch.
 
-    Any other such dependence is refused, since a row alone may then mean nothing.
+    Any other dependence on the batch raises an error, since single rows may be invalid too.
     """
     network = trace.network
     sample = _uneven_rows(network, rows)
@@ -75,7 +75,7 @@ def needs_single_rows(
     if gap <= _tolerance(network):
         return False
     if _largest_gap(_results(alone, sample, layers, reducer), expected) > _tolerance(network):
-        return False  # it is random, in any batch
+        return False  # the model is random, whatever the batch
     if trace.packs or _pads(together, alone, sample):
         warnings.warn(
             "This model's results for a row depend on how its batch is padded or sorted, so it is "
@@ -139,7 +139,7 @@ def _results(network: Network, rows: Inputs, layers: list[Layer], reducer: Reduc
 
 def _largest_gap(results: Results, expected: Results) -> float:
     gaps = [0.0]
-    for name in results.keys() & expected.keys():  # a batch's loss passes for a single row's score
+    for name in results.keys() & expected.keys():  # a loss looks like scores only for one row
         values, wanted = results[name], expected[name]
         if values.shape != wanted.shape:
             return np.inf

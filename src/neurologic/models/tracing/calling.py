@@ -21,7 +21,7 @@ _TRIED_ROWS = 2
 
 
 def find_calling(network: Network, rows: Inputs) -> Calling:
-    """Return the first way of calling that works. If none does, a later pass shows the error."""
+    """Return the first calling convention that works. If none does, a later pass will raise."""
     sample = rows.take(np.arange(min(len(rows), _TRIED_ROWS)))
     candidates = []
     with suppress_unless_out_of_memory(Exception):
@@ -43,13 +43,13 @@ def _candidates(network: Network, rows: Inputs) -> Iterator[Calling]:
         return
     data = network.preprocess(rows)
     # A module that gets bytes or integers may convert them itself, and perhaps scale them.
-    is_whole = isinstance(data, Tensor) and not data.is_floating_point()
+    is_integer = isinstance(data, Tensor) and not data.is_floating_point()
     lengths = []
     if device_of(network.module).type != "cpu":
         parts = named_parts(data).items()
         lengths = [key for key, part in parts if np.ndim(part) == 1 and _holds_integers(part)]
     on_host = dict.fromkeys([(), *((key,) for key in lengths), tuple(lengths)])
-    for keeps_dtype, keys in product([True, False] if is_whole else [False], on_host):
+    for keeps_dtype, keys in product([True, False] if is_integer else [False], on_host):
         yield Calling(keeps_dtype=keeps_dtype, on_host=keys)
 
 

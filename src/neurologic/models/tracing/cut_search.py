@@ -1,8 +1,8 @@
-"""Finding where a model cuts texts off, from its responses alone.
+"""Finding where a model truncates texts, by querying it as a black box.
 
-A *signal* is a word or two that the model responds to. It is moved along a *host*, which repeats
-one word, until the response no longer shows it. The right unit is the one in which that happens
-at the same count in every host. Only that count is kept, so no rule can lean on a response.
+A *signal* is a word or two that changes the model's response. It is moved along a *host*, a text
+that repeats one word, until it has no effect. The model counts in the unit (words, tokens...) in
+which that happens at the same count in every host. Only that count is kept, never a response.
 """
 
 from collections import Counter
@@ -17,7 +17,7 @@ from neurologic.data.inputs import Pair
 from neurologic.logic.window import TOKENS, UNITS, WORDS, Cut, Window, read_part, spans_of
 from neurologic.text.words import find_words, without
 
-Respond = Callable[[str], str | None]  # a digest of what a text gives, or None if it is refused
+Respond = Callable[[str], str | None]  # a digest of what a text gives, or None if it raises
 
 _SEPARATORS = (", ", "-", "  ", "\n", "! ", " ", ". ", " ")
 _COMMON_WORDS = 50
@@ -30,7 +30,7 @@ _SIGNALS = 3
 _ROUNDS = 3
 
 
-class Found(NamedTuple):
+class FoundCut(NamedTuple):
     cut: Cut
     is_exact: bool
 
@@ -43,7 +43,7 @@ class _Host(NamedTuple):
 
 
 class _Reach(NamedTuple):
-    """The signal showed as unit number ``read`` of a text, and not as number ``unread``."""
+    """The signal had an effect as unit number ``read`` of a text, and none as number ``unread``."""
 
     read: int
     unread: float
@@ -63,22 +63,22 @@ class CutSearch:
         self.longest = [self._split(text) for text in sorted(texts, key=len)[-_CHECKED_TEXTS:]]
         self.hosts = self._make_hosts(within)
 
-    def run(self) -> Found | None:
-        sources = []
+    def run(self) -> FoundCut | None:
+        texts = []
         for text in self._varied_texts():
             if self._shows_in_the_middle("", text, ""):
                 return None
-            sources.append(text)
-        best: Found | None = None
+            texts.append(text)
+        best: FoundCut | None = None
         for _ in range(_ROUNDS):
-            signals = self._signals(sources, may_be_one_word=best is None)[:_SIGNALS]
-            found = next(filter(None, map(self._measure, signals)), None)
-            if found is None or (best and self._n_read(found.cut) <= self._n_read(best.cut)):
+            signals = self._signals(texts, may_be_one_word=best is None)[:_SIGNALS]
+            measured = next(filter(None, map(self._measure, signals)), None)
+            if measured is None or (best and self._n_read(measured.cut) <= self._n_read(best.cut)):
                 break
-            best = found
+            best = measured
             # Another signal may reach further, as where one word counts only at the very start.
-            sources = list(islice(self._contradictions(best.cut), _DISTINCT_RESPONSES))
-            if any(self._shows_far_from_the_ends(text, best.cut) for text in sources):
+            texts = list(islice(self._contradictions(best.cut), _DISTINCT_RESPONSES))
+            if any(self._shows_far_from_the_ends(text, best.cut) for text in texts):
                 return None
         return best
 
@@ -106,7 +106,7 @@ class CutSearch:
     def _varied_texts(self) -> Iterator[str]:
         responses = set()
         for text, other in self.sample:
-            if (response := self._ask(text, other)) not in responses:
+            if (response := self._query(text, other)) not in responses:
                 responses.add(response)
                 yield text
             if len(responses) == _DISTINCT_RESPONSES:
@@ -122,19 +122,19 @@ class CutSearch:
         )
 
     def _shows_far_from_the_ends(self, text: str, cut: Cut) -> bool:
-        """Move what a cut removes to the middle. It may count only beside what the cut keeps."""
+        """Tell whether what a cut removes has an effect mid-text, with or without the rest."""
         ((_, start, end),) = Window((cut,), tokenizer=self.tokenizer).unread(text)
         arrangements = (text[:start], text[start:end], text[end:]), ("", text, "")
         return any(self._shows_in_the_middle(*parts) for parts in arrangements)
 
-    def _signals(self, sources: Sequence[str], may_be_one_word: bool) -> list[str]:
-        """Return, the shortest first, the least parts of some texts that show in two hosts.
+    def _signals(self, texts: Sequence[str], may_be_one_word: bool) -> list[str]:
+        """Return the minimal parts of some texts that have an effect in two hosts, shortest first.
 
-        In a host of a word that matters, any words would show by pushing the host out of view.
+        One host is not enough: if its word matters, any insertion has an effect by displacing it.
         """
         plain = [host for host in self.hosts if host.is_plain and host.is_common]
         parts = (
-            self._least_part(text, host, may_be_one_word) for host in plain for text in sources
+            self._minimal_part(text, host, may_be_one_word) for host in plain for text in texts
         )
         signals = [
             part
@@ -143,7 +143,7 @@ class CutSearch:
         ]
         return sorted(signals, key=lambda signal: len(find_words(signal)))
 
-    def _least_part(self, text: str, host: _Host, may_be_one_word: bool) -> str | None:
+    def _minimal_part(self, text: str, host: _Host, may_be_one_word: bool) -> str | None:
         shows = partial(self._shows, host=host)
         words = find_words(text)
         if not words or not shows(text):
@@ -159,7 +159,7 @@ class CutSearch:
 
     # -- Measuring
 
-    def _measure(self, signal: str) -> Found | None:
+    def _measure(self, signal: str) -> FoundCut | None:
         ends = {
             at_start: [host for host in self.hosts if self._shows_at_end(signal, host, at_start)]
             for at_start in (True, False)
@@ -174,9 +174,9 @@ class CutSearch:
             if first is not None and last is not None and first + last > 0:
                 fitting.append(Cut(unit, first, last))
                 if not any(self._contradictions(fitting[-1])):
-                    return Found(fitting[-1], is_exact=True)
+                    return FoundCut(fitting[-1], is_exact=True)
         if fitting:  # the model reads further in real texts, as where it drops markup first
-            return Found(fitting[0], is_exact=True)
+            return FoundCut(fitting[0], is_exact=True)
         return self._lower_bound(signal, ends)
 
     def _count(
@@ -194,8 +194,8 @@ class CutSearch:
                 return None
         return read if unread == read + 1 else None
 
-    def _lower_bound(self, signal: str, ends: dict[bool, list[_Host]]) -> Found | None:
-        """Count the words that every host keeps, if it is length that cuts them off."""
+    def _lower_bound(self, signal: str, ends: dict[bool, list[_Host]]) -> FoundCut | None:
+        """Return how many words every host keeps, or None if the model does not cut by length."""
         counts = []
         for at_start, showing in ends.items():
             hosts = [host for host in showing if host.is_common]
@@ -205,7 +205,7 @@ class CutSearch:
             if hosts and all(reach.unread == float("inf") for reach in plain):
                 return None
             counts.append(min((reach.read for reach in reaches), default=0))
-        return Found(Cut(WORDS, *counts), is_exact=False) if any(counts) else None
+        return FoundCut(Cut(WORDS, *counts), is_exact=False) if any(counts) else None
 
     def _reach(
         self, signal: str, unit: str, host: _Host, at_start: bool, is_padded: bool
@@ -214,24 +214,24 @@ class CutSearch:
         spans = spans_of(host.text, unit, self.tokenizer)
         padding = [host.text] if is_padded else []  # keeps the signal from the other end
 
-        def trace(n_between: int) -> tuple[int, bool]:
+        def try_at(n_between: int) -> tuple[int, bool]:
             if at_start:
                 text = f"{host.text[: spans[n_between - 1][1]]} {signal}" if n_between else signal
-                own = spans_of(text, unit, self.tokenizer)
-                shorter = text[: max(own[-1][0], len(text) - len(signal))]
-                texts = [" ".join([one, *padding]) for one in (text, shorter)]
+                units = spans_of(text, unit, self.tokenizer)
+                shorter = text[: max(units[-1][0], len(text) - len(signal))]
+                texts = [" ".join([variant, *padding]) for variant in (text, shorter)]
             else:
                 text = f"{signal} {host.text[spans[-n_between][0] :]}" if n_between else signal
-                own = spans_of(text, unit, self.tokenizer)
-                shorter = text[min(own[0][1], len(signal)) :]
-                texts = [" ".join([*padding, one]) for one in (text, shorter)]
-            return len(own), n_between == 0 or self._differ(texts[0], texts[1], host)
+                units = spans_of(text, unit, self.tokenizer)
+                shorter = text[min(units[0][1], len(signal)) :]
+                texts = [" ".join([*padding, variant]) for variant in (text, shorter)]
+            return len(units), n_between == 0 or self._differ(texts[0], texts[1], host)
 
         low, high = 0, None
-        reach = _Reach(trace(0)[0], float("inf"))
+        reach = _Reach(try_at(0)[0], float("inf"))
         while low < len(spans) and (high is None or high - low > 1):
             n_between = min(2 * low + 1, len(spans)) if high is None else (low + high) // 2
-            count, is_read = trace(n_between)
+            count, is_read = try_at(n_between)
             if is_read:
                 low, reach = n_between, reach._replace(read=count)
             else:
@@ -254,7 +254,7 @@ class CutSearch:
         window = Window((cut,), tokenizer=self.tokenizer)
         for text, other in dict.fromkeys(chain(self.longest, self.sample)):
             part = read_part(text, window)
-            if part != text and self._ask(part, other) != self._ask(text, other):
+            if part != text and self._query(part, other) != self._query(text, other):
                 yield text
 
     def _n_read(self, cut: Cut) -> int:
@@ -263,11 +263,11 @@ class CutSearch:
 
     # -- Querying
 
-    def _differ(self, one: str, another: str, host: _Host) -> bool:
-        responses = {self._ask(one, host.other), self._ask(another, host.other)}
+    def _differ(self, text: str, another: str, host: _Host) -> bool:
+        responses = {self._query(text, host.other), self._query(another, host.other)}
         return len(responses - {None}) == 2
 
-    def _ask(self, text: str, other: str | None) -> str | None:
+    def _query(self, text: str, other: str | None) -> str | None:
         if other is None:
             return self.respond(text)
         return self.respond(Pair.of(other, text) if self.side else Pair.of(text, other))

@@ -1,4 +1,4 @@
-"""Finding which positions a Hugging Face model's head reads, by marking one at a time."""
+"""Finding which positions a Hugging Face model's head reads, by perturbing one at a time."""
 
 from functools import partial
 from typing import Any
@@ -25,14 +25,14 @@ def head_pooling(trace: Trace, network: HubNetwork, last_block: Layer) -> str:
         last = min(int(lengths[0]) + last_block.prefix - 1, last)
 
     def summary(position: int, strength: int) -> Any:
-        mark = partial(_marked, axis, position, strength)
-        return network.summary(trace.output((last_block, mark)))
+        perturb = partial(_perturbed, axis, position, strength)
+        return network.summary(trace.output((last_block, perturb)))
 
     def effect(position: int, strength: int = 1) -> float:
-        return float((summary(position, strength) - unmarked).abs().max())
+        return float((summary(position, strength) - baseline).abs().max())
 
-    unmarked = summary(0, strength=0)
-    if last < 2 or unmarked is None:
+    baseline = summary(0, strength=0)
+    if last < 2 or baseline is None:
         return network.usual_pooling()
     in_middle = effect(last // 2)
     reads_first, reads_last = (effect(end) > _STANDS_OUT * in_middle for end in (0, last))
@@ -46,11 +46,11 @@ def head_pooling(trace: Trace, network: HubNetwork, last_block: Layer) -> str:
     )
 
 
-def _marked(axis: int, position: int, strength: int, values: Tensor) -> Tensor:
-    """Make all positions equal, so that only their place tells them apart, and then mark one."""
-    marked = values.mean(axis, keepdim=True).expand_as(values).clone()
-    place = marked.select(axis, position)
-    # Uneven, or a LayerNorm would take it out again.
-    pattern = torch.arange(place.numel(), device=place.device).cos().view(place.shape) + 1
-    place.add_((strength * pattern * marked.abs().max()).to(place.dtype))
-    return marked
+def _perturbed(axis: int, position: int, strength: int, values: Tensor) -> Tensor:
+    """Make all positions equal, so that only their index tells them apart, and perturb one."""
+    perturbed = values.mean(axis, keepdim=True).expand_as(values).clone()
+    selected = perturbed.select(axis, position)
+    # A LayerNorm would remove a constant perturbation.
+    pattern = torch.arange(selected.numel(), device=selected.device).cos().view(selected.shape) + 1
+    selected.add_((strength * pattern * perturbed.abs().max()).to(selected.dtype))
+    return perturbed

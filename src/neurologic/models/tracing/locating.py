@@ -1,4 +1,4 @@
-"""From the user's ``layer`` to a place that can be read, found by running the model."""
+"""Resolving the user's ``layer`` argument to a Layer, by running the model."""
 
 import math
 import re
@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from typing import Any
 
 from torch import Tensor
 
@@ -23,6 +22,8 @@ from neurologic.models.tracing.batching import find_padding, ignores_padding, ne
 from neurologic.models.tracing.calling import find_calling
 from neurologic.models.tracing.heads import head_pooling
 from neurologic.models.tracing.trace import Trace
+
+Names = Sequence[int | str]  # of layers, or their numbers
 
 _NAME = re.compile(rf"(?P<path>.*?)(?P<input>{INPUT})?(?::(?P<run>[1-9]\d*))?")
 _WRAPPER_PREFIX = re.compile(r"^((_orig_mod|module)\.)+")
@@ -41,15 +42,15 @@ def first_trace(network: Network, rows: Inputs) -> Trace:
 
 
 def locate_layers(
-    network: Network, trace: Trace, rows: Inputs, wanted: Sequence[Any] | None, reducer: Reducer
+    network: Network, trace: Trace, rows: Inputs, wanted: Names | None, reducer: Reducer
 ) -> list[Layer]:
-    """Resolve numbers and names, or every number, and find how to read and pool each layer."""
+    """Resolve the wanted layers (None for all numbered ones), with their layout and pooling."""
     ran = list(dict.fromkeys(step.path for step in trace.steps))
     numbered = [layer for layer in network.layers(ran) if trace.runs_of(layer)]
     if wanted is None:
         chosen = numbered or [_resolve(trace, numbered, 1)]
     else:
-        chosen = [_resolve(trace, numbered, one) for one in wanted]
+        chosen = [_resolve(trace, numbered, name) for name in wanted]
     layers = [_one_run(trace, layer, layer in numbered) for layer in chosen]
     layers = [replace(layer, layout=find_layout(trace, layer)) for layer in layers]
     if isinstance(network, HubNetwork) and numbered:
@@ -70,14 +71,14 @@ def locate_layers(
 
 
 def _row_values(trace: Trace) -> int:
-    """Return the size of a row that is an image, a signal or the like, and else 0."""
+    """Return the number of values in one row if rows are images or signals, and else 0."""
     parts = [part for part in named_parts(trace.batch).values() if isinstance(part, Tensor)]
     return sum(part.numel() for part in parts if part.ndim > 2) // trace.n_rows
 
 
-def _resolve(trace: Trace, numbered: list[Layer], wanted: Any) -> Layer:
-    is_number = isinstance(wanted, Integral) and not isinstance(wanted, bool)
+def _resolve(trace: Trace, numbered: list[Layer], wanted: int | str) -> Layer:
     paths = [path for path, _ in trace.module.named_modules(remove_duplicate=False) if path]
+    is_number = isinstance(wanted, Integral) and not isinstance(wanted, bool)
     if is_number and (layer := _by_number(trace.network.layers(), numbered, int(wanted))):
         return layer
     name = _NAME.fullmatch(wanted) if isinstance(wanted, str) else None
@@ -107,7 +108,7 @@ def _path_among(paths: list[str], given: str) -> str | None:
 
 
 def _by_number(listed: list[Layer], numbered: list[Layer], number: int) -> Layer | None:
-    """Count in the order of running, which ``list_layers`` cannot see without rows."""
+    """Number the layers in execution order, which ``list_layers`` cannot see without rows."""
     if not numbered or not 1 <= abs(number) <= max(len(listed), len(numbered)):
         return None
     if number < 0:
@@ -116,9 +117,9 @@ def _by_number(listed: list[Layer], numbered: list[Layer], number: int) -> Layer
     shown = listed[number - 1].name if number <= len(listed) else None
     if layer.name != shown and not layer.name.startswith(f"{shown}."):
         warnings.warn(
-            f"This model does not run its layers as it defines them, so layer={number} reads "
-            f"{layer.name!r}, unlike what list_layers shows. They run as "
-            f"{[one.name for one in numbered]}. Pass one of those names.",
+            f"This model runs its layers in another order than it defines them, so layer={number} "
+            f"reads {layer.name!r}, unlike what list_layers shows. They run as "
+            f"{[other.name for other in numbered]}. Pass one of those names.",
             stacklevel=2,
         )
     return layer

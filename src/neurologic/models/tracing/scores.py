@@ -19,7 +19,7 @@ _NAMES_FEATURES = re.compile("embed|feature|hidden|latent", re.IGNORECASE)
 
 
 def checked_outputs(trace: Trace) -> OutputSpec:
-    """Refuse an output such as (features, logits). Note if the scores are a linear layer's own."""
+    """Refuse an ambiguous output, such as (features, logits), and fill in ``is_linear``."""
     output_spec = trace.network.output_spec
     if output_spec.gives_logits is not None or output_spec.puts_scores_first:
         return output_spec
@@ -27,7 +27,7 @@ def checked_outputs(trace: Trace) -> OutputSpec:
     if (scores := trace.network.scores(output, trace.n_rows)) is None:
         return output_spec
     others = [part for part in _other_parts(output, trace.n_rows) if not _is_form_of(part, scores)]
-    # What a weighted layer goes on to read is a feature, and no rival to the scores.
+    # A tensor that a weighted layer consumes holds features, so it cannot be the scores.
     if others and (_address(scores) in consumed or not consumed >= set(map(_address, others))):
         raise ValueError(
             "This model returns several things that could be its scores. Say which with a "
@@ -38,7 +38,7 @@ def checked_outputs(trace: Trace) -> OutputSpec:
         if _NAMES_FEATURES.search(first_key):
             raise ValueError(
                 f"This model's first output, {first_key!r}, holds no class scores. Pass a model "
-                "with a head, or as target a function that makes scores or labels of its output."
+                "with a head, or a target function that turns its output into scores or labels."
             )
     is_linear = any(torch.equal(scores, values) for values in linear_outputs)
     # A single output from 0 to 1 may be a probability even so, if it was trained as one.
@@ -75,7 +75,7 @@ def _other_parts(output: Any, n_rows: int) -> list[Tensor]:
 
 
 def _is_form_of(part: Tensor, scores: Tensor) -> bool:
-    """Tell whether one holds logits, and the other their probabilities or a copy."""
+    """Tell whether two tensors are equal, or are logits and their probabilities."""
     if part.numel() != scores.numel():
         return False
     part = part.reshape(scores.shape).to(scores)

@@ -1,4 +1,4 @@
-"""Small experiments on a network, which show what its names and classes cannot."""
+"""A recorded forward pass, which can be replayed to read or perturb any submodule."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -34,7 +34,7 @@ class Step(NamedTuple):
 class Trace:
     """A network with a batch that holds one row several times.
 
-    ``steps`` has every submodule's input and output in the order that they came, by run.
+    ``steps`` records every submodule's input and output, for each of its runs, in order.
     """
 
     def __init__(self, network: Network, rows: Inputs) -> None:
@@ -64,15 +64,15 @@ class Trace:
         return self.module.get_submodule(layer.path)
 
     def values(self, layer: Layer, *edits: StepHook) -> Tensor:
-        """Return a layer's tensor, perhaps after an edit to an earlier one."""
-        found = []
+        """Return a layer's tensor, after any edits to earlier layers."""
+        captured = []
 
         def keep(values: Any) -> None:
-            found.append(padded(values)[0].to(torch.float32, copy=True).nan_to_num())
+            captured.append(padded(values)[0].to(torch.float32, copy=True).nan_to_num())
             raise StopForward
 
         self.output(*edits, (layer, keep))
-        return found[0]
+        return captured[0]
 
     def output(self, *hooks: StepHook) -> Any:
         """Run the batch, with each hook on the one run of its submodule that its layer names."""

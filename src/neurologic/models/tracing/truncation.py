@@ -18,7 +18,7 @@ from neurologic.models.interventions.word_masking import OnTexts
 from neurologic.models.tracing.cut_search import CutSearch, Respond
 from neurologic.text.words import find_words, has_word, sides_of, without
 
-_TRIAL_LENGTHS = (2**10, 2**14, 2**18)  # in words. A tokenizer that keeps the last has no limit.
+_TRIAL_LENGTHS = (2**10, 2**14, 2**18)  # in words. Keeping the longest counts as no limit.
 _SEARCHED_WORDS = 4096  # or as many as the longest text has
 _LONGEST_TEXTS = 32
 _SHARED_REACH = 16  # how much further a side may be read when the other is short
@@ -54,25 +54,25 @@ def _of_forward(
 
 
 def _of_tokenizer(network: TokenNetwork, tokenizer: str, on_pairs: bool) -> Window | None:
-    """Count the tokens that are kept of a long text, whatever a prompt or a setting takes."""
+    """Count the tokens that are kept of a long text, after any prompt and special tokens."""
     for length in _TRIAL_LENGTHS:
         long = " ".join(["a"] * length)
         trials = [Pair.of(long, "a"), Pair.of("a", long)] if on_pairs else [long]
-        cuts = tuple(_cut_of(network, trace, long) for trace in trials)
+        cuts = tuple(_cut_of(network, text, long) for text in trials)
         if any(cuts):
             return Window(cuts, is_shared=on_pairs, tokenizer=tokenizer)
     return None
 
 
-def _cut_of(network: TokenNetwork, trace: str, long: str) -> Cut | None:
+def _cut_of(network: TokenNetwork, text: str, long: str) -> Cut | None:
     try:
-        ((_, offsets),) = network.encode_with_offsets([trace])
+        ((_, offsets),) = network.encode_with_offsets([text])
     except Exception as error:  # tokenizers raises nothing narrower
-        if isinstance(trace, Pair) and "Truncation error" in str(error):
+        if isinstance(text, Pair) and "Truncation error" in str(error):
             return None  # only the other side may be cut
         raise
     kept = offsets[offsets[:, 1] > 0]
-    start = trace.index(long)
+    start = text.index(long)
     reads_start, reads_end = np.isin([start + 1, start + len(long)], kept[:, 1])
     if reads_start and reads_end:
         return None
@@ -83,11 +83,12 @@ def _by_querying(
     respond: Respond, texts: Sequence[str], tokenizer: str | None, within: int
 ) -> Window | None:
     sides = range(2) if isinstance(texts[0], Pair) else [0]
-    found = [CutSearch(respond, texts, side, tokenizer, within).run() for side in sides]
-    cuts = tuple(one and one.cut for one in found)
+    results = [CutSearch(respond, texts, side, tokenizer, within).run() for side in sides]
+    cuts = tuple(result and result.cut for result in results)
     if not any(cuts):
         return None
-    window = Window(cuts, is_exact=all(one.is_exact for one in found if one), tokenizer=tokenizer)
+    is_exact = all(result.is_exact for result in results if result)
+    window = Window(cuts, is_exact=is_exact, tokenizer=tokenizer)
     if tokenizer and len(cuts) == 2 and not window.is_exact:
         reach = _SHARED_REACH * max(cut.first + cut.last for cut in cuts if cut)
         if shared := _shared_by_pairs(respond, texts, tokenizer, min(within, reach)):
@@ -105,10 +106,10 @@ def _shared_by_pairs(
     n_beside = len(spans_of("a", TOKENS, tokenizer))
     cuts = []
     for side, pairs in enumerate(beside_one_word):
-        found = CutSearch(respond, pairs, side, tokenizer, within).run()
-        if not (found and found.is_exact and found.cut.unit == TOKENS):
+        result = CutSearch(respond, pairs, side, tokenizer, within).run()
+        if not (result and result.is_exact and result.cut.unit == TOKENS):
             return None
-        first, last = (count and count + n_beside for count in (found.cut.first, found.cut.last))
+        first, last = (count and count + n_beside for count in (result.cut.first, result.cut.last))
         cuts.append(Cut(TOKENS, first, last))
     window = Window(tuple(cuts), is_shared=True, tokenizer=tokenizer)
     long = [" ".join(islice(cycle(side), first + last)) for side in (firsts, seconds)]
@@ -118,7 +119,7 @@ def _shared_by_pairs(
 
 
 def _ignores_an_end(respond: Respond, texts: Sequence[str]) -> bool:
-    """A quick test, which spares other models from running on texts longer than any they saw."""
+    """Tell whether the first or last word never matters. It needs no long synthetic texts."""
 
     def ignores(end: int, text: str) -> bool:
         shorter = without(text, find_words(text)[end])
@@ -132,8 +133,8 @@ def _n_read(texts: Sequence[str], window: Window | None) -> int:
     return sum(len(find_words(read_part(text, window))) for text in texts)
 
 
-def _parts(step: Any) -> Iterator[Any]:
-    """Yield the places where a preprocessor may keep a tokenizer, by which it may count."""
+def _parts(step: object) -> Iterator[object]:
+    """Yield the objects that a preprocessor refers to, one of which may be its tokenizer."""
     parts = [step]
     if isinstance(step, partial):
         parts = [step.func, *step.args, *step.keywords.values()]
@@ -154,9 +155,9 @@ def _as_json(candidate: Any) -> str | None:
     if not isinstance(candidate, Tokenizer):
         return None
     try:
-        twin = Tokenizer.from_str(candidate.to_str())
+        tokenizer = Tokenizer.from_str(candidate.to_str())
     except Exception:  # one with a step written in Python has no definition
         return None
-    twin.no_truncation()
-    twin.no_padding()
-    return twin.to_str()
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer.to_str()

@@ -1,4 +1,4 @@
-"""Checking a few rows against the model's own way to predict, so that we explain what users run."""
+"""Comparing our forward pass with the model's own predict method, on a few rows."""
 
 import copy
 import warnings
@@ -37,7 +37,7 @@ _NEAR_TIE = 0.01  # between two logits
 
 
 def check_own_predictions(
-    model: Any, network: Network, rows: Inputs, target: Any, classify: Classify
+    model: Any, network: Network, rows: Inputs, target: object, classify: Classify
 ) -> None:
     """Refuse a model whose own method gives other results than its module does here."""
     if callable(target) and not isinstance(network, SentenceNetwork):
@@ -54,13 +54,13 @@ def check_own_predictions(
 def _check(model: Any, network: Network, rows: Inputs, classify: Classify | None) -> None:
     verdicts = []
     for method, call in _own_calls(model, network, rows, classify is not None):  # noqa: B007
-        own = _attempt(network, call)
-        if own is not None and own.shape[:1] == (len(rows),):
-            verdicts.append(_matches(own, network, rows, classify(rows) if classify else None))
+        theirs = _attempt(network, call)
+        if theirs is not None and theirs.shape[:1] == (len(rows),):
+            verdicts.append(_matches(theirs, network, rows, classify(rows) if classify else None))
     if False in verdicts and True not in verdicts:
         raise ValueError(
             f"{type(model).__name__}.{method} gives other results than its network does on the "
-            "same rows, so it has a step of its own that the rules would miss. Pass the bare "
+            "same rows, so it has an extra step that the rules would miss. Pass the bare "
             "torch module, with any step before it as preprocessor=, and any step after it as "
             "target=. To explain the network without that step, pass target=lambda output: output."
         )
@@ -68,8 +68,8 @@ def _check(model: Any, network: Network, rows: Inputs, classify: Classify | None
 
 def _own_calls(
     model: Any, network: Network, rows: Inputs, wants_classes: bool
-) -> Iterator[tuple[str, Callable[[], Any]]]:
-    """Yield the name of the model's own method, with each call that may be the user's."""
+) -> Iterator[tuple[str, Callable[[], object]]]:
+    """Yield the name of the model's own method, with each way that a user might call it."""
     if is_spread(network.module):  # which cannot be copied
         return
     if isinstance(network, SentenceNetwork):
@@ -81,9 +81,9 @@ def _own_calls(
             yield "__call__", partial(_call_pipeline, model, network, rows)
     elif isinstance(model, nn.Module):
         if wants_classes and callable(getattr(network.module, "predict", None)):
-            yield "predict", lambda: _twin(network).predict(rows.copy())
+            yield "predict", lambda: _module_copy(network).predict(rows.copy())
             batches = replace(network, batch_size=len(rows)).batches(rows)
-            yield "predict", lambda: _twin(network).predict(*arguments(next(batches)[1]))
+            yield "predict", lambda: _module_copy(network).predict(*arguments(next(batches)[1]))
     elif hasattr(model, "predict"):
         wants_scores = not wants_classes and hasattr(model, "predict_proba")
         method = "predict_proba" if wants_scores else "predict"
@@ -92,29 +92,29 @@ def _own_calls(
         yield method, lambda: getattr(model, method)(prepare(rows))
 
 
-def _twin(network: Network) -> Any:
-    """A method such as predict may move its module, or change its mode or its tokenizer."""
+def _module_copy(network: Network) -> Any:
+    """Copy the module, since predict may move it, or change its mode or its tokenizer."""
     return copy_on(network.module, device_of(network.module))
 
 
-def _call_sentence_model(network: SentenceNetwork, method: str, rows: Inputs) -> Any:
-    return getattr(_twin(network), method)(network.texts(rows), show_progress_bar=False)
+def _call_sentence_model(network: SentenceNetwork, method: str, rows: Inputs) -> object:
+    return getattr(_module_copy(network), method)(network.texts(rows), show_progress_bar=False)
 
 
-def _call_pipeline(pipeline: Any, network: Network, rows: Inputs) -> list[Any]:
-    twin = copy.copy(pipeline)
+def _call_pipeline(pipeline: Any, network: Network, rows: Inputs) -> list[str]:
+    pipeline_copy = copy.copy(pipeline)
     if isinstance(network, TokenNetwork):
-        twin.tokenizer = network.tokenizer
+        pipeline_copy.tokenizer = network.tokenizer
         inputs = [as_pipeline_input(text) for text in network.texts(rows)]
     else:
         inputs = [open_image(image, "RGB") for image in rows.copy()]
-    results = twin(inputs, batch_size=1)
+    results = pipeline_copy(inputs, batch_size=1)
     ranked = ([result] if isinstance(result, dict) else result for result in results)
     return [max(result, key=lambda entry: entry["score"])["label"] for result in ranked]
 
 
-def _attempt(network: Network, call: Callable[[], Any]) -> np.ndarray | None:
-    """Return None if the method takes other input than these rows, and so cannot be checked."""
+def _attempt(network: Network, call: Callable[[], object]) -> np.ndarray | None:
+    """Return a call's result, or None if it fails, since the method may take other input."""
     with suppress_unless_out_of_memory(Exception):
         # A DataLoader inside it would draw from the user's seed.
         with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
@@ -126,44 +126,44 @@ def _attempt(network: Network, call: Callable[[], Any]) -> np.ndarray | None:
 
 
 def _matches(
-    own: np.ndarray, network: Network, rows: Inputs, margins: pd.DataFrame | None
+    theirs: np.ndarray, network: Network, rows: Inputs, margins: pd.DataFrame | None
 ) -> bool | None:
     """Compare labels or numbers. Return None if the results are of no kind that we know."""
-    own = own.reshape(len(own), -1)
+    theirs = theirs.reshape(len(theirs), -1)
     is_regression = network.output_spec.task == "regression"
-    if own.dtype.kind != "f" or not (is_regression or (own % 1).any()):  # these are labels
-        if margins is None or own.shape[1] > 1:
+    if theirs.dtype.kind != "f" or not (is_regression or (theirs % 1).any()):  # these are labels
+        if margins is None or theirs.shape[1] > 1:
             return None
-        return _same_labels(own[:, 0].tolist(), margins, network.class_names)
+        return _same_labels(theirs[:, 0].tolist(), margins, network.class_names)
     is_embedding = isinstance(network, SentenceNetwork) and not network.has_head
     reducer = _reduce_to_embedding if is_embedding else reduce_to_scores
     if (outputs := read_rows(network, rows, [], None, reducer).outputs) is None:
         return None
     ours = outputs.values
-    if ours.shape[1] == 1 and own.shape[1] == 2:  # a binary model's two probabilities
-        own = own[:, 1:]
+    if ours.shape[1] == 1 and theirs.shape[1] == 2:  # a binary model's two probabilities
+        theirs = theirs[:, 1:]
     forms = [ours, softmax(ours, axis=1), expit(ours), np.exp(ours.clip(max=0))]
-    if ours.shape[1] == 2 and own.shape[1] == 1:  # the score of one of two classes, or its lead
+    if ours.shape[1] == 2 and theirs.shape[1] == 1:  # one class's score, or the margin
         forms = [form[:, [column]] for form in forms for column in (0, 1)] + [np.diff(ours)]
-    elif ours.shape != own.shape:
+    elif ours.shape != theirs.shape:
         return False if is_embedding else None
-    if margins is not None and own.shape[1] > 1 and not is_embedding:
-        return _same_labels(own.argmax(1).tolist(), margins, network.class_names)
-    return any(np.abs(form - own).max() <= _ROUNDING * np.abs(own).max() for form in forms)
+    if margins is not None and theirs.shape[1] > 1 and not is_embedding:
+        return _same_labels(theirs.argmax(1).tolist(), margins, network.class_names)
+    return any(np.abs(form - theirs).max() <= _ROUNDING * np.abs(theirs).max() for form in forms)
 
 
 def _same_labels(
-    labels: list[Any], margins: pd.DataFrame, own_names: Sequence[Any] | None
+    labels: list[object], margins: pd.DataFrame, model_names: Sequence[object] | None
 ) -> bool | None:
     """The labels may be the classes' names, the user's or the model's, or their positions."""
     is_best = margins.to_numpy() >= margins.to_numpy().max(1, keepdims=True) - _NEAR_TIE
     verdicts = []
-    for classes in (list(margins), list(own_names or ()), list(range(margins.shape[1]))):
+    for classes in (list(margins), list(model_names or ()), list(range(margins.shape[1]))):
         if set(labels) <= set(classes) and len(classes) == margins.shape[1]:
             is_named = np.array(labels, dtype=object)[:, None] == np.array(classes, dtype=object)
             verdicts.append(bool((is_best & is_named).any(1).all()))
     if not verdicts and not set(labels).isdisjoint(margins):
-        return False  # beside ours, it has a label of its own, such as "unsure"
+        return False  # it predicts a label that is not a class, such as "unsure"
     return any(verdicts) if verdicts else None
 
 
