@@ -383,7 +383,7 @@ def two_towers():
     return Net(function, a=nn.Conv1d(1, 3, 2), b=nn.Conv1d(1, 3, 3), head=nn.Linear(3, 2))
 
 
-@pytest.mark.filterwarnings("ignore:.*(last run|as it defines)")
+@pytest.mark.filterwarnings("ignore:.*(last run|than it defines)")
 @pytest.mark.parametrize(
     ("build", "widths"),
     [
