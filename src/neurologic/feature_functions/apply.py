@@ -11,7 +11,7 @@ import pandas as pd
 FeatureFunction = Callable[[Any], Any]
 
 
-def check_functions(functions: Any, parameter: str = "functions") -> list[FeatureFunction]:
+def check_functions(functions: object, parameter: str = "functions") -> list[FeatureFunction]:
     """Return ``functions`` as a list, or say why it is not one."""
     if not isinstance(functions, list | tuple) or not all(map(callable, functions)):
         raise TypeError(

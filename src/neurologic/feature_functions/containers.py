@@ -1,5 +1,6 @@
 """Taking rows out of a list, array, Series or DataFrame, and putting them back."""
 
+from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 from neurologic.feature_functions.apply import same
 
 
-def labelled_rows(X: Any) -> list[tuple[Any, Any]]:
+def labelled_rows(X: Any) -> list[tuple[Hashable, Any]]:
     """Return (index label or position, row) pairs."""
     if _is_polars(X, "Series"):
         return list(enumerate(X.to_list()))
@@ -32,11 +33,11 @@ def labelled_rows(X: Any) -> list[tuple[Any, Any]]:
     )
 
 
-def take(X: Any, at: np.ndarray) -> Any:
+def take(X: Any, indices: np.ndarray) -> Any:
     """Select rows by position, keeping the container."""
     if isinstance(X, list | tuple):
-        return [X[row] for row in at]
-    return X.iloc[at] if isinstance(X, pd.DataFrame | pd.Series) else X[at]
+        return [X[row] for row in indices]
+    return X.iloc[indices] if isinstance(X, pd.DataFrame | pd.Series) else X[indices]
 
 
 def like(X: Any, rows: list[Any]) -> Any:
@@ -46,7 +47,9 @@ def like(X: Any, rows: list[Any]) -> Any:
     if _is_polars(X, "Series"):
         return _polars_column_like(X, rows)
     if _is_polars(X, "DataFrame"):
-        return type(X)([_polars_column_like(one, [row[one.name] for row in rows]) for one in X])
+        return type(X)(
+            [_polars_column_like(column, [row[column.name] for row in rows]) for column in X]
+        )
     if X.size == 0:
         return X.copy()
     if isinstance(X, pd.Series):

@@ -1,12 +1,13 @@
 """Whether a feature function helps a classifier, by paired cross-validation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone, is_classifier
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 from sklearn.utils import check_consistent_length, column_or_1d
@@ -24,19 +25,19 @@ from neurologic.feature_functions.containers import labelled_rows
 from neurologic.feature_functions.outcomes import Accuracy, Scores, Split, fit_splits
 from neurologic.feature_functions.transformer import FeatureFunctionTransformer
 
-_MOST_FUNCTIONS_UNASKED = 6
+_MAX_FUNCTIONS_BY_DEFAULT = 6
 _INTERVAL = ["gain", "gain_low", "gain_high"]
 _GAIN_COLUMNS = [*_INTERVAL, "n_changed", *(f"changed_{name}" for name in _INTERVAL)]
 
 
 def feature_function_gain(
-    estimator: Any,
+    estimator: BaseEstimator,
     functions: Sequence[FeatureFunction],
-    X: Any,
-    y: Any,
+    X: ArrayLike | pd.DataFrame,
+    y: ArrayLike,
     *,
     cv: Any = 5,
-    scoring: Any = None,
+    scoring: str | Callable[..., float] | None = None,
     max_size: int | None = None,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
@@ -109,7 +110,7 @@ def feature_function_gain(
     for function in functions:  # a broken one should fail now, not after the others' training
         FeatureFunctionTransformer([function]).transform(X)
 
-    def outcome_on(rows: Any) -> Accuracy | Scores:
+    def outcome_on(rows: ArrayLike | pd.DataFrame) -> Accuracy | Scores:
         tests = fit_splits(estimator, rows, y, splits, n_jobs)
         return Accuracy(tests, y) if scorer is None else Scores(tests, y, scorer)
 
@@ -136,7 +137,7 @@ def _combinations(
     """Return the combinations by name, the empty one first."""
     if not functions:
         raise ValueError("functions is empty. Give one or more candidates, such as [a_but_b].")
-    if max_size is None and len(functions) > _MOST_FUNCTIONS_UNASKED:
+    if max_size is None and len(functions) > _MAX_FUNCTIONS_BY_DEFAULT:
         raise ValueError(
             f"{len(functions)} functions make {2 ** len(functions) - 1} combinations to "
             f"cross-validate. Set max_size: 1 tries each alone, and {len(functions)} tries all."
@@ -151,7 +152,7 @@ def _combinations(
     }
 
 
-def _seeded_classifier(estimator: Any) -> Any:
+def _seeded_classifier(estimator: BaseEstimator) -> BaseEstimator:
     """Return a clone whose fits differ only by their data."""
     estimator = clone(estimator)
     if not is_classifier(estimator):
@@ -164,11 +165,11 @@ def _seeded_classifier(estimator: Any) -> Any:
     return estimator.set_params(**dict.fromkeys(unseeded, 0))
 
 
-def _splits(cv: Any, X: Any, y: np.ndarray) -> list[Split]:
+def _splits(cv: Any, X: ArrayLike | pd.DataFrame, y: np.ndarray) -> list[Split]:
     is_one_split = isinstance(cv, tuple) and len(cv) == 2 and np.isscalar(next(iter(cv[0]), 0))
-    found = check_cv([cv] if is_one_split else cv, y, classifier=True).split(X, y)
+    folds = check_cv([cv] if is_one_split else cv, y, classifier=True).split(X, y)
     positions = np.arange(len(y))  # indexing it turns masks and ranges into positions
-    splits = [(positions[np.asarray(train)], positions[np.asarray(test)]) for train, test in found]
+    splits = [(positions[np.asarray(train)], positions[np.asarray(test)]) for train, test in folds]
     if not splits or any(np.isin(test, train).any() for train, test in splits):
         raise ValueError("cv must give one or more splits that test on no row they train on.")
     return splits

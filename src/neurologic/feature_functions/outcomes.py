@@ -24,33 +24,36 @@ _GROUPS = 40
 class Test(NamedTuple):
     """A model fitted on one split, with the rows to test it on."""
 
-    model: Any
+    model: BaseEstimator
     rows: np.ndarray
     X: Any
 
 
 def fit_splits(
-    estimator: Any, X: Any, y: np.ndarray, splits: Sequence[Split], n_jobs: int | None
+    estimator: BaseEstimator, X: Any, y: np.ndarray, splits: Sequence[Split], n_jobs: int | None
 ) -> list[Test]:
     jobs = (delayed(clone(estimator).fit)(take(X, train), y[train]) for train, _ in splits)
     models = Parallel(n_jobs)(jobs)
-    return [Test(model, at, take(X, at)) for model, (_, at) in zip(models, splits, strict=True)]
+    tested = (test for _, test in splits)
+    return [Test(model, rows, take(X, rows)) for model, rows in zip(models, tested, strict=True)]
 
 
 class Accuracy:
     """How often each row was right."""
 
     def __init__(self, tests: Sequence[Test], y: np.ndarray) -> None:
-        at = np.concatenate([test.rows for test in tests])
+        indices = np.concatenate([test.rows for test in tests])
         right = np.concatenate([test.model.predict(test.X) == y[test.rows] for test in tests])
-        self.times = np.bincount(at, minlength=len(y))
-        self.right = np.bincount(at, right, len(y)) / np.maximum(self.times, 1)
+        self.times = np.bincount(indices, minlength=len(y))
+        self.right = np.bincount(indices, right, len(y)) / np.maximum(self.times, 1)
         self.score = float(right.mean())
 
-    def gain_over(self, other: Any, among: np.ndarray) -> Gain:
-        differences, times = (self.right - other.right)[among], self.times[among]
-        # One imagined win and one loss, so that a few rows that agree do not look like certainty.
-        padded, weights = np.append(differences, [1, -1]), np.append(times, [times.mean()] * 2)
+    def gain_over(self, other: Any, mask: np.ndarray) -> Gain:
+        differences = (self.right - other.right)[mask]
+        times = self.times[mask]
+        # Add a pseudo-count of one win and one loss, so that a few rows cannot look certain.
+        padded = np.append(differences, [1, -1])
+        weights = np.append(times, [times.mean()] * 2)
         mean = np.average(padded, weights=weights)
         margin = norm.ppf(0.975) * np.linalg.norm(weights * (padded - mean)) / weights.sum()
         gain = np.average(differences, weights=times)
@@ -61,31 +64,35 @@ class Scores:
     """Any scorer's mean over the splits. Its interval comes from leaving out groups of rows."""
 
     def __init__(self, tests: Sequence[Test], y: np.ndarray, scorer: Callable[..., float]) -> None:
-        self._replays, self._y, self._scorer = list(map(_Replay, tests)), y, scorer
-        everything = np.ones(len(y), dtype=bool)
-        self.score = float(np.mean([one.score_on(everything, y, scorer) for one in self._replays]))
+        self._replays = list(map(_Replay, tests))
+        self._y = y
+        self._scorer = scorer
+        mask = np.ones(len(y), dtype=bool)
+        self.score = float(np.mean([replay.score_on(mask, y, scorer) for replay in self._replays]))
 
-    def gain_over(self, other: Any, among: np.ndarray) -> Gain:
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(among))
-        gain, n_groups = self._difference(other, rows), min(_GROUPS, len(rows))
+    def gain_over(self, other: Any, mask: np.ndarray) -> Gain:
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(mask))
+        gain = self._difference(other, rows)
+        n_groups = min(_GROUPS, len(rows))
         kept = (np.delete(rows, slice(group, None, n_groups)) for group in range(n_groups))
-        without = [self._difference(other, some) for some in kept]
+        without = [self._difference(other, subset) for subset in kept]
         margin = t.ppf(0.975, n_groups - 1) * np.sqrt((n_groups - 1) * np.var(without))
         return gain, gain - margin, gain + margin
 
     def _difference(self, other: "Scores", rows: np.ndarray) -> float:
         """Average over the splits where the score is defined, each by its share of these rows."""
-        among, differences, shares = np.isin(np.arange(len(self._y)), rows), [], []
+        mask = np.isin(np.arange(len(self._y)), rows)
+        differences, weights = [], []
         for pair in zip(self._replays, other._replays, strict=True):
             with warnings.catch_warnings(action="ignore"):
                 try:
-                    own, others = (one.score_on(among, self._y, self._scorer) for one in pair)
+                    score, other_score = (r.score_on(mask, self._y, self._scorer) for r in pair)
                 except ValueError:  # too few classes among them
                     continue
-            if not np.isnan(own - others):
-                differences.append(own - others)
-                shares.append(among[pair[0].test.rows].mean())
-        return float(np.average(differences, weights=shares)) if differences else np.nan
+            if not np.isnan(score - other_score):
+                differences.append(score - other_score)
+                weights.append(mask[pair[0].test.rows].mean())
+        return float(np.average(differences, weights=weights)) if differences else np.nan
 
 
 class _Replay(BaseEstimator):
@@ -94,26 +101,26 @@ class _Replay(BaseEstimator):
     def __init__(self, test: Test) -> None:
         self.test = test
         self._responses: dict[str, np.ndarray] = {}
-        self._at, self._X = np.arange(0), None
+        self._indices, self._X = np.arange(0), None
 
-    def score_on(self, among: np.ndarray, y: np.ndarray, scorer: Callable[..., float]) -> float:
-        self._at = np.flatnonzero(among[self.test.rows])
-        if not len(self._at):
+    def score_on(self, mask: np.ndarray, y: np.ndarray, scorer: Callable[..., float]) -> float:
+        self._indices = np.flatnonzero(mask[self.test.rows])
+        if not len(self._indices):
             return np.nan
-        self._X = take(self.test.X, self._at)
-        return scorer(self, self._X, y[self.test.rows[self._at]])
+        self._X = take(self.test.X, self._indices)
+        return scorer(self, self._X, y[self.test.rows[self._indices]])
 
     def __getattr__(self, name: str) -> Any:
-        found = getattr(self.test.model, name)
+        attribute = getattr(self.test.model, name)
         if name not in ("predict", "predict_proba", "predict_log_proba", "decision_function"):
-            return found
+            return attribute
 
         def respond(X: Any) -> np.ndarray:
             if X is not self._X:  # the user's own scorer may ask about other rows
-                return found(X)
+                return attribute(X)
             if name not in self._responses:
-                self._responses[name] = np.asarray(found(self.test.X))
-            return self._responses[name][self._at]
+                self._responses[name] = np.asarray(attribute(self.test.X))
+            return self._responses[name][self._indices]
 
         respond.__name__ = name
         return respond

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
@@ -58,7 +59,7 @@ class FeatureFunctionTransformer(
         self.functions = functions
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: ArrayLike | pd.DataFrame, y: ArrayLike | None = None) -> Self:
         """Check the functions, and note the columns of a table. ``y`` is ignored."""
         check_functions(self.functions)
         for learned in ["n_features_in_", "feature_names_in_"]:
@@ -67,19 +68,19 @@ class FeatureFunctionTransformer(
             validate_data(self, X, skip_check_array=True)
         return self
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: ArrayLike | pd.DataFrame) -> Any:
         """Return the rewritten rows."""
         functions = check_functions(self.functions)
         if hasattr(self, "n_features_in_") and _is_table(X):
             validate_data(self, X, reset=False, skip_check_array=True)
         return like(X, [versions(functions, row, label)[-1] for label, row in labelled_rows(X)])
 
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
+    def fit_transform(self, X: ArrayLike | pd.DataFrame, y: ArrayLike | None = None) -> Any:
         """Return the rewritten rows. ``y`` is ignored."""
         # The inherited method takes a tuple of rows for several separate outputs.
         return self.fit(X).transform(X)
 
-    def changes(self, X: Any) -> pd.DataFrame:
+    def changes(self, X: ArrayLike | pd.DataFrame) -> pd.DataFrame:
         """Show which function changed which row.
 
         Returns
@@ -90,15 +91,15 @@ class FeatureFunctionTransformer(
         """
         functions = check_functions(self.functions)
         names = function_names(functions)
-        found = []
+        records = []
         for label, row in labelled_rows(X):
             steps = pairwise(versions(functions, row, label))
             for name, (before, after) in zip(names, steps, strict=True):
                 if not same(before, after):
-                    found.append((label, name, *_differences(before, after)))
-        return pd.DataFrame(found, columns=["row", "function", "before", "after"])
+                    records.append((label, name, *_differences(before, after)))
+        return pd.DataFrame(records, columns=["row", "function", "before", "after"])
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """Return the input's column names. Texts count as one column."""
         if hasattr(self, "n_features_in_"):
             return super().get_feature_names_out(input_features)
@@ -116,7 +117,7 @@ class FeatureFunctionTransformer(
         return tags
 
 
-def _is_table(X: Any) -> bool:
+def _is_table(X: object) -> bool:
     return len(getattr(X, "shape", ())) == 2
 
 

@@ -105,8 +105,8 @@ class Call:
 
     @property
     def size(self) -> int:
-        own = 1 if len(self.arguments) == 1 else 0  # a product costs only its columns
-        return own + sum(part.size for part in self.arguments)
+        cost = 1 if len(self.arguments) == 1 else 0  # a product costs only its columns
+        return cost + sum(part.size for part in self.arguments)
 
     def values(self, rows: Rows) -> np.ndarray:
         inputs = [part.values(rows) for part in self.arguments]

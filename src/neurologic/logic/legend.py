@@ -70,9 +70,9 @@ def _note(
     """List some members, each after its own lead, and count the rest."""
     marked = listed.keys() & unseen
     items = []
-    for member, lead in listed.items():
+    for member, prefix in listed.items():
         text = str(member) if str(member).isprintable() else repr(member)
-        items.append(lead + text + (UNSEEN_MARK if member in marked else ""))
+        items.append(prefix + text + (UNSEEN_MARK if member in marked else ""))
     if total > len(listed):
         items.append(f"and {total - len(listed):,} more")
     return Note(f"where [{name}] {verb}", tuple(items), marks_unseen=bool(marked), name=name)

@@ -82,7 +82,7 @@ class Points:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", tuple(self.awards))
-        object.__setattr__(self, "awards", {name: dict(own) for name, own in self.awards.items()})
+        object.__setattr__(self, "awards", {name: dict(self.awards[name]) for name in self.names})
         object.__setattr__(self, "unseen", tuple(self.unseen))
         if len(self.names) < 2:
             raise ValueError(f"Points needs two or more scores, got {list(self.names)}.")
@@ -120,10 +120,12 @@ class Points:
     def winners(self, rows: Rows) -> np.ndarray:
         """Return the position of each row's highest score. All clauses share one count."""
         if self not in rows.winners:
-            most, winners = self._total(self.names[0], rows), np.zeros(len(rows), dtype=int)
+            highest = self._total(self.names[0], rows)
+            winners = np.zeros(len(rows), dtype=int)
             for position, name in enumerate(self.names[1:], 1):  # one score at a time, for memory
                 total = self._total(name, rows)
-                winners[total > most], most = position, np.maximum(most, total)
+                winners[total > highest] = position
+                highest = np.maximum(highest, total)
             rows.winners[self] = winners
         return rows.winners[self]
 
@@ -166,7 +168,7 @@ class MostPoints(Negatable):
         return f"[{self.name}] {'does not have' if self.negated else 'has'} the most points"
 
 
-def _check_entries(entries: Iterable[Any]) -> None:
+def _check_entries(entries: Iterable[object]) -> None:
     for entry in entries:
         if not isinstance(entry, str):
             raise ValueError(f"Expected only words or only predicates, got {entry!r:.80}.")
@@ -175,7 +177,7 @@ def _check_entries(entries: Iterable[Any]) -> None:
             raise ValueError(f"The entry {entry!r:.80} would match no text. Write {meant!r:.80}.")
 
 
-def _check_whole(values: Iterable[Any]) -> None:
+def _check_whole(values: Iterable[object]) -> None:
     for value in set(values):
         if not isinstance(value, Integral) or abs(int(value)) > _MOST_POINTS:
             raise ValueError(f"Points must be whole numbers up to a billion, got {value!r:.40}.")

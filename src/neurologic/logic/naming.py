@@ -37,7 +37,8 @@ def with_names(clauses: Sequence[Clause], names: Mapping[str, str]) -> tuple[Cla
             return replace(part, points=named(part.points))
         if isinstance(part, Points):
             awards = {
-                key: {named(m): n for m, n in own.items()} for key, own in part.awards.items()
+                name: {named(member): points for member, points in score.items()}
+                for name, score in part.awards.items()
             }
             return Points(awards, part.start, part.unseen)
         return part

@@ -18,7 +18,8 @@ def shortest_between(low: float, high: float, *, or_low: bool = False) -> float:
         finite = [value for value in (low, high) if math.isfinite(value)] or [0.0]
         room = abs(finite[0]) / 2 + 1
         low, high = max(low, finite[0] - room), min(high, finite[0] + room)
-    middle, largest = low / 2 + high / 2, max(abs(low), abs(high))
+    middle = low / 2 + high / 2
+    largest = max(abs(low), abs(high))
     first = -math.floor(math.log10(largest)) - 1 if 0 < largest < 1e307 else 0
     # Keep clear of the ends: the float32 that prints as 0.4 is a little above 0.4.
     half_gap = high / 2 - low / 2

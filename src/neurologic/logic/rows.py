@@ -4,21 +4,24 @@ from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from neurologic.data.inputs import Inputs, Texts, as_inputs, as_passages, column_names
 from neurologic.text.entries import LexicalIndex
+from neurologic.text.templates import Nlp
 from neurologic.text.words import Corpus
 
 Scalar = str | bool | int | float
+Data: TypeAlias = "ArrayLike | pd.DataFrame | Inputs | Rows"  # a table, or texts
 
 EXACT_INTEGERS = 2**53  # up to here, a float holds every integer
 
 
-def scalar(value: Any) -> Scalar:
+def scalar(value: object) -> Scalar:
     """Return a label or a category as the plain Python value that rules store."""
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, str):
@@ -27,15 +30,15 @@ def scalar(value: Any) -> Scalar:
     return plain_type(value)
 
 
-def comparable(some: Iterable[Any], others: Iterable[Any]) -> bool:
+def comparable(values: Iterable[object], others: Iterable[object]) -> bool:
     """Return False if one side holds only text and the other none, so that nothing can match."""
-    return bool({isinstance(x, str) for x in some} & {isinstance(x, str) for x in others})
+    return bool({isinstance(x, str) for x in values} & {isinstance(x, str) for x in others})
 
 
 def require_columns(needed: Sequence[str], present: Sequence[str]) -> None:
-    there = set(present)
-    if absent := [name for name in needed if name not in there]:
-        close = get_close_matches(absent[0], list(there.difference(needed)), n=1)
+    available = set(present)
+    if absent := [name for name in needed if name not in available]:
+        close = get_close_matches(absent[0], list(available.difference(needed)), n=1)
         hint = f" Is {close[0]!r} meant to be {absent[0]!r}?" if close else ""
         raise ValueError(
             f"X lacks the columns {absent[:10]}. Pass them under the names used in fit.{hint}"
@@ -48,7 +51,7 @@ def holds_numbers(column: pd.Series) -> bool:
     return column.dtype.kind in "iuf"
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     is_numeric = isinstance(value, int | float | Decimal | np.integer | np.floating)
     return is_numeric and not isinstance(value, bool | np.timedelta64)
 
@@ -72,12 +75,14 @@ class Rows:
     An array takes the names in ``columns`` by position, or else x0, x1, ...
     """
 
-    def __init__(self, X: Any, columns: Sequence[str] = (), nlp: Any = None) -> None:
-        self.inputs, self._given, self.nlp = as_inputs(X), tuple(columns), nlp
+    def __init__(self, X: Data, columns: Sequence[str] = (), nlp: Nlp = None) -> None:
+        self.inputs = as_inputs(X)
+        self.nlp = nlp
+        self._given = tuple(columns)
         self._numbers: dict[str, np.ndarray] = {}
         self._truths: dict[str, np.ndarray] = {}
         self._categories: dict[str, tuple[np.ndarray, list[Scalar]]] = {}
-        self.winners: dict[Any, np.ndarray] = {}  # by table of points
+        self.winners: dict[object, np.ndarray] = {}  # by table of points
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -121,20 +126,21 @@ class Rows:
         chosen = self.inputs.select([self.positions[name] for name in names])
         return chosen.set_axis(list(names), axis=1)
 
-    def take(self, at: np.ndarray) -> "Rows":
-        return Rows(self.inputs.take(at), self.columns)
+    def take(self, indices: np.ndarray) -> "Rows":
+        return Rows(self.inputs.take(indices), self.columns)
 
-    def edited(self, at: np.ndarray, changes: pd.DataFrame) -> Inputs:
+    def edited(self, indices: np.ndarray, changes: pd.DataFrame) -> Inputs:
         """Take some rows in the user's own container, with new values in some columns."""
         positions = [self.positions[name] for name in changes.columns]
-        return self.inputs.edited(at, changes.set_axis(positions, axis=1))
+        return self.inputs.edited(indices, changes.set_axis(positions, axis=1))
 
-    def mixed(self, at: np.ndarray, donors: Mapping[str, np.ndarray]) -> Inputs:
+    def mixed(self, indices: np.ndarray, donors: Mapping[str, np.ndarray]) -> Inputs:
         """Take some rows, with the values that other rows have in some columns."""
         changes = {
-            name: self.column(name).iloc[own].reset_index(drop=True) for name, own in donors.items()
+            name: self.column(name).iloc[rows].reset_index(drop=True)
+            for name, rows in donors.items()
         }
-        return self.edited(at, pd.DataFrame(changes))
+        return self.edited(indices, pd.DataFrame(changes))
 
     def numbers(self, name: str) -> np.ndarray:
         """Return a column as float64, with NaN where it is missing."""

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from neurologic._utils.weights import check_weights
 from neurologic.data.inputs import as_passages
@@ -19,8 +19,9 @@ from neurologic.logic.io.sql import Sql
 from neurologic.logic.io.sql_syntax import check_names
 from neurologic.logic.lexicons import MostPoints
 from neurologic.logic.naming import with_names
-from neurologic.logic.rows import Rows, Scalar, comparable, require_columns, scalar
+from neurologic.logic.rows import Data, Rows, Scalar, comparable, require_columns, scalar
 from neurologic.logic.window import Window, WindowedRows, window_html, window_note
+from neurologic.text.templates import Nlp
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,7 +60,7 @@ class RuleSet:
     clauses: tuple[Clause, ...]
     columns: tuple[str, ...] = ()
     class_names: Mapping[Scalar, str] = field(default_factory=dict, hash=False)
-    nlp: Any = field(default=None, compare=False)
+    nlp: Nlp = field(default=None, compare=False)
     window: Window | None = None
 
     def __post_init__(self) -> None:
@@ -91,14 +92,14 @@ class RuleSet:
         parts = (c.points if isinstance(c, MostPoints) else c for c in conditions_in(self.clauses))
         return list(dict.fromkeys(name for part in dict.fromkeys(parts) for name in part.columns))
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Data) -> np.ndarray:
         """Return the label of the first clause that holds, for each row.
 
         A data frame's columns are matched by name, and only those in the rules are needed.
         """
         return self._labels()[self.decide(X)]
 
-    def decide(self, X: Any) -> np.ndarray:
+    def decide(self, X: Data) -> np.ndarray:
         """Return the index of the first clause that holds, for each row."""
         rows = self._read(X)
         deciding = np.full(len(rows), self.n_clauses - 1)
@@ -106,7 +107,7 @@ class RuleSet:
             deciding[self.clauses[index].holds(rows)] = index
         return deciding
 
-    def explain(self, X: Any) -> pd.DataFrame:
+    def explain(self, X: Data) -> pd.DataFrame:
         """Say why each row gets its label.
 
         Returns
@@ -121,13 +122,15 @@ class RuleSet:
         deciding = self.decide(rows)
         values = np.empty(len(rows), dtype=object)
         for index in np.unique(deciding):
-            at, clause = np.flatnonzero(deciding == index), self.clauses[index]
+            indices = np.flatnonzero(deciding == index)
             if self._reads_text():
-                values[at] = [{"text": text} for text in as_passages(rows.inputs.take(at))]
-            elif names := self._columns_behind(clause):
-                values[at] = rows.frame(names).iloc[at].to_dict("records")
+                values[indices] = [
+                    {"text": text} for text in as_passages(rows.inputs.take(indices))
+                ]
+            elif names := self._columns_behind(self.clauses[index]):
+                values[indices] = rows.frame(names).iloc[indices].to_dict("records")
             else:
-                values[at] = [{} for _ in at]
+                values[indices] = [{} for _ in indices]
         described = self.to_frame()
         columns = {
             "prediction": shown_labels(self._labels(), self.class_names)[deciding],
@@ -147,9 +150,10 @@ class RuleSet:
         frame["class"] = shown_labels(frame["class"], self.class_names)
         return frame.astype({"coverage": float, "precision": float}).rename_axis("clause")
 
-    def measured(self, X: Any, y: Any, sample_weight: Any = None) -> "RuleSet":
+    def measured(self, X: Data, y: ArrayLike, sample_weight: ArrayLike | None = None) -> "RuleSet":
         """Return the same rules, with coverage and precision measured on these rows and labels."""
-        deciding, y = self.decide(X), np.asarray(y)
+        deciding = self.decide(X)
+        y = np.asarray(y)
         if y.shape != deciding.shape or not len(y):
             raise ValueError(f"Expected a label for each of {len(deciding)} rows, got {y.shape}.")
         if not comparable(pd.unique(y), self._labels()):
@@ -185,7 +189,7 @@ class RuleSet:
         path: str | os.PathLike[str],
         *,
         functions: rule_files.Functions = (),
-        nlp: Any = None,
+        nlp: Nlp = None,
     ) -> "RuleSet":
         """Read rules written by ``save``. This runs no code from the file.
 
@@ -245,7 +249,7 @@ class RuleSet:
     def _reads_text(self) -> bool:
         return any(part.reads_text for part in conditions_in(self.clauses))
 
-    def _read(self, X: Any) -> Rows:
+    def _read(self, X: Data) -> Rows:
         if self.window is not None and self._reads_text():
             if isinstance(X, WindowedRows) and X.window == self.window:
                 return X

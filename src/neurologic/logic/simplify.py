@@ -14,7 +14,7 @@ from neurologic.logic.clause import Clause, Condition
 from neurologic.logic.conditions import MAX_LISTED, Compare, IsMissing, OneOf
 from neurologic.logic.rows import Rows, Scalar
 
-_WEIGHED_CLAUSES = 300  # beyond this, the clauses that decide fewest rows go without weighing
+_WEIGHED_CLAUSES = 300  # beyond this many, the clauses that decide the fewest rows are just dropped
 
 
 def to_bits(mask: np.ndarray) -> int:
@@ -28,12 +28,12 @@ class RowSets:
         self.rows = rows
         self.weights = np.ones(len(rows)) if weights is None else weights
         self.everything = to_bits(self.weights > 0)
-        self._is_even = bool(np.isin(self.weights, (0, 1)).all())
+        self._is_unweighted = bool(np.isin(self.weights, (0, 1)).all())
         self._known: dict[Condition, int] = {}
 
     def weight(self, rows: int) -> float:
         rows &= self.everything
-        if self._is_even:
+        if self._is_unweighted:
             return rows.bit_count()
         packed = np.frombuffer(rows.to_bytes(len(self.rows) // 8 + 1, "little"), np.uint8)
         return float(self.weights @ np.unpackbits(packed, count=len(self.rows), bitorder="little"))
@@ -48,10 +48,11 @@ class RowSets:
 
     def decided(self, clauses: Sequence[Clause]) -> list[int]:
         """Return the rows that each clause is the first to hold on."""
-        left, result = self.everything, []
+        result = []
+        undecided = self.everything
         for clause in clauses:
-            result.append(left & self.of_all(clause.conditions))
-            left ^= result[-1]
+            result.append(undecided & self.of_all(clause.conditions))
+            undecided ^= result[-1]
         return result
 
 
@@ -76,7 +77,7 @@ def from_leaves(leaves: Sequence[Clause], sets: RowSets) -> list[Clause]:
     # Leaving the default's leaves out saves most clauses; keeping them shortens later ones.
     orders = [leaf for leaf in leaves if leaf.label != default.label], leaves
     lists = [simplify([*order, default], sets) for order in orders]
-    return min(lists, key=lambda found: (len(found), sum(len(c.conditions) for c in found)))
+    return min(lists, key=lambda clauses: (len(clauses), sum(len(c.conditions) for c in clauses)))
 
 
 def shorten(
@@ -101,13 +102,15 @@ def _within_length(
 ) -> list[Clause]:
     held = [sets.of_all(clause.conditions) for clause in clauses]
     below = _right_below(held, [wanted[clause.label] for clause in clauses])
-    result, reach = [], sets.everything
-    for clause, later in zip(clauses, below, strict=True):
+    result = []
+    undecided = sets.everything
+    for clause, right_below in zip(clauses, below, strict=True):
         if len(clause.conditions) > max_length:
-            own = wanted[clause.label]
-            clause = _cut_down(clause, sets, reach & own & ~later, reach & later & ~own, max_length)
+            gains = undecided & wanted[clause.label] & ~right_below
+            losses = undecided & right_below & ~wanted[clause.label]
+            clause = _cut_down(clause, sets, gains, losses, max_length)
         result.append(clause)
-        reach &= ~sets.of_all(clause.conditions)
+        undecided &= ~sets.of_all(clause.conditions)
     return result
 
 
@@ -118,55 +121,60 @@ def _within_count(
         sizes = [-sets.weight(rows) for rows in sets.decided(clauses)[:-1]]
         clauses = [clauses[i] for i in sorted(np.argsort(sizes)[: most - 1])] + clauses[-1:]
     held = [sets.of_all(clause.conditions) for clause in clauses]
-    own = [wanted[clause.label] for clause in clauses]
+    targets = [wanted[clause.label] for clause in clauses]
     while len(clauses) > max_clauses:
-        worth, left = [], sets.everything
-        for rows, mine, later in zip(held[:-1], own, _right_below(held, own), strict=False):
-            decided = rows & left
-            worth.append(sets.weight(decided & mine) - sets.weight(decided & later))
-            left ^= decided
-        weakest = int(np.argmin(worth))
-        del clauses[weakest], held[weakest], own[weakest]
+        benefit = []
+        undecided = sets.everything
+        for rows, target, later in zip(
+            held[:-1], targets, _right_below(held, targets), strict=False
+        ):
+            decided = rows & undecided
+            benefit.append(sets.weight(decided & target) - sets.weight(decided & later))
+            undecided ^= decided
+        weakest = int(np.argmin(benefit))
+        del clauses[weakest], held[weakest], targets[weakest]
     return clauses
 
 
 def _cut_down(clause: Clause, sets: RowSets, gains: int, losses: int, length: int) -> Clause:
     held = list(map(sets.of, clause.conditions))
 
-    def worth(kept: list[int]) -> float:
-        rows = reduce(and_, (held[at] for at in kept), gains | losses)
+    def benefit(kept: list[int]) -> float:
+        rows = reduce(and_, (held[index] for index in kept), gains | losses)
         return sets.weight(rows & gains) - sets.weight(rows & losses)
 
     kept = list(range(len(held)))
     while len(kept) > length:
-        kept = max((kept[:i] + kept[i + 1 :] for i in range(len(kept))), key=worth)
-    return replace(clause, conditions=tuple(clause.conditions[at] for at in kept))
+        kept = max((kept[:i] + kept[i + 1 :] for i in range(len(kept))), key=benefit)
+    return replace(clause, conditions=tuple(clause.conditions[index] for index in kept))
 
 
-def _right_below(held: list[int], own: list[int]) -> list[int]:
+def _right_below(held: list[int], targets: list[int]) -> list[int]:
     """For each clause, return the rows that those below it would get right."""
     right = [0]
-    for rows, mine in zip(held[:0:-1], own[:0:-1], strict=True):
-        right.append((rows & mine) | (right[-1] & ~rows))
+    for rows, target in zip(held[:0:-1], targets[:0:-1], strict=True):
+        right.append((rows & target) | (right[-1] & ~rows))
     return right[::-1]
 
 
 def _drop_conditions(
     clauses: list[Clause], sets: RowSets, wanted: dict[Scalar, int]
 ) -> list[Clause]:
-    result, left = [], sets.everything
+    result = []
+    undecided = sets.everything
     for clause in clauses:
-        forbidden = left & ~wanted[clause.label]
-        kept, held = dict(enumerate(clause.conditions)), list(map(sets.of, clause.conditions))
+        forbidden = undecided & ~wanted[clause.label]
+        kept = dict(enumerate(clause.conditions))
+        held = list(map(sets.of, clause.conditions))
         # The loosest go first, so that of two bounds on one column the tighter stays.
-        for at in sorted(kept, key=lambda at: -held[at].bit_count()):
-            others = reduce(and_, (held[other] for other in kept if other != at), left)
+        for index in sorted(kept, key=lambda index: -held[index].bit_count()):
+            others = reduce(and_, (held[other] for other in kept if other != index), undecided)
             if not others & forbidden:
-                del kept[at]
-            elif (plainer := _plainest(kept[at], sets, others)) is not kept[at]:
-                kept[at], held[at] = plainer, sets.of(plainer)
+                del kept[index]
+            elif (plainer := _plainest(kept[index], sets, others)) is not kept[index]:
+                kept[index], held[index] = plainer, sets.of(plainer)
         result.append(replace(clause, conditions=tuple(kept.values())))
-        left &= ~reduce(and_, (held[at] for at in kept), left)
+        undecided &= ~reduce(and_, (held[index] for index in kept), undecided)
         if not kept:
             break
     return result
@@ -192,7 +200,8 @@ def _plainest(condition: Condition, sets: RowSets, judged: int) -> Condition:
 
 
 def _drop_clauses(clauses: list[Clause], sets: RowSets, wanted: dict[Scalar, int]) -> list[Clause]:
-    kept, right = [clauses[-1]], wanted[clauses[-1].label]
+    kept = [clauses[-1]]
+    right = wanted[clauses[-1].label]  # the rows that the kept clauses predict correctly
     pairs = list(zip(clauses, sets.decided(clauses), strict=True))
     for clause, rows in reversed(pairs[:-1]):
         if rows & ~right:
@@ -215,10 +224,12 @@ def _merge_categories(conditions: Sequence[Condition]) -> tuple[Condition, ...]:
     return tuple(merged)
 
 
-def _joined(one: Condition, other: Condition) -> OneOf | None:
-    if not (isinstance(one, OneOf) and isinstance(other, OneOf) and one.negated and other.negated):
+def _joined(first: Condition, second: Condition) -> OneOf | None:
+    if not (
+        isinstance(first, OneOf) and isinstance(second, OneOf) and first.negated and second.negated
+    ):
         return None
-    values = tuple(dict.fromkeys(one.values + other.values))
-    if one.column != other.column or len(values) > MAX_LISTED:
+    values = tuple(dict.fromkeys(first.values + second.values))
+    if first.column != second.column or len(values) > MAX_LISTED:
         return None
-    return replace(one, values=values, or_missing=one.or_missing and other.or_missing)
+    return replace(first, values=values, or_missing=first.or_missing and second.or_missing)

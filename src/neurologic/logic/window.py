@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from neurologic.data.inputs import Inputs, Pair, Texts, as_passages
-from neurologic.logic.rows import Rows
-from neurologic.text.templates import encodable
+from neurologic.logic.rows import Data, Rows
+from neurologic.text.templates import Nlp, encodable
 from neurologic.text.words import Corpus, Word, rewritten, sides_of
 
 if TYPE_CHECKING:
@@ -92,12 +92,13 @@ class Window:
             for side, cut in zip(sides, cuts, strict=True)
         ]
         if self.is_shared and len(sides) == 2:
-            cuts = _shared_out(cuts, list(map(len, spans)))
-        stretches, offset = [], 0
-        for side, cut, own in zip(sides, cuts, spans, strict=True):
-            if cut and (span := cut.unread(own, len(side))):
+            cuts = _divided_cuts(cuts, list(map(len, spans)))
+        stretches = []
+        offset = 0
+        for side, cut, side_spans in zip(sides, cuts, spans, strict=True):
+            if cut and (span := cut.unread(side_spans, len(side))):
                 if not self.is_exact:
-                    raise self._too_long(cut, len(own), limit)
+                    raise self._too_long(cut, len(side_spans), limit)
                 stretches.append(Word("", offset + span[0], offset + span[1]))
             offset += len(side) + 1
         return stretches
@@ -142,7 +143,7 @@ def edited(text: str, replacements: Mapping[Word, str], deleted: Sequence[Word])
     ends = {0, len(text)}
     if isinstance(text, Pair):
         ends |= {text.boundary - 1, text.boundary}
-    gaps = {one: "" if one.text or ends & {one.start, one.end} else " " for one in deleted}
+    gaps = {word: "" if word.text or ends & {word.start, word.end} else " " for word in deleted}
     return rewritten(text, {**replacements, **gaps})
 
 
@@ -156,7 +157,7 @@ def blanked(text: str, window: Window | None) -> str:
 class WindowedRows(Rows):
     """Texts in which conditions find only what the model reads."""
 
-    def __init__(self, X: Any, window: Window | None, nlp: Any = None) -> None:
+    def __init__(self, X: Data, window: Window | None, nlp: Nlp = None) -> None:
         index = X.index if isinstance(X, Inputs) else None
         super().__init__(Texts(as_passages(X), index), nlp=nlp)
         self.window = window
@@ -186,15 +187,15 @@ def _parsed(tokenizer: str) -> "Tokenizer":
     return parsed
 
 
-def _shared_out(cuts: Sequence[Cut | None], lengths: list[int]) -> tuple[Cut | None, ...]:
+def _divided_cuts(cuts: Sequence[Cut | None], lengths: list[int]) -> tuple[Cut | None, ...]:
     """Divide one limit between two sides. Tokenizers shorten the longer side first."""
     limit = max(cut.first + cut.last for cut in cuts if cut)
-    shares = [max(limit - length, 0) for length in reversed(lengths)]
+    limits = [max(limit - length, 0) for length in reversed(lengths)]
     if all(cuts):
         shorter = int(lengths[0] > lengths[1])
-        shares[shorter] = min(lengths[shorter], limit // 2)
-        shares[1 - shorter] = limit - shares[shorter]
+        limits[shorter] = min(lengths[shorter], limit // 2)
+        limits[1 - shorter] = limit - limits[shorter]
     return tuple(
-        cut and (replace(cut, first=share) if cut.first else replace(cut, last=share))
-        for cut, share in zip(cuts, shares, strict=True)
+        cut and (replace(cut, first=count) if cut.first else replace(cut, last=count))
+        for cut, count in zip(cuts, limits, strict=True)
     )

@@ -88,50 +88,51 @@ class Passage:
             self.tokens = _tokens(text)
         self._hashtags: list[int] = []
         if "#" in text:
-            self._hashtags = [at for at, token in enumerate(self.tokens) if token.startswith("#")]
-            for at in self._hashtags:
-                self.tokens[at] = self.tokens[at][1:]
+            self._hashtags = [i for i, token in enumerate(self.tokens) if token.startswith("#")]
+            for index in self._hashtags:
+                self.tokens[index] = self.tokens[index][1:]
 
     def entries(self, length: int) -> list[tuple[int, str]]:
         """Return each entry of so many words, with the position of its first token."""
         if length > 1:
             runs = zip(*(self.tokens[first:] for first in range(length)), strict=False)
-            return [(at, " ".join(run)) for at, run in enumerate(runs) if _PAUSE not in run]
-        found = [(at, token) for at, token in enumerate(self.tokens) if token != _PAUSE]
-        for at, place in self._places():
-            if self.tokens[at] != _PAUSE:
-                found.append((at, join_entry(self.tokens[at], place)))
-        return found
+            return [(i, " ".join(run)) for i, run in enumerate(runs) if _PAUSE not in run]
+        entries = [(index, token) for index, token in enumerate(self.tokens) if token != _PAUSE]
+        for index, place in self._places():
+            if self.tokens[index] != _PAUSE:
+                entries.append((index, join_entry(self.tokens[index], place)))
+        return entries
 
     def mentions(self, length: int) -> Iterator[Word]:
         """Yield the same entries with their character offsets."""
-        positions = [at for at, token in enumerate(self.tokens) if token != _PAUSE]
+        positions = [index for index, token in enumerate(self.tokens) if token != _PAUSE]
         words = dict(zip(positions, find_words(self.text), strict=True))
-        for at, entry in self.entries(length):
-            yield Word(entry, words[at].start, words[at + length - 1].end)
+        for index, entry in self.entries(length):
+            yield Word(entry, words[index].start, words[index + length - 1].end)
 
     def find(self, entry: str) -> list[Word]:
         key = folded(entry)
         return [word for word in self.mentions(n_words(entry)) if word.text == key]
 
     def _places(self) -> list[tuple[int, str]]:
-        places = [(at, HASHTAG) for at in self._hashtags]
-        turn, negated_until = None, -1
-        for at, token in enumerate(self.tokens):
+        places = [(index, HASHTAG) for index in self._hashtags]
+        contrast = None  # the position of the last "but" or "yet"
+        negated_until = -1
+        for index, token in enumerate(self.tokens):
             if token in _CONTRASTS:
-                turn, negated_until = at, -1
-            elif token == _PAUSE:
+                contrast = index
+            if token in _CONTRASTS or token == _PAUSE:
                 negated_until = -1
-            elif at <= negated_until:
-                places.append((at, "negated"))
+            elif index <= negated_until:
+                places.append((index, "negated"))
             if token in _NEGATIONS or token.endswith("n't"):
-                negated_until = at + _NEGATED_WORDS
-        if turn is not None:
-            places += [(at, "before but") for at in range(turn)]
-            places += [(at, "after but") for at in range(turn + 1, len(self.tokens))]
+                negated_until = index + _NEGATED_WORDS
+        if contrast is not None:
+            places += [(index, "before but") for index in range(contrast)]
+            places += [(index, "after but") for index in range(contrast + 1, len(self.tokens))]
         if isinstance(self.text, Pair):
             boundary = len(_tokens(self.text.sides[0]))
-            places += [(at, SIDES[at >= boundary]) for at in range(len(self.tokens))]
+            places += [(index, SIDES[index >= boundary]) for index in range(len(self.tokens))]
         return places
 
 
@@ -153,11 +154,14 @@ class LexicalIndex:
     def mentions(self, length: int) -> Mentions:
         if length not in self._mentions:
             known: dict[str, int] = {}
-            codes, counts = array("i"), []
+            codes = array("i")
+            counts = []
             for passage in self.passages:
-                own = {known.setdefault(entry, len(known)) for _, entry in passage.entries(length)}
-                codes.extend(own)
-                counts.append(len(own))
+                text_codes = {
+                    known.setdefault(entry, len(known)) for _, entry in passage.entries(length)
+                }
+                codes.extend(text_codes)
+                counts.append(len(text_codes))
             rows = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
             self._mentions[length] = Mentions(known, rows, np.asarray(codes))
         return self._mentions[length]
@@ -175,7 +179,9 @@ class LexicalIndex:
         distinct = {tuple(passage.tokens): passage for passage in self.passages}.values()
         held = (dict.fromkeys(entry for _, entry in passage.entries(1)) for passage in distinct)
         n_texts = Counter(chain.from_iterable(held))
-        printed = {folded(word): word for one in distinct for word in printed_tokens(one.text)}
+        printed = {
+            folded(word): word for passage in distinct for word in printed_tokens(passage.text)
+        }
         shared = (split_entry(entry) for entry, n in n_texts.most_common(count) if n > 1)
         return [join_entry(printed[word], place) for word, place in shared]
 
@@ -209,7 +215,8 @@ def _folded_piece(piece: str) -> tuple[str, ...]:
 def _printed_piece(piece: str) -> list[str]:
     if piece.isascii() and piece.isalpha():
         return [piece.lower()]
-    tokens, end = [], 0
+    tokens = []
+    end = 0
     for word in find_words(piece):
         if not PAUSE_MARKS.isdisjoint(piece[end : word.start]):
             tokens.append(_PAUSE)

@@ -24,54 +24,54 @@ Nlp: TypeAlias = "str | Language | None"  # a spaCy pipeline, or its name
 
 ENGLISH = "en_core_web_sm"
 INSTALL_ENGLISH = f"python -m spacy download {ENGLISH}"
-_EDGE_SHARE = 0.2
+_EDGE_FRACTION = 0.2
 _WINDOW = 6
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
-def exists(word: Any) -> bool:
+def exists(word: "Span") -> bool:
     return True
 
 
-def is_hashtag(word: Any) -> bool:
+def is_hashtag(word: "Span") -> bool:
     return word.text.startswith("#")
 
 
-def in_first(word: Any) -> bool:
+def in_first(word: "Span") -> bool:
     return word.side == 0
 
 
-def in_second(word: Any) -> bool:
+def in_second(word: "Span") -> bool:
     return word.side == 1
 
 
-def at_start(word: Any) -> bool:
+def at_start(word: "Span") -> bool:
     tokens = _sentence(word)
-    return sum(token.i < word.start for token in tokens) < _EDGE_SHARE * len(tokens)
+    return sum(token.i < word.start for token in tokens) < _EDGE_FRACTION * len(tokens)
 
 
-def at_end(word: Any) -> bool:
+def at_end(word: "Span") -> bool:
     tokens = _sentence(word)
-    return sum(token.i >= word.end for token in tokens) < _EDGE_SHARE * len(tokens)
+    return sum(token.i >= word.end for token in tokens) < _EDGE_FRACTION * len(tokens)
 
 
-def before_subject(word: Any) -> bool:
+def before_subject(word: "Span") -> bool:
     return -_WINDOW <= _offset(word, _is_subject) < 0
 
 
-def after_subject(word: Any) -> bool:
+def after_subject(word: "Span") -> bool:
     return 0 < _offset(word, _is_subject) <= _WINDOW
 
 
-def before_verb(word: Any) -> bool:
+def before_verb(word: "Span") -> bool:
     return -_WINDOW <= _offset(word, _is_verb) < 0
 
 
-def after_verb(word: Any) -> bool:
+def after_verb(word: "Span") -> bool:
     return 0 < _offset(word, _is_verb) <= _WINDOW
 
 
-def _sentence(word: Any) -> list[Any]:
+def _sentence(word: "Span") -> list["Token"]:
     return [token for token in word[0].sent if not token.is_space]
 
 
@@ -80,15 +80,15 @@ def names_a_subject(label: str) -> bool:
     return label.partition(":")[0] in ("nsubj", "nsubjpass", "sb")
 
 
-def _is_subject(token: Any) -> bool:
+def _is_subject(token: "Token") -> bool:
     return names_a_subject(token.dep_)
 
 
-def _is_verb(token: Any) -> bool:
+def _is_verb(token: "Token") -> bool:
     return token.pos_ == "VERB"
 
 
-def _offset(word: Any, is_anchor: Callable[[Any], bool]) -> int:
+def _offset(word: "Span", is_anchor: Callable[["Token"], bool]) -> int:
     """Count tokens from the sentence's first anchor to the word; 0 if none, or the word itself."""
     tokens = _sentence(word)
     anchor = next((token.i for token in tokens if is_anchor(token)), word.start)
@@ -128,7 +128,7 @@ class _Spot(NamedTuple):
 
 
 @cache
-def load_pipeline(name: str | None) -> Any:
+def load_pipeline(name: str | None) -> "Language":
     """Load a spaCy pipeline that keeps #tags whole. None gives one that only splits sentences."""
     import spacy
 
@@ -153,17 +153,17 @@ def locate(
     """Return, for each text, a (words, templates) array of which templates each word matches."""
     parses = bool(texts) and not set(templates) <= set(UNPARSED_TEMPLATES.values())
     # The user's own pipeline is pickled with the rules, and would remember every word it parsed.
-    is_own = parses and not isinstance(nlp, str | None)
-    with nlp.memory_zone() if is_own else nullcontext():
+    is_users = parses and not isinstance(nlp, str | None)
+    with nlp.memory_zone() if is_users else nullcontext():
         docs = _parsed(texts, nlp) if parses else [[None, None]] * len(texts)
         return [
-            _held(text, sides, found, templates)
-            for text, sides, found in zip(texts, docs, words, strict=True)
+            _held(text, sides, text_words, templates)
+            for text, sides, text_words in zip(texts, docs, words, strict=True)
         ]
 
 
 def _held(
-    text: str, docs: Sequence[Any], words: Sequence[Any], templates: Sequence[Template]
+    text: str, docs: Sequence["Doc"], words: Sequence[Any], templates: Sequence[Template]
 ) -> np.ndarray:
     held = np.zeros((len(words), len(templates)), dtype=bool)
     for row, word in enumerate(words):
@@ -179,13 +179,13 @@ def encodable(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
-def _parsed(texts: Sequence[str], nlp: Any) -> Iterator[list[Any]]:
+def _parsed(texts: Sequence[str], nlp: Nlp) -> Iterator[list["Doc"]]:
     """Yield one spaCy Doc for a text, and two for a pair."""
     sides = [text.sides if isinstance(text, Pair) else [text] for text in texts]
     pipeline = load_pipeline(nlp) if isinstance(nlp, str | None) else nlp
-    docs = iter(pipeline.pipe(encodable(side) for own in sides for side in own))
-    for own in sides:
-        parsed = [next(docs) for _ in own]
+    docs = iter(pipeline.pipe(encodable(side) for text_sides in sides for side in text_sides))
+    for text_sides in sides:
+        parsed = [next(docs) for _ in text_sides]
         for doc in parsed:
             if len(doc) and not doc.has_annotation("SENT_START"):
                 for token in doc:  # a pipeline with no sentence splitter: the text is one sentence
@@ -193,7 +193,7 @@ def _parsed(texts: Sequence[str], nlp: Any) -> Iterator[list[Any]]:
         yield parsed
 
 
-def _holds(template: Template, word: Any, doc: Any) -> bool:
+def _holds(template: Template, word: _Spot, doc: "Doc") -> bool:
     if template in UNPARSED_TEMPLATES.values():
         return template(word)
     try:

@@ -8,7 +8,7 @@ from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
 from neurologic.data.inputs import Pair
-from neurologic.text.templates import Template, locate
+from neurologic.text.templates import Nlp, Template, locate
 
 PAUSE_MARKS = frozenset(".,;:!?\u2026\u2014")  # no phrase runs across one
 
@@ -95,7 +95,8 @@ def without(text: str, *words: Word) -> str:
 
 def rewritten(text: str, replacements: Mapping[Word, str]) -> str:
     """Put other strings in the places of some words. A pair keeps its two sides."""
-    result, boundary = str(text), getattr(text, "boundary", 0)
+    result = str(text)
+    boundary = getattr(text, "boundary", 0)
     for word in sorted(replacements, key=lambda word: -word.start):
         result = result[: word.start] + replacements[word] + result[word.end :]
         if word.start < getattr(text, "boundary", 0):
@@ -151,9 +152,9 @@ class Terms:
         if text.isascii() and not any(map(text.lower().__contains__, self._by_first_token)):
             return []  # which spares most texts from being split
         tokens = _find_tokens(text)
-        found: list[Word] = []
+        terms: list[Word] = []
         for index, token in enumerate(tokens):
-            if found and token.start < found[-1].end:
+            if terms and token.start < terms[-1].end:
                 continue
             matches = [
                 (end, term)
@@ -163,8 +164,8 @@ class Terms:
             ]
             if matches:
                 end, term = max(matches)
-                found.append(Word(term, token.start, end))
-        return found
+                terms.append(Word(term, token.start, end))
+        return terms
 
 
 def _end_of_match(tokens: list[_Token], start: int, wanted: list[_Token]) -> int | None:
@@ -187,8 +188,9 @@ def _joins_a_phrase(token: _Token) -> bool:
 class Corpus:
     """Texts, with the words at which each template holds. A text is parsed only if asked about."""
 
-    def __init__(self, texts: Sequence[str], nlp: Any = None) -> None:
-        self.texts, self._nlp = texts, nlp
+    def __init__(self, texts: Sequence[str], nlp: Nlp = None) -> None:
+        self.texts = texts
+        self._nlp = nlp
         self._matches: dict[Template, dict[int, set[str]]] = defaultdict(dict)
 
     def placed(self, rows: Sequence[int], word: str, template: Template) -> list[int]:
@@ -203,7 +205,7 @@ class Corpus:
         texts = [self.texts[row] for row in new]
         words = [find_words(text) for text in texts]
         located = locate(texts, words, templates, self._nlp)
-        for row, found, held in zip(new, words, located, strict=True):
+        for row, text_words, held in zip(new, words, located, strict=True):
             for template, marks in zip(templates, held.T, strict=True):
-                matched = compress(found, marks)
+                matched = compress(text_words, marks)
                 self._matches[template][row] = {s for word in matched for s in spellings(word.text)}

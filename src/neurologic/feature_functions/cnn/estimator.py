@@ -8,6 +8,7 @@ from zlib import crc32
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.model_selection import train_test_split
 from sklearn.utils import Tags, column_or_1d, gen_batches
@@ -23,6 +24,7 @@ from neurologic.data.inputs import as_inputs, as_texts
 from neurologic.feature_functions.apply import FeatureFunction, check_functions, versions
 from neurologic.feature_functions.cnn.network import ConvolutionalNetwork
 from neurologic.feature_functions.cnn.optimizer import Backup, LazyAdadelta
+from neurologic.feature_functions.cnn.vectors import VectorSource
 from neurologic.feature_functions.cnn.vocabulary import (
     distinct_words,
     forget_words,
@@ -102,7 +104,7 @@ class SentenceCNN(ClassifierMixin, Estimator):
         *,
         distill: Sequence[FeatureFunction] = (),
         rule_strength: float = 6.0,
-        vectors: Any = None,
+        vectors: VectorSource = None,
         max_epochs: int = 25,
         patience: int = 5,
         validation_fraction: float | None = 0.1,
@@ -124,7 +126,14 @@ class SentenceCNN(ClassifierMixin, Estimator):
         self.random_state = random_state
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any, *, X_val: Any = None, y_val: Any = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        X_val: ArrayLike | None = None,
+        y_val: ArrayLike | None = None,
+    ) -> Self:
         """Train from the start, stopping early on ``X_val`` and ``y_val`` or on held-out texts."""
         self._check_parameters()
         texts, labels = _check_labelled(X, y)
@@ -165,7 +174,7 @@ class SentenceCNN(ClassifierMixin, Estimator):
         self._optimizer = LazyAdadelta()
         return self
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    def partial_fit(self, X: ArrayLike, y: ArrayLike, classes: ArrayLike | None = None) -> Self:
         """Train for one more pass over these texts, keeping the weights and adding new words.
 
         The first call takes the ``classes``, if its ``y`` does not hold them all. A call that
@@ -175,32 +184,33 @@ class SentenceCNN(ClassifierMixin, Estimator):
         undoing(partial(self._train_further, *_check_labelled(X, y), classes))
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the most likely class of each text."""
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Return the probability of each class for each text."""
         check_is_fitted(self)
         texts = self._rewrite(as_texts(X))
         return _probabilities(self._logits(self._working_module(), texts))
 
-    def teacher_predict(self, X: Any) -> np.ndarray:
+    def teacher_predict(self, X: ArrayLike) -> np.ndarray:
         """Return the most likely class of each text once the rules in ``distill`` have a say."""
         best = self.teacher_predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
-    def teacher_predict_proba(self, X: Any) -> np.ndarray:
+    def teacher_predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Return the teacher's probabilities: the student's, wherever no rule applies."""
         check_is_fitted(self)
         if not check_functions(self.distill, "distill"):
             raise ValueError("There is no teacher without a rule. Set distill=[a_but_b], say.")
-        module, texts = self._working_module(), self._rewrite(as_texts(X))
+        module = self._working_module()
+        texts = self._rewrite(as_texts(X))
         support = self._rule_support(module, texts, np.arange(len(texts)))
         return _probabilities(self._logits(module, texts) + support)
 
-    def encode(self, texts: Any) -> torch.Tensor:
+    def encode(self, texts: ArrayLike) -> torch.Tensor:
         """Return the input of ``module_``: word ids after the feature functions, padded with 0."""
         check_is_fitted(self)
         return word_ids(self._vocabulary, self._rewrite(as_texts(texts)))
@@ -226,7 +236,7 @@ class SentenceCNN(ClassifierMixin, Estimator):
             check_count(name, getattr(self, name))
         check_number("rule_strength", self.rule_strength, 0, 1e6)
 
-    def _reset(self, labels: Any) -> None:
+    def _reset(self, labels: ArrayLike) -> None:
         classes = np.unique(labels)
         if len(classes) < 2:
             raise ValueError(
@@ -273,7 +283,7 @@ class SentenceCNN(ClassifierMixin, Estimator):
         return [versions(functions, texts[row], row)[-1] for row in chosen]
 
     def _train_further(
-        self, texts: list[str], labels: np.ndarray, classes: Any, undo: Undo
+        self, texts: list[str], labels: np.ndarray, classes: ArrayLike | None, undo: Undo
     ) -> None:
         """Each change in place first lists the step that undoes it."""
         undo.append(partial(setattr, self, "__dict__", dict(vars(self))))
@@ -373,7 +383,8 @@ class SentenceCNN(ClassifierMixin, Estimator):
         self, module: ConvolutionalNetwork, texts: list[str], targets: np.ndarray
     ) -> tuple[float, float]:
         """Return accuracy, then minus the loss to break its ties, which small sets often have."""
-        logits, expected = self._logits(module, texts).cpu(), torch.from_numpy(targets)
+        logits = self._logits(module, texts).cpu()
+        expected = torch.from_numpy(targets)
         accuracy = (logits.argmax(1) == expected).double().mean()
         return accuracy.item(), -cross_entropy(logits, expected).item()
 
@@ -382,7 +393,7 @@ def _probabilities(logits: torch.Tensor) -> np.ndarray:
     return logits.cpu().double().softmax(1).numpy()  # on the host, since MPS has no float64
 
 
-def _check_labelled(X: Any, y: Any) -> tuple[list[str], np.ndarray]:
+def _check_labelled(X: Any, y: ArrayLike | None) -> tuple[list[str], np.ndarray]:
     if y is None:
         raise ValueError("SentenceCNN requires y to be passed, but the target y is None.")
     rows = as_inputs(list(X) if hasattr(X, "__next__") else X)

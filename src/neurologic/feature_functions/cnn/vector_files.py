@@ -6,13 +6,14 @@ import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 import numpy as np
 
 # A word, and a way to get its vector. Most entries are not wanted, so they are never parsed.
 Entry = tuple[str, Callable[[], np.ndarray]]
 
+_File = IO[bytes] | gzip.GzipFile
 _HEADER = re.compile(r"\s*(\d+)[ \t]+(\d+)\s*")  # word2vec's count of words and of dimensions
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _EXPECTED = "Expected a word and then its numbers, parted by spaces, as GloVe and word2vec write."
@@ -30,7 +31,7 @@ def file_entries(path: Path) -> Iterator[Entry]:
         ) from None
 
 
-def _entries(file: Any, path: Path) -> Iterator[Entry]:
+def _entries(file: _File, path: Path) -> Iterator[Entry]:
     first_line, _, rest = file.read(4096).partition(b"\n")
     file.seek(0)
     if header := _HEADER.fullmatch(_decode(first_line)):
@@ -52,7 +53,7 @@ def _is_binary(start: bytes) -> bool:
     return bool(_CONTROL_BYTE.search(start)) or (len(fields) > 1 and not fields[-1].isascii())
 
 
-def _text(file: Any, path: Path, size: int | None, first_line: int) -> Iterator[Entry]:
+def _text(file: _File, path: Path, size: int | None, first_line: int) -> Iterator[Entry]:
     for number, line in enumerate(file, first_line):
         if not line.strip():
             continue
@@ -67,7 +68,7 @@ def _text(file: Any, path: Path, size: int | None, first_line: int) -> Iterator[
             raise ValueError(f"{place} has {len(fields)} numbers, not {size}. {_EXPECTED}")
 
 
-def _binary(file: Any, path: Path, size: int) -> Iterator[Entry]:
+def _binary(file: _File, path: Path, size: int) -> Iterator[Entry]:
     while word := _read_word(file):
         content = file.read(4 * size)
         if len(content) < 4 * size:
@@ -76,7 +77,7 @@ def _binary(file: Any, path: Path, size: int) -> Iterator[Entry]:
         yield _decode(word), partial(_vector, values, f"{path}, at {word!r},")
 
 
-def _read_word(file: Any) -> bytes:
+def _read_word(file: _File) -> bytes:
     word = b""
     while (byte := file.read(1)) not in (b" ", b""):
         word += byte
@@ -84,18 +85,18 @@ def _read_word(file: Any) -> bytes:
 
 
 def _counted(entries: Iterator[Entry], expected: int, path: Path) -> Iterator[Entry]:
-    found = 0
+    n_words = 0
     for entry in entries:
-        found += 1
+        n_words += 1
         yield entry
-    if found != expected:
+    if n_words != expected:
         raise ValueError(
-            f"{path} announces {expected} words and holds {found}. Download it again, or correct "
+            f"{path} announces {expected} words and holds {n_words}. Download it again, or correct "
             "its first line if you shortened it."
         )
 
 
-def _vector(values: Any, place: str) -> np.ndarray:
+def _vector(values: list[bytes] | np.ndarray, place: str) -> np.ndarray:
     try:
         vector = np.array(values, dtype=np.float32)
     except ValueError as error:

@@ -1,14 +1,13 @@
 """From text to word ids."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import regex
 import torch
 
 from neurologic.feature_functions.cnn.network import PADDING_ID
-from neurologic.feature_functions.cnn.vectors import load_vectors
+from neurologic.feature_functions.cnn.vectors import VectorSource, load_vectors
 
 # Contractions split as in the Penn Treebank, so raw and tokenised text give the same words.
 _TOKEN = regex.compile(r"\w+(?=n't\b)|n't\b|'(?:s|t|d|m|re|ve|ll)\b|\w+|\S")
@@ -31,13 +30,13 @@ def distinct_words(texts: Iterable[str]) -> dict[str, None]:
 
 
 def initial_vocabulary(
-    texts: Iterable[str], source: Any, rng: np.random.Generator
+    texts: Iterable[str], spec: VectorSource, rng: np.random.Generator
 ) -> tuple[dict[str, int], np.ndarray]:
     """Return each word's id, and a vector for each id. Padding and unknown words get zeros."""
     words = distinct_words(texts)
     if not words:
         raise ValueError("Every training text is empty, after the feature functions have run.")
-    pretrained = {} if source is None else load_vectors(source, words, _N_EXTRA_WORDS)
+    pretrained = {} if spec is None else load_vectors(spec, words, _N_EXTRA_WORDS)
     size = len(next(iter(pretrained.values()))) if pretrained else _RANDOM_SIZE
     others = [word for word in words if word not in pretrained]
     known = np.array(list(pretrained.values()), dtype=np.float32).reshape(-1, size)

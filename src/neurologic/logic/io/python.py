@@ -75,7 +75,7 @@ _HELPERS = '''\
         except (ArithmeticError, ValueError):
             return math.nan
 '''
-_OWN_FUNCTIONS = """
+_USER_FUNCTIONS = """
     def own(name):
         import numpy
 
@@ -102,7 +102,7 @@ class Python(Language):
     def __init__(self) -> None:
         super().__init__()
         self.reads: dict[str, None] = {}  # each call that reads a column, and may refuse it
-        self.uses_own_functions = False
+        self.has_user_functions = False
 
     def function(self, clauses: Sequence[Clause], name: str) -> str:
         *labels, default = map(_literal, plain_labels(clauses))
@@ -110,13 +110,13 @@ class Python(Language):
         winners = [self._winner(points, number) for points, number in self.points.items()]
         # As in predict, a bad value is refused even if an earlier clause decides the row.
         checks = [f"    {read}\n" for read in self.reads]
-        helpers = _HELPERS + (_OWN_FUNCTIONS if self.uses_own_functions else "")
+        helpers = _HELPERS + (_USER_FUNCTIONS if self.has_user_functions else "")
         body = "".join([helpers, "\n", *checks, *winners, *cases, f"    return {default}\n"])
         if not name.isidentifier() or keyword.iskeyword(name):
             raise ValueError(f"name must be a valid name for a Python function, got {name!r}.")
         if hasattr(builtins, name) and re.search(rf"\b{name}[(,)]", body):
             raise ValueError(f"The function calls Python's own {name}, so give it another name.")
-        parameters = "row, functions" if self.uses_own_functions else "row"
+        parameters = "row, functions" if self.has_user_functions else "row"
         return f"def {name}({parameters}):\n{body}"
 
     def compare(self, condition: Compare) -> str:
@@ -151,7 +151,7 @@ class Python(Language):
             arguments = [self._formula(part) for part in formula.arguments]
             if formula.function is None:
                 return self.write(formula.name, *arguments)
-            self.uses_own_functions = True
+            self.has_user_functions = True
             return f"call(own({formula.name!r}), {', '.join(arguments)})"
         terms = [f"{_literal(float(w))} * {self._formula(part)}" for w, part in formula.terms]
         constant = f" + {_literal(float(formula.constant))}" if formula.constant else ""

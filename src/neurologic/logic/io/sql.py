@@ -104,10 +104,11 @@ class Sql(Language):
         return f"({name} IS NULL OR {is_nan})"
 
     def truth(self, column: str) -> str:
-        name, need = self._name(column), "must be true or false"
-        self.sqlite_checks[f"+{name} NOT IN (0, 1)"] = _message(column, need)
+        name = self._name(column)
+        message = _message(column, "must be true or false")
+        self.sqlite_checks[f"+{name} NOT IN (0, 1)"] = message
         spellings = "'true', 'false', '1', '0', '1.0', '0.0'"
-        self.checks[f"COALESCE({_text(name)}, '') NOT IN ({spellings})"] = _message(column, need)
+        self.checks[f"COALESCE({_text(name)}, '') NOT IN ({spellings})"] = message
         return f"CAST({name} AS INTEGER) = 1"
 
     def _name(self, column: str) -> str:
@@ -199,8 +200,8 @@ def _equals_huge(name: str, number: int) -> str:
     return f"{name} = {number} AND {double(name)} = {float_literal(number)}"
 
 
-def _message(column: str, need: str) -> str:
-    return text_literal(f"Column {column} {need}".replace("\\", " "))
+def _message(column: str, requirement: str) -> str:
+    return text_literal(f"Column {column} {requirement}".replace("\\", " "))
 
 
 def _labels(clauses: Sequence[Clause]) -> list[str]:
