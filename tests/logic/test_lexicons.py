@@ -87,7 +87,7 @@ def test_sets_print_once_with_unseen_entries_marked():
         "otherwise other",
         "where [praise] is good, well made, #win, bad (negated), sublime*",
         "where [doubt] is dull (after but), if",
-        "* in no training text: found by asking the network",
+        "* in no training text: found by querying the network",
     ]
 
 

@@ -1,1 +1,1 @@
-"""Put knowledge in: functions that rewrite inputs, a CNN that uses them, and their gain."""
+"""Injecting prior knowledge: functions that rewrite inputs, their gain, and a CNN to use them."""

@@ -12,7 +12,7 @@ FeatureFunction = Callable[[Any], Any]
 
 
 def check_functions(functions: object, parameter: str = "functions") -> list[FeatureFunction]:
-    """Return ``functions`` as a list, or say why it is not one."""
+    """Return ``functions`` as a list, or raise if it is not a list of callables."""
     if not isinstance(functions, list | tuple) or not all(map(callable, functions)):
         raise TypeError(
             f"{parameter} must be a list of callables, such as [a_but_b]; got {functions!r}."
@@ -21,7 +21,7 @@ def check_functions(functions: object, parameter: str = "functions") -> list[Fea
 
 
 def function_names(functions: Sequence[FeatureFunction]) -> list[str]:
-    """Return a different name for each function. Namesakes, such as lambdas, get their index."""
+    """Return a different name for each function. Repeated names get their index."""
     unwrapped = [getattr(function, "func", function) for function in functions]  # partial
     names = [getattr(function, "__name__", type(function).__name__) for function in unwrapped]
     return [name if names.count(name) == 1 else f"{name}[{i}]" for i, name in enumerate(names)]
@@ -64,7 +64,7 @@ def _copy(row: Any) -> Any:
 
 
 def _usable(result: Any, like: Any) -> Any:
-    """Return a function's result in the form of its input, or say why it cannot replace it."""
+    """Return a function's result in the form of its input, or raise if it has another form."""
     if result is None and like is not None:
         raise TypeError("it returned None. Return the row, also when there is nothing to change.")
     if isinstance(like, str) and not isinstance(result, str):

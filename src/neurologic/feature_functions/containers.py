@@ -81,7 +81,7 @@ def _is_polars(X: object, kind: str) -> bool:
 
 
 def _polars_column_like(column: Any, values: list[Any]) -> Any:
-    """Do the same for a polars Series."""
+    """Return ``values`` as a polars Series, in the column's dtype if that loses nothing."""
     if same(values, column.to_list()) and values.count(None) == column.null_count():
         return column.clone()  # Python's own types would lose nanoseconds
     result = type(column)(column.name, values, strict=False)

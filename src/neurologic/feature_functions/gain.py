@@ -59,7 +59,7 @@ def feature_function_gain(
     cv : int, splitter or iterable of splits, default=5
         As in ``cross_val_score``. For one fixed split, pass ``[(train_rows, test_rows)]``.
     scoring : str or scorer, optional
-        What to gain, such as ``"f1_macro"``: its mean over the splits. By default accuracy, which
+        The metric, such as ``"f1_macro"``, averaged over the splits. By default accuracy, which
         is counted over all the tested rows. A figure is NaN where the score is undefined.
     max_size : int, optional
         The most functions in a combination. No limit by default, for up to six candidates.
@@ -72,11 +72,11 @@ def feature_function_gain(
         A row for ``"none"`` and for each combination, such as ``"a_but_b + lower"``. Columns:
 
         - ``accuracy``: on the tested rows, from 0 to 1. With ``scoring`` it is named ``score``.
-        - ``gain``, ``gain_low``, ``gain_high``: that minus the one of none, and its 95% interval.
+        - ``gain``, ``gain_low``, ``gain_high``: the gain over ``"none"``, and its 95% interval.
         - ``n_changed``: the number of tested rows that the combination changed.
         - ``changed_gain``, ``changed_gain_low``, ``changed_gain_high``: the gain on those rows.
-        - ``best``: True on one row. That is none, unless a gain's interval lies above zero. Of
-          the combinations whose does, it is the smallest not clearly beaten by the highest.
+        - ``best``: True on one row. Of the combinations whose interval lies above zero, it is the
+          smallest that the highest gain does not clearly beat. Without any, it is ``"none"``.
         - ``functions``: the combination, as a list to give to `FeatureFunctionTransformer`.
 
     Examples
@@ -99,11 +99,11 @@ def feature_function_gain(
     estimator = _seeded_classifier(estimator)
     original = [row for _, row in labelled_rows(X)]
     check_row_order(X.index if isinstance(X, pd.Series | pd.DataFrame) else None, y=y)
-    y = column_or_1d(y, warn=True)
-    check_consistent_length(X, y)
-    check_classification_targets(y)
-    splits = _splits(cv, X, y)
-    is_tested = np.isin(np.arange(len(y)), np.concatenate([test for _, test in splits]))
+    labels = column_or_1d(y, warn=True)
+    check_consistent_length(X, labels)
+    check_classification_targets(labels)
+    splits = _splits(cv, X, labels)
+    is_tested = np.isin(np.arange(len(labels)), np.concatenate([test for _, test in splits]))
     if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
         raise TypeError(f"scoring must be one name, such as 'f1_macro', or a scorer: {scoring!r}.")
     scorer = None if scoring in (None, "accuracy") else check_scoring(estimator, scoring)
@@ -111,8 +111,8 @@ def feature_function_gain(
         FeatureFunctionTransformer([function]).transform(X)
 
     def outcome_on(rows: ArrayLike | pd.DataFrame) -> Accuracy | Scores:
-        tests = fit_splits(estimator, rows, y, splits, n_jobs)
-        return Accuracy(tests, y) if scorer is None else Scores(tests, y, scorer)
+        tests = fit_splits(estimator, rows, labels, splits, n_jobs)
+        return Accuracy(tests, labels) if scorer is None else Scores(tests, labels, scorer)
 
     outcomes, records = {}, {}
     with progress_bar("Cross-validating", len(candidates), "combination") as bar:
@@ -188,6 +188,6 @@ def _best(table: pd.DataFrame, outcomes: dict[str, Any], is_tested: np.ndarray) 
     if helpful.empty:
         return "none"
     top = outcomes[helpful.gain.idxmax()]
-    # Prefer few functions, so that a useless one cannot ride along on a lucky row or two.
+    # Prefer few functions, so that a useless one is not included for a chance gain.
     close = [name for name in helpful.index if not top.gain_over(outcomes[name], is_tested)[1] > 0]
     return min(close, key=lambda name: (len(table.functions[name]), -table.gain[name]))

@@ -1,4 +1,4 @@
-"""What a classifier did on the tested rows, and its gain over another on the same rows.
+"""A classifier's score on the test rows, and its paired gain over another classifier.
 
 A row may be tested in any number of splits, or in none. It still counts as one row of evidence.
 """
@@ -39,7 +39,7 @@ def fit_splits(
 
 
 class Accuracy:
-    """How often each row was right."""
+    """Accuracy, kept for each row so that two classifiers can be compared row by row."""
 
     def __init__(self, tests: Sequence[Test], y: np.ndarray) -> None:
         indices = np.concatenate([test.rows for test in tests])
@@ -61,7 +61,7 @@ class Accuracy:
 
 
 class Scores:
-    """Any scorer's mean over the splits. Its interval comes from leaving out groups of rows."""
+    """Any scorer's mean over the splits. Its interval is a jackknife over groups of rows."""
 
     def __init__(self, tests: Sequence[Test], y: np.ndarray, scorer: Callable[..., float]) -> None:
         self._replays = list(map(_Replay, tests))
@@ -80,14 +80,14 @@ class Scores:
         return gain, gain - margin, gain + margin
 
     def _difference(self, other: "Scores", rows: np.ndarray) -> float:
-        """Average over the splits where the score is defined, each by its share of these rows."""
+        """Average the difference over splits, weighted by the fraction of each among ``rows``."""
         mask = np.isin(np.arange(len(self._y)), rows)
         differences, weights = [], []
         for pair in zip(self._replays, other._replays, strict=True):
             with warnings.catch_warnings(action="ignore"):
                 try:
                     score, other_score = (r.score_on(mask, self._y, self._scorer) for r in pair)
-                except ValueError:  # too few classes among them
+                except ValueError:  # the score is undefined, as with too few classes
                     continue
             if not np.isnan(score - other_score):
                 differences.append(score - other_score)
@@ -96,7 +96,7 @@ class Scores:
 
 
 class _Replay(BaseEstimator):
-    """Stands in for a fitted model before a scorer, so that it predicts each row only once."""
+    """A proxy for a fitted model that caches its predictions across calls to a scorer."""
 
     def __init__(self, test: Test) -> None:
         self.test = test
@@ -116,7 +116,7 @@ class _Replay(BaseEstimator):
             return attribute
 
         def respond(X: Any) -> np.ndarray:
-            if X is not self._X:  # the user's own scorer may ask about other rows
+            if X is not self._X:  # the user's own scorer may query other rows
                 return attribute(X)
             if name not in self._responses:
                 self._responses[name] = np.asarray(attribute(self.test.X))

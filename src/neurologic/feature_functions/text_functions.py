@@ -8,7 +8,7 @@ from neurologic.text.words import Terms
 
 # Letters or digits, so that punctuation alone is not a clause.
 _WORD = regex.compile(r"[\p{L}\p{N}]")
-# What parts the contrast word from its clause, short of the sign or point of a number.
+# The punctuation after the contrast word, except for a number's sign or decimal point.
 _LEADING_PUNCTUATION = regex.compile(r"^[\s,;:.…\p{Pd}]+(?<!-(?=\d)|\.(?=\d))")
 # A hyphen between letters joins them: "all-but-dead" draws no contrast.
 _HYPHENATED = regex.compile(r"(?<=\w-)|-\w")
@@ -67,7 +67,7 @@ class DropWords(_WordFunction):
     factory_name = "drop_words"
 
     def _rewrite(self, text: str) -> str:
-        # Again, since dropping a word can bring those of a phrase together.
+        # Repeat, since dropping a word can bring those of a phrase together.
         while places := self._terms.find(text):
             for place in reversed(places):
                 text = _rejoined(text[: place.start], text[place.end :])

@@ -1,4 +1,4 @@
-"""Bands in a result: each stays a number, and prints as its interval."""
+"""Labels of a binned regression output: each is an integer that prints as its interval."""
 
 import re
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ class Band(int):
 
 
 def shown_labels(labels: np.ndarray | pd.Series, names: Mapping[Scalar, str]) -> np.ndarray:
-    """Return labels that compare as they did. Those of bands print as intervals."""
+    """Return equal labels, which print as intervals if ``names`` are those of bands."""
     labels = np.asarray(labels)
     are_bands = names and all(_INTERVAL.fullmatch(str(name)) for name in names.values())
     if labels.dtype.kind not in "iu" or not are_bands:

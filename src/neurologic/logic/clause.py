@@ -1,4 +1,4 @@
-"""One line of a rule set."""
+"""One clause of a decision list."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,8 +17,8 @@ Condition = Compare | OneOf | IsMissing | IsTrue | AtLeast | HasWord | HasAny | 
 class Clause:
     """If all the conditions hold, predict ``label``. With no conditions it is the default.
 
-    ``coverage`` is the share of training rows that this clause decides, and ``precision`` the
-    share of those on which it is right. Each is None where it was not measured.
+    ``coverage`` is the fraction of training rows that this clause decides, and ``precision`` the
+    fraction of those on which it is right. Each is None where it was not measured.
     """
 
     conditions: tuple[Condition, ...]

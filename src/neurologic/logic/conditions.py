@@ -13,7 +13,7 @@ MAX_LISTED = 8  # the most categories that a learned condition lists
 
 
 class Negatable:
-    """A condition says what it reads: its ``columns``, or the text."""
+    """The base of conditions. Each declares its input through ``columns`` and ``reads_text``."""
 
     reads_text: ClassVar[bool] = False
 
@@ -126,7 +126,7 @@ class IsMissing(_OnColumn):
 
 @dataclass(frozen=True)
 class IsTrue(_OnColumn):
-    """A boolean column holds."""
+    """A boolean column is true."""
 
     def holds(self, rows: Rows) -> np.ndarray:
         return rows.truth(self.column) != self.negated
@@ -137,7 +137,7 @@ class IsTrue(_OnColumn):
 
 @dataclass(frozen=True)
 class Fires(IsTrue):
-    """A truth table's column holds. It prints as the predicate that it stands for."""
+    """A truth table's column is true. It prints as a threshold on the neuron's activation."""
 
     neuron: int
     threshold: float
@@ -148,13 +148,15 @@ class Fires(IsTrue):
 
 @dataclass(frozen=True)
 class Named(Fires):
-    """A predicate that prints under a person's ``name`` for it."""
+    """A predicate that prints under a ``name`` that the user gave it."""
 
     name: str
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
-            raise ValueError(f"A predicate's name must be some text, got {self.name!r:.80}.")
+            raise ValueError(
+                f"A predicate's name must be a non-empty string, got {self.name!r:.80}."
+            )
 
     def __str__(self) -> str:
         return f"not {show_name(self.name)}" if self.negated else show_name(self.name)

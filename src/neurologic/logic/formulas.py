@@ -38,7 +38,7 @@ OPERATIONS = {
 
 
 def show_name(name: str) -> str:
-    """Write a name so that it cannot be read as part of the rule around it."""
+    """Quote a name if it could be mistaken for part of the rule's syntax."""
     if name.isidentifier() and name not in _KEYWORDS:
         return name
     return "`" + (name if name.isprintable() else repr(name)[1:-1]).replace("`", "``") + "`"
@@ -94,7 +94,7 @@ class Call:
         if (self.function is None) != (self.name in OPERATIONS):
             raise ValueError(
                 f"The function {self.name!r} must either be one of {list(OPERATIONS)}, or have "
-                "another name and come with its code."
+                "another name and be passed with function=."
             )
         if self.function is None and len(self.arguments) != OPERATIONS[self.name].text.count("{}"):
             raise ValueError(f"{self.name} cannot take {len(self.arguments)} arguments.")

@@ -1,4 +1,4 @@
-"""What prints once under the rules: the members of each vote, set and score."""
+"""The legend under printed rules, which lists the members of each vote, word set and score."""
 
 from collections.abc import Mapping, Sequence
 from itertools import islice
@@ -11,13 +11,13 @@ from neurologic.logic.lexicons import HasAny
 from neurologic.logic.naming import predicates_in
 
 UNSEEN_MARK = "*"
-UNSEEN_NOTE = f"{UNSEEN_MARK} in no training text: found by asking the network"
+UNSEEN_NOTE = f"{UNSEEN_MARK} in no training text: found by querying the network"
 _LISTED_ENTRIES = 200
 _LISTED_AWARDS = 15
 
 
 class Note(NamedTuple):
-    """An opening, and the items that it lists."""
+    """One line of the legend: its opening words, and the items listed after them."""
 
     opening: str
     items: tuple[str, ...] = ()
@@ -67,7 +67,7 @@ def legend(clauses: Sequence[Clause]) -> list[Note]:
 def _note(
     name: str, verb: str, listed: Mapping[Any, str], total: int, unseen: Sequence[str]
 ) -> Note:
-    """List some members, each after its own lead, and count the rest."""
+    """List members, each after its prefix in ``listed``, and say how many of ``total`` remain."""
     marked = listed.keys() & unseen
     items = []
     for member, prefix in listed.items():

@@ -1,4 +1,4 @@
-"""Conditions that stand on a list, which prints once under the rules: word sets, and points."""
+"""Conditions over long lists, which print once in the legend: word sets and tables of points."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -49,7 +49,7 @@ class HasAny(Negatable):
 
     @property
     def is_listed(self) -> bool:
-        """Whether it needs a line under the rules. A set named after its one entry does not."""
+        """Whether it needs a line in the legend. A set named after its one entry does not."""
         return self.entries != (self.name,) or bool(self.unseen)
 
     def __str__(self) -> str:
@@ -62,7 +62,7 @@ class HasAny(Negatable):
 
 @dataclass(frozen=True)
 class Points:
-    """Whole points that words, or predicates, give to some named scores.
+    """An integer scorecard: the points that words, or predicates, add to each named score.
 
     Parameters
     ----------
@@ -102,7 +102,7 @@ class Points:
 
     @cached_property
     def lengths(self) -> set[int]:
-        """How many words its entries have."""
+        """The distinct lengths of its entries, in words. Empty if the members are predicates."""
         return {n_words(member) for member in self._members() if isinstance(member, str)}
 
     @cached_property
@@ -118,7 +118,7 @@ class Points:
         return np.column_stack([self._total(name, rows) for name in self.names])
 
     def winners(self, rows: Rows) -> np.ndarray:
-        """Return the position of each row's highest score. All clauses share one count."""
+        """Return the position of each row's highest score. It is cached for all clauses."""
         if self not in rows.winners:
             highest = self._total(self.names[0], rows)
             winners = np.zeros(len(rows), dtype=int)

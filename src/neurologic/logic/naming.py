@@ -1,4 +1,4 @@
-"""Giving predicates a person's names, wherever in the rules they stand."""
+"""Applying the user's names to predicates, wherever they occur in the rules."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace

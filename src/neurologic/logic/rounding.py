@@ -1,4 +1,4 @@
-"""Short numbers that select the same rows as long ones."""
+"""Rounding a threshold to few digits without changing which rows it selects."""
 
 import math
 

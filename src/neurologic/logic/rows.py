@@ -1,10 +1,10 @@
-"""The one reader of what rules run on: tables by column name, and texts by word."""
+"""The input of rules: tables, read by column name, and texts, read by word."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from difflib import get_close_matches
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ Data: TypeAlias = "ArrayLike | pd.DataFrame | Inputs | Rows"  # a table, or text
 EXACT_INTEGERS = 2**53  # up to here, a float holds every integer
 
 
-def scalar(value: object) -> Scalar:
+def scalar(value: Any) -> Scalar:
     """Return a label or a category as the plain Python value that rules store."""
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, str):
@@ -57,12 +57,12 @@ def _is_number(value: object) -> bool:
 
 
 def _may_hold_objects(column: pd.Series) -> bool:
-    """Python's own numbers, such as decimals, come in object columns and in Arrow's."""
+    """Whether a column could hold Python numbers, such as decimals: an object or Arrow column."""
     return column.dtype.kind == "O" and isinstance(column.dtype, np.dtype | pd.ArrowDtype)
 
 
 def _parsed(column: pd.Series) -> pd.Series:
-    """pandas says which texts are numbers, but its parser can be off in the last digit."""
+    """Parse strings with ``float``: pandas validates them, but can be off in the last digit."""
     numbers = pd.to_numeric(column)
     if column.dtype.kind == "b":
         return numbers
@@ -70,7 +70,7 @@ def _parsed(column: pd.Series) -> pd.Series:
 
 
 class Rows:
-    """An input as conditions see it. Each column is converted once, when first asked for.
+    """An input as conditions see it. Each column is converted once, on first use.
 
     An array takes the names in ``columns`` by position, or else x0, x1, ...
     """
@@ -121,7 +121,7 @@ class Rows:
         return self.inputs.column(self.positions[name])
 
     def frame(self, names: Sequence[str]) -> pd.DataFrame:
-        """Return some columns under these names."""
+        """Return the named columns."""
         require_columns(names, self.columns)
         chosen = self.inputs.select([self.positions[name] for name in names])
         return chosen.set_axis(list(names), axis=1)
@@ -135,7 +135,7 @@ class Rows:
         return self.inputs.edited(indices, changes.set_axis(positions, axis=1))
 
     def mixed(self, indices: np.ndarray, donors: Mapping[str, np.ndarray]) -> Inputs:
-        """Take some rows, with the values that other rows have in some columns."""
+        """Take rows, with each column in ``donors`` copied from the rows listed for it."""
         changes = {
             name: self.column(name).iloc[rows].reset_index(drop=True)
             for name, rows in donors.items()

@@ -1,4 +1,4 @@
-"""The one rule model, for neurons, columns and words alike."""
+"""The decision list that every estimator produces, over neurons, columns or words."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -26,7 +26,7 @@ from neurologic.text.templates import Nlp
 
 @dataclass(frozen=True, repr=False)
 class RuleSet:
-    """Rules read from top to bottom: the first clause that holds decides.
+    """A decision list: rules read from top to bottom, where the first clause that holds decides.
 
     Estimators give one as ``rules_``. It runs without the network.
 
@@ -39,7 +39,7 @@ class RuleSet:
     class_names : mapping, optional
         What to print for a label, where that is not the label itself.
     nlp : str or spacy.Language, optional
-        The pipeline that places words for their templates. None only splits sentences.
+        The spaCy pipeline that parses texts for the word templates. None only splits sentences.
     window : optional
         The part of each text that the model reads, as a grounder found it. Word rules ignore the
         rest. With None they read all.
@@ -116,7 +116,7 @@ class RuleSet:
             For each row: ``prediction``, the ``clause`` that decided (its index in
             ``to_frame``), that clause's ``rule`` and ``precision``, and the row's ``values``
             in the columns that it reads. For the default, those are all the columns in the rules.
-            Under points, they are the predicates that count for the class.
+            For rules over points, they are the predicates that give points to the class.
         """
         rows = self._read(X)
         deciding = self.decide(rows)
@@ -180,7 +180,7 @@ class RuleSet:
         return replace(self, clauses=with_names(self.clauses, names))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the rules as JSON. A file already there is replaced whole or not at all."""
+        """Write the rules as JSON. An existing file is replaced atomically."""
         rule_files.save(path, self.clauses, self.columns, self.class_names, self.nlp, self.window)
 
     @classmethod
@@ -233,7 +233,7 @@ class RuleSet:
         return display.styled(f"{table}{window_html(self.window)}")
 
     def _columns_behind(self, clause: Clause) -> Sequence[str]:
-        """Under points, a class is explained by its own predicates, and not by all the others'."""
+        """Return the columns that explain a clause. For points, only those of its class's score."""
         first = (clause if clause.conditions else self.clauses[0]).conditions
         if len(first) != 1 or not isinstance(first[0], MostPoints) or first[0].negated:
             return clause.columns or self.used_columns

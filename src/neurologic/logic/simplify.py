@@ -1,4 +1,4 @@
-"""Making a list of clauses shorter, judged on the training rows.
+"""Shortening a decision list, judged by its predictions on the training rows.
 
 Sets of rows are Python integers, one bit per row, which makes each test a single operation.
 """
@@ -22,7 +22,7 @@ def to_bits(mask: np.ndarray) -> int:
 
 
 class RowSets:
-    """The rows on which conditions hold, each worked out once. Rows of weight zero are left out."""
+    """The rows on which conditions hold, each computed once. Rows of weight zero are left out."""
 
     def __init__(self, rows: Rows, weights: np.ndarray | None = None) -> None:
         self.rows = rows
@@ -137,6 +137,7 @@ def _within_count(
 
 
 def _cut_down(clause: Clause, sets: RowSets, gains: int, losses: int, length: int) -> Clause:
+    """Greedily drop conditions, to cover many rows of ``gains`` and few of ``losses``."""
     held = list(map(sets.of, clause.conditions))
 
     def benefit(kept: list[int]) -> float:
@@ -166,7 +167,7 @@ def _drop_conditions(
         forbidden = undecided & ~wanted[clause.label]
         kept = dict(enumerate(clause.conditions))
         held = list(map(sets.of, clause.conditions))
-        # The loosest go first, so that of two bounds on one column the tighter stays.
+        # Try the loosest first, so that of two bounds on one column the tighter stays.
         for index in sorted(kept, key=lambda index: -held[index].bit_count()):
             others = reduce(and_, (held[other] for other in kept if other != index), undecided)
             if not others & forbidden:
@@ -181,7 +182,7 @@ def _drop_conditions(
 
 
 def _plainest(condition: Condition, sets: RowSets, judged: int) -> Condition:
-    """Leave out "or is missing", and categories, where no row that matters needs them."""
+    """Leave out "or is missing", and categories, if that changes no row in ``judged``."""
 
     def same(other: Condition) -> bool:
         return not (sets.of(other) ^ sets.of(condition)) & judged

@@ -32,7 +32,7 @@ UNITS = {
 
 @dataclass(frozen=True)
 class Cut:
-    """Of a text, only the ``first`` so many units are read, and the ``last`` so many."""
+    """A truncation: only a text's ``first`` and ``last`` units, such as tokens, are read."""
 
     unit: str
     first: int = 0
@@ -62,9 +62,9 @@ class Cut:
 class Window:
     """A cut for a text, or for each side of a pair. None reads all of that side.
 
-    If ``is_shared``, the two sides have one limit between them. Unless ``is_exact``, the cuts are
-    only known to lie no earlier, so a longer text is refused. ``tokenizer`` is the JSON of the one
-    that counts tokens.
+    If ``is_shared``, one limit applies to the two sides together. Unless ``is_exact``, the cuts
+    are only lower bounds on what the model reads, so a longer text is refused. ``tokenizer`` is
+    the JSON of the tokenizer that counts the tokens.
     """
 
     cuts: tuple[Cut | None, ...]
@@ -119,7 +119,7 @@ class Window:
 
 
 def window_note(window: Window | None) -> str:
-    """Say what the rules read. A tokenizer's limit is the model's own, and goes without saying."""
+    """Describe the truncation to the user, unless it is only the tokenizer's usual limit."""
     if window is None or window.tokenizer is not None or not window.is_exact:
         return ""
     texts = ["a text"] if len(window.cuts) == 1 else ["the first text", "the second text"]
@@ -148,7 +148,7 @@ def edited(text: str, replacements: Mapping[Word, str], deleted: Sequence[Word])
 
 
 def blanked(text: str, window: Window | None) -> str:
-    """Return a text with spaces for what the model cuts off, so that offsets hold in both."""
+    """Return a text with spaces for what the model cuts off, which preserves offsets."""
     stretches = [] if window is None else window.unread(text)
     spaces = {stretch: " " * (stretch.end - stretch.start) for stretch in stretches}
     return rewritten(text, spaces) if spaces else text

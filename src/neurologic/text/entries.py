@@ -1,6 +1,6 @@
 """The entries of a lexicon: words, phrases, and words in a place.
 
-An entry is known by how it prints: ``good``, ``customer service``, ``#sad``, ``good (negated)``.
+An entry is its printed form: ``good``, ``customer service``, ``#sad``, ``good (negated)``.
 It is matched in its ``folded`` form, which is the one that passages and indexes hold.
 What counts as a negation or a pause is part of the file format, so a change needs a new place.
 """
@@ -49,7 +49,7 @@ def split_entry(entry: str) -> tuple[str, str]:
 
 
 def as_entry(typed: str) -> str:
-    """Return the entry that someone means by a string, such as "Well-made"."""
+    """Normalise a string that a user typed, such as "Well-made", to an entry."""
     words, place = split_entry(typed.strip())
     tokens = printed_tokens(words)
     is_placed_word = place in PLACES and len(tokens) == 1
@@ -93,7 +93,7 @@ class Passage:
                 self.tokens[index] = self.tokens[index][1:]
 
     def entries(self, length: int) -> list[tuple[int, str]]:
-        """Return each entry of so many words, with the position of its first token."""
+        """Return each entry of ``length`` words, with the position of its first token."""
         if length > 1:
             runs = zip(*(self.tokens[first:] for first in range(length)), strict=False)
             return [(i, " ".join(run)) for i, run in enumerate(runs) if _PAUSE not in run]
@@ -145,7 +145,7 @@ class Mentions(NamedTuple):
 
 
 class LexicalIndex:
-    """Some texts by their entries. Phrases of each length are indexed when first asked for."""
+    """An inverted index from entries to texts. Each phrase length is indexed on first use."""
 
     def __init__(self, texts: Sequence[str]) -> None:
         self.passages = [Passage(text) for text in texts]

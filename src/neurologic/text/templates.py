@@ -17,7 +17,7 @@ from neurologic.data.inputs import Pair
 
 if TYPE_CHECKING:
     from spacy.language import Language
-    from spacy.tokens import Span
+    from spacy.tokens import Doc, Span, Token
 
 Template = Callable[["Span"], bool]
 Nlp: TypeAlias = "str | Language | None"  # a spaCy pipeline, or its name
@@ -76,7 +76,7 @@ def _sentence(word: "Span") -> list["Token"]:
 
 
 def names_a_subject(label: str) -> bool:
-    """Know a subject's label in English, Universal Dependencies (``nsubj:pass``) and German."""
+    """Recognise a subject label in English, Universal Dependencies (``nsubj:pass``) or German."""
     return label.partition(":")[0] in ("nsubj", "nsubjpass", "sb")
 
 
@@ -89,7 +89,7 @@ def _is_verb(token: "Token") -> bool:
 
 
 def _offset(word: "Span", is_anchor: Callable[["Token"], bool]) -> int:
-    """Count tokens from the sentence's first anchor to the word; 0 if none, or the word itself."""
+    """Return the signed distance in tokens from the sentence's first anchor, or 0 without one."""
     tokens = _sentence(word)
     anchor = next((token.i for token in tokens if is_anchor(token)), word.start)
     if anchor < word.start:

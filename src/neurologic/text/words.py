@@ -1,4 +1,4 @@
-"""What a word is, and where the words of some texts stand."""
+"""Splitting texts into words, and finding and editing words by their offsets."""
 
 import unicodedata
 from collections import defaultdict
@@ -50,7 +50,7 @@ def find_words(text: str) -> list[Word]:
 
 
 def folded(text: str) -> str:
-    """Return what is compared: the same for any letter case, apostrophe or encoding of accents.
+    """Normalise letter case, apostrophes and the encoding of accents, for comparison.
 
     >>> folded("STRASSE") == folded("Stra\\u00dfe"), folded("Don\\u2019t")
     (True, "don't")
@@ -67,7 +67,7 @@ def _printed(word: str) -> str:
         return word.lower()
     lowered = _without_second_dot(word.lower()).translate(_ONE_APOSTROPHE)
     lowered = unicodedata.normalize("NFC", lowered)
-    match = _pattern().match(lowered)  # the emoji of a circled M has a lower case, which is none
+    match = _pattern().match(lowered)  # lowering the circled M emoji gives a non-word
     return lowered if match and match[0] == lowered else word
 
 
@@ -79,12 +79,12 @@ def _without_second_dot(lowered: str) -> str:
 
 
 def has_word(text: str) -> bool:
-    """Tell whether a text has any word, or each side of a pair has."""
+    """Return whether a text, or each side of a pair, contains a word."""
     return all(map(_pattern().search, sides_of(text)))
 
 
 def sides_of(text: str) -> Sequence[str]:
-    """Return the two texts of a pair, or else the one."""
+    """Return the two texts of a pair, or a list of the single text."""
     return text.sides if isinstance(text, Pair) else [text]
 
 
@@ -111,7 +111,7 @@ def spellings(word: str) -> set[str]:
 
 
 class _Token(NamedTuple):
-    """A word, or a mark that is no space."""
+    """A word, or any other character except whitespace."""
 
     text: str
     start: int
@@ -144,13 +144,13 @@ class Terms:
             self._by_first_token.setdefault(folded(tokens[0].text), []).append((term, tokens))
 
     def find(self, text: str) -> list[Word]:
-        """Return each place of a term, under the term as it was given. The longest wins."""
+        """Return each occurrence, named by the term as given. The longest match wins."""
         if isinstance(text, Pair):
             first, second = map(self.find, text.sides)
             shift = text.boundary
             return first + [Word(term, start + shift, end + shift) for term, start, end in second]
         if text.isascii() and not any(map(text.lower().__contains__, self._by_first_token)):
-            return []  # which spares most texts from being split
+            return []  # a fast path, which avoids tokenising most texts
         tokens = _find_tokens(text)
         terms: list[Word] = []
         for index, token in enumerate(tokens):
@@ -186,7 +186,7 @@ def _joins_a_phrase(token: _Token) -> bool:
 
 
 class Corpus:
-    """Texts, with the words at which each template holds. A text is parsed only if asked about."""
+    """Texts, with the words at which each template holds. Texts are parsed on demand."""
 
     def __init__(self, texts: Sequence[str], nlp: Nlp = None) -> None:
         self.texts = texts
@@ -200,7 +200,7 @@ class Corpus:
         return [row for row in rows if key in self._matches[template][row]]
 
     def parse(self, rows: Iterable[int], templates: Sequence[Template]) -> None:
-        """Get ready for several templates, from one parse of each text."""
+        """Evaluate and cache several templates, parsing each text only once."""
         new = [row for row in rows if any(row not in self._matches[t] for t in templates)]
         texts = [self.texts[row] for row in new]
         words = [find_words(text) for text in texts]

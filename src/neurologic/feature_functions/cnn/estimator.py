@@ -51,10 +51,10 @@ class SentenceCNN(ClassifierMixin, Estimator):
         They may be changed with ``set_params`` between calls to `partial_fit`.
     distill : list of callable, default=()
         Rules to distil into the weights (Hu et al. 2016). Each says: where this function changes
-        a text, the text's class is that of the result. `predict` then gives the student's answer
-        and `teacher_predict` the teacher's.
+        a text, the text's class is that of the result. `predict` then gives the student's
+        prediction and `teacher_predict` the teacher's.
     rule_strength : float, default=6.0
-        How hard the teacher follows the rules in ``distill``.
+        How strongly the teacher follows the rules in ``distill``.
     vectors : str, path or spaCy model, optional
         A word2vec or GloVe file, or a spaCy model or its name. Random vectors by default.
     max_epochs : int, default=25
@@ -62,12 +62,12 @@ class SentenceCNN(ClassifierMixin, Estimator):
     patience : int, default=5
         `fit` stops after this many epochs without a better validation score, and keeps the best.
     validation_fraction : float or None, default=0.1
-        The share of texts held out when `fit` gets no ``X_val``. With None, all are trained on
+        The fraction of texts held out when `fit` gets no ``X_val``. With None, all are trained on
         for ``max_epochs``.
     batch_size : int, default=50
         Texts per step.
     device : str or torch.device, optional
-        CUDA if there is one, by default. Between calls the weights rest on the CPU.
+        CUDA if there is one, by default. Between calls the weights are kept on the CPU.
     verbose : bool, default=True
         Whether a long fit shows a progress bar.
     random_state : int or RandomState, optional
@@ -82,7 +82,7 @@ class SentenceCNN(ClassifierMixin, Estimator):
     vocabulary_ : dict
         The id of each word that it knows.
     n_epochs_ : int
-        The epochs behind the current weights.
+        The number of epochs that trained the current weights.
     validation_scores_ : list of float
         Validation accuracy after each epoch of `fit`.
 
@@ -196,7 +196,7 @@ class SentenceCNN(ClassifierMixin, Estimator):
         return _probabilities(self._logits(self._working_module(), texts))
 
     def teacher_predict(self, X: ArrayLike) -> np.ndarray:
-        """Return the most likely class of each text once the rules in ``distill`` have a say."""
+        """Return the most likely class of each text after applying the rules in ``distill``."""
         best = self.teacher_predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
@@ -204,7 +204,9 @@ class SentenceCNN(ClassifierMixin, Estimator):
         """Return the teacher's probabilities: the student's, wherever no rule applies."""
         check_is_fitted(self)
         if not check_functions(self.distill, "distill"):
-            raise ValueError("There is no teacher without a rule. Set distill=[a_but_b], say.")
+            raise ValueError(
+                "There is no teacher without a rule. Pass one, as in distill=[a_but_b]."
+            )
         module = self._working_module()
         texts = self._rewrite(as_texts(X))
         support = self._rule_support(module, texts, np.arange(len(texts)))
@@ -285,7 +287,7 @@ class SentenceCNN(ClassifierMixin, Estimator):
     def _train_further(
         self, texts: list[str], labels: np.ndarray, classes: ArrayLike | None, undo: Undo
     ) -> None:
-        """Each change in place first lists the step that undoes it."""
+        """Run one pass. Before each in-place change, add the step that reverts it to ``undo``."""
         undo.append(partial(setattr, self, "__dict__", dict(vars(self))))
         undo.append(partial(torch.set_grad_enabled, torch.is_grad_enabled()))
         rewritten = self._rewrite(texts)
@@ -316,9 +318,9 @@ class SentenceCNN(ClassifierMixin, Estimator):
             self.module_.add_words(random_vectors(n_new, embedding.embedding_dim, self._rng))
 
     def _count_epoch(self, texts: list[str], undo: Undo) -> None:
-        """The labels weigh less with each epoch of distilling, so small calls share an epoch.
+        """Count epochs, which set the distillation weight. Several calls may make up one epoch.
 
-        The next one starts when at least half of a call's texts have come before in this one.
+        A new epoch starts when at least half of a call's texts were already seen in this one.
         """
         checksums = {crc32(text.encode(errors="replace")) for text in texts if self.distill}
         seen = self._seen_this_epoch or set()
@@ -382,7 +384,7 @@ class SentenceCNN(ClassifierMixin, Estimator):
     def _validation_score(
         self, module: ConvolutionalNetwork, texts: list[str], targets: np.ndarray
     ) -> tuple[float, float]:
-        """Return accuracy, then minus the loss to break its ties, which small sets often have."""
+        """Return the accuracy, and the negative loss to break ties, which small sets often have."""
         logits = self._logits(module, texts).cpu()
         expected = torch.from_numpy(targets)
         accuracy = (logits.argmax(1) == expected).double().mean()

@@ -1,4 +1,4 @@
-"""Kim's sentence CNN as a torch module that spends no work on padding or on losing windows."""
+"""Kim's sentence CNN as a torch module, which skips padding and has a sparse backward pass."""
 
 from typing import Any
 

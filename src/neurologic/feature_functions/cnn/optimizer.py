@@ -75,7 +75,7 @@ class LazyAdadelta:
     def to(self, device: torch.device) -> "LazyAdadelta":
         """Return an optimiser that carries on from here, with its state on ``device``.
 
-        Where the state lies there already, the two share its tensors. Go on with only one of them.
+        If the state is already there, the two share its tensors, so keep using only one of them.
         """
         moved = LazyAdadelta()
         moved._n_steps = self._n_steps

@@ -10,13 +10,13 @@ from typing import IO
 
 import numpy as np
 
-# A word, and a way to get its vector. Most entries are not wanted, so they are never parsed.
+# A word, and a function that parses its vector. Most entries are skipped, and never parsed.
 Entry = tuple[str, Callable[[], np.ndarray]]
 
 _File = IO[bytes] | gzip.GzipFile
 _HEADER = re.compile(r"\s*(\d+)[ \t]+(\d+)\s*")  # word2vec's count of words and of dimensions
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
-_EXPECTED = "Expected a word and then its numbers, parted by spaces, as GloVe and word2vec write."
+_EXPECTED = "Expected a word and then its numbers, separated by spaces, as in GloVe or word2vec."
 
 
 def file_entries(path: Path) -> Iterator[Entry]:
@@ -48,7 +48,7 @@ def _entries(file: _File, path: Path) -> Iterator[Entry]:
 
 
 def _is_binary(start: bytes) -> bool:
-    """Judge by the content, since names mislead. In text, a line ends in plain ASCII."""
+    """Judge by the content, since file names mislead. In text, a line ends in plain ASCII."""
     fields = start.lstrip().partition(b"\n")[0].split()
     return bool(_CONTROL_BYTE.search(start)) or (len(fields) > 1 and not fields[-1].isascii())
 

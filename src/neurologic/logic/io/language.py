@@ -20,7 +20,7 @@ class Language(ABC):
     patterns: ClassVar[dict[str, str]]
 
     def __init__(self) -> None:
-        self.points: dict[Points, int] = {}  # numbered as they are met, to be counted only once
+        self.points: dict[Points, int] = {}  # numbered, so that each table is summed only once
 
     @abstractmethod
     def compare(self, condition: Compare) -> str: ...

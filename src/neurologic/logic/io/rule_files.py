@@ -102,7 +102,7 @@ def _checksums(
 
 
 def _canonical(value: object) -> bytes:
-    """Write 64 and 64.0 alike, and leave out the fields that bear on no prediction."""
+    """Serialise for hashing: 64 equals 64.0, and fields that are only printed are left out."""
 
     def number(text: str) -> float:
         return int(float(text)) if float(text).is_integer() else float(text)

@@ -156,7 +156,7 @@ class Sql(Language):
         return f"({joined(' OR ', tests)})"
 
     def _check_lines(self) -> list[str]:
-        """SQL cannot raise an error, but it can give the message to a function that quotes it."""
+        """SQL has no raise, so pass the message to a function that fails and quotes it."""
         sqlite = [
             f"WHEN {test} THEN JSON_EXTRACT('{{}}', {message})"
             for test, message in self.sqlite_checks.items()

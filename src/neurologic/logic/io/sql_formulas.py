@@ -71,7 +71,7 @@ class FormulaWriter:
 
     def _call(self, call: Call) -> str:
         arguments = [self.write(part) for part in call.arguments]
-        # An infinite value in a column is a number. One that a formula gave is undefined.
+        # Infinity counts as a number in a column, but as undefined in a formula's result.
         defined = [
             sql if isinstance(part, Column) else _finite(sql)
             for part, sql in zip(call.arguments, arguments, strict=True)
