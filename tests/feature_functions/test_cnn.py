@@ -98,11 +98,13 @@ def state_of(cnn):
 
 def interrupted_at(line, work):
     """Press Ctrl-C before that line of ours to run. Return whether ``work`` got so far."""
-    n_lines, earlier = 0, sys.gettrace()
+    files = ("/cnn/estimator.py", "/cnn/optimizer.py", "/cnn/network.py")
+    earlier = sys.gettrace()
+    n_lines = 0
 
     def trace(frame, event, _):
         nonlocal n_lines
-        if not frame.f_code.co_filename.endswith(("/cnn.py", "_optimizer.py", "_network.py")):
+        if not frame.f_code.co_filename.endswith(files):
             return None
         n_lines += event == "line"
         if n_lines == line and frame.f_code.co_name != "partial_fit":
