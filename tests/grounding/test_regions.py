@@ -216,7 +216,7 @@ def test_any_form_gives_the_mark_in_true_colours(rows, prepare, preprocessor, tm
     found = pipe[-1].regions(X)
     assert found["row"].tolist() == list(range(0, 24, 2))
     assert all(PLACES[one.row][one.mask].sum() >= 8 for one in found.itertuples())
-    assert reddest(pipe[-1]._found["examples"][0][0].image).tolist() == [255, 0, 0]
+    assert reddest(pipe[-1]._found["examples"][0][0].picture).tolist() == [255, 0, 0]
     shown = nl.top_examples(pipe[0], X, k=1).loc["n0_marked"]["input"][0]
     assert reddest(shown).tolist() == [255, 0, 0]
     assert np.median(shown) < 60

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -119,11 +120,6 @@ class Candidates:
         return sorted(set(map(n_words, self.entries)))
 
 
-def _counts(index: LexicalIndex, length: int) -> dict[str, int]:
-    mentions = index.mentions(length)
-    return dict(zip(mentions.codes_by_entry, np.bincount(mentions.codes).tolist(), strict=True))
-
-
 def _common_places(index: LexicalIndex) -> list[str]:
     mentions = index.mentions(1)
     places = np.array([split_entry(entry)[1] for entry in mentions.codes_by_entry], dtype=object)
@@ -135,5 +131,8 @@ def _common_phrases(index: LexicalIndex) -> list[str]:
     """Copies of a text count once, or its phrases would spell it out."""
     sides = (side for passage in index.passages for side in sides_of(passage.text))
     distinct = LexicalIndex(list({tuple(Passage(side).tokens): side for side in sides}.values()))
-    counted = (item for length in _PHRASE_LENGTHS for item in _counts(distinct, length).items())
-    return [phrase for phrase, count in counted if count >= _FEWEST_TEXTS]
+    return [
+        phrase
+        for known, _, codes in map(distinct.mentions, _PHRASE_LENGTHS)
+        for phrase in compress(known, np.bincount(codes) >= _FEWEST_TEXTS)
+    ]

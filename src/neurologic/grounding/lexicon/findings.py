@@ -1,14 +1,12 @@
 """What the probes show besides the rules: each predicate's words, and strong unseen ones."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from numpy.random import Generator
 
 from neurologic._utils.intervals import wilson_low
 from neurologic.data.inputs import Pair
-from neurologic.grounding.lexicon.teacher import Teacher
+from neurologic.grounding.lexicon.training_set import TrainingSet
 
 _WORDS_PER_PREDICATE = 20
 _COMMON = 10  # texts, beyond which a word counts as no commoner
@@ -17,55 +15,46 @@ _HOSTS = 8
 
 
 def predicate_words(
-    predicates: pd.DataFrame,
-    words: pd.Index,
-    margins: np.ndarray,
-    held: sparse.csr_array,
-    truth: np.ndarray,
-    weights: np.ndarray,
+    predicates: pd.DataFrame, margins: np.ndarray, real: TrainingSet, truth: np.ndarray
 ) -> pd.DataFrame:
     """List the words that fire each predicate alone, and also raise its rate in real texts.
 
     Of equally strong ones, common ones lead.
     """
-    counts, base_rates = held.sum(0), np.average(truth, axis=0, weights=weights)
+    held = real.held[:, : len(margins)]
+    counts = held.sum(0)
+    base_rates = np.average(truth, axis=0, weights=real.weights)
     seen = np.flatnonzero(counts)
-    rates = (held.T @ (truth * weights[:, None]))[seen] / (held.T @ weights)[seen, None]
-    rates = rates.clip(0, 1)
+    words, count = real.candidates.entries[seen], counts[seen]
+    rates = (held.T @ (truth * real.weights[:, None]))[seen] / (held.T @ real.weights)[seen, None]
     tables = []
-    for column, (name, label) in enumerate(
-        zip(predicates["name"], predicates["class"], strict=True)
-    ):
-        margin, rate, count = margins[seen, column], rates[:, column], counts[seen]
+    for column, (name, label) in enumerate(predicates[["name", "class"]].itertuples(index=False)):
+        margin, rate = margins[seen, column], rates[:, column].clip(0, 1)
         fires_alone = (margin >= 0) & (margin > np.median(margins[:, column]))  # not as all do
         raises_rate = wilson_low(rate * count, count, z=1.0) > base_rates[column]
         at = np.flatnonzero(fires_alone & raises_rate)
         worth = margin[at] * np.sqrt(1 + np.minimum(count[at], _COMMON))
         at = at[np.argsort(-worth, kind="stable")[:_WORDS_PER_PREDICATE]]
-        columns = {"predicate": name, "class": label, "word": words[seen[at]], "margin": margin[at]}
+        columns = {"predicate": name, "class": label, "word": words[at], "margin": margin[at]}
         columns |= {"texts": count[at].astype(int), "fires": rate[at]}
         tables.append(pd.DataFrame(columns | {"base_rate": base_rates[column]}))
     return pd.concat(tables, ignore_index=True).astype({"word": str})
 
 
 def insertions(
-    teacher: Teacher,
-    unseen: pd.Series,
-    texts: Sequence[str],
-    codes: np.ndarray,
-    rng: np.random.Generator,
+    weights: np.ndarray, unseen: pd.Index, texts: list[str], codes: np.ndarray, rng: Generator
 ) -> pd.DataFrame:
     """Add each class's strongest unseen words, given by position, to texts of other classes.
 
     The texts include those that have lost a strong word, where another can show what it does.
     """
-    weights, n_classes = teacher.weights[unseen.index], len(teacher.start)
+    n_classes = weights.shape[1]
     lead = weights - np.sort(weights, axis=1)[:, [-2]]
     records = []
     for code in range(n_classes):
         others = np.flatnonzero(codes != code)
         strongest = np.argsort(-lead[:, code], kind="stable")[: max(_UNSEEN_WORDS // n_classes, 1)]
-        for word in unseen.iloc[strongest[lead[strongest, code] > 0]]:
+        for word in unseen[strongest[lead[strongest, code] > 0]]:
             for row in rng.permutation(others)[:_HOSTS].tolist():
                 records.append((word, code, row, _with_word(texts[row], word, rng)))
     columns = ["word", "code", "row", "text"]  # as objects, or a Pair would become a plain string
@@ -81,7 +70,7 @@ def confirmed(trials: pd.DataFrame, predictions: np.ndarray, labels: np.ndarray)
     return table.sort_values(["class", "flips"], ascending=[True, False], ignore_index=True)
 
 
-def _with_word(text: str, word: str, rng: np.random.Generator) -> str:
+def _with_word(text: str, word: str, rng: Generator) -> str:
     """Put a word between two others, and not at an end that truncation or a prompt may claim."""
     if isinstance(text, Pair):
         sides, side = list(text.sides), rng.integers(2)

@@ -22,22 +22,13 @@ class PointsForm:
     correction = 0.35  # how far the teacher may move a seen entry from what its probe says
     sizes = (10, 30, 100, 300, 1000, 3000, 10_000, None)
 
-    def fit(
-        self,
-        teacher: Teacher,
-        training_set: TrainingSet,
-        candidates: Candidates,
-        max_words: int | None,
-    ) -> Teacher:
-        return whole_points(
-            teacher, training_set, candidates.expected(training_set.counts), max_words
-        )
+    def fit(self, teacher: Teacher, training_set: TrainingSet, max_words: int | None) -> Teacher:
+        return whole_points(teacher, training_set, max_words)
 
     def publish(
         self, teacher: Teacher, training_set: TrainingSet, listing: Listing, max_words: int | None
     ) -> tuple[list[Clause], pd.DataFrame]:
-        points = self.fit(teacher, training_set, listing.candidates, max_words)
-        return listing.of_points(points, training_set.commonest)
+        return listing.of_points(self.fit(teacher, training_set, max_words), training_set.commonest)
 
 
 @dataclass
@@ -47,23 +38,13 @@ class SetsForm:
     correction = 0.12  # less, since the search for sets reads the real texts a second time
     sizes = (10, 50, 200, 1000)  # fewer, since each takes seconds
 
-    def fit(
-        self,
-        teacher: Teacher,
-        training_set: TrainingSet,
-        candidates: Candidates,
-        max_words: int | None,
-    ) -> Grouping:
-        return SetSearch(
-            teacher, training_set, candidates, max_words, self.find_lines, self.rng
-        ).best()
+    def fit(self, teacher: Teacher, training_set: TrainingSet, max_words: int | None) -> Grouping:
+        return SetSearch(teacher, training_set, max_words, self.find_lines, self.rng).best()
 
     def publish(
         self, teacher: Teacher, training_set: TrainingSet, listing: Listing, max_words: int | None
     ) -> tuple[list[Clause], pd.DataFrame]:
-        return listing.of_sets(
-            self.fit(teacher, training_set, listing.candidates, max_words), teacher
-        )
+        return listing.of_sets(self.fit(teacher, training_set, max_words), teacher)
 
 
 Form = PointsForm | SetsForm
@@ -78,13 +59,13 @@ def words_curve(
     max_words: int | None,
 ) -> pd.DataFrame:
     """Fit at growing caps, until one is no longer needed. ``chosen`` marks the user's."""
-    real = held_out.take(np.flatnonzero(held_out.is_real))
+    real = held_out.take(held_out.is_real)
     held = real.held.multiply(candidates.known_without(training.counts, real.counts)).tocsr()
     caps = sorted({size or np.inf for size in (*form.sizes, max_words)})
     records = []
     with progress_bar("Measuring by size", len(caps), "size") as bar:
         for cap in caps:
-            found = form.fit(teacher, training, candidates, None if cap == np.inf else int(cap))
+            found = form.fit(teacher, training, None if cap == np.inf else int(cap))
             predicted = found.predict(held)
             fidelity = np.average(predicted == real.codes, weights=real.weights)
             records.append((found.n_words, fidelity, balanced_agreement(real.codes, predicted)))

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.special import softmax
 from sklearn.neighbors import NearestNeighbors
 
-from neurologic.grounding.lexicon.candidates import WORD, Candidates
+from neurologic.grounding.lexicon.candidates import WORD
 from neurologic.grounding.lexicon.grouping import Grouping
 from neurologic.grounding.lexicon.teacher import Teacher
 from neurologic.grounding.lexicon.training_set import TrainingSet
@@ -36,17 +36,13 @@ class Insertions:
 
     @classmethod
     def by_swapping(
-        cls,
-        training_set: TrainingSet,
-        pool: np.ndarray,
-        candidates: Candidates,
-        teacher: Teacher,
-        rng: np.random.Generator,
+        cls, training_set: TrainingSet, pool: np.ndarray, teacher: Teacher, rng: np.random.Generator
     ) -> "Insertions":
         """Put each entry in the place of words of like weights, and ask the teacher.
 
         A text that already has a strong word of its own would hide what the entry can do.
         """
+        candidates = training_set.candidates
         count = int(np.clip(_SWAPS // len(pool), _FEWEST_SWAPS, _MOST_SWAPS))
         entries, parts = np.repeat(np.arange(len(pool)), count), candidates.parts(pool)
         seen = np.flatnonzero(training_set.counts[candidates.kinds[WORD]])

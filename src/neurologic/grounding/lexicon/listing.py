@@ -11,8 +11,8 @@ from neurologic.grounding.lexicon.candidates import Candidates
 from neurologic.grounding.lexicon.grouping import NO_SET, Grouping
 from neurologic.grounding.lexicon.points import importance
 from neurologic.grounding.lexicon.teacher import Teacher
-from neurologic.logic import Clause, HasAny, HasWord, MostPoints, Points
-from neurologic.logic.rows import Scalar
+from neurologic.logic import Clause, HasAny, HasWord, Points
+from neurologic.rules.points import clauses_for
 
 _STRENGTHS = {
     2: ("strong", "weak"),
@@ -29,24 +29,20 @@ class Listing:
     names: Sequence[str]  # of the classes
 
     def of_points(self, points: Teacher, default: int) -> tuple[list[Clause], pd.DataFrame]:
+        labels = self.labels.tolist()
         at, codes = points.weights.nonzero()
         given = points.weights[at, codes]
         worth = np.sign(given) * importance(np.c_[given, 0 * given], self._expected(at))
         table = self._table(at, codes, given, worth, points)
         if not len(table):
-            return [Clause((), self._label(default))], table
+            return [Clause((), labels[default])], table
         awards = {}
         for name, label in zip(self.names, self.labels, strict=True):
             own = table[table["class"] == label]
             awards[name] = dict(zip(own["word"].tolist(), own["points"].tolist(), strict=True))
         start = dict(zip(self.names, points.start.tolist(), strict=True))
         scores = Points(awards, start, tuple(table["word"][table["unseen"]].unique().tolist()))
-        clauses = [
-            Clause((MostPoints(name, scores),), self._label(code))
-            for code, name in enumerate(self.names)
-            if code != default
-        ]
-        return [*clauses, Clause((), self._label(default))], table
+        return clauses_for(scores, labels, default), table
 
     def of_sets(self, grouping: Grouping, teacher: Teacher) -> tuple[list[Clause], pd.DataFrame]:
         at = np.flatnonzero(grouping.sets != NO_SET)
@@ -58,12 +54,11 @@ class Listing:
         for line in grouping.lines:
             parts = [conditions[one] for one in line.present]
             parts += [~conditions[one] for one in line.absent]
-            clauses.append(Clause(tuple(parts), self._label(line.code)))
+            clauses.append(Clause(tuple(parts), self.labels.tolist()[line.code]))
         own = sets.loc[grouping.sets[at]]
         worth = importance(teacher.weights[at], self._expected(at))
-        table = self._table(
-            at, own["code"].to_numpy(int), own["points"].to_numpy(int), worth, teacher
-        )
+        codes, points = own[["code", "points"]].to_numpy(int).T
+        table = self._table(at, codes, points, worth, teacher)
         names = dict(zip(self.candidates.entries[at], own["name"], strict=True))
         return clauses, table.assign(set=table["word"].map(names))
 
@@ -71,24 +66,22 @@ class Listing:
         self, grouping: Grouping, members: dict[int, np.ndarray], teacher: Teacher
     ) -> pd.DataFrame:
         """Give each set a class, a name, and as points its place from the end of the class's."""
-        by_class, records = defaultdict(list), {}
+        by_class = defaultdict(list)
+        names, records = {}, {}
         for one, own in members.items():
             speaks_for = [line.code for line in grouping.lines if one in line.present]
             by_class[(speaks_for or [int(teacher.weights[own].sum(0).argmax())])[0]].append(one)
+            commonest = self.candidates.entries[own[0]]
+            names[one] = commonest if len(own) == 1 else f"like {commonest}"
         for code, sets in by_class.items():
             leading = [line.present for line in grouping.lines if line.code == code]
             alone = [one for one in sets if (one,) in leading and len(members[one]) > 1]
             strengths = _STRENGTHS.get(len(alone), range(1, len(alone) + 1))
-            names = {one: self._named_by_entry(members[one]) for one in sets}
             for one, strength in zip(alone, strengths, strict=True):
                 names[one] = self.names[code] + (f", {strength}" if len(alone) > 1 else "")
             for place, one in enumerate(sets):
                 records[one] = code, len(sets) - place, names[one]
         return pd.DataFrame.from_dict(records, "index", columns=["code", "points", "name"])
-
-    def _named_by_entry(self, at: np.ndarray) -> str:
-        commonest = self.candidates.entries[at[0]]
-        return commonest if len(at) == 1 else f"like {commonest}"
 
     def _condition(self, name: str, at: np.ndarray) -> HasAny | HasWord:
         entries = self.candidates.entries[at]
@@ -122,6 +115,3 @@ class Listing:
 
     def _expected(self, at: np.ndarray) -> np.ndarray:
         return self.candidates.expected(self.counts)[at]
-
-    def _label(self, code: int) -> Scalar:
-        return self.labels.tolist()[code]

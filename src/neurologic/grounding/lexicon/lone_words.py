@@ -43,9 +43,8 @@ def ask_alone(
         positions.append(at)
         step = -(-outcome.values.shape[1] // _KEPT_neurologicNS)
         kept.append(outcome.values[:, ::step].astype(np.float32))
-        margins.append(
-            (outcome.values[:, predicate_set.neurons] - predicate_set.thresholds).astype(np.float32)
-        )
+        margin = outcome.values[:, predicate_set.neurons] - predicate_set.thresholds
+        margins.append(margin.astype(np.float32))
         outputs.append(outcome.outputs)
     order = np.concatenate(positions).argsort()
 
@@ -58,10 +57,6 @@ def ask_alone(
         probabilities = predicate_set.answers(np.concatenate(outputs)).probabilities
         logit_features = np.hstack([logit_features, *map(hinges, by_side(probabilities))])
     return LoneWords(logit_features, embeddings, np.max(by_side(np.concatenate(margins)), axis=0))
-
-
-def ask_about(predicate_set: PredicateSet, probing: Probing, texts: Sequence[str]) -> Predictions:
-    return run_by_length(predicate_set, probing, [(text, None) for text in texts])
 
 
 def run_by_length(

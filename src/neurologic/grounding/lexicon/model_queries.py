@@ -2,18 +2,17 @@
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from neurologic.grounding.lexicon import findings
 from neurologic.grounding.lexicon.candidates import WORD, Candidates
-from neurologic.grounding.lexicon.lone_words import LoneWords, ask_about, ask_alone
+from neurologic.grounding.lexicon.lone_words import LoneWords, ask_alone, run_by_length
 from neurologic.grounding.lexicon.teacher import Teacher
 from neurologic.grounding.lexicon.training_set import TrainingSet, deletions, soft_targets
 from neurologic.grounding.words.training_words import TrainingWords
-from neurologic.grounding.words.vocabulary import as_words, choose_words, whole_words
+from neurologic.grounding.words.vocabulary import Vocabulary, as_words, choose_words, whole_words
 from neurologic.logic.window import read_part
 from neurologic.models.tracing.truncation import find_window
 from neurologic.predicates.truth_table import Provenance
@@ -29,19 +28,16 @@ class ModelQueries:
         texts: Sequence[str],
         target: np.ndarray,
         weights: np.ndarray,
-        vocabulary: Any,
+        vocabulary: Vocabulary,
         cache: Path | None,
         rng: np.random.Generator,
     ) -> None:
-        self.source, self.predicate_set, self.rng, self.n_asked = (
-            source,
-            source.predicate_set,
-            rng,
-            0,
-        )
-        self.probing = self.predicate_set.probing(
-            source.rows, cache, source.predictions is not None
-        )
+        self.source = source
+        self.predicate_set = source.predicate_set
+        self.rng = rng
+        self.n_asked = 0
+        to_the_end = source.predictions is not None
+        self.probing = self.predicate_set.probing(source.rows, cache, to_the_end)
         # Labels of the user's own cannot be had for an edited text.
         self.explains_network = np.array_equal(target, source.predictions)  # type: ignore[arg-type]
         self.rows = np.flatnonzero(weights)
@@ -57,7 +53,7 @@ class ModelQueries:
             )
         self.vocabulary, self.tokens = vocabulary, self.probing.network.vocabulary()
         is_list = isinstance(vocabulary, Collection) and not isinstance(vocabulary, str)
-        listed = as_words("vocabulary", vocabulary) if is_list else ()
+        listed = as_words(vocabulary) if is_list else ()
         self.training_words = TrainingWords(self.texts, self.probing, self.tokens, listed)
 
     @property
@@ -80,25 +76,25 @@ class ModelQueries:
         return candidates, ask_alone(self.predicate_set, self.probing, words[:n_probed], self.rng)
 
     def about_texts(self, candidates: Candidates) -> TrainingSet:
-        held, codes = candidates.held_by(self.index), np.searchsorted(self.labels, self.target)
+        held = candidates.held_by(self.index)
+        codes = np.searchsorted(self.labels, self.target)
+        shares = np.eye(len(self.labels))[codes]
+        origins, is_real = np.arange(len(codes)), np.ones(len(codes), bool)
+        real = TrainingSet(candidates, held, codes, shares, self.weights, origins, is_real)
         if not self.explains_network:
-            return TrainingSet.of(held, codes, np.eye(len(self.labels))[codes], self.weights)
-        shares = self._shares(codes, self.source.network_probabilities()[self.rows])
-        training_set = TrainingSet.of(held, codes, shares, self.weights)
-        edited, origins = deletions(training_set, candidates, self.index, self.rng)
-        return self._extended(training_set, candidates, edited, origins)[0]
+            return real
+        real.shares = self._shares(codes, self.source.network_probabilities()[self.rows])
+        return self._extended(real, *deletions(real, self.index, self.rng))[0]
 
     def about_unseen_words(
         self, candidates: Candidates, teacher: Teacher, training_set: TrainingSet
     ) -> tuple[TrainingSet, pd.DataFrame]:
         """Test the teacher's boldest guesses. Return the lessons with the results, and a table."""
-        words = pd.Series(candidates.entries)
-        unseen = words[
-            (candidates.kind == WORD) & (training_set.counts == 0) & self.explains_network
-        ]
-        trials = findings.insertions(teacher, unseen, self.texts, training_set.codes, self.rng)
+        is_unseen = (candidates.kind == WORD) & (training_set.counts == 0) & self.explains_network
+        weights, words = teacher.weights[is_unseen], candidates.entries[is_unseen]
+        trials = findings.insertions(weights, words, self.texts, training_set.codes, self.rng)
         edited, origins = trials["text"].tolist(), training_set.origins[trials["row"]]
-        training_set, predictions = self._extended(training_set, candidates, edited, origins)
+        training_set, predictions = self._extended(training_set, edited, origins)
         return training_set, findings.confirmed(trials, predictions, self.labels)
 
     def predicate_words(
@@ -108,27 +104,21 @@ class ModelQueries:
         training_set: TrainingSet,
         table: pd.DataFrame,
     ) -> pd.DataFrame:
-        held = training_set.held[: len(self.rows), : len(alone.margins)]
-        truth, words = table.to_numpy(dtype=bool)[self.rows], candidates.entries
-        return findings.predicate_words(
-            self.predicate_set.predicates, words, alone.margins, held, truth, self.weights
-        )
+        real = training_set.take(training_set.is_real)
+        truth = table.to_numpy(dtype=bool)[self.rows]
+        return findings.predicate_words(self.predicate_set.predicates, alone.margins, real, truth)
 
     def _extended(
-        self,
-        training_set: TrainingSet,
-        candidates: Candidates,
-        edited: Sequence[str],
-        origins: np.ndarray,
+        self, training_set: TrainingSet, edited: Sequence[str], origins: np.ndarray
     ) -> tuple[TrainingSet, np.ndarray]:
         """Add edited texts to the lessons. Also return the network's predictions for them."""
         if not edited:
             return training_set, self.labels[:0]
         self.n_asked += len(edited)
-        answers = ask_about(self.predicate_set, self.probing, edited)
+        answers = run_by_length(self.predicate_set, self.probing, [(text, None) for text in edited])
         at = np.flatnonzero(np.isin(answers.predictions, self.labels))
         self.texts += [edited[row] for row in at.tolist()]
-        held = candidates.held_by(LexicalIndex(edited))[at]
+        held = training_set.candidates.held_by(LexicalIndex(edited))[at]
         codes = np.searchsorted(self.labels, answers.predictions[at])
         shares = self._shares(codes, answers.probabilities[at])
         return training_set.with_edits(held, codes, shares, origins[at]), answers.predictions
@@ -138,6 +128,6 @@ class ModelQueries:
         return soft_targets(codes, probabilities[:, columns])
 
 
-def _reads_as_a_name(name: Any) -> bool:
+def _reads_as_a_name(name: object) -> bool:
     """A number or a band would be taken for something else, inside square brackets."""
     return isinstance(name, str) and name.strip()[:1].isalpha()

@@ -23,13 +23,11 @@ def most_important(teacher: Teacher, expected: np.ndarray, count: int | None) ->
     return np.argsort(-worth, kind="stable")[: np.count_nonzero(worth)][:count]
 
 
-def whole_points(
-    teacher: Teacher, training_set: TrainingSet, expected: np.ndarray, max_words: int | None
-) -> Teacher:
+def whole_points(teacher: Teacher, training_set: TrainingSet, max_words: int | None) -> Teacher:
     thinned = teacher
     if max_words is not None and _rounded(teacher).n_words > max_words:
         for factor in _THINNING:  # in steps, since those that are left must speak for the rest
-            at = most_important(thinned, expected, round(factor * max_words))
+            at = most_important(thinned, training_set.expected, round(factor * max_words))
             thinned = _restricted(teacher, training_set, at)
     # Where the strong entries do all the work, the weak ones would only be named in error.
     points, strengths = _rounded(thinned), np.ptp(thinned.weights, axis=1)

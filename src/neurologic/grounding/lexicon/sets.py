@@ -5,16 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from neurologic.grounding.lexicon.candidates import WORD, Candidates
+from neurologic.grounding.lexicon.candidates import WORD
 from neurologic.grounding.lexicon.grouping import NO_SET, Grouping, Line
 from neurologic.grounding.lexicon.insertions import Insertions
 from neurologic.grounding.lexicon.points import most_important
 from neurologic.grounding.lexicon.teacher import Teacher
 from neurologic.grounding.lexicon.training_set import TrainingSet
 
-FindLines = Callable[
-    [np.ndarray, TrainingSet, list[Line]], list[Line]
-]  # from presence, and a start
+FindLines = Callable[[np.ndarray, TrainingSet, list[Line]], list[Line]]
 
 _RIVALS = 4  # entries that compete for each place
 _SMALLEST_POOL, _LARGEST_POOL = 200, 8000
@@ -38,7 +36,6 @@ class SetSearch:
         self,
         teacher: Teacher,
         training_set: TrainingSet,
-        candidates: Candidates,
         max_words: int | None,
         find_lines: FindLines,
         rng: np.random.Generator,
@@ -46,26 +43,26 @@ class SetSearch:
         self.training_set, self.find_lines, self.rng = training_set, find_lines, rng
         self.max_words = max_words or _LARGEST_POOL
         size = max(min(_RIVALS * self.max_words, _LARGEST_POOL), self.max_words, _SMALLEST_POOL)
-        expected = candidates.expected(training_set.counts)
-        is_word = candidates.kind == WORD
+        expected = training_set.expected
+        is_word = training_set.candidates.kind == WORD
         # A word in a place where no text has it would be a guess upon a guess.
         strong = most_important(teacher, expected * (is_word | (training_set.counts > 0)), size)
-        by_count = np.argsort(-training_set.counts[candidates.kinds[WORD]], kind="stable")
+        by_count = np.argsort(-training_set.counts[is_word], kind="stable")
         common = by_count[:_COMMON_SINGLES]
         self.pool = np.array(list(dict.fromkeys([*strong, *common])))
         self.is_word = is_word[self.pool]
         self.is_single = np.isin(self.pool, [*strong[:_STRONG_SINGLES], *common])
         self.weights, self.expected = teacher.weights[self.pool], expected[self.pool]
+        self.default = Line((), (), training_set.commonest)
         self.real = Insertions.where_held(training_set, self.pool)
-        self.swapped = Insertions.by_swapping(training_set, self.pool, candidates, teacher, rng)
+        self.swapped = Insertions.by_swapping(training_set, self.pool, teacher, rng)
 
     def best(self) -> Grouping:
         """Return the best grouping found, over all the candidates."""
-        tiers = self._tiers()
-        for _ in range(_MOVES):
-            tiers = self._moved(tiers)
-        best = self._settled(tiers)
-        singles = self._searched(self._singles())
+        best = self._settled(self._after_moves(self._tiers()))
+        # Single entries may matter only together, as "not" and "good" do, so start from them too.
+        sets = np.where(self.is_single, self.is_single.cumsum() - 1, NO_SET)
+        singles = self._searched(Grouping(sets, [self.default]))
         if self._score(singles) > self._score(best) - _WITHIN_REACH:
             best = max(self._settled(singles), best, key=self._score)
         best = self._pruned(self._fewer_sets(best))
@@ -116,44 +113,35 @@ class SetSearch:
         sets = np.full(len(self.pool), NO_SET)
         sets[: len(top)] = (ranks * _TIERS // len(top)) * n_classes + top.argmax(1)
         lines = [Line((one,), (), one % n_classes) for one in range(_TIERS * n_classes)]
-        return Grouping(sets, [*lines, self._default()])
-
-    def _singles(self) -> Grouping:
-        """Start from entries alone, which may matter only together, as "not" and "good" do."""
-        sets = np.where(self.is_single, self.is_single.cumsum() - 1, NO_SET)
-        return Grouping(sets, [self._default()])
-
-    def _default(self) -> Line:
-        return Line((), (), self.training_set.commonest)
+        return Grouping(sets, [*lines, self.default])
 
     def _settled(self, grouping: Grouping) -> Grouping:
         found = [self._searched(grouping)]
         for _ in range(_ROUNDS):
-            grouping = found[-1]
-            for _ in range(_MOVES):
-                grouping = self._moved(grouping)
-            found.append(self._searched(grouping))
+            found.append(self._searched(self._after_moves(found[-1])))
         allowed = (one for one in found if one.n_words <= self.max_words)
         return max(allowed, key=self._score)
 
     def _searched(self, grouping: Grouping) -> Grouping:
         if not grouping.n_words:
-            return Grouping(grouping.sets, [self._default()])
+            return Grouping(grouping.sets, [self.default])
         presence = grouping.counts(self.real.held) > 0
         start = [line for line in grouping.lines if presence[:, line.present].any(0).all()]
         lines = self.find_lines(presence, self.training_set, start)
         return Grouping(grouping.sets, lines).without_idle_sets()
 
-    def _moved(self, grouping: Grouping) -> Grouping:
-        if not grouping.used:
-            return grouping
-        gains, used = self._gains(grouping), np.array(grouping.used)
-        wanted = np.where(gains.max(1) > _LEAST_GAIN, used[gains.argmax(1)], NO_SET)
-        wanted = self._capped(wanted, gains.max(1))
+    def _after_moves(self, grouping: Grouping) -> Grouping:
+        """Move random entries to the sets where they gain most, and keep the clauses fixed."""
+        used = np.array(grouping.used)
         share = max(_MOVED_SHARE, 2 / self.max_words)  # or under a tiny cap none might move
-        sets = np.where(self.rng.random(len(wanted)) < share, wanted, grouping.sets)
-        gain = np.where(sets[:, None] == used, gains, 0).sum(1)
-        return replace(grouping, sets=self._capped(sets, gain))
+        for _ in range(_MOVES if len(used) else 0):
+            gains = self._gains(grouping)
+            wanted = np.where(gains.max(1) > _LEAST_GAIN, used[gains.argmax(1)], NO_SET)
+            wanted = self._capped(wanted, gains.max(1))
+            sets = np.where(self.rng.random(len(wanted)) < share, wanted, grouping.sets)
+            gain = np.where(sets[:, None] == used, gains, 0).sum(1)
+            grouping = replace(grouping, sets=self._capped(sets, gain))
+        return grouping
 
     def _capped(self, sets: np.ndarray, gain: np.ndarray) -> np.ndarray:
         worth = np.where(sets == NO_SET, -np.inf, gain * self.expected)

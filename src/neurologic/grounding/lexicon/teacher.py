@@ -6,7 +6,6 @@ alone, so that unseen words get theirs too. Each seen entry has a correction of 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -52,20 +51,17 @@ def teach(
     correction: float,
 ) -> Teacher:
     """Fit the weights of the entries of some kinds. ``correction`` is the spread of their own."""
-    shared, columns = [], []
+    held = training_set.held
+    shared = []
     for kind in kinds:
         at = candidates.kinds[kind]
         at = at[(candidates.word[at] >= 0) & (candidates.word[at] < len(alone.logit_features))]
         if kind != PHRASE:
-            features = _features(alone, kind)[candidates.word[at]]
-            shared.append((at, features))
-            columns.append(training_set.held[:, at] @ features)
+            shared.append((at, _features(alone, kind)[candidates.word[at]]))
     used = np.concatenate([candidates.kinds[kind] for kind in kinds])
-    seen = used[training_set.held.sum(0)[used] > 0]
-    dense = np.hstack(columns)
-    on_dense, on_seen, start = softmax_fit(
-        dense, correction * training_set.held[:, seen], training_set
-    )
+    seen = used[held.sum(0)[used] > 0]
+    dense = np.hstack([held[:, at] @ features for at, features in shared])
+    on_dense, on_seen, start = softmax_fit(dense, correction * held[:, seen], training_set)
 
     weights = np.zeros((len(candidates), len(start)))
     weights[seen] = correction * on_seen
@@ -85,7 +81,7 @@ def _features(alone: LoneWords, kind: str) -> np.ndarray:
 
 
 def softmax_fit(
-    dense: np.ndarray, thin: Any, training_set: TrainingSet
+    dense: np.ndarray, thin: sparse.csr_array, training_set: TrainingSet
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Fit shares of classes, which scikit-learn's regression does not take, under a unit prior.
 
@@ -107,16 +103,13 @@ def softmax_fit(
         errors = (np.exp(logs) - training_set.shares) * training_set.weights[:, None]
         gradient = np.vstack([turned.T @ errors, transposed @ errors, errors.sum(0)])
         gradient[:-1] += weights[:-1]
-        value = (weights[:-1] ** 2).sum() / 2 - training_set.weights @ (
-            training_set.shares * logs
-        ).sum(1)
-        return value, (gradient * scale).ravel()
+        log_likelihood = training_set.weights @ (training_set.shares * logs).sum(1)
+        return (weights[:-1] ** 2).sum() / 2 - log_likelihood, (gradient * scale).ravel()
 
     options = {"maxiter": _STEPS, "maxcor": 5, "ftol": 1e-6}
-    found = minimize(
-        loss, np.zeros(len(scale) * n_classes), jac=True, method="L-BFGS-B", options=options
-    )
-    weights = found.x.reshape(-1, n_classes) * scale
+    initial = np.zeros(len(scale) * n_classes)
+    result = minimize(loss, initial, jac=True, method="L-BFGS-B", options=options)
+    weights = result.x.reshape(-1, n_classes) * scale
     on_dense = axes @ weights[:n_dense]
     return on_dense, weights[n_dense:-1], weights[-1] - centre @ on_dense
 

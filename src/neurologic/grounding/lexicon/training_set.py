@@ -1,6 +1,5 @@
 """What a lexicon learns from: the real texts, and copies with a word taken out or put in."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from neurologic.grounding.lexicon.candidates import WORD, Candidates
-from neurologic.text.entries import LexicalIndex
-from neurologic.text.words import Word, has_word, without
+from neurologic.text.entries import LexicalIndex, Passage
+from neurologic.text.words import has_word, without
 
 _TRUST_IN_PROBABILITIES = 0.9  # the rest goes to the answer, which a threshold can set apart
 _SUSPECTS = 200
@@ -23,18 +22,13 @@ _HELD_OUT_SHARE = 0.2
 class TrainingSet:
     """Rows of entries with the answer to each. The real texts come first."""
 
+    candidates: Candidates
     held: sparse.csr_array
     codes: np.ndarray
     shares: np.ndarray  # of the classes in each row
     weights: np.ndarray
     origins: np.ndarray  # the real text that each row is, or was made from
     is_real: np.ndarray
-
-    @classmethod
-    def of(
-        cls, held: sparse.csr_array, codes: np.ndarray, shares: np.ndarray, weights: np.ndarray
-    ) -> "TrainingSet":
-        return cls(held, codes, shares, weights, np.arange(len(codes)), np.ones(len(codes), bool))
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -43,6 +37,7 @@ class TrainingSet:
         self, held: sparse.csr_array, codes: np.ndarray, shares: np.ndarray, origins: np.ndarray
     ) -> "TrainingSet":
         return TrainingSet(
+            self.candidates,
             sparse.vstack([self.held, held], format="csr"),
             np.concatenate([self.codes, codes]),
             np.concatenate([self.shares, shares]),
@@ -51,16 +46,16 @@ class TrainingSet:
             np.concatenate([self.is_real, np.zeros(len(codes), bool)]),
         )
 
-    def take(self, at: np.ndarray) -> "TrainingSet":
+    def take(self, is_kept: np.ndarray) -> "TrainingSet":
         names = ("held", "codes", "shares", "weights", "origins", "is_real")
-        return replace(self, **{name: getattr(self, name)[at] for name in names})
+        return replace(self, **{name: getattr(self, name)[is_kept] for name in names})
 
     def split(self, rng: np.random.Generator) -> tuple["TrainingSet", "TrainingSet"]:
         """Hold out a share of each class's texts, together with their copies."""
         real = rng.permutation(np.flatnonzero(self.is_real))
         by_class = real[self.codes[real].argsort(kind="stable")]
         is_out = np.isin(self.origins, self.origins[by_class[2 :: round(1 / _HELD_OUT_SHARE)]])
-        return self.take(np.flatnonzero(~is_out)), self.take(np.flatnonzero(is_out))
+        return self.take(~is_out), self.take(is_out)
 
     @property
     def commonest(self) -> int:
@@ -70,6 +65,11 @@ class TrainingSet:
     def counts(self) -> np.ndarray:
         """How many real texts hold each entry."""
         return self.is_real.astype(float) @ self.held
+
+    @cached_property
+    def expected(self) -> np.ndarray:
+        """How many of as many new texts are expected to hold each entry."""
+        return self.candidates.expected(self.counts)
 
 
 def soft_targets(codes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
@@ -81,13 +81,13 @@ def soft_targets(codes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
 
 
 def deletions(
-    real: TrainingSet, candidates: Candidates, index: LexicalIndex, rng: np.random.Generator
+    real: TrainingSet, index: LexicalIndex, rng: np.random.Generator
 ) -> tuple[list[str], np.ndarray]:
     """Delete, from some texts each, the words that go most with a class. Also return the rows.
 
     On real texts, a word that only keeps a cause company looks just like the cause.
     """
-    held = real.held[:, candidates.kinds[WORD]].tocsc()
+    held = real.held[:, real.candidates.kinds[WORD]].tocsc()
     answers = np.eye(real.shares.shape[1])[real.codes]
     counts, by_class = held.sum(0), held.T @ answers
     by_chance = np.outer(counts, answers.mean(0))
@@ -96,17 +96,17 @@ def deletions(
     n_edits = np.clip(_EDITS_PER_TEXT * len(real), _FEWEST_EDITS, _MOST_EDITS)
     edits = {}
     for at in suspects:
+        word = real.candidates.entries[at]
         rows = held.indices[held.indptr[at] : held.indptr[at + 1]]
         for row in rng.permutation(rows)[: int(n_edits / len(suspects))].tolist():
-            word, passage = candidates.entries[at], index.passages[row]
-            edits[row, word] = _without_all(passage.text, passage.find(word))
+            edits[row, word] = _without_all(index.passages[row], word)
     kept = {key: text for key, text in edits.items() if has_word(text)}
     return list(kept.values()), np.array([row for row, _ in kept], dtype=int)
 
 
-def _without_all(text: str, mentions: Sequence[Word]) -> str:
-    limit = len(text)
-    for word in reversed(mentions):
+def _without_all(passage: Passage, entry: str) -> str:
+    text, limit = passage.text, len(passage.text)
+    for word in reversed(passage.find(entry)):
         if word.end <= limit:  # "ha ha" overlaps itself in "ha ha ha"
             text, limit = without(text, word), word.start
     return text

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -50,7 +51,7 @@ class Colours:
         values = np.vstack([one.flatten(1).T.numpy() for one in images])
         return _by_swatches(network, some) or _by_convention(values) or _by_range(values)
 
-    def of(self, images: Any) -> list[np.ndarray]:
+    def of(self, images: Iterable[Tensor]) -> list[np.ndarray]:
         """Return each (channels, height, width) tensor as (height, width, 3) bytes."""
         channels = (one.detach().float().cpu().movedim(0, -1).numpy() for one in images)
         colours = (one @ self.matrix[:-1] + self.matrix[-1] for one in channels)
@@ -92,10 +93,8 @@ def _fitted_to_swatches(network: Network, rows: Inputs, folder: Path) -> Colours
     swatches: Any = [_swatch(like, colour, folder) for colour in _SWATCHES]
     if hasattr(rows.data, "shape"):
         swatches = (torch.stack if torch.is_tensor(like) else np.stack)(swatches)
-    middles = [
-        one[:, one.shape[1] // 2, one.shape[2] // 2]
-        for one in images_of(network, as_inputs(swatches))
-    ]
+    images = images_of(network, as_inputs(swatches))
+    middles = [one[:, one.shape[1] // 2, one.shape[2] // 2] for one in images]
     seen = np.c_[np.array(middles), np.ones(len(middles))]
     wanted = _SWATCHES / 255
     if seen.shape[1] == 2 or np.ndim(like) == 2 or getattr(like, "mode", "") == "L":
@@ -122,14 +121,13 @@ def _swatch(like: Any, colour: np.ndarray, folder: Path) -> Any:
 
 def _by_convention(values: np.ndarray) -> Colours | None:
     """Under the right normalisation, pixels come back as whole bytes, unless they were resized."""
+    zeros = np.zeros(values.shape[1])
     fitting = []
     for mean, spread in _CONVENTIONS:
         if np.size(mean) in (1, values.shape[1]):
             plain = values * spread + mean
             if plain.min() >= -_SLACK and plain.max() <= 1 + _SLACK:
-                colours = _scaled(
-                    np.zeros(values.shape[1]) + spread, np.zeros(values.shape[1]) + mean
-                )
+                colours = Colours(_scaled(zeros + spread, zeros + mean))
                 if np.abs(255 * plain - np.rint(255 * plain)).max() < _SLACK:
                     return colours
                 if (mean, spread) == (0, 1) or np.ptp(plain, axis=0).min() > 0.9:
@@ -141,11 +139,11 @@ def _by_range(values: np.ndarray) -> Colours:
     """This is exact if each channel is off somewhere and full somewhere, as in most photographs."""
     low, span = np.nanmin(values, 0), np.nanmax(values, 0) - np.nanmin(values, 0)
     scale = 1 / np.where(span > 0, span, 1)
-    return Colours(_scaled(scale, -low * scale).matrix, is_known=False)
+    return Colours(_scaled(scale, -low * scale), is_known=False)
 
 
-def _scaled(scale: np.ndarray, shift: np.ndarray) -> Colours:
+def _scaled(scale: np.ndarray, shift: np.ndarray) -> np.ndarray:
     """Show the first three channels as colours, and fewer as the grey of their mean."""
     count = len(scale)
     mix = np.eye(count, 3) if count >= 3 else np.full((count, 3), 1 / count)
-    return Colours(np.vstack([scale[:, None] * mix, shift @ mix]))
+    return np.vstack([scale[:, None] * mix, shift @ mix])

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from neurologic.data.inputs import Inputs
 from neurologic.grounding.regions.colours import Colours
-from neurologic.grounding.regions.fills import cover_for, second_fill
+from neurologic.grounding.regions.fills import Fill, cover_for, second_fill
 from neurologic.grounding.regions.saliency import SaliencyMethod, choose_guide
 from neurologic.grounding.regions.search import Search
 from neurologic.grounding.regions.thumbnails import outlined
@@ -51,7 +51,7 @@ class Tests:
 
 @dataclass(eq=False, kw_only=True)
 class RegionMasking(Masking):
-    fill: Any
+    fill: Fill
     max_area: float
     guide: SaliencyMethod
     colours: Colours | None = None  # with these, each test also gives a thumbnail
@@ -159,13 +159,11 @@ class RegionMasking(Masking):
         scene, masks = search.scene, search.masks
         steps = (offsets * masks.shape[1:]).astype(int).tolist()
         moved = torch.stack([mask.roll(by, (0, 1)) for mask, by in zip(masks, steps, strict=True)])
-        refilled = replace(
-            scene, cover=cover_for(second_fill(self.fill), scene.batch, scene.pixels)
-        )
+        other_cover = cover_for(second_fill(self.fill), scene.batch, scene.pixels)
         tried = (
             scene.activations(moved),
             scene.activations(_centred(masks)),
-            refilled.activations(masks),
+            replace(scene, cover=other_cover).activations(masks),
         )
         are_off = ((values.cpu().double() < search.thresholds).numpy() for values in tried)
         return dict(zip(CONTROLS, are_off, strict=True))
@@ -174,9 +172,8 @@ class RegionMasking(Masking):
         if self.decoder is None:
             return {}
         masks = {"outputs": search.scene.uncovered(), "covered_outputs": search.masks}
-        reduced = {
-            name: search.scene.outputs(own, self.decoder.reduce) for name, own in masks.items()
-        }
+        reduce = self.decoder.reduce
+        reduced = {name: search.scene.outputs(own, reduce) for name, own in masks.items()}
         return {name: one.plain for name, one in reduced.items() if one is not None}
 
 

@@ -1,6 +1,7 @@
 """What a region is covered with. No named fill depends on how the pixels are normalised."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,6 +10,8 @@ from torch.nn import functional
 
 from neurologic.models.interventions.occlusion import Pixels
 from neurologic.models.runtime.sizes import is_out_of_memory
+
+Fill = str | Callable[[Tensor], Any]
 
 _BLUR_CELLS = 7  # along the shorter side, at most
 _SMALLEST_CELL = 16  # pixels
@@ -28,22 +31,18 @@ def _blurred(images: Tensor) -> Tensor:
     return functional.interpolate(coarse, sides, mode="bilinear")
 
 
-def _mean(images: Tensor) -> Tensor:
-    return images.mean((2, 3), keepdim=True)
+FILLS: dict[str, Callable[[Tensor], Tensor]] = {
+    "blur": _blurred,
+    "mean": partial(torch.mean, dim=(2, 3), keepdim=True),
+    "dark": partial(torch.amin, dim=(2, 3), keepdim=True),
+}
 
 
-def _dark(images: Tensor) -> Tensor:
-    return images.amin((2, 3), keepdim=True)
-
-
-FILLS: dict[str, Callable[[Tensor], Tensor]] = {"blur": _blurred, "mean": _mean, "dark": _dark}
-
-
-def second_fill(fill: Any) -> str:
+def second_fill(fill: Fill) -> str:
     return "blur" if fill == "mean" else "mean"
 
 
-def cover_for(fill: Any, batch: Any, pixels: Pixels) -> Tensor:
+def cover_for(fill: Fill, batch: Any, pixels: Pixels) -> Tensor:
     """Return what covers a batch, as (rows, channels, height, width)."""
     given, images = pixels.as_given(batch), pixels.read(batch)
     if isinstance(fill, str):

@@ -31,9 +31,8 @@ class Search:
     ) -> "Search":
         values, heat = guide.look(scene, scene.uncovered())
         before = values.cpu().double()
-        search = cls(
-            scene, thresholds, before, scene.uncovered(), torch.full_like(before, torch.inf)
-        )
+        after = torch.full_like(before, torch.inf)
+        search = cls(scene, thresholds, before, scene.uncovered(), after)
         search._grow(guide, heat, _FIRST_AREA, max_area)
         # A smooth place hardly changes under a blur, so a second try spends its area on detail.
         detail = in_cells((scene.images - scene.cover).abs().mean(1), _DETAIL_CELLS)
@@ -67,21 +66,17 @@ class Search:
                 values = self.scene.take(at).activations(masks)
             else:
                 values, heat = guide.look(self.scene.take(at), masks)
-            values = self._note(at, masks, values)
+            values = values.cpu().double()
+            is_better = values < self.after[at]
+            self.masks[at[is_better]] = masks[is_better]
+            self.after[at[is_better]] = values[is_better]
             goes_on = (values >= self.thresholds[at]) & (areas < max_area)
             # As much as would do if the neuron fell in proportion, within limits.
             fallen = (self.before[at] - values).clamp(min=1e-30)
-            growth = ((self.before - self.thresholds)[at] / fallen).clamp(
-                _LEAST_GROWTH, _MOST_GROWTH
-            )
+            needed = (self.before - self.thresholds)[at]
+            growth = (needed / fallen).clamp(_LEAST_GROWTH, _MOST_GROWTH)
             areas = torch.minimum(areas * growth, areas + _LARGEST_STEP).clamp(max=max_area)
             at, masks, heat, areas = at[goes_on], masks[goes_on], heat[goes_on], areas[goes_on]
-
-    def _note(self, at: Tensor, masks: Tensor, values: Tensor) -> Tensor:
-        values = values.cpu().double()
-        is_better = values < self.after[at]
-        self.masks[at[is_better]], self.after[at[is_better]] = masks[is_better], values[is_better]
-        return values
 
 
 def _weighted(heat: Tensor, detail: Tensor) -> Tensor:
@@ -95,9 +90,8 @@ def _grown(masks: Tensor, heat: Tensor, areas: Tensor) -> Tensor:
     # The second term settles ties, as on a map that is mostly zero, in favour of what is near.
     heat, n_pixels = heat + 1e-3 * smoothed(smoothed(heat)), masks[0].numel()
     fine = functional.interpolate(heat[:, None], masks.shape[1:], mode="bilinear")[:, 0]
-    order = (
-        fine.masked_fill(masks, torch.inf).flatten(1).argsort(dim=1, descending=True, stable=True)
-    )
+    priority = fine.masked_fill(masks, torch.inf).flatten(1)
+    order = priority.argsort(dim=1, descending=True, stable=True)
     counts = (areas * n_pixels).long().clamp(min=1).to(order.device)
     is_taken = torch.arange(n_pixels, device=order.device) < counts[:, None]
     return torch.zeros_like(is_taken).scatter_(1, order, is_taken).view(masks.shape)

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -47,12 +46,9 @@ class Evidence:
         counts = self._count(self.matches, self.flips.held[:, j], self.flips.lost[:, j])
         return graded(counts, by_network=False)  # the network may not use the predicate
 
-    def by_tenth(self, label: Scalar) -> pd.DataFrame:
-        tested = self.occurrences.assign(**{"class": label, "flipped": self.flips.flipped})
-        cells = tested[self.flips.applies].groupby(["class", "word", "tenth"], observed=True)
-        return cells["flipped"].agg(flips="sum", total="size", rate="mean").reset_index()
-
-    def _count(self, matches: Any, applies: np.ndarray, flipped: np.ndarray) -> pd.DataFrame:
+    def _count(
+        self, matches: pd.DataFrame, applies: np.ndarray, flipped: np.ndarray
+    ) -> pd.DataFrame:
         """Tally the occurrences that a test applies to, by word and by each template."""
         words = self.occurrences["word"].cat
         codes, names = words.codes.to_numpy(), words.categories.to_numpy(dtype=object)
@@ -114,7 +110,9 @@ def every_word(
     return table.assign(reason=reasons.where(table["total"] == 0)).reset_index()
 
 
-def condition_on(word: str, template: str = "exists", function: Any = None) -> HasWord | HasAny:
+def condition_on(
+    word: str, template: str = "exists", function: Template | None = None
+) -> HasWord | HasAny:
     return HasAny(word, (word,)) if " " in word else HasWord(word, template, function=function)
 
 

@@ -3,24 +3,25 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from neurologic.grounding.tokens.occurrences import to_mask, words_of
 from neurologic.logic import RuleSet
+from neurologic.logic.rows import Scalar
 from neurologic.models.interventions.masking import Outcome
 from neurologic.models.interventions.word_masking import WordMasking
 from neurologic.predicates.predicate_set import PredicateSet
-from neurologic.predicates.truth_table import Provenance, TruthTable
+from neurologic.predicates.truth_table import TruthTable
 
 FLIPS = ("class", "clause", "predicate", "network")
 _SAMPLE = 200
 _NEARLY_ALL = 0.9
 _FEWEST_TO_JUDGE = 20
 
-Groups = dict[Any, pd.DataFrame]  # the occurrences in each class's texts
+Groups = dict[Scalar, pd.DataFrame]  # the occurrences in each class's texts
 
 
 @dataclass
@@ -46,19 +47,17 @@ class Experiment:
     texts: Sequence[str]
     flip: str
 
-    @property
-    def source(self) -> Provenance:
+    def __post_init__(self) -> None:
         assert self.table.source is not None
-        return self.table.source
+        self.source = self.table.source
+        self._by_rules = self.rules.predict(self.table)
+        self._by_network = self.source.predictions
+        # The class of each unmasked text, according to what the flip test watches.
+        self.judged = self._by_rules
+        if self.flip == "network" and self._by_network is not None:
+            self.judged = self._by_network
 
-    @cached_property
-    def judged(self) -> np.ndarray:
-        """The class of each unmasked text, by whatever the flip test asks."""
-        if self.flip == "network" and self.source.predictions is not None:
-            return self.source.predictions
-        return self._by_rules
-
-    def run(self, groups: Groups) -> dict[Any, Flips]:
+    def run(self, groups: Groups) -> dict[Scalar, Flips]:
         """Mask each class's occurrences, which ``in_running_order`` has sorted."""
         flips = {label: self._before(label, group) for label, group in groups.items()}
         deciding = self.rules.decide(self.table)
@@ -68,10 +67,11 @@ class Experiment:
             found.lost[at] = found.held[at] & ~table[self._predicates(label)].to_numpy(dtype=bool)
             after = self.rules.predict(table)
             found.rules_flipped[at] = after != self._by_rules[rows]
-            if outcome.outputs is not None:
+            if outcome.outputs is not None and self._by_network is not None:
                 answers = self.predicate_set.answers(outcome.outputs)
                 found.network_flipped[at] = answers.predictions != self._by_network[rows]
-                found.shift[at] = self._shifts(rows, answers.probabilities)
+                shifts = answers.probabilities - self._probabilities[rows]
+                found.shift[at] = shifts[range(len(rows)), self._positions(self._by_network[rows])]
                 after = answers.predictions if self.flip == "network" else after
             found.outcome[at] = self._positions(after)
             if self.flip == "predicate":
@@ -100,7 +100,7 @@ class Experiment:
         length = lengths[np.searchsorted(rows, occurrences["row"])]
         return occurrences.iloc[np.argsort(length, kind="stable")].reset_index(drop=True)
 
-    def confirm(self, groups: Groups, flips: dict[Any, Flips]) -> pd.DataFrame:
+    def confirm(self, groups: Groups, flips: dict[Scalar, Flips]) -> pd.DataFrame:
         """Run samples of the maskings that flipped, and of the others, to the network's end."""
         tested = pd.concat(
             group.assign(label=label, flipped=flips[label].flipped)[flips[label].applies]
@@ -111,23 +111,18 @@ class Experiment:
         by_label = {label: both[both["label"] == label] for label in groups}
         # So few cases are not worth sending the model to workers again.
         masking = replace(self.masking, decoder=self.predicate_set.predictor.decoder, n_jobs=1)
-        counts = {True: 0, False: 0}
-        for label, found in replace(self, masking=masking).run(by_label).items():
-            for flipped in counts:
-                counts[flipped] += found.network_flipped[
-                    by_label[label]["flipped"] == flipped
-                ].sum()
-        frame = pd.DataFrame(
-            {
-                "maskings": [tested["flipped"].sum(), (~tested["flipped"]).sum()],
-                "sampled": list(map(len, samples)),
-                "network_flips": list(counts.values()),
-            },
-            index=pd.Index(["flipped", "did not flip"], name="by the rules"),
-        ).astype(int)
+        rerun = replace(self, masking=masking).run(by_label)
+        by_rules = np.concatenate([group["flipped"] for group in by_label.values()])
+        by_network = np.concatenate([result.network_flipped for result in rerun.values()])
+        counts = {
+            "maskings": [tested["flipped"].sum(), (~tested["flipped"]).sum()],
+            "sampled": list(map(len, samples)),
+            "network_flips": [by_network[by_rules].sum(), by_network[~by_rules].sum()],
+        }
+        frame = pd.DataFrame(counts, pd.Index(["flipped", "did not flip"], name="by the rules"))
         return frame.assign(share=frame["network_flips"] / frame["sampled"])
 
-    def class_of_the_mask(self, flips: dict[Any, Flips], everything: pd.DataFrame) -> Any:
+    def class_of_the_mask(self, flips: dict[Scalar, Flips], everything: pd.DataFrame) -> object:
         """Return the name of a class into which masking any word turns a text, or None.
 
         Chosen words may rightly all flip one way, so words at random settle it.
@@ -139,7 +134,7 @@ class Experiment:
         is_confirmed = self._sink(self.run(self._by_class(control))) == drawn_to
         return self.predicate_set.classes.names[drawn_to] if is_confirmed else None
 
-    def _sink(self, flips: dict[Any, Flips]) -> int | None:
+    def _sink(self, flips: dict[Scalar, Flips]) -> int | None:
         """Return the class that nearly all maskings in texts of the others end in, if any."""
         counts = np.zeros((len(self.predicate_set.classes.labels),) * 2)
         for label, found in flips.items():
@@ -153,7 +148,7 @@ class Experiment:
         classes = self.judged[occurrences["row"]]
         return {label: occurrences[classes == label] for label in np.unique(classes).tolist()}
 
-    def _before(self, label: Any, group: pd.DataFrame) -> Flips:
+    def _before(self, label: Scalar, group: pd.DataFrame) -> Flips:
         rows, size = group["row"].to_numpy(), len(group)
         held = self.table[self._predicates(label)].to_numpy(dtype=bool)[rows]
         return Flips(
@@ -167,7 +162,7 @@ class Experiment:
             shift=np.full(size, np.nan),
         )
 
-    def _shards(self, groups: Groups) -> Iterator[tuple[Any, slice, Outcome]]:
+    def _shards(self, groups: Groups) -> Iterator[tuple[Scalar, slice, Outcome]]:
         size = self.masking.network.sizes.shard_cases
         shards = [
             (label, slice(start, start + size))
@@ -176,34 +171,16 @@ class Experiment:
         ]
         rows = {row for group in groups.values() for row in group["row"].unique().tolist()}
         cut_off = {row: self.masking.cut_off(self.texts[row]) for row in rows}
-        cases = (
-            [
-                (self.texts[row], [word, *cut_off[row]])
-                for row, word in words_of(groups[label].iloc[at])
-            ]
-            for label, at in shards
-        )
+        words = (words_of(groups[label].iloc[at]) for label, at in shards)
+        cases = ([(self.texts[row], [word, *cut_off[row]]) for row, word in own] for own in words)
         for shard, outcome in zip(shards, self.masking.run(cases, len(shards)), strict=True):
             yield *shard, outcome
 
-    def _shifts(self, rows: np.ndarray, after: np.ndarray) -> np.ndarray:
-        columns = self._positions(self._by_network[rows])
-        return after[np.arange(len(rows)), columns] - self._probabilities[rows, columns]
-
-    def _predicates(self, label: Any) -> list[str]:
+    def _predicates(self, label: Scalar) -> list[str]:
         return self.predicate_set.names_by_class().get(label, [])
 
-    def _positions(self, labels: Any) -> np.ndarray:
+    def _positions(self, labels: ArrayLike) -> np.ndarray:
         return pd.Index(self.predicate_set.classes.labels).get_indexer(labels)
-
-    @cached_property
-    def _by_rules(self) -> np.ndarray:
-        return self.rules.predict(self.table)
-
-    @property
-    def _by_network(self) -> np.ndarray:
-        assert self.source.predictions is not None
-        return self.source.predictions
 
     @cached_property
     def _probabilities(self) -> np.ndarray:

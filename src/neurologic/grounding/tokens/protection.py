@@ -10,7 +10,7 @@ from neurologic.text.words import Terms
 class Protection:
     """From the user's ``protect``: strings, compiled patterns, or functions that give spans."""
 
-    def __init__(self, protect: Any) -> None:
+    def __init__(self, protect: object) -> None:
         self.finders = [] if protect is None else list(map(_finder, as_list(protect)))
 
     def spans(self, text: str) -> list[tuple[int, int]]:
@@ -18,17 +18,16 @@ class Protection:
         for finder in self.finders:
             if isinstance(finder, Terms):
                 spans += [(place.start, place.end) for place in finder.find(text)]
-                continue
-            if hasattr(finder, "finditer"):
+            elif hasattr(finder, "finditer"):
                 spans += [match.span() for match in finder.finditer(text)]
-                continue
-            found = finder(text)
-            try:
-                spans += [slice(start, end).indices(len(text))[:2] for start, end in found]
-            except (TypeError, ValueError):
-                raise ValueError(
-                    f"protect must return a list of (start, end) offsets, got {found!r:.80}."
-                ) from None
+            else:
+                found = finder(text)
+                try:
+                    spans += [slice(start, end).indices(len(text))[:2] for start, end in found]
+                except (TypeError, ValueError):
+                    raise ValueError(
+                        f"protect must return a list of (start, end) offsets, got {found!r:.80}."
+                    ) from None
         return spans
 
     def check_finds_any(self, texts: Sequence[str]) -> None:
@@ -39,7 +38,7 @@ class Protection:
             )
 
 
-def _finder(item: Any) -> Any:
+def _finder(item: object) -> Any:
     if hasattr(item, "finditer") or callable(item):
         return item
     if not isinstance(item, str) or not item.strip():

@@ -1,7 +1,6 @@
 """The paper's tables: flips by class, by predicate, by clause and by place in the text."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,10 +39,14 @@ class Tables:
         return pd.concat(parts, ignore_index=True)
 
     def by_tenth(self) -> pd.DataFrame:
-        parts = [found.by_tenth(label) for label, found in self.evidence.items()]
+        parts = []
+        for label, found in self.evidence.items():
+            tested = found.occurrences.assign(**{"class": label, "flipped": found.flips.flipped})
+            cells = tested[found.flips.applies].groupby(["class", "word", "tenth"], observed=True)
+            parts.append(cells["flipped"].agg(flips="sum", total="size", rate="mean").reset_index())
         return pd.concat(parts, ignore_index=True).astype({"word": str})
 
-    def _reported(self, counts: pd.DataFrame, label: Scalar, **keys: Any) -> pd.DataFrame:
+    def _reported(self, counts: pd.DataFrame, label: Scalar, **keys: Scalar) -> pd.DataFrame:
         kept = (counts["total"] >= self.min_count) & (counts["score"] >= self.min_score)
         keys["class"] = label
         return counts[kept].assign(**keys)[[*keys, *counts.columns]]

@@ -49,9 +49,8 @@ class TextGrounder(Grounder):
             wanted = "a list or Series of texts" if rows.holds_pairs else "pairs of texts"
             raise ValueError(f"Expected {wanted}, as in fit.")
         is_named_pair = source_of(X) is None and rows.holds_pairs and rows.labels is not None
-        return (
-            self._predicate_set.prepare(X) if is_named_pair else rows
-        )  # the order that they had in fit
+        # Named columns of a pair are put in the order that they had in fit.
+        return self._predicate_set.prepare(X) if is_named_pair else rows
 
     def _rule_set(
         self, clauses: Sequence[Clause], rows: Rows, target: np.ndarray, weights: np.ndarray

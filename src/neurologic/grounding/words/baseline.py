@@ -9,9 +9,10 @@ from sklearn.feature_selection import chi2
 from sklearn.linear_model import LogisticRegression
 
 from neurologic.grounding.words.training_words import TrainingWords
-from neurologic.logic import Clause, MostPoints, Points, RuleSet
+from neurologic.logic import Points, RuleSet
 from neurologic.predicates.classes import Classes
 from neurologic.rules.measures import majority
+from neurologic.rules.points import clauses_for
 from neurologic.text.entries import LexicalIndex, split_entry
 
 _POINTS_PER_LOGIT = 1000
@@ -46,6 +47,4 @@ def bag_of_words(
     awards, start = {}, {}
     for name, own in zip(names, points.tolist(), strict=True):
         awards[name], start[name] = dict(zip(words, own[:-1], strict=True)), own[-1]
-    scores = Points(awards, start)
-    clauses = [Clause((MostPoints(n, scores),), c) for n, c in zip(names, labels, strict=True)]
-    return RuleSet((*clauses[:-1], Clause((), labels[-1])))
+    return RuleSet(tuple(clauses_for(Points(awards, start), labels)))

@@ -2,17 +2,18 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from neurologic.grounding.words.training_words import TrainingWords
 from neurologic.text.entries import Passage, as_entry, printed_tokens, split_entry
 from neurologic.text.words import find_words, folded
 
+Vocabulary = Collection[str] | Callable[[list[str]], Collection[str]] | None
+
 _UNSEEN_SHARE = 0.25  # of the probes, at least, however many words the texts hold
 
 
-def check_vocabulary(vocabulary: Any) -> None:
+def check_vocabulary(vocabulary: object) -> None:
     if isinstance(vocabulary, str):
         is_valid = vocabulary == "texts"
     else:
@@ -40,7 +41,7 @@ def distinct(words: Iterable[str]) -> list[str]:
 
 
 def choose_words(
-    vocabulary: Any,
+    vocabulary: Vocabulary,
     passages: Sequence[Passage],
     training_words: TrainingWords,
     known: Sequence[str],
@@ -57,9 +58,7 @@ def choose_words(
         default += [word for word in known if folded(word) not in counts]
     words, added = default, []
     if not isinstance(vocabulary, str | None):
-        words = as_words(
-            "vocabulary", vocabulary(default[:]) if callable(vocabulary) else vocabulary
-        )
+        words = as_words(vocabulary(default[:]) if callable(vocabulary) else vocabulary)
         usual = set(map(folded, default))
         added = [word for word in words if folded(word) not in usual]
     if not words:
@@ -71,11 +70,10 @@ def choose_words(
     if len(words) <= max_probes:
         return words, len(words)
 
-    own = set(added)
     n_texts = {word: counts[folded(word)] for word in words}
     seen = sorted(filter(n_texts.get, words), key=lambda word: -n_texts[word])
     added = [word for word in added if not n_texts[word]]
-    unseen = added + [word for word in words if not n_texts[word] and word not in own]
+    unseen = list(dict.fromkeys(added + [word for word in words if not n_texts[word]]))
     n_unseen = min(len(unseen), max(int(_UNSEEN_SHARE * max_probes), max_probes - len(seen)))
     if len(added) > n_unseen:
         warnings.warn(
@@ -96,17 +94,17 @@ def as_listed(lexicon: Collection[str]) -> list[str]:
     return distinct(word.lower() if word.isascii() else word for word in listed)
 
 
-def as_words(name: str, typed: Any) -> list[str]:
+def as_words(typed: object) -> list[str]:
     """Return a user's words and phrases as rules spell them."""
     if isinstance(typed, str) or not isinstance(typed, Collection):
-        raise ValueError(f"{name} must give a list of words, got {typed!r:.80}.")
+        raise ValueError(f"vocabulary must give a list of words, got {typed!r:.80}.")
     words = []
     for one in typed:
         try:
             words.append(split_entry(as_entry(one))[0])
         except (AttributeError, ValueError):
             raise ValueError(
-                f"{name} holds {one!r:.80}, which is no word, and no phrase without punctuation. "
+                f"vocabulary holds {one!r:.80}, which is no word, and no phrase without punctuation. "
                 "Remove it."
             ) from None
     return distinct(words)
