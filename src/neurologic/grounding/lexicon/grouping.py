@@ -1,20 +1,37 @@
 """Clauses over numbered sets of entries, in the bare form that the search works on."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from neurologic.logic import Clause, Compare, Condition
+
 NO_SET = -1
+BySet = Mapping[int, Condition]  # by the set's number
 
 
 class Line(NamedTuple):
-    """A clause: the sets that a text must have any of, those it must have none of, the class."""
+    """A clause as plain integers, which the search over sets can evaluate and edit quickly."""
 
-    present: tuple[int, ...]
-    absent: tuple[int, ...]
+    present: tuple[int, ...]  # the text must have an entry of each of these sets
+    absent: tuple[int, ...]  # and none of these
     code: int
+
+    @classmethod
+    def from_clause(cls, clause: Clause) -> "Line":
+        """Read a clause over 0/1 columns that are named by the sets' numbers."""
+        numbers: dict[str, list[int]] = {">": [], "<=": []}
+        for part in clause.conditions:
+            assert isinstance(part, Compare)  # no column has a missing value or categories
+            numbers[part.operator].append(int(part.columns[0]))
+        return cls(tuple(numbers[">"]), tuple(numbers["<="]), int(clause.label))
+
+    def to_clause(self, has: BySet, lacks: BySet, labels: np.ndarray) -> Clause:
+        conditions = [has[n] for n in self.present] + [lacks[n] for n in self.absent]
+        return Clause(tuple(conditions), labels.tolist()[self.code])
 
 
 @dataclass(frozen=True, eq=False)

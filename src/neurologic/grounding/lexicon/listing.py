@@ -49,12 +49,9 @@ class Listing:
         at = at[np.argsort(-self._expected(at), kind="stable")]
         members = {one: at[grouping.sets[at] == one] for one in grouping.used}
         sets = self._describe(grouping, members, teacher)
-        conditions = {one: self._condition(sets["name"][one], own) for one, own in members.items()}
-        clauses = []
-        for line in grouping.lines:
-            parts = [conditions[one] for one in line.present]
-            parts += [~conditions[one] for one in line.absent]
-            clauses.append(Clause(tuple(parts), self.labels.tolist()[line.code]))
+        has = {one: self._condition(sets["name"][one], own) for one, own in members.items()}
+        lacks = {one: ~condition for one, condition in has.items()}
+        clauses = [line.to_clause(has, lacks, self.labels) for line in grouping.lines]
         own = sets.loc[grouping.sets[at]]
         worth = importance(teacher.weights[at], self._expected(at))
         codes, points = own[["code", "points"]].to_numpy(int).T

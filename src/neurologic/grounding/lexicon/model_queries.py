@@ -78,12 +78,14 @@ class ModelQueries:
     def about_texts(self, candidates: Candidates) -> TrainingSet:
         held = candidates.held_by(self.index)
         codes = np.searchsorted(self.labels, self.target)
-        shares = np.eye(len(self.labels))[codes]
+        if self.explains_network:
+            shares = self._shares(codes, self.source.network_probabilities()[self.rows])
+        else:
+            shares = np.eye(len(self.labels))[codes]
         origins, is_real = np.arange(len(codes)), np.ones(len(codes), bool)
         real = TrainingSet(candidates, held, codes, shares, self.weights, origins, is_real)
         if not self.explains_network:
             return real
-        real.shares = self._shares(codes, self.source.network_probabilities()[self.rows])
         return self._extended(real, *deletions(real, self.index, self.rng))[0]
 
     def about_unseen_words(

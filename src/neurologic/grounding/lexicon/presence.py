@@ -24,29 +24,16 @@ def find_lines(
 ) -> list[Line]:
     columns = [Column(str(number)) for number in range(presence.shape[1])]
     rows = Rows(pd.DataFrame(presence, columns=[one.name for one in columns], dtype=float))
-
-    def as_clause(line: Line) -> Clause:
-        present = [Compare(columns[one], ">", 0) for one in line.present]
-        absent = [Compare(columns[one], "<=", 0) for one in line.absent]
-        return Clause((*present, *absent), line.code)
+    labels = np.arange(training_set.shares.shape[1])
+    has = {number: Compare(column, ">", 0) for number, column in enumerate(columns)}
+    lacks = {number: Compare(column, "<=", 0) for number, column in enumerate(columns)}
 
     def opening(size: int) -> list[Clause]:
-        return list(map(as_clause, start[:-1][: size - 1] + start[-1:]))
+        return [line.to_clause(has, lacks, labels) for line in start[:-1][: size - 1] + start[-1:]]
 
     cuts = search.Cuts(rows, columns, [], max(_PENALTY, 1.5 / len(rows)), rng)
-    labels, weights = (
-        np.arange(training_set.shares.shape[1]),
-        training_set.weights / training_set.weights.sum(),
-    )
+    weights = training_set.weights / training_set.weights.sum()
     refinement = search.Refinement(
         cuts, labels, training_set.codes, weights, _MAX_LENGTH, _EFFORT, opening
     )
-    return list(map(_as_line, refinement.at_size(n_clauses)))
-
-
-def _as_line(clause: Clause) -> Line:
-    numbers: dict[str, list[int]] = {">": [], "<=": []}
-    for part in clause.conditions:
-        assert isinstance(part, Compare)  # no column has a missing value or categories
-        numbers[part.operator].append(int(part.columns[0]))
-    return Line(tuple(numbers[">"]), tuple(numbers["<="]), int(clause.label))
+    return list(map(Line.from_clause, refinement.at_size(n_clauses)))
