@@ -28,7 +28,7 @@ from neurologic import (
     RuleSet,
     SentenceCNN,
 )
-from neurologic.grounding.lexicon.grouping import NO_SET, Grouping, Line
+from neurologic.grounding.lexicon.grouping import NO_SET, Grouping, SetClause
 from neurologic.grounding.words.vocabulary import whole_words
 from neurologic.logic import HasAny, HasWord
 from neurologic.models.adapters.huggingface import TokenNetwork
@@ -120,10 +120,15 @@ def test_words_that_do_the_same_job_share_one_clause(seed):
 
 
 def test_merging_a_set_drops_its_clauses_and_the_sets_that_only_they_used():
-    default = Line((), (), 0)
-    lines = [Line((0,), (3,), 1), Line((1,), (0,), 1), Line((2,), (), 2), Line((), (0,), 2)]
-    merged = Grouping(np.array([0, 1, 2, 3, 0]), [*lines, default]).merged(0, into=1)
-    assert merged.lines == [Line((1,), (), 1), Line((2,), (), 2), default]
+    default = SetClause((), (), 0)
+    clauses = [
+        SetClause((0,), (3,), 1),
+        SetClause((1,), (0,), 1),
+        SetClause((2,), (), 2),
+        SetClause((), (0,), 2),
+    ]
+    merged = Grouping(np.array([0, 1, 2, 3, 0]), [*clauses, default]).merged(0, into=1)
+    assert merged.clauses == [SetClause((1,), (), 1), SetClause((2,), (), 2), default]
     assert merged.sets.tolist() == [1, 1, 2, NO_SET, 1]
 
 

@@ -32,10 +32,10 @@ class Candidates:
     def of(cls, words: Sequence[str], known: Sequence[str], index: LexicalIndex) -> "Candidates":
         kinds = dict.fromkeys(words, WORD)
         positions = list(range(len(words)))
-        single = [(at, word) for at, word in enumerate(words) if " " not in word]
+        single = [(i, word) for i, word in enumerate(words) if " " not in word]
         for place in _common_places(index):
             kinds |= {join_entry(word, place): place for _, word in single}
-            positions += [at for at, _ in single]
+            positions += [i for i, _ in single]
         spelled = {folded(word): word for word in words}
         for phrase in _common_phrases(index):
             parts = phrase.split(" ")
@@ -55,7 +55,7 @@ class Candidates:
         """The positions of the entries of each kind."""
         return {kind: np.flatnonzero(self.kind == kind) for kind in pd.unique(self.kind)}
 
-    def held_by(self, index: LexicalIndex) -> sparse.csr_array:
+    def bags_of(self, index: LexicalIndex) -> sparse.csr_array:
         """Return a (texts, entries) matrix, with a 1 where a text holds an entry."""
         rows, columns = [], []
         for length in self._lengths:
@@ -64,8 +64,10 @@ class Candidates:
             positions = self._folded.get_indexer(spelled)[mentions.codes]
             rows.append(mentions.rows[positions >= 0])
             columns.append(positions[positions >= 0])
-        at = np.concatenate(rows), np.concatenate(columns)
-        return sparse.csr_array((np.ones(len(at[0])), at), shape=(len(index.passages), len(self)))
+        cells = np.concatenate(rows), np.concatenate(columns)
+        return sparse.csr_array(
+            (np.ones(len(cells[0])), cells), shape=(len(index.passages), len(self))
+        )
 
     def expected(self, counts: np.ndarray) -> np.ndarray:
         """Guess each entry's count in as many new texts.
@@ -79,10 +81,10 @@ class Candidates:
         if_unseen = np.minimum((totals["once"] + 0.5) / (totals["never"] + 1), 1 - _DISCOUNT)
         by_word = np.where(of_words > 0, of_words - _DISCOUNT, if_unseen)
         expected = np.maximum(counts - _DISCOUNT, 0)
-        for kind, at in self.kinds.items():
+        for kind, indices in self.kinds.items():
             if kind in PLACES:
-                rate = counts[at].sum() / max(of_words.sum(), 1)
-                expected[at] = (counts[at] + rate * by_word[self.word[at]]) / 2
+                rate = counts[indices].sum() / max(of_words.sum(), 1)
+                expected[indices] = (counts[indices] + rate * by_word[self.word[indices]]) / 2
         expected[self.kinds[WORD]] = by_word
         return expected
 
@@ -95,21 +97,21 @@ class Candidates:
         is_known |= (bands >= 0) & (bands <= bands[in_no_text].max(initial=-1))
         return np.where(self.word >= 0, is_known[self.word], counts > 0)
 
-    def net_weights(self, at: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def net_weights(self, indices: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Add to some entries' weights those of all the entries that a text then holds too."""
-        bare = LexicalIndex([split_entry(entry)[0] for entry in self.entries[at]])
-        return self.held_by(bare).maximum(self.parts(at)) @ weights
+        bare = LexicalIndex([split_entry(entry)[0] for entry in self.entries[indices]])
+        return self.bags_of(bare).maximum(self.parts(indices)) @ weights
 
-    def parts(self, at: np.ndarray) -> sparse.csr_array:
+    def parts(self, indices: np.ndarray) -> sparse.csr_array:
         """Return a (some entries, entries) matrix of all that each one brings into a text."""
         rows, columns = [], []
-        for row, entry in enumerate(self._folded[at]):
-            own = list(dict.fromkeys([entry, *split_entry(entry)[0].split(" ")]))
-            rows += [row] * len(own)
-            columns += own
-        found = self._folded.get_indexer(pd.Index(columns, dtype=object))
-        where = np.array(rows, dtype=int)[found >= 0], found[found >= 0]
-        return sparse.csr_array((np.ones(len(where[0])), where), shape=(len(at), len(self)))
+        for row, entry in enumerate(self._folded[indices]):
+            pieces = list(dict.fromkeys([entry, *split_entry(entry)[0].split(" ")]))
+            rows += [row] * len(pieces)
+            columns += pieces
+        positions = self._folded.get_indexer(pd.Index(columns, dtype=object))
+        cells = np.array(rows, dtype=int)[positions >= 0], positions[positions >= 0]
+        return sparse.csr_array((np.ones(len(cells[0])), cells), shape=(len(indices), len(self)))
 
     @cached_property
     def _folded(self) -> pd.Index:

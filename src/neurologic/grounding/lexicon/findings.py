@@ -9,9 +9,9 @@ from neurologic.data.inputs import Pair
 from neurologic.grounding.lexicon.training_set import TrainingSet
 
 _WORDS_PER_PREDICATE = 20
-_COMMON = 10  # texts, beyond which a word counts as no commoner
+_COUNT_CAP = 10  # texts, beyond which a word counts as no commoner
 _UNSEEN_WORDS = 40  # over all classes
-_HOSTS = 8
+_TEXTS_PER_WORD = 8
 
 
 def predicate_words(
@@ -21,22 +21,22 @@ def predicate_words(
 
     Of equally strong ones, common ones lead.
     """
-    held = real.held[:, : len(margins)]
-    counts = held.sum(0)
+    bags = real.bags[:, : len(margins)]
+    counts = bags.sum(0)
     base_rates = np.average(truth, axis=0, weights=real.weights)
     seen = np.flatnonzero(counts)
     words, count = real.candidates.entries[seen], counts[seen]
-    rates = (held.T @ (truth * real.weights[:, None]))[seen] / (held.T @ real.weights)[seen, None]
+    rates = (bags.T @ (truth * real.weights[:, None]))[seen] / (bags.T @ real.weights)[seen, None]
     tables = []
     for column, (name, label) in enumerate(predicates[["name", "class"]].itertuples(index=False)):
         margin, rate = margins[seen, column], rates[:, column].clip(0, 1)
         fires_alone = (margin >= 0) & (margin > np.median(margins[:, column]))  # not as all do
         raises_rate = wilson_low(rate * count, count, z=1.0) > base_rates[column]
-        at = np.flatnonzero(fires_alone & raises_rate)
-        worth = margin[at] * np.sqrt(1 + np.minimum(count[at], _COMMON))
-        at = at[np.argsort(-worth, kind="stable")[:_WORDS_PER_PREDICATE]]
-        columns = {"predicate": name, "class": label, "word": words[at], "margin": margin[at]}
-        columns |= {"texts": count[at].astype(int), "fires": rate[at]}
+        kept = np.flatnonzero(fires_alone & raises_rate)
+        priority = margin[kept] * np.sqrt(1 + np.minimum(count[kept], _COUNT_CAP))
+        kept = kept[np.argsort(-priority, kind="stable")[:_WORDS_PER_PREDICATE]]
+        columns = {"predicate": name, "class": label, "word": words[kept], "margin": margin[kept]}
+        columns |= {"texts": count[kept].astype(int), "fires": rate[kept]}
         tables.append(pd.DataFrame(columns | {"base_rate": base_rates[column]}))
     return pd.concat(tables, ignore_index=True).astype({"word": str})
 
@@ -55,7 +55,7 @@ def insertions(
         others = np.flatnonzero(codes != code)
         strongest = np.argsort(-lead[:, code], kind="stable")[: max(_UNSEEN_WORDS // n_classes, 1)]
         for word in unseen[strongest[lead[strongest, code] > 0]]:
-            for row in rng.permutation(others)[:_HOSTS].tolist():
+            for row in rng.permutation(others)[:_TEXTS_PER_WORD].tolist():
                 records.append((word, code, row, _with_word(texts[row], word, rng)))
     columns = ["word", "code", "row", "text"]  # as objects, or a Pair would become a plain string
     return pd.DataFrame(records, columns=columns, dtype=object).astype({"code": int, "row": int})

@@ -60,17 +60,17 @@ def words_curve(
 ) -> pd.DataFrame:
     """Fit at growing caps, until one is no longer needed. ``chosen`` marks the user's."""
     real = held_out.take(held_out.is_real)
-    held = real.held.multiply(candidates.known_without(training.counts, real.counts)).tocsr()
+    bags = real.bags.multiply(candidates.known_without(training.counts, real.counts)).tocsr()
     caps = sorted({size or np.inf for size in (*form.sizes, max_words)})
     records = []
     with progress_bar("Measuring by size", len(caps), "size") as bar:
         for cap in caps:
-            found = form.fit(teacher, training, None if cap == np.inf else int(cap))
-            predicted = found.predict(held)
+            fitted = form.fit(teacher, training, None if cap == np.inf else int(cap))
+            predicted = fitted.predict(bags)
             fidelity = np.average(predicted == real.codes, weights=real.weights)
-            records.append((found.n_words, fidelity, balanced_agreement(real.codes, predicted)))
+            records.append((fitted.n_words, fidelity, balanced_agreement(real.codes, predicted)))
             bar.update()
-            if found.n_words < cap / 2:
+            if fitted.n_words < cap / 2:
                 break
     curve = pd.DataFrame(records, columns=["words", "fidelity", "balanced_fidelity"])
     curve["texts"] = len(real)

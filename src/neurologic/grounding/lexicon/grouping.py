@@ -13,7 +13,7 @@ NO_SET = -1
 BySet = Mapping[int, Condition]  # by the set's number
 
 
-class Line(NamedTuple):
+class SetClause(NamedTuple):
     """A clause as plain integers, which the search over sets can evaluate and edit quickly."""
 
     present: tuple[int, ...]  # the text must have an entry of each of these sets
@@ -39,11 +39,13 @@ class Grouping:
     """The set that each entry is in, and the clauses. The last is the default."""
 
     sets: np.ndarray
-    lines: list[Line]
+    clauses: list[SetClause]
 
     @property
     def used(self) -> list[int]:
-        return list(dict.fromkeys(s for line in self.lines for s in line.present + line.absent))
+        return list(
+            dict.fromkeys(s for clause in self.clauses for s in clause.present + clause.absent)
+        )
 
     @property
     def n_words(self) -> int:
@@ -54,31 +56,31 @@ class Grouping:
         """An (entries, sets) table of which is in which."""
         return self.sets[:, None] == np.arange(max([self.sets.max(), *self.used]) + 1)
 
-    def merged(self, one: int, into: int) -> "Grouping":
+    def merged(self, number: int, into: int) -> "Grouping":
         """Move a set's entries to another, and drop what the clauses said of it."""
-        *clauses, default = self.lines
+        *clauses, default = self.clauses
         kept = []
-        for line in clauses:
-            absent = tuple(other for other in line.absent if other != one)
-            has_conditions = bool(line.present or absent)
-            if has_conditions and one not in line.present:
-                kept.append(Line(line.present, absent, line.code))
-        sets = np.where(self.sets == one, into, self.sets)
+        for clause in clauses:
+            absent = tuple(other for other in clause.absent if other != number)
+            has_conditions = bool(clause.present or absent)
+            if has_conditions and number not in clause.present:
+                kept.append(SetClause(clause.present, absent, clause.code))
+        sets = np.where(self.sets == number, into, self.sets)
         return Grouping(sets, [*kept, default]).without_idle_sets()
 
     def without_idle_sets(self) -> "Grouping":
-        return Grouping(np.where(np.isin(self.sets, self.used), self.sets, NO_SET), self.lines)
+        return Grouping(np.where(np.isin(self.sets, self.used), self.sets, NO_SET), self.clauses)
 
-    def counts(self, held: sparse.csr_array) -> np.ndarray:
+    def counts(self, bags: sparse.csr_array) -> np.ndarray:
         """Return how many entries of each set each row holds."""
-        return (held @ sparse.csr_array(self.members)).astype(np.int16).toarray(order="F")
+        return (bags @ sparse.csr_array(self.members)).astype(np.int16).toarray(order="F")
 
     def decide(self, presence: np.ndarray) -> np.ndarray:
-        codes = np.full(len(presence), self.lines[-1].code)
-        for line in reversed(self.lines[:-1]):
-            holds = presence[:, line.present].all(1) & ~presence[:, line.absent].any(1)
-            codes[holds] = line.code
+        codes = np.full(len(presence), self.clauses[-1].code)
+        for clause in reversed(self.clauses[:-1]):
+            holds = presence[:, clause.present].all(1) & ~presence[:, clause.absent].any(1)
+            codes[holds] = clause.code
         return codes
 
-    def predict(self, held: sparse.csr_array) -> np.ndarray:
-        return self.decide(self.counts(held) > 0)
+    def predict(self, bags: sparse.csr_array) -> np.ndarray:
+        return self.decide(self.counts(bags) > 0)

@@ -12,30 +12,30 @@ from neurologic.grounding.lexicon.grouping import Grouping
 from neurologic.grounding.lexicon.teacher import Teacher
 from neurologic.grounding.lexicon.training_set import TrainingSet
 
-_SWAPS = 200_000  # over all entries
-_FEWEST_SWAPS, _MOST_SWAPS = 25, 200  # for each
-_ALIKE = 40  # words that an entry may take the place of
-_TRUST = 15  # in all of an entry's swaps, as a number of real texts
+_TRIALS = 200_000  # over all entries
+_FEWEST_TRIALS, _MOST_TRIALS = 25, 200  # for each
+_NEIGHBOURS = 40  # words that an entry may take the place of
+_TOTAL_WEIGHT = 15  # in all of an entry's swaps, as a number of real texts
 
 
 @dataclass(eq=False)
 class Insertions:
     """Each trial is an entry in a row of ``held``, with the classes' shares and a weight."""
 
-    held: sparse.csr_array
+    bags: sparse.csr_array
     rows: np.ndarray
     entries: np.ndarray
-    shares: np.ndarray
+    soft_labels: np.ndarray
     weights: np.ndarray
 
     @classmethod
-    def where_held(cls, training_set: TrainingSet, pool: np.ndarray) -> "Insertions":
-        held = training_set.held[:, pool]
-        rows, entries = held.nonzero()
-        return cls(held, rows, entries, training_set.shares[rows], training_set.weights[rows])
+    def in_real_texts(cls, training_set: TrainingSet, pool: np.ndarray) -> "Insertions":
+        bags = training_set.bags[:, pool]
+        rows, entries = bags.nonzero()
+        return cls(bags, rows, entries, training_set.soft_labels[rows], training_set.weights[rows])
 
     @classmethod
-    def by_swapping(
+    def by_substitution(
         cls, training_set: TrainingSet, pool: np.ndarray, teacher: Teacher, rng: np.random.Generator
     ) -> "Insertions":
         """Put each entry in the place of words of like weights, and ask the teacher.
@@ -43,42 +43,46 @@ class Insertions:
         A text that already has a strong word of its own would hide what the entry can do.
         """
         candidates = training_set.candidates
-        count = int(np.clip(_SWAPS // len(pool), _FEWEST_SWAPS, _MOST_SWAPS))
+        count = int(np.clip(_TRIALS // len(pool), _FEWEST_TRIALS, _MOST_TRIALS))
         entries, parts = np.repeat(np.arange(len(pool)), count), candidates.parts(pool)
         seen = np.flatnonzero(training_set.counts[candidates.kinds[WORD]])
-        finder = NearestNeighbors(n_neighbors=min(_ALIKE, len(seen))).fit(teacher.weights[seen])
-        alike = seen[finder.kneighbors(parts @ teacher.weights, return_distance=False)]
-        gone = alike[entries, rng.integers(alike.shape[1], size=len(entries))]
+        finder = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(seen))).fit(
+            teacher.weights[seen]
+        )
+        nearest = seen[finder.kneighbors(parts @ teacher.weights, return_distance=False)]
+        replaced = nearest[entries, rng.integers(nearest.shape[1], size=len(entries))]
 
-        by_entry = training_set.held.tocsc()
-        hosts = by_entry.indices[rng.integers(by_entry.indptr[gone], by_entry.indptr[gone + 1])]
-        held = training_set.held[hosts]
-        held.data[candidates.word[held.indices] == np.repeat(gone, np.diff(held.indptr))] = 0
-        held = held.maximum(parts[entries])
-        shares = softmax(teacher.scores(held), axis=1)
-        weights = np.full(len(entries), _TRUST / count)
-        return cls(held[:, pool], np.arange(len(entries)), entries, shares, weights)
+        by_entry = training_set.bags.tocsc()
+        rows = by_entry.indices[
+            rng.integers(by_entry.indptr[replaced], by_entry.indptr[replaced + 1])
+        ]
+        bags = training_set.bags[rows]
+        bags.data[candidates.word[bags.indices] == np.repeat(replaced, np.diff(bags.indptr))] = 0
+        bags = bags.maximum(parts[entries])
+        soft_labels = softmax(teacher.scores(bags), axis=1)
+        weights = np.full(len(entries), _TOTAL_WEIGHT / count)
+        return cls(bags[:, pool], np.arange(len(entries)), entries, soft_labels, weights)
 
     def agreement(self, grouping: Grouping) -> np.ndarray:
-        return self._share_of(grouping.predict(self.held)[self.rows])
+        return self._probability_of(grouping.predict(self.bags)[self.rows])
 
     def gains(self, grouping: Grouping) -> tuple[np.ndarray, np.ndarray]:
         """Return what each entry gains by being in each used set rather than none, and squared."""
-        counts = grouping.counts(self.held)[self.rows]
+        counts = grouping.counts(self.bags)[self.rows]
         others = np.asfortranarray(counts > grouping.members[self.entries])
-        without = self._share_of(grouping.decide(others))
+        without = self._probability_of(grouping.decide(others))
         sums, squares = [], []
-        for one in grouping.used:
-            before = others[:, one].copy()
-            others[:, one] = True
-            gain = (self._share_of(grouping.decide(others)) - without) * self.weights
-            others[:, one] = before
+        for number in grouping.used:
+            before = others[:, number].copy()
+            others[:, number] = True
+            gain = (self._probability_of(grouping.decide(others)) - without) * self.weights
+            others[:, number] = before
             sums.append(self.by_entry(gain))
             squares.append(self.by_entry(gain**2))
         return np.column_stack(sums), np.column_stack(squares)
 
     def by_entry(self, values: np.ndarray) -> np.ndarray:
-        return np.bincount(self.entries, values, self.held.shape[1])
+        return np.bincount(self.entries, values, self.bags.shape[1])
 
-    def _share_of(self, codes: np.ndarray) -> np.ndarray:
-        return self.shares[np.arange(len(codes)), codes]
+    def _probability_of(self, codes: np.ndarray) -> np.ndarray:
+        return self.soft_labels[np.arange(len(codes)), codes]

@@ -30,33 +30,33 @@ class Listing:
 
     def of_points(self, points: Teacher, default: int) -> tuple[list[Clause], pd.DataFrame]:
         labels = self.labels.tolist()
-        at, codes = points.weights.nonzero()
-        given = points.weights[at, codes]
-        worth = np.sign(given) * importance(np.c_[given, 0 * given], self._expected(at))
-        table = self._table(at, codes, given, worth, points)
+        indices, codes = points.weights.nonzero()
+        given = points.weights[indices, codes]
+        priority = np.sign(given) * importance(np.c_[given, 0 * given], self._expected(indices))
+        table = self._table(indices, codes, given, priority, points)
         if not len(table):
             return [Clause((), labels[default])], table
         awards = {}
         for name, label in zip(self.names, self.labels, strict=True):
-            own = table[table["class"] == label]
-            awards[name] = dict(zip(own["word"].tolist(), own["points"].tolist(), strict=True))
+            rows = table[table["class"] == label]
+            awards[name] = dict(zip(rows["word"].tolist(), rows["points"].tolist(), strict=True))
         start = dict(zip(self.names, points.start.tolist(), strict=True))
         scores = Points(awards, start, tuple(table["word"][table["unseen"]].unique().tolist()))
         return clauses_for(scores, labels, default), table
 
     def of_sets(self, grouping: Grouping, teacher: Teacher) -> tuple[list[Clause], pd.DataFrame]:
-        at = np.flatnonzero(grouping.sets != NO_SET)
-        at = at[np.argsort(-self._expected(at), kind="stable")]
-        members = {one: at[grouping.sets[at] == one] for one in grouping.used}
+        indices = np.flatnonzero(grouping.sets != NO_SET)
+        indices = indices[np.argsort(-self._expected(indices), kind="stable")]
+        members = {n: indices[grouping.sets[indices] == n] for n in grouping.used}
         sets = self._describe(grouping, members, teacher)
-        has = {one: self._condition(sets["name"][one], own) for one, own in members.items()}
-        lacks = {one: ~condition for one, condition in has.items()}
-        clauses = [line.to_clause(has, lacks, self.labels) for line in grouping.lines]
-        own = sets.loc[grouping.sets[at]]
-        worth = importance(teacher.weights[at], self._expected(at))
-        codes, points = own[["code", "points"]].to_numpy(int).T
-        table = self._table(at, codes, points, worth, teacher)
-        names = dict(zip(self.candidates.entries[at], own["name"], strict=True))
+        has = {n: self._condition(sets["name"][n], ids) for n, ids in members.items()}
+        lacks = {n: ~condition for n, condition in has.items()}
+        clauses = [clause.to_clause(has, lacks, self.labels) for clause in grouping.clauses]
+        described = sets.loc[grouping.sets[indices]]
+        priority = importance(teacher.weights[indices], self._expected(indices))
+        codes, points = described[["code", "points"]].to_numpy(int).T
+        table = self._table(indices, codes, points, priority, teacher)
+        names = dict(zip(self.candidates.entries[indices], described["name"], strict=True))
         return clauses, table.assign(set=table["word"].map(names))
 
     def _describe(
@@ -65,50 +65,50 @@ class Listing:
         """Give each set a class, a name, and as points its place from the end of the class's."""
         by_class = defaultdict(list)
         names, records = {}, {}
-        for one, own in members.items():
-            speaks_for = [line.code for line in grouping.lines if one in line.present]
-            by_class[(speaks_for or [int(teacher.weights[own].sum(0).argmax())])[0]].append(one)
-            commonest = self.candidates.entries[own[0]]
-            names[one] = commonest if len(own) == 1 else f"like {commonest}"
+        for n, ids in members.items():
+            codes = [clause.code for clause in grouping.clauses if n in clause.present]
+            by_class[(codes or [int(teacher.weights[ids].sum(0).argmax())])[0]].append(n)
+            commonest = self.candidates.entries[ids[0]]
+            names[n] = commonest if len(ids) == 1 else f"like {commonest}"
         for code, sets in by_class.items():
-            leading = [line.present for line in grouping.lines if line.code == code]
-            alone = [one for one in sets if (one,) in leading and len(members[one]) > 1]
+            leading = [clause.present for clause in grouping.clauses if clause.code == code]
+            alone = [n for n in sets if (n,) in leading and len(members[n]) > 1]
             strengths = _STRENGTHS.get(len(alone), range(1, len(alone) + 1))
-            for one, strength in zip(alone, strengths, strict=True):
-                names[one] = self.names[code] + (f", {strength}" if len(alone) > 1 else "")
-            for place, one in enumerate(sets):
-                records[one] = code, len(sets) - place, names[one]
+            for n, strength in zip(alone, strengths, strict=True):
+                names[n] = self.names[code] + (f", {strength}" if len(alone) > 1 else "")
+            for place, n in enumerate(sets):
+                records[n] = code, len(sets) - place, names[n]
         return pd.DataFrame.from_dict(records, "index", columns=["code", "points", "name"])
 
-    def _condition(self, name: str, at: np.ndarray) -> HasAny | HasWord:
-        entries = self.candidates.entries[at]
-        unseen = entries[self.counts[at] == 0]
+    def _condition(self, name: str, indices: np.ndarray) -> HasAny | HasWord:
+        entries = self.candidates.entries[indices]
+        unseen = entries[self.counts[indices] == 0]
         if len(entries) == 1 and entries[0].isascii() and entries[0].isalnum() and unseen.empty:
             return HasWord(entries[0])
         return HasAny(name, tuple(entries), tuple(unseen))
 
     def _table(
         self,
-        at: np.ndarray,
+        indices: np.ndarray,
         codes: np.ndarray,
         points: np.ndarray,
-        worth: np.ndarray,
+        priority: np.ndarray,
         teacher: Teacher,
     ) -> pd.DataFrame:
         """List by class, with the entries that matter most to it first."""
-        net = self.candidates.net_weights(at, teacher.weights)
-        own = net[np.arange(len(at)), codes]
+        net = self.candidates.net_weights(indices, teacher.weights)
+        for_class = net[np.arange(len(indices)), codes]
         table = pd.DataFrame(
             {
-                "word": pd.array(self.candidates.entries[at].tolist(), dtype=str),
+                "word": pd.array(self.candidates.entries[indices].tolist(), dtype=str),
                 "class": self.labels[codes],
                 "points": points,
-                "texts": self.counts[at].astype(int),
-                "unseen": self.counts[at] == 0,
-                "favours": (own == net.max(1)) & (own > net.min(1)),
+                "texts": self.counts[indices].astype(int),
+                "unseen": self.counts[indices] == 0,
+                "favours": (for_class == net.max(1)) & (for_class > net.min(1)),
             }
         )
-        return table.iloc[np.lexsort((-worth, codes))].reset_index(drop=True)
+        return table.iloc[np.lexsort((-priority, codes))].reset_index(drop=True)
 
-    def _expected(self, at: np.ndarray) -> np.ndarray:
-        return self.candidates.expected(self.counts)[at]
+    def _expected(self, indices: np.ndarray) -> np.ndarray:
+        return self.candidates.expected(self.counts)[indices]

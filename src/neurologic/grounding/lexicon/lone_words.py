@@ -14,7 +14,7 @@ from neurologic.predicates.decoders import Predictions
 from neurologic.predicates.predicate_set import PredicateSet
 
 _SHARD_TEXTS = 1024
-_KEPT_neurologicNS = 1024  # of a wider layer, evenly spaced, so that memory stays bounded
+_KEPT_NEURONS = 1024  # of a wider layer, evenly spaced, so that memory stays bounded
 _COMPONENTS = 256
 _COMPONENT_SAMPLE = 5000
 _HINGE_QUANTILES = (0.5, 0.9, 0.97, 0.99, 0.997)
@@ -31,7 +31,7 @@ class LoneWords:
     margins: np.ndarray  # how far above each predicate's threshold it takes the neuron
 
 
-def ask_alone(
+def query_lone_words(
     predicate_set: PredicateSet, probing: Probing, words: Sequence[str], rng: np.random.Generator
 ) -> LoneWords:
     texts = list(words)
@@ -39,9 +39,9 @@ def ask_alone(
         texts = [Pair.of(word, _NO_TEXT) for word in words]
         texts += [Pair.of(_NO_TEXT, word) for word in words]
     positions, kept, margins, outputs = [], [], [], []
-    for at, outcome in _run(probing, [(text, None) for text in texts]):
-        positions.append(at)
-        step = -(-outcome.values.shape[1] // _KEPT_neurologicNS)
+    for indices, outcome in _run(probing, [(text, None) for text in texts]):
+        positions.append(indices)
+        step = -(-outcome.values.shape[1] // _KEPT_NEURONS)
         kept.append(outcome.values[:, ::step].astype(np.float32))
         margin = outcome.values[:, predicate_set.neurons] - predicate_set.thresholds
         margins.append(margin.astype(np.float32))
@@ -63,14 +63,16 @@ def run_by_length(
     predicate_set: PredicateSet, masking: OnTexts, cases: Sequence[Case]
 ) -> Predictions:
     """Return the network's answer to each case."""
-    positions, outputs = zip(*((at, got.outputs) for at, got in _run(masking, cases)), strict=True)
+    positions, outputs = zip(
+        *((indices, outcome.outputs) for indices, outcome in _run(masking, cases)), strict=True
+    )
     return predicate_set.answers(np.concatenate(outputs)[np.concatenate(positions).argsort()])
 
 
 def _run(masking: OnTexts, cases: Sequence[Case]) -> Iterator[tuple[np.ndarray, Outcome]]:
     by_length = masking.lengths([text for text, _ in cases]).argsort(kind="stable")
     size = max(_SHARD_TEXTS, masking.network.sizes.shard_cases)
-    shards = [by_length[at] for at in runs(len(cases), size)]
+    shards = [by_length[indices] for indices in runs(len(cases), size)]
     outcomes = masking.run(([cases[row] for row in shard] for shard in shards), len(shards))
     return zip(shards, outcomes, strict=True)
 

@@ -8,9 +8,9 @@ import pandas as pd
 
 from neurologic.grounding.lexicon import findings
 from neurologic.grounding.lexicon.candidates import WORD, Candidates
-from neurologic.grounding.lexicon.lone_words import LoneWords, ask_alone, run_by_length
+from neurologic.grounding.lexicon.lone_words import LoneWords, query_lone_words, run_by_length
 from neurologic.grounding.lexicon.teacher import Teacher
-from neurologic.grounding.lexicon.training_set import TrainingSet, deletions, soft_targets
+from neurologic.grounding.lexicon.training_set import TrainingSet, blend_labels, deletions
 from neurologic.grounding.words.training_words import TrainingWords
 from neurologic.grounding.words.vocabulary import Vocabulary, as_words, choose_words, whole_words
 from neurologic.logic.window import read_part
@@ -24,7 +24,7 @@ class ModelQueries:
 
     def __init__(
         self,
-        source: Provenance,
+        provenance: Provenance,
         texts: Sequence[str],
         target: np.ndarray,
         weights: np.ndarray,
@@ -32,14 +32,14 @@ class ModelQueries:
         cache: Path | None,
         rng: np.random.Generator,
     ) -> None:
-        self.source = source
-        self.predicate_set = source.predicate_set
+        self.provenance = provenance
+        self.predicate_set = provenance.predicate_set
         self.rng = rng
         self.n_asked = 0
-        to_the_end = source.predictions is not None
-        self.probing = self.predicate_set.probing(source.rows, cache, to_the_end)
+        to_the_end = provenance.predictions is not None
+        self.probing = self.predicate_set.probing(provenance.rows, cache, to_the_end)
         # Labels of the user's own cannot be had for an edited text.
-        self.explains_network = np.array_equal(target, source.predictions)  # type: ignore[arg-type]
+        self.explains_network = np.array_equal(target, provenance.predictions)  # type: ignore[arg-type]
         self.rows = np.flatnonzero(weights)
         self.window = find_window(self.probing, texts)
         # Those of the lessons, so they grow.
@@ -67,23 +67,27 @@ class ModelQueries:
             self.vocabulary, self.index.passages, self.training_words, known, max_probes
         )
         candidates = Candidates.of(words, known, self.index)
-        if not candidates.held_by(self.index).nnz:
+        if not candidates.bags_of(self.index).nnz:
             raise ValueError(
                 "No training text holds any word of the vocabulary, so there is nothing to learn "
                 "their weights from. To add words, pass vocabulary=lambda words: [*words, *yours]."
             )
-        self.n_asked += n_probed * (2 if self.source.rows.holds_pairs else 1)
-        return candidates, ask_alone(self.predicate_set, self.probing, words[:n_probed], self.rng)
+        self.n_asked += n_probed * (2 if self.provenance.rows.holds_pairs else 1)
+        return candidates, query_lone_words(
+            self.predicate_set, self.probing, words[:n_probed], self.rng
+        )
 
     def about_texts(self, candidates: Candidates) -> TrainingSet:
-        held = candidates.held_by(self.index)
+        bags = candidates.bags_of(self.index)
         codes = np.searchsorted(self.labels, self.target)
         if self.explains_network:
-            shares = self._shares(codes, self.source.network_probabilities()[self.rows])
+            soft_labels = self._soft_labels(
+                codes, self.provenance.network_probabilities()[self.rows]
+            )
         else:
-            shares = np.eye(len(self.labels))[codes]
+            soft_labels = np.eye(len(self.labels))[codes]
         origins, is_real = np.arange(len(codes)), np.ones(len(codes), bool)
-        real = TrainingSet(candidates, held, codes, shares, self.weights, origins, is_real)
+        real = TrainingSet(candidates, bags, codes, soft_labels, self.weights, origins, is_real)
         if not self.explains_network:
             return real
         return self._extended(real, *deletions(real, self.index, self.rng))[0]
@@ -117,17 +121,21 @@ class ModelQueries:
         if not edited:
             return training_set, self.labels[:0]
         self.n_asked += len(edited)
-        answers = run_by_length(self.predicate_set, self.probing, [(text, None) for text in edited])
-        at = np.flatnonzero(np.isin(answers.predictions, self.labels))
-        self.texts += [edited[row] for row in at.tolist()]
-        held = training_set.candidates.held_by(LexicalIndex(edited))[at]
-        codes = np.searchsorted(self.labels, answers.predictions[at])
-        shares = self._shares(codes, answers.probabilities[at])
-        return training_set.with_edits(held, codes, shares, origins[at]), answers.predictions
+        predicted = run_by_length(
+            self.predicate_set, self.probing, [(text, None) for text in edited]
+        )
+        kept = np.flatnonzero(np.isin(predicted.predictions, self.labels))
+        self.texts += [edited[row] for row in kept.tolist()]
+        bags = training_set.candidates.bags_of(LexicalIndex(edited))[kept]
+        codes = np.searchsorted(self.labels, predicted.predictions[kept])
+        soft_labels = self._soft_labels(codes, predicted.probabilities[kept])
+        return training_set.with_edits(
+            bags, codes, soft_labels, origins[kept]
+        ), predicted.predictions
 
-    def _shares(self, codes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    def _soft_labels(self, codes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
         columns = pd.Index(self.predicate_set.classes.labels).get_indexer(self.labels)
-        return soft_targets(codes, probabilities[:, columns])
+        return blend_labels(codes, probabilities[:, columns])
 
 
 def _reads_as_a_name(name: object) -> bool:

@@ -6,49 +6,51 @@ from neurologic.grounding.lexicon.teacher import Teacher, softmax_fit
 from neurologic.grounding.lexicon.training_set import TrainingSet
 
 _MOST_POINTS = 50  # 20 cost tweets a point of fidelity, and 100 gained nothing
-_FAINTEST = 0.5  # in log-odds. If no entry is stronger, noise is not blown up into points.
+_MIN_STRENGTH = 0.5  # in log-odds. If no entry is stronger, noise is not blown up into points.
 _CORRECTION = 0.5
-_COMMON = 200  # texts, beyond which a word counts as no commoner
+_COUNT_CAP = 200  # texts, beyond which a word counts as no commoner
 _THINNING = (3, 2, 1.4, 1)
 _WEAK = (0.4, 0.2)  # shares of the greatest strength
 
 
 def importance(weights: np.ndarray, expected: np.ndarray) -> np.ndarray:
     """About what the loss would rise by without each entry."""
-    return np.ptp(weights, axis=1) ** 2 * np.minimum(expected, _COMMON)
+    return np.ptp(weights, axis=1) ** 2 * np.minimum(expected, _COUNT_CAP)
 
 
 def most_important(teacher: Teacher, expected: np.ndarray, count: int | None) -> np.ndarray:
-    worth = importance(teacher.weights, expected)
-    return np.argsort(-worth, kind="stable")[: np.count_nonzero(worth)][:count]
+    scores = importance(teacher.weights, expected)
+    return np.argsort(-scores, kind="stable")[: np.count_nonzero(scores)][:count]
 
 
 def whole_points(teacher: Teacher, training_set: TrainingSet, max_words: int | None) -> Teacher:
     thinned = teacher
     if max_words is not None and _rounded(teacher).n_words > max_words:
         for factor in _THINNING:  # in steps, since those that are left must speak for the rest
-            at = most_important(thinned, training_set.expected, round(factor * max_words))
-            thinned = _restricted(teacher, training_set, at)
+            kept = most_important(thinned, training_set.expected, round(factor * max_words))
+            thinned = _restricted(teacher, training_set, kept)
     # Where the strong entries do all the work, the weak ones would only be named in error.
     points, strengths = _rounded(thinned), np.ptp(thinned.weights, axis=1)
     agreement = _agreement(points, training_set)
-    for share in _WEAK:
-        at = np.flatnonzero(strengths > share * strengths.max())
-        fewer = _rounded(_restricted(teacher, training_set, at))
+    for fraction in _WEAK:
+        kept = np.flatnonzero(strengths > fraction * strengths.max())
+        fewer = _rounded(_restricted(teacher, training_set, kept))
         if fewer.n_words < points.n_words and _agreement(fewer, training_set) >= agreement:
             return fewer
     return points
 
 
 def _agreement(points: Teacher, training_set: TrainingSet) -> float:
-    return float(training_set.weights @ (points.predict(training_set.held) == training_set.codes))
+    return float(training_set.weights @ (points.predict(training_set.bags) == training_set.codes))
 
 
-def _restricted(teacher: Teacher, training_set: TrainingSet, at: np.ndarray) -> Teacher:
-    held = training_set.held[:, at]
-    mixing, own, start = softmax_fit(held @ teacher.weights[at], _CORRECTION * held, training_set)
+def _restricted(teacher: Teacher, training_set: TrainingSet, kept: np.ndarray) -> Teacher:
+    bags = training_set.bags[:, kept]
+    mixing, corrections, start = softmax_fit(
+        bags @ teacher.weights[kept], _CORRECTION * bags, training_set
+    )
     weights = np.zeros_like(teacher.weights)
-    weights[at] = teacher.weights[at] @ mixing + _CORRECTION * own
+    weights[kept] = teacher.weights[kept] @ mixing + _CORRECTION * corrections
     return Teacher(weights, start)
 
 
@@ -56,6 +58,6 @@ def _rounded(teacher: Teacher) -> Teacher:
     """Only differences between classes matter, so each entry gives most classes nothing."""
     middle = (len(teacher.start) - 1) // 2
     weights = teacher.weights - np.sort(teacher.weights, axis=1)[:, [middle]]
-    scale = _MOST_POINTS / max(np.abs(weights).max(), _FAINTEST)
+    scale = _MOST_POINTS / max(np.abs(weights).max(), _MIN_STRENGTH)
     start = teacher.start - teacher.start.min()
     return Teacher(np.rint(scale * weights).astype(int), np.rint(scale * start).astype(int))

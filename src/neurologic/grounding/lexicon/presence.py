@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from neurologic import search
-from neurologic.grounding.lexicon.grouping import Line
+from neurologic.grounding.lexicon.grouping import SetClause
 from neurologic.grounding.lexicon.training_set import TrainingSet
 from neurologic.logic import Clause, Column, Compare
 from neurologic.logic.rows import Rows
@@ -17,23 +17,25 @@ _EFFORT = 0.05
 def find_lines(
     presence: np.ndarray,
     training_set: TrainingSet,
-    start: list[Line],
+    start: list[SetClause],
     *,
     n_clauses: int,
     rng: np.random.Generator,
-) -> list[Line]:
+) -> list[SetClause]:
     columns = [Column(str(number)) for number in range(presence.shape[1])]
-    rows = Rows(pd.DataFrame(presence, columns=[one.name for one in columns], dtype=float))
-    labels = np.arange(training_set.shares.shape[1])
+    rows = Rows(pd.DataFrame(presence, columns=[column.name for column in columns], dtype=float))
+    labels = np.arange(training_set.soft_labels.shape[1])
     has = {number: Compare(column, ">", 0) for number, column in enumerate(columns)}
     lacks = {number: Compare(column, "<=", 0) for number, column in enumerate(columns)}
 
     def opening(size: int) -> list[Clause]:
-        return [line.to_clause(has, lacks, labels) for line in start[:-1][: size - 1] + start[-1:]]
+        return [
+            clause.to_clause(has, lacks, labels) for clause in start[:-1][: size - 1] + start[-1:]
+        ]
 
     cuts = search.Cuts(rows, columns, [], max(_PENALTY, 1.5 / len(rows)), rng)
     weights = training_set.weights / training_set.weights.sum()
     refinement = search.Refinement(
         cuts, labels, training_set.codes, weights, _MAX_LENGTH, _EFFORT, opening
     )
-    return list(map(Line.from_clause, refinement.at_size(n_clauses)))
+    return list(map(SetClause.from_clause, refinement.at_size(n_clauses)))

@@ -6,24 +6,24 @@ from dataclasses import replace
 import numpy as np
 
 from neurologic.grounding.lexicon.candidates import WORD
-from neurologic.grounding.lexicon.grouping import NO_SET, Grouping, Line
+from neurologic.grounding.lexicon.grouping import NO_SET, Grouping, SetClause
 from neurologic.grounding.lexicon.insertions import Insertions
 from neurologic.grounding.lexicon.points import most_important
 from neurologic.grounding.lexicon.teacher import Teacher
 from neurologic.grounding.lexicon.training_set import TrainingSet
 
-FindLines = Callable[[np.ndarray, TrainingSet, list[Line]], list[Line]]
+FindLines = Callable[[np.ndarray, TrainingSet, list[SetClause]], list[SetClause]]
 
-_RIVALS = 4  # entries that compete for each place
+_POOL_FACTOR = 4  # entries that compete for each place
 _SMALLEST_POOL, _LARGEST_POOL = 200, 8000
 _TIERS = 4
 _STRONG_SINGLES, _COMMON_SINGLES = 32, 16
 _ROUNDS, _MOVES = 3, 5
-_MOVED_SHARE = 0.3  # of the entries in one move. All at once would overshoot.
-_CAUTION = 0.5  # standard errors taken off each gain
+_MOVED_FRACTION = 0.3  # of the entries in one move. All at once would overshoot.
+_STANDARD_ERRORS = 0.5  # standard errors taken off each gain
 _LEAST_GAIN = 0.02  # in each text that holds the entry
 _CONDITION_COST = 0.001
-_WITHIN_REACH = 0.02
+_SCORE_TOLERANCE = 0.02
 
 
 class SetSearch:
@@ -42,7 +42,9 @@ class SetSearch:
     ) -> None:
         self.training_set, self.find_lines, self.rng = training_set, find_lines, rng
         self.max_words = max_words or _LARGEST_POOL
-        size = max(min(_RIVALS * self.max_words, _LARGEST_POOL), self.max_words, _SMALLEST_POOL)
+        size = max(
+            min(_POOL_FACTOR * self.max_words, _LARGEST_POOL), self.max_words, _SMALLEST_POOL
+        )
         expected = training_set.expected
         is_word = training_set.candidates.kind == WORD
         # A word in a place where no text has it would be a guess upon a guess.
@@ -53,9 +55,9 @@ class SetSearch:
         self.is_word = is_word[self.pool]
         self.is_single = np.isin(self.pool, [*strong[:_STRONG_SINGLES], *common])
         self.weights, self.expected = teacher.weights[self.pool], expected[self.pool]
-        self.default = Line((), (), training_set.commonest)
-        self.real = Insertions.where_held(training_set, self.pool)
-        self.swapped = Insertions.by_swapping(training_set, self.pool, teacher, rng)
+        self.default = SetClause((), (), training_set.commonest)
+        self.real = Insertions.in_real_texts(training_set, self.pool)
+        self.substituted = Insertions.by_substitution(training_set, self.pool, teacher, rng)
 
     def best(self) -> Grouping:
         """Return the best grouping found, over all the candidates."""
@@ -63,12 +65,12 @@ class SetSearch:
         # Single entries may matter only together, as "not" and "good" do, so start from them too.
         sets = np.where(self.is_single, self.is_single.cumsum() - 1, NO_SET)
         singles = self._searched(Grouping(sets, [self.default]))
-        if self._score(singles) > self._score(best) - _WITHIN_REACH:
+        if self._score(singles) > self._score(best) - _SCORE_TOLERANCE:
             best = max(self._settled(singles), best, key=self._score)
         best = self._pruned(self._fewer_sets(best))
-        sets = np.full(self.training_set.held.shape[1], NO_SET)
+        sets = np.full(self.training_set.bags.shape[1], NO_SET)
         sets[self.pool] = max(best, self._topped_up(best), key=self._score).sets
-        return Grouping(sets, _ending_on_presence(best.lines))
+        return Grouping(sets, _ending_on_presence(best.clauses))
 
     def _fewer_sets(self, grouping: Grouping) -> Grouping:
         """Merge sets that do the same job. No single move gains, so only chance would join them."""
@@ -76,8 +78,8 @@ class SetSearch:
             gains = self._gains(grouping) * self.expected[:, None]
             together = grouping.members[:, used].T @ gains  # of each set's entries, in each set
             np.fill_diagonal(together, -np.inf)
-            homes = zip(used, together.argmax(1), strict=True)
-            merged = [grouping.merged(one, into=used[home]) for one, home in homes]
+            targets = zip(used, together.argmax(1), strict=True)
+            merged = [grouping.merged(n, into=used[target]) for n, target in targets]
             best = max(grouping, *merged, key=self._score)
             if best is grouping:
                 break
@@ -86,10 +88,10 @@ class SetSearch:
 
     def _pruned(self, grouping: Grouping) -> Grouping:
         """Drop each phrase or placed word that says nothing new, as "good (negated)" by "not"."""
-        sets, held = grouping.sets.copy(), self.real.held.tocsc()
-        counts = grouping.counts(self.real.held)
+        sets, bags = grouping.sets.copy(), self.real.bags.tocsc()
+        counts = grouping.counts(self.real.bags)
         for entry in np.flatnonzero((sets != NO_SET) & ~self.is_word)[::-1]:
-            rows = held.indices[held.indptr[entry] : held.indptr[entry + 1]]
+            rows = bags.indices[bags.indptr[entry] : bags.indptr[entry + 1]]
             if (counts[rows, sets[entry]] > 1).all():
                 counts[rows, sets[entry]] -= 1
                 sets[entry] = NO_SET
@@ -112,62 +114,66 @@ class SetSearch:
         ranks = np.argsort(top.mean(1) - top.max(1), kind="stable").argsort()
         sets = np.full(len(self.pool), NO_SET)
         sets[: len(top)] = (ranks * _TIERS // len(top)) * n_classes + top.argmax(1)
-        lines = [Line((one,), (), one % n_classes) for one in range(_TIERS * n_classes)]
-        return Grouping(sets, [*lines, self.default])
+        clauses = [SetClause((n,), (), n % n_classes) for n in range(_TIERS * n_classes)]
+        return Grouping(sets, [*clauses, self.default])
 
     def _settled(self, grouping: Grouping) -> Grouping:
-        found = [self._searched(grouping)]
+        tried = [self._searched(grouping)]
         for _ in range(_ROUNDS):
-            found.append(self._searched(self._after_moves(found[-1])))
-        allowed = (one for one in found if one.n_words <= self.max_words)
+            tried.append(self._searched(self._after_moves(tried[-1])))
+        allowed = (result for result in tried if result.n_words <= self.max_words)
         return max(allowed, key=self._score)
 
     def _searched(self, grouping: Grouping) -> Grouping:
         if not grouping.n_words:
             return Grouping(grouping.sets, [self.default])
-        presence = grouping.counts(self.real.held) > 0
-        start = [line for line in grouping.lines if presence[:, line.present].any(0).all()]
-        lines = self.find_lines(presence, self.training_set, start)
-        return Grouping(grouping.sets, lines).without_idle_sets()
+        presence = grouping.counts(self.real.bags) > 0
+        start = [clause for clause in grouping.clauses if presence[:, clause.present].any(0).all()]
+        clauses = self.find_lines(presence, self.training_set, start)
+        return Grouping(grouping.sets, clauses).without_idle_sets()
 
     def _after_moves(self, grouping: Grouping) -> Grouping:
         """Move random entries to the sets where they gain most, and keep the clauses fixed."""
         used = np.array(grouping.used)
-        share = max(_MOVED_SHARE, 2 / self.max_words)  # or under a tiny cap none might move
+        fraction = max(_MOVED_FRACTION, 2 / self.max_words)  # or under a tiny cap none might move
         for _ in range(_MOVES if len(used) else 0):
             gains = self._gains(grouping)
             wanted = np.where(gains.max(1) > _LEAST_GAIN, used[gains.argmax(1)], NO_SET)
             wanted = self._capped(wanted, gains.max(1))
-            sets = np.where(self.rng.random(len(wanted)) < share, wanted, grouping.sets)
+            sets = np.where(self.rng.random(len(wanted)) < fraction, wanted, grouping.sets)
             gain = np.where(sets[:, None] == used, gains, 0).sum(1)
             grouping = replace(grouping, sets=self._capped(sets, gain))
         return grouping
 
     def _capped(self, sets: np.ndarray, gain: np.ndarray) -> np.ndarray:
-        worth = np.where(sets == NO_SET, -np.inf, gain * self.expected)
-        ranks = np.argsort(-worth, kind="stable").argsort()
+        priority = np.where(sets == NO_SET, -np.inf, gain * self.expected)
+        ranks = np.argsort(-priority, kind="stable").argsort()
         return np.where(ranks < self.max_words, sets, NO_SET)
 
     def _gains(self, grouping: Grouping) -> np.ndarray:
         """Return what each entry gains by being in each used set, per text that holds it."""
-        sums, squares = np.add(self.real.gains(grouping), self.swapped.gains(grouping))
-        totals = sum(trials.by_entry(trials.weights) for trials in (self.real, self.swapped))
-        return (sums - _CAUTION * np.sqrt(squares)) / np.c_[totals]
+        sums, squares = np.add(self.real.gains(grouping), self.substituted.gains(grouping))
+        totals = sum(trials.by_entry(trials.weights) for trials in (self.real, self.substituted))
+        return (sums - _STANDARD_ERRORS * np.sqrt(squares)) / np.c_[totals]
 
     def _score(self, grouping: Grouping) -> float:
         """Agreement on the lessons, and on as many texts with unseen entries as will come."""
-        training_set, swapped = self.training_set, self.swapped
-        right = training_set.shares[np.arange(len(training_set)), grouping.predict(self.real.held)]
+        training_set, substituted = self.training_set, self.substituted
+        right = training_set.soft_labels[
+            np.arange(len(training_set)), grouping.predict(self.real.bags)
+        ]
         is_unseen = training_set.counts[self.pool] == 0
-        weights = (self.expected * is_unseen / np.bincount(swapped.entries))[swapped.entries]
-        agreement = training_set.weights @ right + weights @ swapped.agreement(grouping)
-        size = sum(len(line.present + line.absent) for line in grouping.lines)
+        weights = (self.expected * is_unseen / np.bincount(substituted.entries))[
+            substituted.entries
+        ]
+        agreement = training_set.weights @ right + weights @ substituted.agreement(grouping)
+        size = sum(len(clause.present + clause.absent) for clause in grouping.clauses)
         return agreement / (training_set.weights.sum() + weights.sum()) - _CONDITION_COST * size
 
 
-def _ending_on_presence(lines: list[Line]) -> list[Line]:
+def _ending_on_presence(clauses: list[SetClause]) -> list[SetClause]:
     """Turn "if it lacks x then A, otherwise B" round, so that x stands beside its class."""
-    if len(lines) < 2 or lines[-2].present or len(lines[-2].absent) > 1:
-        return lines
-    *earlier, last, default = lines
-    return [*earlier, Line(last.absent, (), default.code), Line((), (), last.code)]
+    if len(clauses) < 2 or clauses[-2].present or len(clauses[-2].absent) > 1:
+        return clauses
+    *earlier, last, default = clauses
+    return [*earlier, SetClause(last.absent, (), default.code), SetClause((), (), last.code)]

@@ -17,9 +17,9 @@ from neurologic.grounding.lexicon.lone_words import LoneWords
 from neurologic.grounding.lexicon.training_set import TrainingSet
 
 # The spreads of the priors, chosen by cross-validation on tweets and on film reviews.
-_LEANING = 0.07
-_PLACED_LEANING = 0.05
-_MEANING = 0.3
+_LOGIT_SCALE = 0.07
+_PLACED_LOGIT_SCALE = 0.05
+_EMBEDDING_SCALE = 0.3
 _STEPS = 50
 
 
@@ -28,18 +28,20 @@ class Teacher:
     weights: np.ndarray  # (entries, classes)
     start: np.ndarray
 
-    def scores(self, held: sparse.csr_array) -> np.ndarray:
-        return held @ self.weights + self.start
+    def scores(self, bags: sparse.csr_array) -> np.ndarray:
+        return bags @ self.weights + self.start
 
-    def predict(self, held: sparse.csr_array) -> np.ndarray:
-        return self.scores(held).argmax(1)
+    def predict(self, bags: sparse.csr_array) -> np.ndarray:
+        return self.scores(bags).argmax(1)
 
     @property
     def n_words(self) -> int:
         return int(self.weights.any(1).sum())
 
     def losses(self, training_set: TrainingSet) -> np.ndarray:
-        return -(training_set.shares * log_softmax(self.scores(training_set.held), axis=1)).sum(1)
+        return -(
+            training_set.soft_labels * log_softmax(self.scores(training_set.bags), axis=1)
+        ).sum(1)
 
 
 def teach(
@@ -51,23 +53,25 @@ def teach(
     correction: float,
 ) -> Teacher:
     """Fit the weights of the entries of some kinds. ``correction`` is the spread of their own."""
-    held = training_set.held
+    bags = training_set.bags
     shared = []
     for kind in kinds:
-        at = candidates.kinds[kind]
-        at = at[(candidates.word[at] >= 0) & (candidates.word[at] < len(alone.logit_features))]
+        indices = candidates.kinds[kind]
+        indices = indices[
+            (candidates.word[indices] >= 0) & (candidates.word[indices] < len(alone.logit_features))
+        ]
         if kind != PHRASE:
-            shared.append((at, _features(alone, kind)[candidates.word[at]]))
+            shared.append((indices, _features(alone, kind)[candidates.word[indices]]))
     used = np.concatenate([candidates.kinds[kind] for kind in kinds])
-    seen = used[held.sum(0)[used] > 0]
-    dense = np.hstack([held[:, at] @ features for at, features in shared])
-    on_dense, on_seen, start = softmax_fit(dense, correction * held[:, seen], training_set)
+    seen = used[bags.sum(0)[used] > 0]
+    dense = np.hstack([bags[:, indices] @ features for indices, features in shared])
+    on_dense, on_seen, start = softmax_fit(dense, correction * bags[:, seen], training_set)
 
     weights = np.zeros((len(candidates), len(start)))
     weights[seen] = correction * on_seen
     ends = np.cumsum([features.shape[1] for _, features in shared])
-    for (at, features), part in zip(shared, np.split(on_dense, ends[:-1]), strict=True):
-        weights[at] += features @ part
+    for (indices, features), part in zip(shared, np.split(on_dense, ends[:-1]), strict=True):
+        weights[indices] += features @ part
     return Teacher(weights, start)
 
 
@@ -75,35 +79,35 @@ def _features(alone: LoneWords, kind: str) -> np.ndarray:
     spread = alone.logit_features.std(0)
     logit_features = alone.logit_features / np.where(spread > 1e-4, spread, 1)
     if kind != WORD:
-        return _PLACED_LEANING * logit_features
+        return _PLACED_LOGIT_SCALE * logit_features
     embeddings = alone.embeddings / max(alone.embeddings[:, 0].std(), 1e-6)
-    return np.hstack([_LEANING * logit_features, _MEANING * embeddings])
+    return np.hstack([_LOGIT_SCALE * logit_features, _EMBEDDING_SCALE * embeddings])
 
 
 def softmax_fit(
-    dense: np.ndarray, thin: sparse.csr_array, training_set: TrainingSet
+    dense: np.ndarray, sparse_part: sparse.csr_array, training_set: TrainingSet
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Fit shares of classes, which scikit-learn's regression does not take, under a unit prior.
 
     Return the weights of the dense columns and of the sparse ones, and the intercepts.
     """
-    n_classes, n_dense = training_set.shares.shape[1], dense.shape[1]
+    n_classes, n_dense = training_set.soft_labels.shape[1], dense.shape[1]
     centre = dense.mean(0)
     # Turning the columns to their axes, and scaling by the curvature, saves most of the steps.
     spreads, axes = np.linalg.eigh((dense - centre).T @ (dense - centre))
-    turned = (dense - centre) @ axes
-    curvature = np.r_[spreads.clip(0), (thin * thin).sum(0), len(training_set)]
+    rotated = (dense - centre) @ axes
+    curvature = np.r_[spreads.clip(0), (sparse_part * sparse_part).sum(0), len(training_set)]
     scale = (1 + curvature / (2 * n_classes))[:, None] ** -0.5
-    transposed = thin.T.tocsr()
+    transposed = sparse_part.T.tocsr()
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weights = flat.reshape(-1, n_classes) * scale
-        scores = turned @ weights[:n_dense] + thin @ weights[n_dense:-1] + weights[-1]
+        scores = rotated @ weights[:n_dense] + sparse_part @ weights[n_dense:-1] + weights[-1]
         logs = log_softmax(scores, axis=1)
-        errors = (np.exp(logs) - training_set.shares) * training_set.weights[:, None]
-        gradient = np.vstack([turned.T @ errors, transposed @ errors, errors.sum(0)])
+        errors = (np.exp(logs) - training_set.soft_labels) * training_set.weights[:, None]
+        gradient = np.vstack([rotated.T @ errors, transposed @ errors, errors.sum(0)])
         gradient[:-1] += weights[:-1]
-        log_likelihood = training_set.weights @ (training_set.shares * logs).sum(1)
+        log_likelihood = training_set.weights @ (training_set.soft_labels * logs).sum(1)
         return (weights[:-1] ** 2).sum() / 2 - log_likelihood, (gradient * scale).ravel()
 
     options = {"maxiter": _STEPS, "maxcor": 5, "ftol": 1e-6}
@@ -125,8 +129,8 @@ def paying_kinds(
     best = fit(training, kinds)
     for kind in (kind for kind in offered if kind != WORD):
         trial = fit(training, [*kinds, kind])
-        saved = (best.losses(held_out) - trial.losses(held_out)) * held_out.weights
-        by_text = np.bincount(np.unique(held_out.origins, return_inverse=True)[1], saved)
+        improvement = (best.losses(held_out) - trial.losses(held_out)) * held_out.weights
+        by_text = np.bincount(np.unique(held_out.origins, return_inverse=True)[1], improvement)
         if by_text.mean() > by_text.std() / np.sqrt(len(by_text)):
             kinds, best = [*kinds, kind], trial
     return kinds, best

@@ -11,11 +11,11 @@ from neurologic.text.entries import LexicalIndex, Passage
 from neurologic.text.words import has_word, without
 
 _TRUST_IN_PROBABILITIES = 0.9  # the rest goes to the answer, which a threshold can set apart
-_SUSPECTS = 200
+_DELETED_WORDS = 200
 _FEWEST_EDITS = 1000
 _MOST_EDITS = 5000
 _EDITS_PER_TEXT = 0.3
-_HELD_OUT_SHARE = 0.2
+_HELD_OUT_FRACTION = 0.2
 
 
 @dataclass(eq=False)
@@ -23,9 +23,9 @@ class TrainingSet:
     """Rows of entries with the answer to each. The real texts come first."""
 
     candidates: Candidates
-    held: sparse.csr_array
+    bags: sparse.csr_array
     codes: np.ndarray
-    shares: np.ndarray  # of the classes in each row
+    soft_labels: np.ndarray  # of the classes in each row
     weights: np.ndarray
     origins: np.ndarray  # the real text that each row is, or was made from
     is_real: np.ndarray
@@ -34,27 +34,31 @@ class TrainingSet:
         return len(self.codes)
 
     def with_edits(
-        self, held: sparse.csr_array, codes: np.ndarray, shares: np.ndarray, origins: np.ndarray
+        self,
+        bags: sparse.csr_array,
+        codes: np.ndarray,
+        soft_labels: np.ndarray,
+        origins: np.ndarray,
     ) -> "TrainingSet":
         return TrainingSet(
             self.candidates,
-            sparse.vstack([self.held, held], format="csr"),
+            sparse.vstack([self.bags, bags], format="csr"),
             np.concatenate([self.codes, codes]),
-            np.concatenate([self.shares, shares]),
+            np.concatenate([self.soft_labels, soft_labels]),
             np.concatenate([self.weights, self.weights[origins]]),
             np.concatenate([self.origins, origins]),
             np.concatenate([self.is_real, np.zeros(len(codes), bool)]),
         )
 
     def take(self, is_kept: np.ndarray) -> "TrainingSet":
-        names = ("held", "codes", "shares", "weights", "origins", "is_real")
+        names = ("bags", "codes", "soft_labels", "weights", "origins", "is_real")
         return replace(self, **{name: getattr(self, name)[is_kept] for name in names})
 
     def split(self, rng: np.random.Generator) -> tuple["TrainingSet", "TrainingSet"]:
         """Hold out a share of each class's texts, together with their copies."""
         real = rng.permutation(np.flatnonzero(self.is_real))
         by_class = real[self.codes[real].argsort(kind="stable")]
-        is_out = np.isin(self.origins, self.origins[by_class[2 :: round(1 / _HELD_OUT_SHARE)]])
+        is_out = np.isin(self.origins, self.origins[by_class[2 :: round(1 / _HELD_OUT_FRACTION)]])
         return self.take(~is_out), self.take(is_out)
 
     @property
@@ -64,7 +68,7 @@ class TrainingSet:
     @cached_property
     def counts(self) -> np.ndarray:
         """How many real texts hold each entry."""
-        return self.is_real.astype(float) @ self.held
+        return self.is_real.astype(float) @ self.bags
 
     @cached_property
     def expected(self) -> np.ndarray:
@@ -72,12 +76,12 @@ class TrainingSet:
         return self.candidates.expected(self.counts)
 
 
-def soft_targets(codes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+def blend_labels(codes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     """Blend each answer with the probabilities, which say much more a text, where they agree."""
-    answers = np.eye(probabilities.shape[1])[codes]
-    shares = probabilities / probabilities.sum(1, keepdims=True).clip(1e-12)
-    blend = _TRUST_IN_PROBABILITIES * shares + (1 - _TRUST_IN_PROBABILITIES) * answers
-    return np.where((shares.argmax(1) == codes)[:, None], blend, answers)
+    one_hot = np.eye(probabilities.shape[1])[codes]
+    normalised = probabilities / probabilities.sum(1, keepdims=True).clip(1e-12)
+    blend = _TRUST_IN_PROBABILITIES * normalised + (1 - _TRUST_IN_PROBABILITIES) * one_hot
+    return np.where((normalised.argmax(1) == codes)[:, None], blend, one_hot)
 
 
 def deletions(
@@ -87,18 +91,20 @@ def deletions(
 
     On real texts, a word that only keeps a cause company looks just like the cause.
     """
-    held = real.held[:, real.candidates.kinds[WORD]].tocsc()
-    answers = np.eye(real.shares.shape[1])[real.codes]
-    counts, by_class = held.sum(0), held.T @ answers
-    by_chance = np.outer(counts, answers.mean(0))
+    bags = real.bags[:, real.candidates.kinds[WORD]].tocsc()
+    one_hot = np.eye(real.soft_labels.shape[1])[real.codes]
+    counts, by_class = bags.sum(0), bags.T @ one_hot
+    by_chance = np.outer(counts, one_hot.mean(0))
     chi_squared = ((by_class - by_chance) ** 2 / (by_chance + 1)).sum(1)
-    suspects = [at for at in np.argsort(-chi_squared, kind="stable")[:_SUSPECTS] if counts[at]]
+    associated = [
+        entry for entry in np.argsort(-chi_squared, kind="stable")[:_DELETED_WORDS] if counts[entry]
+    ]
     n_edits = np.clip(_EDITS_PER_TEXT * len(real), _FEWEST_EDITS, _MOST_EDITS)
     edits = {}
-    for at in suspects:
-        word = real.candidates.entries[at]
-        rows = held.indices[held.indptr[at] : held.indptr[at + 1]]
-        for row in rng.permutation(rows)[: int(n_edits / len(suspects))].tolist():
+    for entry in associated:
+        word = real.candidates.entries[entry]
+        rows = bags.indices[bags.indptr[entry] : bags.indptr[entry + 1]]
+        for row in rng.permutation(rows)[: int(n_edits / len(associated))].tolist():
             edits[row, word] = _without_all(index.passages[row], word)
     kept = {key: text for key, text in edits.items() if has_word(text)}
     return list(kept.values()), np.array([row for row, _ in kept], dtype=int)

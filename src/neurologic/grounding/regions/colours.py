@@ -45,17 +45,19 @@ class Colours:
     @classmethod
     def find(cls, network: Network, rows: Inputs) -> "Colours | None":
         """Return None if the rows are no images."""
-        some = rows.take(np.unique(np.linspace(0, len(rows) - 1, _SAMPLE).astype(int)))
-        if not (images := images_of(network, some)):
+        sample = rows.take(np.unique(np.linspace(0, len(rows) - 1, _SAMPLE).astype(int)))
+        if not (images := images_of(network, sample)):
             return None
-        values = np.vstack([one.flatten(1).T.numpy() for one in images])
-        return _by_swatches(network, some) or _by_convention(values) or _by_range(values)
+        values = np.vstack([image.flatten(1).T.numpy() for image in images])
+        return _by_swatches(network, sample) or _by_convention(values) or _by_range(values)
 
     def of(self, images: Iterable[Tensor]) -> list[np.ndarray]:
         """Return each (channels, height, width) tensor as (height, width, 3) bytes."""
-        channels = (one.detach().float().cpu().movedim(0, -1).numpy() for one in images)
-        colours = (one @ self.matrix[:-1] + self.matrix[-1] for one in channels)
-        return [np.rint(255 * np.nan_to_num(one).clip(0, 1)).astype(np.uint8) for one in colours]
+        channels = (image.detach().float().cpu().movedim(0, -1).numpy() for image in images)
+        colours = (image @ self.matrix[:-1] + self.matrix[-1] for image in channels)
+        return [
+            np.rint(255 * np.nan_to_num(image).clip(0, 1)).astype(np.uint8) for image in colours
+        ]
 
 
 def images_of(network: Network, rows: Inputs) -> list[Tensor]:
@@ -87,36 +89,36 @@ def _by_swatches(network: Network, rows: Inputs) -> Colours | None:
 
 
 def _fitted_to_swatches(network: Network, rows: Inputs, folder: Path) -> Colours | None:
-    like = next(iter(rows.take(np.arange(1)).copy()))
-    if not is_image(like):
+    example = next(iter(rows.take(np.arange(1)).copy()))
+    if not is_image(example):
         return None
-    swatches: Any = [_swatch(like, colour, folder) for colour in _SWATCHES]
+    swatches: Any = [_swatch(example, colour, folder) for colour in _SWATCHES]
     if hasattr(rows.data, "shape"):
-        swatches = (torch.stack if torch.is_tensor(like) else np.stack)(swatches)
+        swatches = (torch.stack if torch.is_tensor(example) else np.stack)(swatches)
     images = images_of(network, as_inputs(swatches))
-    middles = [one[:, one.shape[1] // 2, one.shape[2] // 2] for one in images]
-    seen = np.c_[np.array(middles), np.ones(len(middles))]
+    middles = [image[:, image.shape[1] // 2, image.shape[2] // 2] for image in images]
+    inputs = np.c_[np.array(middles), np.ones(len(middles))]
     wanted = _SWATCHES / 255
-    if seen.shape[1] == 2 or np.ndim(like) == 2 or getattr(like, "mode", "") == "L":
-        seen, wanted = seen[[0, 4]], wanted[[0, 4]]  # only black and white survive in grey
-    matrix = np.linalg.lstsq(seen, wanted)[0]
-    return Colours(matrix) if np.abs(seen @ matrix - wanted).max() < _SLACK else None
+    if inputs.shape[1] == 2 or np.ndim(example) == 2 or getattr(example, "mode", "") == "L":
+        inputs, wanted = inputs[[0, 4]], wanted[[0, 4]]  # only black and white survive in grey
+    matrix = np.linalg.lstsq(inputs, wanted)[0]
+    return Colours(matrix) if np.abs(inputs @ matrix - wanted).max() < _SLACK else None
 
 
-def _swatch(like: Any, colour: np.ndarray, folder: Path) -> Any:
+def _swatch(example: Any, colour: np.ndarray, folder: Path) -> Any:
     """Return an image of one colour, in the same form as another."""
-    if isinstance(like, str | os.PathLike):
+    if isinstance(example, str | os.PathLike):
         path = folder / f"{'-'.join(map(str, colour))}.png"
         Image.new("RGB", (256, 256), tuple(colour.tolist())).save(path)
-        return str(path) if isinstance(like, str) else path
-    if hasattr(like, "getpixel"):
-        return Image.new("RGB", like.size, tuple(colour.tolist())).convert(like.mode)
-    if 3 not in like.shape:
+        return str(path) if isinstance(example, str) else path
+    if hasattr(example, "getpixel"):
+        return Image.new("RGB", example.size, tuple(colour.tolist())).convert(example.mode)
+    if 3 not in example.shape:
         colour = colour[:1]
-    elif like.shape[0] == 3:
+    elif example.shape[0] == 3:
         colour = colour[:, None, None]
-    flat = np.broadcast_to(colour, like.shape).astype(np.uint8)
-    return torch.from_numpy(flat) if torch.is_tensor(like) else flat
+    flat = np.broadcast_to(colour, example.shape).astype(np.uint8)
+    return torch.from_numpy(flat) if torch.is_tensor(example) else flat
 
 
 def _by_convention(values: np.ndarray) -> Colours | None:

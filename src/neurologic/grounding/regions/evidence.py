@@ -11,7 +11,7 @@ from neurologic.grounding.regions.experiment import CONTROLS
 from neurologic.predicates.predicate_set import PredicateSet
 
 _EXAMPLES = 6
-_SHARES = ["switched_off", *CONTROLS, "network_flips"]
+_FRACTIONS = ["switched_off", *CONTROLS, "network_flips"]
 
 
 class Example(NamedTuple):
@@ -27,32 +27,42 @@ def summarised(
     shards: Iterable[pd.DataFrame], predicate_set: PredicateSet, names: list[str]
 ) -> pd.DataFrame:
     """Keep the figures of every test, but the thumbnails of only the best so far."""
-    figures, best = [], pd.DataFrame(columns=["predicate"])
+    metrics, best = [], pd.DataFrame(columns=["predicate"])
     for tests in shards:
         tests = tests.assign(network_flips=_flips(tests, predicate_set))
-        figures.append(tests[["predicate", "area", *_SHARES]])
+        metrics.append(tests[["predicate", "area", *_FRACTIONS]])
         # A large fall for a small region: the smallest alone would be those that barely held.
-        tests["merit"] = (tests["before"] - tests["after"]) / np.sqrt(tests["area"])
-        own = tests[["predicate", "row", "switched_off", "area", "merit", "thumbnail"]]
-        own = own.assign(thumbnail=[np.array(one) for one in own["thumbnail"]])  # not the shard's
-        best = pd.concat([best, own]) if len(best) else own
-        best = best.sort_values(["switched_off", "merit"], ascending=False, kind="stable")
+        tests["priority"] = (tests["before"] - tests["after"]) / np.sqrt(tests["area"])
+        rows = tests[["predicate", "row", "switched_off", "area", "priority", "thumbnail"]]
+        rows = rows.assign(
+            thumbnail=[np.array(item) for item in rows["thumbnail"]]
+        )  # not the shard's
+        best = pd.concat([best, rows]) if len(best) else rows
+        best = best.sort_values(["switched_off", "priority"], ascending=False, kind="stable")
         best = best.groupby("predicate").head(_EXAMPLES)
 
-    known, tested = predicate_set.predicates.reset_index().set_index("name"), pd.concat(figures)
-    tests_of, best_of = (dict(list(one.groupby("predicate"))) for one in (tested, best))
+    known, tested = predicate_set.predicates.reset_index().set_index("name"), pd.concat(metrics)
+    tests_of, best_of = (dict(list(item.groupby("predicate"))) for item in (tested, best))
     records = []
     for name in names:
         position = known["index"][name]
-        own = tests_of.get(position, tested[:0])
+        rows = tests_of.get(position, tested[:0])
         shown = best_of.get(position, best[:0]).itertuples()
         examples = [
             Example(x.row, x.switched_off, x.area, Image.fromarray(x.thumbnail)) for x in shown
         ]
-        record = {"predicate": name, "class": known["class"][name], "pictures": len(own)}
-        shares = own[_SHARES].astype(float).mean().to_dict()
-        records.append(record | shares | {"area": own["area"].median(), "examples": examples})
-    columns = ["predicate", "class", "pictures", "switched_off", "area", *_SHARES[1:], "examples"]
+        record = {"predicate": name, "class": known["class"][name], "pictures": len(rows)}
+        fractions = rows[_FRACTIONS].astype(float).mean().to_dict()
+        records.append(record | fractions | {"area": rows["area"].median(), "examples": examples})
+    columns = [
+        "predicate",
+        "class",
+        "pictures",
+        "switched_off",
+        "area",
+        *_FRACTIONS[1:],
+        "examples",
+    ]
     return pd.DataFrame(records, columns=columns)
 
 

@@ -14,8 +14,8 @@ from torch import Tensor
 from neurologic.data.inputs import Inputs
 from neurologic.grounding.regions.colours import Colours
 from neurologic.grounding.regions.fills import Fill, cover_for, second_fill
-from neurologic.grounding.regions.saliency import SaliencyMethod, choose_guide
-from neurologic.grounding.regions.search import Search
+from neurologic.grounding.regions.saliency import SaliencyMethod, choose_saliency
+from neurologic.grounding.regions.search import RegionSearch
 from neurologic.grounding.regions.thumbnails import outlined
 from neurologic.models.interventions.masking import Masking
 from neurologic.models.interventions.occlusion import OccludedBatch, Pixels
@@ -32,7 +32,7 @@ _SEARCHED_PIXELS = {"cpu": 2**21, "other": 2**23}  # at once
 
 
 @dataclass
-class Tests:
+class OcclusionTests:
     """Images, each with a predicate by its position, and a random offset for its control."""
 
     rows: Inputs
@@ -42,11 +42,13 @@ class Tests:
     def __len__(self) -> int:
         return len(self.predicates)
 
-    def __getitem__(self, at: Any) -> Any:
-        if isinstance(at, int):  # as a case of any masking, for a message
-            return self.rows.take(np.array([at])).data, None
-        at = np.arange(len(self))[at]
-        return Tests(self.rows.take(at), self.predicates[at], self.offsets[at])
+    def __getitem__(self, indices: Any) -> Any:
+        if isinstance(indices, int):  # as a case of any masking, for a message
+            return self.rows.take(np.array([indices])).data, None
+        indices = np.arange(len(self))[indices]
+        return OcclusionTests(
+            self.rows.take(indices), self.predicates[indices], self.offsets[indices]
+        )
 
 
 @dataclass(eq=False, kw_only=True)
@@ -63,14 +65,17 @@ class RegionMasking(Masking):
         return network.batches(cases.rows)
 
     def results(
-        self, rows: Inputs, at: np.ndarray, predicates: np.ndarray, rng: np.random.Generator
+        self, rows: Inputs, indices: np.ndarray, predicates: np.ndarray, rng: np.random.Generator
     ) -> Iterator[pd.DataFrame]:
         """Test a predicate on each of some rows, which are in order. Yield a shard at a time."""
-        offsets = rng.uniform(0.25, 0.75, (len(at), 2))
-        plan = runs(len(at), self.network.batch_rows(rows))
-        shards = (Tests(_repeated(rows, at[own]), predicates[own], offsets[own]) for own in plan)
-        for own, kept in zip(plan, self.kept(shards, len(plan)), strict=True):
-            frame = pd.DataFrame({"row": at[own], "predicate": predicates[own]})
+        offsets = rng.uniform(0.25, 0.75, (len(indices), 2))
+        plan = runs(len(indices), self.network.batch_rows(rows))
+        shards = (
+            OcclusionTests(_repeated(rows, indices[run]), predicates[run], offsets[run])
+            for run in plan
+        )
+        for run, kept in zip(plan, self.kept(shards, len(plan)), strict=True):
+            frame = pd.DataFrame({"row": indices[run], "predicate": predicates[run]})
             for name in ("before", "after", "switched_off", *CONTROLS):
                 if name in kept:
                     frame[name] = kept[name]
@@ -83,48 +88,56 @@ class RegionMasking(Masking):
                 frame["covered_outputs"] = list(kept["covered_outputs"])
             yield frame[kept["held"]]
 
-    def choose_guide(self, rows: Inputs, at: np.ndarray, predicates: np.ndarray) -> SaliencyMethod:
+    def choose_guide(
+        self, rows: Inputs, indices: np.ndarray, predicates: np.ndarray
+    ) -> SaliencyMethod:
         """Find how to propose regions, or refuse a layer in which there is nothing to locate."""
-        some = np.unique(np.linspace(0, len(at) - 1, _TRIED_TESTS).astype(int))
-        tests = Tests(_repeated(rows, at[some]), predicates[some], np.zeros((len(some), 2)))
+        sample = np.unique(np.linspace(0, len(indices) - 1, _TRIED_TESTS).astype(int))
+        tests = OcclusionTests(
+            _repeated(rows, indices[sample]), predicates[sample], np.zeros((len(sample), 2))
+        )
         network = copy.copy(self.network.for_worker(0))
 
         def choose(divisor: int) -> SaliencyMethod:
             network.batch_divisor = divisor
             trace = Trace(network, tests.rows)
-            scene = next(self._scenes(network, tests))[1]
-            everything = ~scene.uncovered()
-            bare, covered = scene.activations(~everything), scene.activations(everything)
-            if torch.allclose(bare.float(), covered.float(), atol=1e-7):
+            occluded = next(self._occluded_batches(network, tests))[1]
+            everything = ~occluded.uncovered()
+            original, hidden = occluded.activations(~everything), occluded.activations(everything)
+            if torch.allclose(original.float(), hidden.float(), atol=1e-7):
                 raise ValueError(
                     f"Layer {self.layer.name!r} has nothing to locate: its predicates stay the "
                     "same when the whole image is covered. Choose a later layer, another fill, "
                     "or other classes."
                 )
-            return choose_guide(trace, scene)
+            return choose_saliency(trace, occluded)
 
         with torch.inference_mode(False):
             return borrowing(network.module, partial(halving, choose))
 
-    def _scenes(self, network: Network, tests: Tests) -> Iterator[tuple[np.ndarray, OccludedBatch]]:
+    def _occluded_batches(
+        self, network: Network, tests: OcclusionTests
+    ) -> Iterator[tuple[np.ndarray, OccludedBatch]]:
         assert self.neurons is not None
-        for at, batch in network.batches(tests.rows):
+        for indices, batch in network.batches(tests.rows):
             pixels = Pixels.of(batch, network)
             if pixels is None:
                 raise ValueError(why_no_image(network, batch, "A row"))
             cover = cover_for(self.fill, batch, pixels)
-            neurons = torch.from_numpy(self.neurons[tests.predicates[at]]).to(cover.device)
-            scene = OccludedBatch(network, self.layer, batch, pixels, cover, neurons)
+            neurons = torch.from_numpy(self.neurons[tests.predicates[indices]]).to(cover.device)
+            occluded = OccludedBatch(network, self.layer, batch, pixels, cover, neurons)
             budget = _SEARCHED_PIXELS.get(cover.device.type, _SEARCHED_PIXELS["other"])
             size = network.batch_size or max(budget // cover[0, 0].numel(), 1)
-            for some in runs(len(at), size):
-                yield at[some], scene.take(torch.from_numpy(some))
+            for run in runs(len(indices), size):
+                yield indices[run], occluded.take(torch.from_numpy(run))
 
     def _key(self, network: Network, cases: Any) -> str:
         settings = self.max_area, self.guide.description, self.crops, self.with_controls
         description = f"{super()._key(network, cases)} {settings} {second_fill(self.fill)}"
         # A function is known by what it returns.
-        arrays = tensors_in([scene.cover for _, scene in self._scenes(network, cases[:1])])
+        arrays = tensors_in(
+            [occluded.cover for _, occluded in self._occluded_batches(network, cases[:1])]
+        )
         colours = [] if self.colours is None else [self.colours.matrix]
         return digest(description, [cases.predicates, cases.offsets, *arrays, *colours])
 
@@ -133,48 +146,48 @@ class RegionMasking(Masking):
             parts = borrowing(network.module, partial(self._test_all, network, cases))
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def _test_all(self, network: Network, tests: Tests) -> list[dict[str, np.ndarray]]:
+    def _test_all(self, network: Network, tests: OcclusionTests) -> list[dict[str, np.ndarray]]:
         assert self.thresholds is not None
         parts = []
-        for at, scene in self._scenes(network, tests):
-            thresholds = torch.from_numpy(self.thresholds[tests.predicates[at]])
-            search = Search.run(scene, thresholds, self.guide, self.max_area)
+        for indices, occluded in self._occluded_batches(network, tests):
+            thresholds = torch.from_numpy(self.thresholds[tests.predicates[indices]])
+            search = RegionSearch.run(occluded, thresholds, self.guide, self.max_area)
             names = ("before", "after", "held", "switched_off")
             parts.append({name: getattr(search, name).numpy() for name in names})
-            parts[-1] |= self._shown(search)
+            parts[-1] |= self._masks_and_thumbnails(search)
             if self.with_controls:
-                parts[-1] |= self._controls(search, tests.offsets[at]) | self._outputs(search)
+                parts[-1] |= self._controls(search, tests.offsets[indices]) | self._outputs(search)
         return parts
 
-    def _shown(self, search: Search) -> dict[str, np.ndarray]:
+    def _masks_and_thumbnails(self, search: RegionSearch) -> dict[str, np.ndarray]:
         masks = search.masks.cpu().numpy()
         packed = np.packbits(masks.reshape(len(masks), -1), axis=1).ravel()
-        found = {"masks": packed, "sides": np.tile(masks.shape[1:], (len(masks), 1))}
+        arrays = {"masks": packed, "sides": np.tile(masks.shape[1:], (len(masks), 1))}
         if self.colours is not None:
-            pairs = zip(self.colours.of(search.scene.images), masks, strict=True)
-            found["thumbnails"] = np.array([outlined(*pair, self.crops) for pair in pairs])
-        return found
+            pairs = zip(self.colours.of(search.occluded.images), masks, strict=True)
+            arrays["thumbnails"] = np.array([outlined(*pair, self.crops) for pair in pairs])
+        return arrays
 
-    def _controls(self, search: Search, offsets: np.ndarray) -> dict[str, np.ndarray]:
-        scene, masks = search.scene, search.masks
+    def _controls(self, search: RegionSearch, offsets: np.ndarray) -> dict[str, np.ndarray]:
+        occluded, masks = search.occluded, search.masks
         steps = (offsets * masks.shape[1:]).astype(int).tolist()
         moved = torch.stack([mask.roll(by, (0, 1)) for mask, by in zip(masks, steps, strict=True)])
-        other_cover = cover_for(second_fill(self.fill), scene.batch, scene.pixels)
+        other_cover = cover_for(second_fill(self.fill), occluded.batch, occluded.pixels)
         tried = (
-            scene.activations(moved),
-            scene.activations(_centred(masks)),
-            replace(scene, cover=other_cover).activations(masks),
+            occluded.activations(moved),
+            occluded.activations(_centred(masks)),
+            replace(occluded, cover=other_cover).activations(masks),
         )
         are_off = ((values.cpu().double() < search.thresholds).numpy() for values in tried)
         return dict(zip(CONTROLS, are_off, strict=True))
 
-    def _outputs(self, search: Search) -> dict[str, np.ndarray]:
+    def _outputs(self, search: RegionSearch) -> dict[str, np.ndarray]:
         if self.decoder is None:
             return {}
-        masks = {"outputs": search.scene.uncovered(), "covered_outputs": search.masks}
+        masks = {"outputs": search.occluded.uncovered(), "covered_outputs": search.masks}
         reduce = self.decoder.reduce
-        reduced = {name: search.scene.outputs(own, reduce) for name, own in masks.items()}
-        return {name: one.plain for name, one in reduced.items() if one is not None}
+        reduced = {name: search.occluded.outputs(mask, reduce) for name, mask in masks.items()}
+        return {name: output.plain for name, output in reduced.items() if output is not None}
 
 
 def why_no_image(network: Network, batch: Any, row: str) -> str:
@@ -192,9 +205,9 @@ def why_no_image(network: Network, batch: Any, row: str) -> str:
     )
 
 
-def _repeated(rows: Inputs, at: np.ndarray) -> Inputs:
+def _repeated(rows: Inputs, indices: np.ndarray) -> Inputs:
     """A container on disk may give each row only once."""
-    distinct, places = np.unique(at, return_inverse=True)
+    distinct, places = np.unique(indices, return_inverse=True)
     return rows.take(distinct).take(places)
 
 

@@ -47,9 +47,9 @@ def cover_for(fill: Fill, batch: Any, pixels: Pixels) -> Tensor:
     given, images = pixels.as_given(batch), pixels.read(batch)
     if isinstance(fill, str):
         return FILLS[fill](images.float()).to(images.dtype).expand_as(images)
-    made = fill(given.clone())
+    returned = fill(given.clone())
     try:
-        cover = torch.as_tensor(made).to(given).expand_as(given)
+        cover = torch.as_tensor(returned).to(given).expand_as(given)
     except (RuntimeError, TypeError, ValueError) as error:
         if is_out_of_memory(error):
             raise

@@ -30,12 +30,12 @@ class SaliencyMethod:
     description = "covering one cell at a time"
     is_costly = True
 
-    def look(self, scene: OccludedBatch, masks: Tensor) -> tuple[Tensor, Tensor]:
+    def evaluate(self, occluded: OccludedBatch, masks: Tensor) -> tuple[Tensor, Tensor]:
         """Return the activations with these masks, and a coarse map of what holds them up."""
-        values, sides = scene.activations(masks), masks.shape[1:]
+        values, sides = occluded.activations(masks), masks.shape[1:]
         cells = torch.eye(_TRIAL_CELLS**2, device=masks.device).view(-1, 1, *[_TRIAL_CELLS] * 2)
         tried = functional.interpolate(cells, sides, mode="nearest").bool()
-        drops = torch.stack([values - scene.activations(masks | cell) for cell in tried], dim=1)
+        drops = torch.stack([values - occluded.activations(masks | cell) for cell in tried], dim=1)
         return values, drops.view(-1, _TRIAL_CELLS, _TRIAL_CELLS)
 
 
@@ -43,15 +43,17 @@ class PixelGradients(SaliencyMethod):
     description = "gradients at the pixels"
     is_costly = False
 
-    def look(self, scene: OccludedBatch, masks: Tensor) -> tuple[Tensor, Tensor]:
+    def evaluate(self, occluded: OccludedBatch, masks: Tensor) -> tuple[Tensor, Tensor]:
         budget = _GRADIENT_PIXELS.get(masks.device.type, _GRADIENT_PIXELS["other"])
         gains = []
-        for at in torch.arange(len(scene), device="cpu").split(max(budget // masks[0].numel(), 1)):
+        for indices in torch.arange(len(occluded), device="cpu").split(
+            max(budget // masks[0].numel(), 1)
+        ):
             # A covered pixel has lost what its gradient would show, so the masks are softened.
-            soft = (0.25 + 0.5 * masks[at].float()).requires_grad_()
-            values = scene.take(at).activations(soft)
+            soft = (0.25 + 0.5 * masks[indices].float()).requires_grad_()
+            values = occluded.take(indices).activations(soft)
             gains.append(-torch.autograd.grad(values, soft, torch.ones_like(values))[0])
-        return scene.activations(masks), smoothed(in_cells(torch.cat(gains), _PIXEL_CELLS))
+        return occluded.activations(masks), smoothed(in_cells(torch.cat(gains), _PIXEL_CELLS))
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class InnerMap(SaliencyMethod):
     def description(self) -> str:  # type: ignore[override]
         return f"{'gradients at the patches' if self.by_size else 'the map'} of {self.step.path!r}"
 
-    def look(self, scene: OccludedBatch, masks: Tensor) -> tuple[Tensor, Tensor]:
+    def evaluate(self, occluded: OccludedBatch, masks: Tensor) -> tuple[Tensor, Tensor]:
         kept = []
 
         def start_gradients(values: Any) -> Tensor:
@@ -78,34 +80,36 @@ class InnerMap(SaliencyMethod):
             kept.append(values.detach().requires_grad_())
             return kept[0].clone()  # which an in-place ReLU may change
 
-        values = scene.activations(masks, (self.step, on_run(self.step.call, start_gradients)))
+        values = occluded.activations(masks, (self.step, on_run(self.step.call, start_gradients)))
         (gradient,) = torch.autograd.grad(values, kept, torch.ones_like(values))
-        gradient, inner = (_as_grid(one.float(), masks.shape[1:]) for one in (gradient, kept[0]))
+        gradient, inner = (
+            _as_grid(tensor.float(), masks.shape[1:]) for tensor in (gradient, kept[0])
+        )
         if self.by_size:
             return values.detach(), smoothed(gradient.norm(dim=1))
         return values.detach(), (gradient * inner).sum(1)
 
 
-def choose_guide(trace: Trace, scene: OccludedBatch) -> SaliencyMethod:
+def choose_saliency(trace: Trace, occluded: OccludedBatch) -> SaliencyMethod:
     """Try the guides on some real images, from the cheapest and sharpest on."""
-    for guide in [*_inner_maps(trace, scene), PixelGradients()]:
+    for method in [*_inner_maps(trace, occluded), PixelGradients()]:
         try:
-            heat = guide.look(scene, scene.uncovered())[1]
+            saliency = method.evaluate(occluded, occluded.uncovered())[1]
         except RuntimeError as error:  # as where part of the network gives no gradients
             if is_out_of_memory(error):
                 raise
             continue
-        if heat.isfinite().all() and (heat.amax((1, 2)) > heat.amin((1, 2))).any():
-            return guide
+        if saliency.isfinite().all() and (saliency.amax((1, 2)) > saliency.amin((1, 2))).any():
+            return method
     return SaliencyMethod()
 
 
-def _inner_maps(trace: Trace, scene: OccludedBatch) -> Iterator[InnerMap]:
-    steps, sides = list(trace.steps), scene.images.shape[2:]
-    earlier = reversed(steps[: steps.index(trace.step_of(scene.layer)) + 1])
+def _inner_maps(trace: Trace, occluded: OccludedBatch) -> Iterator[InnerMap]:
+    steps, sides = list(trace.steps), occluded.images.shape[2:]
+    earlier = reversed(steps[: steps.index(trace.step_of(occluded.layer)) + 1])
     shapes = {step: trace.steps[step].shape or (0,) for step in earlier}
     grids = [s for s, shape in shapes.items() if shape[0] == trace.n_rows and _grid(shape, sides)]
-    if grids and shapes[grids[0]][1:] != scene.pixels.as_given(scene.batch).shape[1:]:
+    if grids and shapes[grids[0]][1:] != occluded.pixels.as_given(occluded.batch).shape[1:]:
         yield InnerMap(grids[0], by_size=False)
     blocks = (s for s in grids if s.reads_input and s.path.rpartition(".")[2].isdigit())
     for step in islice((s for s in blocks if len(shapes[s]) == 3), _BLOCKS_TRIED):

@@ -16,10 +16,10 @@ _DETAIL_CELLS = 56
 
 
 @dataclass
-class Search:
+class RegionSearch:
     """Each image's best region so far. Activations and thresholds stay on the host."""
 
-    scene: OccludedBatch
+    occluded: OccludedBatch
     thresholds: Tensor
     before: Tensor
     masks: Tensor
@@ -27,16 +27,16 @@ class Search:
 
     @classmethod
     def run(
-        cls, scene: OccludedBatch, thresholds: Tensor, guide: SaliencyMethod, max_area: float
+        cls, occluded: OccludedBatch, thresholds: Tensor, method: SaliencyMethod, max_area: float
     ) -> "Search":
-        values, heat = guide.look(scene, scene.uncovered())
+        values, saliency = method.evaluate(occluded, occluded.uncovered())
         before = values.cpu().double()
         after = torch.full_like(before, torch.inf)
-        search = cls(scene, thresholds, before, scene.uncovered(), after)
-        search._grow(guide, heat, _FIRST_AREA, max_area)
+        search = cls(occluded, thresholds, before, occluded.uncovered(), after)
+        search._grow(method, saliency, _FIRST_AREA, max_area)
         # A smooth place hardly changes under a blur, so a second try spends its area on detail.
-        detail = in_cells((scene.images - scene.cover).abs().mean(1), _DETAIL_CELLS)
-        search._grow(guide, heat, _LARGEST_STEP, max_area, detail)
+        detail = in_cells((occluded.images - occluded.cover).abs().mean(1), _DETAIL_CELLS)
+        search._grow(method, saliency, _LARGEST_STEP, max_area, detail)
         return search
 
     @property
@@ -50,46 +50,55 @@ class Search:
 
     def _grow(
         self,
-        guide: SaliencyMethod,
-        heat: Tensor,
+        method: SaliencyMethod,
+        saliency: Tensor,
         area: float,
         max_area: float,
         detail: Tensor | None = None,
     ) -> None:
         """Cover the hottest places, take the new heat, and cover more."""
-        at = (self.held & ~self.switched_off).nonzero()[:, 0]
-        masks, heat = self.scene.uncovered()[at], heat[at]
-        areas = torch.full((len(at),), min(area, max_area), dtype=torch.float64, device="cpu")
-        while len(at):
-            masks = _grown(masks, heat if detail is None else _weighted(heat, detail[at]), areas)
-            if guide.is_costly:
-                values = self.scene.take(at).activations(masks)
+        active = (self.held & ~self.switched_off).nonzero()[:, 0]
+        masks, saliency = self.occluded.uncovered()[active], saliency[active]
+        areas = torch.full((len(active),), min(area, max_area), dtype=torch.float64, device="cpu")
+        while len(active):
+            masks = _grown(
+                masks, saliency if detail is None else _weighted(saliency, detail[active]), areas
+            )
+            if method.is_costly:
+                values = self.occluded.take(active).activations(masks)
             else:
-                values, heat = guide.look(self.scene.take(at), masks)
+                values, saliency = method.evaluate(self.occluded.take(active), masks)
             values = values.cpu().double()
-            is_better = values < self.after[at]
-            self.masks[at[is_better]] = masks[is_better]
-            self.after[at[is_better]] = values[is_better]
-            goes_on = (values >= self.thresholds[at]) & (areas < max_area)
+            is_better = values < self.after[active]
+            self.masks[active[is_better]] = masks[is_better]
+            self.after[active[is_better]] = values[is_better]
+            remains = (values >= self.thresholds[active]) & (areas < max_area)
             # As much as would do if the neuron fell in proportion, within limits.
-            fallen = (self.before[at] - values).clamp(min=1e-30)
-            needed = (self.before - self.thresholds)[at]
+            fallen = (self.before[active] - values).clamp(min=1e-30)
+            needed = (self.before - self.thresholds)[active]
             growth = (needed / fallen).clamp(_LEAST_GROWTH, _MOST_GROWTH)
             areas = torch.minimum(areas * growth, areas + _LARGEST_STEP).clamp(max=max_area)
-            at, masks, heat, areas = at[goes_on], masks[goes_on], heat[goes_on], areas[goes_on]
+            active, masks, saliency, areas = (
+                active[remains],
+                masks[remains],
+                saliency[remains],
+                areas[remains],
+            )
 
 
-def _weighted(heat: Tensor, detail: Tensor) -> Tensor:
-    heat = heat - heat.amin((1, 2), keepdim=True)
-    spread = heat + 0.3 * smoothed(smoothed(heat)) + 0.02 * heat.amax((1, 2), keepdim=True)
+def _weighted(saliency: Tensor, detail: Tensor) -> Tensor:
+    saliency = saliency - saliency.amin((1, 2), keepdim=True)
+    spread = (
+        saliency + 0.3 * smoothed(smoothed(saliency)) + 0.02 * saliency.amax((1, 2), keepdim=True)
+    )
     return detail * functional.interpolate(spread[:, None], detail.shape[1:], mode="bilinear")[:, 0]
 
 
-def _grown(masks: Tensor, heat: Tensor, areas: Tensor) -> Tensor:
+def _grown(masks: Tensor, saliency: Tensor, areas: Tensor) -> Tensor:
     """Add the hottest pixels to each mask, until it has so large a share of the image."""
     # The second term settles ties, as on a map that is mostly zero, in favour of what is near.
-    heat, n_pixels = heat + 1e-3 * smoothed(smoothed(heat)), masks[0].numel()
-    fine = functional.interpolate(heat[:, None], masks.shape[1:], mode="bilinear")[:, 0]
+    saliency, n_pixels = saliency + 1e-3 * smoothed(smoothed(saliency)), masks[0].numel()
+    fine = functional.interpolate(saliency[:, None], masks.shape[1:], mode="bilinear")[:, 0]
     priority = fine.masked_fill(masks, torch.inf).flatten(1)
     order = priority.argsort(dim=1, descending=True, stable=True)
     counts = (areas * n_pixels).long().clamp(min=1).to(order.device)

@@ -123,14 +123,18 @@ def rank_words(overall: pd.DataFrame, sets: RowSets, in_class: np.ndarray) -> li
     follow, by the lower bound of their rate.
     """
     overall = overall.sort_values("rate_low", ascending=False, kind="stable")
-    words, own = overall["word"], to_bits(in_class)
+    words, class_rows = overall["word"], to_bits(in_class)
     rows = {word: sets.of(condition_on(word)) for word in words[_is_causal(overall, MIN_FLIPS)]}
     chosen: list[str] = []
     covered = 0
 
     def f1(word: str) -> float:
         union = covered | rows[word]
-        return 2 * sets.weight(union & own) / (sets.weight(union) + sets.weight(own) or 1)
+        return (
+            2
+            * sets.weight(union & class_rows)
+            / (sets.weight(union) + sets.weight(class_rows) or 1)
+        )
 
     while rows and len(chosen) < _GREEDY_WORDS:
         chosen.append(max(rows, key=f1))
@@ -139,7 +143,7 @@ def rank_words(overall: pd.DataFrame, sets: RowSets, in_class: np.ndarray) -> li
 
 
 def causal_conditions(
-    counts: pd.DataFrame, overall: pd.DataFrame, own_templates: Mapping[str, Template]
+    counts: pd.DataFrame, overall: pd.DataFrame, user_templates: Mapping[str, Template]
 ) -> list[HasWord | HasAny]:
     """Return the words that flip, with a place only where that clearly raises the rate."""
     causal = counts[counts["rate"] >= _MIN_RULE_RATE]
@@ -150,7 +154,7 @@ def causal_conditions(
         causal = causal[causal["template"].isin(["exists", *SIDE_TEMPLATES]) | placed]
     pairs = zip(causal["word"], causal["template"], strict=True)
     return [
-        condition_on(word, name, own_templates.get(name))
+        condition_on(word, name, user_templates.get(name))
         for word, name in pairs
         if name == "exists" or " " not in word  # a rule can place only a single word
     ]
@@ -160,25 +164,27 @@ def word_clauses(
     candidates: Mapping[Scalar, Sequence[HasWord | HasAny]], sets: RowSets, target: np.ndarray
 ) -> list[Clause]:
     """List the surest word first, then the surest on the texts left, while it beats a guess."""
-    own = {label: to_bits(target == label) for label in np.unique(target).tolist()}
-    pool = [(label, one) for label, conditions in candidates.items() for one in conditions]
-    placed = [one for _, one in pool if isinstance(one, HasWord) and one.test is not exists]
-    holders = {row for one in placed for row in sets.rows.lexical.rows_with(one.word)}
-    sets.rows.corpus.parse(sorted(holders), list(dict.fromkeys(one.test for one in placed)))
+    class_rows = {label: to_bits(target == label) for label in np.unique(target).tolist()}
+    pool = [(label, part) for label, conditions in candidates.items() for part in conditions]
+    placed = [part for _, part in pool if isinstance(part, HasWord) and part.test is not exists]
+    holders = {row for part in placed for row in sets.rows.lexical.rows_with(part.word)}
+    sets.rows.corpus.parse(sorted(holders), list(dict.fromkeys(part.test for part in placed)))
     rows = [sets.of(condition) for _, condition in pool]
-    right = [sets.of(condition) & own[label] for label, condition in pool]
+    right = [sets.of(condition) & class_rows[label] for label, condition in pool]
     clauses, left = [], sets.everything
     while pool:
         total = np.array([sets.weight(bits & left) for bits in rows])
         hits = np.array([sets.weight(bits & left) for bits in right])
-        sureness = np.where(2 * hits > total, wilson_low(hits, np.where(total, total, 1), z=1.0), 0)
-        best = int(sureness.argmax())
-        if sureness[best] <= 1 / len(own):
+        precision = np.where(
+            2 * hits > total, wilson_low(hits, np.where(total, total, 1), z=1.0), 0
+        )
+        best = int(precision.argmax())
+        if precision[best] <= 1 / len(class_rows):
             break
         label, condition = pool.pop(best)
         clauses.append(Clause((condition,), label))
         left &= ~rows.pop(best)
         del right[best]
-    unworded = [label for label in own if label not in candidates] or list(own)
-    default = max(unworded, key=lambda label: sets.weight(own[label] & left))
+    unworded = [label for label in class_rows if label not in candidates] or list(class_rows)
+    default = max(unworded, key=lambda label: sets.weight(class_rows[label] & left))
     return [*clauses, Clause((), default)]

@@ -49,9 +49,9 @@ class Experiment:
 
     def __post_init__(self) -> None:
         assert self.table.source is not None
-        self.source = self.table.source
+        self._provenance = self.table.source
         self._by_rules = self.rules.predict(self.table)
-        self._by_network = self.source.predictions
+        self._by_network = self._provenance.predictions
         # The class of each unmasked text, according to what the flip test watches.
         self.judged = self._by_rules
         if self.flip == "network" and self._by_network is not None:
@@ -61,26 +61,30 @@ class Experiment:
         """Mask each class's occurrences, which ``in_running_order`` has sorted."""
         flips = {label: self._before(label, group) for label, group in groups.items()}
         deciding = self.rules.decide(self.table)
-        for label, at, outcome in self._shards(groups):
-            found, rows = flips[label], groups[label]["row"].to_numpy()[at]
+        for label, part, outcome in self._shards(groups):
+            result, rows = flips[label], groups[label]["row"].to_numpy()[part]
             table = pd.DataFrame(outcome.values, columns=list(self.predicate_set.conditions))
-            found.lost[at] = found.held[at] & ~table[self._predicates(label)].to_numpy(dtype=bool)
+            result.lost[part] = result.held[part] & ~table[self._predicates(label)].to_numpy(
+                dtype=bool
+            )
             after = self.rules.predict(table)
-            found.rules_flipped[at] = after != self._by_rules[rows]
+            result.rules_flipped[part] = after != self._by_rules[rows]
             if outcome.outputs is not None and self._by_network is not None:
-                answers = self.predicate_set.answers(outcome.outputs)
-                found.network_flipped[at] = answers.predictions != self._by_network[rows]
-                shifts = answers.probabilities - self._probabilities[rows]
-                found.shift[at] = shifts[range(len(rows)), self._positions(self._by_network[rows])]
-                after = answers.predictions if self.flip == "network" else after
-            found.outcome[at] = self._positions(after)
+                predicted = self.predicate_set.answers(outcome.outputs)
+                result.network_flipped[part] = predicted.predictions != self._by_network[rows]
+                shifts = predicted.probabilities - self._probabilities[rows]
+                result.shift[part] = shifts[
+                    range(len(rows)), self._positions(self._by_network[rows])
+                ]
+                after = predicted.predictions if self.flip == "network" else after
+            result.outcome[part] = self._positions(after)
             if self.flip == "predicate":
-                changed = found.lost[at].any(1)
+                changed = result.lost[part].any(1)
             elif self.flip == "clause":
                 changed = self.rules.decide(table) != deciding[rows]
             else:
                 changed = after != label
-            found.flipped[at] = found.applies[at] & changed
+            result.flipped[part] = result.applies[part] & changed
         return flips
 
     def each(self, occurrences: pd.DataFrame) -> pd.DataFrame:
@@ -88,9 +92,9 @@ class Experiment:
         chosen = self.in_running_order(to_mask(occurrences).reset_index())
         groups = self._by_class(chosen)
         results = occurrences.assign(flipped=False, shift=np.nan)
-        for label, found in self.run(groups).items():
-            results.loc[groups[label]["index"], "flipped"] = found.flipped
-            results.loc[groups[label]["index"], "shift"] = found.shift
+        for label, result in self.run(groups).items():
+            results.loc[groups[label]["index"], "flipped"] = result.flipped
+            results.loc[groups[label]["index"], "shift"] = result.shift
         return results
 
     def in_running_order(self, occurrences: pd.DataFrame) -> pd.DataFrame:
@@ -127,22 +131,22 @@ class Experiment:
 
         Chosen words may rightly all flip one way, so words at random settle it.
         """
-        if (drawn_to := self._sink(flips)) is None:
+        if (code := self._common_outcome(flips)) is None:
             return None
-        label = self.predicate_set.classes.labels[drawn_to]
+        label = self.predicate_set.classes.labels[code]
         control = _sample(to_mask(everything[self.judged[everything["row"]] != label]))
-        is_confirmed = self._sink(self.run(self._by_class(control))) == drawn_to
-        return self.predicate_set.classes.names[drawn_to] if is_confirmed else None
+        is_confirmed = self._common_outcome(self.run(self._by_class(control))) == code
+        return self.predicate_set.classes.names[code] if is_confirmed else None
 
-    def _sink(self, flips: dict[Scalar, Flips]) -> int | None:
+    def _common_outcome(self, flips: dict[Scalar, Flips]) -> int | None:
         """Return the class that nearly all maskings in texts of the others end in, if any."""
         counts = np.zeros((len(self.predicate_set.classes.labels),) * 2)
-        for label, found in flips.items():
-            outcomes = np.bincount(found.outcome[found.applies], minlength=len(counts))
+        for label, result in flips.items():
+            outcomes = np.bincount(result.outcome[result.applies], minlength=len(counts))
             counts[self._positions([label])[0]] = outcomes
         arrived, left = counts.sum(0) - counts.diagonal(), counts.sum() - counts.sum(1)
-        sinks = np.flatnonzero((left >= _FEWEST_TO_JUDGE) & (arrived >= _NEARLY_ALL * left))
-        return int(sinks[0]) if len(sinks) else None
+        codes = np.flatnonzero((left >= _FEWEST_TO_JUDGE) & (arrived >= _NEARLY_ALL * left))
+        return int(codes[0]) if len(codes) else None
 
     def _by_class(self, occurrences: pd.DataFrame) -> Groups:
         classes = self.judged[occurrences["row"]]
@@ -171,8 +175,8 @@ class Experiment:
         ]
         rows = {row for group in groups.values() for row in group["row"].unique().tolist()}
         cut_off = {row: self.masking.cut_off(self.texts[row]) for row in rows}
-        words = (words_of(groups[label].iloc[at]) for label, at in shards)
-        cases = ([(self.texts[row], [word, *cut_off[row]]) for row, word in own] for own in words)
+        words = (words_of(groups[label].iloc[part]) for label, part in shards)
+        cases = ([(self.texts[row], [word, *cut_off[row]]) for row, word in run] for run in words)
         for shard, outcome in zip(shards, self.masking.run(cases, len(shards)), strict=True):
             yield *shard, outcome
 
@@ -184,10 +188,10 @@ class Experiment:
 
     @cached_property
     def _probabilities(self) -> np.ndarray:
-        return self.source.network_probabilities()
+        return self._provenance.network_probabilities()
 
 
 def _sample(occurrences: pd.DataFrame) -> pd.DataFrame:
     """Draw the same sample in every fit, so that the cache can serve it."""
-    at = np.random.default_rng(0).permutation(len(occurrences))[:_SAMPLE]
-    return occurrences.iloc[np.sort(at)]
+    indices = np.random.default_rng(0).permutation(len(occurrences))[:_SAMPLE]
+    return occurrences.iloc[np.sort(indices)]

@@ -64,9 +64,9 @@ def find_occurrences(
     numbers = array("i")
     for first in range(0, len(texts), _CHUNK_TEXTS):
         chunk = texts[first : first + _CHUNK_TEXTS]
-        found = [_words_in(text, blanked(text, masking.window), by_key) for text in chunk]
-        for offset, is_read in enumerate(masking.maskable(chunk, found)):
-            words, protected = found[offset], protection.spans(chunk[offset])
+        by_text = [_words_in(text, blanked(text, masking.window), by_key) for text in chunk]
+        for offset, is_read in enumerate(masking.maskable(chunk, by_text)):
+            words, protected = by_text[offset], protection.spans(chunk[offset])
             starts = [word.start for word in compress(words, is_read) if " " not in word.text]
             for word, read in zip(words, is_read, strict=True):
                 status = Status.MASKED if read else Status.UNREAD
@@ -113,32 +113,34 @@ def texts_per_word(occurrences: pd.DataFrame) -> pd.Series:
     return read.groupby("word", observed=False)["row"].nunique()
 
 
-def narrowed(own: pd.DataFrame, listed: Collection[str] | None, min_count: int) -> pd.DataFrame:
+def narrowed(
+    occurrences: pd.DataFrame, listed: Collection[str] | None, min_count: int
+) -> pd.DataFrame:
     """Mark the occurrences of one class that lie outside the lexicon, or are too rare."""
-    status, words = own["status"].to_numpy(copy=True), own["word"]
+    status, words = occurrences["status"].to_numpy(copy=True), occurrences["word"]
     if listed is not None:
         keys = set(map(folded, listed))
         wanted = [word for word in words.cat.categories if not keys.isdisjoint(spellings(word))]
         status[~words.isin(wanted)] = Status.UNLISTED
     counts = words[status == Status.MASKED].value_counts()
     status[(status == Status.MASKED) & words.isin(counts.index[counts < min_count])] = Status.RARE
-    return own.assign(status=status)
+    return occurrences.assign(status=status)
 
 
 def within_budget(
-    occurrences: pd.DataFrame, in_all: pd.Series, share: float, budget: float
+    occurrences: pd.DataFrame, in_all: pd.Series, fraction: float, budget: float
 ) -> pd.DataFrame:
     """Keep a few of each of the most typical words of a class that has this share of the texts."""
-    own = to_mask(occurrences)
-    excess = (texts_per_word(own) - share * in_all) / np.sqrt(in_all.clip(lower=1))
-    by_word = own.groupby("word", observed=True)["row"]
-    place, count = by_word.cumcount(), by_word.transform("size")
-    spread = own[(place * _TESTS_PER_WORD) % count < _TESTS_PER_WORD]  # evenly over the texts
+    maskable = to_mask(occurrences)
+    excess = (texts_per_word(maskable) - fraction * in_all) / np.sqrt(in_all.clip(lower=1))
+    by_word = maskable.groupby("word", observed=True)["row"]
+    rank, count = by_word.cumcount(), by_word.transform("size")
+    spread = maskable[(rank * _TESTS_PER_WORD) % count < _TESTS_PER_WORD]  # evenly over the texts
     costs = spread["word"].value_counts(sort=False)
     costs = costs.iloc[np.argsort(-excess.to_numpy(), kind="stable")]
     costs = costs[costs > 0]
-    affordable = costs.index[costs.cumsum() - costs < budget * len(own)]
-    dropped = own.index.difference(spread.index[spread["word"].isin(affordable)])
+    affordable = costs.index[costs.cumsum() - costs < budget * len(maskable)]
+    dropped = maskable.index.difference(spread.index[spread["word"].isin(affordable)])
     status = occurrences["status"].mask(occurrences.index.isin(dropped), int(Status.OVER_BUDGET))
     return occurrences.assign(status=status)
 
@@ -157,14 +159,14 @@ def match_templates(
 ) -> np.ndarray:
     """Return which templates each occurrence matches. Those of one text must be consecutive."""
     starts = np.flatnonzero(np.diff(occurrences["row"], prepend=-1, append=-1))
-    held = np.zeros((len(occurrences), len(templates)), dtype=bool)
+    matches = np.zeros((len(occurrences), len(templates)), dtype=bool)
     with progress_bar("Parsing", len(occurrences), "word") as bar:
         for first in range(0, len(starts) - 1, _CHUNK_TEXTS):
-            at = slice(starts[first], starts[min(first + _CHUNK_TEXTS, len(starts) - 1)])
+            part = slice(starts[first], starts[min(first + _CHUNK_TEXTS, len(starts) - 1)])
             words: dict[int, list[Word]] = {}
-            for row, word in words_of(occurrences.iloc[at]):
+            for row, word in words_of(occurrences.iloc[part]):
                 words.setdefault(row, []).append(word)
             chunk = [texts[row] for row in words]
-            held[at] = np.concatenate(locate(chunk, list(words.values()), templates, nlp))
-            bar.update(at.stop - at.start)
-    return held
+            matches[part] = np.concatenate(locate(chunk, list(words.values()), templates, nlp))
+            bar.update(part.stop - part.start)
+    return matches

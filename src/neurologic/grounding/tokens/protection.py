@@ -21,9 +21,9 @@ class Protection:
             elif hasattr(finder, "finditer"):
                 spans += [match.span() for match in finder.finditer(text)]
             else:
-                found = finder(text)
+                returned = finder(text)
                 try:
-                    spans += [slice(start, end).indices(len(text))[:2] for start, end in found]
+                    spans += [slice(start, end).indices(len(text))[:2] for start, end in returned]
                 except (TypeError, ValueError):
                     raise ValueError(
                         f"protect must return a list of (start, end) offsets, got {found!r:.80}."

@@ -17,32 +17,36 @@ class Tables:
     min_score: float
 
     def by_class(self) -> pd.DataFrame:
-        parts = [self._reported(found.by_template(), c) for c, found in self.evidence.items()]
+        parts = [self._reported(evidence.by_template(), c) for c, evidence in self.evidence.items()]
         return pd.concat(parts, ignore_index=True)
 
     def by_predicate(self, names: dict[Scalar, list[str]]) -> pd.DataFrame:
         parts = [
-            self._reported(found.for_predicate(j), label, predicate=name)
-            for label, found in self.evidence.items()
+            self._reported(evidence.for_predicate(j), label, predicate=name)
+            for label, evidence in self.evidence.items()
             for j, name in enumerate(names[label])
         ]
         return pd.concat(parts, ignore_index=True)
 
     def by_clause(self, rules: RuleSet, deciding: np.ndarray) -> pd.DataFrame:
         parts: list[pd.DataFrame] = []
-        for label, found in self.evidence.items():
-            clause_of = deciding[found.occurrences["row"]]
+        for label, evidence in self.evidence.items():
+            clause_of = deciding[evidence.occurrences["row"]]
             for index, clause in enumerate(rules.clauses):
-                within = found.flips.applies & (clause_of == index) & (clause.label == label)
+                within = evidence.flips.applies & (clause_of == index) & (clause.label == label)
                 if within.any() or not parts:  # one table at least, to give the columns
-                    parts.append(self._reported(found.by_template(within), label, clause=index))
+                    parts.append(self._reported(evidence.by_template(within), label, clause=index))
         return pd.concat(parts, ignore_index=True)
 
     def by_tenth(self) -> pd.DataFrame:
         parts = []
-        for label, found in self.evidence.items():
-            tested = found.occurrences.assign(**{"class": label, "flipped": found.flips.flipped})
-            cells = tested[found.flips.applies].groupby(["class", "word", "tenth"], observed=True)
+        for label, evidence in self.evidence.items():
+            tested = evidence.occurrences.assign(
+                **{"class": label, "flipped": evidence.flips.flipped}
+            )
+            cells = tested[evidence.flips.applies].groupby(
+                ["class", "word", "tenth"], observed=True
+            )
             parts.append(cells["flipped"].agg(flips="sum", total="size", rate="mean").reset_index())
         return pd.concat(parts, ignore_index=True).astype({"word": str})
 

@@ -20,11 +20,15 @@ from neurologic.text.templates import (
 )
 
 
-def choose_templates(asked: Any, nlp: Any, on_pairs: bool) -> tuple[dict[str, Template], Any]:
+def choose_templates(requested: Any, nlp: Any, on_pairs: bool) -> tuple[dict[str, Template], Any]:
     """Return the templates that can run, by name, and the spaCy pipeline to run them on."""
     templates: dict[str, Template] = {}
     known = SIDE_TEMPLATES | TEMPLATES if on_pairs else TEMPLATES
-    items = asked.items() if isinstance(asked, Mapping) else ((None, x) for x in asked or known)
+    items = (
+        requested.items()
+        if isinstance(requested, Mapping)
+        else ((None, x) for x in requested or known)
+    )
     for key, item in items:
         if isinstance(item, str):
             check_option("A template's name", item, known)
@@ -35,7 +39,7 @@ def choose_templates(asked: Any, nlp: Any, on_pairs: bool) -> tuple[dict[str, Te
             raise ValueError(f"The template name {name!r} is taken. Give each its own name.")
         templates[name] = template
 
-    if all(one in UNPARSED_TEMPLATES.values() for one in templates.values()):
+    if all(test in UNPARSED_TEMPLATES.values() for test in templates.values()):
         return templates, None
     try:
         pipeline = load_pipeline(nlp or ENGLISH) if isinstance(nlp, str | None) else nlp
@@ -46,20 +50,20 @@ def choose_templates(asked: Any, nlp: Any, on_pairs: bool) -> tuple[dict[str, Te
             raise
         pipeline = load_pipeline(None)
         advice = f"To get spaCy's English model, run: {INSTALL_ENGLISH}"
-    unanswered = _unanswered(pipeline)
-    skipped = [name for name in templates if name in unanswered]
+    unsupported = _unsupported(pipeline)
+    skipped = [name for name in templates if name in unsupported]
     if len(skipped) == len(templates):
         raise ValueError(f"The templates {skipped} all need a parse. {advice}")
     if skipped:
         message = f"The templates {skipped} need a parse, and are skipped. {advice}"
         warnings.warn(message, stacklevel=4)
-    return {name: one for name, one in templates.items() if name not in skipped}, nlp
+    return {name: test for name, test in templates.items() if name not in skipped}, nlp
 
 
-def _unanswered(pipeline: Any) -> list[str]:
+def _unsupported(pipeline: Any) -> list[str]:
     """Name the templates that would never hold, since the pipeline marks no subjects or verbs."""
     doc = pipeline("We test it.")
     labels = pipeline.pipe_labels.get("parser")
     has_subjects = doc.has_annotation("DEP") and (not labels or any(map(names_a_subject, labels)))
-    unanswered = [] if has_subjects else list(SUBJECT_TEMPLATES)
-    return unanswered if doc.has_annotation("POS") else [*unanswered, *VERB_TEMPLATES]
+    unsupported = [] if has_subjects else list(SUBJECT_TEMPLATES)
+    return unsupported if doc.has_annotation("POS") else [*unsupported, *VERB_TEMPLATES]

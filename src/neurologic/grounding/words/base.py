@@ -27,14 +27,14 @@ class TextGrounder(Grounder):
         "only one text holds is left out."
     )
 
-    def _texts_of(self, source: Provenance) -> list[str]:
-        if not (isinstance(source.rows, Texts) or source.rows.holds_pairs):
+    def _texts_of(self, provenance: Provenance) -> list[str]:
+        if not (isinstance(provenance.rows, Texts) or provenance.rows.holds_pairs):
             raise ValueError(
                 f"{type(self).__name__} tests words, so the PredicateExtractor needs a model, and "
                 "X must be a list or Series of texts, or pairs of them. For a table, use "
                 "DecisionTreeGrounder."
             )
-        return as_passages(source.rows)
+        return as_passages(provenance.rows)
 
     @property
     def _cache_folder(self) -> Path | None:
@@ -79,14 +79,14 @@ class TextGrounder(Grounder):
         """Choose the top words that most of these texts hold, from each class in turn."""
         known, _, codes = rows.lexical.mentions(1)
         in_texts = np.bincount(codes, minlength=len(known))
-        places: dict[str, tuple[int, Any]] = {}
+        ranks: dict[str, tuple[int, Any]] = {}
         for label, words in self._ranked_words().items():
             codes_of = {word: known.get(folded(word)) for word in words if " (" not in word}
             counts = {word: in_texts[code] for word, code in codes_of.items() if code is not None}
-            for place, word in enumerate(sorted(counts, key=lambda word: -counts[word])):
-                places.setdefault(word, (place, label))
-        chosen = sorted(places, key=lambda word: places[word][0])[:count]
-        return {word: places[word][1] for word in sorted(chosen, key=lambda word: places[word][1])}
+            for rank, word in enumerate(sorted(counts, key=lambda word: -counts[word])):
+                ranks.setdefault(word, (rank, label))
+        chosen = sorted(ranks, key=lambda word: ranks[word][0])[:count]
+        return {word: ranks[word][1] for word in sorted(chosen, key=lambda word: ranks[word][1])}
 
     def _fitted_html(self) -> str:
         return super()._fitted_html() + window_html(self._window)

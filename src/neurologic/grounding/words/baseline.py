@@ -30,21 +30,21 @@ def bag_of_words(
     known, rows, codes = index.mentions(1)
     keys = [key for key in known if not split_entry(key)[1] and training_words.is_public(key)]
     words = list(map(training_words.spelled, keys))
-    held = sparse.csr_array((np.ones(len(rows)), (rows, codes)), shape=(len(target), len(known)))
-    held = held[:, [known[key] for key in keys]]
+    bags = sparse.csr_array((np.ones(len(rows)), (rows, codes)), shape=(len(target), len(known)))
+    bags = bags[:, [known[key] for key in keys]]
     if not words or max_words == 0 or len(np.unique(target)) < 2:
         return majority(target)
     if max_words is not None:
-        kept = np.argsort(-np.nan_to_num(chi2(held, target)[0]), kind="stable")[:max_words]
-        held, words = held[:, kept], [words[at] for at in kept]
+        kept = np.argsort(-np.nan_to_num(chi2(bags, target)[0]), kind="stable")[:max_words]
+        bags, words = bags[:, kept], [words[i] for i in kept]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model = LogisticRegression(max_iter=200).fit(held, target, weights)
+        model = LogisticRegression(max_iter=200).fit(bags, target, weights)
     points = np.rint(_POINTS_PER_LOGIT * np.c_[model.coef_, model.intercept_]).astype(int)
     labels = model.classes_.tolist()
     names = [str(classes.name_of(label)) for label in labels]
     if len(names) == 2:  # a single row of weights, for the second class
         points = np.vstack([np.zeros_like(points), points])
     awards, start = {}, {}
-    for name, own in zip(names, points.tolist(), strict=True):
-        awards[name], start[name] = dict(zip(words, own[:-1], strict=True)), own[-1]
+    for name, row in zip(names, points.tolist(), strict=True):
+        awards[name], start[name] = dict(zip(words, row[:-1], strict=True)), row[-1]
     return RuleSet(tuple(clauses_for(Points(awards, start), labels)))

@@ -31,10 +31,10 @@ class TrainingWords:
         keys = {side: tuple(map(folded, words)) for side, words in printed.items()}
         distinct = {frozenset(keys[side] for side in sides_of(text)) for text in texts}
 
-        own = {folded(word) for word in known if isinstance(word, str)}
-        self._public = own | {word for entry in listed for word in folded(entry).split(" ")}
+        in_model = {folded(word) for word in known if isinstance(word, str)}
+        self._public = in_model | {word for entry in listed for word in folded(entry).split(" ")}
         self._public |= _in_two_texts(distinct)
-        if not own:
+        if not in_model:
             rest = [word for key, word in self._spellings.items() if key not in self._public]
             self._public.update(map(folded, _looked_up(rest, masking)))
 
@@ -79,5 +79,5 @@ def _looked_up(words: Collection[str], masking: OnTexts) -> list[str]:
 
 def _misspellings(word: str) -> list[str]:
     places = sorted({0, len(word) // 2, len(word) - 1})
-    edits = (word[:at] + letter + word[at + 1 :] for at in places for letter in _OTHER_LETTERS)
+    edits = (word[:i] + letter + word[i + 1 :] for i in places for letter in _OTHER_LETTERS)
     return [edited for edited in edits if edited != word]

@@ -10,7 +10,7 @@ from neurologic.text.words import find_words, folded
 
 Vocabulary = Collection[str] | Callable[[list[str]], Collection[str]] | None
 
-_UNSEEN_SHARE = 0.25  # of the probes, at least, however many words the texts hold
+_UNSEEN_FRACTION = 0.25  # of the probes, at least, however many words the texts hold
 
 
 def check_vocabulary(vocabulary: object) -> None:
@@ -28,8 +28,8 @@ def check_vocabulary(vocabulary: object) -> None:
 
 def whole_words(tokens: Sequence[str]) -> list[str]:
     """Keep the model's tokens that are words as rules read them, each once."""
-    found = (find_words(token) for token in tokens if isinstance(token, str) and token.isalpha())
-    return distinct(own[0].text for own in found if len(own) == 1 and len(own[0].text) > 1)
+    split = (find_words(token) for token in tokens if isinstance(token, str) and token.isalpha())
+    return distinct(words[0].text for words in split if len(words) == 1 and len(words[0].text) > 1)
 
 
 def distinct(words: Iterable[str]) -> list[str]:
@@ -74,7 +74,7 @@ def choose_words(
     seen = sorted(filter(n_texts.get, words), key=lambda word: -n_texts[word])
     added = [word for word in added if not n_texts[word]]
     unseen = list(dict.fromkeys(added + [word for word in words if not n_texts[word]]))
-    n_unseen = min(len(unseen), max(int(_UNSEEN_SHARE * max_probes), max_probes - len(seen)))
+    n_unseen = min(len(unseen), max(int(_UNSEEN_FRACTION * max_probes), max_probes - len(seen)))
     if len(added) > n_unseen:
         warnings.warn(
             f"{len(added) - n_unseen:,} words of vocabulary are left out, since no text holds them "
@@ -99,9 +99,9 @@ def as_words(typed: object) -> list[str]:
     if isinstance(typed, str) or not isinstance(typed, Collection):
         raise ValueError(f"vocabulary must give a list of words, got {typed!r:.80}.")
     words = []
-    for one in typed:
+    for item in typed:
         try:
-            words.append(split_entry(as_entry(one))[0])
+            words.append(split_entry(as_entry(item))[0])
         except (AttributeError, ValueError):
             raise ValueError(
                 f"vocabulary holds {one!r:.80}, which is no word, and no phrase without punctuation. "
