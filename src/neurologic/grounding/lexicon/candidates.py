@@ -1,4 +1,4 @@
-"""The entries that a lexicon may use, which texts hold them, and how often new texts will."""
+"""The candidate entries of a lexicon: words, phrases, and words in a place such as negated."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,11 +12,11 @@ from scipy import sparse
 from neurologic.text.entries import PLACES, LexicalIndex, Passage, join_entry, n_words, split_entry
 from neurologic.text.words import folded, sides_of
 
-WORD, PHRASE = "word", "phrase"  # the kinds of entry, with each of the places
+WORD, PHRASE = "word", "phrase"  # kinds of entry. Each of PLACES is a kind too.
 _PHRASE_LENGTHS = (2, 3)
 _FEWEST_TEXTS = 3  # for a phrase, or for a kind of place
 _RANKS_PER_BAND = 1000
-_DISCOUNT = 0.6  # a word turns up in new texts this much less often than in those it was seen in
+_DISCOUNT = 0.6  # absolute discounting: subtracted from a count to predict that in new texts
 
 
 @dataclass(eq=False)
@@ -25,8 +25,8 @@ class Candidates:
 
     entries: pd.Index
     kind: np.ndarray
-    word: np.ndarray  # -1 for a phrase that is not probed
-    band: np.ndarray  # for each word: its stretch of the model's vocabulary, or -1
+    word: np.ndarray  # -1 for a phrase that the network is not run on
+    band: np.ndarray  # for each word: its frequency band in the model's vocabulary, or -1
 
     @classmethod
     def of(cls, words: Sequence[str], known: Sequence[str], index: LexicalIndex) -> "Candidates":
@@ -56,7 +56,7 @@ class Candidates:
         return {kind: np.flatnonzero(self.kind == kind) for kind in pd.unique(self.kind)}
 
     def bags_of(self, index: LexicalIndex) -> sparse.csr_array:
-        """Return a (texts, entries) matrix, with a 1 where a text holds an entry."""
+        """Return bags of words: a (texts, entries) matrix with a 1 where a text holds an entry."""
         rows, columns = [], []
         for length in self._lengths:
             mentions = index.mentions(length)
@@ -70,10 +70,10 @@ class Candidates:
         )
 
     def expected(self, counts: np.ndarray) -> np.ndarray:
-        """Guess each entry's count in as many new texts.
+        """Estimate each entry's count in as many new texts.
 
-        As Good and Turing found, the unseen words of a band turn up, together, as often as those
-        that were seen once. A word comes to a new place at the rate of all words.
+        By Good-Turing, the unseen words of a band together occur as often as those seen once. The
+        count of a word in a place is smoothed towards the rate of that place over all words.
         """
         of_words = counts[self.kinds[WORD]]
         bands = pd.DataFrame({"once": of_words == 1, "never": of_words == 0}).groupby(self.band)
@@ -89,7 +89,7 @@ class Candidates:
         return expected
 
     def known_without(self, counts: np.ndarray, held_out_counts: np.ndarray) -> np.ndarray:
-        """Tell which entries a fit would have had without some texts, which bring words too."""
+        """Tell which entries would still be candidates if the held-out texts had not been seen."""
         seen, bands = counts[self.kinds[WORD]] > 0, self.band
         in_no_text = ~seen & (held_out_counts[self.kinds[WORD]] == 0)
         is_shared = counts[self.kinds[WORD]] > 1  # a word of one text is left out of a fit
@@ -98,12 +98,12 @@ class Candidates:
         return np.where(self.word >= 0, is_known[self.word], counts > 0)
 
     def net_weights(self, indices: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Add to some entries' weights those of all the entries that a text then holds too."""
+        """Return each given entry's weights plus those of the entries that it contains."""
         bare = LexicalIndex([split_entry(entry)[0] for entry in self.entries[indices]])
         return self.bags_of(bare).maximum(self.parts(indices)) @ weights
 
     def parts(self, indices: np.ndarray) -> sparse.csr_array:
-        """Return a (some entries, entries) matrix of all that each one brings into a text."""
+        """Return a (given entries, entries) matrix that marks each entry and its words."""
         rows, columns = [], []
         for row, entry in enumerate(self._folded[indices]):
             pieces = list(dict.fromkeys([entry, *split_entry(entry)[0].split(" ")]))
@@ -130,7 +130,7 @@ def _common_places(index: LexicalIndex) -> list[str]:
 
 
 def _common_phrases(index: LexicalIndex) -> list[str]:
-    """Copies of a text count once, or its phrases would spell it out."""
+    """Count duplicate texts once, so that the phrases cannot reveal a single text."""
     sides = (side for passage in index.passages for side in sides_of(passage.text))
     distinct = LexicalIndex(list({tuple(Passage(side).tokens): side for side in sides}.values()))
     return [

@@ -1,4 +1,4 @@
-"""What the probes show besides the rules: each predicate's words, and strong unseen ones."""
+"""Results besides the rules: the words that fire each predicate, and strong unseen words."""
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from neurologic.data.inputs import Pair
 from neurologic.grounding.lexicon.training_set import TrainingSet
 
 _WORDS_PER_PREDICATE = 20
-_COUNT_CAP = 10  # texts, beyond which a word counts as no commoner
+_COUNT_CAP = 10  # a word's count of texts is capped here when words are ranked
 _UNSEEN_WORDS = 40  # over all classes
 _TEXTS_PER_WORD = 8
 
@@ -19,7 +19,7 @@ def predicate_words(
 ) -> pd.DataFrame:
     """List the words that fire each predicate alone, and also raise its rate in real texts.
 
-    Of equally strong ones, common ones lead.
+    They are ranked by their margin above the threshold, weighted in favour of common words.
     """
     bags = real.bags[:, : len(margins)]
     counts = bags.sum(0)
@@ -30,7 +30,7 @@ def predicate_words(
     tables = []
     for column, (name, label) in enumerate(predicates[["name", "class"]].itertuples(index=False)):
         margin, rate = margins[seen, column], rates[:, column].clip(0, 1)
-        fires_alone = (margin >= 0) & (margin > np.median(margins[:, column]))  # not as all do
+        fires_alone = (margin >= 0) & (margin > np.median(margins[:, column]))  # unlike most words
         raises_rate = wilson_low(rate * count, count, z=1.0) > base_rates[column]
         kept = np.flatnonzero(fires_alone & raises_rate)
         priority = margin[kept] * np.sqrt(1 + np.minimum(count[kept], _COUNT_CAP))
@@ -44,9 +44,9 @@ def predicate_words(
 def insertions(
     weights: np.ndarray, unseen: pd.Index, texts: list[str], codes: np.ndarray, rng: Generator
 ) -> pd.DataFrame:
-    """Add each class's strongest unseen words, given by position, to texts of other classes.
+    """Insert each class's strongest unseen words into texts of other classes.
 
-    The texts include those that have lost a strong word, where another can show what it does.
+    The texts include copies with a strong word deleted, where an inserted word can have an effect.
     """
     n_classes = weights.shape[1]
     lead = weights - np.sort(weights, axis=1)[:, [-2]]
@@ -62,7 +62,7 @@ def insertions(
 
 
 def confirmed(trials: pd.DataFrame, predictions: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
-    """List the added words that won any text for their class."""
+    """List the inserted words that flipped at least one text to their class."""
     classes = labels[trials["code"]]
     trials = trials.assign(**{"class": classes, "won": predictions == classes})
     table = trials.groupby(["word", "class"], sort=False)["won"].agg(flips="sum", total="size")
@@ -71,7 +71,7 @@ def confirmed(trials: pd.DataFrame, predictions: np.ndarray, labels: np.ndarray)
 
 
 def _with_word(text: str, word: str, rng: Generator) -> str:
-    """Put a word between two others, and not at an end that truncation or a prompt may claim."""
+    """Insert a word anywhere but at the end, which may be truncated or belong to a prompt."""
     if isinstance(text, Pair):
         sides, side = list(text.sides), rng.integers(2)
         sides[side] = _with_word(sides[side], word, rng)

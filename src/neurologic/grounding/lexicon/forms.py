@@ -1,4 +1,4 @@
-"""The two forms of a lexicon, and how faithful each is by its number of words."""
+"""The two forms of a lexicon, and their fidelity as a function of the number of words."""
 
 import warnings
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from neurologic.rules.measures import balanced_agreement
 
 
 class PointsForm:
-    correction = 0.35  # how far the teacher may move a seen entry from what its probe says
+    correction = 0.35  # the prior standard deviation of the teacher's per-entry corrections
     sizes = (10, 30, 100, 300, 1000, 3000, 10_000, None)
 
     def fit(self, teacher: Teacher, training_set: TrainingSet, max_words: int | None) -> Teacher:
@@ -58,7 +58,7 @@ def words_curve(
     held_out: TrainingSet,
     max_words: int | None,
 ) -> pd.DataFrame:
-    """Fit at growing caps, until one is no longer needed. ``chosen`` marks the user's."""
+    """Measure held-out fidelity at growing word limits. ``chosen`` marks the user's limit."""
     real = held_out.take(held_out.is_real)
     bags = real.bags.multiply(candidates.known_without(training.counts, real.counts)).tocsr()
     caps = sorted({size or np.inf for size in (*form.sizes, max_words)})
@@ -83,8 +83,8 @@ def warn_if_no_better_than_a_constant(curve: pd.DataFrame) -> None:
     error = np.sqrt(chosen["fidelity"] * (1 - chosen["fidelity"]) / chosen["texts"])
     if chosen["fidelity"] - error <= chosen["baseline"] < 1 and chosen["words"]:
         warnings.warn(
-            f"On {chosen['texts']} held-out texts, such a lexicon is {chosen['fidelity']:.0%} "
-            f"faithful and a constant {chosen['baseline']:.0%}, so its words may be noise. Pass "
-            "more texts. Or the network reads something else, such as punctuation or length.",
+            f"On {chosen['texts']} held-out texts, fidelity is {chosen['fidelity']:.0%} for the "
+            f"lexicon and {chosen['baseline']:.0%} for a constant, so its words may be noise. "
+            "Pass more texts, or check whether the network relies on punctuation or length.",
             stacklevel=4,
         )

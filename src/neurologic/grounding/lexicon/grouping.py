@@ -1,4 +1,4 @@
-"""Clauses over numbered sets of entries, in the bare form that the search works on."""
+"""A decision list over numbered sets of entries, and its translation to and from ``Clause``."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -53,11 +53,11 @@ class Grouping:
 
     @property
     def members(self) -> np.ndarray:
-        """An (entries, sets) table of which is in which."""
+        """A boolean (entries, sets) membership matrix."""
         return self.sets[:, None] == np.arange(max([self.sets.max(), *self.used]) + 1)
 
     def merged(self, number: int, into: int) -> "Grouping":
-        """Move a set's entries to another, and drop what the clauses said of it."""
+        """Move a set's entries to another, and drop the conditions on the emptied set."""
         *clauses, default = self.clauses
         kept = []
         for clause in clauses:

@@ -1,4 +1,4 @@
-"""Texts in which to try an entry: those that hold it, and others that it is put into."""
+"""Texts in which to score an entry: real ones that hold it, and ones it is substituted into."""
 
 from dataclasses import dataclass
 
@@ -14,13 +14,13 @@ from neurologic.grounding.lexicon.training_set import TrainingSet
 
 _TRIALS = 200_000  # over all entries
 _FEWEST_TRIALS, _MOST_TRIALS = 25, 200  # for each
-_NEIGHBOURS = 40  # words that an entry may take the place of
-_TOTAL_WEIGHT = 15  # in all of an entry's swaps, as a number of real texts
+_NEIGHBOURS = 40  # words that an entry may be substituted for
+_TOTAL_WEIGHT = 15  # of all of an entry's substitutions, in units of one real text
 
 
 @dataclass(eq=False)
 class Insertions:
-    """Each trial is an entry in a row of ``held``, with the classes' shares and a weight."""
+    """Each trial is one entry in one row of ``bags``, with soft labels and a weight."""
 
     bags: sparse.csr_array
     rows: np.ndarray
@@ -38,9 +38,9 @@ class Insertions:
     def by_substitution(
         cls, training_set: TrainingSet, pool: np.ndarray, teacher: Teacher, rng: np.random.Generator
     ) -> "Insertions":
-        """Put each entry in the place of words of like weights, and ask the teacher.
+        """Substitute each entry for words of similar weights, and let the teacher label the text.
 
-        A text that already has a strong word of its own would hide what the entry can do.
+        If the entry were only added, a strong word already in the text would hide its effect.
         """
         candidates = training_set.candidates
         count = int(np.clip(_TRIALS // len(pool), _FEWEST_TRIALS, _MOST_TRIALS))
@@ -67,7 +67,7 @@ class Insertions:
         return self._probability_of(grouping.predict(self.bags)[self.rows])
 
     def gains(self, grouping: Grouping) -> tuple[np.ndarray, np.ndarray]:
-        """Return what each entry gains by being in each used set rather than none, and squared."""
+        """Sum each entry's gain in agreement from joining each used set, and the squared gain."""
         counts = grouping.counts(self.bags)[self.rows]
         others = np.asfortranarray(counts > grouping.members[self.entries])
         without = self._probability_of(grouping.decide(others))

@@ -1,4 +1,4 @@
-"""Asking the network about texts of our own making: each word alone, and texts less a word."""
+"""Running the network on synthetic texts: each word alone, and edited training texts."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -24,11 +24,11 @@ _NO_TEXT = "."  # the other side of a pair, since many models fail on an empty o
 
 @dataclass
 class LoneWords:
-    """What the network makes of each word alone. On pairs, a word stands on each side in turn."""
+    """The network's response to each word alone. On pairs, a word is run on each side in turn."""
 
     logit_features: np.ndarray  # hinges of its centred log-probabilities
     embeddings: np.ndarray  # principal components of its activations
-    margins: np.ndarray  # how far above each predicate's threshold it takes the neuron
+    margins: np.ndarray  # its activations minus each predicate's threshold
 
 
 def query_lone_words(
@@ -62,7 +62,7 @@ def query_lone_words(
 def run_by_length(
     predicate_set: PredicateSet, masking: OnTexts, cases: Sequence[Case]
 ) -> Predictions:
-    """Return the network's answer to each case."""
+    """Return the network's prediction for each case, batching texts of similar length."""
     positions, outputs = zip(
         *((indices, outcome.outputs) for indices, outcome in _run(masking, cases)), strict=True
     )
@@ -78,7 +78,7 @@ def _run(masking: OnTexts, cases: Sequence[Case]) -> Iterator[tuple[np.ndarray, 
 
 
 def hinges(probabilities: np.ndarray) -> np.ndarray:
-    """Most words lean a little and count for nothing in a text, so the strong tail gets knots."""
+    """Build hinge features with knots in the upper tail, since only strong words sway a text."""
     logs = np.log(probabilities.clip(_LEAST_PROBABILITY)).astype(np.float32)
     logs -= logs.mean(1, keepdims=True)
     knots = np.quantile(logs, _HINGE_QUANTILES, axis=0).astype(np.float32)

@@ -1,4 +1,4 @@
-"""All that one fit of a lexicon asks of the network."""
+"""Every query that one fit of a lexicon sends to the network."""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -20,7 +20,7 @@ from neurologic.text.entries import LexicalIndex
 
 
 class ModelQueries:
-    """The texts of positive weight, their target, and the network to ask about them."""
+    """The texts of positive weight, their target, and the network to query about them."""
 
     def __init__(
         self,
@@ -38,18 +38,18 @@ class ModelQueries:
         self.n_asked = 0
         to_the_end = provenance.predictions is not None
         self.probing = self.predicate_set.probing(provenance.rows, cache, to_the_end)
-        # Labels of the user's own cannot be had for an edited text.
+        # Only the network can label an edited text, so edits need the target to be its predictions.
         self.explains_network = np.array_equal(target, provenance.predictions)  # type: ignore[arg-type]
         self.rows = np.flatnonzero(weights)
         self.window = find_window(self.probing, texts)
-        # Those of the lessons, so they grow.
+        # One for each row of the training set, so edited texts are appended later.
         self.texts = [read_part(texts[row], self.window) for row in self.rows.tolist()]
         self.target, self.weights = target[self.rows], weights[self.rows]
         self.index, self.labels = LexicalIndex(self.texts), np.unique(self.target)
         if len(self.labels) < 2:
             raise ValueError(
-                f"All the texts with any weight are of one class, {self.labels.tolist()[0]!r}. "
-                "Pass texts of at least two."
+                f"All the texts with positive weight are of one class, {self.labels.tolist()[0]!r}. "
+                "Pass texts of at least two classes."
             )
         self.vocabulary, self.tokens = vocabulary, self.probing.network.vocabulary()
         is_list = isinstance(vocabulary, Collection) and not isinstance(vocabulary, str)
@@ -95,7 +95,7 @@ class ModelQueries:
     def about_unseen_words(
         self, candidates: Candidates, teacher: Teacher, training_set: TrainingSet
     ) -> tuple[TrainingSet, pd.DataFrame]:
-        """Test the teacher's boldest guesses. Return the lessons with the results, and a table."""
+        """Test the strongest unseen words. Return the extended training set, and their flips."""
         is_unseen = (candidates.kind == WORD) & (training_set.counts == 0) & self.explains_network
         weights, words = teacher.weights[is_unseen], candidates.entries[is_unseen]
         trials = findings.insertions(weights, words, self.texts, training_set.codes, self.rng)
@@ -117,7 +117,7 @@ class ModelQueries:
     def _extended(
         self, training_set: TrainingSet, edited: Sequence[str], origins: np.ndarray
     ) -> tuple[TrainingSet, np.ndarray]:
-        """Add edited texts to the lessons. Also return the network's predictions for them."""
+        """Add edited texts to the training set. Also return the network's predictions for them."""
         if not edited:
             return training_set, self.labels[:0]
         self.n_asked += len(edited)
@@ -139,5 +139,5 @@ class ModelQueries:
 
 
 def _reads_as_a_name(name: object) -> bool:
-    """A number or a band would be taken for something else, inside square brackets."""
+    """Sets print as [name], where a number or a band would look like an index or an interval."""
     return isinstance(name, str) and name.strip()[:1].isalpha()

@@ -1,20 +1,20 @@
-"""From the teacher's real weights to whole points for a limited number of entries."""
+"""Pruning the teacher to a limited number of entries, and rounding its weights to integers."""
 
 import numpy as np
 
 from neurologic.grounding.lexicon.teacher import Teacher, softmax_fit
 from neurologic.grounding.lexicon.training_set import TrainingSet
 
-_MOST_POINTS = 50  # 20 cost tweets a point of fidelity, and 100 gained nothing
-_MIN_STRENGTH = 0.5  # in log-odds. If no entry is stronger, noise is not blown up into points.
+_MOST_POINTS = 50  # on tweets, 20 lowers fidelity by 0.01, and 100 is no better
+_MIN_STRENGTH = 0.5  # in log-odds. A floor for the scale, so that noise does not become points.
 _CORRECTION = 0.5
-_COUNT_CAP = 200  # texts, beyond which a word counts as no commoner
+_COUNT_CAP = 200  # an entry's count of texts is capped here when entries are ranked
 _THINNING = (3, 2, 1.4, 1)
-_WEAK = (0.4, 0.2)  # shares of the greatest strength
+_WEAK = (0.4, 0.2)  # fractions of the greatest strength
 
 
 def importance(weights: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """About what the loss would rise by without each entry."""
+    """Approximate the rise in the loss if each entry were removed."""
     return np.ptp(weights, axis=1) ** 2 * np.minimum(expected, _COUNT_CAP)
 
 
@@ -26,10 +26,10 @@ def most_important(teacher: Teacher, expected: np.ndarray, count: int | None) ->
 def whole_points(teacher: Teacher, training_set: TrainingSet, max_words: int | None) -> Teacher:
     thinned = teacher
     if max_words is not None and _rounded(teacher).n_words > max_words:
-        for factor in _THINNING:  # in steps, since those that are left must speak for the rest
+        for factor in _THINNING:  # in steps, refitting so that the rest can compensate
             kept = most_important(thinned, training_set.expected, round(factor * max_words))
             thinned = _restricted(teacher, training_set, kept)
-    # Where the strong entries do all the work, the weak ones would only be named in error.
+    # If the strong entries agree as well by themselves, the weak ones are noise, so drop them.
     points, strengths = _rounded(thinned), np.ptp(thinned.weights, axis=1)
     agreement = _agreement(points, training_set)
     for fraction in _WEAK:
@@ -55,7 +55,7 @@ def _restricted(teacher: Teacher, training_set: TrainingSet, kept: np.ndarray) -
 
 
 def _rounded(teacher: Teacher) -> Teacher:
-    """Only differences between classes matter, so each entry gives most classes nothing."""
+    """Subtract each entry's median weight and round. Only differences between classes matter."""
     middle = (len(teacher.start) - 1) // 2
     weights = teacher.weights - np.sort(teacher.weights, axis=1)[:, [middle]]
     scale = _MOST_POINTS / max(np.abs(weights).max(), _MIN_STRENGTH)

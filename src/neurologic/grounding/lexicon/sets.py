@@ -1,4 +1,4 @@
-"""Sorting entries into a few sets, and finding clauses over those, each in turn."""
+"""Alternating between assigning entries to sets, and searching for clauses over the sets."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,7 +14,7 @@ from neurologic.grounding.lexicon.training_set import TrainingSet
 
 FindLines = Callable[[np.ndarray, TrainingSet, list[SetClause]], list[SetClause]]
 
-_POOL_FACTOR = 4  # entries that compete for each place
+_POOL_FACTOR = 4  # entries considered for each of max_words
 _SMALLEST_POOL, _LARGEST_POOL = 200, 8000
 _TIERS = 4
 _STRONG_SINGLES, _COMMON_SINGLES = 32, 16
@@ -27,9 +27,9 @@ _SCORE_TOLERANCE = 0.02
 
 
 class SetSearch:
-    """Each entry goes to the set where it gains most, in real texts and in swapped ones.
+    """Each entry goes to the set where it gains most, on real texts and substitutions.
 
-    The swaps are how an unseen word earns its place, and a rare one is kept from fitting noise.
+    Substitutions give evidence for unseen words, and keep rare words from fitting noise.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class SetSearch:
         )
         expected = training_set.expected
         is_word = training_set.candidates.kind == WORD
-        # A word in a place where no text has it would be a guess upon a guess.
+        # Only plain words may be unseen: the weight of an unseen word in a place is too uncertain.
         strong = most_important(teacher, expected * (is_word | (training_set.counts > 0)), size)
         by_count = np.argsort(-training_set.counts[is_word], kind="stable")
         common = by_count[:_COMMON_SINGLES]
@@ -73,7 +73,7 @@ class SetSearch:
         return Grouping(sets, _ending_on_presence(best.clauses))
 
     def _fewer_sets(self, grouping: Grouping) -> Grouping:
-        """Merge sets that do the same job. No single move gains, so only chance would join them."""
+        """Merge redundant sets, which moving one entry at a time would join only by chance."""
         while len(used := grouping.used) > 1:
             gains = self._gains(grouping) * self.expected[:, None]
             together = grouping.members[:, used].T @ gains  # of each set's entries, in each set
@@ -87,7 +87,7 @@ class SetSearch:
         return grouping
 
     def _pruned(self, grouping: Grouping) -> Grouping:
-        """Drop each phrase or placed word that says nothing new, as "good (negated)" by "not"."""
+        """Drop each redundant phrase or placed word, such as "good (negated)" beside "not"."""
         sets, bags = grouping.sets.copy(), self.real.bags.tocsc()
         counts = grouping.counts(self.real.bags)
         for entry in np.flatnonzero((sets != NO_SET) & ~self.is_word)[::-1]:
@@ -98,7 +98,7 @@ class SetSearch:
         return replace(grouping, sets=sets)
 
     def _topped_up(self, grouping: Grouping) -> Grouping:
-        """Moves at random leave a few places under the cap. Give them to the best words left."""
+        """Add the best remaining words, since random moves stop a little short of max_words."""
         if not grouping.used:
             return grouping
         gains, sets = self._gains(grouping), grouping.sets.copy()
@@ -109,7 +109,7 @@ class SetSearch:
         return replace(grouping, sets=sets)
 
     def _tiers(self) -> Grouping:
-        """Start from a few strengths for each class, the strongest first. Some may be empty."""
+        """Make initial sets by class and tier of strength, strongest first. Some may be empty."""
         top, n_classes = self.weights[: self.max_words], self.weights.shape[1]
         ranks = np.argsort(top.mean(1) - top.max(1), kind="stable").argsort()
         sets = np.full(len(self.pool), NO_SET)
@@ -157,7 +157,7 @@ class SetSearch:
         return (sums - _STANDARD_ERRORS * np.sqrt(squares)) / np.c_[totals]
 
     def _score(self, grouping: Grouping) -> float:
-        """Agreement on the lessons, and on as many texts with unseen entries as will come."""
+        """Return agreement on the training set and on expected unseen entries, less a size cost."""
         training_set, substituted = self.training_set, self.substituted
         right = training_set.soft_labels[
             np.arange(len(training_set)), grouping.predict(self.real.bags)
@@ -172,7 +172,7 @@ class SetSearch:
 
 
 def _ending_on_presence(clauses: list[SetClause]) -> list[SetClause]:
-    """Turn "if it lacks x then A, otherwise B" round, so that x stands beside its class."""
+    """Rewrite a final "if it lacks x then A, otherwise B" as "if it has x then B, otherwise A"."""
     if len(clauses) < 2 or clauses[-2].present or len(clauses[-2].absent) > 1:
         return clauses
     *earlier, last, default = clauses

@@ -1,7 +1,7 @@
-"""A sum of real weights, one for each entry and class, that the rules are cut down from.
+"""The teacher: a linear softmax model over entries, from which the rules are distilled.
 
-An entry's weights are a function, shared by all of its kind, of what the network makes of the word
-alone, so that unseen words get theirs too. Each seen entry has a correction of its own on top.
+An entry's weights are a function, shared by all of its kind, of the network's response to the
+word alone, so that unseen words get weights too. Each seen entry adds a correction of its own.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from neurologic.grounding.lexicon.candidates import PHRASE, WORD, Candidates
 from neurologic.grounding.lexicon.lone_words import LoneWords
 from neurologic.grounding.lexicon.training_set import TrainingSet
 
-# The spreads of the priors, chosen by cross-validation on tweets and on film reviews.
+# The standard deviations of the priors, chosen by cross-validation on tweets and on film reviews.
 _LOGIT_SCALE = 0.07
 _PLACED_LOGIT_SCALE = 0.05
 _EMBEDDING_SCALE = 0.3
@@ -26,7 +26,7 @@ _STEPS = 50
 @dataclass(eq=False)
 class Teacher:
     weights: np.ndarray  # (entries, classes)
-    start: np.ndarray
+    start: np.ndarray  # the intercepts
 
     def scores(self, bags: sparse.csr_array) -> np.ndarray:
         return bags @ self.weights + self.start
@@ -52,7 +52,7 @@ def teach(
     alone: LoneWords,
     correction: float,
 ) -> Teacher:
-    """Fit the weights of the entries of some kinds. ``correction`` is the spread of their own."""
+    """Fit the entries of the given kinds. ``correction`` scales the per-entry corrections."""
     bags = training_set.bags
     shared = []
     for kind in kinds:
@@ -87,13 +87,13 @@ def _features(alone: LoneWords, kind: str) -> np.ndarray:
 def softmax_fit(
     dense: np.ndarray, sparse_part: sparse.csr_array, training_set: TrainingSet
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Fit shares of classes, which scikit-learn's regression does not take, under a unit prior.
+    """Fit an L2-penalised softmax regression to soft labels, which scikit-learn cannot do.
 
     Return the weights of the dense columns and of the sparse ones, and the intercepts.
     """
     n_classes, n_dense = training_set.soft_labels.shape[1], dense.shape[1]
     centre = dense.mean(0)
-    # Turning the columns to their axes, and scaling by the curvature, saves most of the steps.
+    # Precondition: rotating to the principal axes and scaling by curvature saves most steps.
     spreads, axes = np.linalg.eigh((dense - centre).T @ (dense - centre))
     rotated = (dense - centre) @ axes
     curvature = np.r_[spreads.clip(0), (sparse_part * sparse_part).sum(0), len(training_set)]

@@ -10,7 +10,7 @@ from neurologic.grounding.lexicon.candidates import WORD, Candidates
 from neurologic.text.entries import LexicalIndex, Passage
 from neurologic.text.words import has_word, without
 
-_TRUST_IN_PROBABILITIES = 0.9  # the rest goes to the answer, which a threshold can set apart
+_TRUST_IN_PROBABILITIES = 0.9  # the rest goes to the predicted class
 _DELETED_WORDS = 200
 _FEWEST_EDITS = 1000
 _MOST_EDITS = 5000
@@ -20,12 +20,12 @@ _HELD_OUT_FRACTION = 0.2
 
 @dataclass(eq=False)
 class TrainingSet:
-    """Rows of entries with the answer to each. The real texts come first."""
+    """Bags of entries with the class of each. The real texts come first."""
 
     candidates: Candidates
     bags: sparse.csr_array
     codes: np.ndarray
-    soft_labels: np.ndarray  # of the classes in each row
+    soft_labels: np.ndarray  # (rows, classes)
     weights: np.ndarray
     origins: np.ndarray  # the real text that each row is, or was made from
     is_real: np.ndarray
@@ -55,7 +55,7 @@ class TrainingSet:
         return replace(self, **{name: getattr(self, name)[is_kept] for name in names})
 
     def split(self, rng: np.random.Generator) -> tuple["TrainingSet", "TrainingSet"]:
-        """Hold out a share of each class's texts, together with their copies."""
+        """Hold out a fraction of each class's texts, together with their copies."""
         real = rng.permutation(np.flatnonzero(self.is_real))
         by_class = real[self.codes[real].argsort(kind="stable")]
         is_out = np.isin(self.origins, self.origins[by_class[2 :: round(1 / _HELD_OUT_FRACTION)]])
@@ -77,7 +77,7 @@ class TrainingSet:
 
 
 def blend_labels(codes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """Blend each answer with the probabilities, which say much more a text, where they agree."""
+    """Blend one-hot labels with the probabilities, unless a threshold makes the two disagree."""
     one_hot = np.eye(probabilities.shape[1])[codes]
     normalised = probabilities / probabilities.sum(1, keepdims=True).clip(1e-12)
     blend = _TRUST_IN_PROBABILITIES * normalised + (1 - _TRUST_IN_PROBABILITIES) * one_hot
@@ -87,9 +87,9 @@ def blend_labels(codes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
 def deletions(
     real: TrainingSet, index: LexicalIndex, rng: np.random.Generator
 ) -> tuple[list[str], np.ndarray]:
-    """Delete, from some texts each, the words that go most with a class. Also return the rows.
+    """Ablate the words most associated with a class. Return the edited texts and their rows.
 
-    On real texts, a word that only keeps a cause company looks just like the cause.
+    Without this intervention, a word that co-occurs with the cause looks just like the cause.
     """
     bags = real.bags[:, real.candidates.kinds[WORD]].tocsc()
     one_hot = np.eye(real.soft_labels.shape[1])[real.codes]

@@ -1,4 +1,4 @@
-"""From a network's input back to the colours that a person saw."""
+"""Undoing the normalisation of a network's input images, so that they can be shown."""
 
 import copy
 import os
@@ -44,7 +44,7 @@ class Colours:
 
     @classmethod
     def find(cls, network: Network, rows: Inputs) -> "Colours | None":
-        """Return None if the rows are no images."""
+        """Return None if the rows are not images."""
         sample = rows.take(np.unique(np.linspace(0, len(rows) - 1, _SAMPLE).astype(int)))
         if not (images := images_of(network, sample)):
             return None
@@ -61,7 +61,7 @@ class Colours:
 
 
 def images_of(network: Network, rows: Inputs) -> list[Tensor]:
-    """Return each row as the network gets it, or nothing if those are no images."""
+    """Return each row as the network gets it, or an empty list if the rows are not images."""
     return halving(partial(_images_of, copy.copy(network), rows))
 
 
@@ -76,7 +76,7 @@ def _images_of(network: Network, rows: Inputs, divisor: int) -> list[Tensor]:
 
 
 def _by_swatches(network: Network, rows: Inputs) -> Colours | None:
-    """Where the rows are raw images, see what the preprocessor makes of some flat colours."""
+    """If the rows are raw images, fit the map by running the preprocessor on solid colours."""
     if not network.preprocessors:
         return None
     try:
@@ -122,7 +122,7 @@ def _swatch(example: Any, colour: np.ndarray, folder: Path) -> Any:
 
 
 def _by_convention(values: np.ndarray) -> Colours | None:
-    """Under the right normalisation, pixels come back as whole bytes, unless they were resized."""
+    """Try common normalisations. The right one gives whole bytes, unless images were resized."""
     zeros = np.zeros(values.shape[1])
     fitting = []
     for mean, spread in _CONVENTIONS:
@@ -138,7 +138,7 @@ def _by_convention(values: np.ndarray) -> Colours | None:
 
 
 def _by_range(values: np.ndarray) -> Colours:
-    """This is exact if each channel is off somewhere and full somewhere, as in most photographs."""
+    """Stretch each channel over its range, which is exact if it reaches both 0 and 255."""
     low, span = np.nanmin(values, 0), np.nanmax(values, 0) - np.nanmin(values, 0)
     scale = 1 / np.where(span > 0, span, 1)
     return Colours(_scaled(scale, -low * scale), is_known=False)

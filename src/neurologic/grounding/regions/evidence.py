@@ -1,4 +1,4 @@
-"""From the tests of a fit to a line for each predicate, with its best examples."""
+"""Summarising the occlusion tests in one row for each predicate, with its best examples."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -26,17 +26,17 @@ class Example(NamedTuple):
 def summarised(
     shards: Iterable[pd.DataFrame], predicate_set: PredicateSet, names: list[str]
 ) -> pd.DataFrame:
-    """Keep the figures of every test, but the thumbnails of only the best so far."""
+    """Keep the metrics of every test, but the thumbnails of only the best so far."""
     metrics, best = [], pd.DataFrame(columns=["predicate"])
     for tests in shards:
         tests = tests.assign(network_flips=_flips(tests, predicate_set))
         metrics.append(tests[["predicate", "area", *_FRACTIONS]])
-        # A large fall for a small region: the smallest alone would be those that barely held.
+        # Prefer a large drop for a small area. Area alone favours predicates that barely held.
         tests["priority"] = (tests["before"] - tests["after"]) / np.sqrt(tests["area"])
         rows = tests[["predicate", "row", "switched_off", "area", "priority", "thumbnail"]]
         rows = rows.assign(
             thumbnail=[np.array(item) for item in rows["thumbnail"]]
-        )  # not the shard's
+        )  # frees the shard
         best = pd.concat([best, rows]) if len(best) else rows
         best = best.sort_values(["switched_off", "priority"], ascending=False, kind="stable")
         best = best.groupby("predicate").head(_EXAMPLES)

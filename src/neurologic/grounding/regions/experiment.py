@@ -1,4 +1,4 @@
-"""Searching for regions through masking's shards, workers and cache, with controls for each."""
+"""Occlusion tests and their controls, run with the shards, workers and cache of ``Masking``."""
 
 import copy
 from collections.abc import Iterator
@@ -37,13 +37,13 @@ class OcclusionTests:
 
     rows: Inputs
     predicates: np.ndarray
-    offsets: np.ndarray  # (tests, 2), as shares of the height and the width
+    offsets: np.ndarray  # (tests, 2), as fractions of the height and the width
 
     def __len__(self) -> int:
         return len(self.predicates)
 
     def __getitem__(self, indices: Any) -> Any:
-        if isinstance(indices, int):  # as a case of any masking, for a message
+        if isinstance(indices, int):  # a (row, part) case, as Masking's error messages expect
             return self.rows.take(np.array([indices])).data, None
         indices = np.arange(len(self))[indices]
         return OcclusionTests(
@@ -59,7 +59,7 @@ class RegionMasking(Masking):
     colours: Colours | None = None  # with these, each test also gives a thumbnail
     crops: bool = False
     with_controls: bool = False
-    activity = "Covering"
+    activity = "Occluding"
 
     def batches(self, network: Network, cases: Any) -> Batches:
         return network.batches(cases.rows)
@@ -67,7 +67,7 @@ class RegionMasking(Masking):
     def results(
         self, rows: Inputs, indices: np.ndarray, predicates: np.ndarray, rng: np.random.Generator
     ) -> Iterator[pd.DataFrame]:
-        """Test a predicate on each of some rows, which are in order. Yield a shard at a time."""
+        """Test one predicate on each of the rows at the sorted indices. Yield a frame per shard."""
         offsets = rng.uniform(0.25, 0.75, (len(indices), 2))
         plan = runs(len(indices), self.network.batch_rows(rows))
         shards = (
@@ -91,7 +91,7 @@ class RegionMasking(Masking):
     def choose_guide(
         self, rows: Inputs, indices: np.ndarray, predicates: np.ndarray
     ) -> SaliencyMethod:
-        """Find how to propose regions, or refuse a layer in which there is nothing to locate."""
+        """Choose a saliency method. Raise if occlusion has no effect on the layer."""
         sample = np.unique(np.linspace(0, len(indices) - 1, _TRIED_TESTS).astype(int))
         tests = OcclusionTests(
             _repeated(rows, indices[sample]), predicates[sample], np.zeros((len(sample), 2))
@@ -107,7 +107,7 @@ class RegionMasking(Masking):
             if torch.allclose(original.float(), hidden.float(), atol=1e-7):
                 raise ValueError(
                     f"Layer {self.layer.name!r} has nothing to locate: its predicates stay the "
-                    "same when the whole image is covered. Choose a later layer, another fill, "
+                    "same when the whole image is occluded. Choose a later layer, another fill, "
                     "or other classes."
                 )
             return choose_saliency(trace, occluded)
@@ -134,7 +134,7 @@ class RegionMasking(Masking):
     def _key(self, network: Network, cases: Any) -> str:
         settings = self.max_area, self.guide.description, self.crops, self.with_controls
         description = f"{super()._key(network, cases)} {settings} {second_fill(self.fill)}"
-        # A function is known by what it returns.
+        # A fill function cannot be hashed, so hash what it returns.
         arrays = tensors_in(
             [occluded.cover for _, occluded in self._occluded_batches(network, cases[:1])]
         )
@@ -191,7 +191,7 @@ class RegionMasking(Masking):
 
 
 def why_no_image(network: Network, batch: Any, row: str) -> str:
-    """Say why ``Pixels.of`` finds nothing to cover in a batch."""
+    """Say why ``Pixels.of`` finds no image to occlude in a batch."""
     if names := [pixels.name_in(network.module) for pixels in Pixels.all_in(batch)]:
         return (
             f"The network takes several images for each row, {names}, and a region lies in only "
@@ -206,13 +206,13 @@ def why_no_image(network: Network, batch: Any, row: str) -> str:
 
 
 def _repeated(rows: Inputs, indices: np.ndarray) -> Inputs:
-    """A container on disk may give each row only once."""
+    """Take rows with repeats, which an on-disk container may not support."""
     distinct, places = np.unique(indices, return_inverse=True)
     return rows.take(distinct).take(places)
 
 
 def _centred(masks: Tensor) -> Tensor:
-    """Return squares of the same areas. In a narrow image they spread along its length."""
+    """Return centred squares of the masks' areas, or rectangles if the image is too narrow."""
     squares, (height, width) = torch.zeros_like(masks), masks.shape[1:]
     for square, count in zip(squares, masks.sum((1, 2)).tolist(), strict=True):
         tall = min(max(round(count**0.5), -(-count // width), 1), height)
@@ -223,7 +223,7 @@ def _centred(masks: Tensor) -> Tensor:
 
 
 def _unpacked(packed: np.ndarray, sides: np.ndarray) -> list[np.ndarray]:
-    """Images in different batches may differ in size."""
+    """Unpack bit-packed masks, which may differ in size between batches."""
     counts = sides.prod(1)
     pieces = np.split(packed, np.cumsum(-(-counts // 8))[:-1])
     return [

@@ -1,4 +1,4 @@
-"""What a region is covered with. No named fill depends on how the pixels are normalised."""
+"""The fills that occlude a region. No built-in one depends on how the pixels are normalised."""
 
 from collections.abc import Callable
 from functools import partial
@@ -43,7 +43,7 @@ def second_fill(fill: Fill) -> str:
 
 
 def cover_for(fill: Fill, batch: Any, pixels: Pixels) -> Tensor:
-    """Return what covers a batch, as (rows, channels, height, width)."""
+    """Return the fill for a batch, as (rows, channels, height, width)."""
     given, images = pixels.as_given(batch), pixels.read(batch)
     if isinstance(fill, str):
         return FILLS[fill](images.float()).to(images.dtype).expand_as(images)
@@ -58,5 +58,5 @@ def cover_for(fill: Fill, batch: Any, pixels: Pixels) -> Tensor:
             f"a colour that broadcasts to that. It returned {getattr(made, 'shape', made)!r:.80}."
         ) from None
     if not cover.isfinite().all():
-        raise ValueError("fill returned NaN or infinity. It must return pixels.")
+        raise ValueError("fill returned NaN or infinity. It must return finite pixel values.")
     return pixels.canonical(cover)

@@ -1,4 +1,4 @@
-"""Where in an image a neuron gets its activation from. This only proposes; covering decides."""
+"""Saliency maps for a neuron. They only propose regions, which occlusion then tests."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -25,13 +25,13 @@ _GRADIENT_PIXELS = {"cpu": 2**19, "other": 2**22}  # in one pass that keeps all 
 
 
 class SaliencyMethod:
-    """A way to get heat. This base class covers one cell at a time, so any network will do."""
+    """Occlusion saliency. It needs no gradients. Subclasses use gradients, which is faster."""
 
-    description = "covering one cell at a time"
+    description = "occluding one cell at a time"
     is_costly = True
 
     def evaluate(self, occluded: OccludedBatch, masks: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the activations with these masks, and a coarse map of what holds them up."""
+        """Return the activations with these masks, and a coarse saliency map for each image."""
         values, sides = occluded.activations(masks), masks.shape[1:]
         cells = torch.eye(_TRIAL_CELLS**2, device=masks.device).view(-1, 1, *[_TRIAL_CELLS] * 2)
         tried = functional.interpolate(cells, sides, mode="nearest").bool()
@@ -49,7 +49,7 @@ class PixelGradients(SaliencyMethod):
         for indices in torch.arange(len(occluded), device="cpu").split(
             max(budget // masks[0].numel(), 1)
         ):
-            # A covered pixel has lost what its gradient would show, so the masks are softened.
+            # A fully occluded pixel would hide its own gradient, so the masks are softened.
             soft = (0.25 + 0.5 * masks[indices].float()).requires_grad_()
             values = occluded.take(indices).activations(soft)
             gains.append(-torch.autograd.grad(values, soft, torch.ones_like(values))[0])
@@ -58,10 +58,10 @@ class PixelGradients(SaliencyMethod):
 
 @dataclass(frozen=True)
 class InnerMap(SaliencyMethod):
-    """Reads the latest tensor that still has a grid, with gradients from there to the neuron.
+    """Gradient times activation, at the last tensor before the neuron that has a spatial grid.
 
-    Where the neuron is a pooled channel, activation times gradient is just that channel's map. A
-    class token has none, and there the size of each patch's gradient shows where it looks.
+    For a pooled channel, that is the channel's own feature map. A class token has no map, so
+    ``by_size`` uses the norm of each patch's gradient instead.
     """
 
     step: Layer
@@ -91,7 +91,7 @@ class InnerMap(SaliencyMethod):
 
 
 def choose_saliency(trace: Trace, occluded: OccludedBatch) -> SaliencyMethod:
-    """Try the guides on some real images, from the cheapest and sharpest on."""
+    """Return the first method that works on these images, trying the cheapest first."""
     for method in [*_inner_maps(trace, occluded), PixelGradients()]:
         try:
             saliency = method.evaluate(occluded, occluded.uncovered())[1]

@@ -1,4 +1,4 @@
-"""Growing a region until its covering turns a predicate false, for a batch of images at once."""
+"""Growing a region until occluding it turns a predicate false, for a batch of images at once."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from neurologic.models.interventions.occlusion import OccludedBatch
 
 _FIRST_AREA = 0.02
 _LEAST_GROWTH, _MOST_GROWTH = 1.4, 2.5
-_LARGEST_STEP = 0.08  # of the image; beyond that the heat is stale
+_LARGEST_STEP = 0.08  # of the image; beyond that the saliency map is out of date
 _DETAIL_CELLS = 56
 
 
@@ -34,14 +34,14 @@ class RegionSearch:
         after = torch.full_like(before, torch.inf)
         search = cls(occluded, thresholds, before, occluded.uncovered(), after)
         search._grow(method, saliency, _FIRST_AREA, max_area)
-        # A smooth place hardly changes under a blur, so a second try spends its area on detail.
+        # Blurring hardly changes a smooth area, so a second try favours areas with detail.
         detail = in_cells((occluded.images - occluded.cover).abs().mean(1), _DETAIL_CELLS)
         search._grow(method, saliency, _LARGEST_STEP, max_area, detail)
         return search
 
     @property
     def held(self) -> Tensor:
-        """A data set that augments may give another image than the predicate held on."""
+        """Whether each predicate holds before occlusion. Random augmentation can make it false."""
         return self.before >= self.thresholds
 
     @property
@@ -56,7 +56,7 @@ class RegionSearch:
         max_area: float,
         detail: Tensor | None = None,
     ) -> None:
-        """Cover the hottest places, take the new heat, and cover more."""
+        """Occlude the most salient pixels, recompute the saliency, and repeat with more."""
         active = (self.held & ~self.switched_off).nonzero()[:, 0]
         masks, saliency = self.occluded.uncovered()[active], saliency[active]
         areas = torch.full((len(active),), min(area, max_area), dtype=torch.float64, device="cpu")
@@ -73,7 +73,7 @@ class RegionSearch:
             self.masks[active[is_better]] = masks[is_better]
             self.after[active[is_better]] = values[is_better]
             remains = (values >= self.thresholds[active]) & (areas < max_area)
-            # As much as would do if the neuron fell in proportion, within limits.
+            # Grow enough to reach the threshold if the activation fell in proportion to the area.
             fallen = (self.before[active] - values).clamp(min=1e-30)
             needed = (self.before - self.thresholds)[active]
             growth = (needed / fallen).clamp(_LEAST_GROWTH, _MOST_GROWTH)
@@ -95,7 +95,7 @@ def _weighted(saliency: Tensor, detail: Tensor) -> Tensor:
 
 
 def _grown(masks: Tensor, saliency: Tensor, areas: Tensor) -> Tensor:
-    """Add the hottest pixels to each mask, until it has so large a share of the image."""
+    """Add the most salient pixels to each mask, until it has that fraction of the image."""
     # The second term settles ties, as on a map that is mostly zero, in favour of what is near.
     saliency, n_pixels = saliency + 1e-3 * smoothed(smoothed(saliency)), masks[0].numel()
     fine = functional.interpolate(saliency[:, None], masks.shape[1:], mode="bilinear")[:, 0]

@@ -76,7 +76,7 @@ def _is_causal(counts: pd.DataFrame, min_flips: int) -> pd.Series:
 
 
 def graded(counts: pd.DataFrame, by_network: bool) -> pd.DataFrame:
-    """Add a word or two on how far each row's flips can be trusted.
+    """Add the ``evidence`` column, which grades how far each row's flips can be trusted.
 
     Only a change in the network's own prediction shows a cause.
     """
@@ -145,7 +145,7 @@ def rank_words(overall: pd.DataFrame, sets: RowSets, in_class: np.ndarray) -> li
 def causal_conditions(
     counts: pd.DataFrame, overall: pd.DataFrame, user_templates: Mapping[str, Template]
 ) -> list[HasWord | HasAny]:
-    """Return the words that flip, with a place only where that clearly raises the rate."""
+    """Return the words that flip, with a template only where that clearly raises the rate."""
     causal = counts[counts["rate"] >= _MIN_RULE_RATE]
     anywhere = overall.set_index("word")["rate"].reindex(causal["word"]).to_numpy()
     if (counts["template"] == "exists").any():
@@ -163,7 +163,7 @@ def causal_conditions(
 def word_clauses(
     candidates: Mapping[Scalar, Sequence[HasWord | HasAny]], sets: RowSets, target: np.ndarray
 ) -> list[Clause]:
-    """List the surest word first, then the surest on the texts left, while it beats a guess."""
+    """Build a decision list greedily, by precision on the remaining texts, while above chance."""
     class_rows = {label: to_bits(target == label) for label in np.unique(target).tolist()}
     pool = [(label, part) for label, conditions in candidates.items() for part in conditions]
     placed = [part for _, part in pool if isinstance(part, HasWord) and part.test is not exists]

@@ -1,4 +1,4 @@
-"""Masking the chosen words, and judging each result against the unmasked text."""
+"""Word ablation: masking each chosen word, and comparing the result with the unmasked text."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -26,16 +26,16 @@ Groups = dict[Scalar, pd.DataFrame]  # the occurrences in each class's texts
 
 @dataclass
 class Flips:
-    """What happened to each occurrence. The last two need a run to the network's end."""
+    """What happened to each occurrence. The last two fields need a full forward pass."""
 
-    applies: np.ndarray  # whether the test does
+    applies: np.ndarray  # whether the flip test applies to it
     flipped: np.ndarray
-    held: np.ndarray  # each of the class's predicates, before
-    lost: np.ndarray
+    held: np.ndarray  # whether each of the class's predicates held before masking
+    lost: np.ndarray  # and whether masking turned it false
     outcome: np.ndarray  # the class afterwards, by its position
     rules_flipped: np.ndarray
     network_flipped: np.ndarray
-    shift: np.ndarray  # in the probability of the network's answer
+    shift: np.ndarray  # in the probability of the network's predicted class
 
 
 @dataclass
@@ -105,7 +105,7 @@ class Experiment:
         return occurrences.iloc[np.argsort(length, kind="stable")].reset_index(drop=True)
 
     def confirm(self, groups: Groups, flips: dict[Scalar, Flips]) -> pd.DataFrame:
-        """Run samples of the maskings that flipped, and of the others, to the network's end."""
+        """Check samples of the rules' flips and non-flips against the network's own prediction."""
         tested = pd.concat(
             group.assign(label=label, flipped=flips[label].flipped)[flips[label].applies]
             for label, group in groups.items()
@@ -129,7 +129,7 @@ class Experiment:
     def class_of_the_mask(self, flips: dict[Scalar, Flips], everything: pd.DataFrame) -> object:
         """Return the name of a class into which masking any word turns a text, or None.
 
-        Chosen words may rightly all flip one way, so words at random settle it.
+        The chosen words may truly all flip to one class, so random words serve as a control.
         """
         if (code := self._common_outcome(flips)) is None:
             return None
@@ -139,7 +139,7 @@ class Experiment:
         return self.predicate_set.classes.names[code] if is_confirmed else None
 
     def _common_outcome(self, flips: dict[Scalar, Flips]) -> int | None:
-        """Return the class that nearly all maskings in texts of the others end in, if any."""
+        """Return the class that nearly all maskings of other classes' texts flip to, if any."""
         counts = np.zeros((len(self.predicate_set.classes.labels),) * 2)
         for label, result in flips.items():
             outcomes = np.bincount(result.outcome[result.applies], minlength=len(counts))

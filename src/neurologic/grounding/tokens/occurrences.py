@@ -38,7 +38,7 @@ class Status(IntEnum):
     MASKED = 6
 
 
-# Why a word that got so far has no result.
+# Why a word has no result, by the highest status of its occurrences.
 REASONS = {
     Status.ABSENT: "in no text of the class",
     Status.UNLISTED: "not in lexicon",
@@ -57,7 +57,7 @@ def find_occurrences(
     protection: Protection,
     spelled: Callable[[str], str] = str,
 ) -> pd.DataFrame:
-    """List every word, and each of some phrases, in the order of the texts."""
+    """List every occurrence of a word or of one of the phrases, in the order of the texts."""
     codes: dict[str, int] = {}
     names: list[str] = []
     by_key = {folded(phrase): phrase for phrase in phrases}
@@ -93,7 +93,7 @@ def _words_in(text: str, read: str, phrases: dict[str, str]) -> list[Word]:
 
 
 def only(occurrences: pd.DataFrame, is_wanted: Callable[[str], bool]) -> pd.DataFrame:
-    """Keep some words, and leave no trace of the others."""
+    """Keep the wanted words, and remove the others from the column's categories too."""
     words = occurrences["word"].cat
     kept = words.set_categories(list(filter(is_wanted, words.categories)))
     return occurrences.assign(word=kept)[kept.notna()]
@@ -130,7 +130,7 @@ def narrowed(
 def within_budget(
     occurrences: pd.DataFrame, in_all: pd.Series, fraction: float, budget: float
 ) -> pd.DataFrame:
-    """Keep a few of each of the most typical words of a class that has this share of the texts."""
+    """Spend the budget on a class's most typical words. The class has ``fraction`` of the texts."""
     maskable = to_mask(occurrences)
     excess = (texts_per_word(maskable) - fraction * in_all) / np.sqrt(in_all.clip(lower=1))
     by_word = maskable.groupby("word", observed=True)["row"]

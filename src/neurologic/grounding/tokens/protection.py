@@ -8,7 +8,7 @@ from neurologic.text.words import Terms
 
 
 class Protection:
-    """From the user's ``protect``: strings, compiled patterns, or functions that give spans."""
+    """Finds the spans that match ``protect``: strings, compiled patterns, or functions."""
 
     def __init__(self, protect: object) -> None:
         self.finders = [] if protect is None else list(map(_finder, as_list(protect)))

@@ -1,4 +1,4 @@
-"""From the user's ``templates`` and ``nlp`` to what can run here."""
+"""Resolving ``templates`` and ``nlp``, and skipping templates that the pipeline cannot support."""
 
 import warnings
 from collections.abc import Mapping
@@ -61,7 +61,7 @@ def choose_templates(requested: Any, nlp: Any, on_pairs: bool) -> tuple[dict[str
 
 
 def _unsupported(pipeline: Any) -> list[str]:
-    """Name the templates that would never hold, since the pipeline marks no subjects or verbs."""
+    """Name the templates that can never hold, because the pipeline tags no subjects or verbs."""
     doc = pipeline("We test it.")
     labels = pipeline.pipe_labels.get("parser")
     has_subjects = doc.has_annotation("DEP") and (not labels or any(map(names_a_subject, labels)))

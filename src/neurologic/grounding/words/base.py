@@ -1,4 +1,4 @@
-"""What the grounders in words share: they read texts, or pairs of them."""
+"""The base class of the grounders that read texts, or pairs of texts."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,7 +23,7 @@ class TextGrounder(Grounder):
     _unit = "word"
     _surrogate_is = "a regression on as many words"
     _if_constant = (
-        "No word was found to matter. Punctuation, such as ':(', is never a word, and a word that "
+        "No word was found to affect the prediction. Punctuation, such as ':(', is never a word, and a word that "
         "only one text holds is left out."
     )
 

@@ -1,4 +1,4 @@
-"""What word rules have to beat: a regression on the training texts' words, which asks nothing."""
+"""The baseline for word rules: a bag-of-words logistic regression, which queries no network."""
 
 import warnings
 
@@ -26,7 +26,7 @@ def bag_of_words(
     classes: Classes,
     max_words: int | None = None,
 ) -> RuleSet:
-    """Fit on every word that is not private, or on those that go most with the classes."""
+    """Fit on every word that is not private, or on the ``max_words`` best by chi-squared."""
     known, rows, codes = index.mentions(1)
     keys = [key for key in known if not split_entry(key)[1] and training_words.is_public(key)]
     words = list(map(training_words.spelled, keys))

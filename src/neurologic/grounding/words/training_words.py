@@ -49,7 +49,7 @@ class TrainingWords:
 
 
 def _in_two_texts(texts: Collection[frozenset[tuple[str, ...]]]) -> set[str]:
-    """Each text is given as its distinct sides. An answer often repeats its question's names."""
+    """Return the words of two or more texts. The two sides of one pair count as one text."""
     n_sides = Counter(word for side in set(chain.from_iterable(texts)) for word in set(side))
     pairs = (sides for sides in texts if len(sides) == 2)
     repeated = {word for first, second in pairs for word in set(first).intersection(second)}
@@ -57,9 +57,9 @@ def _in_two_texts(texts: Collection[frozenset[tuple[str, ...]]]) -> set[str]:
 
 
 def _looked_up(words: Collection[str], masking: OnTexts) -> list[str]:
-    """Return the words that are in a vocabulary which the model keeps to itself.
+    """Return the words that are in the vocabulary of a model that does not expose it.
 
-    Such a model gets one input for all unknown words, even for a known one that is misspelled.
+    Such a model maps all unknown words to one input, including misspellings of a known word.
     """
 
     def input_for(word: str) -> str | None:
@@ -71,7 +71,7 @@ def _looked_up(words: Collection[str], masking: OnTexts) -> list[str]:
     return [
         word
         for word in words
-        if not any(map(str.isdigit, word))  # a test of a checksum would know every card number
+        if not any(map(str.isdigit, word))  # or a checksum feature would expose card numbers
         and input_for(word) not in unknown
         and unknown.issuperset(map(input_for, _misspellings(word)))
     ]

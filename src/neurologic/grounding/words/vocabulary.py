@@ -1,4 +1,4 @@
-"""Which words to ask the network about."""
+"""Choosing the words to run the network on."""
 
 import warnings
 from collections import Counter
@@ -10,7 +10,7 @@ from neurologic.text.words import find_words, folded
 
 Vocabulary = Collection[str] | Callable[[list[str]], Collection[str]] | None
 
-_UNSEEN_FRACTION = 0.25  # of the probes, at least, however many words the texts hold
+_UNSEEN_FRACTION = 0.25  # of max_probes is reserved for words that no training text holds
 
 
 def check_vocabulary(vocabulary: object) -> None:
@@ -27,7 +27,7 @@ def check_vocabulary(vocabulary: object) -> None:
 
 
 def whole_words(tokens: Sequence[str]) -> list[str]:
-    """Keep the model's tokens that are words as rules read them, each once."""
+    """Return the model's tokens that are whole words, without duplicates."""
     split = (find_words(token) for token in tokens if isinstance(token, str) and token.isalpha())
     return distinct(words[0].text for words in split if len(words) == 1 and len(words[0].text) > 1)
 
@@ -47,7 +47,7 @@ def choose_words(
     known: Sequence[str],
     max_probes: int,
 ) -> tuple[list[str], int]:
-    """Return the words and phrases that rules may use, and how many of the first to probe.
+    """Return the words and phrases that rules may use, and how many of the first to query.
 
     ``known`` holds the model's own words. Most tokenizers number the commonest first.
     """
@@ -78,7 +78,7 @@ def choose_words(
     if len(added) > n_unseen:
         warnings.warn(
             f"{len(added) - n_unseen:,} words of vocabulary are left out, since no text holds them "
-            f"and max_probes is {max_probes:,}. Raise it to ask about them all.",
+            f"and max_probes is {max_probes:,}. Raise max_probes to include them all.",
             stacklevel=4,
         )
     return unseen[:n_unseen] + seen, max_probes
@@ -104,7 +104,7 @@ def as_words(typed: object) -> list[str]:
             words.append(split_entry(as_entry(item))[0])
         except (AttributeError, ValueError):
             raise ValueError(
-                f"vocabulary holds {one!r:.80}, which is no word, and no phrase without punctuation. "
-                "Remove it."
+                f"vocabulary holds {one!r:.80}, which is neither a word nor a phrase without "
+                "punctuation. Remove it."
             ) from None
     return distinct(words)
