@@ -61,13 +61,9 @@ class Candidates:
         for length in self._lengths:
             mentions = index.mentions(length)
             spelled = pd.Index(list(mentions.codes_by_entry), dtype=object)
-            positions = self._folded.get_indexer(spelled)[mentions.codes]
-            rows.append(mentions.rows[positions >= 0])
-            columns.append(positions[positions >= 0])
-        cells = np.concatenate(rows), np.concatenate(columns)
-        return sparse.csr_array(
-            (np.ones(len(cells[0])), cells), shape=(len(index.passages), len(self))
-        )
+            rows.append(mentions.rows)
+            columns.append(self._folded.get_indexer(spelled)[mentions.codes])
+        return self._matrix(np.concatenate(rows), np.concatenate(columns), len(index.passages))
 
     def expected(self, counts: np.ndarray) -> np.ndarray:
         """Estimate each entry's count in as many new texts.
@@ -90,11 +86,11 @@ class Candidates:
 
     def known_without(self, counts: np.ndarray, held_out_counts: np.ndarray) -> np.ndarray:
         """Tell which entries would still be candidates if the held-out texts had not been seen."""
-        seen, bands = counts[self.kinds[WORD]] > 0, self.band
+        seen = counts[self.kinds[WORD]] > 0
         in_no_text = ~seen & (held_out_counts[self.kinds[WORD]] == 0)
         is_shared = counts[self.kinds[WORD]] > 1  # a word of one text is left out of a fit
-        is_known = np.where(bands >= 0, seen, is_shared)
-        is_known |= (bands >= 0) & (bands <= bands[in_no_text].max(initial=-1))
+        is_known = np.where(self.band >= 0, seen, is_shared)
+        is_known |= (self.band >= 0) & (self.band <= self.band[in_no_text].max(initial=-1))
         return np.where(self.word >= 0, is_known[self.word], counts > 0)
 
     def net_weights(self, indices: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -110,8 +106,12 @@ class Candidates:
             rows += [row] * len(pieces)
             columns += pieces
         positions = self._folded.get_indexer(pd.Index(columns, dtype=object))
-        cells = np.array(rows, dtype=int)[positions >= 0], positions[positions >= 0]
-        return sparse.csr_array((np.ones(len(cells[0])), cells), shape=(len(indices), len(self)))
+        return self._matrix(np.array(rows, dtype=int), positions, len(indices))
+
+    def _matrix(self, rows: np.ndarray, columns: np.ndarray, n_rows: int) -> sparse.csr_array:
+        """Put a 1 in each cell. A column of -1 is not a candidate, and is skipped."""
+        cells = rows[columns >= 0], columns[columns >= 0]
+        return sparse.csr_array((np.ones(len(cells[0])), cells), shape=(n_rows, len(self)))
 
     @cached_property
     def _folded(self) -> pd.Index:

@@ -73,7 +73,8 @@ def confirmed(trials: pd.DataFrame, predictions: np.ndarray, labels: np.ndarray)
 def _with_word(text: str, word: str, rng: Generator) -> str:
     """Insert a word anywhere but at the end, which may be truncated or belong to a prompt."""
     if isinstance(text, Pair):
-        sides, side = list(text.sides), rng.integers(2)
+        sides = list(text.sides)
+        side = rng.integers(2)
         sides[side] = _with_word(sides[side], word, rng)
         return Pair.of(*sides)
     pieces = text.split(" ")

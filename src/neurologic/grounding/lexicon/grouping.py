@@ -21,7 +21,7 @@ class SetClause(NamedTuple):
     code: int
 
     @classmethod
-    def from_clause(cls, clause: Clause) -> "Line":
+    def from_clause(cls, clause: Clause) -> "SetClause":
         """Read a clause over 0/1 columns that are named by the sets' numbers."""
         numbers: dict[str, list[int]] = {">": [], "<=": []}
         for part in clause.conditions:
@@ -43,9 +43,7 @@ class Grouping:
 
     @property
     def used(self) -> list[int]:
-        return list(
-            dict.fromkeys(s for clause in self.clauses for s in clause.present + clause.absent)
-        )
+        return list(dict.fromkeys(n for c in self.clauses for n in c.present + c.absent))
 
     @property
     def n_words(self) -> int:

@@ -14,7 +14,7 @@ from neurologic.grounding.lexicon.training_set import TrainingSet
 
 _TRIALS = 200_000  # over all entries
 _FEWEST_TRIALS, _MOST_TRIALS = 25, 200  # for each
-_NEIGHBOURS = 40  # words that an entry may be substituted for
+_NEAREST = 40  # words that an entry may be substituted for
 _TOTAL_WEIGHT = 15  # of all of an entry's substitutions, in units of one real text
 
 
@@ -44,18 +44,15 @@ class Insertions:
         """
         candidates = training_set.candidates
         count = int(np.clip(_TRIALS // len(pool), _FEWEST_TRIALS, _MOST_TRIALS))
-        entries, parts = np.repeat(np.arange(len(pool)), count), candidates.parts(pool)
+        entries = np.repeat(np.arange(len(pool)), count)
+        parts = candidates.parts(pool)
         seen = np.flatnonzero(training_set.counts[candidates.kinds[WORD]])
-        finder = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(seen))).fit(
-            teacher.weights[seen]
-        )
+        finder = NearestNeighbors(n_neighbors=min(_NEAREST, len(seen))).fit(teacher.weights[seen])
         nearest = seen[finder.kneighbors(parts @ teacher.weights, return_distance=False)]
         replaced = nearest[entries, rng.integers(nearest.shape[1], size=len(entries))]
 
-        by_entry = training_set.bags.tocsc()
-        rows = by_entry.indices[
-            rng.integers(by_entry.indptr[replaced], by_entry.indptr[replaced + 1])
-        ]
+        columns = training_set.bags.tocsc()
+        rows = columns.indices[rng.integers(columns.indptr[replaced], columns.indptr[replaced + 1])]
         bags = training_set.bags[rows]
         bags.data[candidates.word[bags.indices] == np.repeat(replaced, np.diff(bags.indptr))] = 0
         bags = bags.maximum(parts[entries])

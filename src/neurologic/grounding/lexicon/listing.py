@@ -62,7 +62,7 @@ class Listing:
     def _describe(
         self, grouping: Grouping, members: dict[int, np.ndarray], teacher: Teacher
     ) -> pd.DataFrame:
-        """Give each set a class, a name, and points: 1 for its class's last set, and counting up."""
+        """Give each set a class, a name, and points that count up from its class's last set."""
         by_class = defaultdict(list)
         names, records = {}, {}
         for n, ids in members.items():

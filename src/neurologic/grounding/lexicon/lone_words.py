@@ -63,9 +63,8 @@ def run_by_length(
     predicate_set: PredicateSet, masking: OnTexts, cases: Sequence[Case]
 ) -> Predictions:
     """Return the network's prediction for each case, batching texts of similar length."""
-    positions, outputs = zip(
-        *((indices, outcome.outputs) for indices, outcome in _run(masking, cases)), strict=True
-    )
+    shards = ((indices, outcome.outputs) for indices, outcome in _run(masking, cases))
+    positions, outputs = zip(*shards, strict=True)
     return predicate_set.answers(np.concatenate(outputs)[np.concatenate(positions).argsort()])
 
 

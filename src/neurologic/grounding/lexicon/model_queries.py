@@ -38,20 +38,22 @@ class ModelQueries:
         self.n_asked = 0
         to_the_end = provenance.predictions is not None
         self.probing = self.predicate_set.probing(provenance.rows, cache, to_the_end)
-        # Only the network can label an edited text, so edits need the target to be its predictions.
+        # Edited texts can be labelled only if the target is the network's predictions.
         self.explains_network = np.array_equal(target, provenance.predictions)  # type: ignore[arg-type]
         self.rows = np.flatnonzero(weights)
         self.window = find_window(self.probing, texts)
         # One for each row of the training set, so edited texts are appended later.
         self.texts = [read_part(texts[row], self.window) for row in self.rows.tolist()]
         self.target, self.weights = target[self.rows], weights[self.rows]
-        self.index, self.labels = LexicalIndex(self.texts), np.unique(self.target)
+        self.index = LexicalIndex(self.texts)
+        self.labels = np.unique(self.target)
         if len(self.labels) < 2:
             raise ValueError(
-                f"All the texts with positive weight are of one class, {self.labels.tolist()[0]!r}. "
+                f"All texts with positive weight are of one class, {self.labels.tolist()[0]!r}. "
                 "Pass texts of at least two classes."
             )
-        self.vocabulary, self.tokens = vocabulary, self.probing.network.vocabulary()
+        self.vocabulary = vocabulary
+        self.tokens = self.probing.network.vocabulary()
         is_list = isinstance(vocabulary, Collection) and not isinstance(vocabulary, str)
         listed = as_words(vocabulary) if is_list else ()
         self.training_words = TrainingWords(self.texts, self.probing, self.tokens, listed)
@@ -73,20 +75,18 @@ class ModelQueries:
                 "their weights from. To add words, pass vocabulary=lambda words: [*words, *yours]."
             )
         self.n_asked += n_probed * (2 if self.provenance.rows.holds_pairs else 1)
-        return candidates, query_lone_words(
-            self.predicate_set, self.probing, words[:n_probed], self.rng
-        )
+        alone = query_lone_words(self.predicate_set, self.probing, words[:n_probed], self.rng)
+        return candidates, alone
 
     def about_texts(self, candidates: Candidates) -> TrainingSet:
         bags = candidates.bags_of(self.index)
         codes = np.searchsorted(self.labels, self.target)
         if self.explains_network:
-            soft_labels = self._soft_labels(
-                codes, self.provenance.network_probabilities()[self.rows]
-            )
+            soft_labels = self._blended(codes, self.provenance.network_probabilities()[self.rows])
         else:
             soft_labels = np.eye(len(self.labels))[codes]
-        origins, is_real = np.arange(len(codes)), np.ones(len(codes), bool)
+        is_real = np.ones(len(codes), bool)
+        origins = np.arange(len(codes))
         real = TrainingSet(candidates, bags, codes, soft_labels, self.weights, origins, is_real)
         if not self.explains_network:
             return real
@@ -99,9 +99,9 @@ class ModelQueries:
         is_unseen = (candidates.kind == WORD) & (training_set.counts == 0) & self.explains_network
         weights, words = teacher.weights[is_unseen], candidates.entries[is_unseen]
         trials = findings.insertions(weights, words, self.texts, training_set.codes, self.rng)
-        edited, origins = trials["text"].tolist(), training_set.origins[trials["row"]]
-        training_set, predictions = self._extended(training_set, edited, origins)
-        return training_set, findings.confirmed(trials, predictions, self.labels)
+        origins = training_set.origins[trials["row"]]
+        extended, predictions = self._extended(training_set, trials["text"].tolist(), origins)
+        return extended, findings.confirmed(trials, predictions, self.labels)
 
     def predicate_words(
         self,
@@ -121,19 +121,17 @@ class ModelQueries:
         if not edited:
             return training_set, self.labels[:0]
         self.n_asked += len(edited)
-        predicted = run_by_length(
-            self.predicate_set, self.probing, [(text, None) for text in edited]
-        )
+        cases = [(text, None) for text in edited]
+        predicted = run_by_length(self.predicate_set, self.probing, cases)
         kept = np.flatnonzero(np.isin(predicted.predictions, self.labels))
         self.texts += [edited[row] for row in kept.tolist()]
         bags = training_set.candidates.bags_of(LexicalIndex(edited))[kept]
         codes = np.searchsorted(self.labels, predicted.predictions[kept])
-        soft_labels = self._soft_labels(codes, predicted.probabilities[kept])
-        return training_set.with_edits(
-            bags, codes, soft_labels, origins[kept]
-        ), predicted.predictions
+        soft_labels = self._blended(codes, predicted.probabilities[kept])
+        extended = training_set.with_edits(bags, codes, soft_labels, origins[kept])
+        return extended, predicted.predictions
 
-    def _soft_labels(self, codes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    def _blended(self, codes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
         columns = pd.Index(self.predicate_set.classes.labels).get_indexer(self.labels)
         return blend_labels(codes, probabilities[:, columns])
 

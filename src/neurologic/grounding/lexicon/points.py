@@ -30,7 +30,8 @@ def whole_points(teacher: Teacher, training_set: TrainingSet, max_words: int | N
             kept = most_important(thinned, training_set.expected, round(factor * max_words))
             thinned = _restricted(teacher, training_set, kept)
     # If the strong entries agree as well by themselves, the weak ones are noise, so drop them.
-    points, strengths = _rounded(thinned), np.ptp(thinned.weights, axis=1)
+    points = _rounded(thinned)
+    strengths = np.ptp(thinned.weights, axis=1)
     agreement = _agreement(points, training_set)
     for fraction in _WEAK:
         kept = np.flatnonzero(strengths > fraction * strengths.max())
@@ -46,9 +47,8 @@ def _agreement(points: Teacher, training_set: TrainingSet) -> float:
 
 def _restricted(teacher: Teacher, training_set: TrainingSet, kept: np.ndarray) -> Teacher:
     bags = training_set.bags[:, kept]
-    mixing, corrections, start = softmax_fit(
-        bags @ teacher.weights[kept], _CORRECTION * bags, training_set
-    )
+    scores = bags @ teacher.weights[kept]
+    mixing, corrections, start = softmax_fit(scores, _CORRECTION * bags, training_set)
     weights = np.zeros_like(teacher.weights)
     weights[kept] = teacher.weights[kept] @ mixing + _CORRECTION * corrections
     return Teacher(weights, start)

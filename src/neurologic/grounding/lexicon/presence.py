@@ -29,9 +29,7 @@ def find_lines(
     lacks = {number: Compare(column, "<=", 0) for number, column in enumerate(columns)}
 
     def opening(size: int) -> list[Clause]:
-        return [
-            clause.to_clause(has, lacks, labels) for clause in start[:-1][: size - 1] + start[-1:]
-        ]
+        return [c.to_clause(has, lacks, labels) for c in start[:-1][: size - 1] + start[-1:]]
 
     cuts = search.Cuts(rows, columns, [], max(_PENALTY, 1.5 / len(rows)), rng)
     weights = training_set.weights / training_set.weights.sum()

@@ -14,7 +14,7 @@ from neurologic.grounding.lexicon.training_set import TrainingSet
 
 FindLines = Callable[[np.ndarray, TrainingSet, list[SetClause]], list[SetClause]]
 
-_POOL_FACTOR = 4  # entries considered for each of max_words
+_POOL_RATIO = 4  # entries considered for each of max_words
 _SMALLEST_POOL, _LARGEST_POOL = 200, 8000
 _TIERS = 4
 _STRONG_SINGLES, _COMMON_SINGLES = 32, 16
@@ -40,11 +40,11 @@ class SetSearch:
         find_lines: FindLines,
         rng: np.random.Generator,
     ) -> None:
-        self.training_set, self.find_lines, self.rng = training_set, find_lines, rng
+        self.training_set = training_set
+        self.find_lines = find_lines
+        self.rng = rng
         self.max_words = max_words or _LARGEST_POOL
-        size = max(
-            min(_POOL_FACTOR * self.max_words, _LARGEST_POOL), self.max_words, _SMALLEST_POOL
-        )
+        size = max(min(_POOL_RATIO * self.max_words, _LARGEST_POOL), self.max_words, _SMALLEST_POOL)
         expected = training_set.expected
         is_word = training_set.candidates.kind == WORD
         # Only plain words may be unseen: the weight of an unseen word in a place is too uncertain.
@@ -88,7 +88,8 @@ class SetSearch:
 
     def _pruned(self, grouping: Grouping) -> Grouping:
         """Drop each redundant phrase or placed word, such as "good (negated)" beside "not"."""
-        sets, bags = grouping.sets.copy(), self.real.bags.tocsc()
+        sets = grouping.sets.copy()
+        bags = self.real.bags.tocsc()
         counts = grouping.counts(self.real.bags)
         for entry in np.flatnonzero((sets != NO_SET) & ~self.is_word)[::-1]:
             rows = bags.indices[bags.indptr[entry] : bags.indptr[entry + 1]]
@@ -101,7 +102,8 @@ class SetSearch:
         """Add the best remaining words, since random moves stop a little short of max_words."""
         if not grouping.used:
             return grouping
-        gains, sets = self._gains(grouping), grouping.sets.copy()
+        gains = self._gains(grouping)
+        sets = grouping.sets.copy()
         left = np.flatnonzero((sets == NO_SET) & self.is_word & (gains.max(1) > _LEAST_GAIN))
         left = left[np.argsort(-(gains.max(1) * self.expected)[left], kind="stable")]
         added = left[: self.max_words - grouping.n_words]
@@ -110,7 +112,8 @@ class SetSearch:
 
     def _tiers(self) -> Grouping:
         """Make initial sets by class and tier of strength, strongest first. Some may be empty."""
-        top, n_classes = self.weights[: self.max_words], self.weights.shape[1]
+        top = self.weights[: self.max_words]
+        n_classes = top.shape[1]
         ranks = np.argsort(top.mean(1) - top.max(1), kind="stable").argsort()
         sets = np.full(len(self.pool), NO_SET)
         sets[: len(top)] = (ranks * _TIERS // len(top)) * n_classes + top.argmax(1)
@@ -158,17 +161,14 @@ class SetSearch:
 
     def _score(self, grouping: Grouping) -> float:
         """Return agreement on the training set and on expected unseen entries, less a size cost."""
-        training_set, substituted = self.training_set, self.substituted
-        right = training_set.soft_labels[
-            np.arange(len(training_set)), grouping.predict(self.real.bags)
-        ]
-        is_unseen = training_set.counts[self.pool] == 0
-        weights = (self.expected * is_unseen / np.bincount(substituted.entries))[
-            substituted.entries
-        ]
-        agreement = training_set.weights @ right + weights @ substituted.agreement(grouping)
+        data = self.training_set
+        entries = self.substituted.entries
+        right = data.soft_labels[np.arange(len(data)), grouping.predict(self.real.bags)]
+        is_unseen = data.counts[self.pool] == 0
+        weights = (self.expected * is_unseen / np.bincount(entries))[entries]
+        agreement = data.weights @ right + weights @ self.substituted.agreement(grouping)
         size = sum(len(clause.present + clause.absent) for clause in grouping.clauses)
-        return agreement / (training_set.weights.sum() + weights.sum()) - _CONDITION_COST * size
+        return agreement / (data.weights.sum() + weights.sum()) - _CONDITION_COST * size
 
 
 def _ending_on_presence(clauses: list[SetClause]) -> list[SetClause]:

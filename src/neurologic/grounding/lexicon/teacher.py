@@ -39,9 +39,8 @@ class Teacher:
         return int(self.weights.any(1).sum())
 
     def losses(self, training_set: TrainingSet) -> np.ndarray:
-        return -(
-            training_set.soft_labels * log_softmax(self.scores(training_set.bags), axis=1)
-        ).sum(1)
+        logs = log_softmax(self.scores(training_set.bags), axis=1)
+        return -(training_set.soft_labels * logs).sum(1)
 
 
 def teach(
@@ -54,14 +53,11 @@ def teach(
 ) -> Teacher:
     """Fit the entries of the given kinds. ``correction`` scales the per-entry corrections."""
     bags = training_set.bags
+    was_queried = (candidates.word >= 0) & (candidates.word < len(alone.logit_features))
     shared = []
-    for kind in kinds:
-        indices = candidates.kinds[kind]
-        indices = indices[
-            (candidates.word[indices] >= 0) & (candidates.word[indices] < len(alone.logit_features))
-        ]
-        if kind != PHRASE:
-            shared.append((indices, _features(alone, kind)[candidates.word[indices]]))
+    for kind in (kind for kind in kinds if kind != PHRASE):
+        indices = np.flatnonzero((candidates.kind == kind) & was_queried)
+        shared.append((indices, _features(alone, kind)[candidates.word[indices]]))
     used = np.concatenate([candidates.kinds[kind] for kind in kinds])
     seen = used[bags.sum(0)[used] > 0]
     dense = np.hstack([bags[:, indices] @ features for indices, features in shared])
@@ -91,7 +87,8 @@ def softmax_fit(
 
     Return the weights of the dense columns and of the sparse ones, and the intercepts.
     """
-    n_classes, n_dense = training_set.soft_labels.shape[1], dense.shape[1]
+    n_classes = training_set.soft_labels.shape[1]
+    n_dense = dense.shape[1]
     centre = dense.mean(0)
     # Precondition: rotating to the principal axes and scaling by curvature saves most steps.
     spreads, axes = np.linalg.eigh((dense - centre).T @ (dense - centre))

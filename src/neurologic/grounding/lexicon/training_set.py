@@ -34,17 +34,13 @@ class TrainingSet:
         return len(self.codes)
 
     def with_edits(
-        self,
-        bags: sparse.csr_array,
-        codes: np.ndarray,
-        soft_labels: np.ndarray,
-        origins: np.ndarray,
+        self, bags: sparse.csr_array, codes: np.ndarray, soft: np.ndarray, origins: np.ndarray
     ) -> "TrainingSet":
         return TrainingSet(
             self.candidates,
             sparse.vstack([self.bags, bags], format="csr"),
             np.concatenate([self.codes, codes]),
-            np.concatenate([self.soft_labels, soft_labels]),
+            np.concatenate([self.soft_labels, soft]),
             np.concatenate([self.weights, self.weights[origins]]),
             np.concatenate([self.origins, origins]),
             np.concatenate([self.is_real, np.zeros(len(codes), bool)]),
@@ -93,12 +89,10 @@ def deletions(
     """
     bags = real.bags[:, real.candidates.kinds[WORD]].tocsc()
     one_hot = np.eye(real.soft_labels.shape[1])[real.codes]
-    counts, by_class = bags.sum(0), bags.T @ one_hot
+    counts = bags.sum(0)
     by_chance = np.outer(counts, one_hot.mean(0))
-    chi_squared = ((by_class - by_chance) ** 2 / (by_chance + 1)).sum(1)
-    associated = [
-        entry for entry in np.argsort(-chi_squared, kind="stable")[:_DELETED_WORDS] if counts[entry]
-    ]
+    chi_squared = ((bags.T @ one_hot - by_chance) ** 2 / (by_chance + 1)).sum(1)
+    associated = [i for i in np.argsort(-chi_squared, kind="stable")[:_DELETED_WORDS] if counts[i]]
     n_edits = np.clip(_EDITS_PER_TEXT * len(real), _FEWEST_EDITS, _MOST_EDITS)
     edits = {}
     for entry in associated:

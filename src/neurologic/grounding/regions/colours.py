@@ -55,9 +55,7 @@ class Colours:
         """Return each (channels, height, width) tensor as (height, width, 3) bytes."""
         channels = (image.detach().float().cpu().movedim(0, -1).numpy() for image in images)
         colours = (image @ self.matrix[:-1] + self.matrix[-1] for image in channels)
-        return [
-            np.rint(255 * np.nan_to_num(image).clip(0, 1)).astype(np.uint8) for image in colours
-        ]
+        return [np.rint(255 * np.nan_to_num(rgb).clip(0, 1)).astype(np.uint8) for rgb in colours]
 
 
 def images_of(network: Network, rows: Inputs) -> list[Tensor]:
@@ -139,7 +137,8 @@ def _by_convention(values: np.ndarray) -> Colours | None:
 
 def _by_range(values: np.ndarray) -> Colours:
     """Stretch each channel over its range, which is exact if it reaches both 0 and 255."""
-    low, span = np.nanmin(values, 0), np.nanmax(values, 0) - np.nanmin(values, 0)
+    low = np.nanmin(values, 0)
+    span = np.nanmax(values, 0) - low
     scale = 1 / np.where(span > 0, span, 1)
     return Colours(_scaled(scale, -low * scale), is_known=False)
 

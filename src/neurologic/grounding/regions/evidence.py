@@ -11,7 +11,7 @@ from neurologic.grounding.regions.experiment import CONTROLS
 from neurologic.predicates.predicate_set import PredicateSet
 
 _EXAMPLES = 6
-_FRACTIONS = ["switched_off", *CONTROLS, "network_flips"]
+_RATES = ["switched_off", *CONTROLS, "network_flips"]
 
 
 class Example(NamedTuple):
@@ -27,21 +27,22 @@ def summarised(
     shards: Iterable[pd.DataFrame], predicate_set: PredicateSet, names: list[str]
 ) -> pd.DataFrame:
     """Keep the metrics of every test, but the thumbnails of only the best so far."""
-    metrics, best = [], pd.DataFrame(columns=["predicate"])
+    metrics = []
+    best = pd.DataFrame(columns=["predicate"])
     for tests in shards:
         tests = tests.assign(network_flips=_flips(tests, predicate_set))
-        metrics.append(tests[["predicate", "area", *_FRACTIONS]])
+        metrics.append(tests[["predicate", "area", *_RATES]])
         # Prefer a large drop for a small area. Area alone favours predicates that barely held.
         tests["priority"] = (tests["before"] - tests["after"]) / np.sqrt(tests["area"])
         rows = tests[["predicate", "row", "switched_off", "area", "priority", "thumbnail"]]
-        rows = rows.assign(
-            thumbnail=[np.array(item) for item in rows["thumbnail"]]
-        )  # frees the shard
+        # Copies, since a view would keep the whole shard's thumbnails alive.
+        rows = rows.assign(thumbnail=list(map(np.array, rows["thumbnail"])))
         best = pd.concat([best, rows]) if len(best) else rows
         best = best.sort_values(["switched_off", "priority"], ascending=False, kind="stable")
         best = best.groupby("predicate").head(_EXAMPLES)
 
-    known, tested = predicate_set.predicates.reset_index().set_index("name"), pd.concat(metrics)
+    known = predicate_set.predicates.reset_index().set_index("name")
+    tested = pd.concat(metrics)
     tests_of, best_of = (dict(list(item.groupby("predicate"))) for item in (tested, best))
     records = []
     for name in names:
@@ -52,17 +53,9 @@ def summarised(
             Example(x.row, x.switched_off, x.area, Image.fromarray(x.thumbnail)) for x in shown
         ]
         record = {"predicate": name, "class": known["class"][name], "pictures": len(rows)}
-        fractions = rows[_FRACTIONS].astype(float).mean().to_dict()
-        records.append(record | fractions | {"area": rows["area"].median(), "examples": examples})
-    columns = [
-        "predicate",
-        "class",
-        "pictures",
-        "switched_off",
-        "area",
-        *_FRACTIONS[1:],
-        "examples",
-    ]
+        rates = rows[_RATES].astype(float).mean().to_dict()
+        records.append(record | rates | {"area": rows["area"].median(), "examples": examples})
+    columns = ["predicate", "class", "pictures", "switched_off", "area", *_RATES[1:], "examples"]
     return pd.DataFrame(records, columns=columns)
 
 

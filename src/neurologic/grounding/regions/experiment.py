@@ -32,7 +32,7 @@ _SEARCHED_PIXELS = {"cpu": 2**21, "other": 2**23}  # at once
 
 
 @dataclass
-class OcclusionTests:
+class Tests:
     """Images, each with a predicate by its position, and a random offset for its control."""
 
     rows: Inputs
@@ -42,13 +42,11 @@ class OcclusionTests:
     def __len__(self) -> int:
         return len(self.predicates)
 
-    def __getitem__(self, indices: Any) -> Any:
-        if isinstance(indices, int):  # a (row, part) case, as Masking's error messages expect
-            return self.rows.take(np.array([indices])).data, None
-        indices = np.arange(len(self))[indices]
-        return OcclusionTests(
-            self.rows.take(indices), self.predicates[indices], self.offsets[indices]
-        )
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, int):  # a (row, part) case, as Masking's error messages expect
+            return self.rows.take(np.array([key])).data, None
+        key = np.arange(len(self))[key]
+        return Tests(self.rows.take(key), self.predicates[key], self.offsets[key])
 
 
 @dataclass(eq=False, kw_only=True)
@@ -70,10 +68,7 @@ class RegionMasking(Masking):
         """Test one predicate on each of the rows at the sorted indices. Yield a frame per shard."""
         offsets = rng.uniform(0.25, 0.75, (len(indices), 2))
         plan = runs(len(indices), self.network.batch_rows(rows))
-        shards = (
-            OcclusionTests(_repeated(rows, indices[run]), predicates[run], offsets[run])
-            for run in plan
-        )
+        shards = (Tests(_repeated(rows, indices[i]), predicates[i], offsets[i]) for i in plan)
         for run, kept in zip(plan, self.kept(shards, len(plan)), strict=True):
             frame = pd.DataFrame({"row": indices[run], "predicate": predicates[run]})
             for name in ("before", "after", "switched_off", *CONTROLS):
@@ -93,15 +88,14 @@ class RegionMasking(Masking):
     ) -> SaliencyMethod:
         """Choose a saliency method. Raise if occlusion has no effect on the layer."""
         sample = np.unique(np.linspace(0, len(indices) - 1, _TRIED_TESTS).astype(int))
-        tests = OcclusionTests(
-            _repeated(rows, indices[sample]), predicates[sample], np.zeros((len(sample), 2))
-        )
+        offsets = np.zeros((len(sample), 2))
+        tests = Tests(_repeated(rows, indices[sample]), predicates[sample], offsets)
         network = copy.copy(self.network.for_worker(0))
 
         def choose(divisor: int) -> SaliencyMethod:
             network.batch_divisor = divisor
             trace = Trace(network, tests.rows)
-            occluded = next(self._occluded_batches(network, tests))[1]
+            occluded = next(self._occluded(network, tests))[1]
             everything = ~occluded.uncovered()
             original, hidden = occluded.activations(~everything), occluded.activations(everything)
             if torch.allclose(original.float(), hidden.float(), atol=1e-7):
@@ -115,8 +109,8 @@ class RegionMasking(Masking):
         with torch.inference_mode(False):
             return borrowing(network.module, partial(halving, choose))
 
-    def _occluded_batches(
-        self, network: Network, tests: OcclusionTests
+    def _occluded(
+        self, network: Network, tests: Tests
     ) -> Iterator[tuple[np.ndarray, OccludedBatch]]:
         assert self.neurons is not None
         for indices, batch in network.batches(tests.rows):
@@ -135,9 +129,7 @@ class RegionMasking(Masking):
         settings = self.max_area, self.guide.description, self.crops, self.with_controls
         description = f"{super()._key(network, cases)} {settings} {second_fill(self.fill)}"
         # A fill function cannot be hashed, so hash what it returns.
-        arrays = tensors_in(
-            [occluded.cover for _, occluded in self._occluded_batches(network, cases[:1])]
-        )
+        arrays = tensors_in([batch.cover for _, batch in self._occluded(network, cases[:1])])
         colours = [] if self.colours is None else [self.colours.matrix]
         return digest(description, [cases.predicates, cases.offsets, *arrays, *colours])
 
@@ -146,10 +138,10 @@ class RegionMasking(Masking):
             parts = borrowing(network.module, partial(self._test_all, network, cases))
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def _test_all(self, network: Network, tests: OcclusionTests) -> list[dict[str, np.ndarray]]:
+    def _test_all(self, network: Network, tests: Tests) -> list[dict[str, np.ndarray]]:
         assert self.thresholds is not None
         parts = []
-        for indices, occluded in self._occluded_batches(network, tests):
+        for indices, occluded in self._occluded(network, tests):
             thresholds = torch.from_numpy(self.thresholds[tests.predicates[indices]])
             search = RegionSearch.run(occluded, thresholds, self.guide, self.max_area)
             names = ("before", "after", "held", "switched_off")
@@ -213,7 +205,8 @@ def _repeated(rows: Inputs, indices: np.ndarray) -> Inputs:
 
 def _centred(masks: Tensor) -> Tensor:
     """Return centred squares of the masks' areas, or rectangles if the image is too narrow."""
-    squares, (height, width) = torch.zeros_like(masks), masks.shape[1:]
+    squares = torch.zeros_like(masks)
+    height, width = masks.shape[1:]
     for square, count in zip(squares, masks.sum((1, 2)).tolist(), strict=True):
         tall = min(max(round(count**0.5), -(-count // width), 1), height)
         wide = min(round(count / tall), width)

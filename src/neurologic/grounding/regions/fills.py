@@ -47,15 +47,15 @@ def cover_for(fill: Fill, batch: Any, pixels: Pixels) -> Tensor:
     given, images = pixels.as_given(batch), pixels.read(batch)
     if isinstance(fill, str):
         return FILLS[fill](images.float()).to(images.dtype).expand_as(images)
-    returned = fill(given.clone())
+    result = fill(given.clone())
     try:
-        cover = torch.as_tensor(returned).to(given).expand_as(given)
+        cover = torch.as_tensor(result).to(given).expand_as(given)
     except (RuntimeError, TypeError, ValueError) as error:
         if is_out_of_memory(error):
             raise
         raise ValueError(
             f"fill must return images like those that it gets, of shape {tuple(given.shape)}, or "
-            f"a colour that broadcasts to that. It returned {getattr(made, 'shape', made)!r:.80}."
+            f"a colour that broadcasts to that. Got {getattr(result, 'shape', result)!r:.80}."
         ) from None
     if not cover.isfinite().all():
         raise ValueError("fill returned NaN or infinity. It must return finite pixel values.")

@@ -32,9 +32,9 @@ class SaliencyMethod:
 
     def evaluate(self, occluded: OccludedBatch, masks: Tensor) -> tuple[Tensor, Tensor]:
         """Return the activations with these masks, and a coarse saliency map for each image."""
-        values, sides = occluded.activations(masks), masks.shape[1:]
+        values = occluded.activations(masks)
         cells = torch.eye(_TRIAL_CELLS**2, device=masks.device).view(-1, 1, *[_TRIAL_CELLS] * 2)
-        tried = functional.interpolate(cells, sides, mode="nearest").bool()
+        tried = functional.interpolate(cells, masks.shape[1:], mode="nearest").bool()
         drops = torch.stack([values - occluded.activations(masks | cell) for cell in tried], dim=1)
         return values, drops.view(-1, _TRIAL_CELLS, _TRIAL_CELLS)
 
@@ -46,9 +46,8 @@ class PixelGradients(SaliencyMethod):
     def evaluate(self, occluded: OccludedBatch, masks: Tensor) -> tuple[Tensor, Tensor]:
         budget = _GRADIENT_PIXELS.get(masks.device.type, _GRADIENT_PIXELS["other"])
         gains = []
-        for indices in torch.arange(len(occluded), device="cpu").split(
-            max(budget // masks[0].numel(), 1)
-        ):
+        size = max(budget // masks[0].numel(), 1)
+        for indices in torch.arange(len(occluded), device="cpu").split(size):
             # A fully occluded pixel would hide its own gradient, so the masks are softened.
             soft = (0.25 + 0.5 * masks[indices].float()).requires_grad_()
             values = occluded.take(indices).activations(soft)
@@ -82,9 +81,7 @@ class InnerMap(SaliencyMethod):
 
         values = occluded.activations(masks, (self.step, on_run(self.step.call, start_gradients)))
         (gradient,) = torch.autograd.grad(values, kept, torch.ones_like(values))
-        gradient, inner = (
-            _as_grid(tensor.float(), masks.shape[1:]) for tensor in (gradient, kept[0])
-        )
+        gradient, inner = (_as_grid(x.float(), masks.shape[1:]) for x in (gradient, kept[0]))
         if self.by_size:
             return values.detach(), smoothed(gradient.norm(dim=1))
         return values.detach(), (gradient * inner).sum(1)
@@ -105,7 +102,8 @@ def choose_saliency(trace: Trace, occluded: OccludedBatch) -> SaliencyMethod:
 
 
 def _inner_maps(trace: Trace, occluded: OccludedBatch) -> Iterator[InnerMap]:
-    steps, sides = list(trace.steps), occluded.images.shape[2:]
+    steps = list(trace.steps)
+    sides = occluded.images.shape[2:]
     earlier = reversed(steps[: steps.index(trace.step_of(occluded.layer)) + 1])
     shapes = {step: trace.steps[step].shape or (0,) for step in earlier}
     grids = [s for s, shape in shapes.items() if shape[0] == trace.n_rows and _grid(shape, sides)]

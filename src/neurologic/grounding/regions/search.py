@@ -28,7 +28,7 @@ class RegionSearch:
     @classmethod
     def run(
         cls, occluded: OccludedBatch, thresholds: Tensor, method: SaliencyMethod, max_area: float
-    ) -> "Search":
+    ) -> "RegionSearch":
         values, saliency = method.evaluate(occluded, occluded.uncovered())
         before = values.cpu().double()
         after = torch.full_like(before, torch.inf)
@@ -61,9 +61,8 @@ class RegionSearch:
         masks, saliency = self.occluded.uncovered()[active], saliency[active]
         areas = torch.full((len(active),), min(area, max_area), dtype=torch.float64, device="cpu")
         while len(active):
-            masks = _grown(
-                masks, saliency if detail is None else _weighted(saliency, detail[active]), areas
-            )
+            priority = saliency if detail is None else _weighted(saliency, detail[active])
+            masks = _grown(masks, priority, areas)
             if method.is_costly:
                 values = self.occluded.take(active).activations(masks)
             else:
@@ -78,29 +77,24 @@ class RegionSearch:
             needed = (self.before - self.thresholds)[active]
             growth = (needed / fallen).clamp(_LEAST_GROWTH, _MOST_GROWTH)
             areas = torch.minimum(areas * growth, areas + _LARGEST_STEP).clamp(max=max_area)
-            active, masks, saliency, areas = (
-                active[remains],
-                masks[remains],
-                saliency[remains],
-                areas[remains],
-            )
+            active, masks, saliency, areas = (x[remains] for x in (active, masks, saliency, areas))
 
 
 def _weighted(saliency: Tensor, detail: Tensor) -> Tensor:
     saliency = saliency - saliency.amin((1, 2), keepdim=True)
-    spread = (
-        saliency + 0.3 * smoothed(smoothed(saliency)) + 0.02 * saliency.amax((1, 2), keepdim=True)
-    )
+    floor = 0.02 * saliency.amax((1, 2), keepdim=True)
+    spread = saliency + 0.3 * smoothed(smoothed(saliency)) + floor
     return detail * functional.interpolate(spread[:, None], detail.shape[1:], mode="bilinear")[:, 0]
 
 
 def _grown(masks: Tensor, saliency: Tensor, areas: Tensor) -> Tensor:
     """Add the most salient pixels to each mask, until it has that fraction of the image."""
     # The second term settles ties, as on a map that is mostly zero, in favour of what is near.
-    saliency, n_pixels = saliency + 1e-3 * smoothed(smoothed(saliency)), masks[0].numel()
+    saliency = saliency + 1e-3 * smoothed(smoothed(saliency))
     fine = functional.interpolate(saliency[:, None], masks.shape[1:], mode="bilinear")[:, 0]
     priority = fine.masked_fill(masks, torch.inf).flatten(1)
     order = priority.argsort(dim=1, descending=True, stable=True)
+    n_pixels = masks[0].numel()
     counts = (areas * n_pixels).long().clamp(min=1).to(order.device)
     is_taken = torch.arange(n_pixels, device=order.device) < counts[:, None]
     return torch.zeros_like(is_taken).scatter_(1, order, is_taken).view(masks.shape)

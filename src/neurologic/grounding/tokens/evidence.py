@@ -110,10 +110,8 @@ def every_word(
     return table.assign(reason=reasons.where(table["total"] == 0)).reset_index()
 
 
-def condition_on(
-    word: str, template: str = "exists", function: Template | None = None
-) -> HasWord | HasAny:
-    return HasAny(word, (word,)) if " " in word else HasWord(word, template, function=function)
+def condition_on(word: str, name: str = "exists", test: Template | None = None) -> HasWord | HasAny:
+    return HasAny(word, (word,)) if " " in word else HasWord(word, name, function=test)
 
 
 def rank_words(overall: pd.DataFrame, sets: RowSets, in_class: np.ndarray) -> list[str]:
@@ -123,18 +121,15 @@ def rank_words(overall: pd.DataFrame, sets: RowSets, in_class: np.ndarray) -> li
     follow, by the lower bound of their rate.
     """
     overall = overall.sort_values("rate_low", ascending=False, kind="stable")
-    words, class_rows = overall["word"], to_bits(in_class)
+    words = overall["word"]
+    wanted = to_bits(in_class)
     rows = {word: sets.of(condition_on(word)) for word in words[_is_causal(overall, MIN_FLIPS)]}
     chosen: list[str] = []
     covered = 0
 
     def f1(word: str) -> float:
         union = covered | rows[word]
-        return (
-            2
-            * sets.weight(union & class_rows)
-            / (sets.weight(union) + sets.weight(class_rows) or 1)
-        )
+        return 2 * sets.weight(union & wanted) / (sets.weight(union) + sets.weight(wanted) or 1)
 
     while rows and len(chosen) < _GREEDY_WORDS:
         chosen.append(max(rows, key=f1))
@@ -171,13 +166,13 @@ def word_clauses(
     sets.rows.corpus.parse(sorted(holders), list(dict.fromkeys(part.test for part in placed)))
     rows = [sets.of(condition) for _, condition in pool]
     right = [sets.of(condition) & class_rows[label] for label, condition in pool]
-    clauses, left = [], sets.everything
+    clauses = []
+    left = sets.everything
     while pool:
         total = np.array([sets.weight(bits & left) for bits in rows])
         hits = np.array([sets.weight(bits & left) for bits in right])
-        precision = np.where(
-            2 * hits > total, wilson_low(hits, np.where(total, total, 1), z=1.0), 0
-        )
+        lower_bound = wilson_low(hits, np.where(total, total, 1), z=1.0)
+        precision = np.where(2 * hits > total, lower_bound, 0)
         best = int(precision.argmax())
         if precision[best] <= 1 / len(class_rows):
             break

@@ -62,20 +62,18 @@ class Experiment:
         flips = {label: self._before(label, group) for label, group in groups.items()}
         deciding = self.rules.decide(self.table)
         for label, part, outcome in self._shards(groups):
-            result, rows = flips[label], groups[label]["row"].to_numpy()[part]
+            result = flips[label]
+            rows = groups[label]["row"].to_numpy()[part]
             table = pd.DataFrame(outcome.values, columns=list(self.predicate_set.conditions))
-            result.lost[part] = result.held[part] & ~table[self._predicates(label)].to_numpy(
-                dtype=bool
-            )
+            holds = table[self._predicates(label)].to_numpy(dtype=bool)
+            result.lost[part] = result.held[part] & ~holds
             after = self.rules.predict(table)
             result.rules_flipped[part] = after != self._by_rules[rows]
             if outcome.outputs is not None and self._by_network is not None:
                 predicted = self.predicate_set.answers(outcome.outputs)
                 result.network_flipped[part] = predicted.predictions != self._by_network[rows]
-                shifts = predicted.probabilities - self._probabilities[rows]
-                result.shift[part] = shifts[
-                    range(len(rows)), self._positions(self._by_network[rows])
-                ]
+                cells = np.arange(len(rows)), self._positions(self._by_network[rows])
+                result.shift[part] = (predicted.probabilities - self._probabilities[rows])[cells]
                 after = predicted.predictions if self.flip == "network" else after
             result.outcome[part] = self._positions(after)
             if self.flip == "predicate":
@@ -153,7 +151,8 @@ class Experiment:
         return {label: occurrences[classes == label] for label in np.unique(classes).tolist()}
 
     def _before(self, label: Scalar, group: pd.DataFrame) -> Flips:
-        rows, size = group["row"].to_numpy(), len(group)
+        rows = group["row"].to_numpy()
+        size = len(group)
         held = self.table[self._predicates(label)].to_numpy(dtype=bool)[rows]
         return Flips(
             applies=held.any(1) if self.flip == "predicate" else self.judged[rows] == label,

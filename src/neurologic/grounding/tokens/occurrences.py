@@ -66,7 +66,8 @@ def find_occurrences(
         chunk = texts[first : first + _CHUNK_TEXTS]
         by_text = [_words_in(text, blanked(text, masking.window), by_key) for text in chunk]
         for offset, is_read in enumerate(masking.maskable(chunk, by_text)):
-            words, protected = by_text[offset], protection.spans(chunk[offset])
+            words = by_text[offset]
+            protected = protection.spans(chunk[offset])
             starts = [word.start for word in compress(words, is_read) if " " not in word.text]
             for word, read in zip(words, is_read, strict=True):
                 status = Status.MASKED if read else Status.UNREAD
@@ -113,18 +114,17 @@ def texts_per_word(occurrences: pd.DataFrame) -> pd.Series:
     return read.groupby("word", observed=False)["row"].nunique()
 
 
-def narrowed(
-    occurrences: pd.DataFrame, listed: Collection[str] | None, min_count: int
-) -> pd.DataFrame:
+def narrowed(group: pd.DataFrame, listed: Collection[str] | None, min_count: int) -> pd.DataFrame:
     """Mark the occurrences of one class that lie outside the lexicon, or are too rare."""
-    status, words = occurrences["status"].to_numpy(copy=True), occurrences["word"]
+    status = group["status"].to_numpy(copy=True)
+    words = group["word"]
     if listed is not None:
         keys = set(map(folded, listed))
         wanted = [word for word in words.cat.categories if not keys.isdisjoint(spellings(word))]
         status[~words.isin(wanted)] = Status.UNLISTED
     counts = words[status == Status.MASKED].value_counts()
     status[(status == Status.MASKED) & words.isin(counts.index[counts < min_count])] = Status.RARE
-    return occurrences.assign(status=status)
+    return group.assign(status=status)
 
 
 def within_budget(

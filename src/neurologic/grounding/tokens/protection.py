@@ -21,12 +21,12 @@ class Protection:
             elif hasattr(finder, "finditer"):
                 spans += [match.span() for match in finder.finditer(text)]
             else:
-                returned = finder(text)
+                result = finder(text)
                 try:
-                    spans += [slice(start, end).indices(len(text))[:2] for start, end in returned]
+                    spans += [slice(start, end).indices(len(text))[:2] for start, end in result]
                 except (TypeError, ValueError):
                     raise ValueError(
-                        f"protect must return a list of (start, end) offsets, got {found!r:.80}."
+                        f"protect must return a list of (start, end) offsets, got {result!r:.80}."
                     ) from None
         return spans
 

@@ -41,12 +41,9 @@ class Tables:
     def by_tenth(self) -> pd.DataFrame:
         parts = []
         for label, evidence in self.evidence.items():
-            tested = evidence.occurrences.assign(
-                **{"class": label, "flipped": evidence.flips.flipped}
-            )
-            cells = tested[evidence.flips.applies].groupby(
-                ["class", "word", "tenth"], observed=True
-            )
+            flips = evidence.flips
+            tested = evidence.occurrences.assign(**{"class": label, "flipped": flips.flipped})
+            cells = tested[flips.applies].groupby(["class", "word", "tenth"], observed=True)
             parts.append(cells["flipped"].agg(flips="sum", total="size", rate="mean").reset_index())
         return pd.concat(parts, ignore_index=True).astype({"word": str})
 

@@ -20,15 +20,11 @@ from neurologic.text.templates import (
 )
 
 
-def choose_templates(requested: Any, nlp: Any, on_pairs: bool) -> tuple[dict[str, Template], Any]:
+def choose_templates(given: Any, nlp: Any, on_pairs: bool) -> tuple[dict[str, Template], Any]:
     """Return the templates that can run, by name, and the spaCy pipeline to run them on."""
     templates: dict[str, Template] = {}
     known = SIDE_TEMPLATES | TEMPLATES if on_pairs else TEMPLATES
-    items = (
-        requested.items()
-        if isinstance(requested, Mapping)
-        else ((None, x) for x in requested or known)
-    )
+    items = given.items() if isinstance(given, Mapping) else ((None, x) for x in given or known)
     for key, item in items:
         if isinstance(item, str):
             check_option("A template's name", item, known)

@@ -23,8 +23,8 @@ class TextGrounder(Grounder):
     _unit = "word"
     _surrogate_is = "a regression on as many words"
     _if_constant = (
-        "No word was found to affect the prediction. Punctuation, such as ':(', is never a word, and a word that "
-        "only one text holds is left out."
+        "No word was found to affect the prediction. Punctuation, such as ':(', is never a word, "
+        "and a word that occurs in only one text is left out."
     )
 
     def _texts_of(self, provenance: Provenance) -> list[str]:

@@ -56,7 +56,8 @@ def choose_words(
     default = list(map(training_words.spelled, keys))
     if not isinstance(vocabulary, str):
         default += [word for word in known if folded(word) not in counts]
-    words, added = default, []
+    words = default
+    added = []
     if not isinstance(vocabulary, str | None):
         words = as_words(vocabulary(default[:]) if callable(vocabulary) else vocabulary)
         usual = set(map(folded, default))
@@ -104,7 +105,7 @@ def as_words(typed: object) -> list[str]:
             words.append(split_entry(as_entry(item))[0])
         except (AttributeError, ValueError):
             raise ValueError(
-                f"vocabulary holds {one!r:.80}, which is neither a word nor a phrase without "
+                f"vocabulary holds {item!r:.80}, which is neither a word nor a phrase without "
                 "punctuation. Remove it."
             ) from None
     return distinct(words)
