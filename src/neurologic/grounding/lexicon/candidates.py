@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
+from itertools import chain, compress
 
 import numpy as np
 import pandas as pd
@@ -100,13 +100,11 @@ class Candidates:
 
     def parts(self, indices: np.ndarray) -> sparse.csr_array:
         """Return a (given entries, entries) matrix that marks each entry and its words."""
-        rows, columns = [], []
-        for row, entry in enumerate(self._folded[indices]):
-            pieces = list(dict.fromkeys([entry, *split_entry(entry)[0].split(" ")]))
-            rows += [row] * len(pieces)
-            columns += pieces
-        positions = self._folded.get_indexer(pd.Index(columns, dtype=object))
-        return self._matrix(np.array(rows, dtype=int), positions, len(indices))
+        entries = self._folded[indices]
+        pieces = [dict.fromkeys([entry, *split_entry(entry)[0].split(" ")]) for entry in entries]
+        rows = np.repeat(np.arange(len(pieces)), np.fromiter(map(len, pieces), int))
+        columns = self._folded.get_indexer(pd.Index(list(chain(*pieces)), dtype=object))
+        return self._matrix(rows, columns, len(indices))
 
     def _matrix(self, rows: np.ndarray, columns: np.ndarray, n_rows: int) -> sparse.csr_array:
         """Put a 1 in each cell. A column of -1 is not a candidate, and is skipped."""

@@ -98,17 +98,15 @@ class Listing:
         """List by class, with the entries that matter most to it first."""
         net = self.candidates.net_weights(indices, teacher.weights)
         for_class = net[np.arange(len(indices)), codes]
-        table = pd.DataFrame(
-            {
-                "word": pd.array(self.candidates.entries[indices].tolist(), dtype=str),
-                "class": self.labels[codes],
-                "points": points,
-                "texts": self.counts[indices].astype(int),
-                "unseen": self.counts[indices] == 0,
-                "favours": (for_class == net.max(1)) & (for_class > net.min(1)),
-            }
-        )
-        return table.iloc[np.lexsort((-priority, codes))].reset_index(drop=True)
+        columns = {
+            "word": pd.array(self.candidates.entries[indices].tolist(), dtype=str),
+            "class": self.labels[codes],
+            "points": points,
+            "texts": self.counts[indices].astype(int),
+            "unseen": self.counts[indices] == 0,
+            "favours": (for_class == net.max(1)) & (for_class > net.min(1)),
+        }
+        return pd.DataFrame(columns).iloc[np.lexsort((-priority, codes))].reset_index(drop=True)
 
     def _expected(self, indices: np.ndarray) -> np.ndarray:
         return self.candidates.expected(self.counts)[indices]

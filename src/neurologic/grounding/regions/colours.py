@@ -18,7 +18,8 @@ from neurologic.data.inputs import Inputs, as_inputs
 from neurologic.models.adapters.images import is_image
 from neurologic.models.interventions.occlusion import Pixels
 from neurologic.models.network import Network
-from neurologic.models.runtime.sizes import halving, is_out_of_memory
+from neurologic.models.runtime.errors import suppress_unless_out_of_memory
+from neurologic.models.runtime.sizes import halving
 
 _SAMPLE = 32
 _SWATCHES = np.array([[0, 0, 0], [255, 0, 0], [0, 255, 0], [0, 0, 255], [255] * 3, [40, 120, 200]])
@@ -75,15 +76,11 @@ def _images_of(network: Network, rows: Inputs, divisor: int) -> list[Tensor]:
 
 def _by_swatches(network: Network, rows: Inputs) -> Colours | None:
     """If the rows are raw images, fit the map by running the preprocessor on solid colours."""
-    if not network.preprocessors:
-        return None
-    try:
-        with TemporaryDirectory() as folder:
+    if network.preprocessors:
+        # A preprocessor may fail on any files but its own.
+        with suppress_unless_out_of_memory(Exception), TemporaryDirectory() as folder:
             return _fitted_to_swatches(network, rows, Path(folder))
-    except Exception as error:  # a preprocessor may take only its own files
-        if is_out_of_memory(error):
-            raise
-        return None
+    return None
 
 
 def _fitted_to_swatches(network: Network, rows: Inputs, folder: Path) -> Colours | None:

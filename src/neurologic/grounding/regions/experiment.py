@@ -27,6 +27,7 @@ from neurologic.models.runtime.tensors import tensors_in
 from neurologic.models.tracing.trace import Trace
 
 CONTROLS = ("elsewhere", "centred", "second_fill")
+_OUTPUTS = ("outputs", "covered_outputs")  # of the network, without and with the occlusion
 _TRIED_TESTS = 4
 _SEARCHED_PIXELS = {"cpu": 2**21, "other": 2**23}  # at once
 
@@ -71,16 +72,13 @@ class RegionMasking(Masking):
         shards = (Tests(_repeated(rows, indices[i]), predicates[i], offsets[i]) for i in plan)
         for run, kept in zip(plan, self.kept(shards, len(plan)), strict=True):
             frame = pd.DataFrame({"row": indices[run], "predicate": predicates[run]})
-            for name in ("before", "after", "switched_off", *CONTROLS):
+            for name in ("before", "after", "switched_off", *CONTROLS, *_OUTPUTS):
                 if name in kept:
-                    frame[name] = kept[name]
+                    frame[name] = list(kept[name])
             frame["mask"] = _unpacked(kept["masks"], kept["sides"])
             frame["area"] = [mask.mean() for mask in frame["mask"]]
             if "thumbnails" in kept:
                 frame["thumbnail"] = list(kept["thumbnails"])
-            if "outputs" in kept:
-                frame["outputs"] = list(kept["outputs"])
-                frame["covered_outputs"] = list(kept["covered_outputs"])
             yield frame[kept["held"]]
 
     def choose_guide(
@@ -176,9 +174,8 @@ class RegionMasking(Masking):
     def _outputs(self, search: RegionSearch) -> dict[str, np.ndarray]:
         if self.decoder is None:
             return {}
-        masks = {"outputs": search.occluded.uncovered(), "covered_outputs": search.masks}
-        reduce = self.decoder.reduce
-        reduced = {name: search.occluded.outputs(mask, reduce) for name, mask in masks.items()}
+        masks = zip(_OUTPUTS, (search.occluded.uncovered(), search.masks), strict=True)
+        reduced = {name: search.occluded.outputs(mask, self.decoder.reduce) for name, mask in masks}
         return {name: output.plain for name, output in reduced.items() if output is not None}
 
 

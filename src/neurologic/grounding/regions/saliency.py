@@ -13,8 +13,8 @@ from torch.nn import functional
 from neurologic.grounding.regions.fills import cell_means
 from neurologic.models.interventions.occlusion import OccludedBatch
 from neurologic.models.layers import Layer
+from neurologic.models.runtime.errors import suppress_unless_out_of_memory
 from neurologic.models.runtime.hooks import on_run
-from neurologic.models.runtime.sizes import is_out_of_memory
 from neurologic.models.tracing.trace import Trace
 
 _PIXEL_CELLS = 14
@@ -90,14 +90,10 @@ class InnerMap(SaliencyMethod):
 def choose_saliency(trace: Trace, occluded: OccludedBatch) -> SaliencyMethod:
     """Return the first method that works on these images, trying the cheapest first."""
     for method in [*_inner_maps(trace, occluded), PixelGradients()]:
-        try:
+        with suppress_unless_out_of_memory(RuntimeError):  # part of a network may give no gradients
             saliency = method.evaluate(occluded, occluded.uncovered())[1]
-        except RuntimeError as error:  # as where part of the network gives no gradients
-            if is_out_of_memory(error):
-                raise
-            continue
-        if saliency.isfinite().all() and (saliency.amax((1, 2)) > saliency.amin((1, 2))).any():
-            return method
+            if saliency.isfinite().all() and (saliency.amax((1, 2)) > saliency.amin((1, 2))).any():
+                return method
     return SaliencyMethod()
 
 

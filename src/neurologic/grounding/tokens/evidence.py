@@ -67,8 +67,10 @@ class Evidence:
                 by_rules = np.bincount(codes[counted & self.flips.rules_flipped], None, len(names))
                 part |= {"shift": shifts[seen] / total, "rule_flips": by_rules[seen]}
             parts.append(graded(pd.DataFrame(part), self.by_network))
-        order, ascending = ["score", "flips", "word"], [False, False, True]
-        return pd.concat(parts).sort_values(order, ascending=ascending, ignore_index=True)
+        order = ["score", "flips", "word"]
+        return pd.concat(parts).sort_values(
+            order, ascending=[False, False, True], ignore_index=True
+        )
 
 
 def _is_causal(counts: pd.DataFrame, min_flips: int) -> pd.Series:
