@@ -94,6 +94,16 @@ def test_rows_are_known_by_position(page_of):
     assert sorted(map(int, quoted)) == np.flatnonzero(pipe.predict(TEST) != diagonal(TEST)).tolist()
 
 
+def test_clauses_are_numbered_as_in_explain(page_of):
+    pipe = PIPELINES["grounder"]().fit(TRAIN)
+    page = page_of(pipe, TEST, effects=False)
+    quoted = re.findall(r'<td class="quiet">(\d+)</td>\s*<td><b>.*?clause (\d+)', page, re.DOTALL)
+    rows, clauses = np.array(quoted, dtype=int).T
+    assert clauses.tolist() == pipe[-1].explain(TEST)["clause"].iloc[rows].tolist()
+    rules = page.partition('<section id="rules">')[2].partition("</section>")[0]
+    assert re.findall(r'<td class="quiet">(\d+)', rules) == ["0", "1"]
+
+
 def test_a_column_that_is_asked_for_is_shown_as_groups(page_of):
     page = page_of(PIPELINES["grounder"]().fit(TRAIN), TEST, by="ward", effects=False)
     assert set(re.findall(SECRETS, page)) == {"oncology", "maternity"}

@@ -59,8 +59,9 @@ def test_an_omitted_column_a_weak_group_and_where_they_fail(read):
     pipe = planted_pipeline(rule, quick(max_clauses=2, max_length=1)).fit(train)
     worries, agrees = read(pipe, test, "findings"), pipe.predict(test) == rule(test)
     effect = nl.column_effects(pipe, test, random_state=0)["network"]["sex"]
-    assert f"sways the network this often: sex ({effect:.1%})." in worries
+    assert f"this fraction of the network's: sex ({effect:.1%})." in worries
     assert f"{agrees[test['sex'] == 'f'].mean():.1%} where sex is f" in worries
+    assert "The rules match the model less often for one group" in worries
     assert "not clearly better than a plain surrogate" in worries
     where = read(pipe, test, "failures", y=1 * (test["a"] > 0))
     assert f"on {(~agrees).sum()} of 1,500 rows" in where
@@ -87,7 +88,7 @@ def test_failures_at_random_earn_no_group_and_no_description(read):
     kinds = {f"k{n}": np.random.default_rng(n).integers(8, size=1500) for n in range(20)}
     pipe = planted_pipeline(noisy, quick(max_clauses=2)).fit(TRAIN)
     text = read(pipe, TEST.assign(**kinds), effects=False)
-    assert "worse than" not in text
+    assert "less often for" not in text
     assert "No short description was found" in text
 
 
@@ -95,7 +96,7 @@ def test_rules_no_better_than_a_constant(read):
     with pytest.warns(UserWarning, match="only a constant"):
         pipe = planted_pipeline(a_and_b, quick(max_clauses=1)).fit(TRAIN)
     worries = read(pipe, TEST, "findings")
-    for worry in ("do not beat a constant", "rough sketch", "only this often: 1 (0%)"):
+    for worry in ("do not beat a constant", "rough approximation", "is low for 1 (0%)"):
         assert worry in worries
 
 
@@ -109,13 +110,13 @@ def test_neurons_that_only_show_the_decision(read):
     model[2].weight.data = torch.eye(2, 4).roll(2, 1)  # it reads only the copies
     worries = read(chain(model, top_k=1).fit(TRAIN[["a"]]), TEST[["a"]], "findings")
     assert "not the network's mechanism" in worries
-    assert "changes 0.0% of its answers" in worries
+    assert "changes 0.0% of the network's predictions" in worries
 
 
 def test_a_word_that_only_goes_with_a_class(read):
     model, texts = Adding({"awful": 5.0}, start=-2.0), ["so awful indeed", "so fine", "so so"] * 30
     pipe = chain(model, nl.LexiconGrounder(vocabulary=["indeed"]), preprocessor=model.count)
-    assert "hardly move the network" in (worries := read(pipe.fit(texts), texts, "findings"))
+    assert "hardly affect the network" in (worries := read(pipe.fit(texts), texts, "findings"))
     assert "points: indeed" in worries
     asked = read(pipe, texts, "effects", words={"fine": "awful"})
     assert "fine replaced by awful 1 30 +83.3" in asked
@@ -152,7 +153,7 @@ SAME_ROWS = {
 def test_training_rows_are_never_called_held_out(read, fitted, again):
     pipe = planted_pipeline(lambda rows: rows["a"] > 0, quick()).fit(fitted)
     text = read(pipe, again)
-    assert "100% of the rows equal one that the rules were fitted on" in text
+    assert "100% of the rows are identical to ones used in the fit" in text
     assert "held-out" not in text.lower()
     assert "300 held-out rows" in read(pipe, fitted.assign(c=fitted["c"] + 5000))
 
@@ -168,7 +169,7 @@ def test_rows_are_held_out_only_from_every_step(read):
 def test_rows_that_cannot_be_recognised_are_not_called_held_out(read):
     rows = TensorDataset(torch.tensor(TRAIN[["a"]].to_numpy()))
     text = read(chain(identity_network()).fit(rows), rows)
-    assert "could not be told" in text
+    assert "not known whether" in text
     assert "held-out" not in text
 
 
@@ -211,7 +212,7 @@ def test_report_in_a_browser(tmp_path, out_of_reach):
         assert page.title() == page.inner_text("h1") == MARKUP
         assert page.locator("#rules tbody").bounding_box()["y"] < 800
         assert f"{1 - wrong.mean():.1%}" in page.inner_text("tr:has-text('refined rules')")
-        counts = page.locator("td.share").all_inner_texts()
+        counts = page.locator("td.fraction").all_inner_texts()
         assert counts == [
             f"{n:,}" for n in pd.crosstab(disc(test), pipe.predict(test)).to_numpy().flat
         ]

@@ -5,18 +5,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 
+from neurologic._display.notebook import View
+from neurologic._display.rendering import render
 from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_count
 from neurologic.audit.context import TABLE, TEXTS, AuditContext
 from neurologic.audit.views import shown_input
 from neurologic.data.inputs import as_passages
 from neurologic.logic.bands import shown_labels
-from neurologic.logic.display import Html, View, table_html
 from neurologic.models.runtime.tensors import to_numpy
 
 STRONGEST, BORDERLINE = "strongest", "borderline"
-_TABLE_ROWS, _OTHER_ROWS = 100_000, 5000
+_TABLE_ROWS = 100_000
+_OTHER_ROWS = 5000
+_COLUMNS_SHOWN = ("kind", "row", "activation", "holds", "prediction")
 
 
 @one_call()
@@ -104,11 +108,9 @@ def _item(context: AuditContext, row: int) -> Any:
 
 
 class Examples(View):
-    def _html(self, shown: pd.DataFrame) -> Html:
-        names = [
-            name for name in ("kind", "row", "activation", "holds", "prediction") if name in shown
-        ]
+    def _html(self, shown: pd.DataFrame) -> Markup:
+        names = [name for name in _COLUMNS_SHOWN if name in shown]
         predicates = shown.index.get_level_values("predicate")
         headings = np.where(predicates.duplicated(), "", predicates)
         columns = [headings, *(shown[name] for name in names), map(shown_input, shown["input"])]
-        return table_html(["predicate", *names, "input"], zip(*columns, strict=True))
+        return render("table", zip(*columns, strict=True), ["predicate", *names, "input"])

@@ -3,19 +3,19 @@
 from collections.abc import Mapping
 from itertools import islice
 from os import PathLike
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from PIL import Image
 
-from neurologic.grounding.regions.thumbnails import image_html
+from neurologic._display.formats import and_more
+from neurologic._display.rendering import render
 
 _CELLS = 30
 _CHARACTERS = 600
 
 
-def shown_value(value: Any) -> str:
+def shown_value(value: object) -> str:
     if pd.isna(value) is True:
         return "missing"
     if isinstance(value, float | np.floating):
@@ -23,16 +23,15 @@ def shown_value(value: Any) -> str:
     return _cut(str(value))
 
 
-def shown_input(item: Any) -> str:
-    """Show an image, a text, a row's values, or what kind of thing anything else is."""
+def shown_input(item: object) -> str:
+    """Show an image, a text, a row's values, or else the item's type and shape."""
     if isinstance(item, Image.Image):
-        return image_html(item)
+        return render("image", item)
     if isinstance(item, str | PathLike):
         return _cut(str(item))
     if isinstance(item, Mapping):
         cells = [f"{name} = {shown_value(value)}" for name, value in islice(item.items(), _CELLS)]
-        more = [f"and {len(item) - _CELLS:,} more"] if len(item) > _CELLS else []
-        return ", ".join(cells + more)
+        return ", ".join(and_more(cells, len(item)))
     shape = getattr(item, "shape", None) or getattr(item, "size", ())
     return f"{type(item).__name__} {' x '.join(map(str, np.atleast_1d(shape)))}".strip()
 

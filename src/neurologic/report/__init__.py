@@ -1,4 +1,4 @@
-"""Images and the HTML report. Each plot takes an optional ``ax``, and returns the axes."""
+"""Plots and the HTML report. Each plot takes an optional ``ax``, and returns the axes."""
 
 import lazy_loader
 

@@ -1,12 +1,14 @@
-"""Putting to the network each question that fits it, for one report."""
+"""The results of every audit that applies to a pipeline, gathered for one report."""
 
-from collections.abc import Callable
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from neurologic._utils.checks import make_rng
 from neurologic._utils.intervals import fraction_of
@@ -19,12 +21,16 @@ from neurologic.audit.neurons import neuron_effects_of
 from neurologic.audit.words import edits_of, word_effects_of
 from neurologic.grounding.words.base import TextGrounder
 from neurologic.logic import RuleSet
-from neurologic.logic.display import laid_out
-from neurologic.logic.rows import Rows
+from neurologic.logic.display import printed_clause
+from neurologic.logic.rows import Rows, Scalar
 from neurologic.models.runtime.sizes import is_out_of_memory
 
-_neurologicN_ROWS = 300  # of texts or images
-_WORDS, _TEXTS_A_WORD = 16, 40
+Record = dict[str, Any]
+Seed = int | np.random.RandomState | None
+
+_PATCHED_ROWS = 300  # of texts or images
+_TESTED_WORDS = 16
+_TEXTS_PER_WORD = 40
 
 
 @dataclass
@@ -34,57 +40,50 @@ class AuditResults:
     groups: pd.DataFrame | None
     n_given: int
     positions: np.ndarray  # of the rows in X. Its index is never shown, since it may name people.
-    random_state: Any
+    random_state: Seed
     columns: pd.DataFrame | None = None
     neurons: pd.DataFrame | None = None
     words: pd.DataFrame | None = None
-    credited: dict[str, Any] = field(default_factory=dict)  # the class that the rules give a word
-    failed: dict[str, str] = field(default_factory=dict)  # why a question could not be put
+    word_classes: dict[str, Scalar] = field(default_factory=dict)  # according to the rules
+    errors: dict[str, str] = field(default_factory=dict)  # the type of error, by kind of effect
 
     @classmethod
-    def of(cls, context: AuditContext, y: Any, by: Any, random_state: Any) -> "AuditResults":
+    def of(cls, context: AuditContext, y: ArrayLike | None, by: object, random_state: Seed) -> Self:
         count = len(context.rows)
-        at = some_of(count, MAX_ROWS, np.random.default_rng(0))
-        y = None if y is None else context.checked(y)[at]
-        groups = None if by is None else groups_of(context, by).iloc[at]
-        return cls(context.take(at), y, groups, count, at, random_state)
+        indices = some_of(count, MAX_ROWS, np.random.default_rng(0))
+        labels = None if y is None else context.checked(y)[indices]
+        groups = None if by is None else groups_of(context, by).iloc[indices]
+        return cls(context.take(indices), labels, groups, count, indices, random_state)
 
-    def query_the_network(self, words: Any) -> None:
-        context, seed = self.context, self.random_state
+    def measure_effects(self, words: Collection[str] | None) -> None:
+        """Run the interventions on columns, words and neurons that apply to this pipeline."""
+        context = self.context
         if words is not None:
-            edits = edits_of(words)
-            self.words = word_effects_of(context, edits)
-        if self.judge != "network" or not context.predicate_set.has_network:
+            self.words = word_effects_of(context, edits_of(words))
+        if self.reference != "network" or not context.predicate_set.has_network:
             return
-        if context.kind == TABLE:
-            self.columns = self._tried(
-                "columns", lambda: column_effects_of(context, make_rng(seed))
-            )
+        if self.is_table:
+            with self._recording_errors("column"):
+                self.columns = column_effects_of(context, make_rng(self.random_state))
         if words is None and isinstance(context.last, TextGrounder):
-            self.credited = context.last._leading_words(context.rule_rows, _WORDS)
-        if self.credited:
-            edits = dict.fromkeys(self.credited)
-            self.words = self._tried(
-                "words", lambda: word_effects_of(context, edits, _TEXTS_A_WORD)
-            )
-        count = None if context.kind == TABLE else _neurologicN_ROWS
-        self.neurons = self._tried(
-            "neurons", lambda: neuron_effects_of(context, make_rng(seed), count)
-        )
+            self.word_classes = context.last._leading_words(context.rule_rows, _TESTED_WORDS)
+        if self.word_classes:
+            edits = dict.fromkeys(self.word_classes)
+            with self._recording_errors("word"):
+                self.words = word_effects_of(context, edits, _TEXTS_PER_WORD)
+        count = None if self.is_table else _PATCHED_ROWS
+        with self._recording_errors("neuron"):
+            self.neurons = neuron_effects_of(context, make_rng(self.random_state), count)
 
-    def _tried(self, what: str, question: Callable[[], pd.DataFrame]) -> pd.DataFrame | None:
+    @contextmanager
+    def _recording_errors(self, kind: str) -> Iterator[None]:
         """A network may refuse edited rows. The rest of the report still stands, and says so."""
         try:
-            return question()
+            yield
         except Exception as error:
             if is_out_of_memory(error):
                 raise
-            # The message may quote a row, so the page gives only the kind of error.
-            self.failed[what] = (
-                f"The attempt ended in a {type(error).__name__}. For its message, call "
-                f"neurologic.{what.removesuffix('s')}_effects."
-            )
-            return None
+            self.errors[kind] = type(error).__name__
 
     @cached_property
     def assessment(self) -> Assessment:
@@ -92,41 +91,34 @@ class AuditResults:
 
     @cached_property
     def stages(self) -> pd.DataFrame:
-        return self.assessment.overall().rename(columns=self._as_agreement)
+        return self.as_agreement(self.assessment.overall())
 
-    @cached_property
-    def by_group(self) -> pd.DataFrame | None:
-        if self.groups is None:
-            return None
-        return self.assessment.by_group(self.groups).rename(columns=self._as_agreement)
-
-    def _as_agreement(self, column: str) -> str:
-        return column.replace(self.assessment.measure, "agreement")
+    def as_agreement(self, scores: pd.DataFrame) -> pd.DataFrame:
+        """Rename the columns of fidelity, or of accuracy where no network predicts."""
+        return scores.rename(columns=lambda c: c.replace(self.assessment.measure, "agreement"))
 
     @property
     def final_stage(self) -> str:
-        return next(
-            n for n, one in reversed(self.assessment.stages.items()) if one is self.context.rules
-        )
+        stages = reversed(self.assessment.stages.items())
+        return next(name for name, rules in stages if rules is self.context.rules)
 
     @cached_property
     def agrees(self) -> np.ndarray:
         return self.assessment.predicted[self.final_stage] == self.assessment.expected
 
     @cached_property
-    def clauses(self) -> list[dict[str, Any]]:
-        return self.measured(self.context.rules, self.context.rule_rows)
+    def clauses(self) -> list[Record]:
+        return self.score_clauses(self.context.rules, self.context.rule_rows)
 
-    def measured(self, rules: RuleSet, rows: Any) -> list[dict[str, Any]]:
-        """Return each clause with the rows that it decides, and its agreement on those."""
-        deciding, records = rules.decide(rows), []
-        for index, clause in enumerate(rules.clauses):
-            agrees = self.assessment.expected[deciding == index] == clause.label
-            shown = {"conditions": laid_out(clause, "\n"), "label": self.name_of(clause.label)}
+    def score_clauses(self, rules: RuleSet, rows: object) -> list[Record]:
+        """Return each clause with the number of rows that it decides, and its agreement on them."""
+        deciding = rules.decide(rows)
+        records = []
+        for number, clause in enumerate(rules.clauses):
+            agrees = self.assessment.expected[deciding == number] == clause.label
+            printed = printed_clause(number, clause, self.context.rules.class_names)._asdict()
             counts = {"rows": len(agrees), "coverage": len(agrees) / len(deciding)}
-            records.append(
-                {"number": index + 1, **shown, **counts, **fraction_of("agreement", agrees)}
-            )
+            records.append(printed | counts | fraction_of("agreement", agrees))
         return records
 
     @cached_property
@@ -139,26 +131,29 @@ class AuditResults:
 
     @cached_property
     def weak_groups(self) -> pd.DataFrame:
-        """Those that were asked about come first, and then any that a table's columns show."""
+        """Groups with low agreement: first those of ``by``, then a table's own categories."""
         candidates = [] if self.groups is None else [_combined(self.groups)]
         if self.context.network_predicates is not None:
             candidates.append(natural_groups(self.quotable_table))
-        found = [weak_groups(one, self.agrees) for one in candidates or [pd.DataFrame()]]
-        return pd.concat(found).drop_duplicates("by")
+        weak = [weak_groups(groups, self.agrees) for groups in candidates or [pd.DataFrame()]]
+        return pd.concat(weak).drop_duplicates("by")
 
     @cached_property
     def failure_rules(self) -> pd.DataFrame:
         rng = make_rng(self.random_state)
         return failure_rules(self.context, self.quotable_table, ~self.agrees, rng)
 
-    # -- Words for things
+    @property
+    def is_table(self) -> bool:
+        return self.context.kind == TABLE
 
     @property
     def n_rows(self) -> int:
         return len(self.context.rows)
 
     @property
-    def judge(self) -> str:
+    def reference(self) -> str:
+        """What the rules are compared with."""
         return "network" if self.assessment.measure == "fidelity" else "labels"
 
     @property
@@ -168,11 +163,13 @@ class AuditResults:
         return "text" if self.context.kind == TEXTS else "row"
 
     @property
-    def rows_are(self) -> str:
+    def rows_checked(self) -> str:
+        """A phrase such as "1,500 held-out rows"."""
         seen = self.context.seen_in_fit
-        return f"{self.unit}s" if seen is None or seen.any() else f"held-out {self.unit}s"
+        held_out = "" if seen is None or seen.any() else "held-out "
+        return f"{self.n_rows:,} {held_out}{self.unit}s"
 
-    def name_of(self, label: Any) -> Any:
+    def name_of(self, label: Scalar) -> Scalar:
         return self.context.rules.class_names.get(label, label)
 
 

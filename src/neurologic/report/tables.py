@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from neurologic.audit.context import TABLE
 from neurologic.audit.examples import STRONGEST, examples_of, inputs_at
 from neurologic.audit.views import shown_input, shown_value
 from neurologic.grounding.base import Grounder, Meaning
@@ -15,170 +13,175 @@ from neurologic.grounding.tabular.rare import common_categories
 from neurologic.logic import OneOf
 from neurologic.logic.legend import legend
 from neurologic.logic.naming import predicates_in
-from neurologic.report.results import AuditResults
-
-Record = dict[str, Any]
+from neurologic.report.results import AuditResults, Record
 
 _FIRST_CLAUSES = 16
-_MANY_LISTS, _FIRST_AMONG_LISTS = 30, 4  # each such clause takes several lines
+_MANY_LISTS = 30
+_FIRST_CLAUSES_WITH_LISTS = 4  # each takes several lines
 _MATRIX_CLASSES = 12
-_CONFUSIONS = 12
+_MISTAKES = 12
 _PREDICATES = 40
 _EXAMPLES = 3
-_EXAMPLE_COLUMNS, _ROW_COLUMNS = 8, 30
+_EXAMPLE_COLUMNS = 8
+_DISAGREEMENT_COLUMNS = 30
 _WORD_CLASSES = 4
-_RARE = "(rare value)"
 
 
-def rules(checks: AuditResults, max_rows: int) -> Record:
-    """Return the first clauses and the last, each with the notes that it is the first to need."""
-    clauses, notes = checks.clauses, legend(checks.context.rules.clauses)
-    count = _FIRST_AMONG_LISTS if len(notes) > _MANY_LISTS else _FIRST_CLAUSES
-    shown, records = [*clauses[:-1][: count - 1], clauses[-1]], []
-    for clause in shown:
+def rules(results: AuditResults, max_rows: int) -> Record:
+    """Return the first clauses and the last. Each note goes with the first clause that needs it."""
+    last = results.context.last
+    notes = legend(last.rules_.clauses)
+    count = _FIRST_CLAUSES_WITH_LISTS if len(notes) > _MANY_LISTS else _FIRST_CLAUSES
+    shown = []
+    for clause in [*results.clauses[:-1][: count - 1], results.clauses[-1]]:
         premise = " ".join(clause["conditions"])
-        own = [note for note in notes if note.name is not None and f"[{note.name}]" in premise]
-        notes = [note for note in notes if note not in own]
-        records.append(clause | {"notes": own, "illustration": ""})
-    found = {"clauses": records, "more": len(clauses) - len(shown), "notes": notes, "key": ""}
-    if max_rows and isinstance(last := checks.context.last, Grounder):
-        own_clauses = [last.rules_.clauses[one["number"] - 1] for one in shown]
-        for record, image in zip(records, last._illustrations(own_clauses), strict=True):
-            record["illustration"] = image
-        found["key"] = last._illustration_note()
-    return found
+        needed = [note for note in notes if note.name is not None and f"[{note.name}]" in premise]
+        notes = [note for note in notes if note not in needed]
+        shown.append(clause | {"notes": needed, "illustration": ""})
+    image_key = ""
+    if max_rows and isinstance(last, Grounder):
+        clauses = [last.rules_.clauses[record["number"]] for record in shown]
+        for record, illustration in zip(shown, last._illustrations(clauses), strict=True):
+            record["illustration"] = illustration
+        image_key = last._illustration_note()
+    more = len(results.clauses) - len(shown)
+    return {"clauses": shown, "more": more, "notes": notes, "image_key": image_key}
 
 
-def confusion(checks: AuditResults) -> Record:
-    """Return the whole matrix, or where there are many classes only the commonest mistakes."""
-    expected = checks.assessment.expected
-    predicted = checks.assessment.predicted[checks.final_stage]
+def confusion(results: AuditResults) -> Record:
+    """Return the confusion matrix, or for many classes only the most common mistakes."""
+    expected = results.assessment.expected
+    predicted = results.assessment.predicted[results.final_stage]
     counts = pd.DataFrame({"expected": expected, "predicted": predicted}).value_counts()
     labels = sorted({*expected.tolist(), *predicted.tolist()})
     if len(labels) <= _MATRIX_CLASSES:
-        matrix = [[int(counts.get((one, other), 0)) for other in labels] for one in labels]
-        return {"names": list(map(checks.name_of, labels)), "matrix": matrix}
-    mistakes = [(*map(checks.name_of, pair), n) for pair, n in counts.items() if pair[0] != pair[1]]
-    return {"matrix": None, "mistakes": mistakes[:_CONFUSIONS]}
+        matrix = [[int(counts.get((row, column), 0)) for column in labels] for row in labels]
+        names = list(map(results.name_of, labels))
+        return {"matrix": matrix, "names": names, "headings": [f"rules: {name}" for name in names]}
+    mistakes = [(a, b, count) for (a, b), count in counts.items() if a != b]
+    return {"matrix": None, "mistakes": mistakes[:_MISTAKES]}
 
 
-def groups(checks: AuditResults) -> list[Record]:
-    if checks.by_group is None:
+def groups(results: AuditResults) -> list[Record]:
+    if results.groups is None:
         return []
-    stages, records = checks.by_group, []
-    has_accuracy = "accuracy" in stages
-    for start in range(0, len(stages), len(checks.stages)):
-        own = stages.iloc[start : start + len(checks.stages)]
-        name = ", ".join(map(shown_value, own.index[0][:-1]))
-        own = own.set_axis(checks.stages.index)
-        record = own.loc[checks.final_stage].to_dict() | {"name": name}
-        record["baseline"] = own.loc["majority baseline", "agreement"]
-        record["accuracy"] = own.loc["network", "accuracy"] if has_accuracy else None
+    scores = results.as_agreement(results.assessment.by_group(results.groups))
+    records = []
+    for start in range(0, len(scores), len(results.stages)):
+        group = scores.iloc[start : start + len(results.stages)]
+        name = ", ".join(map(shown_value, group.index[0][:-1]))
+        group = group.set_axis(results.stages.index)
+        record = group.loc[results.final_stage].to_dict() | {"name": name}
+        record["baseline"] = group.loc["majority baseline", "agreement"]
+        record["accuracy"] = group.loc["network", "accuracy"] if "accuracy" in group else None
         records.append(record)
     return records
 
 
-def words(checks: AuditResults) -> list[Record]:
-    """Show each word for the class that the rules give it, or else for those that it moves most."""
-    if checks.words is None:
+def words(results: AuditResults) -> list[Record]:
+    """Show each word for its class in the rules, or else for the classes that it shifts most."""
+    if results.words is None:
         return []
     records = []
-    for word, own in checks.words.groupby("word", sort=False):
-        if word in checks.credited:
-            own = own[own["class"] == checks.credited[word]]
+    for word, effects in results.words.groupby("word", sort=False):
+        if word in results.word_classes:
+            shown = effects[effects["class"] == results.word_classes[word]]
+        elif len(effects) == 2:
+            shown = effects.tail(1)
         else:
-            is_binary = len(own) == 2
-            moved = own.loc[own["shift"].abs().sort_values(ascending=False).index[:_WORD_CLASSES]]
-            own = own.tail(1) if is_binary else moved
-        records += own.assign(label=list(map(checks.name_of, own["class"]))).to_dict("records")
+            shown = effects.sort_values("shift", key=abs, ascending=False).head(_WORD_CLASSES)
+        records += shown.assign(label=list(map(results.name_of, shown["class"]))).to_dict("records")
     return records
 
 
-def predicates(checks: AuditResults, max_rows: int) -> list[Record]:
+def predicates(results: AuditResults, max_rows: int) -> list[Record]:
     """Describe the predicates that the hidden rules use, in the order of their first use."""
-    context = checks.context
-    if context.network_predicates is None:
+    context = results.context
+    if (predicate_set := context.network_predicates) is None:
         return []
-    predicate_set, last = context.predicate_set, context.last
+    last = context.last
     hidden = last.hidden_rules_ if isinstance(last, Grounder) else last.rules_
     names = [name for name in hidden.used_columns if name in predicate_set.conditions][:_PREDICATES]
     if not names:
         return []
-    printed = {
-        one.column: replace(one, negated=False) for one in predicates_in(last.rules_.clauses)
-    }
+    printed = {c.column: replace(c, negated=False) for c in predicates_in(last.rules_.clauses)}
     meanings = last._meanings(context.table, names) if isinstance(last, Grounder) else {}
     examples = examples_of(context, names, _EXAMPLES)
-    known = predicate_set.predicates.set_index("name")
+    by_name = predicate_set.predicates.set_index("name")
     records = []
     for name in names:
-        own, meaning = examples.loc[name], meanings.get(name, Meaning(""))
-        at = own.loc[own["kind"] == STRONGEST, "row"].to_numpy()[:max_rows]
-        record: Record = {
+        meaning = meanings.get(name, Meaning(""))
+        strongest = examples[examples["kind"] == STRONGEST].loc[name, "row"].to_numpy()[:max_rows]
+        first_columns = meaning.columns or context.rules.used_columns
+        record = {
             "test": str(printed.get(name, predicate_set.conditions[name])),
-            "meaning": meaning if max_rows else meaning._replace(crops=None),
+            "label": results.name_of(by_name["class"][name]),
+            "purity": by_name["purity"][name],
+            "coverage": context.response.table[name].mean(),
+            "meaning": meaning.text,
+            "crops": meaning.crops if max_rows else None,
+            "examples": _quoted(results, strongest, first_columns, _EXAMPLE_COLUMNS),
         }
-        record |= {"label": checks.name_of(known["class"][name]), "purity": known["purity"][name]}
-        record["share"] = context.response.table[name].mean()
-        first = meaning.columns or context.rules.used_columns
-        record["examples"] = _quoted(checks, at, first, _EXAMPLE_COLUMNS)
         records.append(record)
     return records
 
 
-def disagreements(checks: AuditResults, count: int) -> Record:
-    """Quote the rows on which the rules are wrong, those that the network is surest of first."""
-    context, found = checks.context, checks.assessment
-    wrong, sureness = np.flatnonzero(~checks.agrees), None
-    if checks.judge == "network" and len(wrong):
-        positions = context.positions(found.expected[wrong])
-        sureness = context.answers.probabilities[wrong, positions]
-        order = np.argsort(-sureness, kind="stable")
-        wrong, sureness = wrong[order], sureness[order]
-    at = wrong[:count]
-    quoted = _quoted(checks, at, context.rules.used_columns, _ROW_COLUMNS)
+def disagreements(results: AuditResults, max_rows: int) -> Record:
+    """Quote the rows on which the rules are wrong, from the network's most confident down."""
+    context = results.context
+    assessment = results.assessment
+    wrong = np.flatnonzero(~results.agrees)
+    confidence = np.full(len(wrong), np.nan)
+    if results.reference == "network" and len(wrong):
+        columns = context.positions(assessment.expected[wrong])
+        confidence = context.answers.probabilities[wrong, columns]
+    order = np.argsort(-confidence, kind="stable")[:max_rows]
+    quoted = _quoted(results, wrong[order], context.rules.used_columns, _DISAGREEMENT_COLUMNS)
     deciding = context.rules.decide(context.rule_rows)
-    for place, (row, record) in enumerate(zip(at, quoted["rows"], strict=True)):
-        record["expected"] = checks.name_of(found.expected[row])
-        record["probability"] = None if sureness is None else sureness[place]
-        record["rules"] = checks.name_of(found.predicted[checks.final_stage][row])
-        record["clause"] = deciding[row] + 1
-        record["truth"] = None if found.truth is None else checks.name_of(found.truth[row])
-    median = None if sureness is None else np.median(sureness)
+    truth = assessment.truth
+    for record, rank in zip(quoted["rows"], order, strict=True):
+        row = wrong[rank]
+        record["expected"] = results.name_of(assessment.expected[row])
+        record["probability"] = confidence[rank]
+        record["predicted"] = results.name_of(assessment.predicted[results.final_stage][row])
+        record["clause"] = deciding[row]
+        record["truth"] = None if truth is None else results.name_of(truth[row])
+    median = np.median(confidence) if len(wrong) else None
     return quoted | {"count": len(wrong), "median_probability": median}
 
 
-def _quoted(checks: AuditResults, at: np.ndarray, first: Sequence[str], width: int) -> Record:
-    """Lay raw rows out as cells. Up to ``width`` columns fit, and some come ``first``."""
-    context = checks.context
-    if context.kind == TABLE:
-        header = sorted(checks.quotable_columns, key=lambda name: name not in first)[:width]
-        left_out = len(context.columns.columns) - len(header)
-        columns = [_cells(checks, name, at) for name in header]
+def _quoted(
+    results: AuditResults, indices: np.ndarray, first_columns: Sequence[str], max_columns: int
+) -> Record:
+    """Lay some raw rows out as cells, with only what a report may disclose."""
+    if results.is_table:
+        header = sorted(results.quotable_columns, key=lambda name: name not in first_columns)
+        header = header[:max_columns]
+        left_out = len(results.context.columns.columns) - len(header)
+        columns = [_cells(results, name, indices) for name in header]
     else:
-        header, left_out = ["input"], 0
-        columns = [[_shown_item(item) for item in inputs_at(context, at)] if len(at) else []]
-    rows = [
-        {"position": position, "cells": [column[place] for column in columns]}
-        for place, position in enumerate(checks.positions[at].tolist())
-    ]
-    kinds = {"is_table": checks.context.kind == TABLE, "are_images": checks.unit == "image"}
-    return {"header": header, "rows": rows, "left_out": left_out, **kinds}
+        header = ["input"]
+        left_out = 0
+        items = inputs_at(results.context, indices) if len(indices) else []
+        columns = [list(map(_shown_item, items))]
+    positions = results.positions[indices].tolist()
+    rows = [{"position": p, "cells": cells} for p, *cells in zip(positions, *columns, strict=True)]
+    return {"header": header, "rows": rows, "left_out": left_out}
 
 
-def _cells(checks: AuditResults, name: str, at: np.ndarray) -> list[str]:
-    """Show some rows' values in a column, but for rare texts that the rules do not list."""
-    rows = checks.context.columns
-    values = rows.column(name).iloc[at].tolist()
+def _cells(results: AuditResults, name: str, indices: np.ndarray) -> list[str]:
+    """Show some rows' values in a column, hiding rare categories that the rules do not list."""
+    rows = results.context.columns
+    values = rows.column(name).iloc[indices].tolist()
     if not any(isinstance(value, str | bytes) for value in values):
         return list(map(shown_value, values))
     codes, categories = rows.categories(name)
-    conditions = (one for clause in checks.context.rules.clauses for one in clause.conditions)
-    lists = (one.values for one in conditions if isinstance(one, OneOf) and one.column == name)
-    shown = set(common_categories(rows, name)).union(*lists)
+    conditions = (c for clause in results.context.rules.clauses for c in clause.conditions)
+    in_rules = (c.values for c in conditions if isinstance(c, OneOf) and c.column == name)
+    shown = set(common_categories(rows, name)).union(*in_rules)
     return [
-        shown_value(value) if code < 0 or categories[code] in shown else _RARE
-        for value, code in zip(values, codes[at], strict=True)
+        shown_value(value) if code < 0 or categories[code] in shown else "(rare value)"
+        for value, code in zip(values, codes[indices], strict=True)
     ]
 
 

@@ -7,13 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 from sklearn.utils.validation import check_is_fitted
 
+from neurologic._display.rendering import render
 from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_count, check_option, make_rng
 from neurologic._utils.estimator import all_or_nothing
 from neurologic._utils.weights import check_weights
 from neurologic.grounding.base import Meaning, Section
+from neurologic.grounding.lexicon.deciding_words import deciding_words
 from neurologic.grounding.lexicon.forms import (
     Form,
     PointsForm,
@@ -27,10 +30,9 @@ from neurologic.grounding.lexicon.presence import find_lines
 from neurologic.grounding.lexicon.teacher import paying_kinds, teach
 from neurologic.grounding.words.base import TextGrounder
 from neurologic.grounding.words.baseline import bag_of_words
-from neurologic.grounding.words.highlights import TextExplanation, deciding_words, text_column
+from neurologic.grounding.words.highlights import TextExplanation, text_column
 from neurologic.grounding.words.vocabulary import check_vocabulary
 from neurologic.logic import RuleSet
-from neurologic.logic.display import Html, table_html
 from neurologic.logic.rows import Scalar
 from neurologic.logic.window import WindowedRows
 from neurologic.rules.base import target_of
@@ -229,18 +231,16 @@ class LexiconGrounder(TextGrounder):
     def _report_section(self, table: Any) -> Section | None:
         if self.unseen_words_.empty:
             return None
-        note = (
-            "The network knows these, though no training text held them. Each was added to texts."
-        )
-        return Section("Words that the data never showed", note, Html(self._unseen_html()))
+        note = "These words are in the model's vocabulary, and were tested by adding them to texts."
+        return Section("Words that no training text contains", note, self._unseen_html())
 
-    def _unseen_html(self) -> str:
+    def _unseen_html(self) -> Markup:
         rows = []
-        for label, own in self.unseen_words_.groupby("class"):
-            words = (f"{one.word} ({one.flips}/{one.total})" for one in own.itertuples())
+        for label, unseen in self.unseen_words_.groupby("class"):
+            words = (f"{row.word} ({row.flips}/{row.total})" for row in unseen.itertuples())
             rows.append([self._predicate_set.classes.name_of(label), ", ".join(words)])
-        header = ["class", "words in no training text (other texts that adding one wins / tried)"]
-        return table_html(header, rows) if rows else ""
+        headings = ["class", "words in no training text (texts flipped by adding it / texts tried)"]
+        return render("table", rows, headings) if rows else Markup()
 
-    def _fitted_html(self) -> str:
-        return super()._fitted_html() + self._unseen_html()
+    def _fitted_html(self) -> Markup:
+        return Markup(super()._fitted_html()) + self._unseen_html()

@@ -3,15 +3,16 @@
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from html import escape
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 from PIL import Image
 from sklearn.utils.validation import check_is_fitted
 
+from neurologic._display.rendering import render
 from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_count, check_number, check_option, make_rng
 from neurologic._utils.estimator import all_or_nothing
@@ -25,14 +26,13 @@ from neurologic.grounding.regions.fills import FILLS
 from neurologic.grounding.regions.saliency import SaliencyMethod
 from neurologic.logic import Clause, RuleSet
 from neurologic.logic.bands import shown_labels
-from neurologic.logic.display import Html
 from neurologic.logic.rows import Rows
 from neurologic.predicates.truth_table import Provenance, source_of
 from neurologic.rules.base import target_of
 
 _MANY_TESTS = 10_000
 _EXPLAINED = 4  # predicates an image
-_SHOWN = 3  # predicates a clause
+_SHOWN_PREDICATES = 3  # per clause
 _SHOWN_CLAUSES = 30
 
 
@@ -276,10 +276,15 @@ class CausalRegionGrounder(Grounder):
         name = self._names.get(predicate)
         return predicate if name is None else f"{name} ({predicate})"
 
-    def _illustrations(self, clauses: Sequence[Clause]) -> list[Html]:
-        return [
-            gallery.rows_html(own, self._title, is_brief=True) for own in self._under(clauses, 1)
+    def _illustrations(self, clauses: Sequence[Clause]) -> list[Markup]:
+        return [self._gallery(groundings, is_brief=True) for groundings in self._under(clauses, 1)]
+
+    def _gallery(self, groundings: pd.DataFrame, is_brief: bool = False) -> Markup:
+        predicates = [
+            (self._title(row.predicate), gallery.evidence_text(row, is_brief), row.examples)
+            for row in groundings.itertuples()
         ]
+        return render("gallery", predicates)
 
     def _under(self, clauses: Sequence[Clause], count: int) -> Iterator[pd.DataFrame]:
         """Pick for each clause some predicates of its class that no earlier clause has shown."""
@@ -297,20 +302,17 @@ class CausalRegionGrounder(Grounder):
 
     def _meanings(self, table: Any, predicates: list[str]) -> dict[str, Meaning]:
         return {
-            one.predicate: Meaning(gallery.evidence_text(one), crops=gallery.crops_html(one))
-            for one in self._found.itertuples()
-            if one.predicate in predicates
+            row.predicate: Meaning(gallery.evidence_text(row), crops=render("crops", row.examples))
+            for row in self._found.itertuples()
+            if row.predicate in predicates
         }
 
-    def _fitted_html(self) -> str:
-        clauses, parts = self.rules_.clauses, []
+    def _fitted_html(self) -> Markup:
+        clauses = self.rules_.clauses
         shown = [*clauses[:-1][: _SHOWN_CLAUSES - 1], clauses[-1]]
-        for clause, own in zip(shown, self._under(shown, _SHOWN), strict=True):
-            crops = gallery.rows_html(own, self._title, is_brief=False)
-            label = self._predicate_set.classes.name_of(clause.label)
-            opening = f"if {clause.premise} then" if clause.conditions else "otherwise"
-            parts.append(f"<h4><code>{escape(opening)}</code> {escape(str(label))}</h4>{crops}")
+        labels = [self._predicate_set.classes.name_of(clause.label) for clause in shown]
+        galleries = map(self._gallery, self._under(shown, _SHOWN_PREDICATES))
         note = self._illustration_note()
         if left_out := len(clauses) - len(shown):
             note += f" {left_out:,} clauses are left out."
-        return "".join(parts) + f'<p class="quiet">{note}</p>'
+        return render("illustrated_rules", zip(shown, labels, galleries, strict=True), note)

@@ -1,15 +1,8 @@
 """Small square images, with a region outlined and the rest dimmed."""
 
-import base64
-import io
-from html import escape
-from typing import Any
-
 import numpy as np
 from PIL import Image, ImageOps
 from scipy import ndimage
-
-from neurologic.logic.display import Html
 
 SIDE = 112
 _OUTLINE = (255, 214, 0)
@@ -31,13 +24,6 @@ def outlined(image: np.ndarray, mask: np.ndarray, crops: bool) -> np.ndarray:
     shown = np.where(inside[:, :, None], image, _DIMMED * image).astype(np.uint8)
     shown[ndimage.binary_dilation(inside) & ~inside] = _OUTLINE
     return _padded(shown)
-
-
-def image_html(image: Any, caption: str = "") -> Html:
-    """Return an image that needs no other file. It may be a thumbnail, or a PIL one."""
-    Image.fromarray(np.asarray(image)).save(file := io.BytesIO(), "WEBP", quality=88)
-    source = f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"
-    return Html(f'<img src="{source}" alt="{escape(caption)}" title="{escape(caption)}">')
 
 
 def _fitted(image: np.ndarray) -> np.ndarray:

@@ -8,8 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 from sklearn.utils.validation import check_is_fitted
 
+from neurologic._display.rendering import render
 from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_count, check_number, check_option
 from neurologic._utils.estimator import all_or_nothing
@@ -41,11 +43,10 @@ from neurologic.grounding.tokens.tables import Tables
 from neurologic.grounding.tokens.templates import choose_templates
 from neurologic.grounding.words.base import TextGrounder
 from neurologic.grounding.words.baseline import bag_of_words
-from neurologic.grounding.words.highlights import TextExplanation, by_text, text_column
+from neurologic.grounding.words.highlights import TextExplanation, text_column
 from neurologic.grounding.words.training_words import TrainingWords
 from neurologic.grounding.words.vocabulary import as_listed
 from neurologic.logic.bands import shown_labels
-from neurologic.logic.display import Html
 from neurologic.logic.rows import Scalar, scalar
 from neurologic.logic.simplify import RowSets, shorten, simplify
 from neurologic.logic.window import WindowedRows
@@ -228,7 +229,7 @@ class CausalTokenGrounder(TextGrounder):
             message = f"These rest on too little, as flips/maskings show: {', '.join(thin)}. "
             message += "Fit on more texts, or lower k."
             warnings.warn(message, stacklevel=2)
-        if why := summary.why_untested(self.words_[self.words_["class"] == self._label(cls)]):
+        if why := summary.why_untested(self._words_of(self._label(cls))):
             warnings.warn(f"No word of {scalar(cls)!r} was tested ({why}).", stacklevel=2)
         return top["word"].tolist()
 
@@ -240,8 +241,10 @@ class CausalTokenGrounder(TextGrounder):
             raise ValueError(
                 f"Only {list(self._rankings)} were tested. Add {label!r} to classes, and fit again."
             )
-        own = self.words_[self.words_["class"] == label].set_index("word")
-        return own.loc[self._rankings[label][:k]].reset_index()
+        return self._words_of(label).set_index("word").loc[self._rankings[label][:k]].reset_index()
+
+    def _words_of(self, label: Scalar) -> pd.DataFrame:
+        return self.words_[self.words_["class"] == label]
 
     @one_call()
     def explain(self, X: Any) -> pd.DataFrame:
@@ -271,7 +274,7 @@ class CausalTokenGrounder(TextGrounder):
         )
         found = find_occurrences(texts, masking, self._phrases, self._protection)
         results = experiment.each(with_whole_phrases(found))
-        words, spans, shifts = by_text(results, len(texts))
+        words, spans, shifts = _by_text(results, len(texts))
         frame = self.rules_.explain(texts).drop(columns="values").set_index(table.index)
         frame = frame.assign(text=text_column(texts, table.index))
         frame = frame.assign(hidden_prediction=self.hidden_rules_.predict(table))
@@ -387,10 +390,25 @@ class CausalTokenGrounder(TextGrounder):
         heading = "Causal words" if self._flip == "network" else "Words that flip the hidden rules"
         return Section(heading, note, self._words_html())
 
-    def _fitted_html(self) -> str:
-        return self._words_html() + super()._fitted_html()
+    def _fitted_html(self) -> Markup:
+        return self._words_html() + Markup(super()._fitted_html())
 
-    def _words_html(self) -> Html:
-        top = {label: self._top(label, _WORDS_SHOWN) for label in self._rankings}
-        table = summary.top_words_html(self.words_, top, self._predicate_set.classes.name_of)
-        return Html(table + summary.notes_html(self.words_, self.rules_, self.confirmation_))
+    def _words_html(self) -> Markup:
+        name_of = self._predicate_set.classes.name_of
+        rows = [
+            summary.class_row(name_of(c), self._words_of(c), self._top(c, _WORDS_SHOWN))
+            for c in self._rankings
+        ]
+        caveats = summary.caveats(self.words_, self.rules_, self.confirmation_)
+        return render("table", rows, summary.HEADINGS) + render("notes", caveats)
+
+
+def _by_text(maskings: pd.DataFrame, n_texts: int) -> tuple[list[list], list[list], list[list]]:
+    """Return each text's causal words, their spans, and the shifts of all its words."""
+    per_text: list[list] = [[] for _ in range(n_texts)]
+    for masking in maskings.itertuples():
+        per_text[masking.row].append(masking)
+    words = [[m.word for m in text if m.flipped] for text in per_text]
+    spans = [[(m.start, m.end) for m in text if m.flipped] for text in per_text]
+    shifts = [[(m.word, m.start, m.end, m.shift) for m in text] for text in per_text]
+    return words, spans, shifts

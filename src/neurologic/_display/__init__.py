@@ -1,0 +1,1 @@
+"""HTML for notebooks and the report: one Jinja environment, its macros and its CSS."""
