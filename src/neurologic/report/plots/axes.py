@@ -1,30 +1,56 @@
-"""What every plot needs: axes that fit its labels, and the user's text kept as text."""
+"""What the plots share: axes that fit their labels, and bars with intervals."""
 
 import textwrap
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_LABEL_WIDTH = 32  # characters to a line
+_LABEL_WIDTH = 32  # characters per line
 _LINE_INCHES = 0.19
 
 
-def axes_for(ax: "Axes | None", row_labels: Sequence[str] = (), least_lines: float = 0) -> "Axes":
-    """Return the user's axes, or new ones that are tall enough for a row per label."""
-    if ax is not None:
-        return ax
-    try:
-        import matplotlib.pyplot as plt
-    except ImportError as error:
-        raise ImportError("Plots need matplotlib. Run: pip install matplotlib") from error
-    lines: float = max((len(literal(label).splitlines()) for label in row_labels), default=0)
-    lines = max(lines, least_lines)
-    height = max(4, 1 + len(row_labels) * (lines + 0.3) * _LINE_INCHES)
-    return plt.subplots(figsize=(6.4, height), layout="constrained")[1]
+def axes_for(ax: "Axes | None", rows: Collection[str] = (), min_lines: float = 0) -> "Axes":
+    """Return the user's axes or new ones. Any ``rows`` label the heights 0, -1, -2 and so on."""
+    labels = list(map(literal, rows))
+    if ax is None:
+        try:
+            import matplotlib.pyplot as plt
+        except ImportError as error:
+            raise ImportError("Plots need matplotlib. Run: pip install matplotlib") from error
+        lines = max([min_lines, *(len(label.splitlines()) for label in labels)])
+        height = max(4, 1 + len(labels) * (lines + 0.3) * _LINE_INCHES)
+        ax = plt.subplots(figsize=(6.4, height), layout="constrained")[1]
+    if labels:
+        ax.set_yticks(-np.arange(len(labels)), labels)
+    return ax
 
 
-def literal(text: Any, width: int = _LABEL_WIDTH) -> str:
+def bars(
+    ax: "Axes | None", rows: Collection, series: Mapping[str, tuple[pd.DataFrame, str]], xlabel: str
+) -> "Axes":
+    """Draw a bar per row for each named (frame, column), with an interval if the frame has one."""
+    labels = [", ".join(map(str, row)) if isinstance(row, tuple) else str(row) for row in rows]
+    ax = axes_for(ax, labels, len(series) / 2)
+    height = 0.8 / len(series)
+    drawn = []
+    for index, (frame, column) in enumerate(series.values()):
+        values = frame[column].to_numpy()
+        bounds = [f"{column}_low", f"{column}_high"]
+        errors = np.abs(frame[bounds].to_numpy().T - values) if bounds[0] in frame else None
+        centres = 0.4 - np.arange(len(labels)) - (index + 0.5) * height
+        drawn.append(ax.barh(centres, values, height, xerr=errors, ecolor="grey"))
+    ax.set_xlabel(literal(xlabel, width=70))
+    if len(series) > 1:
+        names = [literal(name) for name in series]
+        ax.legend(drawn, names, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
+    return ax
+
+
+def literal(text: object, width: int = _LABEL_WIDTH) -> str:
     """Wrap the user's text, and keep matplotlib from reading its dollar signs as mathematics."""
     return textwrap.fill(str(text), width).replace("$", r"\$")
