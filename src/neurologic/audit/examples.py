@@ -1,11 +1,11 @@
-"""Which rows does a predicate fire on most, and which lie on its edge?"""
+"""The rows that activate each predicate most, and those nearest its threshold."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 from markupsafe import Markup
+from sklearn.base import BaseEstimator
 
 from neurologic._display.notebook import View
 from neurologic._display.rendering import render
@@ -24,7 +24,9 @@ _COLUMNS_SHOWN = ("kind", "row", "activation", "holds", "prediction")
 
 
 @one_call()
-def top_examples(pipeline: Any, X: Any, k: int = 5, *, max_rows: int | None = None) -> pd.DataFrame:
+def top_examples(
+    pipeline: BaseEstimator, X: object, k: int = 5, *, max_rows: int | None = None
+) -> pd.DataFrame:
     """Find the rows that activate each predicate most, and those nearest its threshold.
 
     Parameters
@@ -33,9 +35,9 @@ def top_examples(pipeline: Any, X: Any, k: int = 5, *, max_rows: int | None = No
         Fitted, on any kind of input.
     X : rows
     k : int, default=5
-        How many of each kind.
+        The number of examples of each kind, per predicate.
     max_rows : int, optional
-        Of more rows than this, a fixed random sample is searched: by default 100,000 rows of a
+        If X has more rows, a fixed random sample is searched: by default 100,000 rows of a
         table, or 5,000 texts or images.
 
     Returns
@@ -49,46 +51,43 @@ def top_examples(pipeline: Any, X: Any, k: int = 5, *, max_rows: int | None = No
     check_count("k", k)
     check_count("max_rows", max_rows, optional=True)
     context = AuditContext.of(pipeline, X, "top_examples")
-    usual = _TABLE_ROWS if context.kind == TABLE else _OTHER_ROWS
-    context = context.sample(max_rows or usual, np.random.default_rng(0))
-    found = examples_of(context, context.predicate_set.conditions, k)
-    at = found["row"].to_numpy()
-    inputs = pd.Series(inputs_at(context, at), found.index, dtype=object)
-    if "prediction" in found:
-        found["prediction"] = shown_labels(
-            found["prediction"].to_numpy(), context.predicate_set.classes.printed
-        )
-    return Examples(found.assign(row=context.index[at].tolist(), input=inputs))
+    default_rows = _TABLE_ROWS if context.kind == TABLE else _OTHER_ROWS
+    context = context.sample(max_rows or default_rows, np.random.default_rng(0))
+    examples = examples_of(context, context.predicate_set.conditions, k)
+    indices = examples["row"].to_numpy()
+    inputs = pd.Series(inputs_at(context, indices), examples.index, dtype=object)
+    if "prediction" in examples:
+        names = context.predicate_set.classes.printed
+        examples["prediction"] = shown_labels(examples["prediction"].to_numpy(), names)
+    return Examples(examples.assign(row=context.index[indices].tolist(), input=inputs))
 
 
 def examples_of(context: AuditContext, predicates: Iterable[str], k: int) -> pd.DataFrame:
     """Return each predicate's examples, with each ``row`` as a position."""
-    predicate_set, (_, values, columns, answers) = context.predicate_set, context.response
-    positions = {name: position for position, name in enumerate(predicate_set.conditions)}
+    _, values, columns, predictions = context.response
+    positions = {name: position for position, name in enumerate(context.predicate_set.conditions)}
     parts = {}
     for name in predicates:
-        own, threshold = (
-            values[:, columns[positions[name]]],
-            predicate_set.thresholds[positions[name]],
-        )
-        own = (to_numpy(own.detach()) if hasattr(own, "detach") else own).astype(float)
-        strongest = np.argsort(-own, kind="stable")[:k]
-        at = np.append(strongest, np.argsort(np.abs(own - threshold), kind="stable")[:k])
+        threshold = context.predicate_set.thresholds[positions[name]]
+        column = values[:, columns[positions[name]]]
+        column = (to_numpy(column.detach()) if hasattr(column, "detach") else column).astype(float)
+        strongest = np.argsort(-column, kind="stable")[:k]
+        rows = np.append(strongest, np.argsort(np.abs(column - threshold), kind="stable")[:k])
         kinds = np.repeat([STRONGEST, BORDERLINE], len(strongest))
-        part = {"kind": kinds, "row": at, "activation": own[at], "holds": own[at] >= threshold}
-        parts[name] = pd.DataFrame(part)
-    found = pd.concat(parts, names=["predicate", "example"])
-    if answers is not None:
-        found["prediction"] = answers.predictions[found["row"].to_numpy()]
-    return found
+        part = pd.DataFrame({"kind": kinds, "row": rows, "activation": column[rows]})
+        parts[name] = part.assign(holds=column[rows] >= threshold)
+    examples = pd.concat(parts, names=["predicate", "example"])
+    if predictions is not None:
+        examples["prediction"] = predictions.predictions[examples["row"].to_numpy()]
+    return examples
 
 
-def inputs_at(context: AuditContext, at: np.ndarray) -> list[Any]:
+def inputs_at(context: AuditContext, indices: np.ndarray) -> list[object]:
     """Return some raw rows, one object each. An image comes as a thumbnail."""
     if context.colours is not None:
-        return context.thumbnails(at)
-    distinct, places = np.unique(at, return_inverse=True)
-    items: Any
+        return context.thumbnails(indices)
+    distinct, inverse = np.unique(indices, return_inverse=True)
+    items: Sequence[object]
     if context.kind == TABLE:
         table = context.columns.inputs.take(distinct).table
         items = table.set_axis(context.column_labels, axis=1).to_dict("records")
@@ -97,10 +96,10 @@ def inputs_at(context: AuditContext, at: np.ndarray) -> list[Any]:
         items = as_passages(rows if context.earlier else context.predicate_set.prepare(rows))
     else:
         items = [_item(context, row) for row in distinct]
-    return [items[place] for place in places]
+    return [items[index] for index in inverse]
 
 
-def _item(context: AuditContext, row: int) -> Any:
+def _item(context: AuditContext, row: int) -> object:
     batch = context.rows.take(np.array([row])).copy()
     if isinstance(batch, dict):
         return {key: part[0] for key, part in batch.items()}

@@ -1,4 +1,4 @@
-"""LexiconGrounder: short word rules, from asking the network about every word that it knows."""
+"""LexiconGrounder: short word rules, from querying the network on every word in its vocabulary."""
 
 import os
 from collections.abc import Callable, Collection
@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from markupsafe import Markup
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from neurologic._display.rendering import render
@@ -47,29 +48,30 @@ class LexiconGrounder(TextGrounder):
 
     It follows a ``PredicateExtractor`` that reads texts or pairs, and a ``DNFRuleLearner``. The
     extractor's ``device`` and ``n_jobs`` apply here too. An entry of the lexicon is a word, or,
-    where that pays on held-out texts, a phrase, a ``#hashtag`` or a word in a place, as in
-    ``good (negated)`` and ``dull (after but)``. Punctuation is never one. The rules ignore what
-    the model cuts off a long text.
+    if that helps on held-out texts, a phrase, a ``#hashtag`` or a word in a context, as in
+    ``good (negated)`` and ``dull (after but)``. Punctuation is never an entry. The rules ignore
+    any part of a long text that the model truncates.
 
     Parameters
     ----------
     form : {"sets", "points"}, default="sets"
-        A few clauses over named sets of entries; or whole points that each entry gives to
-        classes, of which the one with the most wins.
+        A few clauses over named sets of entries; or integer points that each entry gives to
+        classes, where the class with the most points wins.
     max_words : int or None, default=200
-        The most entries. With None, points use all that matter, and sets up to 8,000.
+        The maximum number of entries. With None, points use all that matter, and sets up to 8,000.
     max_clauses : int, optional
-        A cap on ``rules_``, with the default clause. Sets get 15, or two a class if that is
-        more. Points need one a class.
+        A cap on ``rules_``, with the default clause. Sets get 15, or two per class if that is
+        more. Points need one per class.
     vocabulary : list, callable or "texts", optional
         The words and phrases that rules may use. By default, the words of the model's own
-        vocabulary, and any other that two training texts hold. A list allows exactly those. A
-        function gets the default list and returns another, as ``lambda words: [*words, "meh"]``
+        vocabulary, and any other that two training texts contain. A list allows exactly those.
+        A function gets the default list and returns another, as ``lambda words: [*words, "meh"]``
         does. "texts" keeps, of the default, only the training texts' words.
     max_probes : int, default=40000
-        The most words to run alone. The commonest go first, and a quarter is kept for unseen ones.
+        The maximum number of single words to query. The most common go first, and a quarter of
+        the queries is reserved for words in no training text.
     cache : path, optional
-        A folder that keeps the network's answers, for another fit or one that was interrupted.
+        A folder that keeps the network's outputs, for another fit or one that was interrupted.
     random_state : int, optional
 
     Attributes
@@ -78,17 +80,17 @@ class LexiconGrounder(TextGrounder):
         Word rules that classify new text without the network.
     lexicon_ : DataFrame
         The entries that the rules use, by ``class``, the most important first: ``word``,
-        ``points``, the number of training ``texts`` that hold it, whether it is ``unseen`` in
+        ``points``, the number of training ``texts`` that contain it, whether it is ``unseen`` in
         them, and whether it ``favours`` the class once the entries inside it are counted too. Sets
         add the ``set``, and their points only rank a class's sets.
     unseen_words_ : DataFrame
-        Each ``class``'s strongest words that no training text holds, whether or not the rules
+        Each ``class``'s strongest words that no training text contains, whether or not the rules
         have room for them. Each ``word`` was added to ``total`` texts of other classes, and the
-        network gave ``flips`` of those this class. Words that won none are left out.
+        network gave ``flips`` of those this class. Words with no flips are left out.
         Empty if ``y`` differs from the network's predictions.
     groundings_ : DataFrame
         For each ``predicate``, words that fire it alone and raise its rate in the training texts:
-        the ``margin`` above its threshold, the ``texts`` that hold the word, the fraction of those
+        the ``margin`` above its threshold, the ``texts`` that contain it, the fraction of those
         on which it ``fires``, and its ``base_rate`` on all texts.
     size_curve_ : DataFrame or None
         By the number of ``words``: ``fidelity`` on a held-out fifth of the ``texts``, beside the
@@ -107,7 +109,7 @@ class LexiconGrounder(TextGrounder):
         vocabulary: Collection[str] | Callable[[list[str]], Collection[str]] | None = None,
         max_probes: int = 40_000,
         cache: str | os.PathLike[str] | None = None,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.form = form
         self.max_words = max_words
@@ -118,14 +120,18 @@ class LexiconGrounder(TextGrounder):
         self.random_state = random_state
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: pd.DataFrame, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Learn the lexicon for ``y``, or without it for the network's predictions."""
         self._check_parameters()
-        source, rng = self._open(X, y, sample_weight), make_rng(self.random_state)
-        texts, target = self._texts_of(source), target_of(self, source, y, len(X))
+        provenance = self._open(X, y, sample_weight)
+        rng = make_rng(self.random_state)
+        texts = self._texts_of(provenance)
+        target = target_of(self, provenance, y, len(X))
         weights = check_weights(sample_weight, len(texts))
         queries = ModelQueries(
-            source, texts, target, weights, self.vocabulary, self._cache_folder, rng
+            provenance, texts, target, weights, self.vocabulary, self._cache_folder, rng
         )
         self._window = queries.window
         form = self._form(len(queries.labels), rng)
@@ -133,7 +139,8 @@ class LexiconGrounder(TextGrounder):
         candidates, alone = queries.about_words(self.max_probes)
         training_set = queries.about_texts(candidates)
         fit_teacher = partial(teach, candidates=candidates, alone=alone, correction=form.correction)
-        kinds, self.size_curve_ = list(candidates.kinds), None
+        kinds = list(candidates.kinds)
+        self.size_curve_ = None
         if training_set.is_real.sum() >= _FEWEST_TO_HOLD_OUT:
             parts = training_set.split(rng)
             kinds, teacher = paying_kinds(fit_teacher, kinds, *parts)
@@ -163,15 +170,15 @@ class LexiconGrounder(TextGrounder):
         self._surrogate = self._windowed(regression(max_words=len(self._used())))
         return self
 
-    def top_words(self, cls: Any, k: int = 10) -> list[str]:
-        """Return the ``k`` entries of the lexicon that do most for a class, strong and common."""
+    def top_words(self, cls: Scalar, k: int = 10) -> list[str]:
+        """Return a class's ``k`` most important entries, judged by strength and frequency."""
         check_is_fitted(self)
         check_count("k", k)
-        own = self.lexicon_[self.lexicon_["class"] == self._label(cls)]
-        return own["word"][(own["points"] > 0) & own["favours"]].head(k).tolist()
+        entries = self.lexicon_[self.lexicon_["class"] == self._label(cls)]
+        return entries["word"][(entries["points"] > 0) & entries["favours"]].head(k).tolist()
 
     @one_call()
-    def explain(self, X: Any) -> pd.DataFrame:
+    def explain(self, X: object) -> pd.DataFrame:
         """Say why each text gets its class. This does not run the network.
 
         Returns
@@ -184,9 +191,9 @@ class LexiconGrounder(TextGrounder):
         check_is_fitted(self)
         rows = WindowedRows(self._rule_input(X), self._window)
         frame = self.rules_.explain(rows).drop(columns="values")
-        found = deciding_words(self.rules_, rows)
-        words = [[word.text for word in own] for own in found]
-        spans = [[(word.start, word.end) for word in own] for own in found]
+        deciding = deciding_words(self.rules_, rows)
+        words = [[word.text for word in mentions] for mentions in deciding]
+        spans = [[(word.start, word.end) for word in mentions] for mentions in deciding]
         texts = text_column(rows.inputs.data, frame.index)
         return TextExplanation(frame.assign(text=texts, words=words, spans=spans))
 
@@ -203,32 +210,30 @@ class LexiconGrounder(TextGrounder):
             return SetsForm(partial(find_lines, n_clauses=n_clauses, rng=rng), rng)
         if (self.max_clauses or n_classes) < n_classes:
             raise ValueError(
-                f"Points take a clause for each of {n_classes} classes, but max_clauses is "
+                f"form='points' needs a clause for each of {n_classes} classes, but max_clauses is "
                 f"{self.max_clauses}. Raise it, or pass form='sets'."
             )
         return PointsForm()
 
-    def _stages(self, X: Any) -> dict[str, tuple[RuleSet, Any]]:
+    def _stages(self, X: object) -> dict[str, tuple[RuleSet, Any]]:
         baseline = self._baseline, self._rule_input(X)
         return super()._stages(X) | {"bag-of-words baseline": baseline}
 
     def _ranked_words(self) -> dict[Scalar, list[str]]:
         return {label: self.top_words(label, _WORDS_SHOWN) for label in self.classes_.tolist()}
 
-    def _meanings(self, table: Any, predicates: list[str]) -> dict[str, Meaning]:
-        embeddings = {}
-        for name, own in self.groundings_.groupby("predicate"):
-            shown = own[own["texts"] > 0].head(_WORDS_SHOWN)
-            words = ", ".join(f"{one.word} ({one.fires:.0%})" for one in shown.itertuples())
-            text = (
-                f"These words alone make it hold, and it holds on so many of their texts: {words}"
-            )
-            if own["base_rate"].notna().any():
-                text += f". Of all texts, it holds on {own['base_rate'].iloc[0]:.0%}."
-            embeddings[name] = Meaning(text)
-        return embeddings
+    def _meanings(self, table: pd.DataFrame, predicates: list[str]) -> dict[str, Meaning]:
+        meanings = {}
+        for name, rows in self.groundings_.groupby("predicate"):
+            shown = rows[rows["texts"] > 0].head(_WORDS_SHOWN)
+            words = ", ".join(f"{row.word} ({row.fires:.0%})" for row in shown.itertuples())
+            text = f"Words that alone make it hold (and how often it holds in their texts): {words}"
+            if rows["base_rate"].notna().any():
+                text += f". It holds on {rows['base_rate'].iloc[0]:.0%} of all texts."
+            meanings[name] = Meaning(text)
+        return meanings
 
-    def _report_section(self, table: Any) -> Section | None:
+    def _report_section(self, table: pd.DataFrame) -> Section | None:
         if self.unseen_words_.empty:
             return None
         note = "These words are in the model's vocabulary, and were tested by adding them to texts."

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from markupsafe import Markup
+from numpy.typing import ArrayLike
 from PIL import Image
 from sklearn.utils.validation import check_is_fitted
 
@@ -26,18 +27,18 @@ from neurologic.grounding.regions.fills import FILLS
 from neurologic.grounding.regions.saliency import SaliencyMethod
 from neurologic.logic import Clause, RuleSet
 from neurologic.logic.bands import shown_labels
-from neurologic.logic.rows import Rows
+from neurologic.logic.rows import Rows, Scalar
 from neurologic.predicates.truth_table import Provenance, source_of
 from neurologic.rules.base import target_of
 
 _MANY_TESTS = 10_000
-_EXPLAINED = 4  # predicates an image
+_EXPLAINED_PREDICATES = 4  # per image
 _SHOWN_PREDICATES = 3  # per clause
 _SHOWN_CLAUSES = 30
 
 
 class CausalRegionGrounder(Grounder):
-    """Show what each predicate sees, by finding a small region whose covering turns it false.
+    """Show what each predicate responds to, by occluding small regions until it turns false.
 
     It follows a ``PredicateExtractor`` that reads images, and a ``DNFRuleLearner``. Its rules are
     the learner's, so they still need the network. The extractor's ``device`` and ``n_jobs`` apply
@@ -46,10 +47,10 @@ class CausalRegionGrounder(Grounder):
     Parameters
     ----------
     fill : {"blur", "mean", "dark"} or callable, default="blur"
-        What covers a region: a heavy blur, the image's mean colour, or its darkest. Or a function
-        from a batch of images, as the network takes them, to what covers them.
+        What occludes a region: a heavy blur, or the image's mean or darkest colour. A function
+        gets a batch of images, as the network takes them, and returns the pixels to fill with.
     max_area : float, default=0.5
-        The largest share of an image to cover. If that does not do, the best try is kept.
+        The largest fraction of an image to occlude. If that is not enough, the best try is kept.
     classes : list, optional
         The classes whose predicates are tested. All by default.
     max_pictures : int, default=12
@@ -62,13 +63,13 @@ class CausalRegionGrounder(Grounder):
     ----------
     groundings_ : DataFrame
         Per ``predicate`` that the rules use: its ``class``, the number of ``pictures`` tested, the
-        share that a region ``switched_off``, and the median ``area``. Then the share switched off
-        by the same shape ``elsewhere``, by a ``centred`` square of that area, and by the region
-        with a ``second_fill``; the share on which the network's answer changed too,
+        fraction that a region ``switched_off``, and the median ``area``. Then the fraction switched
+        off by the same shape ``elsewhere``, by a ``centred`` square of that area, and by the region
+        with a ``second_fill``; the fraction on which the network's prediction changed too,
         ``network_flips``; and up to six ``examples``, each with its ``row`` and a PIL ``picture``.
     other_groundings_ : DataFrame
-        The same for the purest predicate of each class that has none in the rules. The default
-        class is often one, and a shortcut may hide there.
+        The same for the purest predicate of each class that has none in the rules. That is
+        often the default class, and a shortcut may hide there.
     rules_, hidden_rules_ : RuleSet
         Over the predicates, with and without the names from ``name_predicates``.
     """
@@ -78,10 +79,10 @@ class CausalRegionGrounder(Grounder):
         *,
         fill: str | Callable[[Any], Any] = "blur",
         max_area: float = 0.5,
-        classes: Sequence[Any] | None = None,
+        classes: Sequence[Scalar] | None = None,
         max_pictures: int = 12,
         cache: str | os.PathLike[str] | None = None,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.fill = fill
         self.max_area = max_area
@@ -91,47 +92,52 @@ class CausalRegionGrounder(Grounder):
         self.random_state = random_state
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: pd.DataFrame, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Test the predicates on images of their class: by ``y``, or else by the network.
 
         Images are drawn in proportion to ``sample_weight``.
         """
         self._check_parameters()
-        source, rng = self._open(X, y, sample_weight), make_rng(self.random_state)
-        target, weights = target_of(self, source, y, len(X)), check_weights(sample_weight, len(X))
-        self._colours, self._labels = self._colours_of(source), self._tested_labels(self.classes)
+        provenance = self._open(X, y, sample_weight)
+        rng = make_rng(self.random_state)
+        target = target_of(self, provenance, y, len(X))
+        weights = check_weights(sample_weight, len(X))
+        self._colours = self._colours_of(provenance)
+        self._labels = self._tested_labels(self.classes)
         used, others = self._to_ground()
-        at, predicates = self._drawn(X, target, weights, used + others, rng)
+        tests = self._draw_tests(X, target, weights, used + others, rng)
 
-        self._guide = self._masking().choose_guide(source.rows, at, predicates)
+        self._guide = self._masking().choose_guide(provenance.rows, *tests)
         cache = None if self.cache is None else Path(self.cache).expanduser()
-        masking = self._masking(cache, source.predictions is not None)
-        masking.colours, masking.crops, masking.with_controls = self._colours, True, True
-        shards = masking.results(source.rows, at, predicates, rng)
-        found = summarised(shards, self._predicate_set, used + others)
-        self.groundings_ = found[: len(used)]
-        self.other_groundings_ = found[len(used) :].reset_index(drop=True)
+        options = {"colours": self._colours, "crops": True, "with_controls": True}
+        masking = self._masking(cache, provenance.predictions is not None, **options)
+        shards = masking.results(provenance.rows, *tests, rng)
+        groundings = summarised(shards, self._predicate_set, used + others)
+        self.groundings_ = groundings[: len(used)]
+        self.other_groundings_ = groundings[len(used) :].reset_index(drop=True)
         self._names: dict[str, str] = {}
         self._publish(self.hidden_rules_.clauses, Rows(X), target, weights)
         return self
 
     @one_call()
-    def regions(self, X: Any) -> pd.DataFrame:
+    def regions(self, X: object) -> pd.DataFrame:
         """Find a region for each image, and each predicate of its class that holds on it.
 
         Returns
         -------
         DataFrame
             The image's position ``row``, its ``class`` by the network, the ``predicate``, whether
-            covering the region ``switched_off`` the predicate, its ``area`` as a share, and its
-            ``mask``: a boolean array as high and wide as the network's input.
+            occluding the region ``switched_off`` the predicate, its ``area`` as a fraction, and
+            its ``mask``: a boolean array as high and wide as the network's input.
         """
         check_is_fitted(self)
-        found = self._regions(self._table_of(X), list(self._predicate_set.conditions))
-        return found[["row", "class", "predicate", "switched_off", "area", "mask"]]
+        regions = self._regions(self._table_of(X), list(self._predicate_set.conditions))
+        return regions[["row", "class", "predicate", "switched_off", "area", "mask"]]
 
     @one_call()
-    def explain(self, X: Any) -> pd.DataFrame:
+    def explain(self, X: object) -> pd.DataFrame:
         """Say why each image gets its class, and outline what its predicates see.
 
         Returns
@@ -142,21 +148,18 @@ class CausalRegionGrounder(Grounder):
             ``regions`` and a PIL ``picture``. A notebook shows those.
         """
         check_is_fitted(self)
-        table, listed = self._table_of(X), self._found["predicate"].tolist()
-        likeliest = list(dict.fromkeys([*listed, *self._predicate_set.conditions]))
-        regions: list[list[dict[str, Any]]] = [[] for _ in range(len(table))]
-        for one in self._regions(table, likeliest, _EXPLAINED, self._colours).to_dict("records"):
-            kept = {name: one[name] for name in ("predicate", "switched_off", "area", "mask")}
-            shown = {
-                "picture": Image.fromarray(one["thumbnail"]),
-                "name": self._title(one["predicate"]),
-            }
-            regions[one["row"]].append(kept | shown)
+        table = self._table_of(X)
+        names = list(dict.fromkeys([*self._found["predicate"], *self._predicate_set.conditions]))
+        tests = self._regions(table, names, _EXPLAINED_PREDICATES, self._colours)
+        regions: list[list[dict[str, object]]] = [[] for _ in range(len(table))]
+        for test in tests.to_dict("records"):
+            region = {key: test[key] for key in ("predicate", "switched_off", "area", "mask")}
+            region["picture"] = Image.fromarray(test["thumbnail"])
+            region["name"] = self._title(test["predicate"])
+            regions[test["row"]].append(region)
         frame = self.rules_.explain(table)
-        if table.source.predictions is not None:
-            frame["network_prediction"] = shown_labels(
-                table.source.predictions, self.rules_.class_names
-            )
+        if (predictions := table.source.predictions) is not None:
+            frame["network_prediction"] = shown_labels(predictions, self.rules_.class_names)
         explanation = gallery.ImageExplanation(frame.assign(regions=regions))
         explanation.key = self._illustration_note()
         return explanation
@@ -175,101 +178,102 @@ class CausalRegionGrounder(Grounder):
         self._names = self._names | dict(names)
         return self
 
-    # -- Choosing and running the tests
-
     def _check_parameters(self) -> None:
         if not callable(self.fill):
             check_option("fill", self.fill, list(FILLS))
         check_number("max_area", self.max_area, 0.001, 1)
         check_count("max_pictures", self.max_pictures)
 
-    def _colours_of(self, source: Provenance) -> Colours:
+    def _colours_of(self, provenance: Provenance) -> Colours:
         if not self._predicate_set.has_network:
-            raise ValueError("To cover regions, the PredicateExtractor needs a model.")
+            raise ValueError("To occlude regions, the PredicateExtractor needs a model.")
         network = self._predicate_set.network()
-        if (colours := Colours.find(network, source.rows)) is None:
-            batch = next(network.batches(source.rows.take(np.arange(1))))[1]
+        if (colours := Colours.find(network, provenance.rows)) is None:
+            batch = next(network.batches(provenance.rows.take(np.arange(1))))[1]
             raise ValueError(why_no_image(network, batch, "Row 0"))
         return colours
 
     def _to_ground(self) -> tuple[list[str], list[str]]:
-        by_class, used = self._predicate_set.names_by_class(), self.hidden_rules_.used_columns
-        tested, in_rules = [by_class[label] for label in self._labels], set(used)
-        wanted, lacking = (
-            set().union(*tested),
-            [own[0] for own in tested if in_rules.isdisjoint(own)],
-        )
-        return [name for name in used if name in wanted], lacking
+        """Return the predicates in the rules, and the purest of each class that has none there."""
+        by_class = self._predicate_set.names_by_class()
+        tested = [by_class[label] for label in self._labels]
+        wanted = set().union(*tested)
+        used = [name for name in self.hidden_rules_.used_columns if name in wanted]
+        return used, [names[0] for names in tested if set(names).isdisjoint(used)]
 
-    def _drawn(
-        self, table: Any, target: np.ndarray, weights: np.ndarray, names: list[str], rng: Any
+    def _draw_tests(
+        self,
+        table: pd.DataFrame,
+        target: np.ndarray,
+        weights: np.ndarray,
+        names: list[str],
+        rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the row and the predicate's position for each test, in the order of the rows."""
-        tests, labels = [], self._predicate_set.predicates["class"].to_numpy()
+        labels = self._predicate_set.predicates["class"].to_numpy()
+        tests = []
         for name, position in zip(names, table.columns.get_indexer(names), strict=True):
-            at = np.flatnonzero(
-                table[name].to_numpy() & (target == labels[position]) & (weights > 0)
-            )
-            first = np.argsort(rng.exponential(size=len(at)) / weights[at])[: self.max_pictures]
-            tests += [(row, position) for row in at[first]]
+            is_eligible = table[name].to_numpy() & (target == labels[position]) & (weights > 0)
+            indices = np.flatnonzero(is_eligible)
+            order = np.argsort(rng.exponential(size=len(indices)) / weights[indices])
+            tests += [(row, position) for row in indices[order[: self.max_pictures]]]
         if not tests:
             raise ValueError("No predicate holds on any image of its class. Pass more images.")
         if len(tests) > _MANY_TESTS:
             warnings.warn(
-                f"This fit makes {len(tests):,} tests, of about 15 passes each. To look at a few "
-                "classes, pass classes=, or lower max_pictures or the extractor's top_k.",
+                f"This fit makes {len(tests):,} tests, of about 15 forward passes each. For fewer, "
+                "pass classes=, or lower max_pictures or the extractor's top_k.",
                 stacklevel=4,
             )
         rows, positions = np.array(sorted(tests)).T
         return rows, positions
 
-    def _masking(self, cache: Path | None = None, to_the_end: bool = False) -> RegionMasking:
-        options = {"fill": self.fill, "max_area": self.max_area}
+    def _masking(
+        self, cache: Path | None = None, to_the_end: bool = False, **options: object
+    ) -> RegionMasking:
+        options |= {"fill": self.fill, "max_area": self.max_area}
         guide = getattr(self, "_guide", SaliencyMethod())
         return self._predicate_set.masking(RegionMasking, cache, to_the_end, guide=guide, **options)
 
     def _regions(
-        self, table: Any, names: list[str], most: int | None = None, colours: Colours | None = None
+        self, table: Any, names: list[str], limit: int | None = None, colours: Colours | None = None
     ) -> pd.DataFrame:
-        source, known = table.source, self._predicate_set.predicates
-        classes = self.rules_.predict(table) if source.predictions is None else source.predictions
+        """Test each image on up to ``limit`` of these predicates: those of its class that hold."""
+        predicates = self._predicate_set.predicates
+        if (classes := table.source.predictions) is None:
+            classes = self.rules_.predict(table)
         positions = table.columns.get_indexer(names)
-        positions = positions[known["class"].isin(self._labels).to_numpy()[positions]]
-        at, columns = table.to_numpy()[:, positions].nonzero()
-        is_own = classes[at] == known["class"].to_numpy()[positions[columns]]
-        tests = pd.DataFrame({"row": at, "predicate": positions[columns]})[is_own]
-        tests = tests.groupby("row").head(most or len(names))
+        positions = positions[predicates["class"].isin(self._labels).to_numpy()[positions]]
+        rows, columns = table.to_numpy()[:, positions].nonzero()
+        is_of_class = classes[rows] == predicates["class"].to_numpy()[positions[columns]]
+        tests = pd.DataFrame({"row": rows, "predicate": positions[columns]})[is_of_class]
+        tests = tests.groupby("row").head(limit or len(names))
 
-        masking = self._masking()
-        masking.colours = colours
-        at, predicates = tests.to_numpy().T
-        shards = list(masking.results(source.rows, at, predicates, np.random.default_rng(0)))
+        rows, positions = tests.to_numpy().T
+        masking = self._masking(colours=colours)
+        shards = list(masking.results(table.source.rows, rows, positions, np.random.default_rng(0)))
         empty = tests.assign(switched_off=False, area=0.0, mask=None)
-        found = pd.concat(shards or [empty], ignore_index=True)
-        described = known.iloc[found["predicate"]].reset_index(drop=True)
-        return found.assign(**{"class": described["class"], "predicate": described["name"]})
+        regions = pd.concat(shards or [empty], ignore_index=True)
+        described = predicates.iloc[regions["predicate"]].reset_index(drop=True)
+        return regions.assign(**{"class": described["class"], "predicate": described["name"]})
 
-    def _table_of(self, X: Any) -> Any:
+    def _table_of(self, X: object) -> Any:
         table = self._rule_input(X)
         if source_of(table) is None:
-            raise ValueError("This truth table no longer carries its images. Pass those instead.")
+            raise ValueError("This truth table no longer carries its images. Pass the images.")
         return table
 
-    # -- As rules
-
-    def _rule_input(self, X: Any) -> Any:
+    def _rule_input(self, X: object) -> Any:
         table = self._with_source(X)
         self._check_predicates(table)
         return table
 
-    def _stages(self, X: Any) -> dict[str, tuple[RuleSet, Any]]:
+    def _stages(self, X: object) -> dict[str, tuple[RuleSet, Any]]:
         return {"hidden rules": (self.rules_, self._rule_input(X))}
-
-    # -- Showing it
 
     @property
     def _found(self) -> pd.DataFrame:
-        parts = [one for one in (self.groundings_, self.other_groundings_) if len(one)]
+        parts = [part for part in (self.groundings_, self.other_groundings_) if len(part)]
         return pd.concat(parts, ignore_index=True)
 
     def _title(self, predicate: str) -> str:
@@ -288,19 +292,20 @@ class CausalRegionGrounder(Grounder):
 
     def _under(self, clauses: Sequence[Clause], count: int) -> Iterator[pd.DataFrame]:
         """Pick for each clause some predicates of its class that no earlier clause has shown."""
-        left, seen = self._found.sort_values("switched_off", ascending=False, kind="stable"), set()
+        remaining = self._found.sort_values("switched_off", ascending=False, kind="stable")
+        seen = set()
         for clause in clauses:
-            own = left[left["class"] == clause.label]
-            named = own[own["predicate"].isin(clause.columns)]
-            shown = (named if len(named) or clause.label in seen else own)[:count]
-            left = left.drop(shown.index)
+            of_class = remaining[remaining["class"] == clause.label]
+            in_clause = of_class[of_class["predicate"].isin(clause.columns)]
+            shown = (in_clause if len(in_clause) or clause.label in seen else of_class)[:count]
+            remaining = remaining.drop(shown.index)
             seen.add(clause.label)
             yield shown
 
     def _illustration_note(self) -> str:
         return gallery.HOW_TO_READ + ("" if self._colours.is_known else f" {gallery.STRETCHED}")
 
-    def _meanings(self, table: Any, predicates: list[str]) -> dict[str, Meaning]:
+    def _meanings(self, table: pd.DataFrame, predicates: list[str]) -> dict[str, Meaning]:
         return {
             row.predicate: Meaning(gallery.evidence_text(row), crops=render("crops", row.examples))
             for row in self._found.itertuples()

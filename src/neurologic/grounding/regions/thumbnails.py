@@ -9,7 +9,7 @@ _OUTLINE = (255, 214, 0)
 _BACKGROUND = 128
 _DIMMED = 0.6
 _MARGIN = 1.3
-_LEAST_CROP = 0.45  # of the shorter side, so that a small region keeps its surroundings
+_MIN_CROP = 0.45  # of the shorter side, so that a small region keeps its surroundings
 
 
 def thumbnail(image: np.ndarray) -> np.ndarray:
@@ -20,16 +20,19 @@ def outlined(image: np.ndarray, mask: np.ndarray, crops: bool) -> np.ndarray:
     if crops and mask.any():
         box = _around(mask)
         image, mask = image[box], mask[box]
-    image, inside = _fitted(image), _fitted(mask.astype(np.uint8) * 255) > 127
+    image = _fitted(image)
+    inside = _fitted(mask.astype(np.uint8) * 255) > 127
     shown = np.where(inside[:, :, None], image, _DIMMED * image).astype(np.uint8)
     shown[ndimage.binary_dilation(inside) & ~inside] = _OUTLINE
     return _padded(shown)
 
 
 def _fitted(image: np.ndarray) -> np.ndarray:
-    """A small image keeps its pixels sharp."""
-    how = Image.Resampling.NEAREST if max(image.shape[:2]) < SIDE / 2 else Image.Resampling.BICUBIC
-    return np.asarray(ImageOps.contain(Image.fromarray(image), (SIDE, SIDE), how))
+    """Resize an image to fit the thumbnail, keeping a small one's pixels sharp."""
+    method = (
+        Image.Resampling.NEAREST if max(image.shape[:2]) < SIDE / 2 else Image.Resampling.BICUBIC
+    )
+    return np.asarray(ImageOps.contain(Image.fromarray(image), (SIDE, SIDE), method))
 
 
 def _padded(image: np.ndarray) -> np.ndarray:
@@ -37,9 +40,9 @@ def _padded(image: np.ndarray) -> np.ndarray:
 
 
 def _around(mask: np.ndarray) -> tuple[slice, ...]:
-    places = np.argwhere(mask)
-    low, high = places.min(0), places.max(0) + 1
-    side = max(_MARGIN * (high - low).max(), _LEAST_CROP * min(mask.shape))
+    pixels = np.argwhere(mask)
+    low, high = pixels.min(0), pixels.max(0) + 1
+    side = max(_MARGIN * (high - low).max(), _MIN_CROP * min(mask.shape))
     sides = np.minimum(round(side), mask.shape)
     starts = np.clip((low + high - sides) // 2, 0, mask.shape - sides)
     return tuple(slice(start, start + size) for start, size in zip(starts, sides, strict=True))

@@ -4,11 +4,12 @@ import os
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 from markupsafe import Markup
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from neurologic._display.rendering import render
@@ -54,6 +55,9 @@ from neurologic.models.tracing.truncation import find_window
 from neurologic.rules.base import target_of
 from neurologic.text.templates import SIDE_TEMPLATES, TEMPLATES, Template
 
+if TYPE_CHECKING:
+    from spacy.language import Language
+
 _WORDS_SHOWN = 15
 
 
@@ -61,9 +65,9 @@ class CausalTokenGrounder(TextGrounder):
     """Ground the hidden rules in words, by masking each word and running the network again.
 
     It follows a ``PredicateExtractor`` that reads texts or pairs, and a ``DNFRuleLearner``. The
-    extractor's ``device`` and ``n_jobs`` apply here too. What the model cuts off a long text is
-    ignored. So is a word that only one training text holds, unless the model's own vocabulary or
-    ``lexicon`` has it.
+    extractor's ``device`` and ``n_jobs`` apply here too. Any part of a long text that the model
+    truncates is ignored. So is a word that occurs in only one training text, unless the model's
+    vocabulary or ``lexicon`` has it.
 
     Parameters
     ----------
@@ -73,7 +77,7 @@ class CausalTokenGrounder(TextGrounder):
         A masking flips if it changes the network's own prediction; changes the hidden rules'
         class; changes which clause decides; or turns false any of the class's predicates. Only
         the first grades a word as causal, and runs the network to its end. It is the default,
-        or "class" is for a model that predicts no classes.
+        except that a model that predicts no classes gets "class".
     templates : list or dict, optional
         Names of built-in templates, and your own functions from a spaCy ``Span`` to a bool. By
         default ``is_hashtag``, ``at_start``, ``at_end``, ``before_subject``, ``after_subject``,
@@ -92,8 +96,8 @@ class CausalTokenGrounder(TextGrounder):
     min_score : float, default=0.03
         The lowest score that the tables report.
     budget : float, optional
-        The share of the maskings to run, such as 0.15. It goes to the words most typical of each
-        class, so it can miss a causal word that is equally common in all. All by default.
+        The fraction of the maskings to run, such as 0.15. They go to the words most typical of
+        each class, so it can miss a causal word that is equally common in all. All by default.
     max_clauses : int, optional
         A cap on ``rules_``, with the default clause.
     cache : path, optional
@@ -117,7 +121,7 @@ class CausalTokenGrounder(TextGrounder):
         ``flips``, ``total`` and ``rate`` per ``class``, ``word`` and ``tenth`` of the text (0-9).
     confirmation_ : DataFrame or None
         Where flips are the rules': in samples of the maskings that flipped and of those that did
-        not, the ``share`` that change the network's answer.
+        not, the ``share`` that change the network's prediction.
     rules_ : RuleSet
         Word rules that classify new text without the network.
     hidden_rules_ : RuleSet
@@ -133,11 +137,11 @@ class CausalTokenGrounder(TextGrounder):
     def __init__(
         self,
         *,
-        classes: Sequence[Any] | None = None,
+        classes: Sequence[Scalar] | None = None,
         flip: str | None = None,
         templates: Sequence[str | Template] | Mapping[str, Template] | None = None,
         match: str = "every",
-        nlp: Any = None,
+        nlp: "str | Language | None" = None,
         lexicon: Collection[str] | None = None,
         protect: Any = None,
         min_count: int = 3,
@@ -160,57 +164,61 @@ class CausalTokenGrounder(TextGrounder):
         self.cache = cache
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: pd.DataFrame, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Find the causal words for ``y``, or without it for the network's predictions.
 
-        ``sample_weight`` bears on ``rules_`` and ``top_words``. The tables count maskings.
+        ``sample_weight`` affects ``rules_`` and ``top_words``. The tables' counts are unweighted.
         """
         self._check_parameters()
-        source = self._open(X, y, sample_weight)
-        texts, target = self._texts_of(source), target_of(self, source, y, len(X))
-        weights, labels = (
-            check_weights(sample_weight, len(texts)),
-            self._tested_labels(self.classes),
-        )
-        templates, nlp = choose_templates(self.templates, self.nlp, source.rows.holds_pairs)
-        self._flip = self.flip or ("class" if source.predictions is None else "network")
+        provenance = self._open(X, y, sample_weight)
+        texts = self._texts_of(provenance)
+        target = target_of(self, provenance, y, len(X))
+        weights = check_weights(sample_weight, len(texts))
+        labels = self._tested_labels(self.classes)
+        templates, nlp = choose_templates(self.templates, self.nlp, provenance.rows.holds_pairs)
+        self._flip = self.flip or ("class" if provenance.predictions is None else "network")
         by_network = self._flip == "network"
-        if by_network and source.predictions is None:
+        if by_network and provenance.predictions is None:
             raise ValueError(
-                "flip='network' needs the network's answers, but this model predicts no classes. "
-                "Pass one with a classification head, or another flip."
+                "flip='network' needs predictions, but this model predicts no classes. "
+                "Pass a model with a classification head, or choose another flip."
             )
         listed = None if self.lexicon is None else as_listed(self.lexicon)
         self._phrases = {word for word in listed or () if " " in word}
         self._protection = Protection(self.protect)
         self._protection.check_finds_any(texts)
 
-        masking = self._predicate_set.word_masking(source.rows, self._cache_folder, by_network)
+        masking = self._predicate_set.word_masking(provenance.rows, self._cache_folder, by_network)
         self._window = masking.window = find_window(masking, texts)
         rows = WindowedRows(texts, self._window, nlp)
         words = TrainingWords(texts, masking, masking.network.vocabulary(), listed or ())
         experiment = Experiment(
             self._predicate_set, masking, self.hidden_rules_, X, texts, self._flip
         )
-        found = find_occurrences(texts, masking, self._phrases, self._protection, words.spelled)
-        everything = only(found, words.is_public)
-        in_all = texts_per_word(everything)
-        owned, groups, matches = {}, {}, {}
+        occurrences = find_occurrences(
+            texts, masking, self._phrases, self._protection, words.spelled
+        )
+        public = only(occurrences, words.is_public)
+        text_counts = texts_per_word(public)
+        class_words, groups, matches = {}, {}, {}
         for label in labels:
-            owned[label] = self._to_test(everything, listed, in_all, target == label)
-            groups[label] = experiment.in_running_order(to_mask(owned[label]))
+            class_words[label] = self._to_test(public, listed, text_counts, target == label)
+            groups[label] = experiment.in_running_order(to_mask(class_words[label]))
             # Templates come first, so that a faulty one fails before the long work.
             matches[label] = self._match(groups[label], rows.corpus.texts, templates, nlp)
-        experiment, flips = self._run(experiment, groups, everything)
-        can_confirm = not by_network and source.predictions is not None
+        experiment, flips = self._run(experiment, groups, public)
+        can_confirm = not by_network and provenance.predictions is not None
         self.confirmation_ = experiment.confirm(groups, flips) if can_confirm else None
 
-        self.masking_, self._deletes = experiment.masking.description, experiment.masking.deletes
+        self.masking_ = experiment.masking.description
+        self._deletes = experiment.masking.deletes
         self.n_maskings_ = sum(map(len, groups.values()))
-        idf = np.log((len(texts) + 1) / (in_all + 1))
+        idf = np.log((len(texts) + 1) / (text_counts + 1))
         evidence = {c: Evidence(groups[c], matches[c], flips[c], idf, by_network) for c in labels}
         sets = RowSets(rows, weights)
-        self._list_words(evidence, owned, listed or (), sets, target)
+        self._list_words(evidence, class_words, listed or (), sets, target)
         self._tabulate(evidence, self.hidden_rules_.decide(X))
         self._learn_rules(evidence, templates, sets, target)
         surrogate = bag_of_words(
@@ -219,21 +227,20 @@ class CausalTokenGrounder(TextGrounder):
         self._surrogate = self._windowed(surrogate)
         return self
 
-    def top_words(self, cls: Any, k: int = 10) -> list[str]:
+    def top_words(self, cls: Scalar, k: int = 10) -> list[str]:
         """Return up to ``k`` words that flip, and together best pick out the texts of a class.
 
-        It warns of any that rest on too little. ``words_`` has the evidence for each.
+        It warns of any with too little evidence. ``words_`` has the evidence for each.
         """
         top = self._top(cls, k)
         if thin := summary.with_evidence(top[top["evidence"] == TOO_LITTLE]):
-            message = f"These rest on too little, as flips/maskings show: {', '.join(thin)}. "
-            message += "Fit on more texts, or lower k."
-            warnings.warn(message, stacklevel=2)
-        if why := summary.why_untested(self._words_of(self._label(cls))):
-            warnings.warn(f"No word of {scalar(cls)!r} was tested ({why}).", stacklevel=2)
+            message = f"These words have too little evidence (flips/maskings): {', '.join(thin)}."
+            warnings.warn(f"{message} Fit on more texts, or lower k.", stacklevel=2)
+        if reason := summary.why_untested(self._words_of(self._label(cls))):
+            warnings.warn(f"No word of {scalar(cls)!r} was tested ({reason}).", stacklevel=2)
         return top["word"].tolist()
 
-    def _top(self, cls: Any, k: int) -> pd.DataFrame:
+    def _top(self, cls: Scalar, k: int) -> pd.DataFrame:
         """Return the rows of ``words_`` for a class's top words."""
         check_is_fitted(self)
         check_count("k", k)
@@ -247,7 +254,7 @@ class CausalTokenGrounder(TextGrounder):
         return self.words_[self.words_["class"] == label]
 
     @one_call()
-    def explain(self, X: Any) -> pd.DataFrame:
+    def explain(self, X: object) -> pd.DataFrame:
         """Say why each text gets its class, masking each of its words.
 
         Returns
@@ -265,24 +272,26 @@ class CausalTokenGrounder(TextGrounder):
         table = self._with_source(X)
         self._check_predicates(table)
         rows = self._rule_input(table)
-        texts, answers = as_passages(rows), table.source.predictions
-        masking = self._predicate_set.word_masking(rows, to_the_end=answers is not None)
+        texts = as_passages(rows)
+        predictions = table.source.predictions
+        masking = self._predicate_set.word_masking(rows, to_the_end=predictions is not None)
         masking = replace(masking, window=self._window, deletes=self._deletes)
-        flip = self._flip if answers is None else "network"
+        flip = self._flip if predictions is None else "network"
         experiment = Experiment(
             self._predicate_set, masking, self.hidden_rules_, table, texts, flip
         )
-        found = find_occurrences(texts, masking, self._phrases, self._protection)
-        results = experiment.each(with_whole_phrases(found))
-        words, spans, shifts = _by_text(results, len(texts))
+        occurrences = find_occurrences(texts, masking, self._phrases, self._protection)
+        maskings: list[list] = [[] for _ in texts]
+        for masked in experiment.each(with_whole_phrases(occurrences)).itertuples():
+            maskings[masked.row].append(masked)
         frame = self.rules_.explain(texts).drop(columns="values").set_index(table.index)
         frame = frame.assign(text=text_column(texts, table.index))
         frame = frame.assign(hidden_prediction=self.hidden_rules_.predict(table))
-        frame = frame.assign(causal_words=words, spans=spans)
-        if answers is not None:
-            frame = frame.assign(
-                network_prediction=shown_labels(answers, self.rules_.class_names), shifts=shifts
-            )
+        frame["causal_words"] = [[m.word for m in ms if m.flipped] for ms in maskings]
+        frame["spans"] = [[(m.start, m.end) for m in ms if m.flipped] for ms in maskings]
+        if predictions is not None:
+            frame["network_prediction"] = shown_labels(predictions, self.rules_.class_names)
+            frame["shifts"] = [[(m.word, m.start, m.end, m.shift) for m in ms] for ms in maskings]
         return TextExplanation(frame)
 
     def _check_parameters(self) -> None:
@@ -301,60 +310,62 @@ class CausalTokenGrounder(TextGrounder):
                 raise ValueError(f"{name} must be a list with at least one item, got {value!r}.")
 
     def _run(
-        self, experiment: Experiment, groups: Groups, everything: pd.DataFrame
-    ) -> tuple[Experiment, dict[Any, Flips]]:
+        self, experiment: Experiment, groups: Groups, public: pd.DataFrame
+    ) -> tuple[Experiment, dict[Scalar, Flips]]:
         """Mask the words. If the model reacts to the mask token itself, delete them instead."""
         flips = experiment.run(groups)
-        name = experiment.class_of_the_mask(flips, everything)
+        name = experiment.class_of_the_mask(flips, public)
         if name is not None and experiment.masking.description != "deleted":
             experiment = replace(experiment, masking=replace(experiment.masking, deletes=True))
-            return self._run(experiment, groups, everything)
+            return self._run(experiment, groups, public)
         if name is not None:
             warnings.warn(
                 f"Deleting nearly any word turns a text into {name!r}, so the flips do not tell "
-                "words apart. The model may need them all, or go by a text's length.",
+                "words apart. The model may need them all, or rely on text length.",
                 stacklevel=4,
             )
         return experiment, flips
 
     def _to_test(
-        self, everything: pd.DataFrame, listed: Any, in_all: pd.Series, in_class: np.ndarray
+        self, public: pd.DataFrame, listed: Any, text_counts: pd.Series, in_class: np.ndarray
     ) -> pd.DataFrame:
-        own = narrowed(everything[in_class[everything["row"]]], listed, self.min_count)
+        kept = narrowed(public[in_class[public["row"]]], listed, self.min_count)
         if self.budget is None:
-            return own
-        return within_budget(own, in_all, in_class.mean(), self.budget)
+            return kept
+        return within_budget(kept, text_counts, in_class.mean(), self.budget)
 
     def _match(
         self, group: pd.DataFrame, texts: Sequence[str], templates: dict[str, Template], nlp: Any
     ) -> pd.DataFrame:
-        held = match_templates(group, texts, list(templates.values()), nlp)
+        matches = match_templates(group, texts, list(templates.values()), nlp)
         if self.match == "first":
-            held &= held.cumsum(1) == 1
-        return pd.DataFrame(held, columns=list(templates))
+            matches &= matches.cumsum(1) == 1
+        return pd.DataFrame(matches, columns=list(templates))
 
     def _list_words(
         self,
         evidence: dict[Scalar, Evidence],
-        owned: dict[Scalar, pd.DataFrame],
+        class_words: dict[Scalar, pd.DataFrame],
         listed: Collection[str],
         sets: RowSets,
         target: np.ndarray,
     ) -> None:
-        self._rankings, tables = {}, []
-        for label, found in evidence.items():
-            overall = found.anywhere()
-            self._rankings[label] = rank_words(overall, sets, target == label)
-            top = self._rankings[label]
-            tables.append(every_word(overall, owned[label], listed, top, found.by_network))
-            tables[-1].insert(0, "class", label)
+        self._rankings = {}
+        tables = []
+        for label, class_evidence in evidence.items():
+            overall = class_evidence.anywhere()
+            top = self._rankings[label] = rank_words(overall, sets, target == label)
+            table = every_word(overall, class_words[label], listed, top, self._flip == "network")
+            table.insert(0, "class", label)
+            tables.append(table)
         self.words_ = pd.concat(tables, ignore_index=True).astype({"word": str})
-        if why := summary.why_untested(self.words_):
-            warnings.warn(f"No word was tested ({why}).", stacklevel=4)
+        if reason := summary.why_untested(self.words_):
+            warnings.warn(f"No word was tested ({reason}).", stacklevel=4)
 
     def _tabulate(self, evidence: dict[Scalar, Evidence], deciding: np.ndarray) -> None:
         tables = Tables(evidence, self.min_count, self.min_score)
-        self.token_rules_, self.positions_ = tables.by_class(), tables.by_tenth()
+        self.token_rules_ = tables.by_class()
+        self.positions_ = tables.by_tenth()
         self.groundings_ = tables.by_predicate(self._predicate_set.names_by_class())
         self.clause_groundings_ = tables.by_clause(self.hidden_rules_, deciding)
 
@@ -362,14 +373,15 @@ class CausalTokenGrounder(TextGrounder):
         self, evidence: dict[Scalar, Evidence], templates: dict, sets: RowSets, target: np.ndarray
     ) -> None:
         built_in = TEMPLATES | SIDE_TEMPLATES
-        own_templates = {n: one for n, one in templates.items() if built_in.get(n) is not one}
+        custom = {name: test for name, test in templates.items() if built_in.get(name) is not test}
         candidates = {}
-        for label, found in evidence.items():
-            overall, counts = found.anywhere(), found.by_template()
+        for label, class_evidence in evidence.items():
+            overall = class_evidence.anywhere()
+            counts = class_evidence.by_template()
             if self.match == "first" and "exists" in templates:  # in a rule, it means anywhere
                 placed = counts[counts["template"] != "exists"]
                 counts = pd.concat([placed, overall], ignore_index=True)
-            candidates[label] = causal_conditions(counts, overall, own_templates)
+            candidates[label] = causal_conditions(counts, overall, custom)
         clauses = simplify(word_clauses(candidates, sets, target), sets)
         clauses = shorten(clauses, sets, target, self.max_clauses, None)
         self._publish(clauses, sets.rows, target, sets.weights)
@@ -377,15 +389,15 @@ class CausalTokenGrounder(TextGrounder):
     def _ranked_words(self) -> dict[Scalar, list[str]]:
         return {label: words[:_WORDS_SHOWN] for label, words in self._rankings.items()}
 
-    def _meanings(self, table: Any, predicates: list[str]) -> dict[str, Meaning]:
+    def _meanings(self, table: pd.DataFrame, predicates: list[str]) -> dict[str, Meaning]:
         meanings = {}
-        for name, own in self.groundings_.groupby("predicate"):
-            top = own.sort_values("flips", ascending=False).drop_duplicates("word")
+        for name, rows in self.groundings_.groupby("predicate"):
+            top = rows.sort_values("flips", ascending=False).drop_duplicates("word")
             words = [f"{x.word} ({x.flips}/{x.total})" for x in top.head(_WORDS_SHOWN).itertuples()]
             meanings[name] = Meaning(f"Masking these words switched it off: {', '.join(words)}")
         return meanings
 
-    def _report_section(self, table: Any) -> Section:
+    def _report_section(self, table: pd.DataFrame) -> Section:
         note = f"Each class's top words in training. A masked word was {self.masking_}."
         heading = "Causal words" if self._flip == "network" else "Words that flip the hidden rules"
         return Section(heading, note, self._words_html())
@@ -401,14 +413,3 @@ class CausalTokenGrounder(TextGrounder):
         ]
         caveats = summary.caveats(self.words_, self.rules_, self.confirmation_)
         return render("table", rows, summary.HEADINGS) + render("notes", caveats)
-
-
-def _by_text(maskings: pd.DataFrame, n_texts: int) -> tuple[list[list], list[list], list[list]]:
-    """Return each text's causal words, their spans, and the shifts of all its words."""
-    per_text: list[list] = [[] for _ in range(n_texts)]
-    for masking in maskings.itertuples():
-        per_text[masking.row].append(masking)
-    words = [[m.word for m in text if m.flipped] for text in per_text]
-    spans = [[(m.start, m.end) for m in text if m.flipped] for text in per_text]
-    shifts = [[(m.word, m.start, m.end, m.shift) for m in text] for text in per_text]
-    return words, spans, shifts
