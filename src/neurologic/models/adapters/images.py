@@ -69,6 +69,20 @@ def _is_sixteen_bit(image: Image.Image) -> bool:
 
 
 @dataclass
+class HubImages:
+    processor: Any
+    mode: str = "RGB"
+
+    def __call__(self, images: Any) -> Any:
+        if isinstance(images, Mapping):  # a data set's items
+            images = images_among(images)
+        if torch.is_tensor(images) and images.is_floating_point():
+            return images  # ready pixels, which the processor would scale again
+        opened = [open_image(image, self.mode) for image in images]
+        return self.processor(opened, return_tensors="pt")
+
+
+@dataclass
 class TimmImages:
     """From images to pixels, as a timm model's own config says."""
 

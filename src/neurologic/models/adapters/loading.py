@@ -1,12 +1,10 @@
 """From whatever the user passes as ``model`` to a Network."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from sklearn.frozen import FrozenEstimator
@@ -16,10 +14,8 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from neurologic._utils.call_cache import once_per_call
-from neurologic.logic.rows import require_columns
-from neurologic.models.adapters import pipelines, wrappers
-from neurologic.models.adapters.huggingface import HubNetwork
-from neurologic.models.adapters.images import images_among, open_image
+from neurologic.models.adapters import pipelines, scikit_learn
+from neurologic.models.adapters.hub import HubNetwork
 from neurologic.models.adapters.sentences import (
     CrossEncoderNetwork,
     SentenceNetwork,
@@ -31,7 +27,6 @@ from neurologic.models.network import Network
 from neurologic.models.outputs import OutputSpec
 from neurologic.models.runtime.devices import portable
 
-_UNFITTED = "This %(name)s is not fitted yet. Train it before explaining it."
 _KERAS_RECIPE = """Keras hides its layers from torch. With KERAS_BACKEND=torch, show one like this:
 
 class Tapped(torch.nn.Module):
@@ -46,12 +41,6 @@ class Tapped(torch.nn.Module):
         return output
 
 extractor = PredicateExtractor(Tapped(model, model.layers[-2].name), layer="hidden")"""
-_MLP_ACTIVATIONS = {
-    "relu": nn.ReLU,
-    "tanh": nn.Tanh,
-    "logistic": nn.Sigmoid,
-    "identity": nn.Identity,
-}
 
 
 def list_layers(model: Any) -> pd.DataFrame:
@@ -136,10 +125,10 @@ def wrap(model: Any) -> Network:
         network.preprocessors = [*steps, *network.preprocessors]
         return network
     if isinstance(model, MLPClassifier | MLPRegressor):
-        return _from_mlp(model)
-    if isinstance(model, wrappers.Wrapper):
-        network = wrap(wrappers.wrapped_estimator(model))
-        network.output_spec = wrappers.outputs_of(model, network.output_spec)
+        return scikit_learn.from_mlp(model)
+    if isinstance(model, scikit_learn.Wrapper):
+        network = wrap(scikit_learn.wrapped_estimator(model))
+        network.output_spec = scikit_learn.outputs_of(model, network.output_spec)
         if network.output_spec.task == "multiclass":
             network.class_names = model.classes_.tolist()
         return network
@@ -161,7 +150,7 @@ def wrap(model: Any) -> Network:
         return Network(module, [], classes, output_spec=output_spec, columns_by_name=True)
     _refuse_keras(model)
     if hasattr(model, "fit"):
-        check_is_fitted(model, msg=_UNFITTED)
+        check_is_fitted(model, msg=scikit_learn.UNFITTED)
     raise TypeError(
         f"Cannot read the layers of a {type(model).__name__}. model must be a torch Module; a "
         "Hugging Face model, pipeline, name or folder; a fitted MLPClassifier, MLPRegressor, "
@@ -221,59 +210,3 @@ def load(name: str, needs_head: bool = False) -> nn.Module:
     fallback = saved_as if needs_head and hasattr(transformers, saved_as) else "AutoModel"
     loader = next((f"AutoModelFor{head}" for head in heads), fallback)
     return getattr(transformers, loader).from_pretrained(name)
-
-
-@dataclass
-class _Images:
-    processor: Any
-    mode: str = "RGB"
-
-    def __call__(self, images: Any) -> Any:
-        if isinstance(images, Mapping):  # a data set's items
-            images = images_among(images)
-        if torch.is_tensor(images) and images.is_floating_point():
-            return images  # ready pixels, which the processor would scale again
-        opened = [open_image(image, self.mode) for image in images]
-        return self.processor(opened, return_tensors="pt")
-
-
-@dataclass
-class _ByName:
-    columns: list[str]
-
-    def __call__(self, rows: Any) -> Any:
-        if not isinstance(rows, pd.DataFrame):
-            return rows
-        require_columns(self.columns, list(map(str, rows.columns)))
-        return rows[self.columns]
-
-
-class _Exp(nn.Module):
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return x.exp()
-
-
-def _from_mlp(mlp: MLPClassifier | MLPRegressor) -> Network:
-    check_is_fitted(mlp, msg=_UNFITTED)
-    weights, biases = list(mlp.coefs_), list(mlp.intercepts_)
-    if isinstance(mlp, MLPRegressor):
-        output_spec, classes = OutputSpec("regression"), None
-    else:
-        is_multilabel = mlp.out_activation_ == "logistic" and mlp.n_outputs_ > 1
-        output_spec = OutputSpec("multilabel" if is_multilabel else "multiclass", gives_logits=True)
-        classes = None if is_multilabel else mlp.classes_.tolist()
-    if classes and mlp.n_outputs_ == 1:  # the first class gets a score of zero to compete with
-        weights[-1], biases[-1] = np.pad(weights[-1], [(0, 0), (1, 0)]), np.pad(biases[-1], (1, 0))
-    module = nn.Sequential()
-    for weight, bias in zip(weights, biases, strict=True):
-        linear = nn.Linear(len(weight), len(bias), device="meta")  # leaves the user's seed alone
-        linear.weight, linear.bias = (
-            nn.Parameter(torch.tensor(x, device="cpu")) for x in (weight.T, bias)
-        )
-        module.extend([linear, _MLP_ACTIVATIONS[mlp.activation]()])
-    del module[-1]
-    if mlp.out_activation_ == "exp":
-        module.append(_Exp())
-    names = getattr(mlp, "feature_names_in_", None)
-    steps = [] if names is None else [_ByName(list(names))]
-    return Network(module, steps, classes, output_spec=output_spec)

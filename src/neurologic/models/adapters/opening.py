@@ -13,9 +13,10 @@ from torch import nn
 
 from neurologic._utils.checks import check_count, check_option
 from neurologic.data.inputs import Inputs, Texts, as_inputs
-from neurologic.models.adapters.huggingface import HubNetwork, TokenNetwork
-from neurologic.models.adapters.images import TimmImages, images_among, is_image
-from neurologic.models.adapters.loading import _Images, load, wrap
+from neurologic.models.adapters.hub import HubNetwork
+from neurologic.models.adapters.huggingface import TokenNetwork
+from neurologic.models.adapters.images import HubImages, TimmImages, images_among, is_image
+from neurologic.models.adapters.loading import load, wrap
 from neurologic.models.adapters.pipelines import PipelineEncoder, is_hub_pipeline
 from neurologic.models.adapters.sentences import SentenceEncoder, SentenceNetwork, pooling_of
 from neurologic.models.layouts import POOLINGS
@@ -112,7 +113,7 @@ def _for_images(network: Network, rows: Inputs, model: Any, processor: Any) -> A
     config = getattr(network.module, "config", None)
     processor = processor or getattr(model, "image_processor", None)
     processor = processor or _companion("AutoImageProcessor", config, "preprocessor")
-    return _Images(processor, "L" if getattr(config, "num_channels", 3) == 1 else "RGB")
+    return HubImages(processor, "L" if getattr(config, "num_channels", 3) == 1 else "RGB")
 
 
 def _are_image_files(rows: Inputs) -> bool:

@@ -1,4 +1,4 @@
-"""scikit-learn's wrappers around a network: thresholds, calibration and transformed targets.
+"""scikit-learn's MLPs, and its wrappers: thresholds, calibration and transformed targets.
 
 A copy of the wrapper gets a stand-in for its network, which hands on whatever it is given. So the
 wrapper's own code turns the module's outputs into its predictions, also after an intervention.
@@ -10,14 +10,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
+from torch import Tensor, nn
 
+from neurologic.logic.rows import require_columns
+from neurologic.models.network import Network
 from neurologic.models.outputs import OutputSpec
 
 Wrapper = (
@@ -27,7 +31,56 @@ Wrapper = (
     | TunedThresholdClassifierCV
 )
 
+UNFITTED = "This %(name)s is not fitted yet. Train it before explaining it."
+_MLP_ACTIVATIONS = {
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "logistic": nn.Sigmoid,
+    "identity": nn.Identity,
+}
 _GRID_POINTS = 4096
+
+
+@dataclass
+class _ByName:
+    columns: list[str]
+
+    def __call__(self, rows: Any) -> Any:
+        if not isinstance(rows, pd.DataFrame):
+            return rows
+        require_columns(self.columns, list(map(str, rows.columns)))
+        return rows[self.columns]
+
+
+class _Exp(nn.Module):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x.exp()
+
+
+def from_mlp(mlp: MLPClassifier | MLPRegressor) -> Network:
+    check_is_fitted(mlp, msg=UNFITTED)
+    weights, biases = list(mlp.coefs_), list(mlp.intercepts_)
+    if isinstance(mlp, MLPRegressor):
+        output_spec, classes = OutputSpec("regression"), None
+    else:
+        is_multilabel = mlp.out_activation_ == "logistic" and mlp.n_outputs_ > 1
+        output_spec = OutputSpec("multilabel" if is_multilabel else "multiclass", gives_logits=True)
+        classes = None if is_multilabel else mlp.classes_.tolist()
+    if classes and mlp.n_outputs_ == 1:  # the first class gets a score of zero to compete with
+        weights[-1], biases[-1] = np.pad(weights[-1], [(0, 0), (1, 0)]), np.pad(biases[-1], (1, 0))
+    module = nn.Sequential()
+    for weight, bias in zip(weights, biases, strict=True):
+        linear = nn.Linear(len(weight), len(bias), device="meta")  # leaves the user's seed alone
+        linear.weight, linear.bias = (
+            nn.Parameter(torch.tensor(x, device="cpu")) for x in (weight.T, bias)
+        )
+        module.extend([linear, _MLP_ACTIVATIONS[mlp.activation]()])
+    del module[-1]
+    if mlp.out_activation_ == "exp":
+        module.append(_Exp())
+    names = getattr(mlp, "feature_names_in_", None)
+    steps = [] if names is None else [_ByName(list(names))]
+    return Network(module, steps, classes, output_spec=output_spec)
 
 
 def wrapped_estimator(wrapper: Any) -> Any:

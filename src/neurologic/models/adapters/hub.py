@@ -1,0 +1,97 @@
+"""What all Hugging Face models have in common: a config, transformer blocks, and a head."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from neurologic.models.layers import Layer, transformer_blocks
+from neurologic.models.layouts import up_to
+from neurologic.models.network import Network
+from neurologic.models.runtime.hooks import first_values
+
+
+class HubNetwork(Network):
+    """A Hugging Face model. This base class serves image models."""
+
+    @property
+    def config(self) -> Any:
+        return getattr(self.module, "config", None)
+
+    @property
+    def is_from_hub(self) -> bool:
+        """False for the user's own module, which only comes with a tokenizer."""
+        return hasattr(self.config, "model_type")
+
+    @property
+    def is_stock(self) -> bool:
+        return is_stock(self.module)
+
+    @property
+    def has_head(self) -> bool:
+        """A bare encoder, or a language model, predicts no classes."""
+        return not self.is_stock or "Classification" in type(self.module).__name__
+
+    def layers(self, ran: Sequence[str] | None = None) -> list[Layer]:
+        blocks = transformer_blocks(self.module, self.config, ran) if self.is_from_hub else []
+        return blocks or super().layers(ran)
+
+    def summary(self, output: Any) -> Tensor | None:
+        """Return what the head makes of a batch, or in a bare model the pooler."""
+        for name in ("logits", "pooler_output"):
+            found = output.get(name) if isinstance(output, Mapping) else None
+            if found is not None and found.ndim == 2:
+                return found.float()
+        found = first_values(output)
+        return found.float() if isinstance(found, Tensor) and found.ndim == 2 else None
+
+    def usual_pooling(self) -> str:
+        """Return the convention for this kind of model, for where there is no head to ask."""
+        has_cls = any(name.endswith("cls_token") for name, _ in self.module.named_parameters())
+        averages = getattr(self.config, "use_mean_pooling", False)
+        return "first" if has_cls and not averages else "mean"
+
+    def lengths_read(self, batch: Any) -> Tensor | None:
+        """Return where a head that reads the last token takes each text to end."""
+        ids = batch.get("input_ids") if isinstance(batch, Mapping) else first_values(batch)
+        if not isinstance(ids, Tensor) or ids.ndim != 2 or ids.is_floating_point():
+            return None
+        pad = getattr(self._text_config, "pad_token_id", None)
+        end = getattr(self._text_config, "eos_token_id", None)
+        is_encoder_decoder = getattr(self.config, "is_encoder_decoder", False)
+        positions = torch.arange(1, ids.shape[1] + 1, device=ids.device)
+        lengths = None if pad is None else (positions * (ids != pad)).amax(1).clamp(min=1)
+        if is_encoder_decoder and hasattr(self.module, "score"):
+            # T5Gemma's head, unlike BART's, ignores end tokens and allows for the decoder's shift.
+            return None if lengths is None else (lengths + 1).clamp(max=ids.shape[1])
+        if is_encoder_decoder and isinstance(end, int):
+            ends = (positions * (ids == end)).amax(1)
+            return ends.where(ends > 0, ids.shape[1] if lengths is None else lengths)
+        return lengths
+
+    @property
+    def _text_config(self) -> Any:
+        """A model of several kinds of input keeps its text's settings apart."""
+        is_nested = self.is_from_hub and not getattr(self.config, "is_encoder_decoder", False)
+        return self.config.get_text_config() if is_nested else self.config
+
+    def _counted(self, batch: Any, layer: Layer, how: str, n_positions: int) -> Tensor | None:
+        if not layer.skips_padding:
+            return None
+        if layer.padding is not None:
+            return super()._counted(batch, layer, how, n_positions)
+        if how == "last" and (lengths := self.lengths_read(batch)) is not None:
+            return up_to(lengths + layer.prefix, n_positions)
+        mask = batch.get("attention_mask") if isinstance(batch, Mapping) else None
+        if mask is None or mask.shape[1:] != (n_positions,):
+            return None
+        # To look at a mask on a GPU would mean to wait for it.
+        return None if mask.device.type == "cpu" and mask.all() else mask.bool()
+
+    def scores(self, output: Any, n_rows: int) -> Tensor | None:
+        return super().scores(output, n_rows) if self.has_head else None
+
+
+def is_stock(module: nn.Module) -> bool:
+    return type(module).__module__.startswith("transformers.")
