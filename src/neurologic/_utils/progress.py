@@ -1,11 +1,12 @@
 """The one progress bar, which stays out of sight unless the work turns out to be long."""
 
-import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Event
 
 from tqdm.auto import tqdm
 
@@ -15,10 +16,8 @@ _POLL_SECONDS = 0.2
 
 def progress_bar(description: str, total: int | None, unit: str, show: bool = True) -> tqdm:
     """Return a bar to use as a context manager. ``TQDM_DISABLE=1`` hides every bar."""
-    hidden = {} if show else {"disable": True}
-    return tqdm(
-        desc=description, total=total, unit=unit, delay=_QUIET_SECONDS, leave=False, **hidden
-    )
+    new_bar = tqdm if show else partial(tqdm, disable=True)
+    return new_bar(desc=description, total=total, unit=unit, delay=_QUIET_SECONDS, leave=False)
 
 
 @contextmanager
@@ -27,16 +26,15 @@ def ticks_from_workers(bar: tqdm | None) -> Iterator[Callable[[], None]]:
 
     joblib reports only whole tasks, and a share is one task so that its model travels once.
     """
-    with TemporaryDirectory() as folder:
-        tally, is_over = Path(folder, "ticks"), threading.Event()
+    with TemporaryDirectory() as folder, ThreadPoolExecutor(1) as watcher:
+        tally = Path(folder, "ticks")
         tally.touch()
-        watcher = threading.Thread(target=_watch, args=(tally, bar, is_over), daemon=True)
-        watcher.start()
+        is_over = Event()
+        watcher.submit(_watch, tally, bar, is_over)
         try:
             yield partial(_tick, tally)
         finally:
             is_over.set()
-            watcher.join()
 
 
 def _tick(tally: Path) -> None:
@@ -44,9 +42,6 @@ def _tick(tally: Path) -> None:
         file.write(b".")
 
 
-def _watch(tally: Path, bar: tqdm | None, is_over: threading.Event) -> None:
-    shown = 0
+def _watch(tally: Path, bar: tqdm | None, is_over: Event) -> None:
     while bar is not None and not is_over.wait(_POLL_SECONDS):
-        done = tally.stat().st_size
-        bar.update(done - shown)
-        shown = done
+        bar.update(tally.stat().st_size - bar.n)

@@ -20,6 +20,7 @@ from neurologic.data.inputs import Inputs, as_inputs
 from neurologic.models.adapters.items import taken_by, text_in, texts_in, without_labels
 from neurologic.models.adapters.loaders import Unbatched, iterates_like, sampled_positions
 
+Collate = Callable[[list[Any]], Any]
 _COMPARED_ITEMS = 32  # of two passes over a stream
 _PART_ROWS = 256
 
@@ -29,14 +30,12 @@ class LazyRows(Inputs):
     """Some items of the data set in ``data``. Only ``load`` reads them."""
 
     positions: np.ndarray
-    collate: Callable[[list[Any]], Any]
+    collate: Collate
+    width = None
+    digests = None  # they would cost another pass, and augmentation changes the rows on each pass
 
     def __len__(self) -> int:
         return len(self.positions)
-
-    @property
-    def width(self) -> None:
-        return None
 
     @property
     def is_table(self) -> bool:
@@ -45,10 +44,6 @@ class LazyRows(Inputs):
     @cached_property
     def table(self) -> pd.DataFrame:
         return pd.concat([as_inputs(part).table for part in self.parts()], ignore_index=True)
-
-    @cached_property
-    def digests(self) -> None:
-        """They would take another read, and a data set that augments gives new rows each time."""
 
     def take(self, at: np.ndarray) -> Inputs:
         return replace(self, positions=self.positions[at])
@@ -105,7 +100,7 @@ def _loader_rows(loader: DataLoader) -> LazyRows:
     return LazyRows(loader.dataset, positions=sampled_positions(loader), collate=collate)
 
 
-def _data_set_rows(data: Any, collate: Callable[[list[Any]], Any]) -> LazyRows:
+def _data_set_rows(data: Any, collate: Collate) -> LazyRows:
     data = _Replayed(data) if isinstance(data, IterableDataset) else data
     return LazyRows(data, positions=np.arange(len(data)), collate=collate)
 
@@ -126,7 +121,7 @@ def _collate(items: list[Any]) -> Any:
 
 @dataclass
 class _OwnCollate:
-    function: Callable[[list[Any]], Any]
+    function: Collate
 
     def __call__(self, items: list[Any]) -> Any:
         batch = self.function(items)
@@ -165,14 +160,11 @@ class _Replayed:
         return vars(self) | {"_items": None, "_item": None}
 
     def _unrepeatable(self) -> ValueError:
-        if isinstance(self.stream, Unbatched):
-            return ValueError(
-                f"The loader {type(self.stream.loader).__name__} has its own __iter__, which "
-                "gives other rows on each pass. Make it with shuffle=False and no random steps."
-            )
+        iterable = self.stream.loader if isinstance(self.stream, Unbatched) else self.stream
         return ValueError(
-            "This IterableDataset gives other or fewer items on each pass, and its rows are read "
-            "more than once. Turn off its shuffling, or pass DataLoader(list(stream))."
+            f"{type(iterable).__name__}.__iter__ must give the same rows on each pass, but gave "
+            "other or fewer rows. Turn off its shuffling (shuffle=False) and any random "
+            "transforms, or collect its rows in a list and pass DataLoader(rows)."
         )
 
 

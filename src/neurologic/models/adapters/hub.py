@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from neurologic.models.layers import Layer, transformer_blocks
 from neurologic.models.layouts import up_to
@@ -26,7 +26,7 @@ class HubNetwork(Network):
 
     @property
     def is_stock(self) -> bool:
-        return is_stock(self.module)
+        return type(self.module).__module__.startswith("transformers.")
 
     @property
     def has_head(self) -> bool:
@@ -39,12 +39,11 @@ class HubNetwork(Network):
 
     def summary(self, output: Any) -> Tensor | None:
         """Return what the head makes of a batch, or in a bare model the pooler."""
-        for name in ("logits", "pooler_output"):
-            found = output.get(name) if isinstance(output, Mapping) else None
-            if found is not None and found.ndim == 2:
-                return found.float()
-        found = first_values(output)
-        return found.float() if isinstance(found, Tensor) and found.ndim == 2 else None
+        named = output if isinstance(output, Mapping) else {}
+        for values in (named.get("logits"), named.get("pooler_output"), first_values(output)):
+            if isinstance(values, Tensor) and values.ndim == 2:
+                return values.float()
+        return None
 
     def usual_pooling(self) -> str:
         """Return the convention for this kind of model, for where there is no head to ask."""
@@ -93,5 +92,6 @@ class HubNetwork(Network):
         return super().scores(output, n_rows) if self.has_head else None
 
 
-def is_stock(module: nn.Module) -> bool:
-    return type(module).__module__.startswith("transformers.")
+def class_names_in(config: object) -> list[str] | None:
+    labels = getattr(config, "id2label", None) or {}
+    return [labels[index] for index in sorted(labels)] if len(labels) > 1 else None

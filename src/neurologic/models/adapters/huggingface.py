@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 from jinja2 import TemplateError
-from torch import Tensor, nn
+from torch import Tensor
 
 from neurologic.data.inputs import Inputs, Pair, as_inputs, as_texts_or_pairs
 from neurologic.models.adapters.alignment import aligned_offsets
-from neurologic.models.adapters.hub import HubNetwork, is_stock
+from neurologic.models.adapters.hub import HubNetwork
 from neurologic.models.network import Batches, runs
 from neurologic.models.runtime.borrowing import Undo, undoing
 from neurologic.models.runtime.devices import device_of
@@ -27,7 +27,7 @@ TextOrPair = str | tuple[str, str]
 Encoding = Mapping[str, list[int]]  # one text's token ids, attention mask and so on
 
 _TOKENISED_TEXTS = 1024
-_FIELDS = ("input_ids", "attention_mask", "token_type_ids")
+FIELDS = ("input_ids", "attention_mask", "token_type_ids")
 _MASK_NAMES = ("mask", "masks", "input_mask", "attention_masks")
 _SIDE_NAMES = ("segment_ids", "segments", "seg_ids", "type_ids", "token_types", "token_type")
 _CHAT_MARK = "MESSAGE-GOES-HERE"
@@ -88,17 +88,16 @@ class TokenNetwork(HubNetwork):
     # -- Encoding. A text becomes a (fields, tokens) array whose first row is its token ids.
 
     @cached_property
-    def _parameters(self) -> set[str]:
+    def _parameters(self) -> Collection[str]:
         """Return the arguments that forward takes, including those that a wrapper hands on."""
         parameters = inspect.signature(self.module.forward).parameters
         if self.is_stock or all(p.kind != p.VAR_KEYWORD for p in parameters.values()):
             return set(parameters)
-        inner = next(filter(_is_stock_model, self.module.modules()), None)
-        handed_on = _FIELDS if inner is None else inspect.signature(inner.forward).parameters
-        names_ids = "input_ids" in parameters or all(
-            p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters.values()
-        )
-        return {*parameters, *handed_on} - (set() if names_ids else {"input_ids"})
+        models = (child for child in self.module.modules() if hasattr(child, "main_input_name"))
+        inner = next((model for model in models if HubNetwork(model).is_stock), None)
+        handed_on = FIELDS if inner is None else inspect.signature(inner.forward).parameters
+        is_variadic = all(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters.values())
+        return {*parameters, *(name for name in handed_on if is_variadic or name != "input_ids")}
 
     @property
     def takes_keywords(self) -> bool:
@@ -108,8 +107,8 @@ class TokenNetwork(HubNetwork):
     def _fields(self) -> list[str]:
         # With no padding the attention mask says nothing, but the user's own forward may need it.
         made = self.tokenizer("a") if self.encoder is None else self.encoder([self._like("a")])[0]
-        taken = _FIELDS if self.calling.as_dict else {*self._parameters, *self._aliases}
-        return ["input_ids", *(key for key in _FIELDS[1:] if key in made and key in taken)]
+        taken = FIELDS if self.calling.as_dict else {*self._parameters, *self._aliases}
+        return ["input_ids", *(key for key in FIELDS[1:] if key in made and key in taken)]
 
     @cached_property
     def _aliases(self) -> dict[str, str]:
@@ -149,25 +148,27 @@ class TokenNetwork(HubNetwork):
                 limits.append(len(child.weight) - child.padding_idx - 1)
         soft_prompt = getattr(self.module, "active_peft_config", None)
         n_virtual = getattr(soft_prompt, "num_virtual_tokens", 0)
-        return int(
-            min([limit - n_virtual for limit in limits if limit and limit > 0] + [_NO_LIMIT])
-        )
+        known = (limit - n_virtual for limit in limits if limit and limit > 0)
+        return int(min([*known, _NO_LIMIT]))
 
     def texts(self, rows: Inputs) -> list[Any]:
         return list(map(_encodable, as_texts_or_pairs(self.preprocess(rows))))
 
     def _encode(self, texts: Sequence[TextOrPair]) -> list[np.ndarray]:
         if self.encoder is None:
-            encodings = self._tokenise(texts)
-        else:
-            encodings = self.encoder(texts)
-            for row, encoding in enumerate(encodings):
-                if len(encoding["input_ids"]) > self._max_tokens:  # the library would fail on it
-                    encodings[row] = self._tokenise([texts[row]])[0]
-        return [np.array([one[key] for key in self._fields], dtype=np.int64) for one in encodings]
+            return self._as_arrays(self._tokenise(texts))
+        encodings = self.encoder(texts)
+        for row, encoding in enumerate(encodings):
+            if len(encoding["input_ids"]) > self._max_tokens:  # the library would fail on it
+                encodings[row] = self._tokenise([texts[row]])[0]
+        return self._as_arrays(encodings)
+
+    def _as_arrays(self, encodings: list[Encoding]) -> list[np.ndarray]:
+        return [np.array([text[key] for key in self._fields], np.int64) for text in encodings]
 
     def _tokenise(self, texts: Sequence[TextOrPair], with_offsets: bool = False) -> list[Encoding]:
-        is_chat = np.array([_first_side(text).startswith(self._chat_openings) for text in texts])
+        first_texts = (text if isinstance(text, str) else text[0] for text in texts)
+        is_chat = np.array([text.startswith(self._chat_openings) for text in first_texts])
         encodings: list[Any] = [None] * len(texts)
         for are_chats in np.unique(is_chat).tolist():
             rows = np.flatnonzero(is_chat == are_chats).tolist()
@@ -193,7 +194,7 @@ class TokenNetwork(HubNetwork):
         sides = [_encodable(text.sides if isinstance(text, Pair) else text) for text in texts]
         plain = self._tokenise(sides, with_offsets=True)
         if self.encoder is None:
-            encoded = [np.array([one[key] for key in self._fields], np.int64) for one in plain]
+            encoded = self._as_arrays(plain)
         else:
             *encoded, template = self._encode([*sides, self._like("")])
         special = list(set(self.tokenizer.all_special_ids) - {self.tokenizer.unk_token_id})
@@ -294,18 +295,8 @@ class TokenNetwork(HubNetwork):
         return "last" if self.config.is_encoder_decoder or (generates and not fills_in) else "first"
 
 
-def _is_stock_model(module: nn.Module) -> bool:
-    return is_stock(module) and hasattr(module, "main_input_name")
-
-
-def _first_side(text: TextOrPair) -> str:
-    return text if isinstance(text, str) else text[0]
-
-
 def _encodable(text: TextOrPair) -> TextOrPair:
-    if isinstance(text, str):
-        return encodable(text)
-    return encodable(text[0]), encodable(text[1])
+    return encodable(text) if isinstance(text, str) else (encodable(text[0]), encodable(text[1]))
 
 
 def _joined(texts: list[Any]) -> Any:

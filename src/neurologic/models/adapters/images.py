@@ -1,17 +1,18 @@
 """Images as people have them: files, and PIL images in any mode."""
 
 import os
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
+from torch import Tensor, nn
 
 _USUAL_KEYS = ("pixel_values", "image", "img")
-_SIXTEEN_BIT_FORMATS = ("PNG", "PPM")  # which Pillow may open in its 32-bit mode
 
 
 def is_image(value: Any) -> bool:
@@ -20,8 +21,10 @@ def is_image(value: Any) -> bool:
     return is_stored or hasattr(value, "getpixel") or isinstance(value, str | os.PathLike)
 
 
-def images_among(columns: Mapping[str, Any]) -> Any:
+def images_among(columns: Any) -> Any:
     """Pick the images out of a batch of dicts, where a string may be a path or only a name."""
+    if not isinstance(columns, Mapping):
+        return columns
 
     def rank(column: Any) -> int:
         if isinstance(column[0], str):
@@ -48,7 +51,9 @@ def open_image(image: Any, mode: str) -> Any:
         image = _read(Path(image).expanduser())
     if not hasattr(image, "getpixel"):
         return image
-    is_sixteen_bit = _is_sixteen_bit(image)
+    # Pillow may open 16-bit files of these formats in its 32-bit mode.
+    is_widened = image.mode == "I" and image.format in ("PNG", "PPM")
+    is_sixteen_bit = is_widened or image.mode.startswith("I;16")
     if image.mode in ("I", "F") and not is_sixteen_bit:
         raise ValueError(
             f"An image in Pillow's mode {image.mode!r} has no fixed value for white, as one of "
@@ -63,54 +68,51 @@ def open_image(image: Any, mode: str) -> Any:
     return image.convert(mode)
 
 
-def _is_sixteen_bit(image: Image.Image) -> bool:
-    is_widened = image.mode == "I" and image.format in _SIXTEEN_BIT_FORMATS
-    return is_widened or image.mode.startswith("I;16")
+class ImagePreprocessor(ABC):
+    """Turns a batch of paths or images into the pixel tensor that a model takes."""
+
+    def __call__(self, batch: Any) -> Any:
+        images = images_among(batch)
+        is_prepared = torch.is_tensor(images) and images.is_floating_point()
+        return images if is_prepared else self._prepare(images)
+
+    @abstractmethod
+    def _prepare(self, images: Iterable[object]) -> Tensor | Mapping[str, Tensor]: ...
 
 
 @dataclass
-class HubImages:
-    processor: Any
+class HubImages(ImagePreprocessor):
+    processor: Callable[..., Mapping[str, Tensor]]  # a Hugging Face image processor
     mode: str = "RGB"
 
-    def __call__(self, images: Any) -> Any:
-        if isinstance(images, Mapping):  # a data set's items
-            images = images_among(images)
-        if torch.is_tensor(images) and images.is_floating_point():
-            return images  # ready pixels, which the processor would scale again
+    def _prepare(self, images: Iterable[object]) -> Mapping[str, Tensor]:
         opened = [open_image(image, self.mode) for image in images]
         return self.processor(opened, return_tensors="pt")
 
 
 @dataclass
-class TimmImages:
-    """From images to pixels, as a timm model's own config says."""
-
-    to_pixels: Any
+class TimmImages(ImagePreprocessor):
+    to_pixels: Callable[[Image.Image], Tensor]  # the transform that the model's config describes
     mode: str
 
     @classmethod
-    def of(cls, module: Any) -> "TimmImages":
+    def of(cls, module: nn.Module) -> Self:
         from timm import data
 
         config = data.resolve_model_data_config(module)
         return cls(data.create_transform(**config), "L" if config["input_size"][0] == 1 else "RGB")
 
-    def __call__(self, images: Any) -> Any:
-        if isinstance(images, Mapping):  # a data set's items
-            images = images_among(images)
-        if torch.is_tensor(images) and images.is_floating_point():
-            return images
-        opened = (open_image(_from_bytes(image), self.mode) for image in images)
+    def _prepare(self, images: Iterable[object]) -> Tensor:
+        opened = (open_image(_array_to_pil(image), self.mode) for image in images)
         return torch.stack([self.to_pixels(image) for image in opened])
 
 
-def _from_bytes(image: Any) -> Any:
+def _array_to_pil(image: object) -> object:
     if not hasattr(image, "shape"):
         return image
     array = np.asarray(image)
-    is_first = array.ndim == 3 and array.shape[0] in (1, 3)
-    return Image.fromarray((np.moveaxis(array, 0, -1) if is_first else array).squeeze())
+    channels_first = array.ndim == 3 and array.shape[0] in (1, 3)
+    return Image.fromarray((np.moveaxis(array, 0, -1) if channels_first else array).squeeze())
 
 
 def _read(path: Path) -> Any:

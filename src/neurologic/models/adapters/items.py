@@ -11,15 +11,14 @@ import regex
 import torch
 from torch import Tensor, nn
 
+from neurologic.models.runtime.borrowing import unwrapped
+
+_Array = Tensor | np.ndarray
 _LABEL_KEYS = {"label", "labels", "label_ids", "label_text", "target", "targets", "y"}
 _INDEX_KEYS = {"id", "idx", "index"}
 _MOST_LABEL_WORDS = 3
 # Where a script leaves no spaces, two characters count as a word.
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{1,2}|\S+")
-_NAME_THE_INPUTS = (
-    "Have the data set give dicts whose keys name the arguments of forward, as in "
-    "{{{name!r}: ..., 'label': ...}}."
-)
 
 
 def without_labels(batch: Any) -> Any:
@@ -36,8 +35,7 @@ def without_labels(batch: Any) -> Any:
 
 def taken_by(module: nn.Module, batch: Any) -> Any:
     """Return just those parts of a batch that the module's ``forward`` takes."""
-    while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        module = module.module
+    module = unwrapped(module)
     parameters = list(inspect.signature(module.forward).parameters.values())
     if isinstance(batch, Mapping):
         return _by_name(batch, parameters, module)
@@ -56,12 +54,12 @@ def _by_position(batch: tuple[Any, ...], parameters: list[Parameter]) -> Any:
     count = min(max(count, n_required, 1), len(slots) or len(batch))
     left_out = batch[count:]
     is_one_label = len(left_out) == 1 and not _is_matrix(left_out[0])
-    has_place = left_out and count < len(slots) and _is_numeric(left_out[0])
+    has_place = left_out and count < len(slots) and isinstance(left_out[0], _Array)
     if has_place and (names_lengths(slots[count].name) or not is_one_label):
         raise ValueError(
             f"Cannot tell whether part {count + 1} of each item's {len(batch)} is a label, or the "
-            f"argument {slots[count].name!r} of the network's forward. "
-            + _NAME_THE_INPUTS.format(name=slots[0].name)
+            f"argument {slots[count].name!r} of the network's forward. Have the data set give "
+            f"dicts keyed by the arguments of forward: {{{slots[0].name!r}: ..., 'label': ...}}."
         )
     return batch[0] if count == 1 else batch[:count]
 
@@ -84,18 +82,10 @@ def _input_slots(parameters: list[Parameter]) -> list[Parameter]:
 def _count_inputs(batch: tuple[Any, ...]) -> int:
     """Labels come last, and so do numbers such as an index. A mask may follow the first part."""
     first, last = batch[0], batch[-1]
-    if len(batch) > 1 and torch.is_tensor(last) and last.ndim > 1:
-        is_mask = last.shape == getattr(first, "shape", None) and ((last == 0) | (last == 1)).all()
-        if is_mask:
-            return len(batch)
-    count = 1
-    while count < len(batch) - 1 and _is_matrix(batch[count]):
-        count += 1
-    return count
-
-
-def _is_numeric(part: object) -> bool:
-    return isinstance(part, Tensor | np.ndarray)
+    is_aligned = torch.is_tensor(last) and last.shape == getattr(first, "shape", None)
+    if len(batch) > 1 and is_aligned and _is_matrix(last) and ((last == 0) | (last == 1)).all():
+        return len(batch)  # the last part is a mask
+    return 1 + len(list(takewhile(_is_matrix, batch[1:-1])))
 
 
 def _is_matrix(part: object) -> bool:
@@ -110,7 +100,7 @@ def _by_name(batch: Mapping[str, Any], parameters: list[Parameter], module: nn.M
     slots = _input_slots(parameters)
     required = {slot.name for slot in slots if slot.default is slot.empty}
     inputs = {key: batch[key] for key in batch if key not in _LABEL_KEYS - required}
-    numeric = [key for key in inputs if _is_numeric(inputs[key]) and key not in _INDEX_KEYS]
+    numeric = [key for key in inputs if isinstance(inputs[key], _Array) and key not in _INDEX_KEYS]
     takes_any_key = any(p.kind == p.VAR_KEYWORD for p in parameters)
     named = [p.name for p in parameters if p.name in inputs]
     if named or (takes_any_key and not slots and len(numeric) > 1):
@@ -173,20 +163,24 @@ def text_in(item: Any) -> str | tuple[str, str] | None:
         return item if isinstance(item, str) else None
     if len(item) > 1 and isinstance(item[0], str) and isinstance(item[1], str):
         return item[0], item[1]
-    has_other_input = len(item) > 2 and _is_numeric(item[1]) and item[1].ndim > 0
+    has_other_input = len(item) > 2 and isinstance(item[1], _Array) and item[1].ndim > 0
     return None if has_other_input else text_in(item[0])
 
 
 def texts_in(items: Sequence[Any]) -> list[Any]:
     """Return each item's text, or its pair of them, where a second string may be a label."""
-    texts: list[Any] = [text_in(item) for item in items]
-    if isinstance(texts[0], str) or _is_marked_as_pair(items[0]):
+    texts: list[Any] = list(map(text_in, items))
+    if isinstance(texts[0], str):
         return texts
+    item = items[0]
+    is_dict = isinstance(item, Mapping)
+    is_marked_as_pair = "text_pair" in item if is_dict else not isinstance(item[0], str)
+    has_label = not _LABEL_KEYS.isdisjoint(item) if is_dict else len(item) > 2
     firsts, seconds = zip(*texts, strict=True)
-    if _has_sentence(firsts) and _has_sentence(seconds):
+    if is_marked_as_pair or (_has_sentence(firsts) and _has_sentence(seconds)):
         return texts
     is_repeated = len(set(seconds)) <= len(seconds) / 2
-    if is_repeated and not _has_sentence(seconds) and not _has_other_label(items[0]):
+    if is_repeated and not _has_sentence(seconds) and not has_label:
         return list(firsts)
     raise ValueError(
         f"Cannot tell whether the strings {texts[0]!r:.120} are a pair of texts, or a text and "
@@ -195,13 +189,5 @@ def texts_in(items: Sequence[Any]) -> list[Any]:
     )
 
 
-def _is_marked_as_pair(item: Any) -> bool:
-    return "text_pair" in item if isinstance(item, Mapping) else not isinstance(item[0], str)
-
-
 def _has_sentence(strings: Sequence[str]) -> bool:
     return any(len(_WORD.findall(one)) > _MOST_LABEL_WORDS for one in strings)
-
-
-def _has_other_label(item: Any) -> bool:
-    return not _LABEL_KEYS.isdisjoint(item) if isinstance(item, Mapping) else len(item) > 2

@@ -8,22 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import (
-    BatchSampler,
-    DataLoader,
-    IterableDataset,
-    RandomSampler,
-    SequentialSampler,
-    SubsetRandomSampler,
-    WeightedRandomSampler,
-)
+from torch.utils import data
+from torch.utils.data import DataLoader, IterableDataset
 
-_MOST_DRAWS_PER_ROW = 100  # a sampler that draws more is taken to be endless
-_USE_A_SUBSET = (
-    "Name the rows to read: DataLoader(torch.utils.data.Subset(loader.dataset, positions), "
-    "collate_fn=loader.collate_fn)."
-)
-_USE_A_PREPROCESSOR = "Pass a plain DataLoader, and what __iter__ does to a batch as preprocessor=."
+_MAX_DRAWS_PER_ROW = 100  # a sampler that draws more is taken to be endless
 
 
 def iterates_like(value: object, kind: type[Iterable[Any]]) -> bool:
@@ -34,38 +22,41 @@ def iterates_like(value: object, kind: type[Iterable[Any]]) -> bool:
 def sampled_positions(loader: DataLoader) -> np.ndarray:
     """Return, in order and once each, the positions in its data set that a loader can draw."""
     sampler: Any = loader.batch_sampler
-    is_batched = not iterates_like(sampler, BatchSampler)
+    is_batched = not iterates_like(sampler, data.BatchSampler)
     if not is_batched:
         sampler = sampler.sampler  # this has the rows that drop_last would leave out, too
-    if iterates_like(sampler, RandomSampler) or iterates_like(sampler, SequentialSampler):
+    if iterates_like(sampler, data.RandomSampler) or iterates_like(sampler, data.SequentialSampler):
         return np.arange(len(sampler.data_source))
-    if iterates_like(sampler, WeightedRandomSampler):
+    if iterates_like(sampler, data.WeightedRandomSampler):
         return np.flatnonzero(sampler.weights.cpu().numpy())
-    if iterates_like(sampler, SubsetRandomSampler):
+    if iterates_like(sampler, data.SubsetRandomSampler):
         return np.unique(np.asarray(sampler.indices))
     if isinstance(sampler, Iterator):
-        raise ValueError(f"The loader's sampler can be read only once. {_USE_A_SUBSET}")
+        raise _unusable(sampler, "can be read only once")
     n_rows = len(loader.dataset if isinstance(loader.dataset, Sized) else sampler)
     with torch.random.fork_rng(devices=[]):  # leaves the user's seed alone
         positions, again = (_drawn(sampler, is_batched, n_rows) for _ in range(2))
     if not np.array_equal(positions, again):
-        raise ValueError(
-            f"The loader's sampler, a {type(sampler).__name__}, draws other rows on each pass. "
-            f"{_USE_A_SUBSET}"
-        )
+        raise _unusable(sampler, "draws other rows on each pass")
     return positions
 
 
 def _drawn(sampler: Iterable[Any], is_batched: bool, n_rows: int) -> np.ndarray:
-    most = _MOST_DRAWS_PER_ROW * n_rows
-    draws = islice(chain.from_iterable(sampler) if is_batched else sampler, most + 1)
+    max_draws = _MAX_DRAWS_PER_ROW * n_rows
+    draws = islice(chain.from_iterable(sampler) if is_batched else sampler, max_draws + 1)
     keys = [key.tolist() if hasattr(key, "tolist") else key for key in draws]
-    name = f"The loader's sampler, a {type(sampler).__name__},"
-    if len(keys) > most:
-        raise ValueError(f"{name} does not come to an end. {_USE_A_SUBSET}")
+    if len(keys) > max_draws:
+        raise _unusable(sampler, "does not come to an end")
     if not all(isinstance(key, int | str) for key in keys):
-        raise ValueError(f"{name} draws {keys[0]!r:.40}, not a row's position. {_USE_A_SUBSET}")
+        raise _unusable(sampler, f"draws {keys[0]!r:.40}, not a row's position")
     return np.unique(keys)
+
+
+def _unusable(sampler: object, reason: str) -> ValueError:
+    return ValueError(
+        f"The loader's sampler, a {type(sampler).__name__}, {reason}. Select the rows explicitly: "
+        "DataLoader(torch.utils.data.Subset(loader.dataset, indices), collate_fn=loader.collate_fn)"
+    )
 
 
 @dataclass(eq=False)
@@ -91,8 +82,10 @@ class Unbatched(IterableDataset):
             yield from rows
 
     def _refusal(self, reason: str) -> ValueError:
-        name = type(self.loader).__name__
-        return ValueError(f"The loader {name}'s own __iter__ {reason}. {_USE_A_PREPROCESSOR}")
+        return ValueError(
+            f"{type(self.loader).__name__}.__iter__ {reason}. Pass a plain DataLoader, and move "
+            "what __iter__ does to each batch into preprocessor=."
+        )
 
 
 def _rows_of(batch: Any) -> list[Any]:
@@ -111,7 +104,7 @@ def _is_column(part: object) -> bool:
 
 
 def _row_shapes(batch: Any) -> list[tuple[int, ...]]:
-    if torch.is_tensor(batch) or isinstance(batch, np.ndarray):
+    if isinstance(batch, Tensor | np.ndarray):
         return [tuple(batch.shape[1:])]
     parts = batch.values() if isinstance(batch, Mapping) else batch
     return [shape for part in parts if _is_column(part) for shape in _row_shapes(part)]

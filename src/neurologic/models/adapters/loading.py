@@ -14,17 +14,11 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from neurologic._utils.call_cache import once_per_call
-from neurologic.models.adapters import pipelines, scikit_learn
-from neurologic.models.adapters.hub import HubNetwork
-from neurologic.models.adapters.sentences import (
-    CrossEncoderNetwork,
-    SentenceNetwork,
-    is_cross_encoder,
-    is_sentence_transformer,
-    load_sentence_model,
-)
+from neurologic.models.adapters import pipelines, scikit_learn, sentences
+from neurologic.models.adapters.hub import HubNetwork, class_names_in
 from neurologic.models.network import Network
 from neurologic.models.outputs import OutputSpec
+from neurologic.models.runtime.borrowing import unwrapped
 from neurologic.models.runtime.devices import portable
 
 _KERAS_RECIPE = """Keras hides its layers from torch. With KERAS_BACKEND=torch, show one like this:
@@ -89,8 +83,7 @@ def refreshed(network: Network) -> Network:
         )
     if network.output_spec.threshold not in (None, now.output_spec.threshold):
         raise ValueError("The model's threshold has changed. Fit the PredicateExtractor again.")
-    given = [] if network.preprocessor is None else [network.preprocessor]
-    steps = [*given, *now.preprocessors]
+    steps = [step for step in (network.preprocessor, *now.preprocessors) if step is not None]
     output_spec = replace(network.output_spec, finish=now.output_spec.finish)
     return replace(
         network, module=now.module, preprocessors=steps, output_spec=output_spec, estimator=None
@@ -111,10 +104,12 @@ def portable_model(model: Any) -> Any:
     return twin
 
 
-def wrap(model: Any) -> Network:
+def wrap(model: Any, needs_head: bool = False) -> Network:
     """Find the module in a model, with the steps before it and the names of its classes."""
     if isinstance(model, str | os.PathLike):
-        model = load(os.fspath(model))
+        model = _load(os.fspath(model), needs_head)
+    if isinstance(model, nn.Module):
+        model = unwrapped(model)
     if isinstance(model, FrozenEstimator):
         return wrap(model.estimator)
     if hasattr(model, "best_estimator_"):
@@ -133,22 +128,20 @@ def wrap(model: Any) -> Network:
             network.class_names = model.classes_.tolist()
         return network
     if pipelines.is_hub_pipeline(model):
-        pipelines.check_task(model)
         network = wrap(model.model)
-        if "classification" in model.task or model.task == "sentiment-analysis":
-            network.output_spec = pipelines.outputs_of(model, network.output_spec)
+        network.output_spec = pipelines.outputs_of(model, network.output_spec)
         return network
+    if any(cls.__module__.startswith("keras.") for cls in type(model).__mro__):
+        raise TypeError(_KERAS_RECIPE)
     if isinstance(model, nn.Module):
-        return _from_module(_unwrapped(model))
+        return _from_module(model)
     if isinstance(getattr(model, "module_", None), nn.Module):  # skorch, and SentenceCNN
-        module, classes = _unwrapped(model.module_), list(getattr(model, "classes_", ())) or None
+        classes = list(getattr(model, "classes_", ())) or None
+        network = Network(unwrapped(model.module_), [], classes)
         if hasattr(model, "encode"):
-            return Network(
-                module, [model.encode], classes, output_spec=OutputSpec("multiclass", True)
-            )
-        output_spec = OutputSpec.by_skorch(model)
-        return Network(module, [], classes, output_spec=output_spec, columns_by_name=True)
-    _refuse_keras(model)
+            output_spec = OutputSpec("multiclass", gives_logits=True)
+            return replace(network, preprocessors=[model.encode], output_spec=output_spec)
+        return replace(network, output_spec=OutputSpec.by_skorch(model), columns_by_name=True)
     if hasattr(model, "fit"):
         check_is_fitted(model, msg=scikit_learn.UNFITTED)
     raise TypeError(
@@ -160,49 +153,31 @@ def wrap(model: Any) -> Network:
 
 
 def _from_module(module: nn.Module) -> Network:
-    _refuse_keras(module)
     if isinstance(module, torch.jit.ScriptModule):
         raise TypeError("A TorchScript module's layers cannot be read. Pass the original module.")
-    if is_sentence_transformer(module):
-        return SentenceNetwork(module)
-    if is_cross_encoder(module):
-        return CrossEncoderNetwork.of(module)
+    base_names = {cls.__name__ for cls in type(module).__mro__}  # the library may be absent
+    if "SentenceTransformer" in base_names:
+        return sentences.SentenceNetwork(module)
+    if "CrossEncoder" in base_names:
+        return sentences.CrossEncoderNetwork.of(module)
     network = HubNetwork(module)
     if not network.is_from_hub:
         configs = (getattr(child, "config", None) for child in module.modules())
         tasks = {OutputSpec.by_config(config, is_stock=False).task for config in configs}
-        # A module around a multilabel model is most likely one too.
-        return Network(
-            module,
-            output_spec=OutputSpec("multilabel", is_sure=False)
-            if "multilabel" in tasks
-            else OutputSpec(),
-        )
-    labels = getattr(network.config, "id2label", None) or {}
+        if "multilabel" in tasks:  # a module around a multilabel model is most likely one too
+            return Network(module, output_spec=OutputSpec("multilabel", is_sure=False))
+        return Network(module)
     if network.has_head:
         has_adapters = type(module).__module__.startswith("peft.")
         network.output_spec = OutputSpec.by_config(network.config, network.is_stock or has_adapters)
-        network.class_names = [labels[i] for i in sorted(labels)] if len(labels) > 1 else None
+        network.class_names = class_names_in(network.config)
     return network
 
 
-def _refuse_keras(model: Any) -> None:
-    if any(cls.__module__.startswith("keras.") for cls in type(model).__mro__):
-        raise TypeError(_KERAS_RECIPE)
-
-
-def _unwrapped(module: nn.Module) -> nn.Module:
-    """Look through torch's wrappers, which hide the model's class and signature."""
-    is_parallel = isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel)
-    if is_parallel or type(module).__name__ == "OptimizedModule":
-        return _unwrapped(next(module.children()))
-    return module
-
-
-def load(name: str, needs_head: bool = False) -> nn.Module:
+def _load(name: str, needs_head: bool) -> nn.Module:
     import transformers
 
-    if (model := load_sentence_model(name)) is not None:
+    if (model := sentences.load_sentence_model(name)) is not None:
         return model
     saved_as = " ".join(transformers.AutoConfig.from_pretrained(name).architectures or ())
     # Any other checkpoint would get a random head, and the rules would explain noise.

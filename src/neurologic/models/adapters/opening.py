@@ -16,7 +16,7 @@ from neurologic.data.inputs import Inputs, Texts, as_inputs
 from neurologic.models.adapters.hub import HubNetwork
 from neurologic.models.adapters.huggingface import TokenNetwork
 from neurologic.models.adapters.images import HubImages, TimmImages, images_among, is_image
-from neurologic.models.adapters.loading import load, wrap
+from neurologic.models.adapters.loading import wrap
 from neurologic.models.adapters.pipelines import PipelineEncoder, is_hub_pipeline
 from neurologic.models.adapters.sentences import SentenceEncoder, SentenceNetwork, pooling_of
 from neurologic.models.layouts import POOLINGS
@@ -47,14 +47,13 @@ def open_network(
         )
     asked = device if isinstance(device, list | tuple) else [device]
     devices = [resolve_device(one) for one in asked]
-    is_name = isinstance(model, str | os.PathLike)
-    network = wrap(load(os.fspath(model), needs_head) if is_name else model)
+    network = wrap(model, needs_head)
     if pooling is None and isinstance(network, SentenceNetwork):
         pooling = pooling_of(network.module)
     network.pooling, network.batch_size = pooling, batch_size
     if hasattr(model, "fit") and not isinstance(model, nn.Module):
         network.estimator, network.preprocessor = model, preprocessor
-    if device is not None or is_name:
+    if device is not None or isinstance(model, str | os.PathLike):
         network.devices = devices
 
     is_image_processor = "pixel_values" in getattr(preprocessor, "model_input_names", ())
@@ -66,18 +65,17 @@ def open_network(
         network.takes_images |= tokenizer is None and _are_image_files(rows)
     if isinstance(network, SentenceNetwork):
         return _with_own_encoder(network, rows, tokenizer)
-    if tokenizer is None and isinstance(network, HubNetwork):
-        tokenizer = _for_texts(network, rows, model)
+    if tokenizer is None and _hub_model_takes(network, "input_ids"):
+        first = _first_input(network, rows)
+        if isinstance(first, Texts) or first.holds_pairs:
+            tokenizer = model.tokenizer if is_hub_pipeline(model) else None
+            tokenizer = tokenizer or _companion("AutoTokenizer", network.module.config, "tokenizer")
     if tokenizer is None:
         return network
     tokenizer = _own_copy(tokenizer)
     encoder = PipelineEncoder.of(model, tokenizer) if is_hub_pipeline(model) else None
-    return TokenNetwork(
-        **vars(network),
-        tokenizer=tokenizer,
-        encoder=encoder,
-        reads_pairs=_first_input(network, rows).holds_pairs,
-    )
+    in_pairs = _first_input(network, rows).holds_pairs
+    return TokenNetwork(**vars(network), tokenizer=tokenizer, encoder=encoder, reads_pairs=in_pairs)
 
 
 def _with_own_encoder(network: SentenceNetwork, rows: Inputs, tokenizer: Any) -> Network:
@@ -97,16 +95,11 @@ def _with_own_encoder(network: SentenceNetwork, rows: Inputs, tokenizer: Any) ->
 
 def _for_images(network: Network, rows: Inputs, model: Any, processor: Any) -> Any:
     """Return the step from images to pixels, if these rows need one."""
-    takes_pixels = getattr(network.module, "main_input_name", None) == "pixel_values"
     is_from_timm = hasattr(network.module, "pretrained_cfg")
-    if processor is None and not (
-        is_from_timm or (isinstance(network, HubNetwork) and takes_pixels)
-    ):
+    if processor is None and not is_from_timm and not _hub_model_takes(network, "pixel_values"):
         return None
-    first = rows.take(np.arange(1)).copy()
-    if isinstance(first, Mapping):  # a data set's item
-        first = images_among(first)
-    if processor is None and not is_image(next(iter(first))):
+    images = images_among(rows.take(np.arange(1)).copy())
+    if processor is None and not is_image(next(iter(images))):
         return None
     if processor is None and is_from_timm:
         return TimmImages.of(network.module)
@@ -123,16 +116,9 @@ def _are_image_files(rows: Inputs) -> bool:
     return Path(first).suffix.lower() in Image.registered_extensions() and os.path.isfile(first)
 
 
-def _for_texts(network: HubNetwork, rows: Inputs, model: Any) -> Any:
-    """Return the model's own tokenizer, if these rows need one."""
-    takes_ids = getattr(network.module, "main_input_name", None) == "input_ids"
-    if not takes_ids:
-        return None
-    first = _first_input(network, rows)
-    if not (isinstance(first, Texts) or first.holds_pairs):
-        return None
-    brought = getattr(model, "tokenizer", None) if is_hub_pipeline(model) else None
-    return brought or _companion("AutoTokenizer", network.config, "tokenizer")
+def _hub_model_takes(network: Network, input_name: str) -> bool:
+    main_input_name = getattr(network.module, "main_input_name", None)
+    return isinstance(network, HubNetwork) and main_input_name == input_name
 
 
 def _first_input(network: Network, rows: Inputs) -> Inputs:

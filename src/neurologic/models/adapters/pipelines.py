@@ -4,38 +4,31 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import torch
 
 from neurologic.models.adapters.huggingface import Encoding, TextOrPair
 from neurologic.models.outputs import OutputSpec
 
-_TEXT_TASKS = ("text-classification", "sentiment-analysis", "text-generation", "feature-extraction")
-_IMAGE_TASKS = ("image-classification", "image-feature-extraction")
-
-
-class _Settings(NamedTuple):
-    preprocess: dict[str, Any]
-    forward: dict[str, Any]
-    postprocess: dict[str, Any]
+_CLASSIFICATION_TASKS = ("text-classification", "sentiment-analysis", "image-classification")
+_OTHER_TASKS = ("text-generation", "feature-extraction", "image-feature-extraction")
 
 
 def is_hub_pipeline(model: Any) -> bool:
     return any(cls.__module__ == "transformers.pipelines.base" for cls in type(model).__mro__)
 
 
-def check_task(pipeline: Any) -> None:
-    if pipeline.task not in (*_TEXT_TASKS, *_IMAGE_TASKS):
-        raise TypeError(
-            f"A {pipeline.task} pipeline does more than run its model on each row. Pass its "
-            ".model, with the rows as that takes them."
-        )
-
-
 def outputs_of(pipeline: Any, output_spec: OutputSpec) -> OutputSpec:
     """Add what a classification pipeline applies to the logits: a softmax or a sigmoid."""
-    function = _settings_of(pipeline).postprocess.get("function_to_apply")
+    if pipeline.task in _OTHER_TASKS:
+        return output_spec
+    if pipeline.task not in _CLASSIFICATION_TASKS:
+        raise TypeError(
+            f"A {pipeline.task} pipeline does more than run its model on each row. Pass its "
+            ".model instead, with rows in the form that the model takes."
+        )
+    function = _settings_of(pipeline)["postprocess"].get("function_to_apply")
     name = str(getattr(function, "value", function)).lower()
     has_one_output = pipeline.model.config.num_labels == 1
     if function is None and output_spec.task is None:
@@ -59,13 +52,13 @@ class PipelineEncoder:
     settings: dict[str, Any]
 
     @classmethod
-    def of(cls, pipeline: Any, tokenizer: Any) -> "PipelineEncoder":
+    def of(cls, pipeline: Any, tokenizer: Any) -> Self:
         twin, model = copy.copy(pipeline), pipeline.model
         twin.tokenizer, twin.device = tokenizer, torch.device("cpu")
         # With the weights, each worker and each pickle would get a second model.
         configs = {name: getattr(model, name, None) for name in ("config", "generation_config")}
         twin.model = SimpleNamespace(**configs, dtype=model.dtype)
-        return cls(twin, _settings_of(pipeline).preprocess)
+        return cls(twin, _settings_of(pipeline)["preprocess"])
 
     def __call__(self, texts: Sequence[TextOrPair]) -> list[Encoding]:
         batches = (self.pipeline.preprocess(as_pipeline_input(x), **self.settings) for x in texts)
@@ -75,10 +68,10 @@ class PipelineEncoder:
         ]
 
 
-def _settings_of(pipeline: Any) -> _Settings:
+def _settings_of(pipeline: Any) -> dict[str, dict[str, Any]]:
     """A pipeline keeps its settings private, but hands them to ``run_single``."""
     from transformers import Pipeline
 
     twin = copy.copy(pipeline)
-    twin.run_single = lambda _, *settings: _Settings(*settings)
+    twin.run_single = lambda _, pre, forward, post: {"preprocess": pre, "postprocess": post}
     return Pipeline.__call__(twin, "")

@@ -71,9 +71,8 @@ def from_mlp(mlp: MLPClassifier | MLPRegressor) -> Network:
     module = nn.Sequential()
     for weight, bias in zip(weights, biases, strict=True):
         linear = nn.Linear(len(weight), len(bias), device="meta")  # leaves the user's seed alone
-        linear.weight, linear.bias = (
-            nn.Parameter(torch.tensor(x, device="cpu")) for x in (weight.T, bias)
-        )
+        linear.weight = nn.Parameter(torch.tensor(weight.T, device="cpu"))
+        linear.bias = nn.Parameter(torch.tensor(bias, device="cpu"))
         module.extend([linear, _MLP_ACTIVATIONS[mlp.activation]()])
     del module[-1]
     if mlp.out_activation_ == "exp":
@@ -107,26 +106,23 @@ def outputs_of(wrapper: Any, inner: OutputSpec) -> OutputSpec:
     if isinstance(wrapper, TransformedTargetRegressor):
         twin.regressor, twin.regressor_ = None, _StandIn()
         return OutputSpec("regression", finish=_InNumpy(inner, twin.predict))
-    stand_in = _StandIn(wrapper.classes_)
-    twin.estimator = stand_in
+    twin.estimator = _StandIn(wrapper.classes_)
     if isinstance(wrapper, CalibratedClassifierCV):
         calibrated = copy.copy(wrapper.calibrated_classifiers_[0])
-        calibrated.estimator = stand_in
+        calibrated.estimator = twin.estimator
         twin.calibrated_classifiers_ = [calibrated]
         finish = _InNumpy(inner, twin.predict_proba)
         return replace(inner, task="multiclass", gives_logits=False, threshold=None, finish=finish)
-    twin.estimator_ = stand_in
-    return replace(
-        inner, task="multiclass", threshold=_threshold_of(twin), finish=_SecondClass(inner)
-    )
+    twin.estimator_ = twin.estimator
+    threshold = _threshold_of(twin)
+    return replace(inner, task="multiclass", threshold=threshold, finish=_SecondClass(inner))
 
 
 class _StandIn(ClassifierMixin, BaseEstimator):
     """An estimator whose rows are already its outputs."""
 
     def __init__(self, classes: np.ndarray | None = None) -> None:
-        self.classes = classes
-        self.classes_ = classes
+        self.classes = self.classes_ = classes
 
     def fit(self, X: np.ndarray, y: np.ndarray) -> "_StandIn":
         return self
@@ -148,7 +144,10 @@ class _InNumpy:
     def __call__(self, outputs: Tensor) -> Tensor:
         values = _finished(self.inner, outputs).cpu().double()
         if self.inner.task != "regression":
-            values = _probabilities(values, self.inner.gives_logits)
+            if self.inner.gives_logits:
+                values = values.softmax(1) if values.shape[1] > 1 else values.sigmoid()
+            if values.shape[1] == 1:
+                values = torch.hstack([1 - values, values])
         return torch.from_numpy(np.asarray(self.method(values.numpy())))
 
 
@@ -168,13 +167,6 @@ class _SecondClass:
 def _finished(output_spec: OutputSpec, outputs: Tensor) -> Tensor:
     values = outputs if output_spec.finish is None else output_spec.finish(outputs)
     return values.reshape(len(outputs), -1)
-
-
-def _probabilities(values: Tensor, are_logits: bool | None) -> Tensor:
-    if values.shape[1] > 1:
-        return values.softmax(1) if are_logits else values
-    second = values.sigmoid() if are_logits else values
-    return torch.hstack([1 - second, second])
 
 
 def _threshold_of(twin: Any) -> float:

@@ -2,16 +2,16 @@
 
 import copy
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from neurologic.models.adapters.huggingface import Encoding, TextOrPair, TokenNetwork
+from neurologic.models.adapters.hub import class_names_in
+from neurologic.models.adapters.huggingface import FIELDS, Encoding, TextOrPair, TokenNetwork
 from neurologic.models.layers import Layer
 from neurologic.models.layouts import up_to
 from neurologic.models.outputs import OutputSpec
@@ -24,19 +24,13 @@ class SentenceNetwork(TokenNetwork):
     """A whole SentenceTransformer, so that a target can read its ``sentence_embedding``."""
 
     # What the library adds to every batch, such as the length of the prompt.
-    constants: tuple[tuple[str, Any], ...] = field(default=())
+    constants: tuple[tuple[str, Any], ...] = ()
+    has_head = False
+    _parameters = FIELDS
 
     @property
     def config(self) -> Any:
         return encoder_of(self.module).config
-
-    @property
-    def has_head(self) -> bool:
-        return False
-
-    @cached_property
-    def _parameters(self) -> set[str]:
-        return {"input_ids", "attention_mask", "token_type_ids"}
 
     def _call(self, batch: Any) -> Any:
         output = self.module({**batch, **dict(self.constants)})
@@ -57,23 +51,20 @@ class SentenceNetwork(TokenNetwork):
 class CrossEncoderNetwork(SentenceNetwork):
     """A CrossEncoder, which gives ``scores`` for a pair of texts."""
 
+    has_head = True
+
     @classmethod
-    def of(cls, model: Any) -> "CrossEncoderNetwork":
-        activation, labels = model.activation_fn, encoder_of(model).config.id2label
+    def of(cls, model: Any) -> Self:
+        activation = model.activation_fn
+        has_classes = model.num_labels > 1
         if isinstance(activation, nn.Sigmoid):
             output_spec = OutputSpec("multilabel", gives_logits=True)
         elif activation is None or isinstance(activation, nn.Identity):
-            output_spec = OutputSpec(
-                "multiclass" if model.num_labels > 1 else None, gives_logits=True
-            )
+            output_spec = OutputSpec("multiclass" if has_classes else None, gives_logits=True)
         else:
             output_spec = OutputSpec(puts_scores_first=True, finish=activation)
-        names = [labels[index] for index in sorted(labels)] if model.num_labels > 1 else None
+        names = class_names_in(encoder_of(model).config) if has_classes else None
         return cls(model, class_names=names, output_spec=output_spec)
-
-    @property
-    def has_head(self) -> bool:
-        return True
 
     def logits(self, output: Any) -> Tensor:
         return output["scores"]
@@ -90,7 +81,7 @@ class SentenceEncoder:
     prompt: str | None
 
     @classmethod
-    def of(cls, model: Any) -> "SentenceEncoder":
+    def of(cls, model: Any) -> Self:
         # A copy, since a call changes a tokenizer's settings. It needs no weights.
         encoder, shell = encoder_of(model), nn.Module()
         shell.config = encoder.config
@@ -98,7 +89,7 @@ class SentenceEncoder:
         return cls(first_module, model.prompts.get(model.default_prompt_name))
 
     def __call__(self, texts: Sequence[TextOrPair]) -> list[Encoding]:
-        batch = self._features(texts)
+        batch = self.first_module.preprocess(list(texts), prompt=self.prompt)
         tensors = {key: part for key, part in batch.items() if torch.is_tensor(part)}
         return [
             {key: part[row, is_token].tolist() for key, part in tensors.items()}
@@ -106,20 +97,8 @@ class SentenceEncoder:
         ]
 
     def constants(self, text: TextOrPair) -> tuple[tuple[str, Any], ...]:
-        return tuple(
-            item for item in self._features([text]).items() if not torch.is_tensor(item[1])
-        )
-
-    def _features(self, texts: Sequence[TextOrPair]) -> Mapping[str, Any]:
-        return self.first_module.preprocess(list(texts), prompt=self.prompt)
-
-
-def is_sentence_transformer(model: Any) -> bool:
-    return any(cls.__name__ == "SentenceTransformer" for cls in type(model).__mro__)
-
-
-def is_cross_encoder(model: Any) -> bool:
-    return any(cls.__name__ == "CrossEncoder" for cls in type(model).__mro__)
+        batch = self.first_module.preprocess([text], prompt=self.prompt)
+        return tuple((key, part) for key, part in batch.items() if not torch.is_tensor(part))
 
 
 def load_sentence_model(name: str) -> nn.Module | None:

@@ -21,6 +21,14 @@ _borrowers: set[object] = set()
 _stances: list[Any] = []
 
 
+def unwrapped(module: nn.Module) -> nn.Module:
+    """Look through torch's wrappers, which hide the model's class and signature."""
+    is_parallel = isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel)
+    if is_parallel or type(module).__name__ == "OptimizedModule":
+        return unwrapped(next(module.children()))
+    return module
+
+
 def undoing(work: Callable[[Undo], Result]) -> Result:
     """Call ``work`` with a list for the steps that undo it, and then take those, last first.
 

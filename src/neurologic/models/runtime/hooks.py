@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count
 from typing import Any
@@ -94,12 +94,10 @@ def capture(
 ) -> tuple[list[Tensor], Any]:
     """Call ``forward``; return each layer's reduced activations, and the output if it finished."""
     found: dict[int, Tensor] = {}
-    runs = [0] * len(layers)
     may_stop = stop_early and all(layer.call != -1 for layer in layers)
 
-    def record(index: int, values: Values | None) -> None:
-        layer, run = layers[index], runs[index]
-        runs[index] += 1
+    def record(index: int, layer: Layer, runs: Iterator[int], values: Values | None) -> None:
+        run = next(runs)
         if layer.call is None and run > 0:
             raise ValueError(
                 f"Layer {layer.name!r} ran more than once in one pass, so its activations are "
@@ -110,7 +108,7 @@ def capture(
             if may_stop and len(found) == len(layers):
                 raise StopForward
 
-    hooks = [(layer, partial(record, index)) for index, layer in enumerate(layers)]
+    hooks = [(layer, partial(record, index, layer, count())) for index, layer in enumerate(layers)]
     output = run_with_hooks(module, forward, hooks)
     if absent := [layer.name for index, layer in enumerate(layers) if index not in found]:
         raise ValueError(

@@ -11,8 +11,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-_HOST = torch.device("cpu")
-
 
 @dataclass(frozen=True)
 class Calling:
@@ -37,7 +35,7 @@ def as_tensors(
         return PackedSequence(data, values.batch_sizes, *orders)
     if isinstance(values, Mapping | tuple):
         parts = {
-            key: as_tensors(part, dtype, _HOST if key in on_host else device, True)
+            key: as_tensors(part, dtype, torch.device("cpu") if key in on_host else device, True)
             for key, part in named_parts(values).items()
         }
         return parts if isinstance(values, Mapping) else tuple(parts.values())

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import joblib
 import numpy as np
 from sklearn.utils.parallel import Parallel, delayed  # these hand on scikit-learn's config
+from tqdm.auto import tqdm
 
 from neurologic._utils.progress import progress_bar, ticks_from_workers
 from neurologic.data.inputs import Inputs
@@ -19,6 +19,7 @@ from neurologic.models.network import Network, Reading, Reducer
 from neurologic.models.outputs import joined
 from neurologic.models.runtime.sizes import halving, is_out_of_memory
 
+Job = Callable[[Network, Any], Any]  # runs the network on one shard
 _SUSPECTS = 2048
 
 
@@ -67,55 +68,44 @@ def _read(network: Network, rows: Inputs, **options: Any) -> Reading:
     return network.read(network.batches(rows), **options)
 
 
-@dataclass
-class _Share:
-    """All the shards of one worker, as one task, so that the model travels there once.
-
-    It is one opaque object because joblib would park large arguments on a Dask worker, where they
-    would be lost with it.
-    """
-
-    network: Network
-    job: Callable[[Network, Any], Any]
-    shards: Iterable[Any]
-    worker: int
-    on_shard: Callable[[], Any]
-
-    def results(self) -> Iterator[Any]:
-        network = copy.copy(self.network.for_worker(self.worker))
-
-        def run(shard: Any, divisor: int) -> Any:
-            network.batch_divisor = divisor
-            return self.job(network, shard)
-
-        for shard in self.shards:
-            result = halving(partial(run, shard), network.batch_divisor)
-            self.on_shard()
-            yield result
-
-
-def _finish(share: _Share) -> list[Any]:
-    return list(share.results())
-
-
 def map_shards(
     network: Network,
-    job: Callable[[Network, Any], Any],
+    job: Job,
     shards: Iterable[Any],
     n_shards: int,
     n_jobs: int | None,
-    bar: Any = None,
+    bar: tqdm | None = None,
 ) -> Iterator[Any]:
     """Yield the job's result for each shard, in order."""
     if n_jobs is None and len(network.devices) > 1:
         n_jobs = len(network.devices)
     n_workers = min(joblib.effective_n_jobs(n_jobs), n_shards)
+    run = partial(_run_shards, network, job)
     if n_workers <= 1:
-        return _Share(
-            network, job, shards, 0, (lambda: None) if bar is None else bar.update
-        ).results()
-    dealt = list(shards)
+        return run(shards, 0, (lambda: None) if bar is None else bar.update)
+    shards = list(shards)
     with ticks_from_workers(bar) as tick:
-        shares = (_Share(network, job, dealt[at::n_workers], at, tick) for at in range(n_workers))
-        done = Parallel(n_workers, batch_size=1)(map(delayed(_finish), shares))
-    return (done[index % n_workers][index // n_workers] for index in range(n_shards))
+        # Each worker gets one task, so the model is sent to it once. A partial hides the model from
+        # joblib, which would store a large argument on one Dask worker and lose it if that dies.
+        tasks = (partial(run, shards[index::n_workers], index, tick) for index in range(n_workers))
+        results = Parallel(n_workers, batch_size=1)(map(delayed(_collect), tasks))
+    return (results[index % n_workers][index // n_workers] for index in range(n_shards))
+
+
+def _run_shards(
+    network: Network, job: Job, shards: Iterable[Any], worker: int, on_shard: Callable[[], object]
+) -> Iterator[Any]:
+    network = copy.copy(network.for_worker(worker))
+
+    def run(shard: object, divisor: int) -> object:
+        network.batch_divisor = divisor
+        return job(network, shard)
+
+    for shard in shards:
+        result = halving(partial(run, shard), network.batch_divisor)
+        on_shard()
+        yield result
+
+
+def _collect(task: Callable[[], Iterator[Any]]) -> list[Any]:
+    return list(task())
