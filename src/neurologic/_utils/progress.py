@@ -1,4 +1,4 @@
-"""The one progress bar, which stays out of sight unless the work turns out to be long."""
+"""Progress bars, which appear only once the work has taken a few seconds."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,9 +22,10 @@ def progress_bar(description: str, total: int | None, unit: str, show: bool = Tr
 
 @contextmanager
 def ticks_from_workers(bar: tqdm | None) -> Iterator[Callable[[], None]]:
-    """Give a function that moves the bar on from any process that sees this machine's files.
+    """Yield a function that advances the bar, and that any local worker process can call.
 
-    joblib reports only whole tasks, and a share is one task so that its model travels once.
+    joblib reports only finished tasks, and each worker gets a single task. So workers append a
+    byte to a temporary file for each shard, and a thread polls the file's size.
     """
     with TemporaryDirectory() as folder, ThreadPoolExecutor(1) as watcher:
         tally = Path(folder, "ticks")
@@ -38,7 +39,7 @@ def ticks_from_workers(bar: tqdm | None) -> Iterator[Callable[[], None]]:
 
 
 def _tick(tally: Path) -> None:
-    with suppress(OSError), tally.open("ab") as file:  # another machine has no such folder
+    with suppress(OSError), tally.open("ab") as file:  # a remote worker cannot see the file
         file.write(b".")
 
 

@@ -1,1 +1,1 @@
-"""From each library's models and data sets to a ``Network`` and its rows."""
+"""Adapters that turn each library's models into a ``Network``, and its data sets into rows."""

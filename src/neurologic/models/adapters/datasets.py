@@ -21,13 +21,13 @@ from neurologic.models.adapters.items import taken_by, text_in, texts_in, withou
 from neurologic.models.adapters.loaders import Unbatched, iterates_like, sampled_positions
 
 Collate = Callable[[list[Any]], Any]
-_COMPARED_ITEMS = 32  # of two passes over a stream
+_COMPARED_ITEMS = 32  # to check that two passes over a stream agree
 _PART_ROWS = 256
 
 
 @dataclass(eq=False, kw_only=True)
 class LazyRows(Inputs):
-    """Some items of the data set in ``data``. Only ``load`` reads them."""
+    """The items at ``positions`` in the data set ``data``. Nothing is read until ``load``."""
 
     positions: np.ndarray
     collate: Collate
@@ -45,12 +45,12 @@ class LazyRows(Inputs):
     def table(self) -> pd.DataFrame:
         return pd.concat([as_inputs(part).table for part in self.parts()], ignore_index=True)
 
-    def take(self, at: np.ndarray) -> Inputs:
-        return replace(self, positions=self.positions[at])
+    def take(self, indices: np.ndarray) -> Inputs:
+        return replace(self, positions=self.positions[indices])
 
     def load(self) -> Any:
         positions = self.positions.tolist()
-        # A loader's own collate_fn may expect what this method of its data set makes of a batch.
+        # A custom collate_fn may expect the batch format that __getitems__ returns.
         if isinstance(self.collate, _OwnCollate) and getattr(self.data, "__getitems__", None):
             return self.collate(self.data.__getitems__(positions))
         return self.collate([self.data[position] for position in positions])
@@ -62,16 +62,16 @@ class LazyRows(Inputs):
         for start in range(0, len(self), _PART_ROWS):
             yield replace(self, positions=self.positions[start : start + _PART_ROWS]).copy()
 
-    def edited(self, at: np.ndarray, changes: pd.DataFrame) -> Inputs:
-        return as_inputs(self.copy()).edited(at, changes)
+    def edited(self, indices: np.ndarray, changes: pd.DataFrame) -> Inputs:
+        return as_inputs(self.copy()).edited(indices, changes)
 
     def for_forward(self, module: nn.Module) -> Any:
         """Return just those parts of the items that the module's ``forward`` takes."""
         return taken_by(module, self.load())
 
 
-def as_rows(X: Any) -> Inputs:
-    """Do as ``as_inputs`` does, for torch's data sets and loaders too."""
+def as_rows(X: object) -> Inputs:
+    """Like ``as_inputs``, but also accept a torch Dataset or DataLoader."""
     if not isinstance(X, DataLoader | Dataset):
         return as_inputs(X)
     rows = _loader_rows(X) if isinstance(X, DataLoader) else _data_set_rows(X, _collate)
@@ -83,7 +83,7 @@ def as_rows(X: Any) -> Inputs:
 
 
 def spread_rows(rows: Inputs, count: int) -> Inputs:
-    """Take a few rows from start to end. A stream gives its first, which spares it a pass."""
+    """Take up to ``count`` evenly spaced rows, or a stream's first rows to avoid a full pass."""
     is_stream = isinstance(rows.data, _Replayed)
     last = min(count, len(rows)) - 1 if is_stream else len(rows) - 1
     return rows.take(np.unique(np.linspace(0, last, count).astype(int)))
@@ -125,29 +125,31 @@ class _OwnCollate:
 
     def __call__(self, items: list[Any]) -> Any:
         batch = self.function(items)
-        is_parts = isinstance(batch, list) and all(map(torch.is_tensor, batch))
-        return tuple(batch) if is_parts else batch
+        is_tensor_list = isinstance(batch, list) and all(map(torch.is_tensor, batch))
+        return tuple(batch) if is_tensor_list else batch
 
 
 class _Replayed:
-    """Gives a stream positions, by reading on, and by starting it again to go back."""
+    """Makes a stream indexable, by reading ahead, and restarting it to reach an earlier item."""
 
     def __init__(self, stream: IterableDataset) -> None:
         items = iter(stream)
-        start = list(map(_content, islice(items, _COMPARED_ITEMS)))
+        first_items = list(map(_content, islice(items, _COMPARED_ITEMS)))
         self.stream = stream
-        self.length = len(start) + sum(1 for _ in items)
-        if start != list(map(_content, islice(stream, _COMPARED_ITEMS))):
+        self.length = len(first_items) + sum(1 for _ in items)
+        if first_items != list(map(_content, islice(stream, _COMPARED_ITEMS))):
             raise self._unrepeatable()
         self._items: Iterator[Any] | None = None
-        self._position, self._item = -1, None
+        self._position = -1
+        self._item = None
 
     def __len__(self) -> int:
         return self.length
 
     def __getitem__(self, position: int) -> Any:
         if self._items is None or position < self._position:
-            self._items, self._position = iter(self.stream), -1
+            self._items = iter(self.stream)
+            self._position = -1
         try:
             while self._position < position:
                 self._item = next(self._items)
@@ -168,8 +170,8 @@ class _Replayed:
         )
 
 
-def _content(item: Any) -> Any:
-    """Return something that is equal for items with the same numbers and strings."""
+def _content(item: object) -> object:
+    """Return hashes that are equal for items that hold the same numbers and strings."""
     if isinstance(item, Mapping | tuple | list):
         return list(map(_content, item.values() if isinstance(item, Mapping) else item))
     if isinstance(item, Tensor):

@@ -21,16 +21,17 @@ class HubNetwork(Network):
 
     @property
     def is_from_hub(self) -> bool:
-        """False for the user's own module, which only comes with a tokenizer."""
+        """False for a custom module that merely comes with a Hugging Face tokenizer."""
         return hasattr(self.config, "model_type")
 
     @property
     def is_stock(self) -> bool:
+        """Whether transformers itself defines the model's class."""
         return type(self.module).__module__.startswith("transformers.")
 
     @property
     def has_head(self) -> bool:
-        """A bare encoder, or a language model, predicts no classes."""
+        """False for a bare encoder or a language model, which predicts no classes."""
         return not self.is_stock or "Classification" in type(self.module).__name__
 
     def layers(self, ran: Sequence[str] | None = None) -> list[Layer]:
@@ -38,7 +39,7 @@ class HubNetwork(Network):
         return blocks or super().layers(ran)
 
     def summary(self, output: Any) -> Tensor | None:
-        """Return what the head makes of a batch, or in a bare model the pooler."""
+        """Return one vector per row: the logits, or the pooler's output if there is no head."""
         named = output if isinstance(output, Mapping) else {}
         for values in (named.get("logits"), named.get("pooler_output"), first_values(output)):
             if isinstance(values, Tensor) and values.ndim == 2:
@@ -46,32 +47,32 @@ class HubNetwork(Network):
         return None
 
     def usual_pooling(self) -> str:
-        """Return the convention for this kind of model, for where there is no head to ask."""
+        """Return the conventional pooling for this architecture, used when it has no head."""
         has_cls = any(name.endswith("cls_token") for name, _ in self.module.named_parameters())
         averages = getattr(self.config, "use_mean_pooling", False)
         return "first" if has_cls and not averages else "mean"
 
     def lengths_read(self, batch: Any) -> Tensor | None:
-        """Return where a head that reads the last token takes each text to end."""
+        """Return the length of each text, as a head that reads the last token determines it."""
         ids = batch.get("input_ids") if isinstance(batch, Mapping) else first_values(batch)
         if not isinstance(ids, Tensor) or ids.ndim != 2 or ids.is_floating_point():
             return None
-        pad = getattr(self._text_config, "pad_token_id", None)
-        end = getattr(self._text_config, "eos_token_id", None)
+        pad_id = getattr(self._text_config, "pad_token_id", None)
+        end_id = getattr(self._text_config, "eos_token_id", None)
         is_encoder_decoder = getattr(self.config, "is_encoder_decoder", False)
         positions = torch.arange(1, ids.shape[1] + 1, device=ids.device)
-        lengths = None if pad is None else (positions * (ids != pad)).amax(1).clamp(min=1)
+        lengths = None if pad_id is None else (positions * (ids != pad_id)).amax(1).clamp(min=1)
         if is_encoder_decoder and hasattr(self.module, "score"):
             # T5Gemma's head, unlike BART's, ignores end tokens and allows for the decoder's shift.
             return None if lengths is None else (lengths + 1).clamp(max=ids.shape[1])
-        if is_encoder_decoder and isinstance(end, int):
-            ends = (positions * (ids == end)).amax(1)
+        if is_encoder_decoder and isinstance(end_id, int):
+            ends = (positions * (ids == end_id)).amax(1)
             return ends.where(ends > 0, ids.shape[1] if lengths is None else lengths)
         return lengths
 
     @property
     def _text_config(self) -> Any:
-        """A model of several kinds of input keeps its text's settings apart."""
+        """A multimodal model keeps its text settings in a nested config."""
         is_nested = self.is_from_hub and not getattr(self.config, "is_encoder_decoder", False)
         return self.config.get_text_config() if is_nested else self.config
 
@@ -85,7 +86,7 @@ class HubNetwork(Network):
         mask = batch.get("attention_mask") if isinstance(batch, Mapping) else None
         if mask is None or mask.shape[1:] != (n_positions,):
             return None
-        # To look at a mask on a GPU would mean to wait for it.
+        # Testing the mask on a GPU would force a synchronisation.
         return None if mask.device.type == "cpu" and mask.all() else mask.bool()
 
     def scores(self, output: Any, n_rows: int) -> Tensor | None:

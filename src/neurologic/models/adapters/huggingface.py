@@ -26,10 +26,10 @@ from neurologic.text.templates import encodable
 TextOrPair = str | tuple[str, str]
 Encoding = Mapping[str, list[int]]  # one text's token ids, attention mask and so on
 
-_TOKENISED_TEXTS = 1024
+_CHUNK_TEXTS = 1024
 FIELDS = ("input_ids", "attention_mask", "token_type_ids")
 _MASK_NAMES = ("mask", "masks", "input_mask", "attention_masks")
-_SIDE_NAMES = ("segment_ids", "segments", "seg_ids", "type_ids", "token_types", "token_type")
+_TOKEN_TYPE_NAMES = ("segment_ids", "segments", "seg_ids", "type_ids", "token_types", "token_type")
 _CHAT_MARK = "MESSAGE-GOES-HERE"
 _SAMPLE_TOKENS = 16
 _NO_LIMIT = 10**9  # an unset model_max_length is about 1e30
@@ -40,14 +40,14 @@ class TokenNetwork(HubNetwork):
     """A model of token ids.
 
     On a CPU a batch holds only texts of one length, so no time goes on padding. A GPU needs fuller
-    batches, so there texts are padded on the right, if a trial shows that this changes nothing.
+    batches, so there texts are padded on the right, if a test at fit shows no difference.
     """
 
     tokenizer: Any = None
-    next_token: bool = False  # whether it is asked only what comes after each text
+    next_token: bool = False  # whether only the prediction of the next token is needed
     may_pad: bool = False
     reads_pairs: bool = False
-    # The model's own library, where that prepares its input. The tokenizer then only finds words.
+    # Set if a pipeline or library prepares the input. The tokenizer then only locates words.
     encoder: Callable[[Sequence[TextOrPair]], list[Encoding]] | None = None
 
     def predict_next_token(self) -> None:
@@ -61,17 +61,17 @@ class TokenNetwork(HubNetwork):
             self.tokenizer.truncation_side = "left"  # the end of a prompt matters most
 
     def vocabulary(self) -> list[str]:
-        """Leave out the pieces that only continue a word, which join the word before them."""
+        """Return the tokens that start a word, leaving out the pieces that continue one."""
         ids = sorted(set(self.tokenizer.get_vocab().values()) - {*self.tokenizer.all_special_ids})
         before = self.tokenizer("a", add_special_tokens=False)["input_ids"]
-        shown = self.tokenizer.batch_decode([[*before, token] for token in ids])
-        return [words[1] for words in map(str.split, shown) if len(words) == 2]
+        decoded = self.tokenizer.batch_decode([[*before, token] for token in ids])
+        return [words[1] for words in map(str.split, decoded) if len(words) == 2]
 
     def lengths(self, rows: Inputs) -> np.ndarray:
         lengths = np.zeros(len(rows), dtype=int)
-        for at in runs(len(rows), _TOKENISED_TEXTS):
-            chunk = self.texts(rows.take(at))
-            lengths[at] = list(map(len, self.tokenizer(chunk, verbose=False)["input_ids"]))
+        for indices in runs(len(rows), _CHUNK_TEXTS):
+            chunk = self.texts(rows.take(indices))
+            lengths[indices] = list(map(len, self.tokenizer(chunk, verbose=False)["input_ids"]))
         return lengths
 
     def plan(self, rows: Inputs) -> list[np.ndarray]:
@@ -79,25 +79,25 @@ class TokenNetwork(HubNetwork):
         if too_long := np.count_nonzero(lengths > self._max_tokens):
             warnings.warn(
                 f"{too_long} of {len(lengths)} texts exceed the model's {self._max_tokens} "
-                "tokens, and were truncated. The words that were cut off play no part.",
+                "tokens, and were truncated. The words that were cut off are ignored.",
                 stacklevel=2,
             )
         order = lengths.argsort(kind="stable")
-        return [order[at] for at in runs(len(order), self.sizes.shard_texts)]
+        return [order[indices] for indices in runs(len(order), self.sizes.shard_texts)]
 
     # -- Encoding. A text becomes a (fields, tokens) array whose first row is its token ids.
 
     @cached_property
     def _parameters(self) -> Collection[str]:
-        """Return the arguments that forward takes, including those that a wrapper hands on."""
+        """Return the arguments that forward takes, including those that a wrapper passes on."""
         parameters = inspect.signature(self.module.forward).parameters
         if self.is_stock or all(p.kind != p.VAR_KEYWORD for p in parameters.values()):
             return set(parameters)
         models = (child for child in self.module.modules() if hasattr(child, "main_input_name"))
         inner = next((model for model in models if HubNetwork(model).is_stock), None)
-        handed_on = FIELDS if inner is None else inspect.signature(inner.forward).parameters
+        passed_on = FIELDS if inner is None else inspect.signature(inner.forward).parameters
         is_variadic = all(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters.values())
-        return {*parameters, *(name for name in handed_on if is_variadic or name != "input_ids")}
+        return {*parameters, *(name for name in passed_on if is_variadic or name != "input_ids")}
 
     @property
     def takes_keywords(self) -> bool:
@@ -105,24 +105,24 @@ class TokenNetwork(HubNetwork):
 
     @cached_property
     def _fields(self) -> list[str]:
-        # With no padding the attention mask says nothing, but the user's own forward may need it.
-        made = self.tokenizer("a") if self.encoder is None else self.encoder([self._like("a")])[0]
+        # Without padding the attention mask is all ones, but a custom forward may require it.
+        example = self.encoder([self._as_row("a")])[0] if self.encoder else self.tokenizer("a")
         taken = FIELDS if self.calling.as_dict else {*self._parameters, *self._aliases}
-        return ["input_ids", *(key for key in FIELDS[1:] if key in made and key in taken)]
+        return ["input_ids", *(key for key in FIELDS[1:] if key in example and key in taken)]
 
     @cached_property
     def _aliases(self) -> dict[str, str]:
-        """Return the names under which the user's own forward takes the mask and the sides."""
+        """Return the names under which a custom forward takes the mask and the token types."""
         aliases = {}
         for name, parameter in inspect.signature(self.module.forward).parameters.items():
-            # An optional "mask" may be one that marks the padding instead.
+            # An optional "mask" may have the opposite meaning, and mark the padding.
             if name in _MASK_NAMES and parameter.default is parameter.empty:
                 aliases["attention_mask"] = name
-            elif name in _SIDE_NAMES:
+            elif name in _TOKEN_TYPE_NAMES:
                 aliases["token_type_ids"] = name
         return {field: name for field, name in aliases.items() if field not in self._parameters}
 
-    def _like(self, text: str) -> TextOrPair:
+    def _as_row(self, text: str) -> TextOrPair:
         return (text, text) if self.reads_pairs else text
 
     @cached_property
@@ -172,7 +172,7 @@ class TokenNetwork(HubNetwork):
         encodings: list[Any] = [None] * len(texts)
         for are_chats in np.unique(is_chat).tolist():
             rows = np.flatnonzero(is_chat == are_chats).tolist()
-            made = self.tokenizer(
+            tokenised = self.tokenizer(
                 [texts[row] for row in rows],
                 add_special_tokens=not are_chats,
                 truncation=True,
@@ -180,9 +180,9 @@ class TokenNetwork(HubNetwork):
                 return_offsets_mapping=with_offsets,
             )
             for index, row in enumerate(rows):
-                encodings[row] = {key: values[index] for key, values in made.items()}
+                encodings[row] = {key: values[index] for key, values in tokenised.items()}
                 if with_offsets:
-                    encodings[row]["sides"] = made.sequence_ids(index)
+                    encodings[row]["sides"] = tokenised.sequence_ids(index)
         return encodings
 
     def encode_with_offsets(self, texts: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -196,7 +196,7 @@ class TokenNetwork(HubNetwork):
         if self.encoder is None:
             encoded = self._as_arrays(plain)
         else:
-            *encoded, template = self._encode([*sides, self._like("")])
+            *encoded, template = self._encode([*sides, self._as_row("")])
         special = list(set(self.tokenizer.all_special_ids) - {self.tokenizer.unk_token_id})
         for text, encoding, fields in zip(texts, plain, encoded, strict=True):
             offsets = np.array(encoding["offset_mapping"], dtype=np.int64).reshape(-1, 2)
@@ -211,10 +211,10 @@ class TokenNetwork(HubNetwork):
     def batches(self, rows: Inputs) -> Batches:
         return self.group(self._encode(self.texts(rows)))
 
-    def sample(self, rows: Inputs, row: int, count: int) -> Any:
-        at = np.arange(row, min(len(rows), row + _SAMPLE_TOKENS))
-        texts = self.texts(rows.take(at)) * _SAMPLE_TOKENS
-        # Join short texts, until the two ends and the middle are well apart.
+    def sample(self, rows: Inputs, row: int, count: int) -> dict[str, Tensor]:
+        indices = np.arange(row, min(len(rows), row + _SAMPLE_TOKENS))
+        texts = self.texts(rows.take(indices)) * _SAMPLE_TOKENS
+        # Join short texts, so that the first, middle and last positions are well apart.
         for n_texts in range(1, _SAMPLE_TOKENS + 1):
             (fields,) = self._encode([_joined(texts[:n_texts])])
             if fields.shape[1] >= _SAMPLE_TOKENS:
@@ -223,28 +223,28 @@ class TokenNetwork(HubNetwork):
 
     def group(self, encoded: Iterable[np.ndarray]) -> Batches:
         texts = [fields if fields.size else self._empty_text() for fields in encoded]
-        lengths, sizes = np.array([fields.shape[1] for fields in texts]), self.sizes
-        # BART also wants the same number of end tokens throughout a batch.
-        end = self.tokenizer.eos_token_id
-        kinds = np.array([np.count_nonzero(fields[0] == end) for fields in texts])
-        if not (self.may_pad and sizes.pads):
+        lengths = np.array([fields.shape[1] for fields in texts])
+        # BART requires the same number of end tokens throughout a batch.
+        end_id = self.tokenizer.eos_token_id
+        kinds = np.array([np.count_nonzero(fields[0] == end_id) for fields in texts])
+        if not (self.may_pad and self.sizes.pads):
             kinds = kinds + lengths * (kinds.max() + 1)
         device = device_of(self.module)
-        max_tokens = sizes.batch_tokens // self.batch_divisor
+        max_tokens = self.sizes.batch_tokens // self.batch_divisor
         max_rows = self.batch_size and max(self.batch_size // self.batch_divisor, 1)
-        for at in text_batches(lengths, kinds, max_tokens, max_rows):
-            batch = np.zeros((len(self._fields), len(at), lengths[at[0]]), dtype=np.int64)
+        for indices in text_batches(lengths, kinds, max_tokens, max_rows):
+            batch = np.zeros((len(self._fields), len(indices), lengths[indices[0]]), dtype=np.int64)
             batch[0] = self._pad_id
-            for row, text in enumerate(at.tolist()):
+            for row, text in enumerate(indices.tolist()):
                 batch[:, row, : lengths[text]] = texts[text]
             tensors = torch.from_numpy(batch).to(device, non_blocking=may_overlap(device))
-            yield at, dict(zip(self._fields, tensors, strict=True))
+            yield indices, dict(zip(self._fields, tensors, strict=True))
 
     @property
     def _pad_id(self) -> int:
-        """A head that reads the last token goes by the model's own."""
+        """Prefer the model's pad id, which its head uses to find the last token."""
         ids = getattr(self._text_config, "pad_token_id", None), self.tokenizer.pad_token_id
-        return next((one for one in ids if one is not None and one >= 0), 0)
+        return next((token_id for token_id in ids if token_id is not None and token_id >= 0), 0)
 
     def _empty_text(self) -> np.ndarray:
         """GPT-2 turns "" into no tokens at all, so it reads its start token instead."""
@@ -254,14 +254,14 @@ class TokenNetwork(HubNetwork):
 
     # -- Running
 
-    def _call(self, batch: Any) -> Any:
+    def _call(self, batch: Mapping[str, Tensor]) -> Any:
         if self.calling.as_dict:
             return self.module(dict(batch))
         batch = {self._aliases.get(field, field): part for field, part in batch.items()}
         if not self.takes_keywords:
             others = {key: value for key, value in batch.items() if key != "input_ids"}
             return self.module(batch["input_ids"], **others)
-        wanted: dict[str, Any] = {"use_cache": False}
+        wanted: dict[str, object] = {"use_cache": False}
         if self.next_token:
             wanted["logits_to_keep"] = 1
             if getattr(self.config, "is_encoder_decoder", False):
@@ -269,8 +269,8 @@ class TokenNetwork(HubNetwork):
                 wanted["decoder_input_ids"] = torch.full_like(batch["input_ids"][:, :1], start)
         options = {name: value for name, value in wanted.items() if name in self._parameters}
 
-        def with_pad_id(undo: Undo) -> Any:
-            # A decoder with no pad id refuses batches, so lend it an id that no token has.
+        def with_pad_id(undo: Undo) -> object:
+            # A decoder with no pad id refuses batches, so temporarily set an id that no token has.
             for config in (self.config, self._text_config) if self.is_from_hub else ():
                 if getattr(config, "pad_token_id", 0) is None:
                     undo.append(partial(setattr, config, "pad_token_id", None))
@@ -290,9 +290,10 @@ class TokenNetwork(HubNetwork):
         if getattr(self.config, "classifier_pooling", "") == "mean":
             return "mean"
         kinds = type(self.config), type(self._text_config)
-        generates = any(kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING for kind in kinds)
-        fills_in = any(kind in transformers.MODEL_FOR_MASKED_LM_MAPPING for kind in kinds)
-        return "last" if self.config.is_encoder_decoder or (generates and not fills_in) else "first"
+        is_causal_lm = any(kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING for kind in kinds)
+        is_masked_lm = any(kind in transformers.MODEL_FOR_MASKED_LM_MAPPING for kind in kinds)
+        is_decoder = is_causal_lm and not is_masked_lm
+        return "last" if is_decoder or self.config.is_encoder_decoder else "first"
 
 
 def _encodable(text: TextOrPair) -> TextOrPair:

@@ -1,4 +1,4 @@
-"""Images as people have them: files, and PIL images in any mode."""
+"""Opening image files and PIL images in any mode, and preprocessing them for a model."""
 
 import os
 from abc import ABC, abstractmethod
@@ -15,20 +15,20 @@ from torch import Tensor, nn
 _USUAL_KEYS = ("pixel_values", "image", "img")
 
 
-def is_image(value: Any) -> bool:
-    """Tell a path, or an image as it is stored, from pixels that are ready for a model."""
+def is_image(value: object) -> bool:
+    """Tell whether this is a path or a raw image, as opposed to preprocessed pixels."""
     is_stored = getattr(value, "dtype", None) in (np.uint8, torch.uint8)
     return is_stored or hasattr(value, "getpixel") or isinstance(value, str | os.PathLike)
 
 
 def images_among(columns: Any) -> Any:
-    """Pick the images out of a batch of dicts, where a string may be a path or only a name."""
+    """Pick the images out of a batch that is a dict. Return any other batch unchanged."""
     if not isinstance(columns, Mapping):
         return columns
 
     def rank(column: Any) -> int:
         if isinstance(column[0], str):
-            return 1 if Path(column[0]).suffix else 0
+            return 1 if Path(column[0]).suffix else 0  # a string with no suffix is only a name
         return 2 if is_image(column[0]) or np.ndim(column[0]) >= 2 else 0
 
     ranks = {key: rank(column) for key, column in columns.items()}
@@ -43,7 +43,7 @@ def images_among(columns: Any) -> Any:
 
 
 def open_image(image: Any, mode: str) -> Any:
-    """Return a path or a PIL image as an upright one in that mode, and anything else as it is.
+    """Turn a path or PIL image into an upright PIL image in ``mode``. Return anything else as is.
 
     Transparency is dropped, as transformers, timm and torchvision drop it.
     """
@@ -56,14 +56,14 @@ def open_image(image: Any, mode: str) -> Any:
     is_sixteen_bit = is_widened or image.mode.startswith("I;16")
     if image.mode in ("I", "F") and not is_sixteen_bit:
         raise ValueError(
-            f"An image in Pillow's mode {image.mode!r} has no fixed value for white, as one of "
-            "8 or 16 bits has. Convert all the images with the value that the model was trained "
+            f"An image in Pillow's mode {image.mode!r} has no fixed value for white. Convert "
+            "all the images to 8 bits, using the value for white that the model was trained "
             "with: Image.fromarray(np.uint8(255 * (np.asarray(image) / white).clip(0, 1)))."
         )
     image = ImageOps.exif_transpose(image)
     if is_sixteen_bit:  # converting would clip it to 8 bits, and leave most of it white
         image = Image.fromarray((np.asarray(image) // 257).astype(np.uint8))
-    if image.mode == "P":  # Pillow warns of a palette's transparency on any other way
+    if image.mode == "P":  # converting a transparent palette directly makes Pillow warn
         image = image.convert("RGBA")
     return image.convert(mode)
 
@@ -115,9 +115,9 @@ def _array_to_pil(image: object) -> object:
     return Image.fromarray((np.moveaxis(array, 0, -1) if channels_first else array).squeeze())
 
 
-def _read(path: Path) -> Any:
+def _read(path: Path) -> Image.Image:
     try:
-        # Given a name, Pillow maps a plain TIFF into memory, and scrambles it if it is on its side.
+        # Given a file name, Pillow memory-maps an uncompressed TIFF, and garbles a rotated one.
         with path.open("rb") as file, Image.open(file) as image:
             image.load()
             return image

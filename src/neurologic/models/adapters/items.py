@@ -16,8 +16,8 @@ from neurologic.models.runtime.borrowing import unwrapped
 _Array = Tensor | np.ndarray
 _LABEL_KEYS = {"label", "labels", "label_ids", "label_text", "target", "targets", "y"}
 _INDEX_KEYS = {"id", "idx", "index"}
-_MOST_LABEL_WORDS = 3
-# Where a script leaves no spaces, two characters count as a word.
+_MAX_LABEL_WORDS = 3
+# In scripts written without spaces, two characters count as a word.
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{1,2}|\S+")
 
 
@@ -49,13 +49,13 @@ def _by_position(batch: tuple[Any, ...], parameters: list[Parameter]) -> Any:
     slots = _input_slots(parameters)
     count = _count_inputs(batch)
     if count == len(batch) <= len(slots) and "mask" not in slots[count - 1].name:
-        count -= 1  # zeros and ones, but they may be the labels of a multilabel task
+        count -= 1  # forward names no mask, so these zeros and ones may be multilabel targets
     n_required = sum(slot.default is slot.empty for slot in slots)
     count = min(max(count, n_required, 1), len(slots) or len(batch))
     left_out = batch[count:]
     is_one_label = len(left_out) == 1 and not _is_matrix(left_out[0])
-    has_place = left_out and count < len(slots) and isinstance(left_out[0], _Array)
-    if has_place and (names_lengths(slots[count].name) or not is_one_label):
+    fits_next_slot = left_out and count < len(slots) and isinstance(left_out[0], _Array)
+    if fits_next_slot and (names_lengths(slots[count].name) or not is_one_label):
         raise ValueError(
             f"Cannot tell whether part {count + 1} of each item's {len(batch)} is a label, or the "
             f"argument {slots[count].name!r} of the network's forward. Have the data set give "
@@ -69,7 +69,7 @@ def names_lengths(argument: str) -> bool:
 
 
 def _input_slots(parameters: list[Parameter]) -> list[Parameter]:
-    """Return the positional parameters, up to the first that is a switch or takes labels."""
+    """Return the positional parameters, up to the first that takes a flag or labels."""
 
     def is_input(parameter: Parameter) -> bool:
         if parameter.default is parameter.empty:
@@ -80,7 +80,7 @@ def _input_slots(parameters: list[Parameter]) -> list[Parameter]:
 
 
 def _count_inputs(batch: tuple[Any, ...]) -> int:
-    """Labels come last, and so do numbers such as an index. A mask may follow the first part."""
+    """Count the leading parts that are inputs. Labels, and scalars such as an index, come last."""
     first, last = batch[0], batch[-1]
     is_aligned = torch.is_tensor(last) and last.shape == getattr(first, "shape", None)
     if len(batch) > 1 and is_aligned and _is_matrix(last) and ((last == 0) | (last == 1)).all():
@@ -104,7 +104,7 @@ def _by_name(batch: Mapping[str, Any], parameters: list[Parameter], module: nn.M
     takes_any_key = any(p.kind == p.VAR_KEYWORD for p in parameters)
     named = [p.name for p in parameters if p.name in inputs]
     if named or (takes_any_key and not slots and len(numeric) > 1):
-        # A wrapper hands on what it does not name, such as token_type_ids.
+        # A wrapper passes on arguments that it does not name, such as token_type_ids.
         return {key: inputs[key] for key in [*named, *(numeric if takes_any_key else [])]}
 
     matrices = [key for key in numeric if _is_matrix(inputs[key])]
@@ -120,7 +120,7 @@ def _by_name(batch: Mapping[str, Any], parameters: list[Parameter], module: nn.M
 
 
 class _KeyRead(Exception):
-    pass
+    """The module used its input as a dict."""
 
 
 class _WatchedDict(dict[str, Tensor]):
@@ -139,7 +139,7 @@ class _WatchedDict(dict[str, Tensor]):
 
 
 def _reads_keys(module: nn.Module) -> bool:
-    """Tell whether ``forward`` takes a dict. Either way it stops at its first use of the input."""
+    """Tell whether ``forward`` takes a dict, by calling it with one that raises on first use."""
     try:
         module.forward(_WatchedDict())
     except Exception as error:
@@ -154,11 +154,11 @@ def text_in(item: Any) -> str | tuple[str, str] | None:
     """Return an item's text, or its first two strings, if the rest are labels and an index."""
     if isinstance(item, Mapping):
         strings = [item[key] for key in item if key not in _LABEL_KEYS | _INDEX_KEYS]
-        if not all(isinstance(one, str) for one in strings) or len(strings) not in (1, 2):
+        if not all(isinstance(text, str) for text in strings) or len(strings) not in (1, 2):
             return None
         if "text_pair" in item:
             return item["text"], item["text_pair"]
-        return text_in(sorted(strings, key=lambda one: one is not item.get("text")))
+        return text_in(sorted(strings, key=lambda text: text is not item.get("text")))
     if not isinstance(item, tuple | list) or not item:
         return item if isinstance(item, str) else None
     if len(item) > 1 and isinstance(item[0], str) and isinstance(item[1], str):
@@ -168,7 +168,7 @@ def text_in(item: Any) -> str | tuple[str, str] | None:
 
 
 def texts_in(items: Sequence[Any]) -> list[Any]:
-    """Return each item's text, or its pair of them, where a second string may be a label."""
+    """Return each item's text or pair of texts, after deciding if a second string is a label."""
     texts: list[Any] = list(map(text_in, items))
     if isinstance(texts[0], str):
         return texts
@@ -190,4 +190,4 @@ def texts_in(items: Sequence[Any]) -> list[Any]:
 
 
 def _has_sentence(strings: Sequence[str]) -> bool:
-    return any(len(_WORD.findall(one)) > _MOST_LABEL_WORDS for one in strings)
+    return any(len(_WORD.findall(text)) > _MAX_LABEL_WORDS for text in strings)

@@ -1,4 +1,4 @@
-"""Which rows a DataLoader gives: by its sampler, or by its own way of iterating."""
+"""Finding which rows a DataLoader yields, from its sampler or from a custom ``__iter__``."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _MAX_DRAWS_PER_ROW = 100  # a sampler that draws more is taken to be endless
 
 
 def iterates_like(value: object, kind: type[Iterable[Any]]) -> bool:
-    """Tell an instance of a class from one of a subclass with its own ``__iter__``."""
+    """Tell whether ``value`` uses the ``__iter__`` of ``kind``, and not an override of it."""
     return getattr(type(value), "__iter__", None) is kind.__iter__
 
 
@@ -35,8 +35,8 @@ def sampled_positions(loader: DataLoader) -> np.ndarray:
         raise _unusable(sampler, "can be read only once")
     n_rows = len(loader.dataset if isinstance(loader.dataset, Sized) else sampler)
     with torch.random.fork_rng(devices=[]):  # leaves the user's seed alone
-        positions, again = (_drawn(sampler, is_batched, n_rows) for _ in range(2))
-    if not np.array_equal(positions, again):
+        positions, second_pass = (_drawn(sampler, is_batched, n_rows) for _ in range(2))
+    if not np.array_equal(positions, second_pass):
         raise _unusable(sampler, "draws other rows on each pass")
     return positions
 
@@ -66,8 +66,8 @@ class Unbatched(IterableDataset):
     loader: DataLoader
 
     def __iter__(self) -> Iterator[Any]:
-        is_counted = not isinstance(self.loader.dataset, IterableDataset)
-        n_batches = len(self.loader) if is_counted else np.inf
+        has_length = not isinstance(self.loader.dataset, IterableDataset)
+        n_batches = len(self.loader) if has_length else np.inf
         shapes = None
         for number, batch in enumerate(self.loader):
             if number >= n_batches:
@@ -95,7 +95,7 @@ def _rows_of(batch: Any) -> list[Any]:
     if isinstance(batch, tuple | list) and all(map(_is_column, batch)):
         return list(zip(*map(_rows_of, batch), strict=True))
     if isinstance(batch, tuple | list) and any(map(_is_column, batch)):
-        raise ValueError("Some part has no entry for each row.")
+        raise ValueError("Each part of a batch must have an entry for each row.")
     return list(batch)
 
 

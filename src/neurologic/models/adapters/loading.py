@@ -1,4 +1,4 @@
-"""From whatever the user passes as ``model`` to a Network."""
+"""Turning whatever the user passes as ``model`` into a Network."""
 
 import os
 from dataclasses import replace
@@ -21,7 +21,7 @@ from neurologic.models.outputs import OutputSpec
 from neurologic.models.runtime.borrowing import unwrapped
 from neurologic.models.runtime.devices import portable
 
-_KERAS_RECIPE = """Keras hides its layers from torch. With KERAS_BACKEND=torch, show one like this:
+_KERAS_RECIPE = """Keras hides its layers from torch. With KERAS_BACKEND=torch, expose one as here:
 
 class Tapped(torch.nn.Module):
     def __init__(self, model, name):
@@ -37,14 +37,14 @@ class Tapped(torch.nn.Module):
 extractor = PredicateExtractor(Tapped(model, model.layers[-2].name), layer="hidden")"""
 
 
-def list_layers(model: Any) -> pd.DataFrame:
+def list_layers(model: object) -> pd.DataFrame:
     """List the layers that ``PredicateExtractor(layer=...)`` can take by number.
 
     Any other submodule can be given by its dotted name. ``"name:input"`` means what that
-    submodule receives, which is where an activation written as a function can be seen.
+    submodule receives, which exposes an activation that is called as a function.
 
-    With no rows to run, it follows the order in which the model defines its layers. The extractor
-    counts them in the order that they run, and warns where a number then means another layer.
+    Layers are listed in the order in which the model defines them. The extractor numbers them in
+    the order in which they run, and warns if the two orders differ for the chosen layer.
 
     Parameters
     ----------
@@ -66,27 +66,28 @@ def list_layers(model: Any) -> pd.DataFrame:
     1        1   ReLU
     """
     network = wrap(model)
-    rows = [(x.name, type(network.module.get_submodule(x.path)).__name__) for x in network.layers()]
+    submodule = network.module.get_submodule
+    rows = [(layer.name, type(submodule(layer.path)).__name__) for layer in network.layers()]
     index = pd.RangeIndex(1, len(rows) + 1, name="layer")
     return pd.DataFrame(rows, columns=["name", "module"], index=index)
 
 
 def refreshed(network: Network) -> Network:
-    """Follow a scikit-learn model that was trained further, as a torch module is followed."""
+    """Convert a scikit-learn model again, to pick up any training since the extractor's fit."""
     if network.estimator is None:
         return network
-    now = once_per_call(network.estimator, "wrapped", partial(wrap, network.estimator))
-    if now.class_names != network.class_names:
+    current = once_per_call(network.estimator, "wrapped", partial(wrap, network.estimator))
+    if current.class_names != network.class_names:
         raise ValueError(
-            f"The model's classes are now {now.class_names}, not {network.class_names}. Fit the "
-            "PredicateExtractor again."
+            f"The model's classes are now {current.class_names}, not {network.class_names}. Fit "
+            "the PredicateExtractor again."
         )
-    if network.output_spec.threshold not in (None, now.output_spec.threshold):
+    if network.output_spec.threshold not in (None, current.output_spec.threshold):
         raise ValueError("The model's threshold has changed. Fit the PredicateExtractor again.")
-    steps = [step for step in (network.preprocessor, *now.preprocessors) if step is not None]
-    output_spec = replace(network.output_spec, finish=now.output_spec.finish)
+    steps = [step for step in (network.preprocessor, *current.preprocessors) if step is not None]
+    output_spec = replace(network.output_spec, finish=current.output_spec.finish)
     return replace(
-        network, module=now.module, preprocessors=steps, output_spec=output_spec, estimator=None
+        network, module=current.module, preprocessors=steps, output_spec=output_spec, estimator=None
     )
 
 
@@ -97,15 +98,15 @@ def portable_model(model: Any) -> Any:
     modules = {k: v for k, v in getattr(model, "__dict__", {}).items() if isinstance(v, nn.Module)}
     if all(portable(module) is module for module in modules.values()):
         return model
-    twin = object.__new__(type(model))
-    twin.__dict__.update(vars(model), **{key: portable(value) for key, value in modules.items()})
+    clone = object.__new__(type(model))
+    clone.__dict__.update(vars(model), **{key: portable(value) for key, value in modules.items()})
     if pipelines.is_hub_pipeline(model):
-        twin.device = torch.device("cpu")
-    return twin
+        clone.device = torch.device("cpu")
+    return clone
 
 
 def wrap(model: Any, needs_head: bool = False) -> Network:
-    """Find the module in a model, with the steps before it and the names of its classes."""
+    """Find a model's torch module, its preprocessing steps and its class names."""
     if isinstance(model, str | os.PathLike):
         model = _load(os.fspath(model), needs_head)
     if isinstance(model, nn.Module):

@@ -1,4 +1,4 @@
-"""Fitting a model to the rows at hand: its tokenizer or image processor, pooling and devices."""
+"""Setting a model up for some rows: its tokenizer or image processor, pooling and devices."""
 
 import copy
 import os
@@ -28,7 +28,7 @@ def open_network(
     model: Any,
     rows: Inputs,
     *,
-    tokenizer: Any = None,
+    tokenizer: object = None,
     preprocessor: Any = None,
     pooling: str | None = None,
     batch_size: int | None = None,
@@ -37,7 +37,7 @@ def open_network(
 ) -> Network:
     """Wrap the model, ready to run on rows like these.
 
-    ``needs_head`` loads a name with the head that it was saved with, even a language model's.
+    With ``needs_head``, a model given by name keeps its saved head, even a language-model head.
     """
     check_option("pooling", pooling, POOLINGS)
     check_count("batch_size", batch_size, optional=True)
@@ -45,55 +45,58 @@ def open_network(
         raise TypeError(
             f"preprocessor must be a fitted transformer or a function, got {preprocessor!r:.80}."
         )
-    asked = device if isinstance(device, list | tuple) else [device]
-    devices = [resolve_device(one) for one in asked]
+    requested = device if isinstance(device, list | tuple) else [device]
+    devices = [resolve_device(name) for name in requested]
     network = wrap(model, needs_head)
     if pooling is None and isinstance(network, SentenceNetwork):
         pooling = pooling_of(network.module)
-    network.pooling, network.batch_size = pooling, batch_size
+    network.pooling = pooling
+    network.batch_size = batch_size
     if hasattr(model, "fit") and not isinstance(model, nn.Module):
-        network.estimator, network.preprocessor = model, preprocessor
+        network.estimator = model
+        network.preprocessor = preprocessor
     if device is not None or isinstance(model, str | os.PathLike):
         network.devices = devices
 
     is_image_processor = "pixel_values" in getattr(preprocessor, "model_input_names", ())
     if preprocessor is None or is_image_processor:
-        preprocessor = _for_images(network, rows, model, preprocessor)
+        preprocessor = _image_preprocessor(network, rows, model, preprocessor)
         network.takes_images = preprocessor is not None
     if preprocessor is not None:
         network.preprocessors = [preprocessor, *network.preprocessors]
         network.takes_images |= tokenizer is None and _are_image_files(rows)
     if isinstance(network, SentenceNetwork):
-        return _with_own_encoder(network, rows, tokenizer)
+        return _with_sentence_encoder(network, rows, tokenizer)
     if tokenizer is None and _hub_model_takes(network, "input_ids"):
         first = _first_input(network, rows)
         if isinstance(first, Texts) or first.holds_pairs:
             tokenizer = model.tokenizer if is_hub_pipeline(model) else None
-            tokenizer = tokenizer or _companion("AutoTokenizer", network.module.config, "tokenizer")
+            tokenizer = tokenizer or _load_saved("tokenizer", network.module.config)
     if tokenizer is None:
         return network
-    tokenizer = _own_copy(tokenizer)
+    tokenizer = _private_copy(tokenizer)
     encoder = PipelineEncoder.of(model, tokenizer) if is_hub_pipeline(model) else None
     in_pairs = _first_input(network, rows).holds_pairs
     return TokenNetwork(**vars(network), tokenizer=tokenizer, encoder=encoder, reads_pairs=in_pairs)
 
 
-def _with_own_encoder(network: SentenceNetwork, rows: Inputs, tokenizer: Any) -> Network:
+def _with_sentence_encoder(network: SentenceNetwork, rows: Inputs, tokenizer: object) -> Network:
     if tokenizer is not None:
         raise ValueError(
             "A sentence-transformers model prepares texts with its own tokenizer. Drop tokenizer=."
         )
-    encoder, (text,) = SentenceEncoder.of(network.module), network.texts(rows.take(np.arange(1)))
+    encoder = SentenceEncoder.of(network.module)
+    (text,) = network.texts(rows.take(np.arange(1)))
     return replace(
         network,
-        tokenizer=_own_copy(network.module.tokenizer),
+        tokenizer=_private_copy(network.module.tokenizer),
         encoder=encoder,
         reads_pairs=isinstance(text, tuple),
         constants=encoder.constants(text),
     )
 
 
-def _for_images(network: Network, rows: Inputs, model: Any, processor: Any) -> Any:
+def _image_preprocessor(network: Network, rows: Inputs, model: Any, processor: Any) -> Any:
     """Return the step from images to pixels, if these rows need one."""
     is_from_timm = hasattr(network.module, "pretrained_cfg")
     if processor is None and not is_from_timm and not _hub_model_takes(network, "pixel_values"):
@@ -105,7 +108,7 @@ def _for_images(network: Network, rows: Inputs, model: Any, processor: Any) -> A
         return TimmImages.of(network.module)
     config = getattr(network.module, "config", None)
     processor = processor or getattr(model, "image_processor", None)
-    processor = processor or _companion("AutoImageProcessor", config, "preprocessor")
+    processor = processor or _load_saved("preprocessor", config)
     return HubImages(processor, "L" if getattr(config, "num_channels", 3) == 1 else "RGB")
 
 
@@ -130,10 +133,10 @@ def _first_input(network: Network, rows: Inputs) -> Inputs:
     return Inputs([]) if isinstance(prepared, Mapping | tuple) else as_inputs(prepared)
 
 
-def _own_copy(tokenizer: Any) -> Any:
-    """Calling a tokenizer changes its truncation settings, so the user's own is never called."""
+def _private_copy(tokenizer: Any) -> Any:
+    """Calling a tokenizer changes its truncation settings, so only a copy is ever called."""
     if isinstance(tokenizer, str | os.PathLike):
-        tokenizer = _companion("AutoTokenizer", os.fspath(tokenizer), "tokenizer")
+        tokenizer = _load_saved("tokenizer", os.fspath(tokenizer))
     if not hasattr(tokenizer, "all_special_ids"):
         raise TypeError(
             f"tokenizer must be a Hugging Face tokenizer, got {tokenizer!r:.80}. Pass any other "
@@ -142,21 +145,20 @@ def _own_copy(tokenizer: Any) -> Any:
     return copy.deepcopy(tokenizer)
 
 
-def _companion(loader: str, source: Any, parameter: str) -> Any:
-    """Load the tokenizer or image processor of a name, or of a model's config."""
+def _load_saved(parameter: str, origin: object) -> Any:
+    """Load the tokenizer or image processor saved under a name, or under a config's name."""
     import transformers
 
-    name = getattr(source, "name_or_path", source)
+    loader = "AutoTokenizer" if parameter == "tokenizer" else "AutoImageProcessor"
+    name = getattr(origin, "name_or_path", origin)
     advice = f"Pass the one that the model was trained with as {parameter}=."
     if not name:
-        raise ValueError(
-            f"This model was not loaded by name, so it brings no {parameter}. {advice}"
-        )
+        raise ValueError(f"This model was not loaded by name, so it has no {parameter}. {advice}")
     try:
-        found = getattr(transformers, loader).from_pretrained(name)
+        loaded = getattr(transformers, loader).from_pretrained(name)
     except (ImportError, OSError, TypeError, ValueError) as error:
         raise ValueError(f"Could not load a {parameter} from {name!r}. {advice}") from error
     # A folder with no vocabulary can still give a tokenizer, to which every word is unknown.
-    if hasattr(found, "all_special_ids") and len(found) <= len(found.all_special_ids):
+    if hasattr(loaded, "all_special_ids") and len(loaded) <= len(loaded.all_special_ids):
         raise ValueError(f"{name!r} holds no vocabulary. {advice}")
-    return found
+    return loaded

@@ -15,7 +15,7 @@ _CLASSIFICATION_TASKS = ("text-classification", "sentiment-analysis", "image-cla
 _OTHER_TASKS = ("text-generation", "feature-extraction", "image-feature-extraction")
 
 
-def is_hub_pipeline(model: Any) -> bool:
+def is_hub_pipeline(model: object) -> bool:
     return any(cls.__module__ == "transformers.pipelines.base" for cls in type(model).__mro__)
 
 
@@ -53,12 +53,14 @@ class PipelineEncoder:
 
     @classmethod
     def of(cls, pipeline: Any, tokenizer: Any) -> Self:
-        twin, model = copy.copy(pipeline), pipeline.model
-        twin.tokenizer, twin.device = tokenizer, torch.device("cpu")
-        # With the weights, each worker and each pickle would get a second model.
+        model = pipeline.model
+        clone = copy.copy(pipeline)
+        clone.tokenizer = tokenizer
+        clone.device = torch.device("cpu")
+        # Leave out the weights, or each worker and each pickle would hold the model twice.
         configs = {name: getattr(model, name, None) for name in ("config", "generation_config")}
-        twin.model = SimpleNamespace(**configs, dtype=model.dtype)
-        return cls(twin, _settings_of(pipeline)["preprocess"])
+        clone.model = SimpleNamespace(**configs, dtype=model.dtype)
+        return cls(clone, _settings_of(pipeline)["preprocess"])
 
     def __call__(self, texts: Sequence[TextOrPair]) -> list[Encoding]:
         batches = (self.pipeline.preprocess(as_pipeline_input(x), **self.settings) for x in texts)
@@ -72,6 +74,6 @@ def _settings_of(pipeline: Any) -> dict[str, dict[str, Any]]:
     """A pipeline keeps its settings private, but hands them to ``run_single``."""
     from transformers import Pipeline
 
-    twin = copy.copy(pipeline)
-    twin.run_single = lambda _, pre, forward, post: {"preprocess": pre, "postprocess": post}
-    return Pipeline.__call__(twin, "")
+    clone = copy.copy(pipeline)
+    clone.run_single = lambda _, pre, forward, post: {"preprocess": pre, "postprocess": post}
+    return Pipeline.__call__(clone, "")

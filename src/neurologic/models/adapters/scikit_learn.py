@@ -1,13 +1,12 @@
 """scikit-learn's MLPs, and its wrappers: thresholds, calibration and transformed targets.
 
-A copy of the wrapper gets a stand-in for its network, which hands on whatever it is given. So the
-wrapper's own code turns the module's outputs into its predictions, also after an intervention.
+An MLP is converted to a torch module. A wrapper is copied, with its network replaced by an
+identity estimator, so that its own code turns the module's outputs into predictions.
 """
 
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -45,7 +44,7 @@ _GRID_POINTS = 4096
 class _ByName:
     columns: list[str]
 
-    def __call__(self, rows: Any) -> Any:
+    def __call__(self, rows: object) -> object:
         if not isinstance(rows, pd.DataFrame):
             return rows
         require_columns(self.columns, list(map(str, rows.columns)))
@@ -61,12 +60,13 @@ def from_mlp(mlp: MLPClassifier | MLPRegressor) -> Network:
     check_is_fitted(mlp, msg=UNFITTED)
     weights, biases = list(mlp.coefs_), list(mlp.intercepts_)
     if isinstance(mlp, MLPRegressor):
-        output_spec, classes = OutputSpec("regression"), None
+        output_spec = OutputSpec("regression")
+        classes = None
     else:
         is_multilabel = mlp.out_activation_ == "logistic" and mlp.n_outputs_ > 1
         output_spec = OutputSpec("multilabel" if is_multilabel else "multiclass", gives_logits=True)
         classes = None if is_multilabel else mlp.classes_.tolist()
-    if classes and mlp.n_outputs_ == 1:  # the first class gets a score of zero to compete with
+    if classes and mlp.n_outputs_ == 1:  # add a logit of zero for the first class
         weights[-1], biases[-1] = np.pad(weights[-1], [(0, 0), (1, 0)]), np.pad(biases[-1], (1, 0))
     module = nn.Sequential()
     for weight, bias in zip(weights, biases, strict=True):
@@ -82,7 +82,7 @@ def from_mlp(mlp: MLPClassifier | MLPRegressor) -> Network:
     return Network(module, steps, classes, output_spec=output_spec)
 
 
-def wrapped_estimator(wrapper: Any) -> Any:
+def wrapped_estimator(wrapper: Wrapper) -> BaseEstimator:
     """Return the fitted estimator that a wrapper calls."""
     if isinstance(wrapper, FixedThresholdClassifier) and not hasattr(wrapper, "estimator_"):
         return wrapper.estimator  # which may have been fitted beforehand
@@ -100,26 +100,27 @@ def wrapped_estimator(wrapper: Any) -> Any:
     return wrapper.calibrated_classifiers_[0].estimator
 
 
-def outputs_of(wrapper: Any, inner: OutputSpec) -> OutputSpec:
+def outputs_of(wrapper: Wrapper, inner: OutputSpec) -> OutputSpec:
     """Describe a wrapper's outputs, given those of the estimator inside it."""
-    twin = copy.copy(wrapper)
+    clone = copy.copy(wrapper)
     if isinstance(wrapper, TransformedTargetRegressor):
-        twin.regressor, twin.regressor_ = None, _StandIn()
-        return OutputSpec("regression", finish=_InNumpy(inner, twin.predict))
-    twin.estimator = _StandIn(wrapper.classes_)
+        clone.regressor = None
+        clone.regressor_ = _StandIn()
+        return OutputSpec("regression", finish=_InNumpy(inner, clone.predict))
+    clone.estimator = _StandIn(wrapper.classes_)
     if isinstance(wrapper, CalibratedClassifierCV):
         calibrated = copy.copy(wrapper.calibrated_classifiers_[0])
-        calibrated.estimator = twin.estimator
-        twin.calibrated_classifiers_ = [calibrated]
-        finish = _InNumpy(inner, twin.predict_proba)
+        calibrated.estimator = clone.estimator
+        clone.calibrated_classifiers_ = [calibrated]
+        finish = _InNumpy(inner, clone.predict_proba)
         return replace(inner, task="multiclass", gives_logits=False, threshold=None, finish=finish)
-    twin.estimator_ = twin.estimator
-    threshold = _threshold_of(twin)
+    clone.estimator_ = clone.estimator
+    threshold = _threshold_of(clone)
     return replace(inner, task="multiclass", threshold=threshold, finish=_SecondClass(inner))
 
 
 class _StandIn(ClassifierMixin, BaseEstimator):
-    """An estimator whose rows are already its outputs."""
+    """An identity estimator: it predicts its input unchanged."""
 
     def __init__(self, classes: np.ndarray | None = None) -> None:
         self.classes = self.classes_ = classes
@@ -169,7 +170,7 @@ def _finished(output_spec: OutputSpec, outputs: Tensor) -> Tensor:
     return values.reshape(len(outputs), -1)
 
 
-def _threshold_of(twin: Any) -> float:
+def _threshold_of(clone: Wrapper) -> float:
     """Return the highest probability of the second class at which the first is still predicted.
 
     Searching for it leaves ties, ``pos_label`` and ``threshold="auto"`` to the wrapper.
@@ -177,7 +178,7 @@ def _threshold_of(twin: Any) -> float:
     low, high = 0.0, 1.0
     while np.nextafter(low, 1) < high and high > np.finfo(float).eps:
         grid = np.linspace(low, high, _GRID_POINTS)
-        is_first = twin.predict(np.column_stack([1 - grid, grid])) == twin.classes_[0]
+        is_first = clone.predict(np.column_stack([1 - grid, grid])) == clone.classes_[0]
         last = int(np.clip(np.count_nonzero(is_first) - 1, 0, _GRID_POINTS - 2))
         low, high = grid[last], grid[last + 1]
     return float(low)

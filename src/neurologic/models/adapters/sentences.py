@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -32,7 +32,7 @@ class SentenceNetwork(TokenNetwork):
     def config(self) -> Any:
         return encoder_of(self.module).config
 
-    def _call(self, batch: Any) -> Any:
+    def _call(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
         output = self.module({**batch, **dict(self.constants)})
         if width := getattr(self.module, "truncate_dim", None):
             output["sentence_embedding"] = output["sentence_embedding"][..., :width]
@@ -40,9 +40,10 @@ class SentenceNetwork(TokenNetwork):
 
     def _counted(self, batch: Any, layer: Layer, how: str, n_positions: int) -> Tensor | None:
         counted = super()._counted(batch, layer, how, n_positions)
-        prompt_length, ids = dict(self.constants).get("prompt_length"), batch["input_ids"]
+        prompt_length = dict(self.constants).get("prompt_length")
         if not prompt_length or all(pooler.include_prompt for pooler in _poolers(self.module)):
             return counted
+        ids = batch["input_ids"]
         after_prompt = ~up_to(ids.new_full((len(ids),), prompt_length), n_positions)
         return after_prompt if counted is None else counted & after_prompt
 
@@ -66,10 +67,10 @@ class CrossEncoderNetwork(SentenceNetwork):
         names = class_names_in(encoder_of(model).config) if has_classes else None
         return cls(model, class_names=names, output_spec=output_spec)
 
-    def logits(self, output: Any) -> Tensor:
+    def logits(self, output: Mapping[str, Tensor]) -> Tensor:
         return output["scores"]
 
-    def summary(self, output: Any) -> Tensor:
+    def summary(self, output: Mapping[str, Tensor]) -> Tensor:
         return output["scores"].float()
 
 
@@ -82,10 +83,11 @@ class SentenceEncoder:
 
     @classmethod
     def of(cls, model: Any) -> Self:
-        # A copy, since a call changes a tokenizer's settings. It needs no weights.
-        encoder, shell = encoder_of(model), nn.Module()
-        shell.config = encoder.config
-        first_module = copy.deepcopy(model[0], {id(encoder): shell})
+        # Calling a tokenizer changes its settings, so copy the module, without its weights.
+        encoder = encoder_of(model)
+        placeholder = nn.Module()
+        placeholder.config = encoder.config
+        first_module = copy.deepcopy(model[0], {id(encoder): placeholder})
         return cls(first_module, model.prompts.get(model.default_prompt_name))
 
     def __call__(self, texts: Sequence[TextOrPair]) -> list[Encoding]:
@@ -106,7 +108,7 @@ def load_sentence_model(name: str) -> nn.Module | None:
     config = _saved_json(name, "config_sentence_transformers.json") or {}
     is_cross = config.get("model_type") == "CrossEncoder"
     modules = _saved_json(name, "modules.json") or []
-    if not is_cross and not any(x["type"].endswith("Pooling") for x in modules):
+    if not is_cross and not any(step["type"].endswith("Pooling") for step in modules):
         return None
     from sentence_transformers import CrossEncoder, SentenceTransformer
 
@@ -137,7 +139,7 @@ def pooling_of(model: Any) -> str | None:
     modes = [mode] if isinstance(mode, str) else list(mode)
     if len(modes) > 1 or modes[0] not in _POOLINGS:
         raise ValueError(
-            f"This model pools by {modes}, which has no match here. Pass the nearest as pooling: "
+            f"This model pools by {modes}, which is not supported. Pass the nearest as pooling: "
             "'first', 'last', 'mean' or 'max'."
         )
     return _POOLINGS[modes[0]]

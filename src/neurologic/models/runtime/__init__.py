@@ -1,1 +1,1 @@
-"""Running a borrowed module: hooks, devices, batch sizes, workers and the cache."""
+"""Running the user's module without changing it: hooks, devices, batching, workers and a cache."""

@@ -1,4 +1,4 @@
-"""Running the user's module for inference, and leaving no trace, even after Ctrl-C."""
+"""Running the user's module for inference, and then restoring its state, even after Ctrl-C."""
 
 import sys
 import threading
@@ -11,11 +11,11 @@ import torch
 from torch import nn
 
 Result = TypeVar("Result")
-Undo = list[Callable[[], Any]]
+Undo = list[Callable[[], object]]
 
-# Flags belong to the module, so threads that share one take turns.
-_turns: "WeakKeyDictionary[nn.Module, threading.RLock]" = WeakKeyDictionary()
-# The compiler's stance belongs to the process, so the last borrower to finish restores it.
+# Train and eval modes are stored on the module, so threads that share a module take turns.
+_locks: "WeakKeyDictionary[nn.Module, threading.RLock]" = WeakKeyDictionary()
+# The stance of torch.compile is global, so the last borrower to finish restores it.
 _stance_lock = threading.RLock()
 _borrowers: set[object] = set()
 _stances: list[Any] = []
@@ -30,7 +30,7 @@ def unwrapped(module: nn.Module) -> nn.Module:
 
 
 def undoing(work: Callable[[Undo], Result]) -> Result:
-    """Call ``work`` with a list for the steps that undo it, and then take those, last first.
+    """Call ``work`` with a list to which it appends undo steps, and then run those in reverse.
 
     Ctrl-C can land inside a ``with`` block's own exit and cut it short. Here the unwinding starts
     again, so each step must be safe to repeat.
@@ -61,7 +61,7 @@ def borrowing(module: nn.Module, work: Callable[[], Result]) -> Result:
         _switch_to_eager(undo)
         return work()
 
-    with _turns.setdefault(module, threading.RLock()):
+    with _locks.setdefault(module, threading.RLock()):
         return undoing(prepared)
 
 
@@ -69,11 +69,11 @@ def _switch_to_eval(module: nn.Module, undo: Undo) -> None:
     flags = [(child, child.training) for child in module.modules()]
     if not any(flag for _, flag in flags):
         return
-    # An adapter merges its weights on eval() and parts them on train(), which rounds them.
+    # A LoRA adapter merges its weights on eval() and unmerges them on train(), which rounds them.
     for adapter in filter(_may_merge_weights, module.modules()):
         for weight in adapter.parameters():
             undo.append(partial(_restore_weight, weight, weight.detach().clone()))
-    for weight in module.parameters():  # another override of train() freezes and thaws
+    for weight in module.parameters():  # an override of train() may freeze or unfreeze weights
         undo.append(partial(_restore_requires_grad, weight, weight.requires_grad))
     undo.append(partial(_restore_modes, flags))
     module.eval()

@@ -13,7 +13,7 @@ from torch import nn
 
 from neurologic.logic.io.rule_files import replacing
 
-_SEAL_BYTES = hashlib.sha256().digest_size
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def digest(description: str, arrays: Iterable[np.ndarray]) -> str:
@@ -34,17 +34,17 @@ def fingerprint(module: nn.Module) -> str:
 def save_arrays(folder: Path, key: str, **arrays: Any) -> None:
     np.savez(buffer := io.BytesIO(), **arrays)
     with replacing(folder / key) as file:
-        file.write(_seal(key, buffer.getvalue()) + buffer.getvalue())
+        file.write(_checksum(key, buffer.getvalue()) + buffer.getvalue())
 
 
 def load_arrays(folder: Path, key: str) -> dict[str, np.ndarray] | None:
     try:
-        sealed = (folder / key).read_bytes()
+        stored = (folder / key).read_bytes()
     except OSError:
         return None
-    seal, content = sealed[:_SEAL_BYTES], sealed[_SEAL_BYTES:]
-    return dict(np.load(io.BytesIO(content))) if seal == _seal(key, content) else None
+    checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+    return dict(np.load(io.BytesIO(content))) if checksum == _checksum(key, content) else None
 
 
-def _seal(key: str, content: bytes) -> bytes:
+def _checksum(key: str, content: bytes) -> bytes:
     return hashlib.sha256(key.encode() + content).digest()

@@ -1,9 +1,8 @@
-"""Where tensors live, and how a borrowed module gets there without being moved."""
+"""Choosing a device, and copying a module to it, so that the user's module is never moved."""
 
 import copy
 import operator
 from itertools import chain
-from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
@@ -25,7 +24,7 @@ def resolve_device(device: Device | None) -> torch.device:
         ) from error
 
 
-def autocast_type(dtype: Any) -> torch.dtype | None:
+def autocast_type(dtype: str | torch.dtype | None) -> torch.dtype | None:
     known = {"bfloat16": torch.bfloat16, "float16": torch.float16, "float32": None, "None": None}
     if (name := str(dtype).removeprefix("torch.")) not in known:
         raise ValueError(f"dtype must be 'bfloat16', 'float16' or None, got {dtype!r:.80}.")
@@ -49,7 +48,7 @@ def is_spread(module: nn.Module) -> bool:
     return len(devices) > 1 or torch.device("meta") in devices
 
 
-@torch.inference_mode(False)  # or the copy could give no gradients
+@torch.inference_mode(False)  # a copy made in inference mode would not support gradients
 def on_device(module: nn.Module, device: torch.device) -> nn.Module:
     """Return the module if it is on that device, or else a copy that is."""
     if device_of(module) == device:
@@ -64,7 +63,7 @@ def on_device(module: nn.Module, device: torch.device) -> nn.Module:
 
 def copy_on(module: nn.Module, device: torch.device) -> nn.Module:
     """Copy a module. Tensors that are on the device already share their memory with the copy."""
-    # Seeding deepcopy's memo moves the weights without doubling them where they are.
+    # Filling deepcopy's memo avoids first duplicating the weights on their present device.
     moved: dict[int, torch.Tensor] = {}
     for child in module.modules():
         # Pruning keeps its computed weight as a plain attribute, which deepcopy would refuse.
@@ -81,7 +80,7 @@ def _moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     return (tensor.detach().float() if must_round else tensor.detach()).to(device)
 
 
-def portable(module: nn.Module) -> Any:
+def portable(module: nn.Module) -> object:
     """Return what to pickle in the module's place, so that it loads without a GPU."""
     if device_of(module).type == "cpu" or is_spread(module):
         return module
@@ -94,7 +93,7 @@ class _CpuCopy:
     def __init__(self, module: nn.Module) -> None:
         self.module = module
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return operator.getitem, ([on_device(self.module, torch.device("cpu"))], 0)
 
 

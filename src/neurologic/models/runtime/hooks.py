@@ -14,10 +14,10 @@ from neurologic.models.layers import INPUT, Layer
 from neurologic.models.layouts import Values
 from neurologic.models.runtime.borrowing import Undo, undoing
 
-# It gets a layer's values each time that the layer runs, and may return new ones.
+# A hook receives a layer's activations each time that it runs, and may return replacements.
 Hook = Callable[[Values | None], Values | None]
 
-OUTPUT = Layer("")  # of the whole module
+OUTPUT = Layer("")  # the output of the whole module
 
 
 class StopForward(Exception):
@@ -27,7 +27,7 @@ class StopForward(Exception):
 def run_with_hooks(
     module: nn.Module, forward: Callable[[], Any], hooks: Iterable[tuple[Layer, Hook]]
 ) -> Any:
-    """Return what ``forward`` does, or None if a hook stopped it."""
+    """Call ``forward`` with these hooks. Return its result, or None if a hook stopped it."""
 
     def hooked(undo: Undo) -> Any:
         for layer, hook in hooks:
@@ -36,7 +36,7 @@ def run_with_hooks(
             add = child.register_forward_hook
             if layer.reads_input:
                 add = child.register_forward_pre_hook  # type: ignore[assignment]
-            # One expression, so that no interrupt comes between a hook and its way out.
+            # One expression, so that Ctrl-C cannot add a hook without recording its removal.
             undo.append(add(call, with_kwargs=True, prepend=layer == OUTPUT).remove)
         try:
             return forward()
@@ -64,7 +64,7 @@ def _call(thread: int, reads_input: bool, hook: Hook, _: nn.Module, *passed: Any
     return None if edited is None else _with_first(passed[-1], edited)
 
 
-def first_values(value: Any) -> Values | None:
+def first_values(value: object) -> Values | None:
     """Find the activations in what a module takes or returns."""
     if isinstance(value, Tensor | PackedSequence):
         return value
@@ -74,13 +74,14 @@ def first_values(value: Any) -> Values | None:
 
 
 def _with_first(value: Any, new: Values) -> Any:
-    """Return an input or output with other activations. The old ones may be a module's weights."""
+    """Return an input or output with new activations. Never edit in place: they may be weights."""
     if isinstance(value, Tensor | PackedSequence):
         return new
     if isinstance(value, tuple):
         items = _with_first(value[0], new), *value[1:]
         return type(value)(*items) if hasattr(value, "_fields") else items
-    key, edited = next(iter(value)) if isinstance(value, Mapping) else 0, copy.copy(value)
+    key = next(iter(value)) if isinstance(value, Mapping) else 0
+    edited = copy.copy(value)
     edited[key] = _with_first(value[key], new)
     return edited
 
@@ -93,7 +94,7 @@ def capture(
     stop_early: bool = False,
 ) -> tuple[list[Tensor], Any]:
     """Call ``forward``; return each layer's reduced activations, and the output if it finished."""
-    found: dict[int, Tensor] = {}
+    captured: dict[int, Tensor] = {}
     may_stop = stop_early and all(layer.call != -1 for layer in layers)
 
     def record(index: int, layer: Layer, runs: Iterator[int], values: Values | None) -> None:
@@ -104,15 +105,15 @@ def capture(
                 f"ambiguous. Name one run, as in '{layer.name}:1'."
             )
         if layer.call in (None, -1, run) and values is not None:
-            found[index] = reduce(values, layer).clone()  # before an in-place ReLU changes it
-            if may_stop and len(found) == len(layers):
+            captured[index] = reduce(values, layer).clone()  # before an in-place ReLU changes it
+            if may_stop and len(captured) == len(layers):
                 raise StopForward
 
     hooks = [(layer, partial(record, index, layer, count())) for index, layer in enumerate(layers)]
     output = run_with_hooks(module, forward, hooks)
-    if absent := [layer.name for index, layer in enumerate(layers) if index not in found]:
+    if missing := [layer.name for index, layer in enumerate(layers) if index not in captured]:
         raise ValueError(
-            f"Layer {absent[0]!r} never ran on some of these rows. Name one that always does, such "
-            f"as the last layer's input, 'head{INPUT}'."
+            f"Layer {missing[0]!r} never ran on some of these rows. Name one that always does, "
+            f"such as the last layer's input, 'head{INPUT}'."
         )
-    return [found[index] for index in range(len(layers))], output
+    return [captured[index] for index in range(len(layers))], output

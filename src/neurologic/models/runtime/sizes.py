@@ -7,17 +7,17 @@ import numpy as np
 import torch
 
 Result = TypeVar("Result")
-_LARGEST_DIVISOR = 2**14  # which leaves one row in any batch
+_LARGEST_DIVISOR = 2**14  # enough to reduce any batch to one row
 
 
 class Sizes(NamedTuple):
     batch_tokens: int
-    batch_rows: int  # of rows whose size is unknown
-    batch_values: int  # of images, and other rows whose size is known
-    max_batch_rows: int  # however small those are, since a network's maps are far larger
+    batch_rows: int  # for rows whose size is unknown
+    batch_values: int  # input values in a batch of images, or of other rows of known size
+    max_batch_rows: int  # a cap for small images, whose feature maps are far larger than they are
     shard_texts: int
-    shard_cases: int  # of a masking
-    held_bytes: int  # of outputs, which wait on the device so that no batch waits for a copy
+    shard_cases: int  # masked or occluded inputs in a shard
+    held_bytes: int  # outputs kept on the device, so that no batch waits for a copy to the host
     rounding: float  # how far two runs may differ, as a fraction of the largest value
     pads: bool  # whether to fill a batch with texts of unequal length, if the model allows
 
@@ -37,24 +37,24 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def halving(work: Callable[[int], Result], divisor: int = 1) -> Result:
-    """Call ``work`` with a number to divide its batch size by, doubled until the batches fit."""
+    """Call ``work`` with a divisor for its batch size, and double that on each out-of-memory."""
     while True:
         try:
             return work(divisor)
         except RuntimeError as error:
             if not is_out_of_memory(error) or divisor >= _LARGEST_DIVISOR:
                 raise
-        divisor *= 2  # out here, where the error no longer holds the failed batch's tensors
+        divisor *= 2  # retry outside the except block, which keeps the failed batch alive
 
 
 def text_batches(
-    lengths: np.ndarray, kinds: np.ndarray, most_tokens: int, most_rows: int | None
+    lengths: np.ndarray, kinds: np.ndarray, max_tokens: int, max_rows: int | None
 ) -> Iterator[np.ndarray]:
-    """Yield the positions of texts that run together: of one kind, and as alike as can be."""
+    """Yield batches of text indices. Texts in a batch have one kind, and similar lengths."""
     for kind in dict.fromkeys(kinds.tolist()):
-        left = np.flatnonzero(kinds == kind)
-        left = left[np.argsort(-lengths[left], kind="stable")]
-        while len(left):
-            count = most_rows or max(most_tokens // lengths[left[0]], 1)
-            yield left[:count]
-            left = left[count:]
+        remaining = np.flatnonzero(kinds == kind)
+        remaining = remaining[np.argsort(-lengths[remaining], kind="stable")]
+        while len(remaining):
+            count = max_rows or max(max_tokens // lengths[remaining[0]], 1)
+            yield remaining[:count]
+            remaining = remaining[count:]

@@ -1,4 +1,4 @@
-"""From what a preprocessor returns to the tensors that a module takes, and back to numpy."""
+"""Converting a preprocessor's output to the tensors that a module takes, and tensors to numpy."""
 
 import inspect
 from collections.abc import Collection, Mapping
@@ -73,17 +73,17 @@ def takes_one_dict(module: nn.Module, batch: Mapping[str, Any]) -> bool:
     if len(needed) != 1:
         return False
     takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters)
-    has_no_place = not takes_any and not batch.keys() <= {p.name for p in parameters}
-    return needed[0].name not in batch or has_no_place
+    has_unknown_key = not takes_any and not batch.keys() <= {p.name for p in parameters}
+    return needed[0].name not in batch or has_unknown_key
 
 
 def may_overlap(device: torch.device) -> bool:
-    """A copy to CUDA need not wait for the batch before it. One from a device must."""
+    """Tell whether a copy to this device may be non-blocking. Only a copy to CUDA is safe."""
     return device.type == "cuda"
 
 
-def n_bytes(output: Any) -> float:
-    """Return how much memory an output holds. What cannot be looked into may hold any amount."""
+def n_bytes(output: object) -> float:
+    """Return how much memory an output keeps alive, or infinity if that cannot be measured."""
     if isinstance(output, Tensor):
         is_dense = output.layout == torch.strided
         return output.untyped_storage().nbytes() if is_dense else np.inf  # a view keeps all of it
@@ -98,11 +98,11 @@ def as_keywords(values: Any, module: nn.Module) -> Any:
         return values
     signature = inspect.signature(module.forward)
     try:
-        given = signature.bind(**dict.fromkeys(values.columns)).arguments
+        bound = signature.bind(**dict.fromkeys(values.columns)).arguments
     except TypeError:
-        given = {}
+        bound = {}
     named = [p.name for p in signature.parameters.values() if p.kind != p.VAR_POSITIONAL]
-    if not named or named[0] not in given:  # it was trained on an array of these columns
+    if not named or named[0] not in bound:  # it was trained on an array of these columns
         return values
     return {name: values[[name]] for name in values.columns}
 
@@ -134,6 +134,5 @@ def _numbers(values: Any) -> np.ndarray:
     except (OverflowError, TypeError, ValueError) as error:
         raise ValueError(
             f"The network takes numbers, but its input holds something else ({error}). Pass the "
-            "preprocessor, or the tokenizer, that turns a batch of raw rows, such as texts or the "
-            "paths of images, into its input."
+            "preprocessor or tokenizer that converts raw rows, such as texts or image paths."
         ) from None

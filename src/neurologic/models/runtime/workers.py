@@ -1,4 +1,4 @@
-"""Running a network over shards of rows: here, or on whatever workers joblib has."""
+"""Running a network over shards of rows, in this process or on joblib's workers."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 
 import joblib
 import numpy as np
-from sklearn.utils.parallel import Parallel, delayed  # these hand on scikit-learn's config
+from sklearn.utils.parallel import Parallel, delayed  # these pass on scikit-learn's config
 from tqdm.auto import tqdm
 
 from neurologic._utils.progress import progress_bar, ticks_from_workers
@@ -20,7 +20,7 @@ from neurologic.models.outputs import joined
 from neurologic.models.runtime.sizes import halving, is_out_of_memory
 
 Job = Callable[[Network, Any], Any]  # runs the network on one shard
-_SUSPECTS = 2048
+_MAX_CHECKED_ROWS = 2048
 
 
 def read_rows(
@@ -32,23 +32,23 @@ def read_rows(
     n_jobs: int | None = None,
 ) -> Reading:
     """Return the layers' activations and the reduced outputs for every row, in the rows' order."""
-    plan, n_rows = network.plan(rows), len(rows)
+    plan = network.plan(rows)
     job = partial(_read, layers=layers, neurons=neurons, reducer=reducer)
     merged: list[np.ndarray] = []
     outputs = []
     with progress_bar("Running the network", len(plan), "shard") as bar:
         try:
             results = map_shards(network, job, map(rows.take, plan), len(plan), n_jobs, bar)
-            for at, (parts, reduced) in zip(plan, results, strict=True):
-                merged = merged or [np.empty((n_rows, one.shape[1]), one.dtype) for one in parts]
+            for indices, (parts, reduced) in zip(plan, results, strict=True):
+                merged = merged or [np.empty((len(rows), x.shape[1]), x.dtype) for x in parts]
                 for whole, part in zip(merged, parts, strict=True):
-                    whole[at] = part
+                    whole[indices] = part
                 outputs.append(reduced)
         except Exception as error:
-            # A batch cannot say which of its images failed, so try those that were next.
+            # The error does not say which row failed, so read the unfinished rows one by one.
             reads_files = network.takes_images or isinstance(rows, LazyRows)
             if reads_files and not is_out_of_memory(error):
-                for row in islice(chain.from_iterable(plan[len(outputs) :]), _SUSPECTS):
+                for row in islice(chain.from_iterable(plan[len(outputs) :]), _MAX_CHECKED_ROWS):
                     _check_readable(network, rows, row)
             raise
     return Reading(merged, joined(outputs, np.concatenate(plan).argsort()))
