@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from PIL import Image
-from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from neurologic._utils.checks import check_row_order
@@ -18,7 +16,9 @@ from neurologic.audit.containers import can_be_rebuilt, contained_like, foreign_
 from neurologic.data.inputs import Inputs, Texts
 from neurologic.data.one_hot import OneHot, one_hot_groups
 from neurologic.grounding.regions.colours import Colours, images_of
+from neurologic.grounding.regions.grounder import CausalRegionGrounder
 from neurologic.grounding.regions.thumbnails import thumbnail
+from neurologic.grounding.words.base import TextGrounder
 from neurologic.logic import RuleSet
 from neurologic.logic.rows import Rows
 from neurologic.models.adapters.datasets import as_rows
@@ -31,6 +31,7 @@ from neurologic.predicates.fit_summary import FitSummary
 from neurologic.predicates.predicate_set import PredicateSet, Response
 from neurologic.predicates.truth_table import source_of
 from neurologic.rules.base import RuleClassifier
+from neurologic.rules.pipelines import steps_of
 
 TABLE, TEXTS, OTHER = "a table", "texts", "neither a table nor texts"
 _WHAT_FITS = {
@@ -53,7 +54,7 @@ class AuditContext:
 
     @classmethod
     def of(cls, pipeline: Any, X: Any, asker: str) -> "AuditContext":
-        steps = _steps_of(pipeline)
+        steps = steps_of(pipeline)
         ours = [step for step in steps if isinstance(step, PredicateExtractor | RuleClassifier)]
         if not ours:
             raise TypeError(
@@ -171,6 +172,11 @@ class AuditContext:
         """The rows after the earlier steps."""
         return self._past_one_step().received if self.earlier else self.X
 
+    @cached_property
+    def prepared(self) -> Inputs:
+        """The rows after the earlier steps, in the form that the network had in fit."""
+        return self.predicate_set.prepare(self.received)
+
     # -- The network
 
     @cached_property
@@ -194,11 +200,9 @@ class AuditContext:
     @property
     def _takes_pairs(self) -> bool:
         """Two columns of strings may as well be categories."""
-        predicate_set = self.network_predicates
-        reads_words = bool(self.later) and getattr(self.later[-1], "_unit", "") == "word"
-        return reads_words or (
-            predicate_set is not None and predicate_set.predictor.n_features is None
-        )
+        if isinstance(self.steps[-1], TextGrounder):
+            return True
+        return bool(self.network_predicates) and self.predicate_set.predictor.n_features is None
 
     def require_network(self) -> None:
         if not self.predicate_set.has_network or self.take(np.arange(1)).response.answers is None:
@@ -210,19 +214,14 @@ class AuditContext:
     @cached_property
     def colours(self) -> Colours | None:
         """How to show the rows, if they are images. Three axes may as well hold signals."""
-        if (
-            self.kind != OTHER
-            or self.network_predicates is None
-            or not self.predicate_set.has_network
-        ):
+        if self.kind != OTHER or not (self.network_predicates and self.predicate_set.has_network):
             return None
-        if (known := getattr(self.steps[-1], "_colours", None)) is not None:
-            return known
-        network, rows = self.predicate_set.network(), self.predicate_set.prepare(self.received)
-        pixels = Pixels.of(next(network.batches(rows.take(np.arange(1))))[1])
-        return (
-            None if pixels is None or pixels.channel_axis is None else Colours.find(network, rows)
-        )
+        if isinstance(last := self.steps[-1], CausalRegionGrounder):
+            return last._colours
+        network = self.predicate_set.network()
+        pixels = Pixels.of(next(network.batches(self.prepared.take(np.arange(1))))[1])
+        is_image = pixels is not None and pixels.channel_axis is not None
+        return Colours.find(network, self.prepared) if is_image else None
 
     def thumbnails(self, at: np.ndarray) -> list[Image.Image]:
         """Return some images as the network sees them, in true colours."""
@@ -322,13 +321,3 @@ class AuditContext:
 def some_of(total: int, count: int, rng: np.random.Generator) -> np.ndarray:
     """Draw positions, in order, since some containers can only be read that way."""
     return np.sort(rng.permutation(total)[:count])
-
-
-def _steps_of(estimator: Any) -> list[Any]:
-    estimator = getattr(estimator, "best_estimator_", estimator)
-    if isinstance(estimator, FrozenEstimator):
-        return _steps_of(estimator.estimator)
-    if not isinstance(estimator, Pipeline):
-        return [estimator]
-    steps = (step for _, step in estimator.steps if step not in (None, "passthrough"))
-    return [one for step in steps for one in _steps_of(step)]

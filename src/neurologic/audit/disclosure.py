@@ -23,10 +23,11 @@ def quotable_columns(context: AuditContext) -> list[str]:
     """
     if context.kind != TABLE:
         return []
-    last, rows = context.last, context.columns
-    is_fitted_on_them = isinstance(last, TableGrounder) and not context.earlier
-    withheld = last._withheld if is_fitted_on_them and not is_described(context) else frozenset()
-    names = _harmless(rows, context.rules.used_columns, withheld)
+    last = context.last
+    confidential: frozenset[str] = frozenset()
+    if isinstance(last, TableGrounder) and not (context.earlier or last.has_described_columns):
+        confidential = last.confidential_columns()
+    names = _harmless(context.columns, context.rules.used_columns, confidential)
     if context.network_predicates is None:
         return [name for name in names if name in context.rules.columns]
     return read_columns(context, names)
@@ -47,15 +48,11 @@ def read_columns(context: AuditContext, names: list[str]) -> list[str]:
 
 def quotable_table(context: AuditContext, raw_names: list[str]) -> Rows | None:
     """Return the columns that a report may describe rows by: the user's own, or the raw ones."""
-    if is_described(context):
+    if isinstance(last := context.last, TableGrounder) and last.has_described_columns:
         rows = context.rule_rows
-        names = _harmless(rows, context.rules.used_columns, context.last._withheld)
+        names = _harmless(rows, context.rules.used_columns, last.confidential_columns())
         return Rows(rows.frame(names)) if names else None
     return Rows(context.columns.frame(raw_names)) if raw_names else None
-
-
-def is_described(context: AuditContext) -> bool:
-    return isinstance(context.last, TableGrounder) and context.last._describe is not None
 
 
 def _harmless(rows: Rows, first: list[str], withheld: frozenset[str]) -> list[str]:

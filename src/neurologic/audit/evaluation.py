@@ -13,6 +13,7 @@ from neurologic._utils.checks import check_count, check_row_order, suggestion
 from neurologic._utils.intervals import fraction_of
 from neurologic.audit.context import TABLE, AuditContext, some_of
 from neurologic.data.inputs import as_inputs
+from neurologic.grounding.base import Grounder
 from neurologic.logic import RuleSet
 from neurologic.rules.measures import agreement, majority, predicted_by, size_of
 
@@ -89,8 +90,8 @@ class Assessment:
         last = context.last
         expected, truth, measure = last._reference_labels(context.table, y)
         inputs = last._stages(context.table)
-        if (surrogate := getattr(last, "_surrogate", None)) is not None:
-            inputs[SURROGATE] = surrogate, last._rule_input(context.table)
+        if isinstance(last, Grounder) and last._surrogate is not None:
+            inputs[SURROGATE] = last._surrogate, last._rule_input(context.table)
         stages = {name: rules for name, (rules, _) in inputs.items()}
         predicted = {
             name: predicted_by(stages[name], inputs[name][1], len(expected)) for name in stages

@@ -16,6 +16,7 @@ from neurologic._utils.progress import progress_bar
 from neurologic.audit.context import TEXTS, AuditContext, some_of
 from neurologic.data.inputs import Inputs, Texts, as_passages, passages_like
 from neurologic.grounding.lexicon.lone_words import run_by_length
+from neurologic.grounding.tokens.grounder import CausalTokenGrounder
 from neurologic.grounding.words.base import TextGrounder
 from neurologic.logic.bands import shown_labels
 from neurologic.logic.window import Window, edited, read_part
@@ -136,7 +137,8 @@ class _Editor:
         self.masking = None
         if not context.earlier:
             masking = self.predicate_set.word_masking(self.like, to_the_end=True)
-            deletes = getattr(context.steps[-1], "_deletes", False)
+            last = context.steps[-1]
+            deletes = isinstance(last, CausalTokenGrounder) and last._deletes
             self.masking = replace(masking, window=self.window, deletes=deletes)
 
     def _find_window(self) -> Window | None:

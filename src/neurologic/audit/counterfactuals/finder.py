@@ -19,6 +19,7 @@ from neurologic.audit.counterfactuals.changes import Changes
 from neurologic.audit.counterfactuals.variables import KEEP, Categories, Dummies, Numbers, Variable
 from neurologic.audit.disclosure import read_columns
 from neurologic.audit.views import shown_value
+from neurologic.grounding.tabular.grounder import TableGrounder
 from neurologic.grounding.tabular.kinds import HUGE, NESTED, flaws_of
 from neurologic.grounding.tabular.values import Quantiles, Values, occurring_values, values_named
 from neurologic.logic.bands import shown_labels
@@ -112,7 +113,8 @@ def counterfactuals(
 
 def _training_values(context: AuditContext) -> Values | None:
     """Return what the grounder kept, under the names that X's columns have."""
-    kept = getattr(context.last, "_values", None)
+    last = context.last
+    kept = last.counterfactual_values() if isinstance(last, TableGrounder) else None
     if kept is None or context.earlier:
         return None
     pairs = context.names_by_fitted_name.items()
@@ -141,9 +143,9 @@ def _values_in(donor: AuditContext, context: AuditContext) -> Values:
 
 
 def _require_kept_values(context: AuditContext, fixed: set[str]) -> None:
+    incomplete = context.last.partly_stored_columns()
     pairs = context.names_by_fitted_name.items()
-    incomplete = [name for fitted, name in pairs if fitted in context.last._incomplete]
-    if names := [name for name in incomplete if name not in fixed]:
+    if names := [name for fitted, name in pairs if fitted in incomplete and name not in fixed]:
         raise ValueError(
             "No change was found for some rows, but the pipeline does not keep every value of the "
             f"columns {names[:10]}, as it keeps none that may identify a person. Pass the rows to "

@@ -98,8 +98,8 @@ class TableGrounder(Grounder):
     _surrogate_is = "a decision tree of as many clauses"
     _describe: Any = None
     _values: Values | None = None
-    _withheld: frozenset[str] = frozenset()  # the columns whose values it must not show
-    _incomplete: frozenset[str] = frozenset()  # read columns with values that it did not keep
+    _withheld: frozenset[str] = frozenset()
+    _incomplete: frozenset[str] = frozenset()
 
     def __init__(
         self,
@@ -187,6 +187,23 @@ class TableGrounder(Grounder):
         if self.refine:
             warn_if_diffuse(self.rules_, sample, self.max_clauses)
         return self
+
+    @property
+    def has_described_columns(self) -> bool:
+        """Whether the rules read the columns that ``describe`` makes, instead of the raw ones."""
+        return self._describe is not None
+
+    def confidential_columns(self) -> frozenset[str]:
+        """Return the columns that a report must not quote: identifiers and unread columns."""
+        return self._withheld
+
+    def counterfactual_values(self) -> Values | None:
+        """Return the training values that a counterfactual may use, or None if none are stored."""
+        return self._values
+
+    def partly_stored_columns(self) -> frozenset[str]:
+        """Return the network's columns that have values missing from ``counterfactual_values``."""
+        return self._incomplete
 
     def _usage(self, raw: Inputs, training: Rows, sample: Sample) -> Usage:
         names = list(sample.frame)
