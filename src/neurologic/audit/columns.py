@@ -13,6 +13,7 @@ from neurologic._utils.progress import progress_bar
 from neurologic.audit.context import TABLE, AuditContext
 from neurologic.data.one_hot import OneHot
 from neurologic.grounding.tabular.outputs import RejectedRowsError, on_edited_rows
+from neurologic.grounding.tabular.usage import value_codes
 from neurologic.logic.rows import Rows
 
 _MAX_CELLS = 200_000_000  # of all the edited rows
@@ -130,9 +131,10 @@ def _batches(rows: Rows, rng: np.random.Generator) -> Iterator[list[np.ndarray]]
     """Yield, for a few columns at a time, each one's rows, their donors, and its position."""
     most, batch, size = min(_BATCH_ROWS, _BATCH_CELLS // len(rows.columns)), [], 0
     for position, name in enumerate(rows.columns):
-        ring = rng.permutation(len(rows))
-        at, donors = ring, np.roll(ring, 1)
-        differs = _differ(rows.column(name), at, donors)  # an equal value changes nothing
+        at = rng.permutation(len(rows))
+        donors = np.roll(at, 1)
+        codes = value_codes(rows.column(name))
+        differs = codes[at] != codes[donors]  # an equal value changes nothing
         if differs.any():
             batch.append(np.array([at, donors, np.full(len(at), position)])[:, differs])
             size += differs.sum()
@@ -141,11 +143,3 @@ def _batches(rows: Rows, rng: np.random.Generator) -> Iterator[list[np.ndarray]]
             batch, size = [], 0
     if batch:
         yield batch
-
-
-def _differ(column: pd.Series, at: np.ndarray, others: np.ndarray) -> np.ndarray:
-    try:
-        codes = pd.factorize(column)[0]
-    except (NotImplementedError, TypeError):  # cells that hold lists or arrays
-        return np.ones(len(at), dtype=bool)
-    return codes[at] != codes[others]

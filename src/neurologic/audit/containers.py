@@ -1,7 +1,6 @@
 """Giving edited rows to a pipeline's earlier steps in the container that those were fitted on."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from neurologic.data.inputs import Inputs
 def can_be_rebuilt(X: Any) -> bool:
     """Tell whether edited rows would reach an earlier step in the container that it expects."""
     is_usual = isinstance(X, pd.DataFrame | pd.Series | np.ndarray | list | tuple)
-    return is_usual or hasattr(X, "tocsr") or hasattr(X, "detach") or foreign_table(X) is not None
+    return is_usual or hasattr(X, "tocsr") or hasattr(X, "detach") or is_foreign_table(X)
 
 
 def contained_like(X: Any, rows: Inputs) -> Any:
@@ -24,52 +23,36 @@ def contained_like(X: Any, rows: Inputs) -> Any:
     return rows.data.tolist() if isinstance(X, list) and hasattr(rows.data, "tolist") else rows.data
 
 
-def foreign_table(X: Any) -> "PolarsTable | ArrowTable | None":
-    """Wrap a table that is edited in its own library, as a trip through pandas changes types."""
+def is_foreign_table(X: Any) -> bool:
+    """Tell whether X is a polars or pyarrow table, whose dtypes would change in pandas."""
     library = type(X).__module__.partition(".")[0]
-    if library == "polars" and hasattr(X, "get_column"):
-        return PolarsTable(X)
-    return ArrowTable(X) if library == "pyarrow" and hasattr(X, "set_column") else None
+    has_columns = hasattr(X, "get_column") or hasattr(X, "set_column")
+    return library in ("polars", "pyarrow") and has_columns
 
 
-@dataclass
-class PolarsTable:
-    data: Any
+def edit_foreign_table(X: Any, indices: np.ndarray, changes: pd.DataFrame) -> Any:
+    """Select rows and replace columns. A column keeps its dtype if that holds the new values."""
+    if hasattr(X, "get_column"):
+        columns = [_polars_column(X.get_column(name), new) for name, new in changes.items()]
+        return X[indices].with_columns(columns)
+    import pyarrow
 
-    def take(self, at: np.ndarray) -> Any:
-        return self.data[at]
-
-    def edited(self, at: np.ndarray, changes: pd.DataFrame) -> Any:
-        return self.take(at).with_columns(self._column(*item) for item in changes.items())
-
-    def _column(self, name: str, values: pd.Series) -> Any:
-        """Return new values in the column's own type, if that can hold them."""
-        import polars
-
-        old = self.data.get_column(name)
-        if old.has_nulls():  # which pandas has turned into NaN
-            values = values.astype(object).where(values.notna(), None)
-        new = polars.Series(name, values.tolist(), strict=False)
-        cast = new.cast(old.dtype, strict=False)
-        is_rounded = old.dtype.is_integer() and new.dtype.is_float() and (cast != new).any()
-        return new if is_rounded or cast.null_count() > new.null_count() else cast
+    table = X.take(indices)
+    for name, values in changes.items():
+        old = X.column(name)
+        new = pyarrow.array(values, from_pandas=old.null_count > 0)
+        with suppress(pyarrow.ArrowException):
+            new = new.cast(old.type)
+        table = table.set_column(table.schema.get_field_index(name), name, new)
+    return table
 
 
-@dataclass
-class ArrowTable:
-    data: Any
+def _polars_column(old: Any, values: pd.Series) -> Any:
+    import polars
 
-    def take(self, at: np.ndarray) -> Any:
-        return self.data.take(at)
-
-    def edited(self, at: np.ndarray, changes: pd.DataFrame) -> Any:
-        import pyarrow
-
-        table = self.take(at)
-        for name, values in changes.items():
-            old = self.data.column(name)
-            new = pyarrow.array(values, from_pandas=old.null_count > 0)
-            with suppress(pyarrow.ArrowException):  # the column's own type cannot hold them
-                new = new.cast(old.type)
-            table = table.set_column(table.schema.get_field_index(name), name, new)
-        return table
+    if old.has_nulls():  # which pandas has turned into NaN
+        values = values.astype(object).where(values.notna(), None)
+    new = polars.Series(old.name, values.tolist(), strict=False)
+    cast = new.cast(old.dtype, strict=False)
+    is_rounded = old.dtype.is_integer() and new.dtype.is_float() and (cast != new).any()
+    return new if is_rounded or cast.null_count() > new.null_count() else cast

@@ -12,7 +12,8 @@ from PIL import Image
 from sklearn.utils.validation import check_is_fitted
 
 from neurologic._utils.checks import check_row_order
-from neurologic.audit.containers import can_be_rebuilt, contained_like, foreign_table
+from neurologic.audit import containers
+from neurologic.data.input_kind import InputKind
 from neurologic.data.inputs import Inputs, Texts
 from neurologic.data.one_hot import OneHot, one_hot_groups
 from neurologic.grounding.regions.colours import Colours, images_of
@@ -69,7 +70,7 @@ class AuditContext:
         if not earlier and (source := source_of(X)) is not None:
             X = source.rows
         context = cls(earlier, extractor, later, X, asker)
-        while context.earlier and not can_be_rebuilt(context.X):
+        while context.earlier and not containers.can_be_rebuilt(context.X):
             context = context._past_one_step()
         if not len(context.rows):
             raise ValueError("X has no rows. Pass at least one.")
@@ -88,17 +89,21 @@ class AuditContext:
 
     @cached_property
     def kind(self) -> str:
-        rows, predicate_set = self.rows, self.network_predicates
-        if predicate_set is not None and predicate_set.takes_images:
+        """The kind of X. After earlier steps, the network may receive another kind."""
+        fitted = self.network_predicates and self.predicate_set.input_kind
+        if fitted is InputKind.IMAGES:
             return OTHER
-        is_read_as_text = (
-            not self.earlier and predicate_set is not None and predicate_set.reads_text
-        )
-        if isinstance(rows, Texts) or is_read_as_text:
+        reads_text = not self.earlier and (fitted is InputKind.TEXTS or self._holds_text_pairs)
+        if reads_text or isinstance(self.rows, Texts):
             return TEXTS
-        if rows.holds_pairs and not self.earlier and self._takes_pairs:
-            return TEXTS
-        return TABLE if rows.is_table else OTHER
+        return TABLE if self.rows.is_table else OTHER
+
+    @property
+    def _holds_text_pairs(self) -> bool:
+        """Two columns of strings may also be categories, so the pipeline has to decide."""
+        fitted = self.network_predicates
+        has_no_width = fitted is not None and fitted.predictor.n_features is None
+        return self.rows.holds_pairs and (has_no_width or isinstance(self.steps[-1], TextGrounder))
 
     @cached_property
     def columns(self) -> Rows:
@@ -118,37 +123,32 @@ class AuditContext:
 
     def on(self, rows: Inputs, labels: pd.Index | None = None) -> "AuditContext":
         """Return the same pipeline with other rows."""
-        X = contained_like(self.X, rows) if self.earlier else rows
+        X = containers.contained_like(self.X, rows) if self.earlier else rows
         return replace(self, X=X, labels=labels)
 
     def take(self, at: np.ndarray) -> "AuditContext":
         """Select rows by position. They keep their labels."""
-        if np.array_equal(at, np.arange(len(self.rows))):
-            return self
-        if self.earlier and (table := foreign_table(self.X)):
-            return replace(self, X=table.take(at), labels=self.index[at])
-        return self.on(self.rows.take(at), self.index[at])
+        return self.edited(at, {})
 
     def edited(self, at: np.ndarray, changes: Mapping[str, pd.Series]) -> "AuditContext":
         """Select a table's rows by position, with new values in some columns."""
-        if not changes:
-            return self.take(at)
+        if not changes and np.array_equal(at, np.arange(len(self.rows))):
+            return self
         new = pd.DataFrame({name: own.reset_index(drop=True) for name, own in changes.items()})
-        if self.earlier and (table := foreign_table(self.X)):
-            return replace(self, X=table.edited(at, new), labels=self.index[at])
-        return self.on(self.columns.edited(at, new), self.index[at])
+        labels = self.index[at]
+        if self.earlier and containers.is_foreign_table(self.X):
+            return replace(self, X=containers.edit_foreign_table(self.X, at, new), labels=labels)
+        return self.on(self.columns.edited(at, new) if changes else self.rows.take(at), labels)
 
     def sample(self, count: int, rng: np.random.Generator) -> "AuditContext":
         return self.take(some_of(len(self.rows), count, rng))
 
     def from_where_rows_are(self, kind: str) -> "AuditContext":
         """Apply earlier steps only until the rows are of a kind that can be edited."""
-        context, columns = (
-            self,
-            self.network_predicates and self.network_predicates.predictor.columns,
-        )
+        columns = self.network_predicates and self.predicate_set.predictor.columns
         if isinstance(self.X, pd.Series) and columns is not None and self.X.index.equals(columns):
             raise TypeError("X is one row as a Series. Pass a table of one row, as X.iloc[[0]] is.")
+        context = self
         while context.kind != kind and context.earlier:
             context = context._past_one_step()
         is_pairs = kind == TEXTS and context.kind == TABLE and context.rows.holds_pairs
@@ -161,11 +161,10 @@ class AuditContext:
 
     def _past_one_step(self) -> "AuditContext":
         X, labels = self.X, None
-        if can_be_rebuilt(X):
+        if containers.can_be_rebuilt(X):
             X, labels = deepcopy(X), self.index  # a step may work in place
-        return replace(
-            self, earlier=self.earlier[1:], X=self.earlier[0].transform(X), labels=labels
-        )
+        first, *others = self.earlier
+        return replace(self, earlier=others, X=first.transform(X), labels=labels)
 
     @cached_property
     def received(self) -> Any:
@@ -183,9 +182,8 @@ class AuditContext:
     def network_predicates(self) -> PredicateSet | None:
         """None for a learner that was fitted on, or is now given, a bare truth table."""
         predicate_set = self.steps[0]._predicate_set
-        is_bare = predicate_set is not None and list(getattr(self.X, "columns", ())) == [
-            *predicate_set.conditions
-        ]
+        columns = list(getattr(self.X, "columns", ()))
+        is_bare = predicate_set is not None and columns == list(predicate_set.conditions)
         return None if is_bare else predicate_set
 
     @property
@@ -196,13 +194,6 @@ class AuditContext:
                 f"pipeline such as {_EXAMPLE}. For the rules alone, use evaluate."
             )
         return self.network_predicates
-
-    @property
-    def _takes_pairs(self) -> bool:
-        """Two columns of strings may as well be categories."""
-        if isinstance(self.steps[-1], TextGrounder):
-            return True
-        return bool(self.network_predicates) and self.predicate_set.predictor.n_features is None
 
     def require_network(self) -> None:
         if not self.predicate_set.has_network or self.take(np.arange(1)).response.answers is None:
@@ -227,7 +218,8 @@ class AuditContext:
         """Return some images as the network sees them, in true colours."""
         assert self.colours is not None
         distinct, places = np.unique(at, return_inverse=True)
-        rows, small = self.predicate_set.prepare(self.take(distinct).received), []
+        rows = self.take(distinct).prepared
+        small = []
         for some in runs(len(rows), _IMAGES_AT_ONCE):
             images = self.colours.of(images_of(self.predicate_set.network(), rows.take(some)))
             small += [Image.fromarray(thumbnail(one)) for one in images]
@@ -312,10 +304,9 @@ class AuditContext:
         """Which rows equal one that some step was fitted on, or None if that cannot be told."""
         if self.network_predicates is None:
             return None
-        rows = self.predicate_set.prepare(self.received)
-        found = [None if one is None else one.includes(rows) for one in self.fit_summaries]
-        known = [seen for seen in found if seen is not None]
-        return np.any(known, axis=0) if len(known) == len(found) else None
+        masks = [summary and summary.includes(self.prepared) for summary in self.fit_summaries]
+        known = [mask for mask in masks if mask is not None]
+        return np.any(known, axis=0) if len(known) == len(masks) else None
 
 
 def some_of(total: int, count: int, rng: np.random.Generator) -> np.ndarray:

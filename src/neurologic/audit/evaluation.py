@@ -1,6 +1,6 @@
 """How well do the rules agree with the network, for whom, and beside what?"""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -93,9 +93,7 @@ class Assessment:
         if isinstance(last, Grounder) and last._surrogate is not None:
             inputs[SURROGATE] = last._surrogate, last._rule_input(context.table)
         stages = {name: rules for name, (rules, _) in inputs.items()}
-        predicted = {
-            name: predicted_by(stages[name], inputs[name][1], len(expected)) for name in stages
-        }
+        predicted = {name: predicted_by(*stage, len(expected)) for name, stage in inputs.items()}
         return cls(stages, predicted, expected, truth, measure)
 
     @property
@@ -146,9 +144,8 @@ def groups_of(context: AuditContext, by: Any) -> pd.DataFrame:
                     f"X has no column {name!r} to group by.{suggestion(name, labels)} Pass a "
                     "column's name, or each row's group."
                 )
-        return context.columns.inputs.select(list(labels.get_indexer(names))).set_axis(
-            names, axis=1
-        )
+        positions = list(labels.get_indexer(names))
+        return context.columns.inputs.select(positions).set_axis(names, axis=1)
     columns = _group_columns(by)
     if not columns:
         raise ValueError("by is empty. Pass a column's name, or each row's group.")
@@ -174,13 +171,9 @@ def _group_columns(by: Any) -> list[pd.Series]:
         columns = [column.rename(None) for _, column in as_inputs(by).table.items()]
     else:
         columns = [_as_series(by)]
-    return [column.rename(_name_of(column, at, len(columns))) for at, column in enumerate(columns)]
-
-
-def _name_of(column: pd.Series, position: int, n_columns: int) -> Hashable:
-    if column.name is not None:
-        return column.name
-    return "group" if n_columns == 1 else f"group {position}"
+    defaults = ["group"] if len(columns) == 1 else [f"group {i}" for i in range(len(columns))]
+    pairs = zip(columns, defaults, strict=True)
+    return [column.rename(default) if column.name is None else column for column, default in pairs]
 
 
 def _as_series(values: Any) -> pd.Series:

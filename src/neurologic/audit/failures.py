@@ -13,7 +13,7 @@ from neurologic.audit.context import TEXTS, AuditContext
 from neurologic.audit.views import shown_value
 from neurologic.grounding.tabular.kinds import kinds_of
 from neurologic.grounding.tabular.plain_tree import TreeFeatures
-from neurologic.logic import Clause, HasAny
+from neurologic.logic import Clause, Condition, HasAny
 from neurologic.logic.conditions import Negatable
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets, simplify
@@ -58,18 +58,17 @@ def failure_rules(
     rates = tree.tree_.value[:, 0, -1]
     is_bad = (tree.tree_.children_left < 0) & (rates >= _WORSE * wrong.mean())
 
-    records, sets = [], RowSets(rows)
-    for leaf in leaf_clauses(
-        tree.tree_, list(np.flatnonzero(is_bad)), features.split, [True, True]
-    ):
+    leaves = leaf_clauses(tree.tree_, list(np.flatnonzero(is_bad)), features.split, [True, True])
+    sets = RowSets(rows)
+    held_out = wrong[counted_on]
+    records = []
+    for leaf in leaves:
         leaf = simplify([leaf, Clause((), False)], sets)[0]
-        own = wrong[counted_on][leaf.holds(rows)[counted_on]]
+        own = held_out[leaf.holds(rows)[counted_on]]
         record = {"where": leaf.premise, "rows": len(own), **fraction_of("wrong", own)}
-        if is_unusual(own.sum(), len(own), wrong[counted_on], is_bad.sum()):
-            records.append(record | {"of_all": own.sum() / wrong[counted_on].sum()})
-    return (
-        pd.DataFrame(records, columns=columns).sort_values("of_all", ascending=False).head(_SHOWN)
-    )
+        if is_unusual(own.sum(), len(own), held_out, is_bad.sum()):
+            records.append(record | {"of_all": own.sum() / held_out.sum()})
+    return pd.DataFrame(records, columns=columns).sort_values("of_all", ascending=False)[:_SHOWN]
 
 
 def weak_groups(groups: pd.DataFrame, agrees: np.ndarray) -> pd.DataFrame:
@@ -112,9 +111,10 @@ def _described(context: AuditContext, table: Rows | None) -> tuple[Rows, TreeFea
         return (table, features) if features.meanings else None
     if context.network_predicates is None:
         return None
+    tests: list[Condition]
     if context.kind == TEXTS:
         rows: Rows = WindowedRows(context.rows, None if context.earlier else context.rules.window)
-        tests = _common_words(rows)
+        tests = [HasAny(word, (word,)) for word in rows.lexical.commonest(_COMMON_WORDS)]
     else:
         rows, tests = Rows(context.response.table), list(context.predicate_set.conditions.values())
     # What such failures share is often only that no earlier clause caught them.
@@ -134,7 +134,3 @@ class _Decides(Negatable):
 
     def __str__(self) -> str:
         return f"clause {self.clause + 1} {'does not decide' if self.negated else 'decides'}"
-
-
-def _common_words(rows: Rows) -> list[Any]:
-    return [HasAny(entry, (entry,)) for entry in rows.lexical.commonest(_COMMON_WORDS)]

@@ -1,6 +1,5 @@
 """Are the predicates' neurons what the network decides by, or only where its decision shows?"""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,8 @@ from neurologic._utils.checks import check_count, make_rng
 from neurologic._utils.intervals import wilson_high, wilson_low
 from neurologic._utils.progress import progress_bar
 from neurologic.audit.context import TABLE, AuditContext
-from neurologic.data.inputs import Inputs
 from neurologic.logic.bands import shown_labels
 from neurologic.predicates.decoders import Predictions
-from neurologic.predicates.predicate_set import PredicateSet
 from neurologic.predicates.purity.search import purity_search
 
 _TABLE_ROWS, _OTHER_ROWS = 5000, 400
@@ -65,65 +62,56 @@ def neuron_effects_of(
 ) -> pd.DataFrame:
     context.require_network()
     usual = _TABLE_ROWS if context.kind == TABLE else _OTHER_ROWS
-    swaps = _Swaps.among(context.sample(max_rows or usual, rng), rng)
+    swaps = _Swaps(context.sample(max_rows or usual, rng), rng)
     sizes, width = swaps.n_predicates, swaps.ranks.shape[1]
 
     n_passes = _FIXED_PASSES + int(np.log2(width))
     with progress_bar("Swapping neurons", n_passes, "pass") as bar:
         lost_all = swaps.lost_to_the_whole_layer()
         purest = swaps.purest(sizes)
-        shares = {}
+        columns = {}
         for suffix, chosen in (("", purest), ("_random", rng.permuted(purest, axis=1))):
-            shares[f"lost{suffix}"] = swaps.lost(chosen)
-            shares[f"gained{suffix}"] = swaps.gained(chosen)
+            columns[f"lost{suffix}"] = swaps.lost(chosen)
+            columns[f"gained{suffix}"] = swaps.gained(chosen)
             bar.update(2)
-        shares["lost_all"] = lost_all
-        for_half = _neurons_for_half(swaps, shares["lost"], lost_all, bar)
+        columns["lost_all"] = lost_all
+        columns["neurons_for_half"] = _neurons_for_half(swaps, columns["lost"], lost_all, bar)
 
     counts = np.bincount(swaps.codes)
-    hits = np.rint(shares["lost"] * counts)
-    columns = shares | {"neurons_for_half": for_half, "neurons": sizes, "rows": counts}
+    hits = np.rint(columns["lost"] * counts)
+    columns |= {"neurons": sizes, "rows": counts}
     columns |= {"lost_low": wilson_low(hits, counts), "lost_high": wilson_high(hits, counts)}
     classes = shown_labels(swaps.labels, context.predicate_set.classes.printed)
     return pd.DataFrame(columns, pd.Index(classes, name="class"))[sizes > 0]
 
 
-@dataclass
 class _Swaps:
     """Rows, each with a partner of another class. Arrays over classes follow ``labels``."""
 
-    predicate_set: PredicateSet
-    rows: Inputs
-    activations: np.ndarray
-    before: Predictions
-    labels: np.ndarray
-    codes: np.ndarray
-    partners: np.ndarray
-    ranks: np.ndarray  # (classes, neurons): 0 for the purest
-
-    @classmethod
-    def among(cls, context: AuditContext, rng: np.random.Generator) -> "_Swaps":
-        predicate_set = context.predicate_set
-        rows = predicate_set.prepare(context.received)
-        activations, before = predicate_set.read(rows)
+    def __init__(self, context: AuditContext, rng: np.random.Generator) -> None:
+        self.predicate_set = context.predicate_set
+        self.rows = context.prepared
+        self.activations, before = self.predicate_set.read(self.rows)
         assert before is not None
-        labels, codes = np.unique(before.predictions, return_inverse=True)
-        if len(labels) < 2:
+        self.before = before
+        self.labels, self.codes = np.unique(before.predictions, return_inverse=True)
+        if len(self.labels) < 2:
             raise ValueError(
                 f"neuron_effects swaps values between classes, but the network gives all "
-                f"{len(rows)} rows one class. Pass rows of at least two, or raise max_rows."
+                f"{len(self.rows)} rows one class. Pass rows of at least two, or raise max_rows."
             )
-        partners = np.zeros(len(rows), dtype=int)
-        for code in range(len(labels)):
-            own = codes == code
-            partners[own] = rng.choice(np.flatnonzero(~own), own.sum())
-        ranks = _ranks(predicate_set, activations, labels, codes)
-        return cls(predicate_set, rows, activations, before, labels, codes, partners, ranks)
+        self.partners = np.zeros(len(self.rows), dtype=int)
+        for code in range(len(self.labels)):
+            own = self.codes == code
+            self.partners[own] = rng.choice(np.flatnonzero(~own), own.sum())
 
-    @property
-    def n_predicates(self) -> np.ndarray:
-        counts = self.predicate_set.predicates["class"].value_counts()
-        return counts.reindex(self.labels, fill_value=0).to_numpy()
+        # The predicates come first. The fit kept no other purities, so these rows rank the rest.
+        neurons = self.predicate_set.predicates.groupby("class")["neuron"].agg(list).to_dict()
+        fitted = [neurons.get(label, []) for label in self.labels.tolist()]
+        by_purity = purity_search(self.activations, self.codes, device="cpu").neuron.numpy()
+        orders = [pd.unique(np.hstack(pair)) for pair in zip(fitted, by_purity, strict=True)]
+        self.ranks = np.argsort(orders)  # (classes, neurons): 0 for the purest
+        self.n_predicates = np.array([len(neurons) for neurons in fitted])
 
     def purest(self, counts: np.ndarray) -> np.ndarray:
         """Mark, for each row, so many of its class's purest neurons."""
@@ -158,16 +146,6 @@ class _Swaps:
 
     def _shares(self, at: np.ndarray, happened: np.ndarray) -> np.ndarray:
         return np.bincount(self.codes[at], happened, len(self.labels)) / np.bincount(self.codes)
-
-
-def _ranks(
-    predicate_set: PredicateSet, activations: Any, labels: np.ndarray, codes: np.ndarray
-) -> np.ndarray:
-    """The predicates come first. The fit kept no other purities, so these rows rank the rest."""
-    orders = purity_search(activations, codes, device="cpu").neuron.numpy()
-    fitted = predicate_set.predicates.groupby("class")["neuron"].agg(list).to_dict()
-    pairs = zip(labels.tolist(), orders, strict=True)
-    return np.argsort([pd.unique(np.r_[fitted.get(label, []), own]) for label, own in pairs])
 
 
 def _neurons_for_half(swaps: _Swaps, lost: np.ndarray, lost_all: np.ndarray, bar: Any) -> Any:

@@ -73,10 +73,9 @@ def stability(
     y = None if y is None else context.checked(y)[at]
     # Regions change no rule, so there is no need to find them again.
     refitted = [step for step in context.steps if not isinstance(step, CausalRegionGrounder)]
-    by_step = _weights_by_step(context, refitted, sample_weight)
-    weights = {step: of_all_rows[at] for step, of_all_rows in by_step.items()}
+    weights = _weights_by_step(context, refitted, sample_weight)
     predicate_set = context.predicate_set
-    rows = predicate_set.prepare(context.take(at).received)
+    rows = context.take(at).prepared
     activations, answers = predicate_set.read(rows)
     if y is None and answers is None:
         raise ValueError("No network predicts here, so stability needs y, as fit did.")
@@ -84,21 +83,21 @@ def stability(
     if len(np.unique(target)) < 2:
         raise ValueError("These rows are all of one class. Pass rows of at least two.")
 
-    def refit(half: np.ndarray, seed: int) -> Any:
+    def refit(seed: int) -> Any:
+        half = _half_of(strata, np.random.default_rng(seed))
         own = None if answers is None else replace(answers, values=answers.values[half])
         data = rows.take(half), activations[half], own, target[half]
         steps = [clone(step) for step in refitted]
-        options = {step: {"sample_weight": weights[step][half]} for step in weights}
+        options = {step: {"sample_weight": weights[step][at[half]]} for step in weights}
         return delayed(_used_after_refit)(steps, options, predicate_set, *data, y is not None, seed)
 
     # Each half needs its share of the rows that have any weight.
-    keys = [target, *(of_step > 0 for of_step in weights.values())]
+    keys = [target, *(of_step[at] > 0 for of_step in weights.values())]
     strata = pd.Series(target).groupby(keys).ngroup().to_numpy()
     seeds = rng.integers(2**31, size=n_fits).tolist()
-    jobs = (refit(_half_of(strata, np.random.default_rng(seed)), seed) for seed in seeds)
     counts: Counter[str] = Counter()
     with progress_bar("Refitting", n_fits, "fit") as bar:
-        for used in Parallel(n_jobs, return_as="generator")(jobs):
+        for used in Parallel(n_jobs, return_as="generator")(map(refit, seeds)):
             counts.update(used)
             bar.update()
 
@@ -116,10 +115,10 @@ def _check_can_refit(context: AuditContext, y: Any) -> None:
             "stability refits every step, so it takes the whole pipeline, with its "
             "PredicateExtractor. For one step alone, use evaluate."
         )
-    fit_summaries = [one for one in context.fit_summaries if one is not None]
-    if y is None and any(one.from_labels for one in fit_summaries):
+    from_labels = [summary.from_labels for summary in context.fit_summaries if summary]
+    if y is None and any(from_labels):
         raise ValueError("This pipeline was fitted on labels, so stability needs them too, as y.")
-    if y is not None and fit_summaries and not any(one.from_labels for one in fit_summaries):
+    if y is not None and from_labels and not any(from_labels):
         raise ValueError(
             "This pipeline learned the network's answers, so call stability without y."
         )
@@ -137,7 +136,7 @@ def _weights_by_step(
         return dict.fromkeys(weighted or learners, check_weights(sample_weight, len(context.rows)))
     by_step = {}
     for at, training in weighted.items():
-        weights = training.weights_of(context.predicate_set.prepare(context.received))
+        weights = training.weights_of(context.prepared)
         if weights is None:
             raise ValueError(
                 f"The {type(steps[at]).__name__} was fitted with sample_weight, and the weights of "

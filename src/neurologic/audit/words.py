@@ -14,7 +14,7 @@ from neurologic._utils.checks import as_list, check_count
 from neurologic._utils.intervals import fraction_of, mean_of
 from neurologic._utils.progress import progress_bar
 from neurologic.audit.context import TEXTS, AuditContext, some_of
-from neurologic.data.inputs import Inputs, Texts, as_passages, passages_like
+from neurologic.data.inputs import Texts, as_passages, passages_like
 from neurologic.grounding.lexicon.lone_words import run_by_length
 from neurologic.grounding.tokens.grounder import CausalTokenGrounder
 from neurologic.grounding.words.base import TextGrounder
@@ -127,9 +127,7 @@ def _effects(
 class _Editor:
     def __init__(self, context: AuditContext) -> None:
         self.context, self.predicate_set = context, context.predicate_set
-        self.like: Inputs = (
-            context.rows if context.earlier else self.predicate_set.prepare(context.rows)
-        )
+        self.like = context.rows if context.earlier else context.prepared
         self.texts = as_passages(self.like)
         self.window = self._find_window()
         self._cut_off = cache(self._find_cut_off)
@@ -145,13 +143,11 @@ class _Editor:
         last = self.context.steps[-1]
         if isinstance(last, TextGrounder) and last.rules_.window is not None:
             return last.rules_.window
-        sample = self.context.sample(_MAX_TEXTS, np.random.default_rng(0))
-        rows = self.predicate_set.prepare(sample.received)
+        rows = self.context.sample(_MAX_TEXTS, np.random.default_rng(0)).prepared
         if not (isinstance(rows, Texts) or rows.holds_pairs):  # as after a vectorizer
             return None
-        return find_window(
-            self.predicate_set.word_masking(rows, to_the_end=True), as_passages(rows)
-        )
+        masking = self.predicate_set.word_masking(rows, to_the_end=True)
+        return find_window(masking, as_passages(rows))
 
     def describe(self, new: str | None) -> str:
         if new:
@@ -176,9 +172,7 @@ class _Editor:
         return {row: chosen[row] for row, own in zip(chosen, are_read, strict=True) if any(own)}
 
     def _is_read(self, row: int, place: Word) -> bool:
-        return not any(
-            place.start < end and start < place.end for _, start, end in self._cut_off(row)
-        )
+        return all(end <= place.start or place.end <= start for _, start, end in self._cut_off(row))
 
     def _find_cut_off(self, row: int) -> list[Word]:
         """Return the stretches of a text that the network's input does not depend on."""
@@ -188,13 +182,13 @@ class _Editor:
         if self.masking is not None:
             return self.masking.cut_off(text)
         # An earlier step may move the cut.
-        whole, part = self._received([text, edited(text, {}, stretches)])
+        whole, part = as_passages(self._on([text, edited(text, {}, stretches)]).prepared)
         return stretches if read_part(whole, self.window) == read_part(part, self.window) else []
 
     def _not_cut_off(self, places: Places) -> Places:
         """Drop the texts in which a term passes the earlier steps, and is then cut off."""
-        whole = self._received([self.texts[row] for row in places])
-        lacking = self._received([self._replaced(row, places[row], "") for row in places])
+        whole = as_passages(self._on([self.texts[row] for row in places]).prepared)
+        lacking = as_passages(self._on(self._replaced(places, "")).prepared)
         kept = {}
         for row, before, after in zip(places, whole, lacking, strict=True):
             read_before, read_after = (read_part(text, self.window) for text in (before, after))
@@ -202,25 +196,24 @@ class _Editor:
                 kept[row] = places[row]
         return kept
 
-    def _received(self, texts: Sequence[str]) -> list[str]:
-        received = self.context.on(passages_like(self.like, texts)).received
-        return as_passages(self.predicate_set.prepare(received))
+    def _on(self, texts: Sequence[str]) -> AuditContext:
+        return self.context.on(passages_like(self.like, texts))
 
     def query(self, texts: Sequence[str]) -> Predictions | None:
-        if not texts:
-            return None
-        return self.predicate_set.query(self.context.on(passages_like(self.like, texts)).received)
+        return self.predicate_set.query(self._on(texts).received) if texts else None
 
     def query_edited(self, places: Places, new: str | None) -> Predictions | None:
         if new is None and self.masking is not None and places:
             cases = [(self.texts[row], found + self._cut_off(row)) for row, found in places.items()]
             return run_by_length(self.predicate_set, self.masking, cases)
-        return self.query([self._replaced(row, found, new or "") for row, found in places.items()])
+        return self.query(self._replaced(places, new or ""))
 
-    def _replaced(self, row: int, places: Sequence[Word], new: str) -> str:
-        text = self.texts[row]
-        replacements = {place: _like(text, place, new) for place in places}
-        return edited(text, replacements, self._cut_off(row))
+    def _replaced(self, places: Places, new: str) -> list[str]:
+        texts = []
+        for row, words in places.items():
+            replacements = {word: _like(self.texts[row], word, new) for word in words}
+            texts.append(edited(self.texts[row], replacements, self._cut_off(row)))
+        return texts
 
 
 def _like(text: str, place: Word, new: str) -> str:

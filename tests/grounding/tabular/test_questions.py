@@ -91,7 +91,7 @@ def strict_pipeline(is_valid, score, failure, **options):
 
 @FAILURES
 def test_rows_that_a_preprocessor_rejects_are_left_out(failure, recwarn, monkeypatch):
-    monkeypatch.setattr("neurologic.grounding.tabular.queries._MAX_CALLS", 100)
+    monkeypatch.setattr("neurologic.grounding.tabular.synthetic._MAX_CALLS", 100)
     X = uniform_table(300, ["start", "length"])
     X = X.assign(end=X["start"] + X.pop("length").abs(), twin=2 * X["start"])
     pipe = strict_pipeline(lambda t: t["end"] >= t["start"], lambda t: 9 * t["start"], failure)

@@ -20,8 +20,7 @@ from neurologic import (
     TableGrounder,
     counterfactuals,
 )
-from neurologic.grounding.tabular.identifiers import numeric_identifiers
-from neurologic.grounding.tabular.kinds import flaws_of
+from neurologic.grounding.tabular.kinds import flaws_of, numeric_identifiers
 from neurologic.grounding.tabular.outputs import outputs_of
 from neurologic.grounding.tabular.usage import usage_of
 from neurologic.logic import Clause, Column, Compare

@@ -1,7 +1,7 @@
 """A beam search for few changes, which then makes each as small as it can."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,22 +18,27 @@ _TUNING_ROUNDS = 8
 Variants = tuple[np.ndarray, np.ndarray]  # new plans, after the position of each one's parent
 
 
-class Verdict(NamedTuple):
-    is_met: np.ndarray
-    unmet: np.ndarray  # how many conditions and clauses stand between the rules and the goal
-    margin: np.ndarray  # by how much the network prefers a wanted class
-
-
 @dataclass
 class Goal:
     """An answer for each row: the ``wanted`` one, or else any but what it ``was``."""
 
     was: np.ndarray
     wanted: Any
-    is_networks: ClassVar[bool] = False  # the rules need no values but those at their thresholds
+    is_networks: bool  # whether the network must give it, or only the rules
 
-    def judge(self, edited: AuditContext, at: np.ndarray) -> Verdict:
-        raise NotImplementedError
+    def judge(self, edited: AuditContext, at: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Return the fields ``is_met``, ``unmet`` and ``margin`` of ``Tried``."""
+        if not self.is_networks:
+            unmet = self._unmet(edited, at)
+            return unmet == 0, unmet, np.zeros(len(at))
+        answers = edited.answers
+        serves = np.column_stack([self._accepts(label, at) for label in answers.classes.labels])
+        best_wanted = np.where(serves, answers.margins, -np.inf).max(1)
+        margin = best_wanted - np.where(serves, -np.inf, answers.margins).max(1)
+        return self._accepts(answers.predictions, at), self._unmet(edited, at), margin
+
+    def is_met(self, edited: AuditContext) -> np.ndarray:
+        return self.judge(edited, np.arange(len(self.was)))[0]
 
     def _accepts(self, labels: Any, at: np.ndarray) -> np.ndarray:
         if self.wanted is None:
@@ -53,23 +58,6 @@ class Goal:
         return fewest
 
 
-class RulesGoal(Goal):
-    def judge(self, edited: AuditContext, at: np.ndarray) -> Verdict:
-        unmet = self._unmet(edited, at)
-        return Verdict(unmet == 0, unmet, np.zeros(len(at)))
-
-
-class NetworkGoal(Goal):
-    is_networks = True
-
-    def judge(self, edited: AuditContext, at: np.ndarray) -> Verdict:
-        answers = edited.answers
-        serves = np.column_stack([self._accepts(label, at) for label in answers.classes.labels])
-        best_wanted = np.where(serves, answers.margins, -np.inf).max(1)
-        margin = best_wanted - np.where(serves, -np.inf, answers.margins).max(1)
-        return Verdict(self._accepts(answers.predictions, at), self._unmet(edited, at), margin)
-
-
 class Tried(NamedTuple):
     """Plans, each with the row that it is for, and how it fared."""
 
@@ -77,8 +65,8 @@ class Tried(NamedTuple):
     plans: np.ndarray
     cost: np.ndarray
     is_met: np.ndarray
-    unmet: np.ndarray
-    margin: np.ndarray
+    unmet: np.ndarray  # how many conditions and clauses keep the rules from the goal
+    margin: np.ndarray  # by how much the network prefers a wanted class
 
     @classmethod
     def joined(cls, *parts: "Tried") -> "Tried":
@@ -101,9 +89,9 @@ class Tried(NamedTuple):
 
 def smallest_changes(changes: Changes, goal: Goal, max_changes: int) -> np.ndarray:
     """Return a plan for each row. It is empty where the goal is met already, or never."""
-    everyone = np.arange(len(changes.rows))
-    search, best = _Search(changes, goal), changes.no_plans(len(everyone))
-    at = everyone[~goal.judge(changes.context, everyone).is_met]
+    search = _Search(changes, goal)
+    best = changes.no_plans(len(changes.rows))
+    at = np.flatnonzero(~goal.is_met(changes.context))
     plans = best[at]
     for depth in range(min(max_changes, len(changes.variables))):
         if not len(at):
@@ -137,10 +125,10 @@ class _Search:
     def extended(self, at: np.ndarray, plans: np.ndarray, thoroughly: bool) -> Tried:
         """Add to each plan, in turn, some values of each variable that it has left alone."""
         variants = []
-        for position, variable in enumerate(self.changes.variables):
-            parents = np.flatnonzero(plans[:, position] == KEEP)
+        for slot, variable in enumerate(self.changes.variables):
+            parents = np.flatnonzero(plans[:, slot] == KEEP)
             values = variable.landmarks if thoroughly else variable.coarse
-            variants.append(self._with_values(at, plans, parents, position, values))
+            variants.append(self._with_values(at, plans, parents, slot, values))
         parents, extended = map(np.concatenate, zip(*variants, strict=True))
         return self._judged(at[parents], extended)
 
@@ -152,9 +140,8 @@ class _Search:
                 parents, plans = self._adjusted(tried, active, finely)
                 new = self._judged(tried.at[parents], plans)
                 is_better = new.is_met | (new.margin > tried.margin[parents])
-                chosen = _best_of_each(
-                    parents, is_better, np.where(new.is_met, -np.inf, -new.margin)
-                )
+                loss = np.where(new.is_met, -np.inf, -new.margin)
+                chosen = _best_of_each(parents, is_better, loss)
                 tried.replace(parents[chosen], new.take(chosen))
                 active = parents[chosen][~new.is_met[chosen]]
                 if not len(active):
@@ -176,44 +163,38 @@ class _Search:
     def _adjusted(self, tried: Tried, active: np.ndarray, finely: bool) -> Variants:
         """Give each variable that a plan changes its landmarks or neighbours, or its old value."""
         variants = []
-        for position, variable in enumerate(self.changes.variables):
-            parents = active[tried.plans[active, position] != KEEP]
+        for slot, variable in enumerate(self.changes.variables):
+            parents = active[tried.plans[active, slot] != KEEP]
             values = variable.landmarks
             if finely:
-                chosen = tried.plans[parents, position]
+                chosen = tried.plans[parents, slot]
                 values = variable.neighbours(self.changes.rows, tried.at[parents], chosen)
-            variants.append(self._with_values(tried.at, tried.plans, parents, position, values))
+            variants.append(self._with_values(tried.at, tried.plans, parents, slot, values))
             undone = tried.plans[parents]
-            undone[:, position] = KEEP
+            undone[:, slot] = KEEP
             variants.append((parents, undone))
         parents, plans = map(np.concatenate, zip(*variants, strict=True))
         is_change = (plans != KEEP).any(1)
         return parents[is_change], plans[is_change]
 
     def _with_values(
-        self,
-        at: np.ndarray,
-        plans: np.ndarray,
-        parents: np.ndarray,
-        position: int,
-        values: np.ndarray,
+        self, at: np.ndarray, plans: np.ndarray, parents: np.ndarray, slot: int, values: np.ndarray
     ) -> Variants:
         """Give one variable each value in turn. ``values`` may have a row for each parent."""
         chosen = np.broadcast_to(values, (len(parents), values.shape[-1])).ravel()
         parents = np.repeat(parents, values.shape[-1])
-        is_change = (
-            self.changes.variables[position].sizes(self.changes.rows, at[parents], chosen) > 0
-        )
+        variable = self.changes.variables[slot]
+        is_change = variable.sizes(self.changes.rows, at[parents], chosen) > 0
         varied = plans[parents[is_change]]
-        varied[:, position] = chosen[is_change]
+        varied[:, slot] = chosen[is_change]
         return parents[is_change], varied
 
     def _judged(self, at: np.ndarray, plans: np.ndarray) -> Tried:
-        verdicts = [Verdict(np.zeros(0, dtype=bool), np.zeros(0), np.zeros(0))]
+        scores = np.zeros((3, len(at)))
         for some in runs(len(at), self.changes.batch_rows):
-            verdicts.append(self.goal.judge(self.changes.applied(at[some], plans[some]), at[some]))
-        verdict = map(np.concatenate, zip(*verdicts, strict=True))
-        return Tried(at, plans, self.changes.cost(at, plans), *verdict)
+            scores[:, some] = self.goal.judge(self.changes.applied(at[some], plans[some]), at[some])
+        is_met, unmet, margin = scores
+        return Tried(at, plans, self.changes.cost(at, plans), is_met > 0, unmet, margin)
 
 
 def _best_of_each(parents: np.ndarray, among: np.ndarray, key: np.ndarray) -> np.ndarray:

@@ -9,19 +9,14 @@ from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import as_list, check_count, suggestion
 from neurologic._utils.progress import progress_bar
 from neurologic.audit.context import TABLE, AuditContext
-from neurologic.audit.counterfactuals.beam_search import (
-    Goal,
-    NetworkGoal,
-    RulesGoal,
-    smallest_changes,
-)
+from neurologic.audit.counterfactuals.beam_search import Goal, smallest_changes
 from neurologic.audit.counterfactuals.changes import Changes
 from neurologic.audit.counterfactuals.variables import KEEP, Categories, Dummies, Numbers, Variable
 from neurologic.audit.disclosure import read_columns
 from neurologic.audit.views import shown_value
 from neurologic.grounding.tabular.grounder import TableGrounder
 from neurologic.grounding.tabular.kinds import HUGE, NESTED, flaws_of
-from neurologic.grounding.tabular.values import Quantiles, Values, occurring_values, values_named
+from neurologic.grounding.tabular.values import Values, listed, occurring_values, values_named
 from neurologic.logic.bands import shown_labels
 from neurologic.logic.display import Html, View, table_html
 from neurologic.logic.rows import Rows, holds_numbers
@@ -157,8 +152,7 @@ def _require_kept_values(context: AuditContext, fixed: set[str]) -> None:
 def _require_training_rows(context: AuditContext) -> None:
     """That no change exists can only be said after trying the values that the training rows had."""
     training = context.last._fit_summary
-    is_large_enough = training is not None and len(context.rows) >= training.n_rows
-    if not is_large_enough:
+    if training is None or len(context.rows) < training.n_rows:
         raise ValueError(
             "X's own values give no change for some of its rows, and this pipeline keeps no "
             "others: it has earlier steps, describe, or no table grounder. Pass the rows to take "
@@ -172,7 +166,7 @@ def _with_all_categories(context: AuditContext, values: Values) -> AuditContext:
     for name, known in values.items():
         column = context.columns.column(name)
         if isinstance(column.dtype, pd.CategoricalDtype):
-            fitted = pd.Categorical(known.values if isinstance(known, Quantiles) else known).dtype
+            fitted = pd.Categorical(listed(known)).dtype
             if not fitted.categories.isin(column.cat.categories).all():
                 categories = fitted.categories.union(column.cat.categories, sort=False)
                 widened[name] = column.cat.set_categories(categories, ordered=fitted.ordered)
@@ -202,15 +196,15 @@ def _variables(
     ]
     taken = fixed.union(*(group.columns for group in groups))
     for name, known in values.items():
-        listed = known.values if isinstance(known, Quantiles) else known
-        if name in taken or not len(listed):
+        if name in taken or not len(listed(known)):
             continue
         column = rows.column(name)
-        if holds_numbers(pd.Series(listed)) and not isinstance(column.dtype, pd.CategoricalDtype):
+        is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
+        if holds_numbers(pd.Series(listed(known))) and not is_categorical:
             thresholds = values_named(None if context.earlier else context.rules, name)
             variables.append(Numbers(name, known, column, thresholds))
         else:
-            variables.append(Categories(name, listed, column))
+            variables.append(Categories(name, listed(known), column))
     return sorted(variables, key=lambda variable: rows.positions[variable.columns[0]])
 
 
@@ -227,14 +221,14 @@ def _likeliest(context: AuditContext, variables: list[Variable]) -> list[Variabl
 def _solved(changes: Changes, wanted: Any, max_changes: int) -> pd.DataFrame:
     context = changes.context
     was, everyone = context.answers.predictions, np.arange(len(context.rows))
-    goal: Goal = NetworkGoal(was, wanted)
+    goal = Goal(was, wanted, is_networks=True)
     best = smallest_changes(changes, goal, max_changes)
     after = changes.applied(everyone, best)
-    is_met = goal.judge(after, everyone).is_met
+    is_met = goal.is_met(after)
 
-    by_rules = smallest_changes(changes, RulesGoal(was, wanted), max_changes)
-    suffice = goal.judge(changes.applied(everyone, by_rules), everyone).is_met
-    is_asked = (by_rules != KEEP).any(1) & ~goal.judge(context, everyone).is_met
+    by_rules = smallest_changes(changes, Goal(was, wanted, is_networks=False), max_changes)
+    suffice = goal.is_met(changes.applied(everyone, by_rules))
+    is_asked = (by_rules != KEEP).any(1) & ~goal.is_met(context)
 
     new, old = changes.written(best)
     columns = {

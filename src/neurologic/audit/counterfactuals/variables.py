@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from neurologic.data.one_hot import OneHot
-from neurologic.grounding.tabular.values import Quantiles, beside, evenly
+from neurologic.grounding.tabular.values import Quantiles, beside, evenly, listed
 from neurologic.logic.rows import Rows
 
 KEEP = -1  # in place of a value's position
@@ -42,10 +42,11 @@ class Variable:
 
 
 class _Column(Variable):
-    def __init__(self, name: str, values: pd.Series) -> None:
+    def __init__(self, name: str, values: np.ndarray | pd.Categorical, column: pd.Series) -> None:
         self.name = name
         self.columns = (name,)
-        self.values = values
+        self.dtype = column.dtype
+        self.values = _cast(pd.Series(values), self.dtype)
         self.landmarks = self.coarse = self.extremes = np.arange(len(values))
 
     def new_columns(self, rows: Rows, at: np.ndarray, chosen: np.ndarray) -> dict[str, pd.Series]:
@@ -55,9 +56,6 @@ class _Column(Variable):
 
 
 class Categories(_Column):
-    def __init__(self, name: str, values: np.ndarray | pd.Categorical, column: pd.Series) -> None:
-        super().__init__(name, _cast(pd.Series(values), column.dtype))
-
     def sizes(self, rows: Rows, at: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         own = pd.Index(self.values).get_indexer(rows.column(self.name))
         return np.where(own[at] == chosen, 0, _by_rarity(chosen, len(self.values)))
@@ -68,9 +66,7 @@ class Numbers(_Column):
         self, name: str, known: np.ndarray | Quantiles, column: pd.Series, thresholds: list[float]
     ) -> None:
         self.quantiles = known.values if isinstance(known, Quantiles) else None
-        values = np.sort(known.values if isinstance(known, Quantiles) else known)
-        super().__init__(name, _cast(pd.Series(values), column.dtype))
-        self.dtype = column.dtype
+        super().__init__(name, np.sort(listed(known)), column)
         self.thresholds = thresholds
         self.numbers = self.values.to_numpy(float)
         self.spread = np.abs(self.numbers - np.median(self.numbers)).mean() or 1
@@ -104,9 +100,8 @@ class Numbers(_Column):
         steps = 2 ** np.arange(len(self.numbers).bit_length())
         around = chosen[:, None] + np.append(steps, -steps)
         # A value just as far away on the other side may be the start of a nearer range that works.
-        opposite = np.searchsorted(
-            self.numbers, 2 * rows.numbers(self.name)[at] - self.numbers[chosen]
-        )
+        mirrored = 2 * rows.numbers(self.name)[at] - self.numbers[chosen]
+        opposite = np.searchsorted(self.numbers, mirrored)
         return np.column_stack([around, opposite - 1, opposite]).clip(0, len(self.numbers) - 1)
 
 

@@ -45,7 +45,8 @@ def _as_frame(result: Any, describe: Any) -> pd.DataFrame:
     if isinstance(result, pd.Series):
         return result.to_frame("x0" if result.name is None else result.name)
     if isinstance(result, Mapping):
-        return pd.DataFrame({name: _plain(column) for name, column in result.items()})
+        tensors = {name: x.cpu().numpy() for name, x in result.items() if hasattr(x, "detach")}
+        return pd.DataFrame({**result, **tensors})
     inputs = as_inputs([] if result is None else result)
     if not inputs.is_table:
         raise TypeError(
@@ -59,7 +60,3 @@ def _as_frame(result: Any, describe: Any) -> pd.DataFrame:
     except (AttributeError, ValueError):
         names = [f"x{index}" for index in range(inputs.table.shape[1])]
     return inputs.table.set_axis(names, axis=1)
-
-
-def _plain(column: Any) -> Any:
-    return column.cpu().numpy() if hasattr(column, "detach") else column

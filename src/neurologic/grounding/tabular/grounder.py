@@ -1,5 +1,6 @@
 """TableGrounder: the steps that every grounder of tables takes."""
 
+import warnings
 from functools import partial
 from typing import Any, Self
 
@@ -14,23 +15,18 @@ from neurologic._utils.weights import check_weights
 from neurologic.data.inputs import Inputs
 from neurologic.grounding.base import Grounder, Meaning
 from neurologic.grounding.tabular.description import described, ready_to_describe
-from neurologic.grounding.tabular.diffuse import warn_if_diffuse
 from neurologic.grounding.tabular.groundings import Grounding, ground_all, tabulated
-from neurologic.grounding.tabular.identifiers import numeric_identifiers
-from neurologic.grounding.tabular.kinds import kinds_of
+from neurologic.grounding.tabular.kinds import kinds_of, numeric_identifiers
 from neurologic.grounding.tabular.outputs import outputs_of
 from neurologic.grounding.tabular.plain_tree import plain_surrogate
-from neurologic.grounding.tabular.queries import (
-    check_columns_are_read,
-    with_synthetic_rows,
-    without_unread,
-)
 from neurologic.grounding.tabular.rare import without_rare
-from neurologic.grounding.tabular.sample import MAX_CELLS, Sample, sample_rows, with_every_category
+from neurologic.grounding.tabular.sample import MAX_CELLS, Sample, sample_rows
 from neurologic.grounding.tabular.substitution import substitute
-from neurologic.grounding.tabular.usage import Usage, made_from, usage_of
+from neurologic.grounding.tabular.synthetic import with_synthetic_rows
+from neurologic.grounding.tabular.usage import Usage, check_columns_are_read, made_from, usage_of
 from neurologic.grounding.tabular.values import Values, values_to_keep
 from neurologic.logic import Clause, Column, Compare, Formula, MostPoints, RuleSet
+from neurologic.logic.formulas import LONG_SUM
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets, shorten, simplify
 from neurologic.predicates.truth_table import source_of
@@ -41,6 +37,7 @@ from neurologic.search.screening import SEARCH_COLUMNS, by_relevance
 _SEARCH_FORMULAS = 16
 _DEFAULT_LENGTH = 5
 _PENALTY = 1e-4
+_BARELY = 2 / 3  # rules that leave more than this share of a constant's errors
 
 
 class TableGrounder(Grounder):
@@ -161,6 +158,7 @@ class TableGrounder(Grounder):
         target, rng = target_of(self, source, y, len(X)), make_rng(self.random_state)
         weights = check_weights(sample_weight, len(target))
         self._describe = ready_to_describe(self.describe, source.rows, target)
+        predicate_set = self._predicate_set
         training = Rows(self._rule_input(X))
         truth = X.loc[:, X.columns.isin(self.hidden_rules_.used_columns)]
 
@@ -168,15 +166,13 @@ class TableGrounder(Grounder):
         with threadpool_limits(1, "blas"):
             sample = sample_rows(training, truth, target, weights, rng)
             usage = self._usage(source.rows, training, sample)
-            sample = without_unread(sample, usage.unread)
+            sample = sample.without_columns(usage.unread)
             # A made-up description belongs to no input that the network could label.
             if self.refine and self.synthetic_rows and y is None and self.describe is None:
-                sample = with_synthetic_rows(sample, self._predicate_set, self.synthetic_rows, rng)
+                sample = with_synthetic_rows(sample, predicate_set, self.synthetic_rows, rng)
             self.n_synthetic_, self.size_curve_ = sample.n_asked, None
-            groundings = ground_all(
-                self._grounding_on, self._predicate_set, self.scope, sample, rng
-            )
-            self.groundings_ = tabulated(groundings, self._predicate_set, training, truth, weights)
+            groundings = ground_all(self._grounding_on, predicate_set, self.scope, sample, rng)
+            self.groundings_ = tabulated(groundings, predicate_set, training, truth, weights)
             substituted, clauses = self._substitute_and_refine(sample, rng)
         self.substituted_rules_ = self._rule_set(substituted, training, target, weights)
         if self.synthetic_rows:
@@ -185,7 +181,7 @@ class TableGrounder(Grounder):
         self._publish(clauses, training, target, weights)
         self._keep_for_audits(training, sample, usage)
         if self.refine:
-            warn_if_diffuse(self.rules_, sample, self.max_clauses)
+            _warn_if_diffuse(self.rules_, sample, self.max_clauses)
         return self
 
     @property
@@ -211,7 +207,7 @@ class TableGrounder(Grounder):
             return Usage(set(names))
         run = partial(outputs_of, self._predicate_set)
         if self._describe is None:
-            return usage_of(with_every_category(sample, training), names, run)
+            return usage_of(sample.with_every_category(training), names, run)
         unread: set[str] = set()
         count = len(sample.rows)
         is_small_table = raw.width is not None and count * raw.width <= MAX_CELLS
@@ -333,3 +329,21 @@ def _among(clauses: list[Clause], target: np.ndarray) -> list[Clause]:
     labels = pd.unique(target).tolist()
     default = clauses[-1] if clauses[-1].label in labels else Clause((), labels[0])
     return [*(clause for clause in clauses[:-1] if clause.label in labels), default]
+
+
+def _warn_if_diffuse(rules: RuleSet, sample: Sample, max_clauses: int | None) -> None:
+    """Suggest a long sum where there are many numbers, and the rules add little to a guess."""
+    rows, sizes = Rows(sample.frame), np.bincount(pd.factorize(sample.target)[0], sample.weights)
+    has_one = any(len(c.columns) > LONG_SUM for one in rules.clauses for c in one.conditions)
+    lacks_clauses = max_clauses is not None and max_clauses < len(sizes)
+    if has_one or lacks_clauses or len(kinds_of(rows).numeric) <= LONG_SUM:
+        return
+    fidelity = np.average(rules.predict(rows) == sample.target, weights=sample.weights)
+    constant = sizes.max() / sizes.sum()
+    if 1 - fidelity > _BARELY * (1 - constant):
+        warnings.warn(
+            f"These rules do little better than a constant: {fidelity:.1%} against {constant:.1%}, "
+            "on the rows searched. If the network weighs many columns a little, a long sum does "
+            f"better: SynthesisGrounder(max_columns=32, max_clauses={len(sizes)}, max_length=1).",
+            stacklevel=4,
+        )

@@ -27,9 +27,9 @@ def ground_all(
     rng: np.random.Generator,
 ) -> dict[str, list[Clause]]:
     """Ground each predicate on all the rows, or with ``scope="class"`` on those of its class."""
-    scopes: Mapping = (
-        predicate_set.names_by_class() if scope == "class" else {None: list(sample.truth)}
-    )
+    scopes: Mapping = {None: list(sample.truth)}
+    if scope == "class":
+        scopes = predicate_set.names_by_class()
     groundings = {}
     with progress_bar("Grounding predicates", sample.truth.shape[1], "predicate") as bar:
         for label, names in scopes.items():

@@ -26,8 +26,12 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")  # also the parts of custome
 _PERSON = "customer|client|patient|user|member|employee|student|person|first|last|full|sur"
 _ID_NAME = re.compile(rf"^id\b|\b(u?id|mrn|ssn)$|^name$|\b({_PERSON}) ?(id|name)$")
 _NUMBER_NAME = re.compile(r"\b(key|no|nr|number|account|phone|mobile|serial)$")
-ROWS_AN_ID = 10  # an identifier may come back, as a patient does
+_ROWS_PER_ID = 10  # an identifier may come back, as a patient does
 _FEW_VALUES = 10
+_LONG, _VERY_LONG = 6, 7  # digits
+_NEARLY_ALL = 0.9
+_REPEATS = 5
+_LARGEST_COUNT = 1000
 
 _DATES = "dates or times. Convert them to numbers"
 _TEXT = (
@@ -78,7 +82,38 @@ def explained(flaws: dict[str, str]) -> str:
     )
 
 
-def is_named_as_identifier(name: str, may_be_a_count: bool = False) -> bool:
+def numeric_identifiers(rows: Rows) -> set[str]:
+    """Return the columns of whole numbers that look like account, record or serial numbers."""
+    return {name for name in kinds_of(rows).numeric if _is_identifier(name, rows.numbers(name))}
+
+
+def may_be_an_amount(name: str, values: np.ndarray) -> bool:
+    """Six digits with a name such as ``price`` look just like an identifier."""
+    return not _is_named_as_identifier(name) and np.nanmax(values) < 10**_VERY_LONG
+
+
+def _is_identifier(name: str, values: np.ndarray) -> bool:
+    values = values[np.isfinite(values)]
+    if not len(values) or (values != values.round()).any():
+        return False
+    distinct, counts = np.unique(values, return_counts=True)
+    if counts.max() > _ROWS_PER_ID:  # the commonest value may stand for "unknown"
+        distinct, counts = np.delete(distinct, counts.argmax()), np.delete(counts, counts.argmax())
+    n_rows = counts.sum()
+    if len(distinct) < max(n_rows / _ROWS_PER_ID, 2):
+        return False
+    if _is_named_as_identifier(name, may_be_a_count=distinct[-1] < _LARGEST_COUNT):
+        return True
+    if distinct[0] >= 10 ** (_VERY_LONG - 1) and (distinct % 10).any():
+        return True
+    is_long = distinct[0] >= 10 ** (_LONG - 1) and distinct[-1] < 10 * distinct[0]
+    # Numbers that are handed out never repeat, where measurements of that range would.
+    by_chance = n_rows * (n_rows - 1) / 2 / (np.ptp(distinct) + 1)
+    is_serial = len(distinct) == n_rows and by_chance >= _REPEATS
+    return bool(is_serial or (is_long and len(distinct) >= _NEARLY_ALL * n_rows))
+
+
+def _is_named_as_identifier(name: str, may_be_a_count: bool = False) -> bool:
     """``account`` names an identifier, but the small numbers of ``years_with_account`` are none."""
     words = " ".join(_WORD.findall(str(name))).lower()
     return bool(_ID_NAME.search(words) or (_NUMBER_NAME.search(words) and not may_be_a_count))
@@ -99,13 +134,13 @@ def _flaw_of(name: str, known: pd.Series) -> str | None:
         return _ADDRESSES
     if texts and sum(bool(_WRITTEN_DATE.fullmatch(text)) for text in texts) >= len(texts) / 2:
         return _DATES
-    if len(texts) < max(_FEW_VALUES, texts.total() / ROWS_AN_ID):
+    if len(texts) < max(_FEW_VALUES, texts.total() / _ROWS_PER_ID):
         return None
     if max(texts.values()) < COMMON_ROWS:
         return _TEXT
     n_others = texts.total() - max(texts.values())  # the commonest value may stand for "unknown"
     distinct_fraction = 0.9 if isinstance(known.dtype, pd.CategoricalDtype) else 0.5
-    is_text = is_named_as_identifier(name) or len(texts) >= distinct_fraction * n_others
+    is_text = _is_named_as_identifier(name) or len(texts) >= distinct_fraction * n_others
     return _TEXT if is_text else None
 
 

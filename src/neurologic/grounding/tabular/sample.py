@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from neurologic.grounding.tabular.kinds import kinds_of, usable_columns
+from neurologic.grounding.tabular.kinds import explained, flaws_of, kinds_of, usable_columns
 from neurologic.logic.rows import Rows, Scalar
 from neurologic.search.screening import telling_columns
 
@@ -35,6 +35,31 @@ class Sample(NamedTuple):
             return rng.choice(at, count, p=weights / weights.sum())
         return rng.permutation(at)[:count]
 
+    def with_every_category(self, training: Rows) -> Rows:
+        """Return the real rows, and one for each category that only other training rows have."""
+        at = self.positions
+        if len(at) == len(training):
+            return self.rows
+        for name in kinds_of(Rows(self.frame)).categorical:
+            codes = training.categories(name)[0]
+            distinct, holders = np.unique(codes, return_index=True)
+            at = np.union1d(at, holders[~np.isin(distinct, codes[at])])
+        return self.rows if len(at) == len(self.rows) else training.take(at)
+
+    def without_columns(self, unread: set[str]) -> "Sample":
+        frame = self.frame.loc[:, ~self.frame.columns.isin(unread)]
+        if frame.columns.empty and len(pd.unique(self.target)) == 1:
+            return self  # weights left one class, so the rules are a constant and name no column
+        if frame.columns.empty:
+            rows = self.rows
+            left_out = flaws_of(rows.frame(rows.columns)) if rows.inputs.sparse is None else {}
+            raise ValueError(
+                f"The network reads none of the columns {list(self.frame)!r:.200}, and rules can "
+                f"use no others. {explained(left_out)} You can also pass the grounder describe=, a "
+                "function that turns what the network does read into numbers or categories."
+            )
+        return self._replace(frame=frame) if unread else self
+
 
 def sample_rows(
     rows: Rows,
@@ -62,15 +87,3 @@ def sample_rows(
     frame = usable_columns(rows.frame(names)).reset_index(drop=True)
     truth, counts = truth.iloc[at].reset_index(drop=True), weights[at] / chance[at]
     return Sample(rows, frame, truth, target[at], counts, np.arange(len(at)), at)
-
-
-def with_every_category(sample: Sample, training: Rows) -> Rows:
-    """Return the real rows, and one for each category that only other training rows have."""
-    at = sample.positions
-    if len(at) == len(training):
-        return sample.rows
-    for name in kinds_of(Rows(sample.frame)).categorical:
-        codes = training.categories(name)[0]
-        distinct, holders = np.unique(codes, return_index=True)
-        at = np.union1d(at, holders[~np.isin(distinct, codes[at])])
-    return sample.rows if len(at) == len(sample.rows) else training.take(at)

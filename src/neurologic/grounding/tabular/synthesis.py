@@ -95,14 +95,13 @@ class SynthesisGrounder(TableGrounder):
     def _cuts(
         self, rows: Rows, formulas: list[Formula], codes: np.ndarray, rng: np.random.Generator
     ) -> "search.Cuts":
-        kinds = kinds_of(rows)
+        numeric, categorical = kinds_of(rows)
         operations = set(OPERATIONS if self.operations is None else self.operations)
+        n_columns = self.max_columns
         own = by_name(self.functions or ())
-        terms = candidate_terms(rows, kinds.numeric, codes, operations, own, self.max_columns)
+        terms = candidate_terms(rows, numeric, codes, operations, own, n_columns)
         penalty = max(self.penalty, 0.5 / len(rows))
-        return search.Combinations(
-            rows, formulas, kinds.categorical, penalty, rng, terms, self.max_columns
-        )
+        return search.Combinations(rows, formulas, categorical, penalty, rng, terms, n_columns)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

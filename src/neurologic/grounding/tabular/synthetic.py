@@ -1,14 +1,22 @@
 """New rows made from the values of real ones, for the network to label."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 from sklearn.utils.extmath import randomized_svd
 
+from neurologic.data.inputs import Inputs
+from neurologic.grounding.tabular import outputs
 from neurologic.grounding.tabular.kinds import kinds_of
+from neurologic.grounding.tabular.sample import MAX_CELLS, Sample
 from neurologic.logic.rows import Rows
+from neurologic.predicates.predicate_set import PredicateSet
+from neurologic.predicates.truth_table import TruthTable, source_of
+from neurologic.search.screening import SEARCH_COLUMNS, by_relevance
 
 _STEP = 0.25  # the share of a row's variance that is drawn afresh, at the least
 _LEAST_STEP = 0.05  # or the rows from one real row would all share its factors exactly
@@ -16,6 +24,56 @@ _STRIDE = 1000
 _FACTORS = 100
 _NOISE = 3  # factors with less variance than this many columns per row may be chance
 _NEAR_SWAPPED = 0.5  # the share of moved rows that have a column swapped too
+# Swaps that change the answer tell the columns apart. Swaps are weighed so that those make up this
+# share, or the rules would serve impossible rows at the cost of real ones. None counts over double.
+_CHANGED_WEIGHT = 0.06
+_MAX_CALLS = 1000  # to find the rows that a preprocessor accepts
+
+
+def with_synthetic_rows(
+    sample: Sample, predicate_set: PredicateSet, budget: int, rng: np.random.Generator
+) -> Sample:
+    """Add rows that the network labels. Those that it or its preprocessor rejects are left out."""
+    rows, codes = Rows(sample.frame), pd.factorize(sample.target)[0]
+    numeric, categorical = kinds_of(rows)
+    swappable = by_relevance(rows, numeric, codes, SEARCH_COLUMNS) + categorical
+    count = min(budget, MAX_CELLS // len(rows.columns))
+    frame, anchors, is_swapped = with_new_rows(rows, count, swappable, rng)
+    new_rows = sample.rows.edited(anchors, frame.iloc[len(rows) :])
+    kept, table = _labelled(new_rows, predicate_set, rng)
+    if table is None:
+        return sample
+    if len(kept) < count:
+        frame = frame.iloc[np.append(np.arange(len(rows)), len(rows) + kept)]
+        frame = frame.reset_index(drop=True)
+        anchors, is_swapped = anchors[kept], is_swapped[kept]
+    source = source_of(table)
+    assert source is not None
+    truth = pd.concat([sample.truth, table[sample.truth.columns]], ignore_index=True)
+    target = np.append(sample.target, np.asarray(source.predictions))
+    is_changed = source.predictions != sample.target[anchors]
+    changed = np.mean(is_changed, where=is_swapped) if is_swapped.any() else 0
+    shares = np.where(is_swapped, _CHANGED_WEIGHT / max(changed, _CHANGED_WEIGHT / 2), 1)
+    weights = np.append(sample.weights, sample.weights[anchors] * shares)
+    parts = [frame, truth, target, weights, np.append(sample.origins, anchors)]
+    if not (known := np.isin(target, sample.target)).all():  # a class that no real row has
+        parts = [part[known] for part in parts]
+    frame, truth, target, weights, origins = parts
+    return Sample(sample.rows, frame, truth, target, weights, origins, sample.positions, len(kept))
+
+
+def _labelled(
+    rows: Inputs, predicate_set: PredicateSet, rng: np.random.Generator
+) -> tuple[np.ndarray, TruthTable | None]:
+    """Return the positions of the rows that the network accepts, and their truth table."""
+    with suppress(outputs.RejectedRowsError), outputs.on_edited_rows():
+        return np.arange(len(rows)), predicate_set.transform(rows)
+    order = rng.permutation(len(rows))
+    run = partial(outputs.outputs_of, predicate_set)
+    kept = np.sort(order[outputs.accepted(rows.take(order), run, _MAX_CALLS)])
+    with suppress(outputs.RejectedRowsError), outputs.on_edited_rows():
+        return kept, predicate_set.transform(rows.take(kept)) if len(kept) else None
+    return kept[:0], None  # it rejects whole batches, as for a repeated key
 
 
 def with_new_rows(
@@ -46,9 +104,8 @@ def gathered(frame: pd.DataFrame, donors: np.ndarray) -> pd.DataFrame:
     for dtype in (np.float32, np.float64):
         positions = np.flatnonzero([own == dtype for own in frame.dtypes])
         block = np.empty((len(positions), donors.shape[1]), dtype)
-        for new, old, j in zip(
-            block, frame.iloc[:, positions].to_numpy().T, positions, strict=True
-        ):
+        columns = frame.iloc[:, positions].to_numpy().T
+        for new, old, j in zip(block, columns, positions, strict=True):
             new[:] = old[donors[j]]
         parts.append(pd.DataFrame(block.T, columns=frame.columns[positions], copy=False))
     done = {name for part in parts for name in part.columns}

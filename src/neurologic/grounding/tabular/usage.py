@@ -1,6 +1,6 @@
 """Which columns does the network read? Those in which another value moves any of its outputs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +11,7 @@ import pandas as pd
 from neurologic.data.inputs import Inputs
 from neurologic.grounding.tabular.outputs import RejectedRowsError, Run, accepted, on_edited_rows
 from neurologic.grounding.tabular.synthetic import gathered
+from neurologic.logic import RuleSet
 from neurologic.logic.rows import Rows, holds_numbers
 
 Steps = Callable[[int], np.ndarray]  # (columns, steps): those that are changed before each step
@@ -51,11 +52,8 @@ def made_from(rows: Rows, names: set[str], describe: Callable[[Inputs], pd.DataF
     with suppress(RejectedRowsError), on_edited_rows():
         mixed = Rows(describe(rows.mixed(own, dict.fromkeys(names, donors))))
         whole = Rows(describe(rows.mixed(donors, dict.fromkeys(names, donors))))
-        return {
-            name
-            for name in whole.columns
-            if pd.Index(mixed.column(name)).equals(pd.Index(whole.column(name)))
-        }
+        expected = {name: pd.Index(whole.column(name)) for name in whole.columns}
+        return {name for name in expected if pd.Index(mixed.column(name)).equals(expected[name])}
     return set()
 
 
@@ -198,11 +196,28 @@ def _change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return np.abs(after - before).max(1) / np.where(largest > 0, largest, 1)
 
 
+def value_codes(column: pd.Series, sort: bool = False) -> np.ndarray:
+    """Number a column's distinct values, including the missing value."""
+    try:
+        return pd.factorize(column, sort=sort, use_na_sentinel=False)[0]
+    except (NotImplementedError, TypeError):  # cells that hold lists or arrays
+        return np.arange(len(column))
+
+
 def _distinct(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's place among the column's values, and a row that holds each value."""
-    try:
-        codes = pd.factorize(column, sort=holds_numbers(column), use_na_sentinel=False)[0]
-    except (NotImplementedError, TypeError):  # cells that hold lists or arrays
-        codes = np.arange(len(column))
-    holders = np.unique(codes, return_index=True)[1]
-    return codes.astype(np.int32), holders.astype(np.int32)
+    codes = value_codes(column, sort=holds_numbers(column))
+    return codes.astype(np.int32), np.unique(codes, return_index=True)[1].astype(np.int32)
+
+
+def check_columns_are_read(stages: Iterable[RuleSet], usage: Usage) -> None:
+    """Refuse rules that name a column of which it cannot be told whether the network reads it."""
+    named = dict.fromkeys(name for rules in stages for name in rules.used_columns)
+    if doubtful := [name for name in named if name in usage.untestable]:
+        raise ValueError(
+            f"Cannot tell whether the network reads the columns {doubtful!r:.200}. It or its "
+            "preprocessor failed on synthetic rows, in which one of them has another row's value: "
+            f"{usage.untestable[doubtful[0]]}. Make it accept such rows. Or pass synthetic_rows=0 "
+            "to the grounder, for rules that may name a column that is only correlated with the "
+            "one that the network reads."
+        )

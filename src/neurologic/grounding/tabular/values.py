@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from neurologic.grounding.tabular.identifiers import may_be_an_amount, stand_ins
+from neurologic.grounding.tabular.kinds import may_be_an_amount
 from neurologic.grounding.tabular.rare import common_categories
 from neurologic.logic import Column, Compare, OneOf, RuleSet
 from neurologic.logic.rows import Rows, holds_numbers
 
 _QUANTILES = 50
 _MAX_CODES = 1000
+_STAND_INS = 128
 
 
 class Quantiles(NamedTuple):
@@ -22,6 +23,10 @@ class Quantiles(NamedTuple):
 
 # An array holds all of a column's values: numbers in order, and categories by how common they are.
 Values = dict[str, np.ndarray | pd.Categorical | Quantiles]
+
+
+def listed(values: np.ndarray | pd.Categorical | Quantiles) -> np.ndarray | pd.Categorical:
+    return values.values if isinstance(values, Quantiles) else values
 
 
 def occurring_values(frame: pd.DataFrame, rules: RuleSet | None) -> Values:
@@ -46,7 +51,7 @@ def values_to_keep(
     for name in names:
         if name in identifiers:
             if name in rules.used_columns or may_be_an_amount(name, rows.numbers(name)):
-                kept[name] = Quantiles(stand_ins(rows.numbers(name)))
+                kept[name] = Quantiles(_stand_ins(rows.numbers(name)))
             continue
         column = rows.column(name)
         known = occurring_values(column.to_frame(name), rules)[name]
@@ -100,3 +105,11 @@ def _numbers(values: np.ndarray, thresholds: list[float]) -> np.ndarray | Quanti
     # Quantiles of the rows alone would skip the tail of a column that is mostly zero.
     spanning = [one[evenly(len(one), _QUANTILES)] for one in (ordered, distinct)]
     return Quantiles(np.unique(np.concatenate([*spanning, distinct[beside(distinct, thresholds)]])))
+
+
+def _stand_ins(values: np.ndarray) -> np.ndarray:
+    """Return evenly spaced whole numbers over a rounded range, in place of the real ones."""
+    known = values[np.isfinite(values)]
+    digits = int(np.log10(max(np.ptp(known) / _STAND_INS, 1)))
+    low, high = np.round([known.min(), known.max()], -digits)
+    return np.unique(np.linspace(low, high, _STAND_INS).round())
