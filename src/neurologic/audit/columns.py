@@ -57,7 +57,7 @@ def column_effects(
 def column_effects_of(
     context: AuditContext, rng: np.random.Generator, max_rows: int = _MAX_ROWS
 ) -> pd.DataFrame:
-    context = context.from_where_rows_are(TABLE)
+    context = context.advanced_to(TABLE)
     context.require_network()
     if len(context.rows) < 2:
         raise ValueError("column_effects takes values from other rows, so X needs two or more.")
@@ -76,20 +76,20 @@ def _effects(context: AuditContext, rng: np.random.Generator, skips_rejected: bo
     counts = np.zeros((width, 3), dtype=int)
     n_accepted, n_rejected = np.zeros((2, width), dtype=int)
 
-    def count(swaps: np.ndarray) -> None:
-        at, donors, columns = swaps
-        edited = context.edited(at, _donated(rows, groups, at, donors, columns))
+    def count(edits: np.ndarray) -> None:
+        indices, donors, columns = edits
+        edited = context.edited(indices, _permuted_columns(rows, groups, indices, donors, columns))
         try:
             with on_edited_rows():
-                network = edited.answers.predictions != by_network[at]
-                rules = edited.by_rules != by_rules[at]
+                network = edited.answers.predictions != by_network[indices]
+                rules = edited.by_rules != by_rules[indices]
         except RejectedRowsError:
             if not skips_rejected:
                 raise
-            if len(at) == 1:
+            if len(indices) == 1:
                 n_rejected[columns] += 1
             else:
-                for half in np.array_split(swaps, 2, axis=1):
+                for half in np.array_split(edits, 2, axis=1):
                     count(half)
             return
         np.add.at(counts, columns, np.column_stack([network, rules, network & rules]))
@@ -106,15 +106,15 @@ def _effects(context: AuditContext, rng: np.random.Generator, skips_rejected: bo
                 )
 
     index, totals = context.column_labels.set_names("column"), len(rows) - n_rejected
-    found = pd.DataFrame(counts / totals[:, None], index, ["network", "rules", "both"])
+    effects = pd.DataFrame(counts / totals[:, None], index, ["network", "rules", "both"])
     for side, hits in (("network", counts[:, 0]), ("rules", counts[:, 1])):
-        found[f"{side}_low"] = wilson_low(hits, totals)
-        found[f"{side}_high"] = wilson_high(hits, totals)
-    return found.assign(rows=totals)
+        effects[f"{side}_low"] = wilson_low(hits, totals)
+        effects[f"{side}_high"] = wilson_high(hits, totals)
+    return effects.assign(rows=totals)
 
 
-def _donated(
-    rows: Rows, groups: list[OneHot], at: np.ndarray, donors: np.ndarray, columns: np.ndarray
+def _permuted_columns(
+    rows: Rows, groups: list[OneHot], indices: np.ndarray, donors: np.ndarray, columns: np.ndarray
 ) -> dict[str, pd.Series]:
     """Return new columns for some rows, each of which takes one column or group from its donor."""
     group_of = {name: group.columns for group in groups for name in group.columns}
@@ -122,23 +122,23 @@ def _donated(
     values: dict[str, pd.Series] = {}
     for names in dict.fromkeys(group_of.get(name, (name,)) for name in changed):
         is_donated = np.isin(columns, [rows.positions[name] for name in names])
-        sources = np.where(is_donated, donors, at)
-        values |= {name: rows.column(name).iloc[sources] for name in names}
+        origins = np.where(is_donated, donors, indices)
+        values |= {name: rows.column(name).iloc[origins] for name in names}
     return values
 
 
 def _batches(rows: Rows, rng: np.random.Generator) -> Iterator[list[np.ndarray]]:
     """Yield, for a few columns at a time, each one's rows, their donors, and its position."""
-    most, batch, size = min(_BATCH_ROWS, _BATCH_CELLS // len(rows.columns)), [], 0
+    max_size, batch, size = min(_BATCH_ROWS, _BATCH_CELLS // len(rows.columns)), [], 0
     for position, name in enumerate(rows.columns):
-        at = rng.permutation(len(rows))
-        donors = np.roll(at, 1)
+        indices = rng.permutation(len(rows))
+        donors = np.roll(indices, 1)
         codes = value_codes(rows.column(name))
-        differs = codes[at] != codes[donors]  # an equal value changes nothing
+        differs = codes[indices] != codes[donors]  # an equal value changes nothing
         if differs.any():
-            batch.append(np.array([at, donors, np.full(len(at), position)])[:, differs])
+            batch.append(np.array([indices, donors, np.full(len(indices), position)])[:, differs])
             size += differs.sum()
-        if size > most:
+        if size > max_size:
             yield batch
             batch, size = [], 0
     if batch:

@@ -35,12 +35,12 @@ from neurologic.rules.base import RuleClassifier
 from neurologic.rules.pipelines import steps_of
 
 TABLE, TEXTS, OTHER = "a table", "texts", "neither a table nor texts"
-_WHAT_FITS = {
+_AUDITS_FOR = {
     TABLE: "For a table, use column_effects or counterfactuals.",
     TEXTS: "For texts, use word_effects.",
     OTHER: "For images and other input, use neuron_effects or top_examples.",
 }
-_IMAGES_AT_ONCE = 32
+_IMAGE_BATCH = 32
 _EXAMPLE = "make_pipeline(PredicateExtractor(model), DNFRuleLearner(), DecisionTreeGrounder())"
 
 
@@ -50,28 +50,30 @@ class AuditContext:
     extractor: PredicateExtractor | None
     later: list[Any]
     X: Any
-    asker: str  # the public function, for messages
+    caller: str  # the public function, for messages
     labels: pd.Index | None = None  # of the rows, where X no longer has them
 
     @classmethod
-    def of(cls, pipeline: Any, X: Any, asker: str) -> "AuditContext":
+    def of(cls, pipeline: Any, X: Any, caller: str) -> "AuditContext":
         steps = steps_of(pipeline)
-        ours = [step for step in steps if isinstance(step, PredicateExtractor | RuleClassifier)]
-        if not ours:
+        our_steps = [
+            step for step in steps if isinstance(step, PredicateExtractor | RuleClassifier)
+        ]
+        if not our_steps:
             raise TypeError(
-                f"{asker} takes a fitted pipeline such as {_EXAMPLE}, and then the rows. It got "
+                f"{caller} takes a fitted pipeline such as {_EXAMPLE}, and then the rows. It got "
                 f"{pipeline!r:.60}."
             )
-        for step in ours:
+        for step in our_steps:
             check_is_fitted(step)
-        first = steps.index(ours[0])
+        first = steps.index(our_steps[0])
         earlier, later = steps[:first], steps[first:]
-        extractor = later.pop(0) if isinstance(ours[0], PredicateExtractor) else None
-        if not earlier and (source := source_of(X)) is not None:
-            X = source.rows
-        context = cls(earlier, extractor, later, X, asker)
+        extractor = later.pop(0) if isinstance(our_steps[0], PredicateExtractor) else None
+        if not earlier and (provenance := source_of(X)) is not None:
+            X = provenance.rows
+        context = cls(earlier, extractor, later, X, caller)
         while context.earlier and not containers.can_be_rebuilt(context.X):
-            context = context._past_one_step()
+            context = context._after_first_step()
         if not len(context.rows):
             raise ValueError("X has no rows. Pass at least one.")
         return context
@@ -126,40 +128,44 @@ class AuditContext:
         X = containers.contained_like(self.X, rows) if self.earlier else rows
         return replace(self, X=X, labels=labels)
 
-    def take(self, at: np.ndarray) -> "AuditContext":
+    def take(self, indices: np.ndarray) -> "AuditContext":
         """Select rows by position. They keep their labels."""
-        return self.edited(at, {})
+        return self.edited(indices, {})
 
-    def edited(self, at: np.ndarray, changes: Mapping[str, pd.Series]) -> "AuditContext":
+    def edited(self, indices: np.ndarray, changes: Mapping[str, pd.Series]) -> "AuditContext":
         """Select a table's rows by position, with new values in some columns."""
-        if not changes and np.array_equal(at, np.arange(len(self.rows))):
+        if not changes and np.array_equal(indices, np.arange(len(self.rows))):
             return self
-        new = pd.DataFrame({name: own.reset_index(drop=True) for name, own in changes.items()})
-        labels = self.index[at]
+        new = pd.DataFrame({name: x.reset_index(drop=True) for name, x in changes.items()})
+        labels = self.index[indices]
         if self.earlier and containers.is_foreign_table(self.X):
-            return replace(self, X=containers.edit_foreign_table(self.X, at, new), labels=labels)
-        return self.on(self.columns.edited(at, new) if changes else self.rows.take(at), labels)
+            return replace(
+                self, X=containers.edit_foreign_table(self.X, indices, new), labels=labels
+            )
+        return self.on(
+            self.columns.edited(indices, new) if changes else self.rows.take(indices), labels
+        )
 
     def sample(self, count: int, rng: np.random.Generator) -> "AuditContext":
         return self.take(some_of(len(self.rows), count, rng))
 
-    def from_where_rows_are(self, kind: str) -> "AuditContext":
+    def advanced_to(self, kind: str) -> "AuditContext":
         """Apply earlier steps only until the rows are of a kind that can be edited."""
         columns = self.network_predicates and self.predicate_set.predictor.columns
         if isinstance(self.X, pd.Series) and columns is not None and self.X.index.equals(columns):
             raise TypeError("X is one row as a Series. Pass a table of one row, as X.iloc[[0]] is.")
         context = self
         while context.kind != kind and context.earlier:
-            context = context._past_one_step()
+            context = context._after_first_step()
         is_pairs = kind == TEXTS and context.kind == TABLE and context.rows.holds_pairs
         if context.kind != kind and not is_pairs:
             raise TypeError(
-                f"{self.asker} needs {kind}, but these rows are {self.kind}. "
-                f"{_WHAT_FITS[self.kind]}"
+                f"{self.caller} needs {kind}, but these rows are {self.kind}. "
+                f"{_AUDITS_FOR[self.kind]}"
             )
         return context
 
-    def _past_one_step(self) -> "AuditContext":
+    def _after_first_step(self) -> "AuditContext":
         X, labels = self.X, None
         if containers.can_be_rebuilt(X):
             X, labels = deepcopy(X), self.index  # a step may work in place
@@ -169,7 +175,7 @@ class AuditContext:
     @cached_property
     def received(self) -> Any:
         """The rows after the earlier steps."""
-        return self._past_one_step().received if self.earlier else self.X
+        return self._after_first_step().received if self.earlier else self.X
 
     @cached_property
     def prepared(self) -> Inputs:
@@ -190,7 +196,7 @@ class AuditContext:
     def predicate_set(self) -> PredicateSet:
         if self.network_predicates is None:
             raise TypeError(
-                f"{self.asker} needs a network and its raw rows, not a bare truth table. Pass a "
+                f"{self.caller} needs a network and its raw rows, not a bare truth table. Pass a "
                 f"pipeline such as {_EXAMPLE}. For the rules alone, use evaluate."
             )
         return self.network_predicates
@@ -198,7 +204,7 @@ class AuditContext:
     def require_network(self) -> None:
         if not self.predicate_set.has_network or self.take(np.arange(1)).response.answers is None:
             raise TypeError(
-                f"{self.asker} runs the network, but this pipeline has no model that predicts "
+                f"{self.caller} runs the network, but this pipeline has no model that predicts "
                 "classes. Without one, use evaluate, stability or top_examples."
             )
 
@@ -214,16 +220,16 @@ class AuditContext:
         is_image = pixels is not None and pixels.channel_axis is not None
         return Colours.find(network, self.prepared) if is_image else None
 
-    def thumbnails(self, at: np.ndarray) -> list[Image.Image]:
+    def thumbnails(self, indices: np.ndarray) -> list[Image.Image]:
         """Return some images as the network sees them, in true colours."""
         assert self.colours is not None
-        distinct, places = np.unique(at, return_inverse=True)
+        distinct, inverse = np.unique(indices, return_inverse=True)
         rows = self.take(distinct).prepared
-        small = []
-        for some in runs(len(rows), _IMAGES_AT_ONCE):
-            images = self.colours.of(images_of(self.predicate_set.network(), rows.take(some)))
-            small += [Image.fromarray(thumbnail(one)) for one in images]
-        return [small[place] for place in places]
+        thumbnails = []
+        for batch in runs(len(rows), _IMAGE_BATCH):
+            images = self.colours.of(images_of(self.predicate_set.network(), rows.take(batch)))
+            thumbnails += [Image.fromarray(thumbnail(image)) for image in images]
+        return [thumbnails[i] for i in inverse]
 
     @cached_property
     def response(self) -> Response:
@@ -248,7 +254,7 @@ class AuditContext:
     def last(self) -> Any:
         if not isinstance(last := self.steps[-1], RuleClassifier):
             raise TypeError(
-                f"{self.asker} needs rules, so the pipeline must end in a DNFRuleLearner or a "
+                f"{self.caller} needs rules, so the pipeline must end in a DNFRuleLearner or a "
                 f"grounder, not {type(last).__name__}. Without rules, use neuron_effects, "
                 "word_effects or top_examples."
             )
@@ -278,7 +284,9 @@ class AuditContext:
 
     @property
     def fit_summaries(self) -> list[FitSummary | None]:
-        ours = (s for s in self.steps if isinstance(s, PredicateExtractor | RuleClassifier))
+        ours = (
+            step for step in self.steps if isinstance(step, PredicateExtractor | RuleClassifier)
+        )
         return [step._fit_summary for step in ours]
 
     @cached_property
@@ -286,17 +294,17 @@ class AuditContext:
         """X's columns, under the names that the fit knew them by. An array had only positions."""
         names, predictor = self.columns.columns, self.predicate_set.predictor
         was_array = predictor.columns is None and predictor.n_features is not None
-        fitted = [f"x{at}" for at in range(len(names))] if was_array else names
+        fitted = [f"x{i}" for i in range(len(names))] if was_array else names
         return dict(zip(fitted, names, strict=True))
 
-    def one_hot_groups(self, stand_in: Rows) -> list[OneHot]:
+    def one_hot_groups(self, fallback: Rows) -> list[OneHot]:
         """Return X's groups as the fit found them, or where it could not, as other rows show."""
-        training = self.fit_summaries[-1]
-        if self.earlier or training is None or training.one_hot is None:
-            groups = tuple(group.with_every_level() for group in one_hot_groups(stand_in.inputs))
+        summary = self.fit_summaries[-1]
+        if self.earlier or summary is None or summary.one_hot is None:
+            groups = tuple(group.with_every_level() for group in one_hot_groups(fallback.inputs))
             names = {name: name for name in self.columns.columns}
         else:
-            groups, names = training.one_hot, self.names_by_fitted_name
+            groups, names = summary.one_hot, self.names_by_fitted_name
         return [group.renamed(names) for group in groups if names.keys() >= set(group.columns)]
 
     @cached_property

@@ -67,12 +67,12 @@ def evaluate(
     groups = None if by is None else groups_of(context, by)
     rng, count = np.random.default_rng(0), len(context.rows)
     if groups is None:
-        at = some_of(count, max_rows, rng)
+        indices = some_of(count, max_rows, rng)
     else:
         codes = pd.Series(_codes_of(groups)).iloc[rng.permutation(count)]
-        at = np.sort(codes.groupby(codes).head(max_rows).index)
-    found = Assessment.of(context.take(at), None if y is None else y[at])
-    return found.overall() if groups is None else found.by_group(groups.iloc[at])
+        indices = np.sort(codes.groupby(codes).head(max_rows).index)
+    assessment = Assessment.of(context.take(indices), None if y is None else y[indices])
+    return assessment.overall() if groups is None else assessment.by_group(groups.iloc[indices])
 
 
 @dataclass
@@ -106,28 +106,31 @@ class Assessment:
     def by_group(self, groups: pd.DataFrame) -> pd.DataFrame:
         codes = _codes_of(groups)
         members = pd.Series(codes).groupby(codes).indices.values()
-        tables = [self._table(at) for at in members]
-        firsts = np.repeat([at[0] for at in members], list(map(len, tables)))
+        tables = [self._table(indices) for indices in members]
+        first_rows = np.repeat([indices[0] for indices in members], list(map(len, tables)))
         joined = pd.concat(tables)
         named = groups.rename(columns={"stage": "group"})  # which the last level is called
-        levels = [column.iloc[firsts] for _, column in named.items()]
+        levels = [column.iloc[first_rows] for _, column in named.items()]
         return joined.set_axis(pd.MultiIndex.from_arrays([*levels, joined.index]))
 
-    def _table(self, at: np.ndarray) -> pd.DataFrame:
-        expected, constant = self.expected[at], majority(self.expected[at])
+    def _table(self, indices: np.ndarray) -> pd.DataFrame:
+        expected, constant = self.expected[indices], majority(self.expected[indices])
         records = {
-            name: self._scores(self.predicted[name][at], at) | size_of(rules)
+            name: self._scores(self.predicted[name][indices], indices) | size_of(rules)
             for name, rules in self.stages.items()
         }
-        records[MAJORITY] = self._scores(predicted_by(constant, None, len(at)), at)
+        records[MAJORITY] = self._scores(predicted_by(constant, None, len(indices)), indices)
         records[MAJORITY] |= size_of(constant)
         if self.truth is not None:
-            records[NETWORK] = self._scores(expected, at) | {"fidelity_low": 1.0}
+            records[NETWORK] = self._scores(expected, indices) | {"fidelity_low": 1.0}
         return pd.DataFrame.from_dict(records, orient="index").rename_axis("stage")
 
-    def _scores(self, predicted: np.ndarray, at: np.ndarray) -> dict[str, float]:
-        expected, truth = self.expected[at], None if self.truth is None else self.truth[at]
-        scores = {"rows": len(at)} | fraction_of(self.measure, predicted == expected)
+    def _scores(self, predicted: np.ndarray, indices: np.ndarray) -> dict[str, float]:
+        expected, truth = (
+            self.expected[indices],
+            None if self.truth is None else self.truth[indices],
+        )
+        scores = {"rows": len(indices)} | fraction_of(self.measure, predicted == expected)
         scores |= agreement(predicted, expected, truth, self.measure)
         return scores if truth is None else scores | fraction_of("accuracy", predicted == truth)
 

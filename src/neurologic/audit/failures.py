@@ -28,7 +28,7 @@ _FEWEST_ROWS = 10
 _FEWEST_FAILURES = 10
 _LENGTH, _LEAVES, _SHOWN = 3, 8, 3
 _CHI_SQUARE = 15  # that a split must reach, since the best of hundreds comes close by chance
-_FALSE_ALARMS = 0.025
+_SIGNIFICANCE = 0.025
 _WORSE = 1.5  # times the rate of failure elsewhere
 
 
@@ -41,33 +41,33 @@ def failure_rules(
     Of a table's columns, they name only those in ``table``.
     """
     columns = ["where", "rows", "wrong", "wrong_low", "wrong_high", "of_all"]
-    if wrong.sum() < _FEWEST_FAILURES or not (described := _described(context, table)):
+    if wrong.sum() < _FEWEST_FAILURES or not (described := _features_of(context, table)):
         return pd.DataFrame(columns=columns)
     rows, features = described
     halves = np.argsort(rng.random(len(wrong)) + wrong)  # each gets half of the failures
-    found_on, counted_on = rng.permutation(halves[::2]), halves[1::2]
-    found_on = found_on[: _MAX_CELLS // len(features.meanings)]
-    least_gain = _CHI_SQUARE * 2 * wrong.var() / len(found_on)  # in Gini impurity
+    train, test = rng.permutation(halves[::2]), halves[1::2]
+    train = train[: _MAX_CELLS // len(features.meanings)]
+    min_gain = _CHI_SQUARE * 2 * wrong.var() / len(train)  # in Gini impurity
     tree = DecisionTreeClassifier(
         max_depth=_LENGTH,
         max_leaf_nodes=_LEAVES,
         min_samples_leaf=5,
-        min_impurity_decrease=least_gain,
+        min_impurity_decrease=min_gain,
         random_state=0,
-    ).fit(features.matrix[found_on], wrong[found_on])
+    ).fit(features.matrix[train], wrong[train])
     rates = tree.tree_.value[:, 0, -1]
     is_bad = (tree.tree_.children_left < 0) & (rates >= _WORSE * wrong.mean())
 
     leaves = leaf_clauses(tree.tree_, list(np.flatnonzero(is_bad)), features.split, [True, True])
     sets = RowSets(rows)
-    held_out = wrong[counted_on]
+    held_out = wrong[test]
     records = []
     for leaf in leaves:
         leaf = simplify([leaf, Clause((), False)], sets)[0]
-        own = held_out[leaf.holds(rows)[counted_on]]
-        record = {"where": leaf.premise, "rows": len(own), **fraction_of("wrong", own)}
-        if is_unusual(own.sum(), len(own), held_out, is_bad.sum()):
-            records.append(record | {"of_all": own.sum() / held_out.sum()})
+        in_leaf = held_out[leaf.holds(rows)[test]]
+        record = {"where": leaf.premise, "rows": len(in_leaf), **fraction_of("wrong", in_leaf)}
+        if is_unusual(in_leaf.sum(), len(in_leaf), held_out, is_bad.sum()):
+            records.append(record | {"of_all": in_leaf.sum() / held_out.sum()})
     return pd.DataFrame(records, columns=columns).sort_values("of_all", ascending=False)[:_SHOWN]
 
 
@@ -80,19 +80,19 @@ def weak_groups(groups: pd.DataFrame, agrees: np.ndarray) -> pd.DataFrame:
         parts.append(counts[counts["rows"].between(_FEWEST_ROWS, len(agrees) - 1)].assign(by=name))
     if not any(map(len, parts)):
         return pd.DataFrame(columns=["by", "group", "rows", "agreement", "others"])
-    found = pd.concat(parts, ignore_index=True)
-    hits, rows = found["hits"], found["rows"]
-    found["agreement"], found["others"] = hits / rows, (agrees.sum() - hits) / (len(agrees) - rows)
-    is_sure = is_unusual(rows - hits, rows, ~agrees, len(found))
-    is_weak = is_sure & (1 - found["agreement"] >= _WORSE * (1 - found["others"]))
-    found["gap"] = found["others"] - wilson_high(hits, rows)
-    worst = found[is_weak].sort_values("gap", ascending=False).drop_duplicates("by")
+    stats = pd.concat(parts, ignore_index=True)
+    hits, rows = stats["hits"], stats["rows"]
+    stats["agreement"], stats["others"] = hits / rows, (agrees.sum() - hits) / (len(agrees) - rows)
+    is_significant = is_unusual(rows - hits, rows, ~agrees, len(stats))
+    is_weak = is_significant & (1 - stats["agreement"] >= _WORSE * (1 - stats["others"]))
+    stats["gap"] = stats["others"] - wilson_high(hits, rows)
+    worst = stats[is_weak].sort_values("gap", ascending=False).drop_duplicates("by")
     return worst.assign(group=[shown_value(value) for value in worst["value"]])
 
 
 def is_unusual(failures: Any, rows: Any, wrong: np.ndarray, n_tried: int) -> Any:
     """Fisher's test. Among many groups some look bad by chance, so it is stricter for more."""
-    return hypergeom.sf(failures - 1, len(wrong), wrong.sum(), rows) < _FALSE_ALARMS / n_tried
+    return hypergeom.sf(failures - 1, len(wrong), wrong.sum(), rows) < _SIGNIFICANCE / n_tried
 
 
 def natural_groups(rows: Rows | None) -> pd.DataFrame:
@@ -104,7 +104,7 @@ def natural_groups(rows: Rows | None) -> pd.DataFrame:
     return rows.frame(categorical + few)
 
 
-def _described(context: AuditContext, table: Rows | None) -> tuple[Rows, TreeFeatures] | None:
+def _features_of(context: AuditContext, table: Rows | None) -> tuple[Rows, TreeFeatures] | None:
     """Return the rows in the terms that a reader knows best: columns, words, or predicates."""
     if table is not None:
         features = TreeFeatures.of_table(table, kinds_of(table))

@@ -61,31 +61,31 @@ def neuron_effects_of(
     context: AuditContext, rng: np.random.Generator, max_rows: int | None
 ) -> pd.DataFrame:
     context.require_network()
-    usual = _TABLE_ROWS if context.kind == TABLE else _OTHER_ROWS
-    swaps = _Swaps(context.sample(max_rows or usual, rng), rng)
-    sizes, width = swaps.n_predicates, swaps.ranks.shape[1]
+    default_rows = _TABLE_ROWS if context.kind == TABLE else _OTHER_ROWS
+    patching = _Patching(context.sample(max_rows or default_rows, rng), rng)
+    sizes, width = patching.n_predicates, patching.ranks.shape[1]
 
     n_passes = _FIXED_PASSES + int(np.log2(width))
     with progress_bar("Swapping neurons", n_passes, "pass") as bar:
-        lost_all = swaps.lost_to_the_whole_layer()
-        purest = swaps.purest(sizes)
+        lost_all = patching.lost_to_the_whole_layer()
+        purest = patching.purest(sizes)
         columns = {}
-        for suffix, chosen in (("", purest), ("_random", rng.permuted(purest, axis=1))):
-            columns[f"lost{suffix}"] = swaps.lost(chosen)
-            columns[f"gained{suffix}"] = swaps.gained(chosen)
+        for suffix, mask in (("", purest), ("_random", rng.permuted(purest, axis=1))):
+            columns[f"lost{suffix}"] = patching.lost(mask)
+            columns[f"gained{suffix}"] = patching.gained(mask)
             bar.update(2)
         columns["lost_all"] = lost_all
-        columns["neurons_for_half"] = _neurons_for_half(swaps, columns["lost"], lost_all, bar)
+        columns["neurons_for_half"] = _neurons_for_half(patching, columns["lost"], lost_all, bar)
 
-    counts = np.bincount(swaps.codes)
+    counts = np.bincount(patching.codes)
     hits = np.rint(columns["lost"] * counts)
     columns |= {"neurons": sizes, "rows": counts}
     columns |= {"lost_low": wilson_low(hits, counts), "lost_high": wilson_high(hits, counts)}
-    classes = shown_labels(swaps.labels, context.predicate_set.classes.printed)
+    classes = shown_labels(patching.labels, context.predicate_set.classes.printed)
     return pd.DataFrame(columns, pd.Index(classes, name="class"))[sizes > 0]
 
 
-class _Swaps:
+class _Patching:
     """Rows, each with a partner of another class. Arrays over classes follow ``labels``."""
 
     def __init__(self, context: AuditContext, rng: np.random.Generator) -> None:
@@ -102,8 +102,8 @@ class _Swaps:
             )
         self.partners = np.zeros(len(self.rows), dtype=int)
         for code in range(len(self.labels)):
-            own = self.codes == code
-            self.partners[own] = rng.choice(np.flatnonzero(~own), own.sum())
+            is_member = self.codes == code
+            self.partners[is_member] = rng.choice(np.flatnonzero(~is_member), is_member.sum())
 
         # The predicates come first. The fit kept no other purities, so these rows rank the rest.
         neurons = self.predicate_set.predicates.groupby("class")["neuron"].agg(list).to_dict()
@@ -117,20 +117,20 @@ class _Swaps:
         """Mark, for each row, so many of its class's purest neurons."""
         return (self.ranks < counts[:, None])[self.codes]
 
-    def lost(self, chosen: np.ndarray) -> np.ndarray:
+    def lost(self, mask: np.ndarray) -> np.ndarray:
         """Rows with no chosen neuron are not run."""
-        at = np.flatnonzero(chosen.any(1))
-        after = self._ask(at, self.partners[at], chosen[at]).predictions
-        return self._shares(at, after != self.before.predictions[at])
+        indices = np.flatnonzero(mask.any(1))
+        after = self._patched(indices, self.partners[indices], mask[indices]).predictions
+        return self._fractions(indices, after != self.before.predictions[indices])
 
-    def gained(self, chosen: np.ndarray) -> np.ndarray:
-        at = self.partners.argsort(kind="stable")  # some containers can only be read in order
-        after = self._ask(self.partners[at], at, chosen[at]).predictions
-        return self._shares(at, after == self.before.predictions[at])
+    def gained(self, mask: np.ndarray) -> np.ndarray:
+        indices = self.partners.argsort(kind="stable")  # some containers can only be read in order
+        after = self._patched(self.partners[indices], indices, mask[indices]).predictions
+        return self._fractions(indices, after == self.before.predictions[indices])
 
     def lost_to_the_whole_layer(self) -> np.ndarray:
-        at = np.arange(len(self.codes))
-        after = self._ask(at, self.partners, np.ones(self.activations.shape, dtype=bool))
+        indices = np.arange(len(self.codes))
+        after = self._patched(indices, self.partners, np.ones(self.activations.shape, dtype=bool))
         if np.array_equal(after.values, self.before.values):
             raise ValueError(
                 "Editing the whole layer changed no output, so the effect of its neurons cannot be "
@@ -138,25 +138,25 @@ class _Swaps:
                 "outputs where the head takes its final state. Fit with a layer that it does read, "
                 "as in PredicateExtractor(model, layer='head:input') for a last layer named head."
             )
-        return self._shares(at, after.predictions != self.before.predictions)
+        return self._fractions(indices, after.predictions != self.before.predictions)
 
-    def _ask(self, at: np.ndarray, donors: np.ndarray, chosen: np.ndarray) -> Predictions:
-        new = np.where(chosen, self.activations[donors], np.nan)
-        return self.predicate_set.query_patched(self.rows.take(at), new)
+    def _patched(self, rows: np.ndarray, donors: np.ndarray, mask: np.ndarray) -> Predictions:
+        new = np.where(mask, self.activations[donors], np.nan)
+        return self.predicate_set.query_patched(self.rows.take(rows), new)
 
-    def _shares(self, at: np.ndarray, happened: np.ndarray) -> np.ndarray:
-        return np.bincount(self.codes[at], happened, len(self.labels)) / np.bincount(self.codes)
+    def _fractions(self, rows: np.ndarray, happened: np.ndarray) -> np.ndarray:
+        return np.bincount(self.codes[rows], happened, len(self.labels)) / np.bincount(self.codes)
 
 
-def _neurons_for_half(swaps: _Swaps, lost: np.ndarray, lost_all: np.ndarray, bar: Any) -> Any:
+def _neurons_for_half(patching: _Patching, lost: np.ndarray, lost_all: np.ndarray, bar: Any) -> Any:
     """Bisect for all classes at once, taking it that more neurons change no fewer answers."""
-    sizes, is_enough = swaps.n_predicates, lost >= 0.5
+    sizes, is_enough = patching.n_predicates, lost >= 0.5
     too_few = np.where(is_enough, 0, sizes)
-    enough = np.where(is_enough, sizes, swaps.ranks.shape[1])
+    enough = np.where(is_enough, sizes, patching.ranks.shape[1])
     is_reached = is_enough | (lost_all >= 0.5)
     while (is_open := is_reached & (enough - too_few > np.maximum(_PRECISION * enough, 1))).any():
         middle = (too_few + enough) // 2
-        suffices = swaps.lost(swaps.purest(np.where(is_open, middle, 0))) >= 0.5
+        suffices = patching.lost(patching.purest(np.where(is_open, middle, 0))) >= 0.5
         enough = np.where(is_open & suffices, middle, enough)
         too_few = np.where(is_open & ~suffices, middle, too_few)
         bar.update()

@@ -69,30 +69,30 @@ def stability(
     context = AuditContext.of(pipeline, X, "stability")
     last, rng = context.last, make_rng(random_state)
     _check_can_refit(context, y)
-    at = some_of(len(context.rows), max_rows, rng)
-    y = None if y is None else context.checked(y)[at]
+    indices = some_of(len(context.rows), max_rows, rng)
+    y = None if y is None else context.checked(y)[indices]
     # Regions change no rule, so there is no need to find them again.
     refitted = [step for step in context.steps if not isinstance(step, CausalRegionGrounder)]
     weights = _weights_by_step(context, refitted, sample_weight)
     predicate_set = context.predicate_set
-    rows = context.take(at).prepared
-    activations, answers = predicate_set.read(rows)
-    if y is None and answers is None:
+    rows = context.take(indices).prepared
+    activations, outputs = predicate_set.read(rows)
+    if y is None and outputs is None:
         raise ValueError("No network predicts here, so stability needs y, as fit did.")
-    target = answers.predictions if answers and y is None else predicate_set.classes.translate(y)
+    target = outputs.predictions if outputs and y is None else predicate_set.classes.translate(y)
     if len(np.unique(target)) < 2:
         raise ValueError("These rows are all of one class. Pass rows of at least two.")
 
     def refit(seed: int) -> Any:
-        half = _half_of(strata, np.random.default_rng(seed))
-        own = None if answers is None else replace(answers, values=answers.values[half])
-        data = rows.take(half), activations[half], own, target[half]
+        half = _stratified_half(strata, np.random.default_rng(seed))
+        of_half = None if outputs is None else replace(outputs, values=outputs.values[half])
+        data = rows.take(half), activations[half], of_half, target[half]
         steps = [clone(step) for step in refitted]
-        options = {step: {"sample_weight": weights[step][at[half]]} for step in weights}
+        options = {step: {"sample_weight": weights[step][indices[half]]} for step in weights}
         return delayed(_used_after_refit)(steps, options, predicate_set, *data, y is not None, seed)
 
     # Each half needs its share of the rows that have any weight.
-    keys = [target, *(of_step[at] > 0 for of_step in weights.values())]
+    keys = [target, *(of_rows[indices] > 0 for of_rows in weights.values())]
     strata = pd.Series(target).groupby(keys).ngroup().to_numpy()
     seeds = rng.integers(2**31, size=n_fits).tolist()
     counts: Counter[str] = Counter()
@@ -104,9 +104,9 @@ def stability(
     fitted = last._used()
     others = last.rules_.columns if last._unit == "column" else ()
     names = pd.Index(list(dict.fromkeys([*fitted, *counts, *others])), name=last._unit)
-    shares = [counts[name] / n_fits for name in names]
-    found = pd.DataFrame({"share": shares, "in_rules": names.isin(fitted)}, names)
-    return found.sort_values("share", ascending=False, kind="stable")
+    fractions = [counts[name] / n_fits for name in names]
+    result = pd.DataFrame({"share": fractions, "in_rules": names.isin(fitted)}, names)
+    return result.sort_values("share", ascending=False, kind="stable")
 
 
 def _check_can_refit(context: AuditContext, y: Any) -> None:
@@ -128,29 +128,29 @@ def _weights_by_step(
     context: AuditContext, steps: list[Any], sample_weight: Any
 ) -> dict[int, np.ndarray]:
     """Return each row's weight, under the position of each step that takes weights."""
-    learners = {at: step for at, step in enumerate(steps) if isinstance(step, RuleClassifier)}
-    fit_summaries = {at: step._fit_summary for at, step in learners.items() if step._fit_summary}
-    weighted = {at: training for at, training in fit_summaries.items() if training.is_weighted}
+    learners = {i: step for i, step in enumerate(steps) if isinstance(step, RuleClassifier)}
+    summaries = {i: step._fit_summary for i, step in learners.items() if step._fit_summary}
+    weighted = {i: summary for i, summary in summaries.items() if summary.is_weighted}
     if sample_weight is not None:
         check_row_order(context.rows.index, sample_weight=sample_weight)
         return dict.fromkeys(weighted or learners, check_weights(sample_weight, len(context.rows)))
     by_step = {}
-    for at, training in weighted.items():
-        weights = training.weights_of(context.prepared)
+    for i, summary in weighted.items():
+        weights = summary.weights_of(context.prepared)
         if weights is None:
             raise ValueError(
-                f"The {type(steps[at]).__name__} was fitted with sample_weight, and the weights of "
+                f"The {type(steps[i]).__name__} was fitted with sample_weight, and the weights of "
                 "these rows are not known from that fit. Pass them, as in "
                 "stability(pipe, X, sample_weight=weights)."
             )
-        by_step[at] = weights
+        by_step[i] = weights
     return by_step
 
 
-def _half_of(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _stratified_half(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Halves vary as much as bootstrap samples do, and repeat no row, which would leak."""
     members = (np.flatnonzero(strata == stratum) for stratum in np.unique(strata))
-    return np.sort(np.hstack([rng.permutation(own)[: (len(own) + 1) // 2] for own in members]))
+    return np.sort(np.hstack([rng.permutation(rows)[: (len(rows) + 1) // 2] for rows in members]))
 
 
 def _used_after_refit(
@@ -159,7 +159,7 @@ def _used_after_refit(
     fitted: PredicateSet,
     rows: Inputs,
     activations: Any,
-    answers: Predictions | None,
+    outputs: Predictions | None,
     target: np.ndarray,
     from_labels: bool,
     seed: int,
@@ -171,8 +171,8 @@ def _used_after_refit(
     predicate_set = PredicateSet.fit(
         fitted.predictor, fitted.layer, activations, target, extractor.top_k, None
     )
-    table, y = predicate_set.tabulate(rows, activations, answers), target if from_labels else None
+    table, y = predicate_set.tabulate(rows, activations, outputs), target if from_labels else None
     with warnings.catch_warnings(action="ignore"):  # the fit itself has given them
-        for at, step in enumerate(middle, 1):
-            table = step.fit_transform(table, y, **options.get(at, {}))
+        for position, step in enumerate(middle, 1):
+            table = step.fit_transform(table, y, **options.get(position, {}))
         return last.fit(table, y, **options.get(len(steps) - 1, {}))._used()

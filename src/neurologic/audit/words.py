@@ -28,7 +28,7 @@ from neurologic.text.words import Terms, Word, has_word
 _MAX_TEXTS = 500
 _SEARCHED_TEXTS = 100_000
 
-Places = dict[int, list[Word]]  # of a term, by row
+Occurrences = dict[int, list[Word]]  # of a term, by row
 
 
 @one_call()
@@ -70,12 +70,12 @@ def word_effects(
 def word_effects_of(
     context: AuditContext, edits: Mapping[str, str | None], max_texts: int = _MAX_TEXTS
 ) -> pd.DataFrame:
-    context = context.from_where_rows_are(TEXTS)
+    context = context.advanced_to(TEXTS)
     context.require_network()
     context = context.sample(_SEARCHED_TEXTS, np.random.default_rng(0))
     editor = _Editor(context)
-    places = {term: editor.places_of(term, new, max_texts) for term, new in edits.items()}
-    if absent := [term for term, found in places.items() if not found]:
+    places = {term: editor.occurrences_of(term, new, max_texts) for term, new in edits.items()}
+    if absent := [term for term, words in places.items() if not words]:
         warnings.warn(
             f"No text could be tested for {absent!r:.300}. A term must stand in it as whole words, "
             "before the model cuts it off, and beside some other word if it is deleted.",
@@ -87,11 +87,11 @@ def word_effects_of(
     classes, records = context.predicate_set.classes, []
     with progress_bar("Editing words", len(edits), "word") as bar:
         for term, new in edits.items():
-            at = np.searchsorted(tested, list(places[term]))
+            indices = np.searchsorted(tested, list(places[term]))
             after = editor.query_edited(places[term], new)
             for position, label in enumerate(classes.labels.tolist()):
-                record = {"word": term, "class": label, "texts": len(at)}
-                effects = _effects(before, at, after, position, label)
+                record = {"word": term, "class": label, "texts": len(indices)}
+                effects = _effects(before, indices, after, position, label)
                 records.append(record | effects | {"edit": editor.describe(new)})
             bar.update()
     effects = pd.DataFrame(records)
@@ -114,12 +114,16 @@ def edits_of(words: Any) -> dict[str, str | None]:
 
 
 def _effects(
-    before: Predictions | None, at: np.ndarray, after: Predictions | None, position: int, label: Any
+    before: Predictions | None,
+    rows: np.ndarray,
+    after: Predictions | None,
+    position: int,
+    label: Any,
 ) -> dict[str, float]:
     shifts = flips = np.zeros(0)
     if before is not None and after is not None:
-        shifts = after.probabilities[:, position] - before.probabilities[at, position]
-        flips = (after.predictions == label) != (before.predictions[at] == label)
+        shifts = after.probabilities[:, position] - before.probabilities[rows, position]
+        flips = (after.predictions == label) != (before.predictions[rows] == label)
     shift = {name: float(np.clip(x, -1, 1)) for name, x in mean_of("shift", shifts).items()}
     return shift | fraction_of("flipped", flips)
 
@@ -130,7 +134,7 @@ class _Editor:
         self.like = context.rows if context.earlier else context.prepared
         self.texts = as_passages(self.like)
         self.window = self._find_window()
-        self._cut_off = cache(self._find_cut_off)
+        self._truncated = cache(self._find_truncated)
         # An earlier step reads the text, which a mask token would never be part of.
         self.masking = None
         if not context.earlier:
@@ -154,27 +158,29 @@ class _Editor:
             return f"replaced by {new}"
         return "deleted" if new == "" or self.masking is None else self.masking.description
 
-    def places_of(self, term: str, new: str | None, max_texts: int) -> Places:
+    def occurrences_of(self, term: str, new: str | None, max_texts: int) -> Occurrences:
         terms, is_deleted = Terms([term]), self.describe(new) == "deleted"
         places = {}
         for row, text in enumerate(self.texts):
-            found = [place for place in terms.find(text) if self._is_read(row, place)]
+            words = [word for word in terms.find(text) if self._is_read(row, word)]
             # Many models fail on a text with no word.
-            if found and (not is_deleted or has_word(edited(text, {}, found + self._cut_off(row)))):
-                places[row] = found
+            if words and (
+                not is_deleted or has_word(edited(text, {}, words + self._truncated(row)))
+            ):
+                places[row] = words
         if places and self.context.earlier and self.window is not None:
-            places = self._not_cut_off(places)
+            places = self._without_truncated(places)
         rows = np.array(list(places))[some_of(len(places), max_texts, np.random.default_rng(0))]
         chosen = {row: places[row] for row in rows.tolist()}
         if not (chosen and isinstance(self.masking, TokenMasking)):
             return chosen
         are_read = self.masking.maskable([self.texts[row] for row in chosen], [*chosen.values()])
-        return {row: chosen[row] for row, own in zip(chosen, are_read, strict=True) if any(own)}
+        return {row: chosen[row] for row, flags in zip(chosen, are_read, strict=True) if any(flags)}
 
-    def _is_read(self, row: int, place: Word) -> bool:
-        return all(end <= place.start or place.end <= start for _, start, end in self._cut_off(row))
+    def _is_read(self, row: int, word: Word) -> bool:
+        return all(end <= word.start or word.end <= start for _, start, end in self._truncated(row))
 
-    def _find_cut_off(self, row: int) -> list[Word]:
+    def _find_truncated(self, row: int) -> list[Word]:
         """Return the stretches of a text that the network's input does not depend on."""
         text = self.texts[row]
         if self.window is None or not (stretches := self.window.unread(text)):
@@ -185,12 +191,12 @@ class _Editor:
         whole, part = as_passages(self._on([text, edited(text, {}, stretches)]).prepared)
         return stretches if read_part(whole, self.window) == read_part(part, self.window) else []
 
-    def _not_cut_off(self, places: Places) -> Places:
+    def _without_truncated(self, places: Occurrences) -> Occurrences:
         """Drop the texts in which a term passes the earlier steps, and is then cut off."""
         whole = as_passages(self._on([self.texts[row] for row in places]).prepared)
-        lacking = as_passages(self._on(self._replaced(places, "")).prepared)
+        ablated = as_passages(self._on(self._replaced(places, "")).prepared)
         kept = {}
-        for row, before, after in zip(places, whole, lacking, strict=True):
+        for row, before, after in zip(places, whole, ablated, strict=True):
             read_before, read_after = (read_part(text, self.window) for text in (before, after))
             if before.split() == after.split() or read_before.split() != read_after.split():
                 kept[row] = places[row]
@@ -202,27 +208,29 @@ class _Editor:
     def query(self, texts: Sequence[str]) -> Predictions | None:
         return self.predicate_set.query(self._on(texts).received) if texts else None
 
-    def query_edited(self, places: Places, new: str | None) -> Predictions | None:
+    def query_edited(self, places: Occurrences, new: str | None) -> Predictions | None:
         if new is None and self.masking is not None and places:
-            cases = [(self.texts[row], found + self._cut_off(row)) for row, found in places.items()]
+            cases = [
+                (self.texts[row], words + self._truncated(row)) for row, words in places.items()
+            ]
             return run_by_length(self.predicate_set, self.masking, cases)
         return self.query(self._replaced(places, new or ""))
 
-    def _replaced(self, places: Places, new: str) -> list[str]:
+    def _replaced(self, places: Occurrences, new: str) -> list[str]:
         texts = []
         for row, words in places.items():
-            replacements = {word: _like(self.texts[row], word, new) for word in words}
-            texts.append(edited(self.texts[row], replacements, self._cut_off(row)))
+            replacements = {word: _match_case(self.texts[row], word, new) for word in words}
+            texts.append(edited(self.texts[row], replacements, self._truncated(row)))
         return texts
 
 
-def _like(text: str, place: Word, new: str) -> str:
+def _match_case(text: str, word: Word, new: str) -> str:
     """Keep the capitals and the hash of what is replaced, so that only the word differs."""
-    old = text[place.start : place.end]
-    mark = "#" if new and old.startswith("#") and not place.text.startswith("#") else ""
+    old = text[word.start : word.end]
+    mark = "#" if new and old.startswith("#") and not word.text.startswith("#") else ""
     old = old.removeprefix("#")
-    if old.isupper() and len(old) > 1 and not place.text.isupper():
+    if old.isupper() and len(old) > 1 and not word.text.isupper():
         new = new.upper()
-    elif old[:1].isupper() and not place.text[:1].isupper():
+    elif old[:1].isupper() and not word.text[:1].isupper():
         new = new[:1].upper() + new[1:]
     return mark + new.removeprefix(mark)

@@ -24,44 +24,46 @@ class Goal:
 
     was: np.ndarray
     wanted: Any
-    is_networks: bool  # whether the network must give it, or only the rules
+    of_network: bool  # whether the network must give it, or only the rules
 
-    def judge(self, edited: AuditContext, at: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Return the fields ``is_met``, ``unmet`` and ``margin`` of ``Tried``."""
-        if not self.is_networks:
-            unmet = self._unmet(edited, at)
-            return unmet == 0, unmet, np.zeros(len(at))
-        answers = edited.answers
-        serves = np.column_stack([self._accepts(label, at) for label in answers.classes.labels])
-        best_wanted = np.where(serves, answers.margins, -np.inf).max(1)
-        margin = best_wanted - np.where(serves, -np.inf, answers.margins).max(1)
-        return self._accepts(answers.predictions, at), self._unmet(edited, at), margin
+    def judge(self, edited: AuditContext, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Return the fields ``is_met``, ``unmet`` and ``margin`` of ``Candidates``."""
+        if not self.of_network:
+            unmet = self._unmet(edited, rows)
+            return unmet == 0, unmet, np.zeros(len(rows))
+        outputs = edited.answers
+        is_wanted = np.column_stack(
+            [self._accepts(label, rows) for label in outputs.classes.labels]
+        )
+        best_wanted = np.where(is_wanted, outputs.margins, -np.inf).max(1)
+        margin = best_wanted - np.where(is_wanted, -np.inf, outputs.margins).max(1)
+        return self._accepts(outputs.predictions, rows), self._unmet(edited, rows), margin
 
     def is_met(self, edited: AuditContext) -> np.ndarray:
         return self.judge(edited, np.arange(len(self.was)))[0]
 
-    def _accepts(self, labels: Any, at: np.ndarray) -> np.ndarray:
+    def _accepts(self, labels: Any, rows: np.ndarray) -> np.ndarray:
         if self.wanted is None:
-            return self.was[at] != labels
-        return np.broadcast_to(labels == self.wanted, len(at))
+            return self.was[rows] != labels
+        return np.broadcast_to(labels == self.wanted, len(rows))
 
-    def _unmet(self, edited: AuditContext, at: np.ndarray) -> np.ndarray:
+    def _unmet(self, edited: AuditContext, rows: np.ndarray) -> np.ndarray:
         """A clause gives the answer once its conditions hold, and no rival above it does."""
-        fewest, rivals = np.full(len(at), np.inf), np.zeros(len(at))
+        fewest, rivals = np.full(len(rows), np.inf), np.zeros(len(rows))
         for clause in edited.rules.clauses:
-            failing = np.zeros(len(at))
+            failing = np.zeros(len(rows))
             for condition in clause.conditions:
                 failing += ~condition.holds(edited.rule_rows)
-            serves = self._accepts(clause.label, at)
-            fewest = np.where(serves, np.minimum(fewest, failing + rivals), fewest)
-            rivals += ~serves & (failing == 0)
+            is_wanted = self._accepts(clause.label, rows)
+            fewest = np.where(is_wanted, np.minimum(fewest, failing + rivals), fewest)
+            rivals += ~is_wanted & (failing == 0)
         return fewest
 
 
-class Tried(NamedTuple):
+class Candidates(NamedTuple):
     """Plans, each with the row that it is for, and how it fared."""
 
-    at: np.ndarray
+    rows: np.ndarray
     plans: np.ndarray
     cost: np.ndarray
     is_met: np.ndarray
@@ -69,51 +71,51 @@ class Tried(NamedTuple):
     margin: np.ndarray  # by how much the network prefers a wanted class
 
     @classmethod
-    def joined(cls, *parts: "Tried") -> "Tried":
+    def joined(cls, *parts: "Candidates") -> "Candidates":
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def take(self, some: np.ndarray) -> "Tried":
-        return Tried(*(field[some] for field in self))
+    def take(self, subset: np.ndarray) -> "Candidates":
+        return Candidates(*(field[subset] for field in self))
 
-    def replace(self, some: np.ndarray, others: "Tried") -> None:
+    def replace(self, subset: np.ndarray, others: "Candidates") -> None:
         for field, new in zip(self, others, strict=True):
-            field[some] = new
+            field[subset] = new
 
-    def best(self, keys: list[np.ndarray], count: int) -> "Tried":
+    def best(self, keys: list[np.ndarray], count: int) -> "Candidates":
         """Keep each row's best, by one key after another. No two change the same variables."""
         order = np.lexsort(keys[::-1])
         changed = np.packbits(self.plans[order] != KEEP, axis=1)
-        order = order[~pd.DataFrame(changed).assign(row=self.at[order]).duplicated()]
-        return self.take(order[pd.Series(order).groupby(self.at[order]).cumcount() < count])
+        order = order[~pd.DataFrame(changed).assign(row=self.rows[order]).duplicated()]
+        return self.take(order[pd.Series(order).groupby(self.rows[order]).cumcount() < count])
 
 
 def smallest_changes(changes: Changes, goal: Goal, max_changes: int) -> np.ndarray:
     """Return a plan for each row. It is empty where the goal is met already, or never."""
     search = _Search(changes, goal)
     best = changes.no_plans(len(changes.rows))
-    at = np.flatnonzero(~goal.is_met(changes.context))
-    plans = best[at]
+    rows = np.flatnonzero(~goal.is_met(changes.context))
+    plans = best[rows]
     for depth in range(min(max_changes, len(changes.variables))):
-        if not len(at):
+        if not len(rows):
             break
-        tried = search.extended(at, plans, thoroughly=depth == 0 and goal.is_networks)
-        met = tried.take(tried.is_met)
-        failed = tried.take(~np.isin(tried.at, met.at))
+        pool = search.extended(rows, plans, thoroughly=depth == 0 and goal.of_network)
+        met = pool.take(pool.is_met)
+        failed = pool.take(~np.isin(pool.rows, met.rows))
         # The margin can be flat, and the rules can be wrong, so each keeps its own best.
         by_rules = failed.best([failed.unmet, -failed.margin, failed.cost], _BEAM)
         by_network = failed.best([-failed.margin, failed.unmet, failed.cost], _BEAM)
-        if goal.is_networks:
+        if goal.of_network:
             search.tune(by_network)
-            met = Tried.joined(met, by_network.take(by_network.is_met))
+            met = Candidates.joined(met, by_network.take(by_network.is_met))
 
         finalists = met.best([met.cost, -met.margin], _FINALISTS)
         search.shrink(finalists)
         winners = finalists.best([finalists.cost, -finalists.margin], 1)
-        best[winners.at] = winners.plans
-        beam = Tried.joined(by_rules, by_network)
-        beam = beam.take(~np.isin(beam.at, winners.at))
-        distinct = np.unique(np.column_stack([beam.at, beam.plans]), axis=0)
-        at, plans = distinct[:, 0], distinct[:, 1:].astype(best.dtype)
+        best[winners.rows] = winners.plans
+        beam = Candidates.joined(by_rules, by_network)
+        beam = beam.take(~np.isin(beam.rows, winners.rows))
+        distinct = np.unique(np.column_stack([beam.rows, beam.plans]), axis=0)
+        rows, plans = distinct[:, 0], distinct[:, 1:].astype(best.dtype)
     return best
 
 
@@ -122,55 +124,55 @@ class _Search:
     changes: Changes
     goal: Goal
 
-    def extended(self, at: np.ndarray, plans: np.ndarray, thoroughly: bool) -> Tried:
+    def extended(self, rows: np.ndarray, plans: np.ndarray, thoroughly: bool) -> Candidates:
         """Add to each plan, in turn, some values of each variable that it has left alone."""
         variants = []
         for slot, variable in enumerate(self.changes.variables):
             parents = np.flatnonzero(plans[:, slot] == KEEP)
             values = variable.landmarks if thoroughly else variable.coarse
-            variants.append(self._with_values(at, plans, parents, slot, values))
+            variants.append(self._with_values(rows, plans, parents, slot, values))
         parents, extended = map(np.concatenate, zip(*variants, strict=True))
-        return self._judged(at[parents], extended)
+        return self._evaluate(rows[parents], extended)
 
-    def tune(self, tried: Tried) -> None:
+    def tune(self, pool: Candidates) -> None:
         """Adjust plans for a better margin, as coarse values can step over a narrow band."""
         for finely in (False, True):
-            active = np.flatnonzero(~tried.is_met)
+            active = np.flatnonzero(~pool.is_met)
             for _ in range(_TUNING_ROUNDS):
-                parents, plans = self._adjusted(tried, active, finely)
-                new = self._judged(tried.at[parents], plans)
-                is_better = new.is_met | (new.margin > tried.margin[parents])
+                parents, plans = self._adjusted(pool, active, finely)
+                new = self._evaluate(pool.rows[parents], plans)
+                is_better = new.is_met | (new.margin > pool.margin[parents])
                 loss = np.where(new.is_met, -np.inf, -new.margin)
                 chosen = _best_of_each(parents, is_better, loss)
-                tried.replace(parents[chosen], new.take(chosen))
+                pool.replace(parents[chosen], new.take(chosen))
                 active = parents[chosen][~new.is_met[chosen]]
                 if not len(active):
                     break
 
-    def shrink(self, tried: Tried) -> None:
+    def shrink(self, pool: Candidates) -> None:
         """Make one change at a time smaller, or drop it, for as long as the goal stays met."""
         for finely in (False, True):
-            active = np.arange(len(tried.at))
+            active = np.arange(len(pool.rows))
             while len(active):
-                parents, plans = self._adjusted(tried, active, finely)
-                is_smaller = self.changes.cost(tried.at[parents], plans) < tried.cost[parents]
+                parents, plans = self._adjusted(pool, active, finely)
+                is_smaller = self.changes.cost(pool.rows[parents], plans) < pool.cost[parents]
                 parents = parents[is_smaller]
-                new = self._judged(tried.at[parents], plans[is_smaller])
+                new = self._evaluate(pool.rows[parents], plans[is_smaller])
                 chosen = _best_of_each(parents, new.is_met, new.cost)
                 active = parents[chosen]
-                tried.replace(active, new.take(chosen))
+                pool.replace(active, new.take(chosen))
 
-    def _adjusted(self, tried: Tried, active: np.ndarray, finely: bool) -> Variants:
+    def _adjusted(self, pool: Candidates, active: np.ndarray, finely: bool) -> Variants:
         """Give each variable that a plan changes its landmarks or neighbours, or its old value."""
         variants = []
         for slot, variable in enumerate(self.changes.variables):
-            parents = active[tried.plans[active, slot] != KEEP]
+            parents = active[pool.plans[active, slot] != KEEP]
             values = variable.landmarks
             if finely:
-                chosen = tried.plans[parents, slot]
-                values = variable.neighbours(self.changes.rows, tried.at[parents], chosen)
-            variants.append(self._with_values(tried.at, tried.plans, parents, slot, values))
-            undone = tried.plans[parents]
+                chosen = pool.plans[parents, slot]
+                values = variable.neighbours(self.changes.rows, pool.rows[parents], chosen)
+            variants.append(self._with_values(pool.rows, pool.plans, parents, slot, values))
+            undone = pool.plans[parents]
             undone[:, slot] = KEEP
             variants.append((parents, undone))
         parents, plans = map(np.concatenate, zip(*variants, strict=True))
@@ -178,23 +180,30 @@ class _Search:
         return parents[is_change], plans[is_change]
 
     def _with_values(
-        self, at: np.ndarray, plans: np.ndarray, parents: np.ndarray, slot: int, values: np.ndarray
+        self,
+        rows: np.ndarray,
+        plans: np.ndarray,
+        parents: np.ndarray,
+        slot: int,
+        values: np.ndarray,
     ) -> Variants:
         """Give one variable each value in turn. ``values`` may have a row for each parent."""
         chosen = np.broadcast_to(values, (len(parents), values.shape[-1])).ravel()
         parents = np.repeat(parents, values.shape[-1])
         variable = self.changes.variables[slot]
-        is_change = variable.sizes(self.changes.rows, at[parents], chosen) > 0
+        is_change = variable.sizes(self.changes.rows, rows[parents], chosen) > 0
         varied = plans[parents[is_change]]
         varied[:, slot] = chosen[is_change]
         return parents[is_change], varied
 
-    def _judged(self, at: np.ndarray, plans: np.ndarray) -> Tried:
-        scores = np.zeros((3, len(at)))
-        for some in runs(len(at), self.changes.batch_rows):
-            scores[:, some] = self.goal.judge(self.changes.applied(at[some], plans[some]), at[some])
+    def _evaluate(self, rows: np.ndarray, plans: np.ndarray) -> Candidates:
+        scores = np.zeros((3, len(rows)))
+        for batch in runs(len(rows), self.changes.batch_rows):
+            scores[:, batch] = self.goal.judge(
+                self.changes.applied(rows[batch], plans[batch]), rows[batch]
+            )
         is_met, unmet, margin = scores
-        return Tried(at, plans, self.changes.cost(at, plans), is_met > 0, unmet, margin)
+        return Candidates(rows, plans, self.changes.cost(rows, plans), is_met > 0, unmet, margin)
 
 
 def _best_of_each(parents: np.ndarray, among: np.ndarray, key: np.ndarray) -> np.ndarray:

@@ -23,20 +23,20 @@ class Changes:
     def no_plans(self, count: int) -> np.ndarray:
         return np.full((count, len(self.variables)), KEEP, dtype=np.int32)
 
-    def cost(self, at: np.ndarray, plans: np.ndarray) -> np.ndarray:
+    def cost(self, indices: np.ndarray, plans: np.ndarray) -> np.ndarray:
         """One more change costs more than any size of change."""
-        total = np.zeros(len(at))
+        total = np.zeros(len(indices))
         for variable, chosen in zip(self.variables, plans.T, strict=True):
             changed = chosen != KEEP
-            sizes = variable.sizes(self.rows, at[changed], chosen[changed])
+            sizes = variable.sizes(self.rows, indices[changed], chosen[changed])
             total[changed] += len(self.variables) + sizes
         return total
 
-    def applied(self, at: np.ndarray, plans: np.ndarray) -> AuditContext:
+    def applied(self, indices: np.ndarray, plans: np.ndarray) -> AuditContext:
         columns: dict[str, pd.Series] = {}
         for changed in np.flatnonzero((plans != KEEP).any(0)):
-            columns |= self.variables[changed].new_columns(self.rows, at, plans[:, changed])
-        return self.context.edited(at, columns)
+            columns |= self.variables[changed].new_columns(self.rows, indices, plans[:, changed])
+        return self.context.edited(indices, columns)
 
     def written(self, plans: np.ndarray) -> tuple[list[dict], list[dict]]:
         """Return each row's new values, and the ones that they replace, by X's own labels."""
@@ -44,10 +44,10 @@ class Changes:
         new: list[dict] = [{} for _ in plans]
         old: list[dict] = [{} for _ in plans]
         for variable, chosen in zip(self.variables, plans.T, strict=True):
-            at = np.flatnonzero(chosen != KEEP)
-            for name, column in variable.new_columns(self.rows, at, chosen[at]).items():
-                replaced = self.rows.column(name).iloc[at].tolist()
-                for row, before, after in zip(at, replaced, column.tolist(), strict=True):
+            indices = np.flatnonzero(chosen != KEEP)
+            for name, column in variable.new_columns(self.rows, indices, chosen[indices]).items():
+                replaced = self.rows.column(name).iloc[indices].tolist()
+                for row, before, after in zip(indices, replaced, column.tolist(), strict=True):
                     if pd.isna(before) or before != after:  # most of a one-hot group stays
                         new[row][labels[name]] = after
                         old[row][labels[name]] = before
@@ -59,10 +59,12 @@ class Changes:
         owners = np.repeat(np.arange(len(extremes)), list(map(len, extremes)))
         values, count = np.concatenate(extremes), len(self.rows)
         reach = np.zeros(len(self.variables))
-        for some in runs(len(values), max(self.batch_rows // count, 1)):
-            tried, at = np.repeat(some, count), np.tile(np.arange(count), len(some))
-            plans = self.no_plans(len(at))
-            plans[np.arange(len(at)), owners[tried]] = values[tried]
-            shifts = self.applied(at, plans).answers.margins - self.context.answers.margins[at]
+        for batch in runs(len(values), max(self.batch_rows // count, 1)):
+            tried, indices = np.repeat(batch, count), np.tile(np.arange(count), len(batch))
+            plans = self.no_plans(len(indices))
+            plans[np.arange(len(indices)), owners[tried]] = values[tried]
+            shifts = (
+                self.applied(indices, plans).answers.margins - self.context.answers.margins[indices]
+            )
             np.maximum.at(reach, owners[tried], np.ptp(shifts, axis=1))
         return reach

@@ -76,34 +76,34 @@ def counterfactuals(
           network. It is missing if there is no such change, or the rules need none.
     """
     check_count("max_changes", max_changes)
-    context = AuditContext.of(pipeline, X, "counterfactuals").from_where_rows_are(TABLE)
+    context = AuditContext.of(pipeline, X, "counterfactuals").advanced_to(TABLE)
     context.require_network()
     wanted = None if to is None else context.predicate_set.classes.translate([to])[0]
-    source = None
+    donor_rows = None
     if data is not None or (values := _training_values(context)) is None:
-        donor = _subject_with_values(context, pipeline, data)
-        source, values = donor.columns, _values_in(donor, context)
+        donor = _donor_context(context, pipeline, data)
+        donor_rows, values = donor.columns, _values_in(donor, context)
     context = _with_all_categories(context, values)
-    held = _fixed(context, fixed)
-    variables = _likeliest(context, _variables(context, values, source, held))
+    frozen = _fixed_columns(context, fixed)
+    variables = _most_influential(context, _variables(context, values, donor_rows, frozen))
     for variable in variables:
-        variable.fill_in(source)
+        variable.fill_in(donor_rows)
 
     parts = []
     n_landmarks = sum(len(variable.landmarks) for variable in variables)
     with progress_bar("Changing rows", len(context.rows), "row") as bar:
-        for at in runs(len(context.rows), _CHUNK_PLANS // (n_landmarks + 1) + 1):
-            parts.append(_solved(Changes(context.take(at), variables), wanted, max_changes))
+        for indices in runs(len(context.rows), _CHUNK_PLANS // (n_landmarks + 1) + 1):
+            parts.append(_solve(Changes(context.take(indices), variables), wanted, max_changes))
             if data is None and parts[-1]["changes"].isna().any():
-                if source is None:
-                    _require_kept_values(context, held)
+                if donor_rows is None:
+                    _require_kept_values(context, frozen)
                 else:
                     _require_training_rows(context)
-            bar.update(len(at))
-    found = pd.concat(parts).set_axis(context.index)
+            bar.update(len(indices))
+    result = pd.concat(parts).set_axis(context.index)
     for name in ("prediction", "was"):
-        found[name] = shown_labels(found[name], context.predicate_set.classes.printed)
-    return Counterfactuals(found)
+        result[name] = shown_labels(result[name], context.predicate_set.classes.printed)
+    return Counterfactuals(result)
 
 
 def _training_values(context: AuditContext) -> Values | None:
@@ -116,13 +116,13 @@ def _training_values(context: AuditContext) -> Values | None:
     return {name: kept[fitted] for fitted, name in pairs if fitted in kept}
 
 
-def _subject_with_values(context: AuditContext, pipeline: Any, data: Any) -> AuditContext:
-    source, names = context, context.columns.columns
+def _donor_context(context: AuditContext, pipeline: Any, data: Any) -> AuditContext:
+    donor, names = context, context.columns.columns
     if data is not None:
-        source = AuditContext.of(pipeline, data, context.asker).from_where_rows_are(TABLE)
-        if absent := [name for name in names if name not in source.columns.columns]:
+        donor = AuditContext.of(pipeline, data, context.caller).advanced_to(TABLE)
+        if absent := [name for name in names if name not in donor.columns.columns]:
             raise ValueError(f"data lacks the columns {absent[:10]}. Give it the same ones as X.")
-    return source.sample(max(_DATA_CELLS // len(names), 2), np.random.default_rng(0))
+    return donor.sample(max(_DATA_CELLS // len(names), 2), np.random.default_rng(0))
 
 
 def _values_in(donor: AuditContext, context: AuditContext) -> Values:
@@ -151,8 +151,8 @@ def _require_kept_values(context: AuditContext, fixed: set[str]) -> None:
 
 def _require_training_rows(context: AuditContext) -> None:
     """That no change exists can only be said after trying the values that the training rows had."""
-    training = context.last._fit_summary
-    if training is None or len(context.rows) < training.n_rows:
+    summary = context.last._fit_summary
+    if summary is None or len(context.rows) < summary.n_rows:
         raise ValueError(
             "X's own values give no change for some of its rows, and this pipeline keeps no "
             "others: it has earlier steps, describe, or no table grounder. Pass the rows to take "
@@ -173,26 +173,26 @@ def _with_all_categories(context: AuditContext, values: Values) -> AuditContext:
     return context.edited(np.arange(len(context.rows)), widened)
 
 
-def _fixed(context: AuditContext, fixed: Any) -> set[str]:
-    names, held = context.columns.columns, set()
-    for one in as_list(fixed):
-        is_position = context.rows.labels is None and one in range(len(names))
-        if not is_position and str(one) not in names:
-            raise ValueError(f"fixed names {one!r}, which X lacks.{suggestion(one, names)}")
-        held.add(names[one] if is_position else str(one))
-    if len(held) == len(names):
+def _fixed_columns(context: AuditContext, fixed: Any) -> set[str]:
+    names, frozen = context.columns.columns, set()
+    for key in as_list(fixed):
+        is_position = context.rows.labels is None and key in range(len(names))
+        if not is_position and str(key) not in names:
+            raise ValueError(f"fixed names {key!r}, which X lacks.{suggestion(key, names)}")
+        frozen.add(names[key] if is_position else str(key))
+    if len(frozen) == len(names):
         raise ValueError("No column is left to change. Take some out of fixed.")
-    return held
+    return frozen
 
 
 def _variables(
-    context: AuditContext, values: Values, source: Rows | None, fixed: set[str]
+    context: AuditContext, values: Values, donor_rows: Rows | None, fixed: set[str]
 ) -> list[Variable]:
     """Return what may change, in the order of X's columns."""
     rows = context.columns
-    groups = context.one_hot_groups(rows if source is None else source)
+    groups = context.one_hot_groups(rows if donor_rows is None else donor_rows)
     variables: list[Variable] = [
-        Dummies(group, fixed, source) for group in groups if values.keys() & set(group.columns)
+        Dummies(group, fixed, donor_rows) for group in groups if values.keys() & set(group.columns)
     ]
     taken = fixed.union(*(group.columns for group in groups))
     for name, known in values.items():
@@ -208,27 +208,27 @@ def _variables(
     return sorted(variables, key=lambda variable: rows.positions[variable.columns[0]])
 
 
-def _likeliest(context: AuditContext, variables: list[Variable]) -> list[Variable]:
+def _most_influential(context: AuditContext, variables: list[Variable]) -> list[Variable]:
     """Of a wide table, keep what the rules name, and then what moves the network most."""
     if len(variables) <= _MAX_VARIABLES:
         return variables
     reach = Changes(context.sample(_SCREENING_ROWS, np.random.default_rng(0)), variables).reach()
     in_rules = set(context.rules.used_columns)
     is_unnamed = np.array([in_rules.isdisjoint(variable.columns) for variable in variables])
-    return [variables[at] for at in np.lexsort([-reach, is_unnamed])[:_MAX_VARIABLES]]
+    return [variables[i] for i in np.lexsort([-reach, is_unnamed])[:_MAX_VARIABLES]]
 
 
-def _solved(changes: Changes, wanted: Any, max_changes: int) -> pd.DataFrame:
+def _solve(changes: Changes, wanted: Any, max_changes: int) -> pd.DataFrame:
     context = changes.context
-    was, everyone = context.answers.predictions, np.arange(len(context.rows))
-    goal = Goal(was, wanted, is_networks=True)
+    was, all_rows = context.answers.predictions, np.arange(len(context.rows))
+    goal = Goal(was, wanted, of_network=True)
     best = smallest_changes(changes, goal, max_changes)
-    after = changes.applied(everyone, best)
+    after = changes.applied(all_rows, best)
     is_met = goal.is_met(after)
 
-    by_rules = smallest_changes(changes, Goal(was, wanted, is_networks=False), max_changes)
-    suffice = goal.is_met(changes.applied(everyone, by_rules))
-    is_asked = (by_rules != KEEP).any(1) & ~goal.is_met(context)
+    by_rules = smallest_changes(changes, Goal(was, wanted, of_network=False), max_changes)
+    suffice = goal.is_met(changes.applied(all_rows, by_rules))
+    rules_advise = (by_rules != KEEP).any(1) & ~goal.is_met(context)
 
     new, old = changes.written(best)
     columns = {
@@ -236,7 +236,7 @@ def _solved(changes: Changes, wanted: Any, max_changes: int) -> pd.DataFrame:
         "prediction": np.where(is_met, after.answers.predictions, was),
         "was": was,
         "old_values": pd.Series(old, dtype=object).where(is_met, None),
-        "rules_suffice": pd.Series(suffice, dtype="boolean").where(is_asked),
+        "rules_suffice": pd.Series(suffice, dtype="boolean").where(rules_advise),
     }
     return pd.DataFrame(columns)
 

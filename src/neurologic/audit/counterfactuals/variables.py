@@ -1,7 +1,7 @@
 """What one change can set: a column of numbers, a column of categories, or a one-hot group.
 
 Each lists its values, and the search names a value by its position in that list. Methods take
-some rows, the positions ``at`` of the rows to change, and the value ``chosen`` for each of those.
+some rows, the positions ``indices`` of the rows to change, and the value ``chosen`` for each of those.
 """
 
 import math
@@ -26,16 +26,18 @@ class Variable:
     coarse: np.ndarray  # fewer, to try beside other changes
     extremes: np.ndarray  # fewest, to see whether it has any effect
 
-    def sizes(self, rows: Rows, at: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    def sizes(self, rows: Rows, indices: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """Return the size of each change, up to 1. It is 0 for one that cannot be made."""
         raise NotImplementedError
 
-    def new_columns(self, rows: Rows, at: np.ndarray, chosen: np.ndarray) -> dict[str, pd.Series]:
+    def new_columns(
+        self, rows: Rows, indices: np.ndarray, chosen: np.ndarray
+    ) -> dict[str, pd.Series]:
         raise NotImplementedError
 
-    def neighbours(self, rows: Rows, at: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    def neighbours(self, rows: Rows, indices: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """Return a row of values around each chosen one, to find those between the landmarks."""
-        return np.empty((len(at), 0), dtype=int)
+        return np.empty((len(indices), 0), dtype=int)
 
     def fill_in(self, data: Rows | None) -> None:
         """Add the values between the landmarks. A wide table affords that for few columns."""
@@ -49,16 +51,18 @@ class _Column(Variable):
         self.values = _cast(pd.Series(values), self.dtype)
         self.landmarks = self.coarse = self.extremes = np.arange(len(values))
 
-    def new_columns(self, rows: Rows, at: np.ndarray, chosen: np.ndarray) -> dict[str, pd.Series]:
+    def new_columns(
+        self, rows: Rows, indices: np.ndarray, chosen: np.ndarray
+    ) -> dict[str, pd.Series]:
         old = rows.column(self.name)
         both = pd.concat([old, self.values], ignore_index=True)
-        return {self.name: both.iloc[np.where(chosen == KEEP, at, len(old) + chosen)]}
+        return {self.name: both.iloc[np.where(chosen == KEEP, indices, len(old) + chosen)]}
 
 
 class Categories(_Column):
-    def sizes(self, rows: Rows, at: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        own = pd.Index(self.values).get_indexer(rows.column(self.name))
-        return np.where(own[at] == chosen, 0, _by_rarity(chosen, len(self.values)))
+    def sizes(self, rows: Rows, indices: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        current = pd.Index(self.values).get_indexer(rows.column(self.name))
+        return np.where(current[indices] == chosen, 0, _by_rarity(chosen, len(self.values)))
 
 
 class Numbers(_Column):
@@ -91,16 +95,16 @@ class Numbers(_Column):
         self.coarse = np.union1d(spanning, beside(self.numbers, self.thresholds))
         self.extremes = self.landmarks[[0, -1]]
 
-    def sizes(self, rows: Rows, at: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        distances = np.abs(self.numbers[chosen] - rows.numbers(self.name)[at])
+    def sizes(self, rows: Rows, indices: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        distances = np.abs(self.numbers[chosen] - rows.numbers(self.name)[indices])
         with np.errstate(invalid="ignore"):  # the row's own value may be missing or infinite
             return np.nan_to_num(distances / (distances + self.spread), nan=1)
 
-    def neighbours(self, rows: Rows, at: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    def neighbours(self, rows: Rows, indices: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         steps = 2 ** np.arange(len(self.numbers).bit_length())
         around = chosen[:, None] + np.append(steps, -steps)
         # A value just as far away on the other side may be the start of a nearer range that works.
-        mirrored = 2 * rows.numbers(self.name)[at] - self.numbers[chosen]
+        mirrored = 2 * rows.numbers(self.name)[indices] - self.numbers[chosen]
         opposite = np.searchsorted(self.numbers, mirrored)
         return np.column_stack([around, opposite - 1, opposite]).clip(0, len(self.numbers) - 1)
 
@@ -111,8 +115,8 @@ class Dummies(Variable):
     def __init__(self, group: OneHot, fixed: Collection[str], data: Rows | None) -> None:
         self.group = group
         self.columns = group.columns
-        self.fixed = [at for at, name in enumerate(group.columns) if name in fixed]
-        positions = {name: at for at, name in enumerate((*group.columns, None))}
+        self.fixed = [i for i, name in enumerate(group.columns) if name in fixed]
+        positions = {name: i for i, name in enumerate((*group.columns, None))}
         self.levels = np.array([positions[level] for level in group.levels])
         if data is not None:
             self.levels = self.levels[np.isin(self.levels, self._levels_of(data))]
@@ -125,19 +129,21 @@ class Dummies(Variable):
         is_set = [rows.numbers(name) > middle for name, middle in pairs]
         return np.argmax([*is_set, np.ones(len(rows), dtype=bool)], axis=0)
 
-    def sizes(self, rows: Rows, at: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        old, new = self._levels_of(rows)[at], self.levels[chosen]
+    def sizes(self, rows: Rows, indices: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        old, new = self._levels_of(rows)[indices], self.levels[chosen]
         is_barred = (old == new) | np.isin(old, self.fixed) | np.isin(new, self.fixed)
         return np.where(is_barred, 0, _by_rarity(chosen, len(self.levels)))
 
-    def new_columns(self, rows: Rows, at: np.ndarray, chosen: np.ndarray) -> dict[str, pd.Series]:
+    def new_columns(
+        self, rows: Rows, indices: np.ndarray, chosen: np.ndarray
+    ) -> dict[str, pd.Series]:
         columns = {}
         for level, name in enumerate(self.columns):
             old, ends = rows.column(name), pd.Series([self.group.off[level], self.group.on[level]])
-            was_set = rows.numbers(name)[at] > ends.mean()
+            was_set = rows.numbers(name)[indices] > ends.mean()
             is_set = np.where(chosen == KEEP, was_set, self.levels[chosen] == level)
             both = pd.concat([old, _cast(ends, old.infer_objects().dtype)], ignore_index=True)
-            columns[name] = both.iloc[np.where(is_set == was_set, at, len(old) + is_set)]
+            columns[name] = both.iloc[np.where(is_set == was_set, indices, len(old) + is_set)]
         return columns
 
 

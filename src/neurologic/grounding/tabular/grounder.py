@@ -37,7 +37,7 @@ from neurologic.search.screening import SEARCH_COLUMNS, by_relevance
 _SEARCH_FORMULAS = 16
 _DEFAULT_LENGTH = 5
 _PENALTY = 1e-4
-_BARELY = 2 / 3  # rules that leave more than this share of a constant's errors
+_DIFFUSE_ERRORS = 2 / 3  # rules that leave more than this share of a constant's errors
 
 
 class TableGrounder(Grounder):
@@ -144,8 +144,8 @@ class TableGrounder(Grounder):
         With ``sample_weight``, a synthetic row follows the real one that it was made from.
         """
         self._check_parameters()
-        source = self._open(X, y, sample_weight)
-        if self.describe is None and not source.rows.is_table:
+        provenance = self._open(X, y, sample_weight)
+        if self.describe is None and not provenance.rows.is_table:
             raise ValueError(
                 f"{type(self).__name__} needs rows of a table. Pass as describe a function that "
                 "makes one from these rows. For words, use CausalTokenGrounder."
@@ -155,9 +155,9 @@ class TableGrounder(Grounder):
                 f"{type(self).__name__} puts each predicate's formula in its place, and points "
                 "cannot be multiplied out into clauses. Give the learner method='vote' or 'tree'."
             )
-        target, rng = target_of(self, source, y, len(X)), make_rng(self.random_state)
+        target, rng = target_of(self, provenance, y, len(X)), make_rng(self.random_state)
         weights = check_weights(sample_weight, len(target))
-        self._describe = ready_to_describe(self.describe, source.rows, target)
+        self._describe = ready_to_describe(self.describe, provenance.rows, target)
         predicate_set = self._predicate_set
         training = Rows(self._rule_input(X))
         truth = X.loc[:, X.columns.isin(self.hidden_rules_.used_columns)]
@@ -165,12 +165,12 @@ class TableGrounder(Grounder):
         # The products here are too small for threads, and workers would have fewer of them.
         with threadpool_limits(1, "blas"):
             sample = sample_rows(training, truth, target, weights, rng)
-            usage = self._usage(source.rows, training, sample)
+            usage = self._usage(provenance.rows, training, sample)
             sample = sample.without_columns(usage.unread)
             # A made-up description belongs to no input that the network could label.
             if self.refine and self.synthetic_rows and y is None and self.describe is None:
                 sample = with_synthetic_rows(sample, predicate_set, self.synthetic_rows, rng)
-            self.n_synthetic_, self.size_curve_ = sample.n_asked, None
+            self.n_synthetic_, self.size_curve_ = sample.n_synthetic, None
             groundings = ground_all(self._grounding_on, predicate_set, self.scope, sample, rng)
             self.groundings_ = tabulated(groundings, predicate_set, training, truth, weights)
             substituted, clauses = self._substitute_and_refine(sample, rng)
@@ -237,8 +237,8 @@ class TableGrounder(Grounder):
         rows, judged = sample.rows, usage.unread.union(sample.frame)
         names = [name for name in rows.columns if name not in judged]
         if names and self._predicate_set.has_network and rows.inputs.sparse is None:
-            own = usage_of(rows, names, partial(outputs_of, self._predicate_set))
-            names = [*own.read, *own.untestable]
+            others = usage_of(rows, names, partial(outputs_of, self._predicate_set))
+            names = [*others.read, *others.untestable]
         return {*names, *usage.untestable}
 
     def _rule_input(self, X: Any) -> Any:
@@ -316,11 +316,11 @@ class TableGrounder(Grounder):
 
     def _meanings(self, table: Any, predicates: list[str]) -> dict[str, Meaning]:
         rows, meanings = self._rule_input(table), {}
-        for found in self.groundings_.set_index("predicate").loc[predicates].itertuples():
-            agreement = np.mean(found.rules.predict(rows) == table[found.Index])
-            cases = "\nor ".join(case.premise for case in found.rules.clauses[:-1]) or found.formula
+        for entry in self.groundings_.set_index("predicate").loc[predicates].itertuples():
+            agreement = np.mean(entry.rules.predict(rows) == table[entry.Index])
+            cases = "\nor ".join(case.premise for case in entry.rules.clauses[:-1]) or entry.formula
             text = f"It can be read like this, which is right on {agreement:.1%} of them:\n{cases}"
-            meanings[found.Index] = Meaning(text, found.rules.used_columns)
+            meanings[entry.Index] = Meaning(text, entry.rules.used_columns)
         return meanings
 
 
@@ -334,15 +334,15 @@ def _among(clauses: list[Clause], target: np.ndarray) -> list[Clause]:
 def _warn_if_diffuse(rules: RuleSet, sample: Sample, max_clauses: int | None) -> None:
     """Suggest a long sum where there are many numbers, and the rules add little to a guess."""
     rows, sizes = Rows(sample.frame), np.bincount(pd.factorize(sample.target)[0], sample.weights)
-    has_one = any(len(c.columns) > LONG_SUM for one in rules.clauses for c in one.conditions)
+    has_sum = any(len(c.columns) > LONG_SUM for clause in rules.clauses for c in clause.conditions)
     lacks_clauses = max_clauses is not None and max_clauses < len(sizes)
-    if has_one or lacks_clauses or len(kinds_of(rows).numeric) <= LONG_SUM:
+    if has_sum or lacks_clauses or len(kinds_of(rows).numeric) <= LONG_SUM:
         return
     fidelity = np.average(rules.predict(rows) == sample.target, weights=sample.weights)
-    constant = sizes.max() / sizes.sum()
-    if 1 - fidelity > _BARELY * (1 - constant):
+    baseline = sizes.max() / sizes.sum()
+    if 1 - fidelity > _DIFFUSE_ERRORS * (1 - baseline):
         warnings.warn(
-            f"These rules do little better than a constant: {fidelity:.1%} against {constant:.1%}, "
+            f"These rules do little better than a constant: {fidelity:.1%} against {baseline:.1%}, "
             "on the rows searched. If the network weighs many columns a little, a long sum does "
             f"better: SynthesisGrounder(max_columns=32, max_clauses={len(sizes)}, max_length=1).",
             stacklevel=4,

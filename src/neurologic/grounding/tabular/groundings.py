@@ -33,12 +33,12 @@ def ground_all(
     groundings = {}
     with progress_bar("Grounding predicates", sample.truth.shape[1], "predicate") as bar:
         for label, names in scopes.items():
-            at = sample.drawn(_GROUNDING_ROWS, label, rng)
-            X = sample.frame.iloc[at].reset_index(drop=True)
+            indices = sample.drawn(_GROUNDING_ROWS, label, rng)
+            X = sample.frame.iloc[indices].reset_index(drop=True)
             ground, rows = grounding_on(X), Rows(X)
             for name in sample.truth.columns.intersection(names):
-                found = _ground_one(ground, rows, sample.truth[name].to_numpy()[at], rng)
-                clauses = without_rare(found.clauses, sample.rows)
+                rules = _ground_one(ground, rows, sample.truth[name].to_numpy()[indices], rng)
+                clauses = without_rare(rules.clauses, sample.rows)
                 groundings[name] = true_cases(RuleSet(tuple(clauses)), RowSets(rows))
                 bar.update()
     return groundings
@@ -49,15 +49,15 @@ def _ground_one(
 ) -> RuleSet:
     if holds.all() or not holds.any():
         return RuleSet((Clause((), bool(holds.all())),))
-    found = ground(holds, rng)
-    if not isinstance(found, RuleSet) or any(c.label not in (True, False) for c in found.clauses):
-        raise TypeError(f"ground must return a RuleSet of True and False, got {found!r:.200}.")
-    if absent := [name for name in found.used_columns if name not in rows.positions]:
+    rules = ground(holds, rng)
+    if not isinstance(rules, RuleSet) or any(c.label not in (True, False) for c in rules.clauses):
+        raise TypeError(f"ground must return a RuleSet of True and False, got {rules!r:.200}.")
+    if absent := [name for name in rules.used_columns if name not in rows.positions]:
         raise ValueError(
             f"ground returned rules over {absent}, which are not in its X. Use only X.columns: "
             "the columns that the network reads and that rules can use."
         )
-    return found
+    return rules
 
 
 def tabulated(

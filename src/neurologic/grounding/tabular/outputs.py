@@ -34,12 +34,12 @@ def on_edited_rows() -> Iterator[None]:
 def outputs_of(predicate_set: PredicateSet, X: Any) -> np.ndarray:
     """Return the layer's activations beside the network's outputs."""
     with torch.random.fork_rng(devices=[]):  # a network that samples draws alike in each call
-        activations, answers = predicate_set.read(predicate_set.prepare(X))
+        activations, predictions = predicate_set.read(predicate_set.prepare(X))
     if isinstance(activations, torch.Tensor):
         activations = activations.detach().cpu().float().numpy()
     parts = [np.where(np.isinf(activations), np.nan, activations)]
-    if answers is not None:
-        parts.append(np.where(np.isinf(answers.margins), 0, answers.margins))
+    if predictions is not None:
+        parts.append(np.where(np.isinf(predictions.margins), 0, predictions.margins))
     return np.hstack(parts)
 
 

@@ -23,14 +23,14 @@ _MAX_ROWS = 10_000
 def plain_surrogate(sample: Sample, n_clauses: int) -> RuleSet | None:
     """Fit a tree to the real rows, and prune it until it makes a list of so many clauses."""
     rng = np.random.default_rng(0)
-    at = rng.permutation(len(sample.rows))[:_MAX_ROWS]
-    rows, target = Rows(sample.frame.iloc[at]), sample.target[at]
+    indices = rng.permutation(len(sample.rows))[:_MAX_ROWS]
+    rows, target = Rows(sample.frame.iloc[indices]), sample.target[indices]
     numeric, categorical = kinds_of(rows)
     numeric = by_relevance(rows, numeric, pd.factorize(target)[0], SEARCH_COLUMNS)
     features = TreeFeatures.of_table(rows, Kinds(numeric, categorical))
     if not features.meanings:
         return None
-    sets = RowSets(rows, sample.weights[at])
+    sets = RowSets(rows, sample.weights[indices])
     clauses = tree_clauses(features.matrix, target, features.split, sets, n_clauses, None, rng)
     return RuleSet(tuple(clauses), sample.rows.columns)
 
@@ -41,14 +41,14 @@ class _Ranks:
 
     name: str
     distinct: np.ndarray
-    has_gaps: bool
+    has_missing: bool
 
-    def above(self, threshold: float, gaps_go_left: bool) -> Condition:
+    def above(self, threshold: float, missing_go_left: bool) -> Condition:
         if threshold >= len(self.distinct) - 1:
             return IsMissing(self.name)
         low, high = self.distinct[int(threshold) : int(threshold) + 2]
         cut = shortest_between(low, high, or_low=True)
-        return Compare(Column(self.name), ">", cut, self.has_gaps and not gaps_go_left)
+        return Compare(Column(self.name), ">", cut, self.has_missing and not missing_go_left)
 
 
 @dataclass
@@ -68,16 +68,16 @@ class TreeFeatures:
         numeric, categorical = kinds
         tests = [test for name in categorical for test in _category_tests(rows, name)]
         flags = cls.of_conditions(tests, rows)
-        places, ranks = np.full((len(rows), len(numeric)), np.nan, np.float32, order="F"), []
-        for own, name in zip(places.T, numeric, strict=True):
+        matrix, ranks = np.full((len(rows), len(numeric)), np.nan, np.float32, order="F"), []
+        for column, name in zip(matrix.T, numeric, strict=True):
             known = ~np.isnan(rows.numbers(name))
-            distinct, own[known] = np.unique(rows.numbers(name)[known], return_inverse=True)
+            distinct, column[known] = np.unique(rows.numbers(name)[known], return_inverse=True)
             ranks.append(_Ranks(name, distinct, not known.all()))
-        return cls(np.hstack([places, flags.matrix]), [*ranks, *tests])
+        return cls(np.hstack([matrix, flags.matrix]), [*ranks, *tests])
 
-    def split(self, feature: int, threshold: float, gaps_go_left: bool) -> Condition:
+    def split(self, feature: int, threshold: float, missing_go_left: bool) -> Condition:
         meaning = self.meanings[feature]
-        return meaning.above(threshold, gaps_go_left) if isinstance(meaning, _Ranks) else meaning
+        return meaning.above(threshold, missing_go_left) if isinstance(meaning, _Ranks) else meaning
 
 
 def _category_tests(rows: Rows, name: str) -> list[Condition]:

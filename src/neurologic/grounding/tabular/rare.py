@@ -16,7 +16,7 @@ def common_categories(rows: Rows, name: str) -> list[Scalar]:
     codes, values = rows.categories(name)
     counts = np.bincount(codes + 1)[1:]
     order = np.argsort(-counts, kind="stable")
-    return [values[at] for at in order if counts[at] >= COMMON_ROWS or isinstance(values[at], bool)]
+    return [values[i] for i in order if counts[i] >= COMMON_ROWS or isinstance(values[i], bool)]
 
 
 def without_rare(clauses: Iterable[Clause], rows: Rows) -> list[Clause]:

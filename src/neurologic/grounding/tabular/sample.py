@@ -25,26 +25,28 @@ class Sample(NamedTuple):
     weights: np.ndarray  # a real row's is that of all the training rows it stands for
     origins: np.ndarray  # the real row that each one is, or was made from
     positions: np.ndarray  # of the real rows, among the training rows
-    n_asked: int = 0
+    n_synthetic: int = 0
 
     def drawn(self, count: int, label: Scalar | None, rng: np.random.Generator) -> np.ndarray:
         """Shuffle the rows, or those of one class, and take up to ``count`` of them by weight."""
-        at = np.arange(len(self.target)) if label is None else np.flatnonzero(self.target == label)
-        weights = self.weights[self.origins[at]]
+        rows = (
+            np.arange(len(self.target)) if label is None else np.flatnonzero(self.target == label)
+        )
+        weights = self.weights[self.origins[rows]]
         if len(np.unique(weights)) > 1:  # a heavy row then comes more than once
-            return rng.choice(at, count, p=weights / weights.sum())
-        return rng.permutation(at)[:count]
+            return rng.choice(rows, count, p=weights / weights.sum())
+        return rng.permutation(rows)[:count]
 
     def with_every_category(self, training: Rows) -> Rows:
         """Return the real rows, and one for each category that only other training rows have."""
-        at = self.positions
-        if len(at) == len(training):
+        indices = self.positions
+        if len(indices) == len(training):
             return self.rows
         for name in kinds_of(Rows(self.frame)).categorical:
             codes = training.categories(name)[0]
             distinct, holders = np.unique(codes, return_index=True)
-            at = np.union1d(at, holders[~np.isin(distinct, codes[at])])
-        return self.rows if len(at) == len(self.rows) else training.take(at)
+            indices = np.union1d(indices, holders[~np.isin(distinct, codes[indices])])
+        return self.rows if len(indices) == len(self.rows) else training.take(indices)
 
     def without_columns(self, unread: set[str]) -> "Sample":
         frame = self.frame.loc[:, ~self.frame.columns.isin(unread)]
@@ -72,18 +74,23 @@ def sample_rows(
     names = rows.columns
     if len(names) > _SPARSE_COLUMNS and (matrix := rows.inputs.sparse) is not None:
         names = tuple(names[j] for j in telling_columns(matrix, target, _SPARSE_COLUMNS))
-    most = int(np.clip(MAX_CELLS // len(names), _MIN_ROWS, _MAX_ROWS))
-    chance = (weights > 0).astype(float)
-    if chance.sum() > most:
+    max_rows = int(np.clip(MAX_CELLS // len(names), _MIN_ROWS, _MAX_ROWS))
+    probability = (weights > 0).astype(float)
+    if probability.sum() > max_rows:
         codes = pd.factorize(target)[0]
         sizes = np.bincount(codes, weights)
-        least_per_class = most / (10 * len(sizes) * np.where(sizes > 0, sizes, 1))
-        chance = np.minimum(weights * np.maximum(least_per_class, most / sizes.sum())[codes], 1)
-    at = np.flatnonzero(chance)
-    if (chance[at] < 1).any():
-        at = np.flatnonzero(rng.random(len(target)) < chance)
-    if len(at) < len(target):
-        rows = rows.take(at)
+        least_per_class = max_rows / (10 * len(sizes) * np.where(sizes > 0, sizes, 1))
+        probability = np.minimum(
+            weights * np.maximum(least_per_class, max_rows / sizes.sum())[codes], 1
+        )
+    indices = np.flatnonzero(probability)
+    if (probability[indices] < 1).any():
+        indices = np.flatnonzero(rng.random(len(target)) < probability)
+    if len(indices) < len(target):
+        rows = rows.take(indices)
     frame = usable_columns(rows.frame(names)).reset_index(drop=True)
-    truth, counts = truth.iloc[at].reset_index(drop=True), weights[at] / chance[at]
-    return Sample(rows, frame, truth, target[at], counts, np.arange(len(at)), at)
+    truth, counts = (
+        truth.iloc[indices].reset_index(drop=True),
+        weights[indices] / probability[indices],
+    )
+    return Sample(rows, frame, truth, target[indices], counts, np.arange(len(indices)), indices)

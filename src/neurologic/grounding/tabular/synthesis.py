@@ -98,8 +98,8 @@ class SynthesisGrounder(TableGrounder):
         numeric, categorical = kinds_of(rows)
         operations = set(OPERATIONS if self.operations is None else self.operations)
         n_columns = self.max_columns
-        own = by_name(self.functions or ())
-        terms = candidate_terms(rows, numeric, codes, operations, own, n_columns)
+        functions = by_name(self.functions or ())
+        terms = candidate_terms(rows, numeric, codes, operations, functions, n_columns)
         penalty = max(self.penalty, 0.5 / len(rows))
         return search.Combinations(rows, formulas, categorical, penalty, rng, terms, n_columns)
 

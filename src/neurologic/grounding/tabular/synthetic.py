@@ -19,7 +19,7 @@ from neurologic.predicates.truth_table import TruthTable, source_of
 from neurologic.search.screening import SEARCH_COLUMNS, by_relevance
 
 _STEP = 0.25  # the share of a row's variance that is drawn afresh, at the least
-_LEAST_STEP = 0.05  # or the rows from one real row would all share its factors exactly
+_MIN_STEP = 0.05  # or the rows from one real row would all share its factors exactly
 _STRIDE = 1000
 _FACTORS = 100
 _NOISE = 3  # factors with less variance than this many columns per row may be chance
@@ -47,14 +47,14 @@ def with_synthetic_rows(
         frame = frame.iloc[np.append(np.arange(len(rows)), len(rows) + kept)]
         frame = frame.reset_index(drop=True)
         anchors, is_swapped = anchors[kept], is_swapped[kept]
-    source = source_of(table)
-    assert source is not None
+    provenance = source_of(table)
+    assert provenance is not None
     truth = pd.concat([sample.truth, table[sample.truth.columns]], ignore_index=True)
-    target = np.append(sample.target, np.asarray(source.predictions))
-    is_changed = source.predictions != sample.target[anchors]
+    target = np.append(sample.target, np.asarray(provenance.predictions))
+    is_changed = provenance.predictions != sample.target[anchors]
     changed = np.mean(is_changed, where=is_swapped) if is_swapped.any() else 0
-    shares = np.where(is_swapped, _CHANGED_WEIGHT / max(changed, _CHANGED_WEIGHT / 2), 1)
-    weights = np.append(sample.weights, sample.weights[anchors] * shares)
+    scale = np.where(is_swapped, _CHANGED_WEIGHT / max(changed, _CHANGED_WEIGHT / 2), 1)
+    weights = np.append(sample.weights, sample.weights[anchors] * scale)
     parts = [frame, truth, target, weights, np.append(sample.origins, anchors)]
     if not (known := np.isin(target, sample.target)).all():  # a class that no real row has
         parts = [part[known] for part in parts]
@@ -102,16 +102,16 @@ def gathered(frame: pd.DataFrame, donors: np.ndarray) -> pd.DataFrame:
     """Take each column's own rows. Floats stay in one block, or a wide table would be slow."""
     parts = []
     for dtype in (np.float32, np.float64):
-        positions = np.flatnonzero([own == dtype for own in frame.dtypes])
+        positions = np.flatnonzero([other == dtype for other in frame.dtypes])
         block = np.empty((len(positions), donors.shape[1]), dtype)
         columns = frame.iloc[:, positions].to_numpy().T
         for new, old, j in zip(block, columns, positions, strict=True):
             new[:] = old[donors[j]]
         parts.append(pd.DataFrame(block.T, columns=frame.columns[positions], copy=False))
     done = {name for part in parts for name in part.columns}
-    for name, own in zip(frame.columns, donors, strict=True):
+    for name, origins in zip(frame.columns, donors, strict=True):
         if name not in done:
-            parts.append(frame[name].iloc[own].reset_index(drop=True))
+            parts.append(frame[name].iloc[origins].reset_index(drop=True))
     return pd.concat(parts, axis=1)[frame.columns]
 
 
@@ -129,9 +129,9 @@ def _moved_donors(
         known = np.flatnonzero(~np.isnan(values))
         _, ranks, ties = np.unique(values[known], return_inverse=True, return_counts=True)
         if len(ties) > 2:
-            shares = (ties.cumsum() - ties / 2) / len(known)
+            quantiles = (ties.cumsum() - ties / 2) / len(known)
             scores.append(np.zeros(len(rows), np.float32))
-            scores[-1][known] = ndtri(shares)[ranks]
+            scores[-1][known] = ndtri(quantiles)[ranks]
             holders = np.empty(len(ties), np.int32)
             holders[ranks] = known
             orders[name] = holders.repeat(ties)
@@ -139,8 +139,8 @@ def _moved_donors(
         return
     for name, moved in zip(orders, _moved(np.array(scores), anchors, rng), strict=True):
         order = orders[name]
-        shares = _normal_shares(moved)
-        donors = order[np.minimum((shares * len(order)).astype(int), len(order) - 1)]
+        quantiles = _normal_cdf(moved)
+        donors = order[np.minimum((quantiles * len(order)).astype(int), len(order) - 1)]
         if len(order) < len(rows):
             donors = np.where(np.isnan(rows.numbers(name)[anchors]), anchors, donors)
         yield name, donors
@@ -155,19 +155,19 @@ def _moved(
     would not be labelled as new rows are.
     """
     n_columns, n_rows = scores.shape
-    shared = _shared(scores, rng)
+    shared = _common_factors(scores, rng)
     noises = (scores - shared).std(1)
-    step = max(_STEP - float(np.mean(noises**2)), _LEAST_STEP)
+    step = max(_STEP - float(np.mean(noises**2)), _MIN_STEP)
     others = rng.integers(n_rows, size=len(anchors))
     # Each column reads the same draws from another start, which saves millions of them.
     draws = rng.standard_normal(len(anchors) + n_columns * _STRIDE, dtype=np.float32)
     starts = rng.choice(n_columns * _STRIDE, n_columns, replace=False)
-    for own, noise, start in zip(shared, noises, starts, strict=True):
-        moved = (1 - step) ** 0.5 * own[anchors] + step**0.5 * own[others]
+    for column, noise, start in zip(shared, noises, starts, strict=True):
+        moved = (1 - step) ** 0.5 * column[anchors] + step**0.5 * column[others]
         yield moved + noise * draws[start : start + len(anchors)]
 
 
-def _shared(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _common_factors(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Return the part of each column that the strong factors explain."""
     # In float32, each processor's own rounding would move some rows to another rank.
     exact, seed = scores.astype(np.float64), int(rng.integers(2**31))
@@ -176,6 +176,6 @@ def _shared(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return ((left * sizes)[:, is_strong] @ right[is_strong]).astype(np.float32)
 
 
-def _normal_shares(scores: np.ndarray) -> np.ndarray:
+def _normal_cdf(scores: np.ndarray) -> np.ndarray:
     """The normal distribution function, to within 0.0002 and much faster than the exact one."""
     return (1 + np.tanh(scores * (0.79788 + 0.035677 * scores * scores))) / 2

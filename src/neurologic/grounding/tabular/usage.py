@@ -41,16 +41,16 @@ def usage_of(rows: Rows, names: Sequence[str], run: Run) -> Usage:
     other values in them, among these the lowest, the highest and a missing one.
     """
     test = _UsageTest(rows, names, run)
-    test.sort(list(names))
+    test.classify(list(names))
     return test.usage
 
 
 def made_from(rows: Rows, names: set[str], describe: Callable[[Inputs], pd.DataFrame]) -> set[str]:
     """Return the described columns that depend on nothing but some of the raw ones."""
-    own = np.arange(len(rows))
-    donors = np.random.default_rng(0).permutation(own)
+    indices = np.arange(len(rows))
+    donors = np.random.default_rng(0).permutation(indices)
     with suppress(RejectedRowsError), on_edited_rows():
-        mixed = Rows(describe(rows.mixed(own, dict.fromkeys(names, donors))))
+        mixed = Rows(describe(rows.mixed(indices, dict.fromkeys(names, donors))))
         whole = Rows(describe(rows.mixed(donors, dict.fromkeys(names, donors))))
         expected = {name: pd.Index(whole.column(name)) for name in whole.columns}
         return {name for name in expected if pd.Index(mixed.column(name)).equals(expected[name])}
@@ -71,23 +71,23 @@ class _UsageTest:
         self.rng = np.random.default_rng(0)  # its own, so that a fit's draws do not depend on it
         self.order = self.rng.permutation(len(rows))
 
-    def sort(self, names: list[str]) -> None:
+    def classify(self, names: list[str]) -> None:
         try:
-            self._sort_together(names)
+            self._classify_together(names)
         except RejectedRowsError as error:
             names = self._not_read(names)
             if len(names) > 1:
-                self.sort(names[: len(names) // 2])
-                self.sort(names[len(names) // 2 :])
-            elif names and not self._sort_alone(names[0]):
+                self.classify(names[: len(names) // 2])
+                self.classify(names[len(names) // 2 :])
+            elif names and not self._classify_alone(names[0]):
                 self.usage.untestable[names[0]] = str(error)
 
-    def _sort_together(self, names: list[str]) -> None:
+    def _classify_together(self, names: list[str]) -> None:
         if len(self.rows) > 1:
             donors = np.tile(self.order[::-1], (len(names), 1))
             self._take_steps(_one_after_another, names, self.order, donors)
         values = {name: _distinct(self.rows.column(name)) for name in self._not_read(names)}
-        values = {name: own for name, own in values.items() if len(own[1]) > 1}
+        values = {name: coded for name, coded in values.items() if len(coded[1]) > 1}
         for trial in self._trials(values):
             while suspects := self._not_read(list(trial)):
                 donors = np.array([trial[name] for name in suspects])
@@ -101,25 +101,27 @@ class _UsageTest:
         self.usage.unread.update(self._not_read(list(values)))
 
     def _take_steps(
-        self, steps: Steps, names: list[str], at: np.ndarray, donors: np.ndarray
+        self, steps: Steps, names: list[str], indices: np.ndarray, donors: np.ndarray
     ) -> None:
         """Change the first rows a column at a step, and note the steps that move an output."""
-        if not names or not len(at):
+        if not names or not len(indices):
             return
         count = np.clip(_STEP_CELLS // (len(names) * len(self.rows.columns)), 1, _STEP_ROWS)
-        at = at[:count]
+        indices = indices[:count]
         for start in range(0, len(names), _STEP_COLUMNS):
-            some = names[start : start + _STEP_COLUMNS]
-            new = donors[start : start + len(some), None, :count]
-            before = steps(len(some))
+            batch = names[start : start + _STEP_COLUMNS]
+            new = donors[start : start + len(batch), None, :count]
+            before = steps(len(batch))
             ends = []
-            for is_changed in (before, before | np.eye(len(some), dtype=bool)):
-                own = np.where(is_changed[:, :, None], new, at).reshape(len(some), -1)
-                ends.append(self._outputs(self._edited(np.tile(at, len(some)), some, own)))
-            is_read = (_change(*ends) > _ROUNDING).reshape(len(some), -1).any(1)
-            self.usage.read.update(some[step] for step in np.flatnonzero(is_read))
+            for is_changed in (before, before | np.eye(len(batch), dtype=bool)):
+                origins = np.where(is_changed[:, :, None], new, indices).reshape(len(batch), -1)
+                ends.append(
+                    self._outputs(self._edited(np.tile(indices, len(batch)), batch, origins))
+                )
+            is_read = (_change(*ends) > _ROUNDING).reshape(len(batch), -1).any(1)
+            self.usage.read.update(batch[step] for step in np.flatnonzero(is_read))
 
-    def _sort_alone(self, name: str) -> bool:
+    def _classify_alone(self, name: str) -> bool:
         """Judge a column by the changes that are accepted. Return whether there were enough."""
         values = _distinct(self.rows.column(name))
         if len(values[1]) == 1:
@@ -128,9 +130,9 @@ class _UsageTest:
             edited = self._edited(self.order, [name], trial[name][None])
             is_accepted = accepted(edited, self.run, _MAX_CALLS)
             if is_accepted.any():
-                at = self.order[is_accepted]
+                indices = self.order[is_accepted]
                 try:
-                    before = self._outputs(self._edited(at, [name], at[None]))
+                    before = self._outputs(self._edited(indices, [name], indices[None]))
                     after = self._outputs(edited.take(np.flatnonzero(is_accepted)))
                 except RejectedRowsError:
                     return False
@@ -161,11 +163,11 @@ class _UsageTest:
     def _not_read(self, names: list[str]) -> list[str]:
         return [name for name in names if name not in self.usage.read]
 
-    def _edited(self, at: np.ndarray, names: list[str], donors: np.ndarray) -> Inputs:
+    def _edited(self, indices: np.ndarray, names: list[str], donors: np.ndarray) -> Inputs:
         """Rebuild all the columns, since pandas is slow with a wide table in many pieces."""
-        every = np.tile(at.astype(np.int32), (self.frame.shape[1], 1))
+        every = np.tile(indices.astype(np.int32), (self.frame.shape[1], 1))
         every[self.frame.columns.get_indexer(names)] = donors
-        return self.rows.edited(at, gathered(self.frame, every))
+        return self.rows.edited(indices, gathered(self.frame, every))
 
     @cached_property
     def _unedited_outputs(self) -> np.ndarray:

@@ -31,15 +31,15 @@ def listed(values: np.ndarray | pd.Categorical | Quantiles) -> np.ndarray | pd.C
 
 def occurring_values(frame: pd.DataFrame, rules: RuleSet | None) -> Values:
     """Return every category, and numbers that span their column and the rules' thresholds."""
-    found: Values = {}
+    values: Values = {}
     for name, column in frame.items():
         if holds_numbers(column):
             is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind != "O"
             numbers = (column if is_plain else column.dropna().infer_objects()).to_numpy()
-            found[name] = _numbers(numbers, values_named(rules, name))
+            values[name] = _numbers(numbers, values_named(rules, name))
         else:
-            found[name] = _categories(column)
-    return found
+            values[name] = _categories(column)
+    return values
 
 
 def values_to_keep(
@@ -103,7 +103,7 @@ def _numbers(values: np.ndarray, thresholds: list[float]) -> np.ndarray | Quanti
     if may_be_codes or len(distinct) <= 2 * _QUANTILES:
         return distinct
     # Quantiles of the rows alone would skip the tail of a column that is mostly zero.
-    spanning = [one[evenly(len(one), _QUANTILES)] for one in (ordered, distinct)]
+    spanning = [array[evenly(len(array), _QUANTILES)] for array in (ordered, distinct)]
     return Quantiles(np.unique(np.concatenate([*spanning, distinct[beside(distinct, thresholds)]])))
 
 
