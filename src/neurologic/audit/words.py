@@ -1,6 +1,5 @@
 """What does this term do to the network's answer, and what if the text read another?"""
 
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -13,6 +12,7 @@ from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import as_list, check_count
 from neurologic._utils.intervals import fraction_of, mean_of
 from neurologic._utils.progress import progress_bar
+from neurologic._utils.warn import warn
 from neurologic.audit.context import TEXTS, AuditContext, some_of
 from neurologic.data.inputs import Texts, as_passages, passages_like
 from neurologic.grounding.lexicon.lone_words import run_by_length
@@ -76,10 +76,9 @@ def word_effects_of(
     editor = _Editor(context)
     places = {term: editor.occurrences_of(term, new, max_texts) for term, new in edits.items()}
     if absent := [term for term, words in places.items() if not words]:
-        warnings.warn(
+        warn(
             f"No text could be tested for {absent!r:.300}. A term must stand in it as whole words, "
-            "before the model cuts it off, and beside some other word if it is deleted.",
-            stacklevel=3,
+            "before the model cuts it off, and beside some other word if it is deleted."
         )
 
     tested = np.array(sorted(set().union(*places.values())), dtype=int)

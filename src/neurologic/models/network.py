@@ -2,7 +2,6 @@
 
 import copy
 import math
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from neurologic._utils.call_cache import once_per_call
+from neurologic._utils.warn import warn
 from neurologic.data.inputs import Inputs, as_passages
 from neurologic.models.adapters.datasets import LazyRows
 from neurologic.models.layers import EMBEDDINGS, Layer, hidden_layers
@@ -300,10 +300,7 @@ class Network:
         try:
             self.devices = [resolve_device(device) for device in self.devices]
         except ValueError:
-            warnings.warn(
-                f"This network ran on {self.devices[0]}, which is absent, so it will use the CPU.",
-                stacklevel=2,
-            )
+            warn(f"This network ran on {self.devices[0]}, which is absent, so it will use the CPU.")
             self.devices = []
 
 

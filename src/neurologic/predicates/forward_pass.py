@@ -1,6 +1,5 @@
 """The one pass of a model over the training rows, which also fits its Predictor."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from neurologic._utils.checks import check_row_order
+from neurologic._utils.warn import warn
 from neurologic.data.inputs import Inputs
 from neurologic.models.adapters.huggingface import TokenNetwork
 from neurologic.models.adapters.loading import refreshed
@@ -137,10 +137,9 @@ def _labels_to_learn(
             "needs another threshold, pass a target."
         )
     if not present.all():
-        warnings.warn(
+        warn(
             f"On these rows {subject} none of the classes {list(names[~present])!r:.200}, so they "
-            "get no predicates and no rules. Add rows of those classes.",
-            stacklevel=2,
+            "get no predicates and no rules. Add rows of those classes."
         )
     return labels
 
@@ -167,10 +166,9 @@ def _check_autocast(predictor: Predictor, rows: Inputs, predictions: Predictions
     if network is None or network.dtype is None:
         return
     if any(weight.dtype == torch.float64 for weight in network.module.parameters()):
-        warnings.warn(
+        warn(
             "dtype has no effect on this model, whose weights are float64. Convert it to float32, "
-            "or drop dtype.",
-            stacklevel=2,
+            "or drop dtype."
         )
     elif predictions is not None:
         indices = np.random.default_rng(0).permutation(len(rows))[:_AUTOCAST_CHECKED_ROWS]
@@ -180,9 +178,8 @@ def _check_autocast(predictor: Predictor, rows: Inputs, predictions: Predictions
         assert expected is not None
         fraction = np.mean(expected.predictions != predictions.predictions[indices])
         if fraction > _AUTOCAST_TOLERANCE:
-            warnings.warn(
+            warn(
                 f"In {network.dtype} the network changes its answer on {fraction:.0%} of "
                 f"{len(indices)} rows. The rules and their fidelity describe the network in that "
-                "precision. To explain it in full precision, drop dtype.",
-                stacklevel=2,
+                "precision. To explain it in full precision, drop dtype."
             )

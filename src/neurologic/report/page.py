@@ -10,9 +10,9 @@ from sklearn.base import BaseEstimator
 from neurologic._display.rendering import environment
 from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_count, check_option
+from neurologic._utils.files import replacing
 from neurologic.audit.context import AuditContext
 from neurologic.grounding.base import Grounder
-from neurologic.logic.io.rule_files import replacing
 from neurologic.logic.legend import legend
 from neurologic.report import tables
 from neurologic.report.facts import disclosure_of, facts_of

@@ -1,6 +1,5 @@
 """What every estimator that ends in a RuleSet shares."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from neurologic._utils.checks import check_row_order
 from neurologic._utils.estimator import Estimator
+from neurologic._utils.warn import warn
 from neurologic.logic import Clause, RuleSet
 from neurologic.logic.display import NotebookDisplay, rules_html
 from neurologic.logic.rows import Rows, Scalar
@@ -86,11 +86,10 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
         X = self._with_source(X)
         expected, truth, name = self._reference_labels(X, y)
         if name == "fidelity" and len(expected) >= _MANY_ROWS and len(np.unique(expected)) == 1:
-            warnings.warn(
+            warn(
                 f"The network gives all {len(expected)} rows one class, so these figures say "
                 "little. If any step comes before the PredicateExtractor, the rows must go through "
-                "it too: call neurologic.evaluate(pipe, X), or pass pipe[:-1].transform(X).",
-                stacklevel=2,
+                "it too: call neurologic.evaluate(pipe, X), or pass pipe[:-1].transform(X)."
             )
         stages = {**self._stages(X), "majority baseline": (majority(expected), expected)}
         rows = {key: measures(*stage, expected, truth, name) for key, stage in stages.items()}
@@ -137,10 +136,9 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
         self._class_weights = np.zeros((self.rules_.n_clauses, len(self.classes_)))
         np.add.at(self._class_weights, (self.rules_.decide(rows), codes), weights)
         if self.rules_.n_clauses == 1:
-            warnings.warn(
+            warn(
                 f"The rules of {type(self).__name__} are only a constant: every row gets "
-                f"{clauses[0].label!r}. {self._if_constant}",
-                stacklevel=4,
+                f"{clauses[0].label!r}. {self._if_constant}"
             )
 
     def _rule_set(

@@ -1,7 +1,6 @@
 """DNFRuleLearner: the second step, from a truth table to rules over predicates."""
 
 import math
-import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self
@@ -15,6 +14,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 
 from neurologic._utils.checks import Seed, check_count, check_option, check_row_order, make_rng
 from neurologic._utils.estimator import all_or_nothing
+from neurologic._utils.warn import warn
 from neurologic._utils.weights import check_weights
 from neurologic.data.inputs import Texts, as_inputs
 from neurologic.logic import AtLeast, Clause, Condition, IsTrue, RuleSet
@@ -146,10 +146,9 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
                 f"{self.max_clauses}. Raise it, or choose another method."
             )
         if self.method != "points" and count >= _MANY_CLASSES:
-            warnings.warn(
+            warn(
                 f"With {count:,} classes, method={self.method!r} takes much time and memory, and "
-                "its rules are seldom faithful. Pass method='points'.",
-                stacklevel=4,
+                "its rules are seldom faithful. Pass method='points'."
             )
 
     def _warn_if_points_do_far_better(self, target: np.ndarray, sets: RowSets) -> None:
@@ -161,10 +160,9 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
             np.average(rules.predict(sets.rows) == target, None, sets.weights) for rules in rivals
         )
         if points_agreement - agreement >= _WORTH_A_WARNING:
-            warnings.warn(
+            warn(
                 f"These rules agree with the target on {agreement:.0%} of the training rows. With "
-                f"method='points', they would on {points_agreement:.0%}. Consider that method.",
-                stacklevel=4,
+                f"method='points', they would on {points_agreement:.0%}. Consider that method."
             )
 
     def _conditions(self, sets: RowSets) -> list[IsTrue]:

@@ -114,10 +114,6 @@ def needs_pair(name: str) -> bool:
     return BUILT_IN_TEMPLATES.get(name) in (in_first, in_second)
 
 
-TEMPLATES = {name: test for name, test in BUILT_IN_TEMPLATES.items() if not needs_pair(name)}
-SIDE_TEMPLATES = {name: test for name, test in BUILT_IN_TEMPLATES.items() if needs_pair(name)}
-
-
 class _Spot(NamedTuple):
     """A word on its side of a pair. The templates that need no parse take this, not a Span."""
 

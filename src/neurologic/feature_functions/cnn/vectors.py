@@ -1,7 +1,6 @@
 """Pretrained word vectors from a word2vec or GloVe file or a spaCy model."""
 
 import os
-import warnings
 from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from neurologic._utils.warn import warn
 from neurologic.feature_functions.cnn.vector_files import Entry, file_entries
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def load_vectors(spec: VectorSource, words: Collection[str], n_extra: int) -> di
         )
     if n_garbled:
         message = f"{n_garbled} words in {spec} are not UTF-8, and will not be used."
-        warnings.warn(message, stacklevel=2)
+        warn(message)
     return vectors
 
 

@@ -1,12 +1,12 @@
 """The two forms of a lexicon, and their fidelity as a function of the number of words."""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from neurologic._utils.progress import progress_bar
+from neurologic._utils.warn import warn
 from neurologic.grounding.lexicon.candidates import Candidates
 from neurologic.grounding.lexicon.grouping import Grouping
 from neurologic.grounding.lexicon.listing import Listing
@@ -82,9 +82,8 @@ def warn_if_no_better_than_a_constant(curve: pd.DataFrame) -> None:
     chosen = curve[curve["chosen"]].iloc[0]
     error = np.sqrt(chosen["fidelity"] * (1 - chosen["fidelity"]) / chosen["texts"])
     if chosen["fidelity"] - error <= chosen["baseline"] < 1 and chosen["words"]:
-        warnings.warn(
+        warn(
             f"On {chosen['texts']} held-out texts, fidelity is {chosen['fidelity']:.0%} for the "
             f"lexicon and {chosen['baseline']:.0%} for a constant, so its words may be noise. "
-            "Pass more texts, or check whether the network relies on punctuation or length.",
-            stacklevel=4,
+            "Pass more texts, or check whether the network relies on punctuation or length."
         )

@@ -1,7 +1,6 @@
 """CausalRegionGrounder: which part of an image each predicate responds to."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +16,7 @@ from neurologic._display.rendering import render
 from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_count, check_number, check_option, make_rng
 from neurologic._utils.estimator import all_or_nothing
+from neurologic._utils.warn import warn
 from neurologic._utils.weights import check_weights
 from neurologic.grounding.base import Grounder, Meaning
 from neurologic.grounding.regions import gallery
@@ -220,10 +220,9 @@ class CausalRegionGrounder(Grounder):
         if not tests:
             raise ValueError("No predicate holds on any image of its class. Pass more images.")
         if len(tests) > _MANY_TESTS:
-            warnings.warn(
+            warn(
                 f"This fit makes {len(tests):,} tests, of about 15 forward passes each. For fewer, "
-                "pass classes=, or lower max_pictures or the extractor's top_k.",
-                stacklevel=4,
+                "pass classes=, or lower max_pictures or the extractor's top_k."
             )
         rows, positions = np.array(sorted(tests)).T
         return rows, positions

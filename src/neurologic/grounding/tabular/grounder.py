@@ -1,6 +1,5 @@
 """TableGrounder: the steps that every grounder of tables takes."""
 
-import warnings
 from functools import partial
 from typing import Any, Self
 
@@ -11,6 +10,7 @@ from threadpoolctl import threadpool_limits
 from neurologic import search
 from neurologic._utils.checks import check_count, check_number, check_option, make_rng
 from neurologic._utils.estimator import all_or_nothing
+from neurologic._utils.warn import warn
 from neurologic._utils.weights import check_weights
 from neurologic.data.inputs import Inputs
 from neurologic.grounding.base import Grounder, Meaning
@@ -341,9 +341,8 @@ def _warn_if_diffuse(rules: RuleSet, sample: Sample, max_clauses: int | None) ->
     fidelity = np.average(rules.predict(rows) == sample.target, weights=sample.weights)
     baseline = sizes.max() / sizes.sum()
     if 1 - fidelity > _DIFFUSE_ERRORS * (1 - baseline):
-        warnings.warn(
+        warn(
             f"These rules do little better than a constant: {fidelity:.1%} against {baseline:.1%}, "
             "on the rows searched. If the network weighs many columns a little, a long sum does "
-            f"better: SynthesisGrounder(max_columns=32, max_clauses={len(sizes)}, max_length=1).",
-            stacklevel=4,
+            f"better: SynthesisGrounder(max_columns=32, max_clauses={len(sizes)}, max_length=1)."
         )

@@ -1,7 +1,6 @@
 """Which columns hold numbers, which categories, and which nothing that a rule can use."""
 
 import re
-import warnings
 from collections import Counter
 from datetime import date, time, timedelta
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from neurologic._utils.warn import warn
 from neurologic.grounding.tabular.rare import COMMON_ROWS
 from neurologic.logic.rows import EXACT_INTEGERS, Rows, holds_numbers
 
@@ -65,7 +65,7 @@ def usable_columns(frame: pd.DataFrame) -> pd.DataFrame:
     if usable.columns.empty:
         raise ValueError(f"Rules need columns of numbers or categories. {reasons}")
     if flaws:
-        warnings.warn(f"No rule will use some columns. {reasons}", stacklevel=5)
+        warn(f"No rule will use some columns. {reasons}")
     return usable
 
 

@@ -12,7 +12,7 @@ from neurologic.grounding.tokens.occurrences import REASONS, Status
 from neurologic.logic import Clause, HasAny, HasWord
 from neurologic.logic.rows import Scalar
 from neurologic.logic.simplify import RowSets, to_bits
-from neurologic.text.templates import SIDE_TEMPLATES, Template, exists
+from neurologic.text.templates import Template, exists, needs_pair
 from neurologic.text.words import folded, spellings
 
 MIN_FLIPS = 3
@@ -148,7 +148,8 @@ def causal_conditions(
     if (counts["template"] == "exists").any():
         placed = _is_causal(causal, MIN_FLIPS) & (causal["rate_low"] > anywhere)
         # On the wrong side of a pair a word may go with another class, which no rate here shows.
-        causal = causal[causal["template"].isin(["exists", *SIDE_TEMPLATES]) | placed]
+        is_anywhere = causal["template"] == "exists"
+        causal = causal[is_anywhere | causal["template"].map(needs_pair).astype(bool) | placed]
     pairs = zip(causal["word"], causal["template"], strict=True)
     return [
         condition_on(word, name, user_templates.get(name))

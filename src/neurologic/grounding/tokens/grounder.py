@@ -1,7 +1,6 @@
 """CausalTokenGrounder: which words, in which places, make the hidden rules fire."""
 
 import os
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
@@ -16,6 +15,7 @@ from neurologic._display.rendering import render
 from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_count, check_number, check_option
 from neurologic._utils.estimator import all_or_nothing
+from neurologic._utils.warn import warn
 from neurologic._utils.weights import check_weights
 from neurologic.data.inputs import as_passages
 from neurologic.grounding.base import Meaning, Section
@@ -53,7 +53,7 @@ from neurologic.logic.simplify import RowSets, shorten, simplify
 from neurologic.logic.window import WindowedRows
 from neurologic.models.tracing.truncation import find_window
 from neurologic.rules.base import target_of
-from neurologic.text.templates import SIDE_TEMPLATES, TEMPLATES, Template
+from neurologic.text.templates import BUILT_IN_TEMPLATES, Template
 
 if TYPE_CHECKING:
     from spacy.language import Language
@@ -235,9 +235,9 @@ class CausalTokenGrounder(TextGrounder):
         top = self._top(cls, k)
         if thin := summary.with_evidence(top[top["evidence"] == TOO_LITTLE]):
             message = f"These words have too little evidence (flips/maskings): {', '.join(thin)}."
-            warnings.warn(f"{message} Fit on more texts, or lower k.", stacklevel=2)
+            warn(f"{message} Fit on more texts, or lower k.")
         if reason := summary.why_untested(self._words_of(self._label(cls))):
-            warnings.warn(f"No word of {scalar(cls)!r} was tested ({reason}).", stacklevel=2)
+            warn(f"No word of {scalar(cls)!r} was tested ({reason}).")
         return top["word"].tolist()
 
     def _top(self, cls: Scalar, k: int) -> pd.DataFrame:
@@ -319,10 +319,9 @@ class CausalTokenGrounder(TextGrounder):
             experiment = replace(experiment, masking=replace(experiment.masking, deletes=True))
             return self._run(experiment, groups, public)
         if name is not None:
-            warnings.warn(
+            warn(
                 f"Deleting nearly any word turns a text into {name!r}, so the flips do not tell "
-                "words apart. The model may need them all, or rely on text length.",
-                stacklevel=4,
+                "words apart. The model may need them all, or rely on text length."
             )
         return experiment, flips
 
@@ -360,7 +359,7 @@ class CausalTokenGrounder(TextGrounder):
             tables.append(table)
         self.words_ = pd.concat(tables, ignore_index=True).astype({"word": str})
         if reason := summary.why_untested(self.words_):
-            warnings.warn(f"No word was tested ({reason}).", stacklevel=4)
+            warn(f"No word was tested ({reason}).")
 
     def _tabulate(self, evidence: dict[Scalar, Evidence], deciding: np.ndarray) -> None:
         tables = Tables(evidence, self.min_count, self.min_score)
@@ -372,8 +371,7 @@ class CausalTokenGrounder(TextGrounder):
     def _learn_rules(
         self, evidence: dict[Scalar, Evidence], templates: dict, sets: RowSets, target: np.ndarray
     ) -> None:
-        built_in = TEMPLATES | SIDE_TEMPLATES
-        custom = {name: test for name, test in templates.items() if built_in.get(name) is not test}
+        custom = {name: t for name, t in templates.items() if BUILT_IN_TEMPLATES.get(name) is not t}
         candidates = {}
         for label, class_evidence in evidence.items():
             overall = class_evidence.anywhere()

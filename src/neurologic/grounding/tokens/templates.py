@@ -1,29 +1,29 @@
 """Resolving ``templates`` and ``nlp``, and skipping templates that the pipeline cannot support."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from neurologic._utils.checks import check_option
+from neurologic._utils.warn import warn
 from neurologic.logic.io.rule_files import by_name
 from neurologic.text.templates import (
+    BUILT_IN_TEMPLATES,
     ENGLISH,
     INSTALL_ENGLISH,
-    SIDE_TEMPLATES,
     SUBJECT_TEMPLATES,
-    TEMPLATES,
     UNPARSED_TEMPLATES,
     VERB_TEMPLATES,
     Template,
     load_pipeline,
     names_a_subject,
+    needs_pair,
 )
 
 
 def choose_templates(given: Any, nlp: Any, on_pairs: bool) -> tuple[dict[str, Template], Any]:
     """Return the templates that can run, by name, and the spaCy pipeline to run them on."""
     templates: dict[str, Template] = {}
-    known = SIDE_TEMPLATES | TEMPLATES if on_pairs else TEMPLATES
+    known = {name: t for name, t in BUILT_IN_TEMPLATES.items() if on_pairs or not needs_pair(name)}
     items = given.items() if isinstance(given, Mapping) else ((None, x) for x in given or known)
     for key, item in items:
         if isinstance(item, str):
@@ -52,7 +52,7 @@ def choose_templates(given: Any, nlp: Any, on_pairs: bool) -> tuple[dict[str, Te
         raise ValueError(f"The templates {skipped} all need a parse. {advice}")
     if skipped:
         message = f"The templates {skipped} need a parse, and are skipped. {advice}"
-        warnings.warn(message, stacklevel=4)
+        warn(message)
     return {name: test for name, test in templates.items() if name not in skipped}, nlp
 
 

@@ -1,9 +1,9 @@
 """Choosing the words to run the network on."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 
+from neurologic._utils.warn import warn
 from neurologic.grounding.words.training_words import TrainingWords
 from neurologic.text.entries import Passage, as_entry, printed_tokens, split_entry
 from neurologic.text.words import find_words, folded
@@ -77,10 +77,9 @@ def choose_words(
     unseen = list(dict.fromkeys(added + [word for word in words if not n_texts[word]]))
     n_unseen = min(len(unseen), max(int(_UNSEEN_FRACTION * max_probes), max_probes - len(seen)))
     if len(added) > n_unseen:
-        warnings.warn(
+        warn(
             f"{len(added) - n_unseen:,} words of vocabulary are left out, since no text holds them "
-            f"and max_probes is {max_probes:,}. Raise max_probes to include them all.",
-            stacklevel=4,
+            f"and max_probes is {max_probes:,}. Raise max_probes to include them all."
         )
     return unseen[:n_unseen] + seen, max_probes
 

@@ -1,7 +1,6 @@
 """Text models: those of Hugging Face, and any other module that comes with a tokenizer."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ import torch
 from jinja2 import TemplateError
 from torch import Tensor
 
+from neurologic._utils.warn import warn
 from neurologic.data.inputs import Inputs, Pair, as_inputs, as_texts_or_pairs
 from neurologic.models.adapters.alignment import aligned_offsets
 from neurologic.models.adapters.hub import HubNetwork
@@ -77,10 +77,9 @@ class TokenNetwork(HubNetwork):
     def plan(self, rows: Inputs) -> list[np.ndarray]:
         lengths = self.lengths(rows if self.preprocessors else as_inputs(as_texts_or_pairs(rows)))
         if too_long := np.count_nonzero(lengths > self._max_tokens):
-            warnings.warn(
+            warn(
                 f"{too_long} of {len(lengths)} texts exceed the model's {self._max_tokens} "
-                "tokens, and were truncated. The words that were cut off are ignored.",
-                stacklevel=2,
+                "tokens, and were truncated. The words that were cut off are ignored."
             )
         order = lengths.argsort(kind="stable")
         return [order[indices] for indices in runs(len(order), self.sizes.shard_texts)]

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from neurologic.logic.io.rule_files import replacing
+from neurologic._utils.files import replacing
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 

@@ -1,7 +1,6 @@
 """Checking that a row's results do not depend on the other rows of its batch."""
 
 import inspect
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from neurologic._utils.warn import warn
 from neurologic.data.inputs import Inputs, Texts
 from neurologic.models.adapters.datasets import spread_rows
 from neurologic.models.adapters.huggingface import TokenNetwork
@@ -77,10 +77,9 @@ def needs_single_rows(
     if _largest_gap(_results(alone, sample, layers, reducer), expected) > _tolerance(network):
         return False  # the model is random, whatever the batch
     if trace.packs or _pads(together, alone, sample):
-        warnings.warn(
+        warn(
             "This model's results for a row depend on how its batch is padded or sorted, so it is "
-            "run on one row at a time, which is slower. Pass batch_size=1 to silence this.",
-            stacklevel=2,
+            "run on one row at a time, which is slower. Pass batch_size=1 to silence this."
         )
         return True
     if gap > _QUANTISATION:

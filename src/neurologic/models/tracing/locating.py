@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,6 +10,7 @@ from numbers import Integral
 from torch import Tensor
 
 from neurologic._utils.checks import suggestion
+from neurologic._utils.warn import warn
 from neurologic.data.inputs import Inputs
 from neurologic.models.adapters.huggingface import HubNetwork, TokenNetwork
 from neurologic.models.layers import INPUT, Layer
@@ -116,11 +116,10 @@ def _by_number(listed: list[Layer], numbered: list[Layer], number: int) -> Layer
     layer = numbered[min(number, len(numbered)) - 1]
     shown = listed[number - 1].name if number <= len(listed) else None
     if layer.name != shown and not layer.name.startswith(f"{shown}."):
-        warnings.warn(
+        warn(
             f"This model runs its layers in another order than it defines them, so layer={number} "
             f"reads {layer.name!r}, unlike what list_layers shows. They run as "
-            f"{[other.name for other in numbered]}. Pass one of those names.",
-            stacklevel=2,
+            f"{[other.name for other in numbered]}. Pass one of those names."
         )
     return layer
 
@@ -133,7 +132,7 @@ def _one_run(trace: Trace, layer: Layer, is_numbered: bool) -> Layer:
     advice = f"Name one run, as in '{layer.name}:1', or a layer that runs once."
     if not is_numbered:
         raise ValueError(f"{problem}, so its activations are ambiguous. {advice}")
-    warnings.warn(f"{problem}, and its last run is read. {advice}", stacklevel=2)
+    warn(f"{problem}, and its last run is read. {advice}")
     return replace(layer, call=-1)
 
 
