@@ -50,4 +50,10 @@ plugins:
             show_root_full_path: false
             show_root_heading: true
             show_source: false
-            filters: ["!^_"]
+            filters:
+              - "!^_"
+              # What steps tell the audits and the report. It is no promise to users.
+              - "!^(baselines|confidential_columns|counterfactual_values|fit_summary|fitted_predicates)$"
+              - "!^(groundings_under|has_described_columns|illustrations|leading_words|meanings|prepare)$"
+              - "!^(partly_stored_columns|reference_labels|report_section|rule_input|stages)$"
+              - "!^(top_word_rows|used_units)$"

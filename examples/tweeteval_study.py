@@ -125,7 +125,7 @@ class Study:
         _, seconds = timed(grounder.fit, table)
         dev = load_tweets("val")[0]
         dev_table = hidden.transform(dev)
-        verdicts = dev_table.source.predictions
+        verdicts = dev_table.provenance.predictions
         lists = {name: grounder.top_words(name) for name in EMOTIONS}
         f1 = np.mean([word_f1(lists[name], dev, verdicts == name)[1] for name in EMOTIONS])
         on_dev = {"word rules' fidelity": 100 * grounder.score(dev_table), "ten-word F1": 100 * f1}

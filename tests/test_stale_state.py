@@ -58,7 +58,7 @@ def test_scores_follow_a_model_that_is_trained_again(build, change):
     before = model.predict(X)
     change(model)
     assert np.mean(model.predict(X) == before) < 0.7
-    assert pipe[0].transform(X).source.predictions.tolist() == model.predict(X).tolist()
+    assert pipe[0].transform(X).provenance.predictions.tolist() == model.predict(X).tolist()
     assert pipe.score(X) == np.mean(pipe.predict(X) == model.predict(X))
 
 
@@ -66,7 +66,7 @@ def test_a_cnn_that_is_fitted_again_is_read_with_its_new_words():
     cnn = SentenceCNN(max_epochs=8, random_state=0).fit(TEXTS, ["awful" in t for t in TEXTS])
     extractor = PredicateExtractor(cnn).fit(TEXTS)
     cnn.fit(TEXTS[::-1], ["good" in text for text in TEXTS[::-1]])
-    assert extractor.transform(TEXTS).source.predictions.tolist() == cnn.predict(TEXTS).tolist()
+    assert extractor.transform(TEXTS).provenance.predictions.tolist() == cnn.predict(TEXTS).tolist()
 
 
 def test_a_model_that_has_become_another_is_refused():

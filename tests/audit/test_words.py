@@ -77,8 +77,8 @@ def test_a_transformer_sees_its_mask_token_in_every_place():
     found = word_effects(extractor, pd.Series([text, "good"]), "awful")
     assert found["shift"].tolist() == pytest.approx((after - before).tolist(), abs=1e-6)
     assert found["edit"][0] == "replaced by [MASK]"
-    cut_off = "film " * 70 + "awful"
-    assert word_effects(extractor, [text, cut_off], {"awful": "good"})["texts"][0] == 1
+    truncated_parts = "film " * 70 + "awful"
+    assert word_effects(extractor, [text, truncated_parts], {"awful": "good"})["texts"][0] == 1
 
 
 def test_earlier_steps_run_on_the_edited_text():

@@ -98,7 +98,7 @@ def test_counts_equal_masking_by_hand(flip):
     )
     table, rules = extractor.transform(texts), pipe[1].rules_
     by_word, by_predicate, by_clause = {}, {}, {}
-    for row, (text, label) in enumerate(zip(texts, table.source.predictions, strict=True)):
+    for row, (text, label) in enumerate(zip(texts, table.provenance.predictions, strict=True)):
         words, before = text.split(), table.iloc[[row]]
         masks = ["[MASK] " * len(tokenizer.tokenize(word)) for word in words]
         after = extractor.transform(

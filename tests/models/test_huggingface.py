@@ -69,7 +69,7 @@ def test_pools_where_the_head_reads(kind, tokenizer):
     model = AutoModelForSequenceClassification.from_config(config).eval()
     before = config.to_json_string()
     extractor = PredicateExtractor(model, tokenizer=tokenizer)
-    predictions = extractor.fit_transform(TEXTS, Y).source.predictions
+    predictions = extractor.fit_transform(TEXTS, Y).provenance.predictions
     found = torch.tensor(extractor.activations(TEXTS))
     assert len(list_layers(model)) == 3
     assert model.config.to_json_string() == before

@@ -114,7 +114,8 @@ def test_mlp_classifier_pipeline(n_classes, activation):
     model = make_pipeline(encode, classifier).fit(frame, y)
     extractor = PredicateExtractor(model, layer=1)
     assert (
-        extractor.fit_transform(frame).source.predictions.tolist() == model.predict(frame).tolist()
+        extractor.fit_transform(frame).provenance.predictions.tolist()
+        == model.predict(frame).tolist()
     )
     linear = encode.transform(frame) @ classifier.coefs_[0] + classifier.intercepts_[0]
     expected = linear.clip(min=0) if activation == "relu" else 1 / (1 + np.exp(-linear))
@@ -125,7 +126,7 @@ def test_mlp_classifier_gets_its_columns_by_name():
     frame = uniform_table(100)
     model = MLPClassifier((4,), solver="lbfgs", random_state=0).fit(frame, frame["a"] > 0)
     table = PredicateExtractor(model).fit_transform(frame[list("edcba")])
-    assert table.source.predictions.tolist() == model.predict(frame).tolist()
+    assert table.provenance.predictions.tolist() == model.predict(frame).tolist()
 
 
 def test_skorch():
@@ -134,7 +135,7 @@ def test_skorch():
     )
     net.fit(X, (X[:, 0] > 0).long())
     table = PredicateExtractor(net).fit_transform(X)
-    assert table.source.predictions.tolist() == net.predict(X).tolist()
+    assert table.provenance.predictions.tolist() == net.predict(X).tolist()
 
 
 class ByColumn(nn.Module):
@@ -159,10 +160,10 @@ def test_skorch_on_a_data_frame():
     y = (X[:, 0] > 0).long()
     net = NeuralNetClassifier(ByColumn, **options).fit(frame, y)
     table = PredicateExtractor(net).fit_transform(frame)
-    assert table.source.predictions.tolist() == net.predict(frame).tolist()
+    assert table.provenance.predictions.tolist() == net.predict(frame).tolist()
     net = NeuralNetClassifier(Lenient, **options).fit(X, y)  # names only for the rules
     table = PredicateExtractor(net).fit_transform(pd.DataFrame(X.numpy(), columns=list("abcd")))
-    assert table.source.predictions.tolist() == net.predict(X).tolist()
+    assert table.provenance.predictions.tolist() == net.predict(X).tolist()
 
 
 def test_frozen_estimators():
@@ -171,7 +172,7 @@ def test_frozen_estimators():
     model = make_pipeline(StandardScaler(), inner).fit(rows, y)
     for frozen in (FrozenEstimator(model), make_pipeline(*map(FrozenEstimator, model))):
         table = PredicateExtractor(frozen).fit_transform(rows)
-        assert table.source.predictions.tolist() == model.predict(rows).tolist()
+        assert table.provenance.predictions.tolist() == model.predict(rows).tolist()
 
 
 def test_models_that_cannot_be_explained():

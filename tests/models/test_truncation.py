@@ -31,9 +31,9 @@ TEXTS, NEW = long_texts(45), long_texts(200, seed=1)
 
 
 def window_of(pipe, rows, y=None):
-    predicate_set = pipe[:1].fit_transform(rows, y).source.predicate_set
+    predicate_set = pipe[:1].fit_transform(rows, y).provenance.predicate_set
     return find_window(
-        predicate_set.word_masking(as_inputs(rows), to_the_end=True), as_passages(rows)
+        predicate_set.word_masking(as_inputs(rows), keep_outputs=True), as_passages(rows)
     )
 
 

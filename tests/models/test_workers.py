@@ -138,4 +138,4 @@ def test_workers_keep_scikit_learns_config():
         last = MLPClassifier((4,), solver="lbfgs", random_state=0)
         model = make_pipeline(SimpleImputer(), by_name, last).fit(frame, frame["a"] > 0)
         table = PredicateExtractor(model, batch_size=4, n_jobs=2).fit_transform(frame)
-        assert table.source.predictions.tolist() == model.predict(frame).tolist()
+        assert table.provenance.predictions.tolist() == model.predict(frame).tolist()

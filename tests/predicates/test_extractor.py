@@ -74,7 +74,7 @@ def test_a_single_output_is_a_logit_or_a_probability(squash):
     network[2] = nn.Linear(2, 1)
     network[2].load_state_dict({"weight": torch.tensor([[0.1, -0.1]]), "bias": torch.zeros(1)})
     table = PredicateExtractor(network.append(squash)).fit_transform(X)
-    assert table.source.predictions.tolist() == [0, 0, 1, 1]
+    assert table.provenance.predictions.tolist() == [0, 0, 1, 1]
 
 
 def test_columns_are_matched_by_name():

@@ -38,7 +38,7 @@ def test_part_of_a_pass_gives_the_truth_table_of_a_fit_on_those_rows():
     extractor, indices = PredicateExtractor(identity_network(), top_k=1), np.array([0, 2, 3])
     _, table = fit_predicates(extractor, run_model(extractor, X, None, [-1]).take(indices))
     assert table.equals(extractor.fit_transform(X[indices]))
-    assert table.source.predictions.tolist() == [0, 1, 1]
+    assert table.provenance.predictions.tolist() == [0, 1, 1]
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from neurologic.predicates.classes import Classes
 from neurologic.predicates.decoders import OutputDecoder
 from neurologic.predicates.predicate_set import PredicateSet
 from neurologic.predicates.predictor import Predictor
-from neurologic.predicates.truth_table import Provenance
+from neurologic.predicates.truth_table import Provenance, TruthTable
 from neurologic.text.words import Terms
 
 State = dict[str, Any]
@@ -28,6 +28,7 @@ _RENAMED_ATTRIBUTES = {
     "declared": "output_spec",
     "probe": "predicate_set",
     "reader": "predictor",
+    "source": "provenance",
     "takes_pictures": "takes_images",
 }
 _RENAMED_TASKS = {"classes": "multiclass", "labels": "multilabel", "numbers": "regression"}
@@ -97,6 +98,7 @@ _UPGRADES: dict[type, Callable[[State], State]] = {
     Predictor: _upgrade_predictor,
     Provenance: _upgrade_provenance,
     Terms: _upgrade_terms,
+    TruthTable: lambda state: state | {"_metadata": TruthTable._metadata},
 }
 
 

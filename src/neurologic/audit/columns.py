@@ -71,7 +71,7 @@ def column_effects_of(
 
 def _effects(context: AuditContext, rng: np.random.Generator, skips_rejected: bool) -> pd.DataFrame:
     rows, width = context.columns, len(context.columns.columns)
-    by_rules, by_network = context.by_rules, context.answers.predictions
+    by_rules, by_network = context.by_rules, context.outputs.predictions
     groups = context.one_hot_groups(rows)
     counts = np.zeros((width, 3), dtype=int)
     n_accepted, n_rejected = np.zeros((2, width), dtype=int)
@@ -81,7 +81,7 @@ def _effects(context: AuditContext, rng: np.random.Generator, skips_rejected: bo
         edited = context.edited(indices, _permuted_columns(rows, groups, indices, donors, columns))
         try:
             with on_edited_rows():
-                network = edited.answers.predictions != by_network[indices]
+                network = edited.outputs.predictions != by_network[indices]
                 rules = edited.by_rules != by_rules[indices]
         except RejectedRowsError:
             if not skips_rejected:

@@ -24,13 +24,14 @@ from neurologic.logic import RuleSet
 from neurologic.logic.rows import Rows
 from neurologic.models.adapters.datasets import as_rows
 from neurologic.models.interventions.occlusion import Pixels
-from neurologic.models.network import runs
+from neurologic.models.network import index_chunks
 from neurologic.predicates.classes import check_labels
 from neurologic.predicates.decoders import Predictions
 from neurologic.predicates.extractor import PredicateExtractor
 from neurologic.predicates.fit_summary import FitSummary
 from neurologic.predicates.predicate_set import PredicateSet, Response
-from neurologic.predicates.truth_table import source_of
+from neurologic.predicates.step import Step
+from neurologic.predicates.truth_table import provenance_of
 from neurologic.rules.base import RuleClassifier
 from neurologic.rules.pipelines import steps_of
 
@@ -56,9 +57,7 @@ class AuditContext:
     @classmethod
     def of(cls, pipeline: Any, X: Any, caller: str) -> "AuditContext":
         steps = steps_of(pipeline)
-        our_steps = [
-            step for step in steps if isinstance(step, PredicateExtractor | RuleClassifier)
-        ]
+        our_steps = [step for step in steps if isinstance(step, Step)]
         if not our_steps:
             raise TypeError(
                 f"{caller} takes a fitted pipeline such as {_EXAMPLE}, and then the rows. It got "
@@ -69,7 +68,7 @@ class AuditContext:
         first = steps.index(our_steps[0])
         earlier, later = steps[:first], steps[first:]
         extractor = later.pop(0) if isinstance(our_steps[0], PredicateExtractor) else None
-        if not earlier and (provenance := source_of(X)) is not None:
+        if not earlier and (provenance := provenance_of(X)) is not None:
             X = provenance.rows
         context = cls(earlier, extractor, later, X, caller)
         while context.earlier and not containers.can_be_rebuilt(context.X):
@@ -187,7 +186,7 @@ class AuditContext:
     @cached_property
     def network_predicates(self) -> PredicateSet | None:
         """None for a learner that was fitted on, or is now given, a bare truth table."""
-        predicate_set = self.steps[0]._predicate_set
+        predicate_set = self.steps[0].fitted_predicates()
         columns = list(getattr(self.X, "columns", ()))
         is_bare = predicate_set is not None and columns == list(predicate_set.conditions)
         return None if is_bare else predicate_set
@@ -202,7 +201,7 @@ class AuditContext:
         return self.network_predicates
 
     def require_network(self) -> None:
-        if not self.predicate_set.has_network or self.take(np.arange(1)).response.answers is None:
+        if not self.predicate_set.has_network or self.take(np.arange(1)).response.outputs is None:
             raise TypeError(
                 f"{self.caller} runs the network, but this pipeline has no model that predicts "
                 "classes. Without one, use evaluate, stability or top_examples."
@@ -214,7 +213,7 @@ class AuditContext:
         if self.kind != OTHER or not (self.network_predicates and self.predicate_set.has_network):
             return None
         if isinstance(last := self.steps[-1], CausalRegionGrounder):
-            return last._colours
+            return last.colours()
         network = self.predicate_set.network()
         pixels = Pixels.of(next(network.batches(self.prepared.take(np.arange(1))))[1])
         is_image = pixels is not None and pixels.channel_axis is not None
@@ -226,7 +225,7 @@ class AuditContext:
         distinct, inverse = np.unique(indices, return_inverse=True)
         rows = self.take(distinct).prepared
         thumbnails = []
-        for batch in runs(len(rows), _IMAGE_BATCH):
+        for batch in index_chunks(len(rows), _IMAGE_BATCH):
             images = self.colours.of(images_of(self.predicate_set.network(), rows.take(batch)))
             thumbnails += [Image.fromarray(thumbnail(image)) for image in images]
         return [thumbnails[i] for i in inverse]
@@ -236,9 +235,9 @@ class AuditContext:
         return self.predicate_set.respond(self.received)
 
     @property
-    def answers(self) -> Predictions:
-        assert self.response.answers is not None
-        return self.response.answers
+    def outputs(self) -> Predictions:
+        assert self.response.outputs is not None
+        return self.response.outputs
 
     def positions(self, labels: Any) -> np.ndarray:
         """Return the columns of the network's probabilities that hold some classes."""
@@ -274,7 +273,7 @@ class AuditContext:
 
     @cached_property
     def rule_rows(self) -> Rows:
-        return self.rules._read(self.last._rule_input(self.table))
+        return self.rules.prepare(self.last.rule_input(self.table))
 
     @cached_property
     def by_rules(self) -> np.ndarray:
@@ -284,10 +283,8 @@ class AuditContext:
 
     @property
     def fit_summaries(self) -> list[FitSummary | None]:
-        ours = (
-            step for step in self.steps if isinstance(step, PredicateExtractor | RuleClassifier)
-        )
-        return [step._fit_summary for step in ours]
+        ours = (step for step in self.steps if isinstance(step, Step))
+        return [step.fit_summary() for step in ours]
 
     @cached_property
     def names_by_fitted_name(self) -> dict[str, str]:
@@ -312,7 +309,7 @@ class AuditContext:
         """Which rows equal one that some step was fitted on, or None if that cannot be told."""
         if self.network_predicates is None:
             return None
-        masks = [summary and summary.includes(self.prepared) for summary in self.fit_summaries]
+        masks = [None if fit is None else fit.includes(self.prepared) for fit in self.fit_summaries]
         known = [mask for mask in masks if mask is not None]
         return np.any(known, axis=0) if len(known) == len(masks) else None
 

@@ -1,7 +1,6 @@
 """How well do the rules agree with the network, for whom, and beside what?"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,10 @@ from pandas.api.types import is_hashable
 
 from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_count, check_row_order, suggestion
-from neurologic._utils.intervals import fraction_of
 from neurologic.audit.context import TABLE, AuditContext, some_of
 from neurologic.data.inputs import as_inputs
-from neurologic.grounding.base import Grounder
-from neurologic.logic import RuleSet
-from neurologic.rules.measures import agreement, majority, predicted_by, size_of
+from neurologic.rules.assessment import Assessment
 
-SURROGATE, MAJORITY, NETWORK = "plain surrogate", "majority baseline", "network"
 MAX_ROWS = 100_000
 
 
@@ -71,72 +66,30 @@ def evaluate(
     else:
         codes = pd.Series(_codes_of(groups)).iloc[rng.permutation(count)]
         indices = np.sort(codes.groupby(codes).head(max_rows).index)
-    assessment = Assessment.of(context.take(indices), None if y is None else y[indices])
-    return assessment.overall() if groups is None else assessment.by_group(groups.iloc[indices])
+    assessment = assess(context.take(indices), None if y is None else y[indices])
+    return assessment.table() if groups is None else by_group(assessment, groups.iloc[indices])
 
 
-@dataclass
-class Assessment:
-    """Each stage's answer on each row."""
+def assess(context: AuditContext, y: np.ndarray | None) -> Assessment:
+    last, table = context.last, context.table
+    return Assessment.of(
+        last.stages(table) | last.baselines(table), *last.reference_labels(table, y)
+    )
 
-    stages: dict[str, RuleSet]
-    predicted: dict[str, np.ndarray]
-    expected: np.ndarray
-    truth: np.ndarray | None
-    measure: str  # "accuracy" where no network predicts
 
-    @classmethod
-    def of(cls, context: AuditContext, y: np.ndarray | None) -> "Assessment":
-        last = context.last
-        expected, truth, measure = last._reference_labels(context.table, y)
-        inputs = last._stages(context.table)
-        if isinstance(last, Grounder) and last._surrogate is not None:
-            inputs[SURROGATE] = last._surrogate, last._rule_input(context.table)
-        stages = {name: rules for name, (rules, _) in inputs.items()}
-        predicted = {name: predicted_by(*stage, len(expected)) for name, stage in inputs.items()}
-        return cls(stages, predicted, expected, truth, measure)
-
-    @property
-    def constant(self) -> RuleSet:
-        return majority(self.expected)
-
-    def overall(self) -> pd.DataFrame:
-        return self._table(np.arange(len(self.expected)))
-
-    def by_group(self, groups: pd.DataFrame) -> pd.DataFrame:
-        codes = _codes_of(groups)
-        members = pd.Series(codes).groupby(codes).indices.values()
-        tables = [self._table(indices) for indices in members]
-        first_rows = np.repeat([indices[0] for indices in members], list(map(len, tables)))
-        joined = pd.concat(tables)
-        named = groups.rename(columns={"stage": "group"})  # which the last level is called
-        levels = [column.iloc[first_rows] for _, column in named.items()]
-        return joined.set_axis(pd.MultiIndex.from_arrays([*levels, joined.index]))
-
-    def _table(self, indices: np.ndarray) -> pd.DataFrame:
-        expected, constant = self.expected[indices], majority(self.expected[indices])
-        records = {
-            name: self._scores(self.predicted[name][indices], indices) | size_of(rules)
-            for name, rules in self.stages.items()
-        }
-        records[MAJORITY] = self._scores(predicted_by(constant, None, len(indices)), indices)
-        records[MAJORITY] |= size_of(constant)
-        if self.truth is not None:
-            records[NETWORK] = self._scores(expected, indices) | {"fidelity_low": 1.0}
-        return pd.DataFrame.from_dict(records, orient="index").rename_axis("stage")
-
-    def _scores(self, predicted: np.ndarray, indices: np.ndarray) -> dict[str, float]:
-        expected, truth = (
-            self.expected[indices],
-            None if self.truth is None else self.truth[indices],
-        )
-        scores = {"rows": len(indices)} | fraction_of(self.measure, predicted == expected)
-        scores |= agreement(predicted, expected, truth, self.measure)
-        return scores if truth is None else scores | fraction_of("accuracy", predicted == truth)
+def by_group(assessment: Assessment, groups: pd.DataFrame) -> pd.DataFrame:
+    codes = _codes_of(groups)
+    members = pd.Series(codes).groupby(codes).indices.values()
+    tables = [assessment.table(indices) for indices in members]
+    first_rows = np.repeat([indices[0] for indices in members], list(map(len, tables)))
+    joined = pd.concat(tables)
+    named = groups.rename(columns={"stage": "group"})  # which the last level is called
+    levels = [column.iloc[first_rows] for _, column in named.items()]
+    return joined.set_axis(pd.MultiIndex.from_arrays([*levels, joined.index]))
 
 
 def groups_of(context: AuditContext, by: Any) -> pd.DataFrame:
-    """Return a column for each thing to group by, with a row for each of the subject's."""
+    """Return a column for each thing to group by, with a row for each row of X."""
     labels = context.column_labels if context.kind == TABLE else pd.Index([])
     names = [by] if np.isscalar(by) else by
     is_by_name = isinstance(names, list) and len(names) != len(context.rows)

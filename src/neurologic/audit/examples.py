@@ -85,7 +85,7 @@ def examples_of(context: AuditContext, predicates: Iterable[str], k: int) -> pd.
 def inputs_at(context: AuditContext, indices: np.ndarray) -> list[object]:
     """Return some raw rows, one object each. An image comes as a thumbnail."""
     if context.colours is not None:
-        return context.thumbnails(indices)
+        return list(context.thumbnails(indices))
     distinct, inverse = np.unique(indices, return_inverse=True)
     items: Sequence[object]
     if context.kind == TABLE:

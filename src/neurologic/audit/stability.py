@@ -101,9 +101,9 @@ def stability(
             counts.update(used)
             bar.update()
 
-    fitted = last._used()
-    others = last.rules_.columns if last._unit == "column" else ()
-    names = pd.Index(list(dict.fromkeys([*fitted, *counts, *others])), name=last._unit)
+    fitted = last.used_units()
+    others = last.rules_.columns if last.unit == "column" else ()
+    names = pd.Index(list(dict.fromkeys([*fitted, *counts, *others])), name=last.unit)
     fractions = [counts[name] / n_fits for name in names]
     result = pd.DataFrame({"share": fractions, "in_rules": names.isin(fitted)}, names)
     return result.sort_values("share", ascending=False, kind="stable")
@@ -129,8 +129,8 @@ def _weights_by_step(
 ) -> dict[int, np.ndarray]:
     """Return each row's weight, under the position of each step that takes weights."""
     learners = {i: step for i, step in enumerate(steps) if isinstance(step, RuleClassifier)}
-    summaries = {i: step._fit_summary for i, step in learners.items() if step._fit_summary}
-    weighted = {i: summary for i, summary in summaries.items() if summary.is_weighted}
+    summaries = {i: step.fit_summary() for i, step in learners.items()}
+    weighted = {i: summary for i, summary in summaries.items() if summary and summary.is_weighted}
     if sample_weight is not None:
         check_row_order(context.rows.index, sample_weight=sample_weight)
         return dict.fromkeys(weighted or learners, check_weights(sample_weight, len(context.rows)))
@@ -175,4 +175,4 @@ def _used_after_refit(
     with warnings.catch_warnings(action="ignore"):  # the fit itself has given them
         for position, step in enumerate(middle, 1):
             table = step.fit_transform(table, y, **options.get(position, {}))
-        return last.fit(table, y, **options.get(len(steps) - 1, {}))._used()
+        return last.fit(table, y, **options.get(len(steps) - 1, {})).used_units()

@@ -137,9 +137,9 @@ class _Editor:
         # An earlier step reads the text, which a mask token would never be part of.
         self.masking = None
         if not context.earlier:
-            masking = self.predicate_set.word_masking(self.like, to_the_end=True)
+            masking = self.predicate_set.word_masking(self.like, keep_outputs=True)
             last = context.steps[-1]
-            deletes = isinstance(last, CausalTokenGrounder) and last._deletes
+            deletes = isinstance(last, CausalTokenGrounder) and last.masks_by_deleting()
             self.masking = replace(masking, window=self.window, deletes=deletes)
 
     def _find_window(self) -> Window | None:
@@ -149,7 +149,7 @@ class _Editor:
         rows = self.context.sample(_MAX_TEXTS, np.random.default_rng(0)).prepared
         if not (isinstance(rows, Texts) or rows.holds_pairs):  # as after a vectorizer
             return None
-        masking = self.predicate_set.word_masking(rows, to_the_end=True)
+        masking = self.predicate_set.word_masking(rows, keep_outputs=True)
         return find_window(masking, as_passages(rows))
 
     def describe(self, new: str | None) -> str:
@@ -185,7 +185,7 @@ class _Editor:
         if self.window is None or not (stretches := self.window.unread(text)):
             return []
         if self.masking is not None:
-            return self.masking.cut_off(text)
+            return self.masking.truncated_parts(text)
         # An earlier step may move the cut.
         whole, part = as_passages(self._on([text, edited(text, {}, stretches)]).prepared)
         return stretches if read_part(whole, self.window) == read_part(part, self.window) else []

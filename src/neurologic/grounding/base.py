@@ -10,8 +10,10 @@ from neurologic.logic.rows import Scalar
 from neurologic.models.adapters.datasets import as_rows
 from neurologic.predicates.fit_summary import FitSummary
 from neurologic.predicates.predicate_set import PredicateSet
-from neurologic.predicates.truth_table import Provenance, source_of
+from neurologic.predicates.truth_table import Provenance, provenance_of
 from neurologic.rules.base import RuleClassifier
+
+SURROGATE = "plain surrogate"
 
 
 class Meaning(NamedTuple):
@@ -32,26 +34,26 @@ class Grounder(RuleClassifier):
     hidden_rules_: RuleSet
     _predicate_set: PredicateSet
     _surrogate: RuleSet | None = None  # plain rules of the same size, from the same rows
-    _surrogate_is = ""
+    surrogate_name = ""
 
     def _open(self, X: Any, y: Any, sample_weight: Any) -> Provenance:
         """Take over what the earlier steps handed on."""
-        source = source_of(X)
-        if source is None or source.hidden_rules is None:
+        provenance = provenance_of(X)
+        if provenance is None or provenance.hidden_rules is None:
             name = type(self).__name__
             raise ValueError(
                 f"{name} needs the whole truth table from the two steps that must come before it: "
                 f"make_pipeline(PredicateExtractor(model), DNFRuleLearner(), {name}()).fit(X). A "
                 "table that was sliced or converted no longer carries the rows."
             )
-        check_row_order(source.rows.index, sample_weight=sample_weight)
-        self._predicate_set, self.hidden_rules_ = source.predicate_set, source.hidden_rules
-        self._fit_summary = FitSummary.on(source.rows, y, sample_weight)
-        return source
+        check_row_order(provenance.rows.index, sample_weight=sample_weight)
+        self._predicate_set, self.hidden_rules_ = provenance.predicate_set, provenance.hidden_rules
+        self._fit_summary = FitSummary.on(provenance.rows, y, sample_weight)
+        return provenance
 
-    def _rule_input(self, X: Any) -> Any:
-        if (source := source_of(X)) is not None:
-            return source.rows
+    def rule_input(self, X: Any) -> Any:
+        if (provenance := provenance_of(X)) is not None:
+            return provenance.rows
         if list(getattr(X, "columns", ())) == list(self._predicate_set.conditions):
             raise ValueError(
                 "This truth table was sliced or converted, so it no longer carries the rows that "
@@ -59,15 +61,18 @@ class Grounder(RuleClassifier):
             )
         return as_rows(X)
 
-    def _stages(self, X: Any) -> dict[str, tuple[RuleSet, Any]]:
+    def stages(self, X: Any) -> dict[str, tuple[RuleSet, Any]]:
         self._check_predicates(X)
-        rows = self._rule_input(X)
+        rows = self.rule_input(X)
         grounded = {name: (rules, rows) for name, rules in self._grounded_rules().items()}
         return {"hidden rules": (self.hidden_rules_, X), **grounded}
 
+    def baselines(self, X: Any) -> dict[str, tuple[RuleSet, Any]]:
+        return {} if self._surrogate is None else {SURROGATE: (self._surrogate, self.rule_input(X))}
+
     def _check_predicates(self, table: Any) -> None:
         """The hidden rules would run on another fit's truth table too, and mean nothing."""
-        if (source := source_of(table)) is not None and not source.predicate_set.equals(
+        if (provenance := provenance_of(table)) is not None and not provenance.predicate_set.equals(
             self._predicate_set
         ):
             raise ValueError(
@@ -75,7 +80,7 @@ class Grounder(RuleClassifier):
                 f"was interrupted. Refit the {type(self).__name__} too."
             )
 
-    def _tested_labels(self, classes: Any) -> list[Scalar]:
+    def tested_labels(self, classes: Any) -> list[Scalar]:
         known = list(self._predicate_set.names_by_class())
         if classes is None:
             return known
@@ -91,17 +96,17 @@ class Grounder(RuleClassifier):
     def _grounded_rules(self) -> dict[str, RuleSet]:
         raise NotImplementedError
 
-    def _meanings(self, table: Any, predicates: list[str]) -> dict[str, Meaning]:
+    def meanings(self, table: Any, predicates: list[str]) -> dict[str, Meaning]:
         """Say what some predicates stand for, given the truth table of a report's rows."""
         raise NotImplementedError
 
-    def _illustrations(self, clauses: Sequence[Clause]) -> list[Html]:
+    def illustrations(self, clauses: Sequence[Clause]) -> list[Html]:
         """Return anything to show under each of some clauses."""
         return [Html() for _ in clauses]
 
-    def _illustration_note(self) -> str:
+    def illustration_note(self) -> str:
         return ""
 
-    def _report_section(self, table: Any) -> Section | None:
+    def report_section(self, table: Any) -> Section | None:
         """Return anything else that this kind of grounder found."""
         return None

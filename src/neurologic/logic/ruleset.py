@@ -101,7 +101,7 @@ class RuleSet:
 
     def decide(self, X: Data) -> np.ndarray:
         """Return the index of the first clause that holds, for each row."""
-        rows = self._read(X)
+        rows = self.prepare(X)
         deciding = np.full(len(rows), self.n_clauses - 1)
         for index in reversed(range(self.n_clauses - 1)):
             deciding[self.clauses[index].holds(rows)] = index
@@ -118,7 +118,7 @@ class RuleSet:
             in the columns that it reads. For the default, those are all the columns in the rules.
             For rules over points, they are the predicates that give points to the class.
         """
-        rows = self._read(X)
+        rows = self.prepare(X)
         deciding = self.decide(rows)
         values = np.empty(len(rows), dtype=object)
         for index in np.unique(deciding):
@@ -249,7 +249,7 @@ class RuleSet:
     def _reads_text(self) -> bool:
         return any(part.reads_text for part in conditions_in(self.clauses))
 
-    def _read(self, X: Data) -> Rows:
+    def prepare(self, X: Data) -> Rows:
         if self.window is not None and self._reads_text():
             if isinstance(X, WindowedRows) and X.window == self.window:
                 return X

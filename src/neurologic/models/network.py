@@ -95,7 +95,7 @@ class Network:
 
     def plan(self, rows: Inputs) -> list[np.ndarray]:
         """Split rows into shards. The split ignores the number of workers, so results do too."""
-        return runs(len(rows), self.batch_rows(rows) * _SHARD_BATCHES)
+        return index_chunks(len(rows), self.batch_rows(rows) * _SHARD_BATCHES)
 
     def lengths(self, rows: Inputs) -> np.ndarray:
         """Return each text's length, so that texts of similar length can be batched together."""
@@ -115,7 +115,7 @@ class Network:
         dtype = next(floats, torch.float32)
         device = device_of(self.module)
         embeds = self._embeds
-        for indices in runs(len(rows), self.batch_rows(rows)):
+        for indices in index_chunks(len(rows), self.batch_rows(rows)):
             data = self.preprocess(rows.take(indices))
             if self.columns_by_name:
                 data = as_keywords(data, self.module)
@@ -263,12 +263,14 @@ class Network:
             )
         pooling = self.pooling or layer.pooling
         if lengths is None:
-            mask = self._counted(batch, layer, pooling, arranged.shape[1])
+            mask = self._position_mask(batch, layer, pooling, arranged.shape[1])
         else:
             mask = up_to(lengths, arranged.shape[1])
         return Arranged(arranged, pooling, None if mask is None else mask.to(arranged.device))
 
-    def _counted(self, batch: Batch, layer: Layer, how: str, n_positions: int) -> Tensor | None:
+    def _position_mask(
+        self, batch: Batch, layer: Layer, how: str, n_positions: int
+    ) -> Tensor | None:
         """Return a (rows, positions) mask that is false at padding, or None if that is unknown."""
         part = None if layer.padding is None else named_parts(batch).get(layer.padding.part)
         if layer.padding is None or part is None:
@@ -315,7 +317,7 @@ def _holds_integers(rows: Inputs) -> bool:
     return all(dtype.kind in "iu" for dtype in rows.take(np.arange(1)).table.dtypes)
 
 
-def runs(count: int, size: int) -> list[np.ndarray]:
+def index_chunks(count: int, size: int) -> list[np.ndarray]:
     """Split the indices up to ``count`` into consecutive chunks of ``size``."""
     return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
 

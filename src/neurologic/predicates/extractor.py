@@ -12,14 +12,15 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from neurologic._utils.checks import check_count
-from neurologic._utils.estimator import Estimator, all_or_nothing
+from neurologic._utils.estimator import all_or_nothing
 from neurologic.logic.bands import shown_labels
-from neurologic.logic.display import NotebookDisplay, frame_html
+from neurologic.logic.display import frame_html
 from neurologic.models.adapters.loading import portable_model
 from neurologic.models.runtime.devices import Device
 from neurologic.predicates.fit_summary import FitSummary
 from neurologic.predicates.forward_pass import ForwardPass, forward_pass
 from neurologic.predicates.predicate_set import PredicateSet
+from neurologic.predicates.step import Step
 from neurologic.predicates.truth_table import TruthTable
 from neurologic.targets import Target
 
@@ -28,7 +29,7 @@ _RUN_PARAMETERS = (*_BORROWED, "pooling", "class_names", "batch_size", "device",
 _PREDICATES_SHOWN = 30
 
 
-class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
+class PredicateExtractor(TransformerMixin, Step):
     """Turn a layer's purest neurons into predicates of the form ``neuron >= threshold``.
 
     Without ``y`` it learns the network's own predictions. The network is only borrowed: it is
@@ -90,7 +91,7 @@ class PredicateExtractor(NotebookDisplay, TransformerMixin, Estimator):
     1  n0_dog   dog       0        1.5     2.0        1
     """
 
-    _fit_summary: FitSummary | None = None
+    _predicate_set: PredicateSet
 
     def __init__(
         self,

@@ -16,7 +16,7 @@ from neurologic.logic.rounding import shortest_between
 from neurologic.logic.rows import Scalar
 from neurologic.models.interventions.masking import Masking
 from neurologic.models.interventions.patching import run_patched
-from neurologic.models.interventions.word_masking import Probing, WordMasking, word_masking_for
+from neurologic.models.interventions.word_masking import TextQueries, WordMasking, word_masking_for
 from neurologic.models.layers import Layer
 from neurologic.models.network import Network
 from neurologic.predicates.classes import Classes
@@ -35,9 +35,9 @@ class Response(NamedTuple):
     """The truth table, activations and predictions from one pass over some rows."""
 
     table: TruthTable
-    values: Any  # activations
-    columns: np.ndarray  # where each predicate's neuron is among the values
-    answers: Predictions | None
+    activations: Matrix
+    columns: np.ndarray  # where each predicate's neuron is among the activations
+    outputs: Predictions | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,31 +128,36 @@ class PredicateSet:
     def query(self, X: Any) -> Predictions:
         return self.predictor.query(X)
 
-    def answers(self, outputs: np.ndarray) -> Predictions:
+    def decode(self, outputs: np.ndarray) -> Predictions:
         return self.predictor.decode(outputs)
 
     def word_masking(
-        self, like: Inputs, cache: Path | None = None, to_the_end: bool = False
+        self, like: Inputs, cache: Path | None = None, keep_outputs: bool = False
     ) -> WordMasking:
         """Return a masking that evaluates these predicates on texts with some words masked.
 
         The network takes the texts in the container of ``like``. It stops at the layer unless
-        ``to_the_end``, which keeps its outputs too.
+        ``keep_outputs``, which keeps its outputs too.
         """
         self._check_has_words()
         kind = word_masking_for(self.network())
-        return self.masking(kind, cache, to_the_end, like=like.take(np.arange(1)))
+        return self.masking(kind, cache, keep_outputs, like=like.take(np.arange(1)))
 
-    def probing(self, like: Inputs, cache: Path | None, to_the_end: bool) -> Probing:
+    def text_queries(self, like: Inputs, cache: Path | None, keep_outputs: bool) -> TextQueries:
         """Return a masking that reads all of the layer's neurons on synthetic texts."""
         self._check_has_words()
         whole = {"neurons": None, "thresholds": None, "like": like.take(np.arange(1))}
-        return self.masking(Probing, cache, to_the_end, **whole)
+        return self.masking(TextQueries, cache, keep_outputs, **whole)
 
-    def masking(self, kind: type[Kind], cache: Path | None, to_the_end: bool, **extra: Any) -> Kind:
+    def masking(
+        self, kind: type[Kind], cache: Path | None, keep_outputs: bool, **extra: Any
+    ) -> Kind:
         """Build a masking of class ``kind`` for these predicates, with ``extra`` arguments."""
         settings: dict[str, Any] = {"neurons": self.neurons, "thresholds": self.thresholds}
-        settings |= {"layer": self.layer, "decoder": self.predictor.decoder if to_the_end else None}
+        settings |= {
+            "layer": self.layer,
+            "decoder": self.predictor.decoder if keep_outputs else None,
+        }
         return kind(self.network(), n_jobs=self.predictor.n_jobs, cache=cache, **(settings | extra))
 
     def network(self) -> Network:
@@ -175,7 +180,7 @@ class PredicateSet:
             self.network(), rows, self.layer, new, predictor.decoder.reduce, predictor.n_jobs
         )
         assert outputs is not None
-        return self.answers(outputs.values)
+        return self.decode(outputs.values)
 
     def transform(self, X: Any) -> TruthTable:
         return self.respond(X).table
@@ -204,7 +209,7 @@ class PredicateSet:
         # Word grounders take any two columns of strings, even if the model has no tokenizer.
         if predicted is not None and (self.reads_text or rows.holds_pairs):
             provenance = replace(provenance, probabilities=predicted.probabilities)
-        return TruthTable.carrying(frame, provenance)
+        return TruthTable.with_provenance(frame, provenance)
 
 
 def _chunks(values: Matrix, neurons: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:

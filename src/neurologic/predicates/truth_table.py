@@ -31,34 +31,34 @@ class Provenance:
 class TruthTable(pd.DataFrame):
     """Which predicates hold on each row.
 
-    Anything derived from it is a plain DataFrame, so ``source`` always matches the rows.
+    Anything derived from it is a plain DataFrame, so ``provenance`` always matches the rows.
     """
 
-    _metadata: ClassVar[list[str]] = ["source"]
-    source: Provenance | None = None
+    _metadata: ClassVar[list[str]] = ["provenance"]
+    provenance: Provenance | None = None
 
     @property
     def _constructor(self) -> type[pd.DataFrame]:
         return pd.DataFrame
 
     @classmethod
-    def carrying(cls, frame: pd.DataFrame, provenance: Provenance) -> "TruthTable":
+    def with_provenance(cls, frame: pd.DataFrame, provenance: Provenance) -> "TruthTable":
         table = cls(frame)
-        table.source = replace(provenance, seal=(table.index, _checksum(table)))
+        table.provenance = replace(provenance, seal=(table.index, _checksum(table)))
         return table
 
 
-def source_of(X: object) -> Provenance | None:
+def provenance_of(X: object) -> Provenance | None:
     """Return a truth table's provenance, or None for any other input."""
-    if not isinstance(X, TruthTable) or X.source is None or X.source.seal is None:
+    if not isinstance(X, TruthTable) or X.provenance is None or X.provenance.seal is None:
         return None
-    index, checksum = X.source.seal
+    index, checksum = X.provenance.seal
     if not (X.index.equals(index) and (X.dtypes == "bool").all() and _checksum(X) == checksum):
         raise ValueError(
             "This truth table was changed in place, so it no longer lines up with the rows that it "
             "came from. Sort or filter those rows instead, and call transform again."
         )
-    return X.source
+    return X.provenance
 
 
 def _checksum(table: pd.DataFrame) -> int:

@@ -84,7 +84,7 @@ def _target(results: AuditResults) -> str:
     target = "the network's prediction"
     if context.extractor is not None and (given := context.extractor.target) is not None:
         target += f" by {getattr(given, '__name__', None) or given!s:.120}"
-    if (summary := context.last._fit_summary) is None and results.reference != "network":
+    if (summary := context.last.fit_summary()) is None and results.reference != "network":
         target = "the given labels"
     elif summary is not None and summary.from_labels:
         target = "the labels given to fit"
@@ -92,7 +92,7 @@ def _target(results: AuditResults) -> str:
 
 
 def _rows(results: AuditResults) -> str:
-    summary = results.context.last._fit_summary
+    summary = results.context.last.fit_summary()
     fitted = "" if summary is None else f"fitted on {summary.n_rows:,}; "
     sample = f", a sample of {results.n_given:,}" if results.n_given > results.n_rows else ""
     checked = f"{fitted}checked on {results.rows_checked}{sample}"

@@ -6,8 +6,8 @@ import numpy as np
 
 from neurologic._display.formats import listed
 from neurologic._utils.intervals import mean_of
-from neurologic.audit.evaluation import SURROGATE
 from neurologic.audit.failures import is_unusual
+from neurologic.grounding.base import SURROGATE
 from neurologic.report.results import AuditResults
 
 Findings = Iterator[tuple[str, str]]  # a headline, and its evidence
@@ -76,7 +76,7 @@ def _baselines(results: AuditResults) -> Findings:
         if not _beats(results, surrogate_agrees):
             yield (
                 "The rules are not clearly better than a plain surrogate.",
-                f"They reach {agreement:.1%}, and {results.context.last._surrogate_is} reaches "
+                f"They reach {agreement:.1%}, and {results.context.last.surrogate_name} reaches "
                 f"{surrogate_agrees.mean():.1%}.",
             )
 

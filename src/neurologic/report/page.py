@@ -89,19 +89,19 @@ def _contents(results: AuditResults, max_rows: int) -> Record:
     context = results.context
     last = context.last
     is_grounded = isinstance(last, Grounder)
-    has_hidden = is_grounded and last._unit != "predicate"  # that differ from its rules_
+    has_hidden = is_grounded and last.unit != "predicate"  # that differ from its rules_
     return {
         "results": results,
         "facts": facts_of(results),
         "disclosure": disclosure_of(results, max_rows),
         "rules": tables.rules(results, max_rows),
-        "surrogate_is": last._surrogate_is if is_grounded else "",
+        "surrogate_is": last.surrogate_name if is_grounded else "",
         "hidden": results.score_clauses(last.hidden_rules_, context.table) if has_hidden else [],
         "hidden_legend": legend(last.hidden_rules_.clauses) if has_hidden else [],
         "confusion": tables.confusion(results),
         "groups": tables.groups(results),
         "predicates": tables.predicates(results, max_rows),
-        "grounder_section": last._report_section(context.table) if is_grounded else None,
+        "grounder_section": last.report_section(context.table) if is_grounded else None,
         "disagreements": tables.disagreements(results, max_rows),
         "max_rows": max_rows,
     }

@@ -15,7 +15,7 @@ from neurologic._utils.intervals import fraction_of
 from neurologic.audit.columns import column_effects_of
 from neurologic.audit.context import TABLE, TEXTS, AuditContext, some_of
 from neurologic.audit.disclosure import quotable_columns, quotable_table
-from neurologic.audit.evaluation import MAX_ROWS, Assessment, groups_of
+from neurologic.audit.evaluation import MAX_ROWS, assess, groups_of
 from neurologic.audit.failures import failure_rules, natural_groups, weak_groups
 from neurologic.audit.neurons import neuron_effects_of
 from neurologic.audit.words import edits_of, word_effects_of
@@ -24,6 +24,7 @@ from neurologic.logic import RuleSet
 from neurologic.logic.display import printed_clause
 from neurologic.logic.rows import Rows, Scalar
 from neurologic.models.runtime.sizes import is_out_of_memory
+from neurologic.rules.assessment import Assessment
 
 Record = dict[str, Any]
 Seed = int | np.random.RandomState | None
@@ -66,7 +67,7 @@ class AuditResults:
             with self._recording_errors("column"):
                 self.columns = column_effects_of(context, make_rng(self.random_state))
         if words is None and isinstance(context.last, TextGrounder):
-            self.word_classes = context.last._leading_words(context.rule_rows, _TESTED_WORDS)
+            self.word_classes = context.last.leading_words(context.rule_rows, _TESTED_WORDS)
         if self.word_classes:
             edits = dict.fromkeys(self.word_classes)
             with self._recording_errors("word"):
@@ -87,11 +88,11 @@ class AuditResults:
 
     @cached_property
     def assessment(self) -> Assessment:
-        return Assessment.of(self.context, self.y)
+        return assess(self.context, self.y)
 
     @cached_property
     def stages(self) -> pd.DataFrame:
-        return self.as_agreement(self.assessment.overall())
+        return self.as_agreement(self.assessment.table())
 
     def as_agreement(self, scores: pd.DataFrame) -> pd.DataFrame:
         """Rename the columns of fidelity, or of accuracy where no network predicts."""

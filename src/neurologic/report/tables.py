@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from neurologic.audit.evaluation import by_group
 from neurologic.audit.examples import STRONGEST, examples_of, inputs_at
 from neurologic.audit.views import shown_input, shown_value
 from neurologic.grounding.base import Grounder, Meaning
@@ -32,7 +33,7 @@ def rules(results: AuditResults, max_rows: int) -> Record:
     last = results.context.last
     notes = legend(last.rules_.clauses)
     count = _FIRST_CLAUSES_WITH_LISTS if len(notes) > _MANY_LISTS else _FIRST_CLAUSES
-    shown = []
+    shown: list[Record] = []
     for clause in [*results.clauses[:-1][: count - 1], results.clauses[-1]]:
         premise = " ".join(clause["conditions"])
         needed = [note for note in notes if note.name is not None and f"[{note.name}]" in premise]
@@ -41,9 +42,9 @@ def rules(results: AuditResults, max_rows: int) -> Record:
     image_key = ""
     if max_rows and isinstance(last, Grounder):
         clauses = [last.rules_.clauses[record["number"]] for record in shown]
-        for record, illustration in zip(shown, last._illustrations(clauses), strict=True):
+        for record, illustration in zip(shown, last.illustrations(clauses), strict=True):
             record["illustration"] = illustration
-        image_key = last._illustration_note()
+        image_key = last.illustration_note()
     more = len(results.clauses) - len(shown)
     return {"clauses": shown, "more": more, "notes": notes, "image_key": image_key}
 
@@ -65,7 +66,7 @@ def confusion(results: AuditResults) -> Record:
 def groups(results: AuditResults) -> list[Record]:
     if results.groups is None:
         return []
-    scores = results.as_agreement(results.assessment.by_group(results.groups))
+    scores = results.as_agreement(by_group(results.assessment, results.groups))
     records = []
     for start in range(0, len(scores), len(results.stages)):
         group = scores.iloc[start : start + len(results.stages)]
@@ -105,7 +106,7 @@ def predicates(results: AuditResults, max_rows: int) -> list[Record]:
     if not names:
         return []
     printed = {c.column: replace(c, negated=False) for c in predicates_in(last.rules_.clauses)}
-    meanings = last._meanings(context.table, names) if isinstance(last, Grounder) else {}
+    meanings = last.meanings(context.table, names) if isinstance(last, Grounder) else {}
     examples = examples_of(context, names, _EXAMPLES)
     by_name = predicate_set.predicates.set_index("name")
     records = []
@@ -134,7 +135,7 @@ def disagreements(results: AuditResults, max_rows: int) -> Record:
     confidence = np.full(len(wrong), np.nan)
     if results.reference == "network" and len(wrong):
         columns = context.positions(assessment.expected[wrong])
-        confidence = context.answers.probabilities[wrong, columns]
+        confidence = context.outputs.probabilities[wrong, columns]
     order = np.argsort(-confidence, kind="stable")[:max_rows]
     quoted = _quoted(results, wrong[order], context.rules.used_columns, _DISAGREEMENT_COLUMNS)
     deciding = context.rules.decide(context.rule_rows)

@@ -11,35 +11,31 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
 from neurologic._utils.checks import check_row_order
-from neurologic._utils.estimator import Estimator
 from neurologic._utils.warn import warn
 from neurologic.logic import Clause, RuleSet
-from neurologic.logic.display import NotebookDisplay, rules_html
+from neurologic.logic.display import rules_html
 from neurologic.logic.rows import Rows, Scalar
 from neurologic.models.adapters.datasets import as_rows
 from neurologic.predicates.classes import check_labels
-from neurologic.predicates.fit_summary import FitSummary
-from neurologic.predicates.predicate_set import PredicateSet
-from neurologic.predicates.truth_table import Provenance, source_of
-from neurologic.rules.measures import majority, measures
+from neurologic.predicates.step import Step
+from neurologic.predicates.truth_table import Provenance, provenance_of
+from neurologic.rules.assessment import Assessment
 
 _MANY_ROWS = 20
 
 
-class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
+class RuleClassifier(ClassifierMixin, Step):
     """A classifier that predicts with ``rules_``."""
 
     rules_: RuleSet
-    _predicate_set: PredicateSet | None
     _class_weights: np.ndarray | None = None
-    _fit_summary: FitSummary | None = None
-    _unit = "predicate"
+    unit = "predicate"
     _if_constant = "Allow more or longer clauses, or try a later layer or more rows."
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the class that the rules give each row."""
         check_is_fitted(self)
-        return self.rules_.predict(self._rule_input(X)).astype(self.classes_.dtype)
+        return self.rules_.predict(self.rule_input(X)).astype(self.classes_.dtype)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the frequency of each class among the training rows of the clause that decides.
@@ -49,12 +45,12 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
         then not the one that ``predict`` gives.
         """
         check_is_fitted(self)
-        return self._class_frequencies()[self.rules_.decide(self._rule_input(X))]
+        return self._class_frequencies()[self.rules_.decide(self.rule_input(X))]
 
     def explain(self, X: Any) -> pd.DataFrame:
         """Say why each row gets its class. See ``RuleSet.explain``."""
         check_is_fitted(self)
-        return self.rules_.explain(self._rule_input(X))
+        return self.rules_.explain(self.rule_input(X))
 
     def score(
         self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
@@ -83,39 +79,42 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
             named ``accuracy`` and ``balanced_accuracy``.
         """
         check_is_fitted(self)
-        X = self._with_source(X)
-        expected, truth, name = self._reference_labels(X, y)
+        X = self._with_provenance(X)
+        expected, truth, name = self.reference_labels(X, y)
         if name == "fidelity" and len(expected) >= _MANY_ROWS and len(np.unique(expected)) == 1:
             warn(
                 f"The network gives all {len(expected)} rows one class, so these figures say "
                 "little. If any step comes before the PredicateExtractor, the rows must go through "
                 "it too: call neurologic.evaluate(pipe, X), or pass pipe[:-1].transform(X)."
             )
-        stages = {**self._stages(X), "majority baseline": (majority(expected), expected)}
-        rows = {key: measures(*stage, expected, truth, name) for key, stage in stages.items()}
-        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("stage")
+        return Assessment.of(self.stages(X), expected, truth, name).brief_table()
 
-    def _reference_labels(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray | None, str]:
+    def reference_labels(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray | None, str]:
         """Return what the rules should give, any true labels besides, and the measure's name."""
-        source = source_of(X)
-        if y is not None and (source is None or source.predictions is None):
+        provenance = provenance_of(X)
+        if y is not None and (provenance is None or provenance.predictions is None):
             return self._expected(X, y), None, "accuracy"
         return self._expected(X, None), None if y is None else self._expected(X, y), "fidelity"
 
-    def _stages(self, X: Any) -> dict[str, tuple[RuleSet, Any]]:
+    def stages(self, X: Any) -> dict[str, tuple[RuleSet, Any]]:
         """Name each rule set that this estimator stands on, with the input that it takes."""
         raise NotImplementedError
 
-    def _rule_input(self, X: Any) -> Any:
+    def baselines(self, X: Any) -> dict[str, tuple[RuleSet, Any]]:
+        """Do the same for any simpler rules that these ought to beat."""
+        return {}
+
+    def rule_input(self, X: Any) -> Any:
+        """Return what ``rules_`` reads, given raw rows or their truth table."""
         raise NotImplementedError
 
-    def _used(self) -> list[str]:
-        """Return the predicates, columns or words that the rules name. ``_unit`` says which."""
+    def used_units(self) -> list[str]:
+        """Return the predicates, columns or words that the rules name. ``unit`` says which."""
         return self.rules_.used_columns
 
-    def _with_source(self, X: Any) -> Any:
-        """Return X as a truth table that carries its source, running the network if need be."""
-        if source_of(X) is not None or self._predicate_set is None:
+    def _with_provenance(self, X: Any) -> Any:
+        """Return X as a truth table that carries its provenance, running the network if need be."""
+        if provenance_of(X) is not None or self._predicate_set is None:
             return X
         if list(getattr(X, "columns", ())) == list(self._predicate_set.conditions):
             return X  # a truth table without its raw rows, so the network cannot run
@@ -126,7 +125,7 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
             check_row_order(index_of(X), y=y)
             y = check_labels(y, len(as_rows(X)))
             return y if self._predicate_set is None else self._predicate_set.classes.translate(y)
-        return target_of(self, source_of(self._with_source(X)))
+        return target_of(self, provenance_of(self._with_provenance(X)))
 
     def _publish(
         self, clauses: Sequence[Clause], rows: Rows, target: np.ndarray, weights: np.ndarray
@@ -172,22 +171,22 @@ class RuleClassifier(NotebookDisplay, ClassifierMixin, Estimator):
 
 def index_of(X: Any) -> pd.Index | None:
     """Return the user's own index. A truth table always has one, even where its rows had none."""
-    source = source_of(X)
-    return (as_rows(X) if source is None else source.rows).index
+    provenance = provenance_of(X)
+    return (as_rows(X) if provenance is None else provenance.rows).index
 
 
 def target_of(
-    estimator: Any, source: Provenance | None, y: ArrayLike | None = None, n_rows: int = 0
+    estimator: Any, provenance: Provenance | None, y: ArrayLike | None = None, n_rows: int = 0
 ) -> np.ndarray:
     """Return what to learn: ``y`` if given, and else the network's predictions."""
     if y is not None:
-        check_row_order(source and source.rows.index, y=y)
+        check_row_order(provenance and provenance.rows.index, y=y)
         y = check_labels(y, n_rows)
-        return y if source is None else source.predicate_set.classes.translate(y)
-    if source is None or source.predictions is None:
+        return y if provenance is None else provenance.predicate_set.classes.translate(y)
+    if provenance is None or provenance.predictions is None:
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is None, and X "
             "carries no predictions of a network. Pass y, or the whole, unsliced truth table of a "
             "PredicateExtractor whose model has a classification head."
         )
-    return source.predictions
+    return provenance.predictions

@@ -21,7 +21,7 @@ from neurologic.logic import AtLeast, Clause, Condition, IsTrue, RuleSet
 from neurologic.logic.rows import Rows, Scalar
 from neurologic.logic.simplify import RowSets, shorten
 from neurologic.predicates.fit_summary import FitSummary
-from neurologic.predicates.truth_table import TruthTable, source_of
+from neurologic.predicates.truth_table import TruthTable, provenance_of
 from neurologic.rules.base import RuleClassifier, index_of, target_of
 from neurologic.rules.patterns import pattern_clauses, positive_clauses
 from neurologic.rules.points import points_clauses
@@ -101,15 +101,15 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         check_count("min_length", self.min_length)
         if self.method == "positive" and self.min_length > (self.max_length or self.min_length):
             raise ValueError("min_length exceeds max_length, so no clause fits. Lower min_length.")
-        source = source_of(X)
+        provenance = provenance_of(X)
         rows = Rows(_check_table(X))
         check_row_order(index_of(X), y=y, sample_weight=sample_weight)
-        target = target_of(self, source, y, len(rows))
+        target = target_of(self, provenance, y, len(rows))
         weights = check_weights(sample_weight, len(rows))
         if len(np.unique(target[weights > 0])) < 2:
             raise ValueError("y holds only one class. Pass rows of at least two classes.")
 
-        self._predicate_set = None if source is None else source.predicate_set
+        self._predicate_set = None if provenance is None else provenance.predicate_set
         counted = np.flatnonzero(weights)
         for name in rows.columns:  # refuses anything but true and false
             rows.truth(name)
@@ -117,7 +117,9 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         self._check_classes(len(np.unique(target[counted])))
         self._publish(self._learn(target[counted], sets), rows, target, weights)
         self._warn_if_points_do_far_better(target[counted], sets)
-        self._fit_summary = None if source is None else FitSummary.on(source.rows, y, sample_weight)
+        self._fit_summary = (
+            None if provenance is None else FitSummary.on(provenance.rows, y, sample_weight)
+        )
         self.n_features_in_ = len(rows.columns)
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
@@ -125,13 +127,13 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         return self
 
     def transform(self, X: Any) -> pd.DataFrame:
-        """Return the same truth table, carrying these rules too."""
+        """Return the same truth table, with_provenance these rules too."""
         check_is_fitted(self)
-        source = source_of(X)
-        table = self._rule_input(X)
-        if source is None:
+        provenance = provenance_of(X)
+        table = self.rule_input(X)
+        if provenance is None:
             return table
-        return TruthTable.carrying(table, replace(source, hidden_rules=self.rules_))
+        return TruthTable.with_provenance(table, replace(provenance, hidden_rules=self.rules_))
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """Return the names of the truth table's columns."""
@@ -241,12 +243,12 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
             columns[label] = order[: min(n_kept, _GROUP_SIZE)].tolist()
         return columns
 
-    def _rule_input(self, X: Any) -> pd.DataFrame:
-        source = source_of(X)
+    def rule_input(self, X: Any) -> pd.DataFrame:
+        provenance = provenance_of(X)
         if (
-            source is not None
+            provenance is not None
             and self._predicate_set is not None
-            and not source.predicate_set.equals(self._predicate_set)
+            and not provenance.predicate_set.equals(self._predicate_set)
         ):
             raise ValueError(
                 "This truth table holds other predicates than the rules were learned on. Refit the "
@@ -260,8 +262,8 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
             )
         return Rows(table, self.rules_.columns).frame(self.rules_.columns)
 
-    def _stages(self, X: Any) -> dict[str, tuple[RuleSet, Any]]:
-        return {"hidden rules": (self.rules_, self._rule_input(X))}
+    def stages(self, X: Any) -> dict[str, tuple[RuleSet, Any]]:
+        return {"hidden rules": (self.rules_, self.rule_input(X))}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

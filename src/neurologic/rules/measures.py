@@ -1,7 +1,5 @@
 """How well rules agree with a network, and how large they are."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -28,36 +26,6 @@ def smallest_good_size(scores: np.ndarray, n_rows: int) -> int:
     best = min(float(scores.max()), 1.0)
     tolerance = max(np.sqrt(best * (1 - best) / n_rows), 0.005)
     return int(np.argmax(scores >= best - tolerance))
-
-
-def measures(
-    rules: RuleSet, X: Any, expected: np.ndarray, truth: np.ndarray | None, name: str = "fidelity"
-) -> dict[str, float]:
-    return agreement(predicted_by(rules, X, len(expected)), expected, truth, name) | size_of(rules)
-
-
-def predicted_by(rules: RuleSet, X: Any, n_rows: int) -> np.ndarray:
-    """A constant reads nothing, so it takes any input."""
-    return np.full(n_rows, rules.clauses[0].label) if rules.n_clauses == 1 else rules.predict(X)
-
-
-def agreement(
-    predicted: np.ndarray, expected: np.ndarray, truth: np.ndarray | None, name: str
-) -> dict[str, float]:
-    accuracy = {} if truth is None else {"accuracy": float(np.mean(predicted == truth))}
-    return {
-        name: float(np.mean(predicted == expected)),
-        f"balanced_{name}": balanced_agreement(expected, predicted),
-        **accuracy,
-    }
-
-
-def size_of(rules: RuleSet) -> dict[str, float]:
-    return {
-        "clauses": rules.n_clauses,
-        "conditions": rules.n_conditions,
-        "length": rules.mean_length,
-    }
 
 
 def majority(expected: np.ndarray) -> RuleSet:

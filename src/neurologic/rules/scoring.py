@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from neurologic.predicates.truth_table import source_of
+from neurologic.predicates.truth_table import provenance_of
 from neurologic.rules.base import RuleClassifier
 from neurologic.rules.measures import balanced_agreement, majority
 from neurologic.rules.pipelines import steps_of
@@ -43,18 +43,20 @@ def majority_baseline(estimator: BaseEstimator, X: Any, y: ArrayLike | None = No
 
 
 def last_step(estimator: BaseEstimator, X: Any) -> tuple[Any, Any]:
-    """Return the final estimator, and what it receives for ``X`` with the source attached."""
+    """Return the final estimator, and what it receives for ``X`` with the provenance attached."""
     *earlier, estimator = steps_of(estimator)
     for step in earlier:
         X = step.transform(X)
-    return estimator, estimator._with_source(X) if isinstance(estimator, RuleClassifier) else X
+    return estimator, estimator._with_provenance(X) if isinstance(estimator, RuleClassifier) else X
 
 
 def _compare(estimator: BaseEstimator, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     final, table = last_step(estimator, X)
-    source = source_of(table)
-    if source is not None and source.predictions is not None:
-        return source.predictions, source.predicate_set.classes.translate(final.predict(table))
+    provenance = provenance_of(table)
+    if provenance is not None and provenance.predictions is not None:
+        return provenance.predictions, provenance.predicate_set.classes.translate(
+            final.predict(table)
+        )
     if not isinstance(final, RuleClassifier):
         raise ValueError(
             "Fidelity compares with a network, but none was found. Pass a fitted pipeline whose "

@@ -17,8 +17,8 @@ from neurologic.models.adapters.datasets import as_rows
 from neurologic.predicates.classes import check_labels
 from neurologic.predicates.extractor import PredicateExtractor, fit_predicates, run_model
 from neurologic.predicates.predicate_set import PredicateSet
+from neurologic.rules.assessment import Assessment
 from neurologic.rules.learner import DNFRuleLearner
-from neurologic.rules.measures import measures
 
 
 @one_call()
@@ -91,7 +91,8 @@ def sweep_layers(
         purities = _purities(predicate_set, held_out, target)
         for candidate in learners:
             rules = clone(candidate).fit(table, train.labels).rules_
-            scores = measures(rules, held_out, expected, truth)
+            by_stage = Assessment.of({"rules": (rules, held_out)}, expected, truth).brief_table()
+            scores = by_stage.to_dict("index")["rules"]
             top = _top_rule_accuracy(rules, held_out, target)
             extras = {"baseline": baseline, "top_rule_accuracy": top}
             records.append(setting | {"method": candidate.method} | purities | scores | extras)

@@ -33,7 +33,7 @@ def by_relevance(rows: Rows, names: list[str], codes: np.ndarray, count: int) ->
         squashed[:] = _squashed(rows.numbers(name))
     classes = np.unique(codes)
     classes = classes[1:] if len(classes) == 2 else classes  # with two classes, one column suffices
-    x, y = _unit(x), _unit((codes == classes[:, None]).astype(np.float32))
+    x, y = unit(x), unit((codes == classes[:, None]).astype(np.float32))
     marginal = np.argsort(-_marginal_scores(x, y), kind="stable")
     conditional, unexplained = _forward_selection(x, y, count // 2)
     paired = marginal[:_MAX_PAIRED]
@@ -66,7 +66,7 @@ def _squashed(values: np.ndarray) -> np.ndarray:
     return np.fmax(np.tanh(scaled), -1)
 
 
-def _unit(values: np.ndarray) -> np.ndarray:
+def unit(values: np.ndarray) -> np.ndarray:
     """Give each row mean 0 and length 1, in place."""
     values -= values.mean(1, keepdims=True)
     values /= np.sqrt(np.vecdot(values, values))[:, None] + 1e-4
@@ -75,7 +75,7 @@ def _unit(values: np.ndarray) -> np.ndarray:
 
 def _marginal_scores(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Score each column by how it, and its square, correlate with the classes."""
-    return ((x @ y.T) ** 2).sum(1) + ((_unit(x * x * x.shape[1]) @ y.T) ** 2).sum(1)
+    return ((x @ y.T) ** 2).sum(1) + ((unit(x * x * x.shape[1]) @ y.T) ** 2).sum(1)
 
 
 def _forward_selection(x: np.ndarray, y: np.ndarray, count: int) -> tuple[list[int], np.ndarray]:

@@ -9,7 +9,7 @@ import pandas as pd
 from neurologic.audit.context import AuditContext
 from neurologic.audit.counterfactuals.changes import Changes
 from neurologic.audit.counterfactuals.variables import KEEP
-from neurologic.models.network import runs
+from neurologic.models.network import index_chunks
 
 _BEAM = 2  # plans a row that each of the two guides keeps
 _FINALISTS = 3  # plans a row that work, and are each made as small as they can be
@@ -31,7 +31,7 @@ class Goal:
         if not self.of_network:
             unmet = self._unmet(edited, rows)
             return unmet == 0, unmet, np.zeros(len(rows))
-        outputs = edited.answers
+        outputs = edited.outputs
         is_wanted = np.column_stack(
             [self._accepts(label, rows) for label in outputs.classes.labels]
         )
@@ -198,7 +198,7 @@ class _Search:
 
     def _evaluate(self, rows: np.ndarray, plans: np.ndarray) -> Candidates:
         scores = np.zeros((3, len(rows)))
-        for batch in runs(len(rows), self.changes.batch_rows):
+        for batch in index_chunks(len(rows), self.changes.batch_rows):
             scores[:, batch] = self.goal.judge(
                 self.changes.applied(rows[batch], plans[batch]), rows[batch]
             )

@@ -8,7 +8,7 @@ import pandas as pd
 
 from neurologic.audit.context import AuditContext
 from neurologic.audit.counterfactuals.variables import KEEP, Variable
-from neurologic.models.network import runs
+from neurologic.models.network import index_chunks
 
 _BATCH_CELLS = 5_000_000
 
@@ -59,12 +59,12 @@ class Changes:
         owners = np.repeat(np.arange(len(extremes)), list(map(len, extremes)))
         values, count = np.concatenate(extremes), len(self.rows)
         reach = np.zeros(len(self.variables))
-        for batch in runs(len(values), max(self.batch_rows // count, 1)):
+        for batch in index_chunks(len(values), max(self.batch_rows // count, 1)):
             tried, indices = np.repeat(batch, count), np.tile(np.arange(count), len(batch))
             plans = self.no_plans(len(indices))
             plans[np.arange(len(indices)), owners[tried]] = values[tried]
             shifts = (
-                self.applied(indices, plans).answers.margins - self.context.answers.margins[indices]
+                self.applied(indices, plans).outputs.margins - self.context.outputs.margins[indices]
             )
             np.maximum.at(reach, owners[tried], np.ptp(shifts, axis=1))
         return reach

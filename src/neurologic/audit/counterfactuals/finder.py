@@ -20,7 +20,7 @@ from neurologic.grounding.tabular.values import Values, listed, occurring_values
 from neurologic.logic.bands import shown_labels
 from neurologic.logic.display import Html, View, table_html
 from neurologic.logic.rows import Rows, holds_numbers
-from neurologic.models.network import runs
+from neurologic.models.network import index_chunks
 
 _CHUNK_PLANS = 300_000
 _DATA_CELLS = 10_000_000
@@ -92,7 +92,7 @@ def counterfactuals(
     parts = []
     n_landmarks = sum(len(variable.landmarks) for variable in variables)
     with progress_bar("Changing rows", len(context.rows), "row") as bar:
-        for indices in runs(len(context.rows), _CHUNK_PLANS // (n_landmarks + 1) + 1):
+        for indices in index_chunks(len(context.rows), _CHUNK_PLANS // (n_landmarks + 1) + 1):
             parts.append(_solve(Changes(context.take(indices), variables), wanted, max_changes))
             if data is None and parts[-1]["changes"].isna().any():
                 if donor_rows is None:
@@ -151,7 +151,7 @@ def _require_kept_values(context: AuditContext, fixed: set[str]) -> None:
 
 def _require_training_rows(context: AuditContext) -> None:
     """That no change exists can only be said after trying the values that the training rows had."""
-    summary = context.last._fit_summary
+    summary = context.last.fit_summary()
     if summary is None or len(context.rows) < summary.n_rows:
         raise ValueError(
             "X's own values give no change for some of its rows, and this pipeline keeps no "
@@ -220,7 +220,7 @@ def _most_influential(context: AuditContext, variables: list[Variable]) -> list[
 
 def _solve(changes: Changes, wanted: Any, max_changes: int) -> pd.DataFrame:
     context = changes.context
-    was, all_rows = context.answers.predictions, np.arange(len(context.rows))
+    was, all_rows = context.outputs.predictions, np.arange(len(context.rows))
     goal = Goal(was, wanted, of_network=True)
     best = smallest_changes(changes, goal, max_changes)
     after = changes.applied(all_rows, best)
@@ -233,7 +233,7 @@ def _solve(changes: Changes, wanted: Any, max_changes: int) -> pd.DataFrame:
     new, old = changes.written(best)
     columns = {
         "changes": pd.Series(new, dtype=object).where(is_met, None),
-        "prediction": np.where(is_met, after.answers.predictions, was),
+        "prediction": np.where(is_met, after.outputs.predictions, was),
         "was": was,
         "old_values": pd.Series(old, dtype=object).where(is_met, None),
         "rules_suffice": pd.Series(suffice, dtype="boolean").where(rules_advise),

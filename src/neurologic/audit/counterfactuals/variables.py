@@ -1,7 +1,7 @@
 """What one change can set: a column of numbers, a column of categories, or a one-hot group.
 
 Each lists its values, and the search names a value by its position in that list. Methods take
-some rows, the positions ``indices`` of the rows to change, and the value ``chosen`` for each of those.
+some rows, the positions ``indices`` of the rows to change, and the value ``chosen`` for each.
 """
 
 import math

@@ -167,14 +167,14 @@ class LexiconGrounder(TextGrounder):
             self._predicate_set.classes,
         )
         self._baseline = self._windowed(regression())
-        self._surrogate = self._windowed(regression(max_words=len(self._used())))
+        self._surrogate = self._windowed(regression(max_words=len(self.used_units())))
         return self
 
     def top_words(self, cls: Scalar, k: int = 10) -> list[str]:
         """Return a class's ``k`` most important entries, judged by strength and frequency."""
         check_is_fitted(self)
         check_count("k", k)
-        entries = self.lexicon_[self.lexicon_["class"] == self._label(cls)]
+        entries = self.lexicon_[self.lexicon_["class"] == self.label_of(cls)]
         return entries["word"][(entries["points"] > 0) & entries["favours"]].head(k).tolist()
 
     @one_call()
@@ -189,7 +189,7 @@ class LexiconGrounder(TextGrounder):
             that give the winner more than the runner-up.
         """
         check_is_fitted(self)
-        rows = WindowedRows(self._rule_input(X), self._window)
+        rows = WindowedRows(self.rule_input(X), self._window)
         frame = self.rules_.explain(rows).drop(columns="values")
         deciding = deciding_words(self.rules_, rows)
         words = [[word.text for word in mentions] for mentions in deciding]
@@ -215,14 +215,14 @@ class LexiconGrounder(TextGrounder):
             )
         return PointsForm()
 
-    def _stages(self, X: object) -> dict[str, tuple[RuleSet, Any]]:
-        baseline = self._baseline, self._rule_input(X)
-        return super()._stages(X) | {"bag-of-words baseline": baseline}
+    def stages(self, X: object) -> dict[str, tuple[RuleSet, Any]]:
+        baseline = self._baseline, self.rule_input(X)
+        return super().stages(X) | {"bag-of-words baseline": baseline}
 
     def _ranked_words(self) -> dict[Scalar, list[str]]:
         return {label: self.top_words(label, _WORDS_SHOWN) for label in self.classes_.tolist()}
 
-    def _meanings(self, table: pd.DataFrame, predicates: list[str]) -> dict[str, Meaning]:
+    def meanings(self, table: pd.DataFrame, predicates: list[str]) -> dict[str, Meaning]:
         meanings = {}
         for name, rows in self.groundings_.groupby("predicate"):
             shown = rows[rows["texts"] > 0].head(_WORDS_SHOWN)
@@ -233,7 +233,7 @@ class LexiconGrounder(TextGrounder):
             meanings[name] = Meaning(text)
         return meanings
 
-    def _report_section(self, table: pd.DataFrame) -> Section | None:
+    def report_section(self, table: pd.DataFrame) -> Section | None:
         if self.unseen_words_.empty:
             return None
         note = "These words are in the model's vocabulary, and were tested by adding them to texts."

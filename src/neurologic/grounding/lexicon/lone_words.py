@@ -8,8 +8,8 @@ from sklearn.utils.extmath import randomized_svd
 
 from neurologic.data.inputs import Pair
 from neurologic.models.interventions.masking import Case, Outcome
-from neurologic.models.interventions.word_masking import OnTexts, Probing
-from neurologic.models.network import runs
+from neurologic.models.interventions.word_masking import TextMasking, TextQueries
+from neurologic.models.network import index_chunks
 from neurologic.predicates.decoders import Predictions
 from neurologic.predicates.predicate_set import PredicateSet
 
@@ -32,14 +32,17 @@ class LoneWords:
 
 
 def query_lone_words(
-    predicate_set: PredicateSet, probing: Probing, words: Sequence[str], rng: np.random.Generator
+    predicate_set: PredicateSet,
+    queries: TextQueries,
+    words: Sequence[str],
+    rng: np.random.Generator,
 ) -> LoneWords:
     texts = list(words)
-    if probing.like.holds_pairs:
+    if queries.like.holds_pairs:
         texts = [Pair.of(word, _NO_TEXT) for word in words]
         texts += [Pair.of(_NO_TEXT, word) for word in words]
     positions, kept, margins, outputs = [], [], [], []
-    for indices, outcome in _run(probing, [(text, None) for text in texts]):
+    for indices, outcome in _run(queries, [(text, None) for text in texts]):
         positions.append(indices)
         step = -(-outcome.values.shape[1] // _KEPT_NEURONS)
         kept.append(outcome.values[:, ::step].astype(np.float32))
@@ -53,25 +56,25 @@ def query_lone_words(
 
     embeddings = components(np.hstack(by_side(np.concatenate(kept))), rng)
     logit_features = np.ones((len(words), 1), dtype=np.float32)
-    if probing.decoder is not None:
-        probabilities = predicate_set.answers(np.concatenate(outputs)).probabilities
+    if queries.decoder is not None:
+        probabilities = predicate_set.decode(np.concatenate(outputs)).probabilities
         logit_features = np.hstack([logit_features, *map(hinges, by_side(probabilities))])
     return LoneWords(logit_features, embeddings, np.max(by_side(np.concatenate(margins)), axis=0))
 
 
 def run_by_length(
-    predicate_set: PredicateSet, masking: OnTexts, cases: Sequence[Case]
+    predicate_set: PredicateSet, masking: TextMasking, cases: Sequence[Case]
 ) -> Predictions:
     """Return the network's prediction for each case, batching texts of similar length."""
     shards = ((indices, outcome.outputs) for indices, outcome in _run(masking, cases))
     positions, outputs = zip(*shards, strict=True)
-    return predicate_set.answers(np.concatenate(outputs)[np.concatenate(positions).argsort()])
+    return predicate_set.decode(np.concatenate(outputs)[np.concatenate(positions).argsort()])
 
 
-def _run(masking: OnTexts, cases: Sequence[Case]) -> Iterator[tuple[np.ndarray, Outcome]]:
+def _run(masking: TextMasking, cases: Sequence[Case]) -> Iterator[tuple[np.ndarray, Outcome]]:
     by_length = masking.lengths([text for text, _ in cases]).argsort(kind="stable")
     size = max(_SHARD_TEXTS, masking.network.sizes.shard_cases)
-    shards = [by_length[indices] for indices in runs(len(cases), size)]
+    shards = [by_length[indices] for indices in index_chunks(len(cases), size)]
     outcomes = masking.run(([cases[row] for row in shard] for shard in shards), len(shards))
     return zip(shards, outcomes, strict=True)
 

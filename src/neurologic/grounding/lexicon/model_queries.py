@@ -36,12 +36,12 @@ class ModelQueries:
         self.predicate_set = provenance.predicate_set
         self.rng = rng
         self.n_asked = 0
-        to_the_end = provenance.predictions is not None
-        self.probing = self.predicate_set.probing(provenance.rows, cache, to_the_end)
+        keep_outputs = provenance.predictions is not None
+        self.queries = self.predicate_set.text_queries(provenance.rows, cache, keep_outputs)
         # Edited texts can be labelled only if the target is the network's predictions.
         self.explains_network = np.array_equal(target, provenance.predictions)  # type: ignore[arg-type]
         self.rows = np.flatnonzero(weights)
-        self.window = find_window(self.probing, texts)
+        self.window = find_window(self.queries, texts)
         # One for each row of the training set, so edited texts are appended later.
         self.texts = [read_part(texts[row], self.window) for row in self.rows.tolist()]
         self.target, self.weights = target[self.rows], weights[self.rows]
@@ -53,10 +53,10 @@ class ModelQueries:
                 "Pass texts of at least two classes."
             )
         self.vocabulary = vocabulary
-        self.tokens = self.probing.network.vocabulary()
+        self.tokens = self.queries.network.vocabulary()
         is_list = isinstance(vocabulary, Collection) and not isinstance(vocabulary, str)
         listed = as_words(vocabulary) if is_list else ()
-        self.training_words = TrainingWords(self.texts, self.probing, self.tokens, listed)
+        self.training_words = TrainingWords(self.texts, self.queries, self.tokens, listed)
 
     @property
     def names(self) -> list[str]:
@@ -75,7 +75,7 @@ class ModelQueries:
                 "their weights from. To add words, pass vocabulary=lambda words: [*words, *yours]."
             )
         self.n_asked += n_probed * (2 if self.provenance.rows.holds_pairs else 1)
-        alone = query_lone_words(self.predicate_set, self.probing, words[:n_probed], self.rng)
+        alone = query_lone_words(self.predicate_set, self.queries, words[:n_probed], self.rng)
         return candidates, alone
 
     def about_texts(self, candidates: Candidates) -> TrainingSet:
@@ -122,7 +122,7 @@ class ModelQueries:
             return training_set, self.labels[:0]
         self.n_asked += len(edited)
         cases = [(text, None) for text in edited]
-        predicted = run_by_length(self.predicate_set, self.probing, cases)
+        predicted = run_by_length(self.predicate_set, self.queries, cases)
         kept = np.flatnonzero(np.isin(predicted.predictions, self.labels))
         self.texts += [edited[row] for row in kept.tolist()]
         bags = training_set.candidates.bags_of(LexicalIndex(edited))[kept]

@@ -62,5 +62,5 @@ def summarised(
 def _flips(tests: pd.DataFrame, predicate_set: PredicateSet) -> np.ndarray:
     if "outputs" not in tests or tests.empty:
         return np.full(len(tests), np.nan)
-    before, after = (np.array(tests[name].tolist()) for name in ("outputs", "covered_outputs"))
-    return predicate_set.answers(before).predictions != predicate_set.answers(after).predictions
+    before, after = (np.array(tests[name].tolist()) for name in ("outputs", "occluded_outputs"))
+    return predicate_set.decode(before).predictions != predicate_set.decode(after).predictions

@@ -13,13 +13,13 @@ from torch import Tensor
 
 from neurologic.data.inputs import Inputs
 from neurologic.grounding.regions.colours import Colours
-from neurologic.grounding.regions.fills import Fill, cover_for, second_fill
+from neurologic.grounding.regions.fills import Fill, fill_values, second_fill
 from neurologic.grounding.regions.saliency import SaliencyMethod, choose_saliency
 from neurologic.grounding.regions.search import RegionSearch
 from neurologic.grounding.regions.thumbnails import outlined
 from neurologic.models.interventions.masking import Masking
 from neurologic.models.interventions.occlusion import OccludedBatch, Pixels
-from neurologic.models.network import Batches, Network, runs
+from neurologic.models.network import Batches, Network, index_chunks
 from neurologic.models.runtime.borrowing import borrowing
 from neurologic.models.runtime.cache import digest
 from neurologic.models.runtime.sizes import halving
@@ -27,7 +27,7 @@ from neurologic.models.runtime.tensors import tensors_in
 from neurologic.models.tracing.trace import Trace
 
 CONTROLS = ("elsewhere", "centred", "second_fill")
-_OUTPUTS = ("outputs", "covered_outputs")  # of the network, without and with the occlusion
+_OUTPUTS = ("outputs", "occluded_outputs")  # of the network, without and with the occlusion
 _TRIED_TESTS = 4
 _SEARCHED_PIXELS = {"cpu": 2**21, "other": 2**23}  # at once
 
@@ -68,9 +68,9 @@ class RegionMasking(Masking):
     ) -> Iterator[pd.DataFrame]:
         """Test one predicate on each of the rows at the sorted indices. Yield a frame per shard."""
         offsets = rng.uniform(0.25, 0.75, (len(indices), 2))
-        plan = runs(len(indices), self.network.batch_rows(rows))
+        plan = index_chunks(len(indices), self.network.batch_rows(rows))
         shards = (Tests(_repeated(rows, indices[i]), predicates[i], offsets[i]) for i in plan)
-        for run, kept in zip(plan, self.kept(shards, len(plan)), strict=True):
+        for run, kept in zip(plan, self.cached_shards(shards, len(plan)), strict=True):
             frame = pd.DataFrame({"row": indices[run], "predicate": predicates[run]})
             for name in ("before", "after", "switched_off", *CONTROLS, *_OUTPUTS):
                 if name in kept:
@@ -94,7 +94,7 @@ class RegionMasking(Masking):
             network.batch_divisor = divisor
             trace = Trace(network, tests.rows)
             occluded = next(self._occluded(network, tests))[1]
-            everything = ~occluded.uncovered()
+            everything = ~occluded.empty_masks()
             original, hidden = occluded.activations(~everything), occluded.activations(everything)
             if torch.allclose(original.float(), hidden.float(), atol=1e-7):
                 raise ValueError(
@@ -115,19 +115,19 @@ class RegionMasking(Masking):
             pixels = Pixels.of(batch, network)
             if pixels is None:
                 raise ValueError(why_no_image(network, batch, "A row"))
-            cover = cover_for(self.fill, batch, pixels)
-            neurons = torch.from_numpy(self.neurons[tests.predicates[indices]]).to(cover.device)
-            occluded = OccludedBatch(network, self.layer, batch, pixels, cover, neurons)
-            budget = _SEARCHED_PIXELS.get(cover.device.type, _SEARCHED_PIXELS["other"])
-            size = network.batch_size or max(budget // cover[0, 0].numel(), 1)
-            for run in runs(len(indices), size):
+            fill = fill_values(self.fill, batch, pixels)
+            neurons = torch.from_numpy(self.neurons[tests.predicates[indices]]).to(fill.device)
+            occluded = OccludedBatch(network, self.layer, batch, pixels, fill, neurons)
+            budget = _SEARCHED_PIXELS.get(fill.device.type, _SEARCHED_PIXELS["other"])
+            size = network.batch_size or max(budget // fill[0, 0].numel(), 1)
+            for run in index_chunks(len(indices), size):
                 yield indices[run], occluded.take(torch.from_numpy(run))
 
     def _key(self, network: Network, cases: Any) -> str:
         settings = self.max_area, self.guide.description, self.crops, self.with_controls
         description = f"{super()._key(network, cases)} {settings} {second_fill(self.fill)}"
         # A fill function cannot be hashed, so hash what it returns.
-        arrays = tensors_in([batch.cover for _, batch in self._occluded(network, cases[:1])])
+        arrays = tensors_in([batch.fill for _, batch in self._occluded(network, cases[:1])])
         colours = [] if self.colours is None else [self.colours.matrix]
         return digest(description, [cases.predicates, cases.offsets, *arrays, *colours])
 
@@ -162,11 +162,11 @@ class RegionMasking(Masking):
         occluded, masks = search.occluded, search.masks
         steps = (offsets * masks.shape[1:]).astype(int).tolist()
         moved = torch.stack([mask.roll(by, (0, 1)) for mask, by in zip(masks, steps, strict=True)])
-        other_cover = cover_for(second_fill(self.fill), occluded.batch, occluded.pixels)
+        other_fill = fill_values(second_fill(self.fill), occluded.batch, occluded.pixels)
         tried = (
             occluded.activations(moved),
             occluded.activations(_centred(masks)),
-            replace(occluded, cover=other_cover).activations(masks),
+            replace(occluded, fill=other_fill).activations(masks),
         )
         are_off = ((values.cpu().double() < search.thresholds).numpy() for values in tried)
         return dict(zip(CONTROLS, are_off, strict=True))
@@ -174,7 +174,7 @@ class RegionMasking(Masking):
     def _outputs(self, search: RegionSearch) -> dict[str, np.ndarray]:
         if self.decoder is None:
             return {}
-        masks = zip(_OUTPUTS, (search.occluded.uncovered(), search.masks), strict=True)
+        masks = zip(_OUTPUTS, (search.occluded.empty_masks(), search.masks), strict=True)
         reduced = {name: search.occluded.outputs(mask, self.decoder.reduce) for name, mask in masks}
         return {name: output.plain for name, output in reduced.items() if output is not None}
 

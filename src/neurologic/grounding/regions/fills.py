@@ -42,14 +42,14 @@ def second_fill(fill: Fill) -> str:
     return "blur" if fill == "mean" else "mean"
 
 
-def cover_for(fill: Fill, batch: Any, pixels: Pixels) -> Tensor:
+def fill_values(fill: Fill, batch: Any, pixels: Pixels) -> Tensor:
     """Return the fill for a batch, as (rows, channels, height, width)."""
     given, images = pixels.as_given(batch), pixels.read(batch)
     if isinstance(fill, str):
         return FILLS[fill](images.float()).to(images.dtype).expand_as(images)
     result = fill(given.clone())
     try:
-        cover = torch.as_tensor(result).to(given).expand_as(given)
+        values = torch.as_tensor(result).to(given).expand_as(given)
     except (RuntimeError, TypeError, ValueError) as error:
         if is_out_of_memory(error):
             raise
@@ -57,6 +57,6 @@ def cover_for(fill: Fill, batch: Any, pixels: Pixels) -> Tensor:
             f"fill must return images like those that it gets, of shape {tuple(given.shape)}, or "
             f"a colour that broadcasts to that. Got {getattr(result, 'shape', result)!r:.80}."
         ) from None
-    if not cover.isfinite().all():
+    if not values.isfinite().all():
         raise ValueError("fill returned NaN or infinity. It must return finite pixel values.")
-    return pixels.canonical(cover)
+    return pixels.canonical(values)

@@ -28,7 +28,7 @@ from neurologic.grounding.regions.saliency import SaliencyMethod
 from neurologic.logic import Clause, RuleSet
 from neurologic.logic.bands import shown_labels
 from neurologic.logic.rows import Rows, Scalar
-from neurologic.predicates.truth_table import Provenance, source_of
+from neurologic.predicates.truth_table import Provenance, provenance_of
 from neurologic.rules.base import target_of
 
 _MANY_TESTS = 10_000
@@ -105,7 +105,7 @@ class CausalRegionGrounder(Grounder):
         target = target_of(self, provenance, y, len(X))
         weights = check_weights(sample_weight, len(X))
         self._colours = self._colours_of(provenance)
-        self._labels = self._tested_labels(self.classes)
+        self._labels = self.tested_labels(self.classes)
         used, others = self._to_ground()
         tests = self._draw_tests(X, target, weights, used + others, rng)
 
@@ -155,13 +155,13 @@ class CausalRegionGrounder(Grounder):
         for test in tests.to_dict("records"):
             region = {key: test[key] for key in ("predicate", "switched_off", "area", "mask")}
             region["picture"] = Image.fromarray(test["thumbnail"])
-            region["name"] = self._title(test["predicate"])
+            region["name"] = self.title_of(test["predicate"])
             regions[test["row"]].append(region)
         frame = self.rules_.explain(table)
-        if (predictions := table.source.predictions) is not None:
+        if (predictions := table.provenance.predictions) is not None:
             frame["network_prediction"] = shown_labels(predictions, self.rules_.class_names)
         explanation = gallery.ImageExplanation(frame.assign(regions=regions))
-        explanation.key = self._illustration_note()
+        explanation.key = self.illustration_note()
         return explanation
 
     def name_predicates(self, names: Mapping[str, str]) -> Self:
@@ -228,18 +228,20 @@ class CausalRegionGrounder(Grounder):
         return rows, positions
 
     def _masking(
-        self, cache: Path | None = None, to_the_end: bool = False, **options: object
+        self, cache: Path | None = None, keep_outputs: bool = False, **options: object
     ) -> RegionMasking:
         options |= {"fill": self.fill, "max_area": self.max_area}
         guide = getattr(self, "_guide", SaliencyMethod())
-        return self._predicate_set.masking(RegionMasking, cache, to_the_end, guide=guide, **options)
+        return self._predicate_set.masking(
+            RegionMasking, cache, keep_outputs, guide=guide, **options
+        )
 
     def _regions(
         self, table: Any, names: list[str], limit: int | None = None, colours: Colours | None = None
     ) -> pd.DataFrame:
         """Test each image on up to ``limit`` of these predicates: those of its class that hold."""
         predicates = self._predicate_set.predicates
-        if (classes := table.source.predictions) is None:
+        if (classes := table.provenance.predictions) is None:
             classes = self.rules_.predict(table)
         positions = table.columns.get_indexer(names)
         positions = positions[predicates["class"].isin(self._labels).to_numpy()[positions]]
@@ -250,46 +252,54 @@ class CausalRegionGrounder(Grounder):
 
         rows, positions = tests.to_numpy().T
         masking = self._masking(colours=colours)
-        shards = list(masking.results(table.source.rows, rows, positions, np.random.default_rng(0)))
+        shards = list(
+            masking.results(table.provenance.rows, rows, positions, np.random.default_rng(0))
+        )
         empty = tests.assign(switched_off=False, area=0.0, mask=None)
         regions = pd.concat(shards or [empty], ignore_index=True)
         described = predicates.iloc[regions["predicate"]].reset_index(drop=True)
         return regions.assign(**{"class": described["class"], "predicate": described["name"]})
 
     def _table_of(self, X: object) -> Any:
-        table = self._rule_input(X)
-        if source_of(table) is None:
+        table = self.rule_input(X)
+        if provenance_of(table) is None:
             raise ValueError("This truth table no longer carries its images. Pass the images.")
         return table
 
-    def _rule_input(self, X: object) -> Any:
-        table = self._with_source(X)
+    def rule_input(self, X: object) -> Any:
+        table = self._with_provenance(X)
         self._check_predicates(table)
         return table
 
-    def _stages(self, X: object) -> dict[str, tuple[RuleSet, Any]]:
-        return {"hidden rules": (self.rules_, self._rule_input(X))}
+    def stages(self, X: object) -> dict[str, tuple[RuleSet, Any]]:
+        return {"hidden rules": (self.rules_, self.rule_input(X))}
 
     @property
     def _found(self) -> pd.DataFrame:
         parts = [part for part in (self.groundings_, self.other_groundings_) if len(part)]
         return pd.concat(parts, ignore_index=True)
 
-    def _title(self, predicate: str) -> str:
+    def colours(self) -> Colours:
+        return self._colours
+
+    def title_of(self, predicate: str) -> str:
         name = self._names.get(predicate)
         return predicate if name is None else f"{name} ({predicate})"
 
-    def _illustrations(self, clauses: Sequence[Clause]) -> list[Markup]:
-        return [self._gallery(groundings, is_brief=True) for groundings in self._under(clauses, 1)]
+    def illustrations(self, clauses: Sequence[Clause]) -> list[Markup]:
+        return [
+            self._gallery(groundings, is_brief=True)
+            for groundings in self.groundings_under(clauses, 1)
+        ]
 
     def _gallery(self, groundings: pd.DataFrame, is_brief: bool = False) -> Markup:
         predicates = [
-            (self._title(row.predicate), gallery.evidence_text(row, is_brief), row.examples)
+            (self.title_of(row.predicate), gallery.evidence_text(row, is_brief), row.examples)
             for row in groundings.itertuples()
         ]
         return render("gallery", predicates)
 
-    def _under(self, clauses: Sequence[Clause], count: int) -> Iterator[pd.DataFrame]:
+    def groundings_under(self, clauses: Sequence[Clause], count: int) -> Iterator[pd.DataFrame]:
         """Pick for each clause some predicates of its class that no earlier clause has shown."""
         remaining = self._found.sort_values("switched_off", ascending=False, kind="stable")
         seen = set()
@@ -301,10 +311,10 @@ class CausalRegionGrounder(Grounder):
             seen.add(clause.label)
             yield shown
 
-    def _illustration_note(self) -> str:
+    def illustration_note(self) -> str:
         return gallery.HOW_TO_READ + ("" if self._colours.is_known else f" {gallery.STRETCHED}")
 
-    def _meanings(self, table: pd.DataFrame, predicates: list[str]) -> dict[str, Meaning]:
+    def meanings(self, table: pd.DataFrame, predicates: list[str]) -> dict[str, Meaning]:
         return {
             row.predicate: Meaning(gallery.evidence_text(row), crops=render("crops", row.examples))
             for row in self._found.itertuples()
@@ -315,8 +325,8 @@ class CausalRegionGrounder(Grounder):
         clauses = self.rules_.clauses
         shown = [*clauses[:-1][: _SHOWN_CLAUSES - 1], clauses[-1]]
         labels = [self._predicate_set.classes.name_of(clause.label) for clause in shown]
-        galleries = map(self._gallery, self._under(shown, _SHOWN_PREDICATES))
-        note = self._illustration_note()
+        galleries = map(self._gallery, self.groundings_under(shown, _SHOWN_PREDICATES))
+        note = self.illustration_note()
         if left_out := len(clauses) - len(shown):
             note += f" {left_out:,} clauses are left out."
         return render("illustrated_rules", zip(shown, labels, galleries, strict=True), note)

@@ -91,7 +91,7 @@ def choose_saliency(trace: Trace, occluded: OccludedBatch) -> SaliencyMethod:
     """Return the first method that works on these images, trying the cheapest first."""
     for method in [*_inner_maps(trace, occluded), PixelGradients()]:
         with suppress_unless_out_of_memory(RuntimeError):  # part of a network may give no gradients
-            saliency = method.evaluate(occluded, occluded.uncovered())[1]
+            saliency = method.evaluate(occluded, occluded.empty_masks())[1]
             if saliency.isfinite().all() and (saliency.amax((1, 2)) > saliency.amin((1, 2))).any():
                 return method
     return SaliencyMethod()

@@ -29,13 +29,13 @@ class RegionSearch:
     def run(
         cls, occluded: OccludedBatch, thresholds: Tensor, method: SaliencyMethod, max_area: float
     ) -> "RegionSearch":
-        values, saliency = method.evaluate(occluded, occluded.uncovered())
+        values, saliency = method.evaluate(occluded, occluded.empty_masks())
         before = values.cpu().double()
         after = torch.full_like(before, torch.inf)
-        search = cls(occluded, thresholds, before, occluded.uncovered(), after)
+        search = cls(occluded, thresholds, before, occluded.empty_masks(), after)
         search._grow(method, saliency, _FIRST_AREA, max_area)
         # Blurring hardly changes a smooth area, so a second try favours areas with detail.
-        detail = in_cells((occluded.images - occluded.cover).abs().mean(1), _DETAIL_CELLS)
+        detail = in_cells((occluded.images - occluded.fill).abs().mean(1), _DETAIL_CELLS)
         search._grow(method, saliency, _LARGEST_STEP, max_area, detail)
         return search
 
@@ -58,7 +58,7 @@ class RegionSearch:
     ) -> None:
         """Occlude the most salient pixels, recompute the saliency, and repeat with more."""
         active = (self.held & ~self.switched_off).nonzero()[:, 0]
-        masks, saliency = self.occluded.uncovered()[active], saliency[active]
+        masks, saliency = self.occluded.empty_masks()[active], saliency[active]
         areas = torch.full((len(active),), min(area, max_area), dtype=torch.float64, device="cpu")
         while len(active):
             priority = saliency if detail is None else _weighted(saliency, detail[active])

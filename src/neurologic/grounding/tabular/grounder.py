@@ -29,7 +29,7 @@ from neurologic.logic import Clause, Column, Compare, Formula, MostPoints, RuleS
 from neurologic.logic.formulas import LONG_SUM
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets, shorten, simplify
-from neurologic.predicates.truth_table import source_of
+from neurologic.predicates.truth_table import provenance_of
 from neurologic.rules.base import target_of
 from neurologic.rules.measures import balancing_weights
 from neurologic.search.screening import SEARCH_COLUMNS, by_relevance
@@ -91,8 +91,8 @@ class TableGrounder(Grounder):
         The synthetic rows that the network labelled.
     """
 
-    _unit = "column"
-    _surrogate_is = "a decision tree of as many clauses"
+    unit = "column"
+    surrogate_name = "a decision tree of as many clauses"
     _describe: Any = None
     _values: Values | None = None
     _withheld: frozenset[str] = frozenset()
@@ -159,7 +159,7 @@ class TableGrounder(Grounder):
         weights = check_weights(sample_weight, len(target))
         self._describe = ready_to_describe(self.describe, provenance.rows, target)
         predicate_set = self._predicate_set
-        training = Rows(self._rule_input(X))
+        training = Rows(self.rule_input(X))
         truth = X.loc[:, X.columns.isin(self.hidden_rules_.used_columns)]
 
         # The products here are too small for threads, and workers would have fewer of them.
@@ -241,11 +241,13 @@ class TableGrounder(Grounder):
             names = [*others.read, *others.untestable]
         return {*names, *usage.untestable}
 
-    def _rule_input(self, X: Any) -> Any:
-        rows = super()._rule_input(X)
+    def rule_input(self, X: Any) -> Any:
+        rows = super().rule_input(X)
         if self._describe is None:
             return rows
-        return described(self._describe, rows if source_of(X) else self._predicate_set.prepare(X))
+        return described(
+            self._describe, rows if provenance_of(X) else self._predicate_set.prepare(X)
+        )
 
     def _check_parameters(self) -> None:
         describe = self.describe
@@ -314,8 +316,8 @@ class TableGrounder(Grounder):
         final = "refined rules" if self.refine else "final rules"
         return {"substituted rules": self.substituted_rules_, final: self.rules_}
 
-    def _meanings(self, table: Any, predicates: list[str]) -> dict[str, Meaning]:
-        rows, meanings = self._rule_input(table), {}
+    def meanings(self, table: Any, predicates: list[str]) -> dict[str, Meaning]:
+        rows, meanings = self.rule_input(table), {}
         for entry in self.groundings_.set_index("predicate").loc[predicates].itertuples():
             agreement = np.mean(entry.rules.predict(rows) == table[entry.Index])
             cases = "\nor ".join(case.premise for case in entry.rules.clauses[:-1]) or entry.formula

@@ -12,7 +12,7 @@ from neurologic.grounding.tabular.grounder import TableGrounder
 from neurologic.grounding.tabular.kinds import kinds_of
 from neurologic.logic import Column, Formula, RuleSet
 from neurologic.logic.formulas import OPERATIONS
-from neurologic.logic.io.rule_files import by_name
+from neurologic.logic.io.rule_files import functions_by_name
 from neurologic.logic.rows import Rows
 from neurologic.search.screening import SEARCH_COLUMNS, by_relevance
 from neurologic.search.terms import arity, candidate_terms
@@ -98,7 +98,7 @@ class SynthesisGrounder(TableGrounder):
         numeric, categorical = kinds_of(rows)
         operations = set(OPERATIONS if self.operations is None else self.operations)
         n_columns = self.max_columns
-        functions = by_name(self.functions or ())
+        functions = functions_by_name(self.functions or ())
         terms = candidate_terms(rows, numeric, codes, operations, functions, n_columns)
         penalty = max(self.penalty, 0.5 / len(rows))
         return search.Combinations(rows, formulas, categorical, penalty, rng, terms, n_columns)
@@ -109,7 +109,7 @@ class SynthesisGrounder(TableGrounder):
         check_number("penalty", self.penalty, 0, 1)
         for name in self.operations or ():
             check_option("An operation", name, OPERATIONS)
-        for name, function in by_name(self.functions or ()).items():
+        for name, function in functions_by_name(self.functions or ()).items():
             if name in OPERATIONS:
                 raise ValueError(f"{name!r} is built in already. Leave it out, or rename yours.")
             if arity(name, function) > self.max_columns:

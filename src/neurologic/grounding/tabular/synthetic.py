@@ -15,7 +15,7 @@ from neurologic.grounding.tabular.kinds import kinds_of
 from neurologic.grounding.tabular.sample import MAX_CELLS, Sample
 from neurologic.logic.rows import Rows
 from neurologic.predicates.predicate_set import PredicateSet
-from neurologic.predicates.truth_table import TruthTable, source_of
+from neurologic.predicates.truth_table import TruthTable, provenance_of
 from neurologic.search.screening import SEARCH_COLUMNS, by_relevance
 
 _STEP = 0.25  # the share of a row's variance that is drawn afresh, at the least
@@ -47,7 +47,7 @@ def with_synthetic_rows(
         frame = frame.iloc[np.append(np.arange(len(rows)), len(rows) + kept)]
         frame = frame.reset_index(drop=True)
         anchors, is_swapped = anchors[kept], is_swapped[kept]
-    provenance = source_of(table)
+    provenance = provenance_of(table)
     assert provenance is not None
     truth = pd.concat([sample.truth, table[sample.truth.columns]], ignore_index=True)
     target = np.append(sample.target, np.asarray(provenance.predictions))

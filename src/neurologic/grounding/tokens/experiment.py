@@ -48,8 +48,8 @@ class Experiment:
     flip: str
 
     def __post_init__(self) -> None:
-        assert self.table.source is not None
-        self._provenance = self.table.source
+        assert self.table.provenance is not None
+        self._provenance = self.table.provenance
         self._by_rules = self.rules.predict(self.table)
         self._by_network = self._provenance.predictions
         # The class of each unmasked text, according to what the flip test watches.
@@ -70,7 +70,7 @@ class Experiment:
             after = self.rules.predict(table)
             result.rules_flipped[part] = after != self._by_rules[rows]
             if outcome.outputs is not None and self._by_network is not None:
-                predicted = self.predicate_set.answers(outcome.outputs)
+                predicted = self.predicate_set.decode(outcome.outputs)
                 result.network_flipped[part] = predicted.predictions != self._by_network[rows]
                 cells = np.arange(len(rows)), self._positions(self._by_network[rows])
                 result.shift[part] = (predicted.probabilities - self._probabilities[rows])[cells]
@@ -173,9 +173,11 @@ class Experiment:
             for start in range(0, len(cases), size)
         ]
         rows = {row for group in groups.values() for row in group["row"].unique().tolist()}
-        cut_off = {row: self.masking.cut_off(self.texts[row]) for row in rows}
+        truncated_parts = {row: self.masking.truncated_parts(self.texts[row]) for row in rows}
         words = (words_of(groups[label].iloc[part]) for label, part in shards)
-        cases = ([(self.texts[row], [word, *cut_off[row]]) for row, word in run] for run in words)
+        cases = (
+            [(self.texts[row], [word, *truncated_parts[row]]) for row, word in run] for run in words
+        )
         for shard, outcome in zip(shards, self.masking.run(cases, len(shards)), strict=True):
             yield *shard, outcome
 

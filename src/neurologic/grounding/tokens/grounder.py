@@ -176,7 +176,7 @@ class CausalTokenGrounder(TextGrounder):
         texts = self._texts_of(provenance)
         target = target_of(self, provenance, y, len(X))
         weights = check_weights(sample_weight, len(texts))
-        labels = self._tested_labels(self.classes)
+        labels = self.tested_labels(self.classes)
         templates, nlp = choose_templates(self.templates, self.nlp, provenance.rows.holds_pairs)
         self._flip = self.flip or ("class" if provenance.predictions is None else "network")
         by_network = self._flip == "network"
@@ -222,7 +222,12 @@ class CausalTokenGrounder(TextGrounder):
         self._tabulate(evidence, self.hidden_rules_.decide(X))
         self._learn_rules(evidence, templates, sets, target)
         surrogate = bag_of_words(
-            rows.lexical, words, target, weights, self._predicate_set.classes, len(self._used())
+            rows.lexical,
+            words,
+            target,
+            weights,
+            self._predicate_set.classes,
+            len(self.used_units()),
         )
         self._surrogate = self._windowed(surrogate)
         return self
@@ -232,25 +237,28 @@ class CausalTokenGrounder(TextGrounder):
 
         It warns of any with too little evidence. ``words_`` has the evidence for each.
         """
-        top = self._top(cls, k)
+        top = self.top_word_rows(cls, k)
         if thin := summary.with_evidence(top[top["evidence"] == TOO_LITTLE]):
             message = f"These words have too little evidence (flips/maskings): {', '.join(thin)}."
             warn(f"{message} Fit on more texts, or lower k.")
-        if reason := summary.why_untested(self._words_of(self._label(cls))):
+        if reason := summary.why_untested(self.words_of(self.label_of(cls))):
             warn(f"No word of {scalar(cls)!r} was tested ({reason}).")
         return top["word"].tolist()
 
-    def _top(self, cls: Scalar, k: int) -> pd.DataFrame:
+    def top_word_rows(self, cls: Scalar, k: int) -> pd.DataFrame:
         """Return the rows of ``words_`` for a class's top words."""
         check_is_fitted(self)
         check_count("k", k)
-        if (label := self._label(cls)) not in self._rankings:
+        if (label := self.label_of(cls)) not in self._rankings:
             raise ValueError(
                 f"Only {list(self._rankings)} were tested. Add {label!r} to classes, and fit again."
             )
-        return self._words_of(label).set_index("word").loc[self._rankings[label][:k]].reset_index()
+        return self.words_of(label).set_index("word").loc[self._rankings[label][:k]].reset_index()
 
-    def _words_of(self, label: Scalar) -> pd.DataFrame:
+    def masks_by_deleting(self) -> bool:
+        return self._deletes
+
+    def words_of(self, label: Scalar) -> pd.DataFrame:
         return self.words_[self.words_["class"] == label]
 
     @one_call()
@@ -269,12 +277,12 @@ class CausalTokenGrounder(TextGrounder):
             shades the words by it.
         """
         check_is_fitted(self)
-        table = self._with_source(X)
+        table = self._with_provenance(X)
         self._check_predicates(table)
-        rows = self._rule_input(table)
+        rows = self.rule_input(table)
         texts = as_passages(rows)
-        predictions = table.source.predictions
-        masking = self._predicate_set.word_masking(rows, to_the_end=predictions is not None)
+        predictions = table.provenance.predictions
+        masking = self._predicate_set.word_masking(rows, keep_outputs=predictions is not None)
         masking = replace(masking, window=self._window, deletes=self._deletes)
         flip = self._flip if predictions is None else "network"
         experiment = Experiment(
@@ -387,7 +395,7 @@ class CausalTokenGrounder(TextGrounder):
     def _ranked_words(self) -> dict[Scalar, list[str]]:
         return {label: words[:_WORDS_SHOWN] for label, words in self._rankings.items()}
 
-    def _meanings(self, table: pd.DataFrame, predicates: list[str]) -> dict[str, Meaning]:
+    def meanings(self, table: pd.DataFrame, predicates: list[str]) -> dict[str, Meaning]:
         meanings = {}
         for name, rows in self.groundings_.groupby("predicate"):
             top = rows.sort_values("flips", ascending=False).drop_duplicates("word")
@@ -395,7 +403,7 @@ class CausalTokenGrounder(TextGrounder):
             meanings[name] = Meaning(f"Masking these words switched it off: {', '.join(words)}")
         return meanings
 
-    def _report_section(self, table: pd.DataFrame) -> Section:
+    def report_section(self, table: pd.DataFrame) -> Section:
         note = f"Each class's top words in training. A masked word was {self.masking_}."
         heading = "Causal words" if self._flip == "network" else "Words that flip the hidden rules"
         return Section(heading, note, self._words_html())
@@ -406,7 +414,7 @@ class CausalTokenGrounder(TextGrounder):
     def _words_html(self) -> Markup:
         name_of = self._predicate_set.classes.name_of
         rows = [
-            summary.class_row(name_of(c), self._words_of(c), self._top(c, _WORDS_SHOWN))
+            summary.class_row(name_of(c), self.words_of(c), self.top_word_rows(c, _WORDS_SHOWN))
             for c in self._rankings
         ]
         caveats = summary.caveats(self.words_, self.rules_, self.confirmation_)

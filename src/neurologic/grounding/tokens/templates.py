@@ -5,7 +5,7 @@ from typing import Any
 
 from neurologic._utils.checks import check_option
 from neurologic._utils.warn import warn
-from neurologic.logic.io.rule_files import by_name
+from neurologic.logic.io.rule_files import functions_by_name
 from neurologic.text.templates import (
     BUILT_IN_TEMPLATES,
     ENGLISH,
@@ -30,7 +30,7 @@ def choose_templates(given: Any, nlp: Any, on_pairs: bool) -> tuple[dict[str, Te
             check_option("A template's name", item, known)
             name, template = item, known[item]
         else:
-            ((name, template),) = by_name([item] if key is None else {key: item}).items()
+            ((name, template),) = functions_by_name([item] if key is None else {key: item}).items()
         if name in templates or known.get(name, template) is not template:
             raise ValueError(f"The template name {name!r} is taken. Give each its own name.")
         templates[name] = template

@@ -13,15 +13,15 @@ from neurologic.grounding.base import Grounder
 from neurologic.logic import Clause, HasAny, HasWord, MostPoints, RuleSet
 from neurologic.logic.rows import Rows, Scalar, scalar
 from neurologic.logic.window import Window, window_html
-from neurologic.predicates.truth_table import Provenance, source_of
+from neurologic.predicates.truth_table import Provenance, provenance_of
 from neurologic.text.words import folded
 
 
 class TextGrounder(Grounder):
     cache: Any
     _window: Window | None = None  # the part of each text that the model reads
-    _unit = "word"
-    _surrogate_is = "a regression on as many words"
+    unit = "word"
+    surrogate_name = "a regression on as many words"
     _if_constant = (
         "No word was found to affect the prediction. Punctuation, such as ':(', is never a word, "
         "and a word that occurs in only one text is left out."
@@ -40,15 +40,15 @@ class TextGrounder(Grounder):
     def _cache_folder(self) -> Path | None:
         return None if self.cache is None else Path(self.cache).expanduser()
 
-    def _label(self, cls: Any) -> Scalar:
+    def label_of(self, cls: Any) -> Scalar:
         return scalar(self._predicate_set.classes.translate([cls])[0])
 
-    def _rule_input(self, X: Any) -> Any:
-        rows = super()._rule_input(X)
+    def rule_input(self, X: Any) -> Any:
+        rows = super().rule_input(X)
         if len(rows) and rows.holds_pairs == self._predicate_set.reads_text:
             wanted = "a list or Series of texts" if rows.holds_pairs else "pairs of texts"
             raise ValueError(f"Expected {wanted}, as in fit.")
-        is_named_pair = source_of(X) is None and rows.holds_pairs and rows.labels is not None
+        is_named_pair = provenance_of(X) is None and rows.holds_pairs and rows.labels is not None
         # Named columns of a pair are put in the order that they had in fit.
         return self._predicate_set.prepare(X) if is_named_pair else rows
 
@@ -60,7 +60,7 @@ class TextGrounder(Grounder):
     def _windowed(self, rules: RuleSet) -> RuleSet:
         return replace(rules, window=self._window)
 
-    def _used(self) -> list[str]:
+    def used_units(self) -> list[str]:
         words: list[str] = []
         for part in (part for clause in self.rules_.clauses for part in clause.conditions):
             if isinstance(part, HasWord):
@@ -75,7 +75,7 @@ class TextGrounder(Grounder):
         """Return each class's top words."""
         raise NotImplementedError
 
-    def _leading_words(self, rows: Rows, count: int) -> dict[str, Scalar]:
+    def leading_words(self, rows: Rows, count: int) -> dict[str, Scalar]:
         """Choose the top words that most of these texts hold, from each class in turn."""
         known, _, codes = rows.lexical.mentions(1)
         in_texts = np.bincount(codes, minlength=len(known))

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 
 from neurologic.data.inputs import Pair
-from neurologic.models.interventions.word_masking import OnTexts
+from neurologic.models.interventions.word_masking import TextMasking
 from neurologic.text.entries import printed_tokens
 from neurologic.text.words import folded, sides_of
 
@@ -21,7 +21,11 @@ class TrainingWords:
     """
 
     def __init__(
-        self, texts: Sequence[str], masking: OnTexts, known: Iterable[str], listed: Iterable[str]
+        self,
+        texts: Sequence[str],
+        masking: TextMasking,
+        known: Iterable[str],
+        listed: Iterable[str],
     ) -> None:
         sides = {side: None for text in texts for side in sides_of(text)}
         printed = {side: list(filter(None, printed_tokens(side))) for side in sides}
@@ -56,7 +60,7 @@ def _in_two_texts(texts: Collection[frozenset[tuple[str, ...]]]) -> set[str]:
     return {word for word, count in n_sides.items() if count > (2 if word in repeated else 1)}
 
 
-def _looked_up(words: Collection[str], masking: OnTexts) -> list[str]:
+def _looked_up(words: Collection[str], masking: TextMasking) -> list[str]:
     """Return the words that are in the vocabulary of a model that does not expose it.
 
     Such a model maps all unknown words to one input, including misspellings of a known word.

@@ -26,7 +26,7 @@ Functions = Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 Built = TypeVar("Built")
 
 
-def by_name(functions: Functions) -> dict[str, Callable[..., Any]]:
+def functions_by_name(functions: Functions) -> dict[str, Callable[..., Any]]:
     """Name the user's functions, as rules and files refer to them."""
     if isinstance(functions, Mapping):
         named = dict(functions)
@@ -123,7 +123,7 @@ def _listed(key: str, records: Iterable[Record]) -> str:
 def load(
     path: str | os.PathLike[str], build: Callable[..., Built], functions: Functions, nlp: Nlp
 ) -> Built:
-    named = by_name(functions)
+    named = functions_by_name(functions)
     with open(Path(path).expanduser(), "rb") as file:
         data = file.read(MAX_BYTES + 1)
     try:

@@ -76,11 +76,11 @@ class HubNetwork(Network):
         is_nested = self.is_from_hub and not getattr(self.config, "is_encoder_decoder", False)
         return self.config.get_text_config() if is_nested else self.config
 
-    def _counted(self, batch: Any, layer: Layer, how: str, n_positions: int) -> Tensor | None:
+    def _position_mask(self, batch: Any, layer: Layer, how: str, n_positions: int) -> Tensor | None:
         if not layer.skips_padding:
             return None
         if layer.padding is not None:
-            return super()._counted(batch, layer, how, n_positions)
+            return super()._position_mask(batch, layer, how, n_positions)
         if how == "last" and (lengths := self.lengths_read(batch)) is not None:
             return up_to(lengths + layer.prefix, n_positions)
         mask = batch.get("attention_mask") if isinstance(batch, Mapping) else None

@@ -16,7 +16,7 @@ from neurologic._utils.warn import warn
 from neurologic.data.inputs import Inputs, Pair, as_inputs, as_texts_or_pairs
 from neurologic.models.adapters.alignment import aligned_offsets
 from neurologic.models.adapters.hub import HubNetwork
-from neurologic.models.network import Batches, runs
+from neurologic.models.network import Batches, index_chunks
 from neurologic.models.runtime.borrowing import Undo, undoing
 from neurologic.models.runtime.devices import device_of
 from neurologic.models.runtime.sizes import text_batches
@@ -69,7 +69,7 @@ class TokenNetwork(HubNetwork):
 
     def lengths(self, rows: Inputs) -> np.ndarray:
         lengths = np.zeros(len(rows), dtype=int)
-        for indices in runs(len(rows), _CHUNK_TEXTS):
+        for indices in index_chunks(len(rows), _CHUNK_TEXTS):
             chunk = self.texts(rows.take(indices))
             lengths[indices] = list(map(len, self.tokenizer(chunk, verbose=False)["input_ids"]))
         return lengths
@@ -82,7 +82,7 @@ class TokenNetwork(HubNetwork):
                 "tokens, and were truncated. The words that were cut off are ignored."
             )
         order = lengths.argsort(kind="stable")
-        return [order[indices] for indices in runs(len(order), self.sizes.shard_texts)]
+        return [order[indices] for indices in index_chunks(len(order), self.sizes.shard_texts)]
 
     # -- Encoding. A text becomes a (fields, tokens) array whose first row is its token ids.
 

@@ -7,6 +7,7 @@ identity estimator, so that its own code turns the module's outputs into predict
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ from neurologic.logic.rows import require_columns
 from neurologic.models.network import Network
 from neurologic.models.outputs import OutputSpec
 
-Wrapper = (
+Wrapper: TypeAlias = (
     CalibratedClassifierCV
     | FixedThresholdClassifier
     | TransformedTargetRegressor

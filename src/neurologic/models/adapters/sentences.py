@@ -38,8 +38,8 @@ class SentenceNetwork(TokenNetwork):
             output["sentence_embedding"] = output["sentence_embedding"][..., :width]
         return output
 
-    def _counted(self, batch: Any, layer: Layer, how: str, n_positions: int) -> Tensor | None:
-        counted = super()._counted(batch, layer, how, n_positions)
+    def _position_mask(self, batch: Any, layer: Layer, how: str, n_positions: int) -> Tensor | None:
+        counted = super()._position_mask(batch, layer, how, n_positions)
         prompt_length = dict(self.constants).get("prompt_length")
         if not prompt_length or all(pooler.include_prompt for pooler in _poolers(self.module)):
             return counted

@@ -53,14 +53,16 @@ class Masking:
         raise NotImplementedError
 
     def run(self, shards: Iterable[Sequence[Case]], n_shards: int) -> Iterator[Outcome]:
-        for kept in self.kept(shards, n_shards):
+        for kept in self.cached_shards(shards, n_shards):
             if self.thresholds is None:
                 values = kept["activations"]
             else:
                 values = np.unpackbits(kept["truth"], 1, len(self.thresholds)).view(bool)
             yield Outcome(values, kept.get("outputs"))
 
-    def kept(self, shards: Iterable[Any], n_shards: int) -> Iterator[dict[str, np.ndarray]]:
+    def cached_shards(
+        self, shards: Iterable[Any], n_shards: int
+    ) -> Iterator[dict[str, np.ndarray]]:
         """Yield what ``_compute`` gives for each shard, from the cache where it can be trusted."""
         if self.cache is not None:
             self.cache.mkdir(parents=True, exist_ok=True)

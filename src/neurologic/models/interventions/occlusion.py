@@ -132,7 +132,7 @@ class OccludedBatch:
     layer: Layer
     batch: Batch
     pixels: Pixels
-    cover: Tensor
+    fill: Tensor
     neurons: Tensor
 
     def __len__(self) -> int:
@@ -145,9 +145,9 @@ class OccludedBatch:
     def take(self, indices: Tensor) -> "OccludedBatch":
         """Select rows. The indices must be on the CPU, since some of the inputs may be."""
         batch = _take_rows(self.batch, indices, len(self))
-        return replace(self, batch=batch, cover=self.cover[indices], neurons=self.neurons[indices])
+        return replace(self, batch=batch, fill=self.fill[indices], neurons=self.neurons[indices])
 
-    def uncovered(self) -> Tensor:
+    def empty_masks(self) -> Tensor:
         return torch.zeros_like(self.images[:, 0], dtype=torch.bool)
 
     def activations(self, masks: Tensor, *hooks: tuple[Layer, Hook]) -> Tensor:
@@ -163,9 +163,9 @@ class OccludedBatch:
         images = self.images
         masks = masks[:, None]
         if masks.is_floating_point():
-            occluded = images + masks.to(images.dtype) * (self.cover - images)
+            occluded = images + masks.to(images.dtype) * (self.fill - images)
         else:
-            occluded = torch.where(masks, self.cover, images)
+            occluded = torch.where(masks, self.fill, images)
         batch = self.pixels.write(cloned(self.batch), occluded)  # the model may alter its inputs
         forward = partial(self.network.forward, batch)
         pool = partial(self.network.pooled, batch, len(self))

@@ -18,7 +18,7 @@ from neurologic.text.words import Word, has_word, without
 
 
 @dataclass(eq=False, kw_only=True)
-class OnTexts(Masking):
+class TextMasking(Masking):
     like: Inputs  # a row in the user's container, which says how the network takes pairs
 
     def lengths(self, texts: Sequence[str]) -> np.ndarray:
@@ -46,7 +46,7 @@ class OnTexts(Masking):
         return passages_like(self.like, texts)
 
 
-class Probing(OnTexts):
+class TextQueries(TextMasking):
     """Masks nothing. A case is (text, None), with a synthetic text such as a single word."""
 
     activity = "Querying the network"
@@ -56,7 +56,7 @@ class Probing(OnTexts):
 
 
 @dataclass(eq=False, kw_only=True)
-class WordMasking(OnTexts):
+class WordMasking(TextMasking):
     """Deletes words from the text itself, which suits any model. A case is (text, words)."""
 
     window: Window | None = None
@@ -78,7 +78,7 @@ class WordMasking(OnTexts):
             for text, text_words in zip(visible, words, strict=True)
         ]
 
-    def cut_off(self, text: str) -> list[Word]:
+    def truncated_parts(self, text: str) -> list[Word]:
         """Return the truncated parts of a text. Deleting a word must not bring them into view."""
         if self.window is None or not (stretches := self.window.unread(text)):
             return []
@@ -109,7 +109,7 @@ class TokenMasking(WordMasking):
             for (_, offsets), text_words in zip(encoded, words, strict=True)
         ]
 
-    def cut_off(self, text: str) -> list[Word]:
+    def truncated_parts(self, text: str) -> list[Word]:
         return [] if self.window is None else self.window.unread(text)
 
     def batches(self, network: Any, cases: Sequence[Case]) -> Batches:

@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 from neurologic.data.inputs import Pair
 from neurologic.logic.window import TOKENS, Cut, Window, read_part, spans_of
 from neurologic.models.adapters.huggingface import TokenNetwork
-from neurologic.models.interventions.word_masking import OnTexts
+from neurologic.models.interventions.word_masking import TextMasking
 from neurologic.models.tracing.cut_search import CutSearch, Respond
 from neurologic.text.words import find_words, has_word, sides_of, without
 
@@ -24,7 +24,7 @@ _LONGEST_TEXTS = 32
 _SHARED_REACH = 16  # how much further a side may be read when the other is short
 
 
-def find_window(masking: OnTexts, texts: Sequence[str]) -> Window | None:
+def find_window(masking: TextMasking, texts: Sequence[str]) -> Window | None:
     """Return the part of a text that the network reads, or None if it reads all."""
     network = masking.network
     steps = [network, *network.preprocessors]

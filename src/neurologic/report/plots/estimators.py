@@ -81,7 +81,7 @@ def plot_neuron(
     are the network's predictions. If there are over ten, all but the predicate's are pooled.
     """
     _check_step(extractor, PredicateExtractor)
-    predicate_set = extractor._predicate_set
+    predicate_set = extractor.fitted_predicates()
     by_name = extractor.predicates_.set_index("name")
     predicate = by_name["purity"].idxmax() if predicate is None else predicate
     check_option("predicate", predicate, list(by_name.index))
@@ -151,7 +151,7 @@ def plot_positions(
 ) -> "Axes":
     """Plot flip rate by top word and tenth of the text. A blank cell had no occurrence."""
     top = _top_words(grounder, cls, k)
-    cells = grounder.positions_[grounder.positions_["class"] == grounder._label(cls)]
+    cells = grounder.positions_[grounder.positions_["class"] == grounder.label_of(cls)]
     rates = cells.pivot(index="word", columns="tenth", values="rate")
     grid = rates.reindex(top["word"], columns=range(10))
     ax = axes_for(ax, with_evidence(top))
@@ -175,12 +175,14 @@ def plot_regions(
     check_count("k", k)
     clauses = list(grounder.rules_.clauses)
     if cls is not None:
-        label = grounder._tested_labels([cls])[0]
+        label = grounder.tested_labels([cls])[0]
         clauses = [c for c in clauses if c.label == label] or [Clause((), label)]
-    rows = [row for rows in grounder._under(clauses, k) for row in rows.itertuples()][:_MAX_ROWS]
+    rows = [row for rows in grounder.groundings_under(clauses, k) for row in rows.itertuples()][
+        :_MAX_ROWS
+    ]
     if not (shown := [row for row in rows if row.examples]):
         raise ValueError(f"No predicate of {cls!r} was tested. Add it to classes, and fit again.")
-    labels = [f"{grounder._title(row.predicate)}: off on {row.switched_off:.0%}" for row in shown]
+    labels = [f"{grounder.title_of(row.predicate)}: off on {row.switched_off:.0%}" for row in shown]
     ax = axes_for(ax, labels, min_lines=3.5)
     for y, row in enumerate(shown):
         for x, example in enumerate(row.examples):
@@ -227,8 +229,8 @@ def _check_step(step: object, *kinds: type) -> None:
 
 def _top_words(grounder: CausalTokenGrounder, cls: Scalar, k: int) -> pd.DataFrame:
     _check_step(grounder, CausalTokenGrounder)
-    if (top := grounder._top(cls, k)).empty:
-        reason = why_untested(grounder._words_of(grounder._label(cls)))
+    if (top := grounder.top_word_rows(cls, k)).empty:
+        reason = why_untested(grounder.words_of(grounder.label_of(cls)))
         cause = f"flipped for '{cls}'" if reason is None else f"of '{cls}' was tested ({reason})"
         raise ValueError(f"No word {cause}, so there is nothing to plot.")
     return top
@@ -239,6 +241,6 @@ def _titled(
 ) -> "Axes":
     if (top["evidence"] == TOO_LITTLE).any():
         xlabel += f"\n{literal(THIN_NOTE, 45)}"
-    name = grounder._predicate_set.classes.name_of(grounder._label(cls))
+    name = grounder.fitted_predicates().classes.name_of(grounder.label_of(cls))
     ax.set(title=literal(name), xlabel=xlabel)
     return ax
