@@ -34,6 +34,7 @@ from toys import mlp, sentences, tiny_bert, word_tokenizer
 from neurologic import DecisionTreeGrounder, DNFRuleLearner, PredicateExtractor
 from neurologic.models.adapters.datasets import as_rows
 from neurologic.models.adapters.images import images_among, open_image
+from neurologic.models.adapters.items import taken_by
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*sorted order")
 X = torch.randn(300, 4, generator=torch.Generator().manual_seed(0))
@@ -244,7 +245,7 @@ class OfDict(nn.Module):
 )
 def test_a_forward_that_takes_one_dict(extra, combine):
     model, data = OfDict(combine), Items(lambda i: {"a": X[i], "label": 1, "file": "f", **extra})
-    assert list(as_rows(data).for_forward(model)) == ["a", *extra]
+    assert list(taken_by(model, as_rows(data).load())) == ["a", *extra]
     torch.testing.assert_close(read(model, data), model.body[:2](2 * X))
 
 
@@ -253,8 +254,8 @@ def test_a_wrapper_gets_the_keys_that_it_hands_on():
         def forward(self, x, y, **kwargs): ...
 
     rows = as_rows(Items(lambda i: {"x": X[i], "y": 2, "mask": X[i], "idx": i, "label": 1}))
-    assert list(rows.for_forward(Wrapper())) == ["x", "y", "mask"]
-    assert list(rows.for_forward(nn.DataParallel(Masked()))) == ["x", "mask"]
+    assert list(taken_by(Wrapper(), rows.load())) == ["x", "y", "mask"]
+    assert list(taken_by(nn.DataParallel(Masked()), rows.load())) == ["x", "mask"]
 
 
 @pytest.mark.parametrize(

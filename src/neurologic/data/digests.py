@@ -13,7 +13,7 @@ import pandas as pd
 
 _CHUNK_VALUES = 2**18
 # Beyond these, digests would cost a fit noticeable time, or a pickle noticeable space.
-_MAX_ROWS = 1_000_000
+MAX_ROWS = 1_000_000
 _MAX_VALUES = 2**28
 
 
@@ -27,7 +27,7 @@ class Digests(NamedTuple):
 def of_array(data: Any) -> Digests | None:
     """Digest a dense array or a tensor, of any number of axes."""
     width = int(np.prod(data.shape[1:]))
-    if not width or _is_too_large(len(data), width):
+    if not width or len(data) * width > _MAX_VALUES:
         return None
     step = max(_CHUNK_VALUES // width, 1)
     factors = _factors(width)
@@ -36,15 +36,13 @@ def of_array(data: Any) -> Digests | None:
     return Digests(f"{width} cells", np.concatenate(parts))
 
 
-def of_sparse(matrix: Any) -> Digests | None:
-    if _is_too_large(matrix.shape[0], 1):
-        return None
+def of_sparse(matrix: Any) -> Digests:
     bits = type(matrix)((_bits(matrix.data), matrix.indices, matrix.indptr), matrix.shape)
     return Digests(f"{matrix.shape[1]} cells", bits @ _factors(matrix.shape[1]))
 
 
 def of_table(table: pd.DataFrame) -> Digests | None:
-    if _is_too_large(*table.shape):
+    if table.size > _MAX_VALUES:
         return None
     if all(isinstance(dtype, np.dtype) and dtype.kind == "f" for dtype in set(table.dtypes)):
         return of_array(table.to_numpy())
@@ -56,18 +54,12 @@ def of_table(table: pd.DataFrame) -> Digests | None:
 
 def of_items(items: Sequence[Any]) -> Digests | None:
     """Digest texts, paths, or things that hold numbers, such as images."""
-    if _is_too_large(len(items), 1):
-        return None
     if all(isinstance(item, str | PathLike) for item in items):
         return Digests("texts", _hashed(str(item).encode(errors="replace") for item in items))
     try:
         return Digests("items", _hashed(_floats(item).tobytes() for item in items))
     except (TypeError, ValueError):
         return None
-
-
-def _is_too_large(n_rows: int, width: int) -> bool:
-    return not 0 < n_rows <= _MAX_ROWS or n_rows * width > _MAX_VALUES
 
 
 def _factors(count: int) -> np.ndarray:

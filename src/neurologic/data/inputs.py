@@ -48,7 +48,7 @@ class Inputs:
         """Whether each row is two texts."""
         if self.width != 2 or self.sparse is not None or not len(self):
             return False
-        return all(isinstance(value, str) for value in self.take(np.arange(1)).table.iloc[0])
+        return all(isinstance(value, str) for value in self.head().table.iloc[0])
 
     @property
     def sparse(self) -> Any:
@@ -66,6 +66,8 @@ class Inputs:
     @cached_property
     def digests(self) -> Digests | None:
         """A hash of each row, to recognise it later. None where hashing would be expensive."""
+        if not 0 < len(self) <= digests.MAX_ROWS:
+            return None
         if (matrix := self.sparse) is not None:
             return digests.of_sparse(matrix)
         dtype = getattr(self.data, "dtype", None)
@@ -83,11 +85,19 @@ class Inputs:
 
     def take(self, indices: np.ndarray) -> "Inputs":
         """Select rows by position."""
-        return type(self)([self.data[row] for row in indices])
+        return replace(self, data=[self.data[row] for row in indices], index=None)
+
+    def head(self, count: int = 1) -> "Inputs":
+        return self.take(np.arange(min(count, len(self))))
+
+    def spread(self, count: int) -> "Inputs":
+        """Select up to ``count`` evenly spaced rows."""
+        return self.take(np.linspace(0, len(self) - 1, min(count, len(self))).round().astype(int))
 
     def copy(self) -> Any:
         """Return the rows in a container that shares nothing with the user's."""
-        return deepcopy(self.data)
+        # deepcopy would copy all the memory that a tensor is a slice of.
+        return self.data.detach().clone() if hasattr(self.data, "detach") else deepcopy(self.data)
 
     def parts(self) -> Iterator[Any]:
         """Yield copies of the rows in the user's container, in as few pieces as fit in memory."""
@@ -124,9 +134,6 @@ class Records(Inputs):
     def table(self) -> pd.DataFrame:
         return pd.DataFrame(self.data, columns=self.keys)
 
-    def take(self, indices: np.ndarray) -> Inputs:
-        return Records([self.data[row] for row in indices], keys=self.keys)
-
     def _to_container(self, table: pd.DataFrame, indices: np.ndarray) -> Any:
         """Drop the NaNs that stand for absent keys, but keep those that the user gave."""
         records = []
@@ -145,10 +152,6 @@ class Array(Inputs):
 
     def take(self, indices: np.ndarray) -> Inputs:
         return as_inputs(self.data[_as_slice(indices)])
-
-    def copy(self) -> Any:
-        # deepcopy would copy all the memory that a tensor is a slice of.
-        return self.data.detach().clone() if hasattr(self.data, "detach") else deepcopy(self.data)
 
     def _to_container(self, table: pd.DataFrame, indices: np.ndarray) -> Any:
         if hasattr(self.data, "new_tensor"):
@@ -322,8 +325,7 @@ def passages_like(rows: Inputs, passages: Sequence[Any]) -> Inputs:
 
 
 def _side_columns(pairs: Inputs) -> list[int]:
-    names = list(pairs.labels) if isinstance(pairs, Records) else []
-    return [1, 0] if names[:1] == ["text_pair"] else [0, 1]
+    return [1, 0] if isinstance(pairs, Records) and pairs.labels[0] == "text_pair" else [0, 1]
 
 
 def column_names(labels: pd.Index) -> tuple[str, ...]:

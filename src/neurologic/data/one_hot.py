@@ -12,6 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from pandas.api.types import infer_dtype
 from scipy import sparse
 
@@ -44,8 +45,9 @@ class OneHot:
 
 def one_hot_groups(rows: Inputs) -> tuple[OneHot, ...]:
     """Return a table's groups, with columns named as rules name them."""
-    flags = _Flags.among(rows)
-    if flags is None:
+    matrix = rows.sparse
+    flags = _dense_flags(rows) if matrix is None else _sparse_flags(matrix, rows.labels)
+    if flags is None or len(flags.names) < 2:
         return ()
     families = [(family, True) for family in flags.families()]
     candidates = families + [(run, False) for run in flags.runs()]
@@ -63,24 +65,13 @@ def one_hot_groups(rows: Inputs) -> tuple[OneHot, ...]:
 class _Flags:
     """The columns that hold no more than two values. The higher one counts as set."""
 
-    def __init__(self, names: list[str], is_set: sparse.sparray, off: np.ndarray, on: np.ndarray):
+    def __init__(self, names: list[str], is_set: ArrayLike, off: np.ndarray, on: np.ndarray):
         self.names = names
         self.is_set = sparse.csc_array(is_set)
         self.off, self.on = off, on
         self.n_rows = self.is_set.shape[0]
         self.counts = np.diff(self.is_set.indptr).astype(float)
-        self.enough = _EVIDENCE + np.log(len(names))  # corrects for multiple comparisons
-
-    @classmethod
-    def among(cls, rows: Inputs) -> "_Flags | None":
-        matrix = rows.sparse
-        columns = _dense_flags(rows) if matrix is None else _sparse_flags(matrix)
-        if columns is None or len(columns[0]) < 2:
-            return None
-        positions, is_set, off, on = columns
-        labels = rows.labels
-        names = [f"x{i}" if labels is None else str(labels[i]) for i in positions]
-        return cls(names, is_set, off, on)
+        self.enough = _EVIDENCE + np.log(len(names) or 1)  # corrects for multiple comparisons
 
     def families(self) -> Iterator[np.ndarray]:
         """Yield the columns that share a prefix, if no row has two of them set."""
@@ -128,33 +119,31 @@ class _Flags:
         return OneHot(columns, tuple(off), tuple(on), occurring)
 
 
-_Columns = tuple[np.ndarray, sparse.sparray, np.ndarray, np.ndarray]  # positions, is set, off, on
-
-
-def _dense_flags(rows: Inputs) -> _Columns | None:
-    few = _spread(rows, _SCREENING_ROWS).table
+def _dense_flags(rows: Inputs) -> _Flags | None:
+    few = rows.spread(_SCREENING_ROWS).table
     positions, values = _two_valued(few)
     if len(positions) < 2 or (rows.labels is None and (values == values[0]).all()):
         return None
-    sample = _spread(rows, max(_MAX_CELLS // few.shape[1], _MIN_SAMPLE))
+    sample = rows.spread(max(_MAX_CELLS // few.shape[1], _MIN_SAMPLE))
     kept, values = _two_valued(sample.select(positions.tolist()))
     low, high = values.min(0), values.max(0)
     is_binary = np.isin(low, [0, 1]) & np.isin(high, [0, 1])
     off, on = np.where(is_binary, 0, low), np.where(is_binary, 1, high)
     is_flag = is_binary | ((low < high) & (len(values) >= _FEW_ROWS))
-    is_set = sparse.csc_array((values == on)[:, is_flag])
-    return positions[kept][is_flag], is_set, off[is_flag], on[is_flag]
+    names = _names(rows.labels, positions[kept][is_flag])
+    return _Flags(names, (values == on)[:, is_flag], off[is_flag], on[is_flag])
 
 
-def _sparse_flags(matrix: sparse.sparray) -> _Columns:
+def _sparse_flags(matrix: sparse.sparray, labels: pd.Index | None) -> _Flags:
     matrix = sparse.csc_array(matrix)
     is_one = matrix == 1
     positions = np.flatnonzero(is_one.sum(0) == (matrix != 0).sum(0))
-    return positions, is_one[:, positions], np.zeros(len(positions)), np.ones(len(positions))
+    off = np.zeros(len(positions))
+    return _Flags(_names(labels, positions), is_one[:, positions], off, on=off + 1)
 
 
-def _spread(rows: Inputs, count: int) -> Inputs:
-    return rows.take(np.linspace(0, len(rows) - 1, min(count, len(rows))).round().astype(int))
+def _names(labels: pd.Index | None, positions: np.ndarray) -> list[str]:
+    return [f"x{i}" if labels is None else str(labels[i]) for i in positions]
 
 
 def _two_valued(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:

@@ -3,8 +3,10 @@
 import copy
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import count
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,18 +17,13 @@ from neurologic._utils.call_cache import once_per_call
 from neurologic._utils.warn import warn
 from neurologic.data.inputs import Inputs, as_passages
 from neurologic.models.adapters.datasets import LazyRows
-from neurologic.models.layers import EMBEDDINGS, Layer, hidden_layers
+from neurologic.models.adapters.items import taken_by
+from neurologic.models.layers import EMBEDDINGS, INPUT, Layer, hidden_layers
 from neurologic.models.layouts import Arranged, Values, padded, up_to
 from neurologic.models.outputs import OutputSpec, Reduced, joined
 from neurologic.models.runtime.borrowing import borrowing
-from neurologic.models.runtime.devices import (
-    device_of,
-    is_spread,
-    on_device,
-    portable,
-    resolve_device,
-)
-from neurologic.models.runtime.hooks import capture, first_values
+from neurologic.models.runtime.devices import device_of, on_device, portable, resolve_device
+from neurologic.models.runtime.hooks import Hooks, StopForward, first_values, run_with_hooks
 from neurologic.models.runtime.sizes import Sizes, is_out_of_memory, sizes_for
 from neurologic.models.runtime.tensors import (
     Calling,
@@ -126,11 +123,11 @@ class Network:
     def _embeds(self) -> bool:
         return any(isinstance(child, EMBEDDINGS) for child in self.module.modules())
 
-    def sample(self, rows: Inputs, row: int, count: int) -> Batch:
-        """Return a batch that holds one row ``count`` times."""
+    def sample(self, rows: Inputs, row: int, times: int) -> Batch:
+        """Return a batch that holds one row several times."""
         single_row = rows.take(np.array([row]))  # a container on disk may give only slices
-        repeated = single_row.take(np.zeros(count, dtype=int))
-        return next(replace(self, batch_size=count).batches(repeated))[1]
+        repeated = single_row.take(np.zeros(times, dtype=int))
+        return next(replace(self, batch_size=times).batches(repeated))[1]
 
     def read(
         self,
@@ -138,9 +135,11 @@ class Network:
         layers: Sequence[Layer],
         neurons: np.ndarray | None = None,
         reducer: Reducer | None = None,
+        hooks_for: Callable[[np.ndarray, Batch], Hooks] = lambda indices, batch: (),
     ) -> Reading:
         """Read layers' activations. Without a ``reducer``, the pass stops at the last of them."""
-        plan, activations = [], []
+        plan = []
+        activations = []
         outputs: list[Reduced | None] = []
         held_bytes = self.sizes.held_bytes
 
@@ -148,9 +147,8 @@ class Network:
             # Copies to the host are put off, so that the device never runs out of work.
             waiting, waiting_bytes = [], 0.0
             for indices, batch in batches:
-                reduce = partial(self.pooled, batch, len(indices))
-                forward = partial(self.forward, batch)
-                values, output = capture(self.module, forward, layers, reduce, reducer is None)
+                hooks = hooks_for(indices, batch)
+                values, output = self.capture(batch, len(indices), layers, reducer is None, hooks)
                 plan.append(indices)
                 activations.append(values)
                 if reducer is not None:
@@ -166,13 +164,42 @@ class Network:
         order = np.concatenate(plan).argsort()
         columns = slice(None) if neurons is None else neurons
         by_layer = (torch.cat(parts)[:, columns] for parts in zip(*activations, strict=True))
-        return Reading([to_numpy(values)[order] for values in by_layer], joined(outputs, order))
+        return Reading([to_numpy(values)[order] for values in by_layer], joined(outputs, plan))
 
-    def forward(self, batch: Batch) -> Any:
-        if self.dtype is None:
-            return self._call(batch)
-        with torch.autocast(device_of(self.module).type, self.dtype):
-            return self._call(batch)
+    def capture(
+        self, batch: Batch, n_rows: int, layers: Sequence[Layer], stops: bool, hooks: Hooks
+    ) -> tuple[list[Tensor], Any]:
+        """Return the layers' pooled activations, and the output unless it ``stops`` after them."""
+        captured: dict[int, Tensor] = {}
+        may_stop = stops and all(layer.call != -1 for layer in layers)
+
+        def record(index: int, layer: Layer, runs: Iterator[int], values: Values | None) -> None:
+            run = next(runs)
+            if layer.call is None and run > 0:
+                raise ValueError(
+                    f"Layer {layer.name!r} ran more than once in one pass, so its activations are "
+                    f"ambiguous. Name one run, as in '{layer.name}:1'."
+                )
+            if layer.call in (None, -1, run) and values is not None:
+                # A copy, which an in-place ReLU cannot change.
+                captured[index] = self.pooled(batch, n_rows, values, layer).clone()
+                if may_stop and len(captured) == len(layers):
+                    raise StopForward
+
+        recorders = [(layer, partial(record, i, layer, count())) for i, layer in enumerate(layers)]
+        output = self.forward(batch, [*hooks, *recorders])
+        if missing := [layer.name for index, layer in enumerate(layers) if index not in captured]:
+            raise ValueError(
+                f"Layer {missing[0]!r} never ran on some of these rows. Name one that always does, "
+                f"such as the last layer's input, 'head{INPUT}'."
+            )
+        return [captured[index] for index in range(len(layers))], output
+
+    def forward(self, batch: Batch, hooks: Hooks = ()) -> Any:
+        """Return the module's output, or None if a hook stopped it. Borrow the module first."""
+        device = device_of(self.module)
+        with nullcontext() if self.dtype is None else torch.autocast(device.type, self.dtype):
+            return run_with_hooks(self.module, partial(self._call, batch), hooks)
 
     def _call(self, batch: Batch) -> Any:
         try:
@@ -223,20 +250,20 @@ class Network:
             return min(sizes.batch_values // row_values, sizes.max_batch_rows)
         if not rows.width:
             return sizes.batch_rows
-        holds_ids = self._embeds and not self.preprocessors and _holds_integers(rows)
+        holds_ids = self._embeds and not self.preprocessors
+        holds_ids = holds_ids and all(dtype.kind in "iu" for dtype in rows.head().table.dtypes)
         return min(_TABLE_BATCH, (_ID_TOKENS if holds_ids else _TABLE_CELLS) // rows.width)
 
     def preprocess(self, rows: Inputs) -> Any:
         if not self.preprocessors:
-            return rows.for_forward(self.module) if isinstance(rows, LazyRows) else rows.data
+            return taken_by(self.module, rows.load()) if isinstance(rows, LazyRows) else rows.data
         data = rows.copy()  # a step may work in place
         for step in self.preprocessors:
             try:
                 data = step.transform(data) if hasattr(step, "transform") else step(data)
             except (AttributeError, TypeError) as error:
-                error.add_note(
-                    f"A preprocessor gets a batch of rows, here a {type(data).__name__}."
-                )
+                kind = type(data).__name__
+                error.add_note(f"A preprocessor gets a batch of rows, here a {kind}.")
                 raise
         return data
 
@@ -263,17 +290,14 @@ class Network:
             )
         pooling = self.pooling or layer.pooling
         if lengths is None:
-            mask = self._position_mask(batch, layer, pooling, arranged.shape[1])
+            mask = self._position_mask(batch, layer, arranged.shape[1])
         else:
             mask = up_to(lengths, arranged.shape[1])
         return Arranged(arranged, pooling, None if mask is None else mask.to(arranged.device))
 
-    def _position_mask(
-        self, batch: Batch, layer: Layer, how: str, n_positions: int
-    ) -> Tensor | None:
+    def _position_mask(self, batch: Batch, layer: Layer, n_positions: int) -> Tensor | None:
         """Return a (rows, positions) mask that is false at padding, or None if that is unknown."""
-        part = None if layer.padding is None else named_parts(batch).get(layer.padding.part)
-        if layer.padding is None or part is None:
+        if layer.padding is None or (part := named_parts(batch).get(layer.padding.part)) is None:
             return None
         if layer.padding.value is None:
             mask = up_to(part.to(device_of(self.module)), n_positions)
@@ -293,9 +317,9 @@ class Network:
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        home = device_of(self.module)
-        devices = self.devices or ([] if home.type == "cpu" or is_spread(self.module) else [home])
-        return vars(self) | {"module": portable(self.module), "devices": devices}
+        module = portable(self.module)
+        home = [] if module is self.module else [device_of(self.module)]
+        return vars(self) | {"module": module, "devices": self.devices or home}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -311,15 +335,9 @@ def reduce_to_scores(network: Network, output: Any, n_rows: int) -> Reduced | No
     return None if scores is None else Reduced(to_numpy(scores))
 
 
-def _holds_integers(rows: Inputs) -> bool:
-    if torch.is_tensor(rows.data):
-        return not rows.data.is_floating_point()
-    return all(dtype.kind in "iu" for dtype in rows.take(np.arange(1)).table.dtypes)
-
-
-def index_chunks(count: int, size: int) -> list[np.ndarray]:
-    """Split the indices up to ``count`` into consecutive chunks of ``size``."""
-    return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
+def index_chunks(total: int, size: int) -> list[np.ndarray]:
+    """Split the indices up to ``total`` into consecutive chunks of ``size``."""
+    return [np.arange(start, min(start + size, total)) for start in range(0, total, size)]
 
 
 def _shape(batch: Batch) -> tuple[int, ...]:

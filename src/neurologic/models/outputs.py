@@ -79,10 +79,11 @@ class Reduced(NamedTuple):
         return np.array(self.values.tolist()) if self.values.dtype == object else self.values
 
 
-def joined(parts: Sequence[Reduced | None], order: np.ndarray) -> Reduced | None:
-    """Concatenate the batches' results and reorder the rows. Return None if any is missing."""
+def joined(parts: Sequence[Reduced | None], plan: Sequence[np.ndarray]) -> Reduced | None:
+    """Join the results for the rows at each of the ``plan``'s indices. None if any is missing."""
     present = [part for part in parts if part is not None]
     if not present or len(present) < len(parts):
         return None
     facts = frozenset.intersection(*(part.facts for part in present))
+    order = np.concatenate(plan).argsort()
     return Reduced(np.concatenate([part.values for part in present])[order], facts)

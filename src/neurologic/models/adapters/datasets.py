@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
 
 from neurologic.data.inputs import Inputs, as_inputs
-from neurologic.models.adapters.items import taken_by, text_in, texts_in, without_labels
+from neurologic.models.adapters.items import text_in, texts_in, without_labels
 from neurologic.models.adapters.loaders import Unbatched, iterates_like, sampled_positions
 
 Collate = Callable[[list[Any]], Any]
@@ -39,7 +39,7 @@ class LazyRows(Inputs):
 
     @property
     def is_table(self) -> bool:
-        return getattr(self.take(np.arange(1)).copy(), "ndim", 0) == 2
+        return getattr(self.head().copy(), "ndim", 0) == 2
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -47,6 +47,10 @@ class LazyRows(Inputs):
 
     def take(self, indices: np.ndarray) -> Inputs:
         return replace(self, positions=self.positions[indices])
+
+    def spread(self, count: int) -> Inputs:
+        """A stream gives its first rows instead, to avoid a full pass."""
+        return self.head(count) if isinstance(self.data, _Replayed) else super().spread(count)
 
     def load(self) -> Any:
         positions = self.positions.tolist()
@@ -65,10 +69,6 @@ class LazyRows(Inputs):
     def edited(self, indices: np.ndarray, changes: pd.DataFrame) -> Inputs:
         return as_inputs(self.copy()).edited(indices, changes)
 
-    def for_forward(self, module: nn.Module) -> Any:
-        """Return just those parts of the items that the module's ``forward`` takes."""
-        return taken_by(module, self.load())
-
 
 def as_rows(X: object) -> Inputs:
     """Like ``as_inputs``, but also accept a torch Dataset or DataLoader."""
@@ -80,13 +80,6 @@ def as_rows(X: object) -> Inputs:
         # Texts are small, and batching and masking need them all.
         return as_inputs(texts_in([rows.data[key] for key in keys]))
     return rows
-
-
-def spread_rows(rows: Inputs, count: int) -> Inputs:
-    """Take up to ``count`` evenly spaced rows, or a stream's first rows to avoid a full pass."""
-    is_stream = isinstance(rows.data, _Replayed)
-    last = min(count, len(rows)) - 1 if is_stream else len(rows) - 1
-    return rows.take(np.unique(np.linspace(0, last, count).astype(int)))
 
 
 def _loader_rows(loader: DataLoader) -> LazyRows:

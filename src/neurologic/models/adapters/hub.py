@@ -8,7 +8,7 @@ from torch import Tensor
 
 from neurologic.models.layers import Layer, transformer_blocks
 from neurologic.models.layouts import up_to
-from neurologic.models.network import Network
+from neurologic.models.network import Batch, Network
 from neurologic.models.runtime.hooks import first_values
 
 
@@ -52,7 +52,7 @@ class HubNetwork(Network):
         averages = getattr(self.config, "use_mean_pooling", False)
         return "first" if has_cls and not averages else "mean"
 
-    def lengths_read(self, batch: Any) -> Tensor | None:
+    def lengths_read(self, batch: Batch) -> Tensor | None:
         """Return the length of each text, as a head that reads the last token determines it."""
         ids = batch.get("input_ids") if isinstance(batch, Mapping) else first_values(batch)
         if not isinstance(ids, Tensor) or ids.ndim != 2 or ids.is_floating_point():
@@ -76,12 +76,13 @@ class HubNetwork(Network):
         is_nested = self.is_from_hub and not getattr(self.config, "is_encoder_decoder", False)
         return self.config.get_text_config() if is_nested else self.config
 
-    def _position_mask(self, batch: Any, layer: Layer, how: str, n_positions: int) -> Tensor | None:
+    def _position_mask(self, batch: Batch, layer: Layer, n_positions: int) -> Tensor | None:
         if not layer.skips_padding:
             return None
         if layer.padding is not None:
-            return super()._position_mask(batch, layer, how, n_positions)
-        if how == "last" and (lengths := self.lengths_read(batch)) is not None:
+            return super()._position_mask(batch, layer, n_positions)
+        pooling = self.pooling or layer.pooling
+        if pooling == "last" and (lengths := self.lengths_read(batch)) is not None:
             return up_to(lengths + layer.prefix, n_positions)
         mask = batch.get("attention_mask") if isinstance(batch, Mapping) else None
         if mask is None or mask.shape[1:] != (n_positions,):

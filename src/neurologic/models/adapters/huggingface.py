@@ -16,11 +16,11 @@ from neurologic._utils.warn import warn
 from neurologic.data.inputs import Inputs, Pair, as_inputs, as_texts_or_pairs
 from neurologic.models.adapters.alignment import aligned_offsets
 from neurologic.models.adapters.hub import HubNetwork
-from neurologic.models.network import Batches, index_chunks
+from neurologic.models.network import Batch, Batches, index_chunks
 from neurologic.models.runtime.borrowing import Undo, undoing
 from neurologic.models.runtime.devices import device_of
 from neurologic.models.runtime.sizes import text_batches
-from neurologic.models.runtime.tensors import may_overlap
+from neurologic.models.runtime.tensors import as_tensors
 from neurologic.text.templates import encodable
 
 TextOrPair = str | tuple[str, str]
@@ -154,11 +154,9 @@ class TokenNetwork(HubNetwork):
         return list(map(_encodable, as_texts_or_pairs(self.preprocess(rows))))
 
     def _encode(self, texts: Sequence[TextOrPair]) -> list[np.ndarray]:
-        if self.encoder is None:
-            return self._as_arrays(self._tokenise(texts))
-        encodings = self.encoder(texts)
+        encodings = (self.encoder or self._tokenise)(texts)
         for row, encoding in enumerate(encodings):
-            if len(encoding["input_ids"]) > self._max_tokens:  # the library would fail on it
+            if len(encoding["input_ids"]) > self._max_tokens:  # an encoder may not truncate
                 encodings[row] = self._tokenise([texts[row]])[0]
         return self._as_arrays(encodings)
 
@@ -210,7 +208,7 @@ class TokenNetwork(HubNetwork):
     def batches(self, rows: Inputs) -> Batches:
         return self.group(self._encode(self.texts(rows)))
 
-    def sample(self, rows: Inputs, row: int, count: int) -> dict[str, Tensor]:
+    def sample(self, rows: Inputs, row: int, times: int) -> dict[str, Tensor]:
         indices = np.arange(row, min(len(rows), row + _SAMPLE_TOKENS))
         texts = self.texts(rows.take(indices)) * _SAMPLE_TOKENS
         # Join short texts, so that the first, middle and last positions are well apart.
@@ -218,7 +216,7 @@ class TokenNetwork(HubNetwork):
             (fields,) = self._encode([_joined(texts[:n_texts])])
             if fields.shape[1] >= _SAMPLE_TOKENS:
                 break
-        return next(replace(self, batch_size=count).group([fields] * count))[1]
+        return next(replace(self, batch_size=times).group([fields] * times))[1]
 
     def group(self, encoded: Iterable[np.ndarray]) -> Batches:
         texts = [fields if fields.size else self._empty_text() for fields in encoded]
@@ -236,7 +234,7 @@ class TokenNetwork(HubNetwork):
             batch[0] = self._pad_id
             for row, text in enumerate(indices.tolist()):
                 batch[:, row, : lengths[text]] = texts[text]
-            tensors = torch.from_numpy(batch).to(device, non_blocking=may_overlap(device))
+            tensors = as_tensors(batch, torch.int64, device, keep_integers=True)
             yield indices, dict(zip(self._fields, tensors, strict=True))
 
     @property
@@ -278,7 +276,7 @@ class TokenNetwork(HubNetwork):
 
         return undoing(with_pad_id)
 
-    def lengths_read(self, batch: Any) -> Tensor | None:
+    def lengths_read(self, batch: Batch) -> Tensor | None:
         return None if self.next_token else super().lengths_read(batch)
 
     def usual_pooling(self) -> str:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from PIL import Image
 from torch import nn
 
@@ -86,7 +85,7 @@ def _with_sentence_encoder(network: SentenceNetwork, rows: Inputs, tokenizer: ob
             "A sentence-transformers model prepares texts with its own tokenizer. Drop tokenizer=."
         )
     encoder = SentenceEncoder.of(network.module)
-    (text,) = network.texts(rows.take(np.arange(1)))
+    (text,) = network.texts(rows.head())
     return replace(
         network,
         tokenizer=_private_copy(network.module.tokenizer),
@@ -101,7 +100,7 @@ def _image_preprocessor(network: Network, rows: Inputs, model: Any, processor: A
     is_from_timm = hasattr(network.module, "pretrained_cfg")
     if processor is None and not is_from_timm and not _hub_model_takes(network, "pixel_values"):
         return None
-    images = images_among(rows.take(np.arange(1)).copy())
+    images = images_among(rows.head().copy())
     if processor is None and not is_image(next(iter(images))):
         return None
     if processor is None and is_from_timm:
@@ -126,7 +125,7 @@ def _hub_model_takes(network: Network, input_name: str) -> bool:
 
 def _first_input(network: Network, rows: Inputs) -> Inputs:
     """Return the first row after any preprocessor, which may give texts or ready tensors."""
-    first = rows.take(np.arange(1))
+    first = rows.head()
     if not network.preprocessors:
         return first
     prepared = network.preprocess(first)

@@ -14,6 +14,7 @@ from neurologic.models.adapters.hub import class_names_in
 from neurologic.models.adapters.huggingface import FIELDS, Encoding, TextOrPair, TokenNetwork
 from neurologic.models.layers import Layer
 from neurologic.models.layouts import up_to
+from neurologic.models.network import Batch
 from neurologic.models.outputs import OutputSpec
 
 _POOLINGS = {"cls": "first", "mean": "mean", "max": "max", "lasttoken": "last"}
@@ -38,8 +39,8 @@ class SentenceNetwork(TokenNetwork):
             output["sentence_embedding"] = output["sentence_embedding"][..., :width]
         return output
 
-    def _position_mask(self, batch: Any, layer: Layer, how: str, n_positions: int) -> Tensor | None:
-        counted = super()._position_mask(batch, layer, how, n_positions)
+    def _position_mask(self, batch: Batch, layer: Layer, n_positions: int) -> Tensor | None:
+        counted = super()._position_mask(batch, layer, n_positions)
         prompt_length = dict(self.constants).get("prompt_length")
         if not prompt_length or all(pooler.include_prompt for pooler in _poolers(self.module)):
             return counted

@@ -12,8 +12,7 @@ from neurologic.models.layers import Layer
 from neurologic.models.layouts import Arranged, Values, padded, unpadded
 from neurologic.models.network import Batch, Network, Reducer
 from neurologic.models.outputs import Reduced, joined
-from neurologic.models.runtime.borrowing import borrowing
-from neurologic.models.runtime.hooks import on_run, run_with_hooks
+from neurologic.models.runtime.hooks import Hooks, on_run
 from neurologic.models.runtime.tensors import cloned
 from neurologic.models.runtime.workers import map_shards
 
@@ -40,7 +39,7 @@ def run_edited(
     shards = ((rows.take(indices), settings[indices]) for indices in plan)
     job = partial(_run_shard, layer, edit, reducer)
     outputs = list(map_shards(network, job, shards, len(plan), n_jobs))
-    return joined(outputs, np.concatenate(plan).argsort())
+    return joined(outputs, plan)
 
 
 def _run_shard(
@@ -48,17 +47,11 @@ def _run_shard(
 ) -> Reduced | None:
     rows, settings = shard
 
-    def run_all() -> Reduced | None:
-        plan, outputs = [], []
-        for indices, batch in network.batches(rows):
-            hook = partial(edited, network, batch, layer, edit, torch.from_numpy(settings[indices]))
-            hooks = [(layer, on_run(_run_to_edit(network, batch, layer), hook))]
-            output = run_with_hooks(network.module, partial(network.forward, batch), hooks)
-            plan.append(indices)
-            outputs.append(reducer(network, output, len(indices)))
-        return joined(outputs, np.concatenate(plan).argsort())
+    def hooks_for(indices: np.ndarray, batch: Batch) -> Hooks:
+        hook = partial(edited, network, batch, layer, edit, torch.from_numpy(settings[indices]))
+        return [(layer, on_run(_run_to_edit(network, batch, layer), hook))]
 
-    return borrowing(network.module, run_all)
+    return network.read(network.batches(rows), [], None, reducer, hooks_for).outputs
 
 
 def _run_to_edit(network: Network, batch: Batch, layer: Layer) -> int:
@@ -66,8 +59,7 @@ def _run_to_edit(network: Network, batch: Batch, layer: Layer) -> int:
     if layer.call != -1:
         return layer.call or 0
     runs: list[None] = []
-    forward = partial(network.forward, cloned(batch))
-    run_with_hooks(network.module, forward, [(layer, lambda _: runs.append(None))])
+    network.forward(cloned(batch), [(layer, lambda _: runs.append(None))])
     return len(runs) - 1
 
 

@@ -92,12 +92,8 @@ class Masking:
         batches = self.batches(network, cases)
         received = ([indices, *tensors_in(batch)] for indices, batch in batches)
         read = [array for array in (self.neurons, self.thresholds) if array is not None]
-        description = f"{self._network_key} {self.layer} {network.pooling}"
-        if network.dtype is not None:
-            description += f" {network.dtype}"
-        if self.decoder is not None:
-            description += f" {self.decoder}"
-        return digest(description, chain(read, chain.from_iterable(received)))
+        settings = self._network_key, self.layer, network.pooling, network.dtype, self.decoder
+        return digest(" ".join(map(str, settings)), chain(read, chain.from_iterable(received)))
 
     def _compute(self, network: Network, cases: Sequence[Case]) -> dict[str, np.ndarray]:
         values, outputs = self._read(network, cases)

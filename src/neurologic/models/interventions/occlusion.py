@@ -13,7 +13,7 @@ from neurologic.models.layers import Layer
 from neurologic.models.network import Batch, Network, Reducer
 from neurologic.models.outputs import Reduced
 from neurologic.models.runtime.borrowing import borrowing
-from neurologic.models.runtime.hooks import Hook, StopForward, capture, run_with_hooks
+from neurologic.models.runtime.hooks import Hook, StopForward
 from neurologic.models.runtime.tensors import cloned, named_parts
 
 _SMALLEST_SIDE = 4
@@ -112,7 +112,7 @@ def _axis_convolved(network: Network, batch: Batch, pixels: Pixels) -> int | Non
     hooks = [(Layer(path, True), stop) for path, child in children if isinstance(child, nn.Conv2d)]
     try:
         if hooks:
-            run_with_hooks(network.module, partial(network.forward, marked), hooks)
+            network.forward(marked, hooks)
     except (AssertionError, ValueError):  # a network that checks its input
         return None
     if not received or received[0].all() or not received[0].any():
@@ -153,24 +153,21 @@ class OccludedBatch:
     def activations(self, masks: Tensor, *hooks: tuple[Layer, Hook]) -> Tensor:
         """Run only as far as the layer, with gradients if the masks or a hook ask for them."""
         with torch.set_grad_enabled(masks.requires_grad):
-            run = partial(self._run, masks, stop_early=True)
-            return run_with_hooks(self.network.module, run, hooks)[0]
+            batch = self._occluded(masks)
+            (pooled,), _ = self.network.capture(batch, len(self), [self.layer], True, hooks)
+            return pooled.gather(1, self.neurons.to(pooled.device)[:, None])[:, 0]
 
     def outputs(self, masks: Tensor, reducer: Reducer) -> Reduced | None:
-        return reducer(self.network, self._run(masks, stop_early=False)[1], len(self))
+        return reducer(self.network, self.network.forward(self._occluded(masks)), len(self))
 
-    def _run(self, masks: Tensor, stop_early: bool) -> tuple[Tensor, Any]:
+    def _occluded(self, masks: Tensor) -> Batch:
         images = self.images
         masks = masks[:, None]
         if masks.is_floating_point():
             occluded = images + masks.to(images.dtype) * (self.fill - images)
         else:
             occluded = torch.where(masks, self.fill, images)
-        batch = self.pixels.write(cloned(self.batch), occluded)  # the model may alter its inputs
-        forward = partial(self.network.forward, batch)
-        pool = partial(self.network.pooled, batch, len(self))
-        (pooled,), output = capture(self.network.module, forward, [self.layer], pool, stop_early)
-        return pooled.gather(1, self.neurons.to(pooled.device)[:, None])[:, 0], output
+        return self.pixels.write(cloned(self.batch), occluded)  # the model may alter its inputs
 
 
 def _take_rows(batch: Batch, indices: Tensor, n_rows: int) -> Batch:

@@ -70,18 +70,15 @@ def _switch_to_eval(module: nn.Module, undo: Undo) -> None:
     if not any(flag for _, flag in flags):
         return
     # A LoRA adapter merges its weights on eval() and unmerges them on train(), which rounds them.
-    for adapter in filter(_may_merge_weights, module.modules()):
-        for weight in adapter.parameters():
-            undo.append(partial(_restore_weight, weight, weight.detach().clone()))
+    for child in module.modules():
+        is_one_layer = not any(list(part.children()) for part in child.children())
+        if is_one_layer and type(child).train is not nn.Module.train:
+            for weight in child.parameters():
+                undo.append(partial(_restore_weight, weight, weight.detach().clone()))
     for weight in module.parameters():  # an override of train() may freeze or unfreeze weights
         undo.append(partial(_restore_requires_grad, weight, weight.requires_grad))
     undo.append(partial(_restore_modes, flags))
     module.eval()
-
-
-def _may_merge_weights(module: nn.Module) -> bool:
-    is_one_layer = not any(list(child.children()) for child in module.children())
-    return is_one_layer and type(module).train is not nn.Module.train
 
 
 def _restore_weight(weight: nn.Parameter, saved: torch.Tensor) -> None:

@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import count
 from typing import Any
@@ -10,12 +10,13 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from neurologic.models.layers import INPUT, Layer
+from neurologic.models.layers import Layer
 from neurologic.models.layouts import Values
 from neurologic.models.runtime.borrowing import Undo, undoing
 
 # A hook receives a layer's activations each time that it runs, and may return replacements.
 Hook = Callable[[Values | None], Values | None]
+Hooks = Iterable[tuple[Layer, Hook]]
 
 OUTPUT = Layer("")  # the output of the whole module
 
@@ -24,9 +25,7 @@ class StopForward(Exception):
     """Raised from a hook to skip the rest of the pass."""
 
 
-def run_with_hooks(
-    module: nn.Module, forward: Callable[[], Any], hooks: Iterable[tuple[Layer, Hook]]
-) -> Any:
+def run_with_hooks(module: nn.Module, forward: Callable[[], object], hooks: Hooks) -> Any:
     """Call ``forward`` with these hooks. Return its result, or None if a hook stopped it."""
 
     def hooked(undo: Undo) -> Any:
@@ -84,36 +83,3 @@ def _with_first(value: Any, new: Values) -> Any:
     edited = copy.copy(value)
     edited[key] = _with_first(value[key], new)
     return edited
-
-
-def capture(
-    module: nn.Module,
-    forward: Callable[[], Any],
-    layers: Sequence[Layer],
-    reduce: Callable[[Values, Layer], Tensor],
-    stop_early: bool = False,
-) -> tuple[list[Tensor], Any]:
-    """Call ``forward``; return each layer's reduced activations, and the output if it finished."""
-    captured: dict[int, Tensor] = {}
-    may_stop = stop_early and all(layer.call != -1 for layer in layers)
-
-    def record(index: int, layer: Layer, runs: Iterator[int], values: Values | None) -> None:
-        run = next(runs)
-        if layer.call is None and run > 0:
-            raise ValueError(
-                f"Layer {layer.name!r} ran more than once in one pass, so its activations are "
-                f"ambiguous. Name one run, as in '{layer.name}:1'."
-            )
-        if layer.call in (None, -1, run) and values is not None:
-            captured[index] = reduce(values, layer).clone()  # before an in-place ReLU changes it
-            if may_stop and len(captured) == len(layers):
-                raise StopForward
-
-    hooks = [(layer, partial(record, index, layer, count())) for index, layer in enumerate(layers)]
-    output = run_with_hooks(module, forward, hooks)
-    if missing := [layer.name for index, layer in enumerate(layers) if index not in captured]:
-        raise ValueError(
-            f"Layer {missing[0]!r} never ran on some of these rows. Name one that always does, "
-            f"such as the last layer's input, 'head{INPUT}'."
-        )
-    return [captured[index] for index in range(len(layers))], output

@@ -46,7 +46,8 @@ def as_tensors(
         values = torch.from_numpy(array.astype(np.int64) if array.dtype.kind in "iu" else array)
     is_kept = values.is_complex() or (keep_integers and not values.is_floating_point())
     dtype = values.dtype if is_kept else dtype
-    return values.detach().to(device, dtype, may_overlap(device), copy=True)
+    # Only a copy to CUDA is safe without waiting for it.
+    return values.detach().to(device, dtype, non_blocking=device.type == "cuda", copy=True)
 
 
 def cloned(batch: Any) -> Any:
@@ -75,11 +76,6 @@ def takes_one_dict(module: nn.Module, batch: Mapping[str, Any]) -> bool:
     takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters)
     has_unknown_key = not takes_any and not batch.keys() <= {p.name for p in parameters}
     return needed[0].name not in batch or has_unknown_key
-
-
-def may_overlap(device: torch.device) -> bool:
-    """Tell whether a copy to this device may be non-blocking. Only a copy to CUDA is safe."""
-    return device.type == "cuda"
 
 
 def n_bytes(output: object) -> float:

@@ -51,7 +51,7 @@ def read_rows(
                 for row in islice(chain.from_iterable(plan[len(outputs) :]), _MAX_CHECKED_ROWS):
                     _check_readable(network, rows, row)
             raise
-    return Reading(merged, joined(outputs, np.concatenate(plan).argsort()))
+    return Reading(merged, joined(outputs, plan))
 
 
 def _check_readable(network: Network, rows: Inputs, row: int) -> None:

@@ -32,10 +32,7 @@ class _Producer(NamedTuple):
     step: Layer
     shape: Shape
     axis: int
-
-    @property
-    def width(self) -> int:
-        return self.shape[self.axis]
+    width: int
 
 
 def find_layout(trace: Trace, layer: Layer) -> Layout:
@@ -191,7 +188,8 @@ def _producers(trace: Trace, layer: Layer) -> Iterator[_Producer]:
     weighted = (step for step in outputs if has_weights(trace.module_of(step)))
     for step in islice(weighted, _MAX_PRODUCERS):
         shape = trace.shape_of(step)
-        yield _Producer(step, shape, _neuron_axis(trace.module_of(step), shape))
+        axis = _neuron_axis(trace.module_of(step), shape)
+        yield _Producer(step, shape, axis, shape[axis])
 
 
 def _neuron_axis(module: nn.Module, shape: Shape) -> int:

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from neurologic._utils.warn import warn
 from neurologic.data.inputs import Inputs, Texts
-from neurologic.models.adapters.datasets import spread_rows
 from neurologic.models.adapters.huggingface import TokenNetwork
 from neurologic.models.adapters.items import names_lengths
 from neurologic.models.layers import Layer, Padding
@@ -64,7 +63,10 @@ def needs_single_rows(
     Any other dependence on the batch raises an error, since single rows may be invalid too.
     """
     network = trace.network
-    sample = _uneven_rows(network, rows)
+    sample = rows.spread(_COMPARED_ROWS)
+    if isinstance(sample, Texts) and not network.takes_images:
+        # Training texts may all have one length, which later texts will not.
+        sample = Texts([*sample.data, " ".join(sample.data[:2])])
     batch_size = min(network.batch_rows(rows), len(sample))
     together = replace(network, batch_size=batch_size, batch_divisor=divisor)
     alone = replace(network, batch_size=1)
@@ -95,27 +97,20 @@ def ignores_padding(
     network: TokenNetwork, rows: Inputs, layers: list[Layer], reducer: Reducer, divisor: int
 ) -> bool:
     """Tell whether long and short texts give the same results together as they do apart."""
-    lengths = network.lengths(rows.take(np.arange(min(len(rows), _MEASURED_TEXTS))))
+    lengths = network.lengths(rows.head(_MEASURED_TEXTS))
     sample = rows.take(np.unique(lengths.argsort()[[0, len(lengths) // 2, -1]]))
     padded = replace(network, may_pad=True, batch_size=len(sample), batch_divisor=divisor)
     unpadded = replace(padded, may_pad=False)
     if len(list(padded.batches(sample))) == len(list(unpadded.batches(sample))):
         return False  # nothing was padded, as when all are cut to one length
     expected = _results(unpadded, sample, layers, reducer)
-    if any(_are_discrete(outputs) for name, outputs in expected.items() if isinstance(name, str)):
+    outputs = (values for name, values in expected.items() if isinstance(name, str))
+    if any(values.dtype.kind != "f" or (values % 1 == 0).all() for values in outputs):
         return False  # labels and one-hot scores could agree by chance
     with suppress_unless_out_of_memory(IndexError, RuntimeError, ValueError):
         gap = _largest_gap(_results(padded, sample, layers, reducer), expected)
         return gap <= _tolerance(network)
     return False
-
-
-def _uneven_rows(network: Network, rows: Inputs) -> Inputs:
-    sample = spread_rows(rows, _COMPARED_ROWS)
-    if not isinstance(sample, Texts) or network.takes_images:
-        return sample
-    # Training texts may all have one length, which later texts will not.
-    return Texts([*sample.data, " ".join(sample.data[:2])])
 
 
 def _results(network: Network, rows: Inputs, layers: list[Layer], reducer: Reducer) -> Results:
@@ -128,7 +123,7 @@ def _results(network: Network, rows: Inputs, layers: list[Layer], reducer: Reduc
 
     batches = list(network.batches(rows))
     activations, outputs = network.read(iter(batches), layers, None, reduce_both)
-    raw = joined(scores, np.concatenate([indices for indices, _ in batches]).argsort())
+    raw = joined(scores, [indices for indices, _ in batches])
     results: Results = dict(enumerate(activations))
     for name, reduced in [("scores", raw), ("target", outputs)]:
         if reduced is not None:
@@ -153,10 +148,6 @@ def _largest_gap(results: Results, expected: Results) -> float:
 def _tolerance(network: Network) -> float:
     types = {weight.dtype for weight in network.module.parameters() if weight.is_floating_point()}
     return max([_ROUNDING, *(4 * torch.finfo(dtype).eps for dtype in types)])
-
-
-def _are_discrete(outputs: np.ndarray) -> bool:
-    return outputs.dtype.kind != "f" or bool((outputs % 1 == 0).all())
 
 
 def _pads(together: Network, alone: Network, rows: Inputs) -> bool:

@@ -5,6 +5,7 @@ that repeats one word, until it has no effect. The model counts in the unit (wor
 which that happens at the same count in every host. Only that count is kept, never a response.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
@@ -58,17 +59,21 @@ class CutSearch:
         self.respond = lru_cache(maxsize=64)(respond)  # each host is compared with many texts
         self.side = side
         self.tokenizer = tokenizer
-        step = -(-len(texts) // _SAMPLED_TEXTS)
+        step = math.ceil(len(texts) / _SAMPLED_TEXTS)
         self.sample = [self._split(text) for text in texts[::step]]
         self.longest = [self._split(text) for text in sorted(texts, key=len)[-_CHECKED_TEXTS:]]
         self.hosts = self._make_hosts(within)
 
     def run(self) -> FoundCut | None:
-        texts = []
-        for text in self._varied_texts():
-            if self._shows_in_the_middle("", text, ""):
-                return None
-            texts.append(text)
+        by_response: dict[str | None, str] = {}
+        for text, other in self.sample:
+            if (response := self._query(text, other)) not in by_response:
+                if self._shows_in_the_middle("", text, ""):
+                    return None
+                by_response[response] = text
+            if len(by_response) == _DISTINCT_RESPONSES:
+                break
+        texts = list(by_response.values())
         best: FoundCut | None = None
         for _ in range(_ROUNDS):
             signals = self._signals(texts, may_be_one_word=best is None)[:_SIGNALS]
@@ -103,23 +108,12 @@ class CutSearch:
             hosts.append(_Host(" ".join([word] * count), next(partners), is_plain=True))
         return [*hosts, _Host(" ".join([_NONSENSE] * count), others[0], True, is_common=False)]
 
-    def _varied_texts(self) -> Iterator[str]:
-        responses = set()
-        for text, other in self.sample:
-            if (response := self._query(text, other)) not in responses:
-                responses.add(response)
-                yield text
-            if len(responses) == _DISTINCT_RESPONSES:
-                return
-
     def _shows_in_the_middle(self, opening: str, middle: str, ending: str) -> bool:
         def around(host: _Host, inner: str) -> str:
             return " ".join(filter(None, [opening, host.text, inner, host.text, ending]))
 
-        punctuated = (host for host in self.hosts if not host.is_plain)
-        return any(
-            self._differ(around(host, middle), around(host, ""), host) for host in punctuated
-        )
+        hosts = (host for host in self.hosts if not host.is_plain)
+        return any(self._differ(around(host, middle), around(host, ""), host) for host in hosts)
 
     def _shows_far_from_the_ends(self, text: str, cut: Cut) -> bool:
         """Tell whether what a cut removes has an effect mid-text, with or without the rest."""
@@ -185,7 +179,7 @@ class CutSearch:
         """Return how many units are read from one end, or None if the hosts disagree."""
         if not ends[at_start]:
             return 0
-        read, unread = 0, float("inf")
+        read, unread = 0, math.inf
         for host in ends[at_start]:
             reach = self._reach(signal, unit, host, at_start, is_padded=all(ends.values()))
             read = max(read, reach.read if host.is_common else 0)
@@ -202,7 +196,7 @@ class CutSearch:
             is_padded = all(ends.values())
             reaches = [self._reach(signal, WORDS, host, at_start, is_padded) for host in hosts]
             plain = (r for r, host in zip(reaches, hosts, strict=True) if host.is_plain)
-            if hosts and all(reach.unread == float("inf") for reach in plain):
+            if hosts and all(reach.unread == math.inf for reach in plain):
                 return None
             counts.append(min((reach.read for reach in reaches), default=0))
         return FoundCut(Cut(WORDS, *counts), is_exact=False) if any(counts) else None
@@ -228,14 +222,16 @@ class CutSearch:
             return len(units), n_between == 0 or self._differ(texts[0], texts[1], host)
 
         low, high = 0, None
-        reach = _Reach(try_at(0)[0], float("inf"))
+        reach = _Reach(try_at(0)[0], math.inf)
         while low < len(spans) and (high is None or high - low > 1):
             n_between = min(2 * low + 1, len(spans)) if high is None else (low + high) // 2
             count, is_read = try_at(n_between)
             if is_read:
-                low, reach = n_between, reach._replace(read=count)
+                low = n_between
+                reach = reach._replace(read=count)
             else:
-                high, reach = n_between, reach._replace(unread=count)
+                high = n_between
+                reach = reach._replace(unread=count)
         return reach
 
     def _shows(self, signal: str, host: _Host) -> bool:

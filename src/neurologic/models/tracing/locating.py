@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from neurologic._utils.checks import suggestion
@@ -19,14 +21,13 @@ from neurologic.models.runtime.sizes import halving
 from neurologic.models.runtime.tensors import named_parts
 from neurologic.models.tracing.axes import find_layout
 from neurologic.models.tracing.batching import find_padding, ignores_padding, needs_single_rows
-from neurologic.models.tracing.calling import find_calling
-from neurologic.models.tracing.heads import head_pooling
-from neurologic.models.tracing.trace import Trace
+from neurologic.models.tracing.trace import Trace, find_calling
 
 Names = Sequence[int | str]  # of layers, or their numbers
 
 _NAME = re.compile(rf"(?P<path>.*?)(?P<input>{INPUT})?(?::(?P<run>[1-9]\d*))?")
 _WRAPPER_PREFIX = re.compile(r"^((_orig_mod|module)\.)+")
+_STANDS_OUT = 2  # a position counts if it moves the output this many times as far as another
 
 
 def first_trace(network: Network, rows: Inputs) -> Trace:
@@ -63,17 +64,12 @@ def locate_layers(
             check = partial(ignores_padding, network.for_worker(0), rows, layers, reducer)
             network.may_pad = halving(check)
         return layers
-    network.row_values = _row_values(trace)
+    parts = [part for part in named_parts(trace.batch).values() if isinstance(part, Tensor)]
+    network.row_values = sum(part.numel() for part in parts if part.ndim > 2) // trace.n_rows
     may_mix_rows = (is_plain or not network.takes_images) and network.batch_size != 1
     if may_mix_rows and halving(partial(needs_single_rows, trace, rows, layers, reducer)):
         network.batch_size = 1
     return layers
-
-
-def _row_values(trace: Trace) -> int:
-    """Return the number of values in one row if rows are images or signals, and else 0."""
-    parts = [part for part in named_parts(trace.batch).values() if isinstance(part, Tensor)]
-    return sum(part.numel() for part in parts if part.ndim > 2) // trace.n_rows
 
 
 def _resolve(trace: Trace, numbered: list[Layer], wanted: int | str) -> Layer:
@@ -153,6 +149,49 @@ def _pooled_like_the_head(
         alike = layers
     else:  # an image's earlier stages may lack the class token that the last one has
         alike = [layer for layer in layers if positions(layer) == positions(last_block)]
-    pooling = network.pooling or head_pooling(trace, network, last_block)
+    pooling = network.pooling or _head_pooling(trace, network, last_block)
     prefix = last_block.prefix
     return [replace(x, pooling=pooling, prefix=prefix) if x in alike else x for x in layers]
+
+
+def _head_pooling(trace: Trace, network: HubNetwork, last_block: Layer) -> str:
+    """Return "first" or "last" if the head singles that position out, else "mean" or "max"."""
+    shape = trace.shape_of(last_block)
+    layout = last_block.layout
+    if len(shape) != 3 or layout.rows is None or layout.folded or len(layout.neurons) > 1:
+        return "mean"
+    (axis,) = {0, 1, 2} - {layout.rows, layout.neurons[0] % 3}
+    last = shape[axis] - 1
+    if (lengths := network.lengths_read(trace.batch)) is not None:
+        last = min(int(lengths[0]) + last_block.prefix - 1, last)
+
+    def summary(position: int, strength: int) -> Any:
+        perturb = partial(_perturbed, axis, position, strength)
+        return network.summary(trace.output((last_block, perturb)))
+
+    def effect(position: int, strength: int = 1) -> float:
+        return float((summary(position, strength) - baseline).abs().max())
+
+    baseline = summary(0, strength=0)
+    if last < 2 or baseline is None:
+        return network.usual_pooling()
+    in_middle = effect(last // 2)
+    reads_first, reads_last = (effect(end) > _STANDS_OUT * in_middle for end in (0, last))
+    if reads_first != reads_last:
+        return "first" if reads_first else "last"
+    if in_middle > 0 and not reads_first:
+        return "max" if effect(last // 2, strength=-1) == 0 else "mean"
+    raise ValueError(
+        "Cannot tell how this model's head pools its input: it reads neither one end nor all "
+        "positions alike. Pass pooling='first', 'last', 'mean' or 'max'."
+    )
+
+
+def _perturbed(axis: int, position: int, strength: int, values: Tensor) -> Tensor:
+    """Make all positions equal, so that only their index tells them apart, and perturb one."""
+    perturbed = values.mean(axis, keepdim=True).expand_as(values).clone()
+    selected = perturbed.select(axis, position)
+    # A LayerNorm would remove a constant perturbation.
+    pattern = torch.arange(selected.numel(), device=selected.device).cos().view(selected.shape) + 1
+    selected.add_((strength * pattern * perturbed.abs().max()).to(selected.dtype))
+    return perturbed

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,8 +10,6 @@ from torch import Tensor, nn
 
 from neurologic.models.layers import Layer, has_weights
 from neurologic.models.outputs import OutputSpec
-from neurologic.models.runtime.borrowing import borrowing
-from neurologic.models.runtime.hooks import run_with_hooks
 from neurologic.models.tracing.trace import Trace
 
 _NAMES_FEATURES = re.compile("embed|feature|hidden|latent", re.IGNORECASE)
@@ -47,22 +44,18 @@ def checked_outputs(trace: Trace) -> OutputSpec:
 
 def _traced_pass(trace: Trace) -> tuple[Any, set[int], list[Tensor]]:
     """Return the output, the addresses of the weighted layers' inputs, and the linear outputs."""
-    inputs: list[Tensor] = []  # held, so that no address is used twice
+    inputs: list[Any] = []  # held, so that no address is used twice
     linear_outputs: list[Tensor] = []
-
-    def note_input(values: Any) -> None:
-        if _is_dense(values):
-            inputs.append(values)
 
     def note_output(values: Any) -> None:
         if _is_dense(values) and values.ndim == 2:
             linear_outputs.append(values.clone())  # before an in-place sigmoid
 
-    children = {step.path: trace.module_of(step) for step in trace.steps}
-    hooks = [(Layer(path, True), note_input) for path in children if has_weights(children[path])]
-    hooks += [(Layer(path), note_output) for path in children if type(children[path]) is nn.Linear]
-    output = borrowing(trace.module, partial(run_with_hooks, trace.module, trace.output, hooks))
-    return output, set(map(_address, inputs)), linear_outputs
+    modules = {step.path: trace.module_of(step) for step in trace.steps}
+    reads = [(Layer(path, True), inputs.append) for path in modules if has_weights(modules[path])]
+    notes = [(Layer(path), note_output) for path in modules if type(modules[path]) is nn.Linear]
+    output = trace.run([*reads, *notes])
+    return output, {_address(values) for values in inputs if _is_dense(values)}, linear_outputs
 
 
 def _other_parts(output: Any, n_rows: int) -> list[Tensor]:

@@ -1,23 +1,26 @@
-"""A recorded forward pass, which can be replayed to read or perturb any submodule."""
+"""Finding how to call a module, and recording a pass that can be replayed or perturbed."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from neurologic.data.inputs import Inputs
+from neurologic.models.adapters.huggingface import TokenNetwork
 from neurologic.models.layers import Layer
 from neurologic.models.layouts import Values, is_ragged, padded
 from neurologic.models.network import Network
 from neurologic.models.runtime.borrowing import borrowing
+from neurologic.models.runtime.devices import device_of
 from neurologic.models.runtime.errors import suppress_unless_out_of_memory
-from neurologic.models.runtime.hooks import OUTPUT, Hook, StopForward, on_run, run_with_hooks
-from neurologic.models.runtime.tensors import cloned
+from neurologic.models.runtime.hooks import OUTPUT, Hooks, StopForward, on_run
+from neurologic.models.runtime.tensors import Calling, cloned, named_parts
 
 StepHook = tuple[Layer, Callable[[Any], Tensor | None]]
 
@@ -76,7 +79,11 @@ class Trace:
 
     def output(self, *hooks: StepHook) -> Any:
         """Run the batch, with each hook on the one run of its submodule that its layer names."""
-        return self._run((layer, on_run(self.step_of(layer).call, hook)) for layer, hook in hooks)
+        return self.run((layer, on_run(self.step_of(layer).call, hook)) for layer, hook in hooks)
+
+    def run(self, hooks: Hooks) -> Any:
+        """Run the batch, with each hook on every run of its submodule."""
+        return borrowing(self.module, partial(self.network.forward, cloned(self.batch), hooks))
 
     def _trace(self, rows: Inputs, row: int, n_rows: int) -> bool:
         """Run once, noting every step. Return False if the output has another number of rows."""
@@ -91,7 +98,7 @@ class Trace:
             if path and not isinstance(child, torch.jit.ScriptModule)  # which takes no hooks
             for reads_input in (True, False)
         ]
-        self._run((layer, partial(self._note, layer)) for layer in [*layers, OUTPUT])
+        self.run((layer, partial(self._note, layer)) for layer in [*layers, OUTPUT])
         output = self.steps.pop(replace(OUTPUT, call=0), Step(None)).shape
         return not output or output[0] == n_rows
 
@@ -105,6 +112,44 @@ class Trace:
         if layer == OUTPUT:  # before the user's own hooks take this for a real batch
             raise StopForward
 
-    def _run(self, hooks: Iterable[tuple[Layer, Hook]]) -> Any:
-        forward = partial(self.network.forward, cloned(self.batch))
-        return borrowing(self.module, partial(run_with_hooks, self.module, forward, hooks))
+
+def find_calling(network: Network, rows: Inputs) -> Calling:
+    """Return the first calling convention that works. If none does, tracing will raise."""
+
+    def stop(_: object) -> None:
+        raise StopForward  # before the user's own hooks take this for a real batch
+
+    def run(trial: Network) -> None:
+        trial.forward(next(trial.batches(sample))[1], [(OUTPUT, stop)])
+
+    sample = rows.head(2)
+    candidates = []
+    with suppress_unless_out_of_memory(Exception):
+        candidates = borrowing(network.module, partial(_candidates, network, sample))
+    for calling in candidates:
+        with suppress_unless_out_of_memory(Exception):
+            if len(candidates) > 1:
+                borrowing(network.module, partial(run, replace(network, calling=calling)))
+            return calling
+    return Calling()
+
+
+def _candidates(network: Network, rows: Inputs) -> list[Calling]:
+    """Return the ways in which a module may take its input, where its signature does not say."""
+    if isinstance(network, TokenNetwork):
+        return [Calling()] if network.takes_keywords else [Calling(), Calling(as_dict=True)]
+    data = network.preprocess(rows)
+    # A module that gets bytes or integers may convert them itself, and perhaps scale them.
+    keeps_dtype = [True, False] if isinstance(data, Tensor) and _holds_integers(data) else [False]
+    lengths = []
+    if device_of(network.module).type != "cpu":
+        parts = named_parts(data).items()
+        lengths = [key for key, part in parts if np.ndim(part) == 1 and _holds_integers(part)]
+    on_host = dict.fromkeys([(), *((key,) for key in lengths), tuple(lengths)])
+    return [Calling(keeps, keys) for keeps in keeps_dtype for keys in on_host]
+
+
+def _holds_integers(part: Tensor | np.ndarray | list) -> bool:
+    if isinstance(part, Tensor):
+        return not part.is_floating_point()
+    return np.asarray(part).dtype.kind in "iu"

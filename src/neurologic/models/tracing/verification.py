@@ -14,7 +14,6 @@ from scipy.special import expit, softmax
 from torch import nn
 
 from neurologic.data.inputs import Inputs
-from neurologic.models.adapters.datasets import spread_rows
 from neurologic.models.adapters.huggingface import TokenNetwork
 from neurologic.models.adapters.images import open_image
 from neurologic.models.adapters.pipelines import as_pipeline_input, is_hub_pipeline
@@ -25,7 +24,7 @@ from neurologic.models.runtime.borrowing import borrowing
 from neurologic.models.runtime.devices import copy_on, device_of, is_spread
 from neurologic.models.runtime.errors import suppress_unless_out_of_memory
 from neurologic.models.runtime.sizes import halving
-from neurologic.models.runtime.tensors import arguments, to_numpy
+from neurologic.models.runtime.tensors import arguments, tensors_in, to_numpy
 from neurologic.models.runtime.workers import read_rows
 
 Classify = Callable[[Inputs], pd.DataFrame | None]  # our margins, with a column for each class
@@ -42,16 +41,14 @@ def check_own_predictions(
     """Refuse a model whose own method gives other results than its module does here."""
     if callable(target) and not isinstance(network, SentenceNetwork):
         return  # the function says what to explain
+    if is_spread(network.module):
+        return  # such a module cannot be copied
     count = _TABLE_ROWS if rows.width and not rows.holds_pairs else _OTHER_ROWS
-    classifier = classify if target is None else None
-
-    def check(divisor: int) -> None:
-        _check(model, network, spread_rows(rows, max(count // divisor, 1)), classifier)
-
-    halving(check)
+    check = partial(_check, model, network, classify if target is None else None)
+    halving(lambda divisor: check(rows.spread(max(count // divisor, 1))))
 
 
-def _check(model: Any, network: Network, rows: Inputs, classify: Classify | None) -> None:
+def _check(model: Any, network: Network, classify: Classify | None, rows: Inputs) -> None:
     verdicts = []
     for method, call in _own_calls(model, network, rows, classify is not None):  # noqa: B007
         theirs = _attempt(network, call)
@@ -70,35 +67,25 @@ def _own_calls(
     model: Any, network: Network, rows: Inputs, wants_classes: bool
 ) -> Iterator[tuple[str, Callable[[], object]]]:
     """Yield the name of the model's own method, with each way that a user might call it."""
-    if is_spread(network.module):  # which cannot be copied
-        return
+    # The method may move the module, or change its mode or its tokenizer, so it runs on a copy.
+    copied: Callable[[], Any] = partial(copy_on, network.module, device_of(network.module))
     if isinstance(network, SentenceNetwork):
-        if network.encoder is not None:
-            method = "predict" if network.has_head else "encode"
-            yield method, partial(_call_sentence_model, network, method, rows)
+        name = "predict" if network.has_head else "encode"
+        yield name, lambda: getattr(copied(), name)(network.texts(rows), show_progress_bar=False)
     elif is_hub_pipeline(model):
         if network.class_names and wants_classes:
             yield "__call__", partial(_call_pipeline, model, network, rows)
     elif isinstance(model, nn.Module):
         if wants_classes and callable(getattr(network.module, "predict", None)):
-            yield "predict", lambda: _module_copy(network).predict(rows.copy())
+            yield "predict", lambda: copied().predict(rows.copy())
             batches = replace(network, batch_size=len(rows)).batches(rows)
-            yield "predict", lambda: _module_copy(network).predict(*arguments(next(batches)[1]))
+            yield "predict", lambda: copied().predict(*arguments(next(batches)[1]))
     elif hasattr(model, "predict"):
         wants_scores = not wants_classes and hasattr(model, "predict_proba")
         method = "predict_proba" if wants_scores else "predict"
         step = (lambda data: data) if network.preprocessor is None else network.preprocessor
         prepare = replace(network, preprocessors=[step]).preprocess
         yield method, lambda: getattr(model, method)(prepare(rows))
-
-
-def _module_copy(network: Network) -> Any:
-    """Copy the module, since predict may move it, or change its mode or its tokenizer."""
-    return copy_on(network.module, device_of(network.module))
-
-
-def _call_sentence_model(network: SentenceNetwork, method: str, rows: Inputs) -> object:
-    return getattr(_module_copy(network), method)(network.texts(rows), show_progress_bar=False)
 
 
 def _call_pipeline(pipeline: Any, network: Network, rows: Inputs) -> list[str]:
@@ -119,9 +106,7 @@ def _attempt(network: Network, call: Callable[[], object]) -> np.ndarray | None:
         # A DataLoader inside it would draw from the user's seed.
         with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
             result = borrowing(network.module, call)
-        if torch.is_tensor(result):
-            return to_numpy(result) if result.is_floating_point() else result.cpu().numpy()
-        return np.asarray(result)
+        return tensors_in(result)[0] if torch.is_tensor(result) else np.asarray(result)
     return None
 
 
