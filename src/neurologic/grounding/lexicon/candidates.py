@@ -1,8 +1,6 @@
 """The candidate entries of a lexicon: words, phrases, and words in a place such as negated."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain, compress
 
 import numpy as np
@@ -19,17 +17,10 @@ _RANKS_PER_BAND = 1000
 _DISCOUNT = 0.6  # absolute discounting: subtracted from a count to predict that in new texts
 
 
-@dataclass(eq=False)
 class Candidates:
     """Entries, each with its ``kind`` and the position of its ``word``. The words come first."""
 
-    entries: pd.Index
-    kind: np.ndarray
-    word: np.ndarray  # -1 for a phrase that the network is not run on
-    band: np.ndarray  # for each word: its frequency band in the model's vocabulary, or -1
-
-    @classmethod
-    def of(cls, words: Sequence[str], known: Sequence[str], index: LexicalIndex) -> "Candidates":
+    def __init__(self, words: Sequence[str], known: Sequence[str], index: LexicalIndex) -> None:
         kinds = dict.fromkeys(words, WORD)
         positions = list(range(len(words)))
         single = [(i, word) for i, word in enumerate(words) if " " not in word]
@@ -42,18 +33,15 @@ class Candidates:
             if phrase not in spelled and all(part in spelled for part in parts):
                 kinds[" ".join(spelled[part] for part in parts)] = PHRASE
                 positions.append(-1)
+        self.entries = pd.Index(list(kinds), dtype=object)
+        self.kind = np.array(list(kinds.values()), dtype=object)
+        self.of_kind = {kind: np.flatnonzero(self.kind == kind) for kind in pd.unique(self.kind)}
+        self.word = np.array(positions)  # -1 for a phrase that the network is not run on
+        # Each word's frequency band in the model's vocabulary, or -1 if it is not there.
         ranks = {folded(word): rank for rank, word in enumerate(known)}
-        band = np.array([ranks.get(key, -1) for key in spelled]) // _RANKS_PER_BAND
-        entries = pd.Index(list(kinds), dtype=object)
-        return cls(entries, np.array(list(kinds.values()), dtype=object), np.array(positions), band)
-
-    def __len__(self) -> int:
-        return len(self.entries)
-
-    @cached_property
-    def kinds(self) -> dict[str, np.ndarray]:
-        """The positions of the entries of each kind."""
-        return {kind: np.flatnonzero(self.kind == kind) for kind in pd.unique(self.kind)}
+        self.band = np.array([ranks.get(key, -1) for key in spelled]) // _RANKS_PER_BAND
+        self._folded = pd.Index(list(map(folded, kinds)), dtype=object)
+        self._lengths = sorted(set(map(n_words, kinds)))
 
     def bags_of(self, index: LexicalIndex) -> sparse.csr_array:
         """Return bags of words: a (texts, entries) matrix with a 1 where a text holds an entry."""
@@ -71,25 +59,25 @@ class Candidates:
         By Good-Turing, the unseen words of a band together occur as often as those seen once. The
         count of a word in a place is smoothed towards the rate of that place over all words.
         """
-        of_words = counts[self.kinds[WORD]]
+        of_words = counts[self.of_kind[WORD]]
         bands = pd.DataFrame({"once": of_words == 1, "never": of_words == 0}).groupby(self.band)
         totals = bands.transform("sum")
         if_unseen = np.minimum((totals["once"] + 0.5) / (totals["never"] + 1), 1 - _DISCOUNT)
         by_word = np.where(of_words > 0, of_words - _DISCOUNT, if_unseen)
         expected = np.maximum(counts - _DISCOUNT, 0)
-        for kind, indices in self.kinds.items():
+        for kind, indices in self.of_kind.items():
             if kind in PLACES:
                 rate = counts[indices].sum() / max(of_words.sum(), 1)
                 expected[indices] = (counts[indices] + rate * by_word[self.word[indices]]) / 2
-        expected[self.kinds[WORD]] = by_word
+        expected[self.of_kind[WORD]] = by_word
         return expected
 
     def known_without(self, counts: np.ndarray, held_out_counts: np.ndarray) -> np.ndarray:
         """Tell which entries would still be candidates if the held-out texts had not been seen."""
-        seen = counts[self.kinds[WORD]] > 0
-        in_no_text = ~seen & (held_out_counts[self.kinds[WORD]] == 0)
-        is_shared = counts[self.kinds[WORD]] > 1  # a word of one text is left out of a fit
-        is_known = np.where(self.band >= 0, seen, is_shared)
+        of_words = counts[self.of_kind[WORD]]
+        in_no_text = (counts + held_out_counts)[self.of_kind[WORD]] == 0
+        # A word that the model does not know needs two texts, since it is private with one.
+        is_known = np.where(self.band >= 0, of_words > 0, of_words > 1)
         is_known |= (self.band >= 0) & (self.band <= self.band[in_no_text].max(initial=-1))
         return np.where(self.word >= 0, is_known[self.word], counts > 0)
 
@@ -109,15 +97,7 @@ class Candidates:
     def _matrix(self, rows: np.ndarray, columns: np.ndarray, n_rows: int) -> sparse.csr_array:
         """Put a 1 in each cell. A column of -1 is not a candidate, and is skipped."""
         cells = rows[columns >= 0], columns[columns >= 0]
-        return sparse.csr_array((np.ones(len(cells[0])), cells), shape=(n_rows, len(self)))
-
-    @cached_property
-    def _folded(self) -> pd.Index:
-        return pd.Index(list(map(folded, self.entries)), dtype=object)
-
-    @cached_property
-    def _lengths(self) -> list[int]:
-        return sorted(set(map(n_words, self.entries)))
+        return sparse.csr_array((np.ones(len(cells[0])), cells), shape=(n_rows, len(self.kind)))
 
 
 def _common_places(index: LexicalIndex) -> list[str]:

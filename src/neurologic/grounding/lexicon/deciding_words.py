@@ -5,7 +5,8 @@ from itertools import chain
 
 import numpy as np
 
-from neurologic.logic import Clause, HasAny, HasWord, MostPoints, Points, RuleSet
+from neurologic.logic import Clause, HasAny, HasWord, Points, RuleSet
+from neurologic.logic.clause import points_in
 from neurologic.logic.rows import Rows
 from neurologic.text.entries import Passage, n_words
 from neurologic.text.words import Word, folded
@@ -13,13 +14,8 @@ from neurologic.text.words import Word, folded
 
 def deciding_words(rules: RuleSet, rows: Rows) -> list[list[Word]]:
     """Return, for each text, where it contains the entries that gave it its class."""
-    first = rules.clauses[0].conditions
-    if first and isinstance(first[0], MostPoints):
-        return _by_points(first[0].points, rows)
-    return _by_sets(rules, rows)
-
-
-def _by_sets(rules: RuleSet, rows: Rows) -> list[list[Word]]:
+    if tables := points_in(rules.clauses):
+        return _by_points(tables[0], rows)
     passages = rows.lexical.passages
     deciding = rules.decide(rows)
     predicted = rules.predict(rows)

@@ -15,12 +15,13 @@ _TEXTS_PER_WORD = 8
 
 
 def predicate_words(
-    predicates: pd.DataFrame, margins: np.ndarray, real: TrainingSet, truth: np.ndarray
+    predicates: pd.DataFrame, margins: np.ndarray, training_set: TrainingSet, truth: np.ndarray
 ) -> pd.DataFrame:
     """List the words that fire each predicate alone, and also raise its rate in real texts.
 
     They are ranked by their margin above the threshold, weighted in favour of common words.
     """
+    real = training_set.take(training_set.is_real)
     bags = real.bags[:, : len(margins)]
     counts = bags.sum(0)
     base_rates = np.average(truth, axis=0, weights=real.weights)
@@ -41,7 +42,7 @@ def predicate_words(
     return pd.concat(tables, ignore_index=True).astype({"word": str})
 
 
-def insertions(
+def unseen_word_trials(
     weights: np.ndarray, unseen: pd.Index, texts: list[str], codes: np.ndarray, rng: Generator
 ) -> pd.DataFrame:
     """Insert each class's strongest unseen words into texts of other classes.

@@ -1,7 +1,6 @@
 """LexiconGrounder: short word rules, from querying the network on every word in its vocabulary."""
 
 import os
-from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any, Self
 
@@ -18,27 +17,24 @@ from neurologic._utils.estimator import all_or_nothing
 from neurologic._utils.weights import check_weights
 from neurologic.grounding.base import Meaning, Section
 from neurologic.grounding.lexicon.deciding_words import deciding_words
-from neurologic.grounding.lexicon.forms import (
-    Form,
-    PointsForm,
-    SetsForm,
-    warn_if_no_better_than_a_constant,
-    words_curve,
-)
+from neurologic.grounding.lexicon.findings import predicate_words
+from neurologic.grounding.lexicon.forms import Form
+from neurologic.grounding.lexicon.grouping import Grouping
 from neurologic.grounding.lexicon.listing import Listing
 from neurologic.grounding.lexicon.model_queries import ModelQueries
-from neurologic.grounding.lexicon.presence import find_lines
-from neurologic.grounding.lexicon.teacher import paying_kinds, teach
+from neurologic.grounding.lexicon.teacher import teach, useful_kinds
 from neurologic.grounding.words.base import TextGrounder
 from neurologic.grounding.words.baseline import bag_of_words
 from neurologic.grounding.words.highlights import TextExplanation, text_column
-from neurologic.grounding.words.vocabulary import check_vocabulary
+from neurologic.grounding.words.vocabulary import Vocabulary, check_vocabulary
 from neurologic.logic import RuleSet
 from neurologic.logic.rows import Scalar
 from neurologic.logic.window import WindowedRows
 from neurologic.rules.base import target_of
 
-_USUAL_CLAUSES = 15
+# The prior standard deviation of the teacher's per-entry corrections. It is less for sets, since
+# their search reads the real texts a second time.
+_CORRECTION = {"points": 0.35, "sets": 0.12}
 _FEWEST_TO_HOLD_OUT = 50
 _WORDS_SHOWN = 8
 
@@ -106,7 +102,7 @@ class LexiconGrounder(TextGrounder):
         form: str = "sets",
         max_words: int | None = 200,
         max_clauses: int | None = None,
-        vocabulary: Collection[str] | Callable[[list[str]], Collection[str]] | None = None,
+        vocabulary: Vocabulary = None,
         max_probes: int = 40_000,
         cache: str | os.PathLike[str] | None = None,
         random_state: int | np.random.RandomState | None = None,
@@ -130,44 +126,40 @@ class LexiconGrounder(TextGrounder):
         texts = self._texts_of(provenance)
         target = target_of(self, provenance, y, len(X))
         weights = check_weights(sample_weight, len(texts))
-        queries = ModelQueries(
-            provenance, texts, target, weights, self.vocabulary, self._cache_folder, rng
-        )
+        queries = ModelQueries(provenance, target, weights, self._cache_folder, rng)
         self._window = queries.window
-        form = self._form(len(queries.labels), rng)
+        self._check_room_for(len(queries.labels))
+        form = Form(self.form, self.max_clauses, rng)
 
-        candidates, alone = queries.about_words(self.max_probes)
+        candidates, alone, words = queries.about_words(self.vocabulary, self.max_probes)
         training_set = queries.about_texts(candidates)
-        fit_teacher = partial(teach, candidates=candidates, alone=alone, correction=form.correction)
-        kinds = list(candidates.kinds)
+        fit_teacher = partial(teach, alone=alone, correction=_CORRECTION[self.form])
+        kinds = list(candidates.of_kind)
         self.size_curve_ = None
         if training_set.is_real.sum() >= _FEWEST_TO_HOLD_OUT:
             parts = training_set.split(rng)
-            kinds, teacher = paying_kinds(fit_teacher, kinds, *parts)
-            self.size_curve_ = words_curve(form, teacher, candidates, *parts, self.max_words)
-            warn_if_no_better_than_a_constant(self.size_curve_)
+            kinds, teacher = useful_kinds(fit_teacher, *parts)
+            self.size_curve_ = form.size_curve(teacher, *parts, self.max_words)
         else:
             teacher = fit_teacher(training_set, kinds)
-        training_set, self.unseen_words_ = queries.about_unseen_words(
-            candidates, teacher, training_set
-        )
+        training_set, self.unseen_words_ = queries.about_unseen_words(teacher, training_set)
         teacher = fit_teacher(training_set, kinds)
 
-        listing = Listing(candidates, training_set.counts, queries.labels, queries.names)
-        clauses, self.lexicon_ = form.publish(teacher, training_set, listing, self.max_words)
+        classes = self._predicate_set.classes
+        listing = Listing(training_set, queries.labels, classes)
+        fitted = form.distil(teacher, training_set, self.max_words)
+        if isinstance(fitted, Grouping):
+            clauses, self.lexicon_ = listing.of_sets(fitted, teacher)
+        else:
+            clauses, self.lexicon_ = listing.of_points(fitted)
         self._publish(clauses, WindowedRows(texts, self._window), target, weights)
-        self.groundings_ = queries.predicate_words(candidates, alone, training_set, X)
-        self.n_probes_ = queries.n_asked
-        regression = partial(
-            bag_of_words,
-            queries.index,
-            queries.training_words,
-            queries.target,
-            queries.weights,
-            self._predicate_set.classes,
-        )
-        self._baseline = self._windowed(regression())
-        self._surrogate = self._windowed(regression(max_words=len(self.used_units())))
+        predicates = self._predicate_set.predicates
+        truth = X.to_numpy(dtype=bool)[queries.rows]
+        self.groundings_ = predicate_words(predicates, alone.margins, training_set, truth)
+        self.n_probes_ = queries.count
+        data = queries.index, words, queries.target, queries.weights, classes
+        self._baseline = self._windowed(bag_of_words(*data))
+        self._surrogate = self._windowed(bag_of_words(*data, max_words=len(self.used_units())))
         return self
 
     def top_words(self, cls: Scalar, k: int = 10) -> list[str]:
@@ -204,16 +196,12 @@ class LexiconGrounder(TextGrounder):
         check_count("max_probes", self.max_probes)
         check_vocabulary(self.vocabulary)
 
-    def _form(self, n_classes: int, rng: np.random.Generator) -> Form:
-        if self.form == "sets":
-            n_clauses = self.max_clauses or max(_USUAL_CLAUSES, 2 * n_classes)
-            return SetsForm(partial(find_lines, n_clauses=n_clauses, rng=rng), rng)
-        if (self.max_clauses or n_classes) < n_classes:
+    def _check_room_for(self, n_classes: int) -> None:
+        if self.form == "points" and (self.max_clauses or n_classes) < n_classes:
             raise ValueError(
                 f"form='points' needs a clause for each of {n_classes} classes, but max_clauses is "
                 f"{self.max_clauses}. Raise it, or pass form='sets'."
             )
-        return PointsForm()
 
     def stages(self, X: object) -> dict[str, tuple[RuleSet, Any]]:
         baseline = self._baseline, self.rule_input(X)

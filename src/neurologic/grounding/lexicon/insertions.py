@@ -46,7 +46,7 @@ class Insertions:
         count = int(np.clip(_TRIALS // len(pool), _FEWEST_TRIALS, _MOST_TRIALS))
         entries = np.repeat(np.arange(len(pool)), count)
         parts = candidates.parts(pool)
-        seen = np.flatnonzero(training_set.counts[candidates.kinds[WORD]])
+        seen = np.flatnonzero(training_set.counts[candidates.of_kind[WORD]])
         finder = NearestNeighbors(n_neighbors=min(_NEAREST, len(seen))).fit(teacher.weights[seen])
         nearest = seen[finder.kneighbors(parts @ teacher.weights, return_distance=False)]
         replaced = nearest[entries, rng.integers(nearest.shape[1], size=len(entries))]

@@ -1,19 +1,21 @@
 """Alternating between assigning entries to sets, and searching for clauses over the sets."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
+from neurologic import search
 from neurologic.grounding.lexicon.candidates import WORD
 from neurologic.grounding.lexicon.grouping import NO_SET, Grouping, SetClause
 from neurologic.grounding.lexicon.insertions import Insertions
 from neurologic.grounding.lexicon.points import most_important
 from neurologic.grounding.lexicon.teacher import Teacher
 from neurologic.grounding.lexicon.training_set import TrainingSet
+from neurologic.logic import Clause, Column, Compare
+from neurologic.logic.rows import Rows
 
-FindLines = Callable[[np.ndarray, TrainingSet, list[SetClause]], list[SetClause]]
-
+_USUAL_CLAUSES = 15
 _POOL_RATIO = 4  # entries considered for each of max_words
 _SMALLEST_POOL, _LARGEST_POOL = 200, 8000
 _TIERS = 4
@@ -24,6 +26,9 @@ _STANDARD_ERRORS = 0.5  # standard errors taken off each gain
 _LEAST_GAIN = 0.02  # in each text that holds the entry
 _CONDITION_COST = 0.001
 _SCORE_TOLERANCE = 0.02
+_PENALTY = 0.001  # this and the next two are the clause search's
+_MAX_LENGTH = 3
+_EFFORT = 0.05
 
 
 class SetSearch:
@@ -37,11 +42,11 @@ class SetSearch:
         teacher: Teacher,
         training_set: TrainingSet,
         max_words: int | None,
-        find_lines: FindLines,
+        max_clauses: int | None,
         rng: np.random.Generator,
     ) -> None:
         self.training_set = training_set
-        self.find_lines = find_lines
+        self.max_clauses = max_clauses or max(_USUAL_CLAUSES, 2 * len(teacher.start))
         self.rng = rng
         self.max_words = max_words or _LARGEST_POOL
         size = max(min(_POOL_RATIO * self.max_words, _LARGEST_POOL), self.max_words, _SMALLEST_POOL)
@@ -54,7 +59,8 @@ class SetSearch:
         self.pool = np.array(list(dict.fromkeys([*strong, *common])))
         self.is_word = is_word[self.pool]
         self.is_single = np.isin(self.pool, [*strong[:_STRONG_SINGLES], *common])
-        self.weights, self.expected = teacher.weights[self.pool], expected[self.pool]
+        self.weights = teacher.weights[self.pool]
+        self.expected = expected[self.pool]
         self.default = SetClause((), (), training_set.commonest)
         self.real = Insertions.in_real_texts(training_set, self.pool)
         self.substituted = Insertions.by_substitution(training_set, self.pool, teacher, rng)
@@ -128,11 +134,25 @@ class SetSearch:
         return max(allowed, key=self._score)
 
     def _searched(self, grouping: Grouping) -> Grouping:
+        """Search for clauses, starting from the present ones, and keep the sets fixed."""
         if not grouping.n_words:
             return Grouping(grouping.sets, [self.default])
         presence = grouping.counts(self.real.bags) > 0
         start = [clause for clause in grouping.clauses if presence[:, clause.present].any(0).all()]
-        clauses = self.find_lines(presence, self.training_set, start)
+        rows = Rows(pd.DataFrame(presence, dtype=float).rename(columns=str))
+        columns = [Column(str(number)) for number in range(presence.shape[1])]
+        has = {number: Compare(column, ">", 0) for number, column in enumerate(columns)}
+        lacks = {number: Compare(column, "<=", 0) for number, column in enumerate(columns)}
+        labels = np.arange(self.weights.shape[1])
+
+        def opening(size: int) -> list[Clause]:
+            return [c.to_clause(has, lacks, labels) for c in start[:-1][: size - 1] + start[-1:]]
+
+        cuts = search.Cuts(rows, columns, [], max(_PENALTY, 1.5 / len(rows)), self.rng)
+        codes = self.training_set.codes
+        weights = self.training_set.weights / self.training_set.weights.sum()
+        refinement = search.Refinement(cuts, labels, codes, weights, _MAX_LENGTH, _EFFORT, opening)
+        clauses = list(map(SetClause.from_clause, refinement.at_size(self.max_clauses)))
         return Grouping(grouping.sets, clauses).without_idle_sets()
 
     def _after_moves(self, grouping: Grouping) -> Grouping:

@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from neurologic.grounding.lexicon.candidates import PHRASE, WORD, Candidates
+from neurologic.grounding.lexicon.candidates import PHRASE, WORD
 from neurologic.grounding.lexicon.lone_words import LoneWords
 from neurologic.grounding.lexicon.training_set import TrainingSet
 
@@ -43,27 +43,21 @@ class Teacher:
         return -(training_set.soft_labels * logs).sum(1)
 
 
-def teach(
-    training_set: TrainingSet,
-    kinds: Sequence[str],
-    *,
-    candidates: Candidates,
-    alone: LoneWords,
-    correction: float,
-) -> Teacher:
+def teach(data: TrainingSet, kinds: Sequence[str], alone: LoneWords, correction: float) -> Teacher:
     """Fit the entries of the given kinds. ``correction`` scales the per-entry corrections."""
-    bags = training_set.bags
+    bags = data.bags
+    candidates = data.candidates
     was_queried = (candidates.word >= 0) & (candidates.word < len(alone.logit_features))
     shared = []
     for kind in (kind for kind in kinds if kind != PHRASE):
         indices = np.flatnonzero((candidates.kind == kind) & was_queried)
         shared.append((indices, _features(alone, kind)[candidates.word[indices]]))
-    used = np.concatenate([candidates.kinds[kind] for kind in kinds])
+    used = np.concatenate([candidates.of_kind[kind] for kind in kinds])
     seen = used[bags.sum(0)[used] > 0]
     dense = np.hstack([bags[:, indices] @ features for indices, features in shared])
-    on_dense, on_seen, start = softmax_fit(dense, correction * bags[:, seen], training_set)
+    on_dense, on_seen, start = softmax_fit(dense, correction * bags[:, seen], data)
 
-    weights = np.zeros((len(candidates), len(start)))
+    weights = np.zeros((len(candidates.entries), len(start)))
     weights[seen] = correction * on_seen
     ends = np.cumsum([features.shape[1] for _, features in shared])
     for (indices, features), part in zip(shared, np.split(on_dense, ends[:-1]), strict=True):
@@ -115,19 +109,17 @@ def softmax_fit(
     return on_dense, weights[n_dense:-1], weights[-1] - centre @ on_dense
 
 
-def paying_kinds(
-    fit: Callable[[TrainingSet, Sequence[str]], Teacher],
-    offered: Sequence[str],
-    training: TrainingSet,
-    held_out: TrainingSet,
+def useful_kinds(
+    fit: Callable[[TrainingSet, list[str]], Teacher], training: TrainingSet, held_out: TrainingSet
 ) -> tuple[list[str], Teacher]:
     """Add each kind of entry in turn, and keep it if it lowers the held-out loss beyond chance."""
     kinds = [WORD]
     best = fit(training, kinds)
-    for kind in (kind for kind in offered if kind != WORD):
+    for kind in (kind for kind in training.candidates.of_kind if kind != WORD):
         trial = fit(training, [*kinds, kind])
         improvement = (best.losses(held_out) - trial.losses(held_out)) * held_out.weights
         by_text = np.bincount(np.unique(held_out.origins, return_inverse=True)[1], improvement)
         if by_text.mean() > by_text.std() / np.sqrt(len(by_text)):
-            kinds, best = [*kinds, kind], trial
+            kinds.append(kind)
+            best = trial
     return kinds, best

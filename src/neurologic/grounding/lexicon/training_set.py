@@ -10,7 +10,6 @@ from neurologic.grounding.lexicon.candidates import WORD, Candidates
 from neurologic.text.entries import LexicalIndex, Passage
 from neurologic.text.words import has_word, without
 
-_TRUST_IN_PROBABILITIES = 0.9  # the rest goes to the predicted class
 _DELETED_WORDS = 200
 _FEWEST_EDITS = 1000
 _MOST_EDITS = 5000
@@ -72,14 +71,6 @@ class TrainingSet:
         return self.candidates.expected(self.counts)
 
 
-def blend_labels(codes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """Blend one-hot labels with the probabilities, unless a threshold makes the two disagree."""
-    one_hot = np.eye(probabilities.shape[1])[codes]
-    normalised = probabilities / probabilities.sum(1, keepdims=True).clip(1e-12)
-    blend = _TRUST_IN_PROBABILITIES * normalised + (1 - _TRUST_IN_PROBABILITIES) * one_hot
-    return np.where((normalised.argmax(1) == codes)[:, None], blend, one_hot)
-
-
 def deletions(
     real: TrainingSet, index: LexicalIndex, rng: np.random.Generator
 ) -> tuple[list[str], np.ndarray]:
@@ -87,7 +78,7 @@ def deletions(
 
     Without this intervention, a word that co-occurs with the cause looks just like the cause.
     """
-    bags = real.bags[:, real.candidates.kinds[WORD]].tocsc()
+    bags = real.bags[:, real.candidates.of_kind[WORD]].tocsc()
     one_hot = np.eye(real.soft_labels.shape[1])[real.codes]
     counts = bags.sum(0)
     by_chance = np.outer(counts, one_hot.mean(0))
@@ -105,8 +96,10 @@ def deletions(
 
 
 def _without_all(passage: Passage, entry: str) -> str:
-    text, limit = passage.text, len(passage.text)
+    text = passage.text
+    limit = len(text)
     for word in reversed(passage.find(entry)):
         if word.end <= limit:  # "ha ha" overlaps itself in "ha ha ha"
-            text, limit = without(text, word), word.start
+            text = without(text, word)
+            limit = word.start
     return text

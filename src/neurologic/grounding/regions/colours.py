@@ -1,10 +1,8 @@
 """Undoing the normalisation of a network's input images, so that they can be shown."""
 
-import copy
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -49,8 +47,12 @@ class Colours:
         sample = rows.take(np.unique(np.linspace(0, len(rows) - 1, _SAMPLE).astype(int)))
         if not (images := images_of(network, sample)):
             return None
+        # A preprocessor may fail on any files but its own.
+        with suppress_unless_out_of_memory(Exception), TemporaryDirectory() as folder:
+            if colours := _by_swatches(network, sample, Path(folder)):
+                return colours
         values = np.vstack([image.flatten(1).T.numpy() for image in images])
-        return _by_swatches(network, sample) or _by_convention(values) or _by_range(values)
+        return _by_convention(values) or _by_range(values)
 
     def of(self, images: Iterable[Tensor]) -> list[np.ndarray]:
         """Return each (channels, height, width) tensor as (height, width, 3) bytes."""
@@ -61,31 +63,22 @@ class Colours:
 
 def images_of(network: Network, rows: Inputs) -> list[Tensor]:
     """Return each row as the network gets it, or an empty list if the rows are not images."""
-    return halving(partial(_images_of, copy.copy(network), rows))
+
+    def read(divisor: int) -> list[Tensor]:
+        images: list[Tensor] = []
+        for _, batch in replace(network, batch_divisor=divisor).batches(rows):
+            if (pixels := Pixels.of(batch, network)) is None:
+                return []
+            images += pixels.read(batch).float().cpu()
+        return images
+
+    return halving(read)
 
 
-def _images_of(network: Network, rows: Inputs, divisor: int) -> list[Tensor]:
-    network.batch_divisor = divisor
-    images: list[Tensor] = []
-    for _, batch in network.batches(rows):
-        if (pixels := Pixels.of(batch, network)) is None:
-            return []
-        images += pixels.read(batch).float().cpu()
-    return images
-
-
-def _by_swatches(network: Network, rows: Inputs) -> Colours | None:
+def _by_swatches(network: Network, rows: Inputs, folder: Path) -> Colours | None:
     """If the rows are raw images, fit the map by running the preprocessor on solid colours."""
-    if network.preprocessors:
-        # A preprocessor may fail on any files but its own.
-        with suppress_unless_out_of_memory(Exception), TemporaryDirectory() as folder:
-            return _fitted_to_swatches(network, rows, Path(folder))
-    return None
-
-
-def _fitted_to_swatches(network: Network, rows: Inputs, folder: Path) -> Colours | None:
     example = next(iter(rows.take(np.arange(1)).copy()))
-    if not is_image(example):
+    if not network.preprocessors or not is_image(example):
         return None
     swatches: Any = [_swatch(example, colour, folder) for colour in _SWATCHES]
     if hasattr(rows.data, "shape"):

@@ -11,7 +11,8 @@ from neurologic.grounding.regions.experiment import CONTROLS
 from neurologic.predicates.predicate_set import PredicateSet
 
 _EXAMPLES = 6
-_RATES = ["switched_off", *CONTROLS, "network_flips"]
+_SUMMARIES = {"switched_off": "mean", "area": "median"}
+_SUMMARIES |= dict.fromkeys([*CONTROLS, "network_flips"], "mean")
 
 
 class Example(NamedTuple):
@@ -24,14 +25,14 @@ class Example(NamedTuple):
 
 
 def summarised(
-    shards: Iterable[pd.DataFrame], predicate_set: PredicateSet, names: list[str]
+    shards: Iterable[pd.DataFrame], predicate_set: PredicateSet, positions: np.ndarray
 ) -> pd.DataFrame:
     """Keep the metrics of every test, but the thumbnails of only the best so far."""
     metrics = []
     best = pd.DataFrame(columns=["predicate"])
     for tests in shards:
         tests = tests.assign(network_flips=_flips(tests, predicate_set))
-        metrics.append(tests[["predicate", "area", *_RATES]])
+        metrics.append(tests[list(_SUMMARIES)].astype(float).set_index(tests["predicate"]))
         # Prefer a large drop for a small area. Area alone favours predicates that barely held.
         tests["priority"] = (tests["before"] - tests["after"]) / np.sqrt(tests["area"])
         rows = tests[["predicate", "row", "switched_off", "area", "priority", "thumbnail"]]
@@ -41,22 +42,15 @@ def summarised(
         best = best.sort_values(["switched_off", "priority"], ascending=False, kind="stable")
         best = best.groupby("predicate").head(_EXAMPLES)
 
-    known = predicate_set.predicates.reset_index().set_index("name")
-    tested = pd.concat(metrics)
-    tests_of, best_of = (dict(list(item.groupby("predicate"))) for item in (tested, best))
-    records = []
-    for name in names:
-        position = known["index"][name]
-        rows = tests_of.get(position, tested[:0])
-        shown = best_of.get(position, best[:0]).itertuples()
-        examples = [
-            Example(x.row, x.switched_off, x.area, Image.fromarray(x.thumbnail)) for x in shown
-        ]
-        record = {"predicate": name, "class": known["class"][name], "pictures": len(rows)}
-        rates = rows[_RATES].astype(float).mean().to_dict()
-        records.append(record | rates | {"area": rows["area"].median(), "examples": examples})
-    columns = ["predicate", "class", "pictures", "switched_off", "area", *_RATES[1:], "examples"]
-    return pd.DataFrame(records, columns=columns)
+    examples: dict[int, list[Example]] = {position: [] for position in positions}
+    for test in best.itertuples():
+        picture = Image.fromarray(test.thumbnail)
+        examples[test.predicate].append(Example(test.row, test.switched_off, test.area, picture))
+    tested = pd.concat(metrics).groupby("predicate")
+    table = predicate_set.predicates.loc[positions, ["name", "class"]]
+    table = table.assign(pictures=tested.size().reindex(positions, fill_value=0))
+    table = table.join(tested.agg(_SUMMARIES)).assign(examples=pd.Series(examples))
+    return table.rename(columns={"name": "predicate"}).reset_index(drop=True)
 
 
 def _flips(tests: pd.DataFrame, predicate_set: PredicateSet) -> np.ndarray:

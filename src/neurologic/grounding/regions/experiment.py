@@ -1,8 +1,7 @@
 """Occlusion tests and their controls, run with the shards, workers and cache of ``Masking``."""
 
-import copy
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -26,8 +25,11 @@ from neurologic.models.runtime.sizes import halving
 from neurologic.models.runtime.tensors import tensors_in
 from neurologic.models.tracing.trace import Trace
 
+Arrays = dict[str, np.ndarray]
+
 CONTROLS = ("elsewhere", "centred", "second_fill")
 _OUTPUTS = ("outputs", "occluded_outputs")  # of the network, without and with the occlusion
+_COLUMNS = ("before", "after", "switched_off", "area", "mask", "thumbnail", *CONTROLS, *_OUTPUTS)
 _TRIED_TESTS = 4
 _SEARCHED_PIXELS = {"cpu": 2**21, "other": 2**23}  # at once
 
@@ -54,10 +56,9 @@ class Tests:
 class RegionMasking(Masking):
     fill: Fill
     max_area: float
-    guide: SaliencyMethod
+    guide: SaliencyMethod = field(default_factory=SaliencyMethod)
     colours: Colours | None = None  # with these, each test also gives a thumbnail
-    crops: bool = False
-    with_controls: bool = False
+    for_fit: bool = False  # which runs the controls, crops the thumbnails, and keeps no masks
     activity = "Occluding"
 
     def batches(self, network: Network, cases: Any) -> Batches:
@@ -72,14 +73,8 @@ class RegionMasking(Masking):
         shards = (Tests(_repeated(rows, indices[i]), predicates[i], offsets[i]) for i in plan)
         for run, kept in zip(plan, self.cached_shards(shards, len(plan)), strict=True):
             frame = pd.DataFrame({"row": indices[run], "predicate": predicates[run]})
-            for name in ("before", "after", "switched_off", *CONTROLS, *_OUTPUTS):
-                if name in kept:
-                    frame[name] = list(kept[name])
-            frame["mask"] = _unpacked(kept["masks"], kept["sides"])
-            frame["area"] = [mask.mean() for mask in frame["mask"]]
-            if "thumbnails" in kept:
-                frame["thumbnail"] = list(kept["thumbnails"])
-            yield frame[kept["held"]]
+            columns = {name: list(kept[name]) for name in _COLUMNS if name in kept}
+            yield frame.assign(**columns)[kept["held"]]
 
     def choose_guide(
         self, rows: Inputs, indices: np.ndarray, predicates: np.ndarray
@@ -88,14 +83,15 @@ class RegionMasking(Masking):
         sample = np.unique(np.linspace(0, len(indices) - 1, _TRIED_TESTS).astype(int))
         offsets = np.zeros((len(sample), 2))
         tests = Tests(_repeated(rows, indices[sample]), predicates[sample], offsets)
-        network = copy.copy(self.network.for_worker(0))
+        worker = self.network.for_worker(0)
 
         def choose(divisor: int) -> SaliencyMethod:
-            network.batch_divisor = divisor
+            network = replace(worker, batch_divisor=divisor)
             trace = Trace(network, tests.rows)
             occluded = next(self._occluded(network, tests))[1]
             everything = ~occluded.empty_masks()
-            original, hidden = occluded.activations(~everything), occluded.activations(everything)
+            original = occluded.activations(~everything)
+            hidden = occluded.activations(everything)
             if torch.allclose(original.float(), hidden.float(), atol=1e-7):
                 raise ValueError(
                     f"Layer {self.layer.name!r} has nothing to locate: its predicates stay the "
@@ -105,7 +101,7 @@ class RegionMasking(Masking):
             return choose_saliency(trace, occluded)
 
         with torch.inference_mode(False):
-            return borrowing(network.module, partial(halving, choose))
+            return borrowing(worker.module, partial(halving, choose))
 
     def _occluded(
         self, network: Network, tests: Tests
@@ -124,41 +120,37 @@ class RegionMasking(Masking):
                 yield indices[run], occluded.take(torch.from_numpy(run))
 
     def _key(self, network: Network, cases: Any) -> str:
-        settings = self.max_area, self.guide.description, self.crops, self.with_controls
+        settings = self.max_area, self.guide.description, self.for_fit
         description = f"{super()._key(network, cases)} {settings} {second_fill(self.fill)}"
         # A fill function cannot be hashed, so hash what it returns.
         arrays = tensors_in([batch.fill for _, batch in self._occluded(network, cases[:1])])
         colours = [] if self.colours is None else [self.colours.matrix]
         return digest(description, [cases.predicates, cases.offsets, *arrays, *colours])
 
-    def _compute(self, network: Network, cases: Any) -> dict[str, np.ndarray]:
+    def _compute(self, network: Network, cases: Any) -> Arrays:
+        def test_all() -> list[Arrays]:
+            return [self._test(cases, *batch) for batch in self._occluded(network, cases)]
+
         with torch.inference_mode(False):
-            parts = borrowing(network.module, partial(self._test_all, network, cases))
+            parts = borrowing(network.module, test_all)
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def _test_all(self, network: Network, tests: Tests) -> list[dict[str, np.ndarray]]:
+    def _test(self, tests: Tests, indices: np.ndarray, occluded: OccludedBatch) -> Arrays:
         assert self.thresholds is not None
-        parts = []
-        for indices, occluded in self._occluded(network, tests):
-            thresholds = torch.from_numpy(self.thresholds[tests.predicates[indices]])
-            search = RegionSearch.run(occluded, thresholds, self.guide, self.max_area)
-            names = ("before", "after", "held", "switched_off")
-            parts.append({name: getattr(search, name).numpy() for name in names})
-            parts[-1] |= self._masks_and_thumbnails(search)
-            if self.with_controls:
-                parts[-1] |= self._controls(search, tests.offsets[indices]) | self._outputs(search)
-        return parts
-
-    def _masks_and_thumbnails(self, search: RegionSearch) -> dict[str, np.ndarray]:
+        thresholds = torch.from_numpy(self.thresholds[tests.predicates[indices]])
+        search = RegionSearch(occluded, thresholds, self.guide, self.max_area)
+        names = ("before", "after", "held", "switched_off")
+        arrays = {name: getattr(search, name).numpy() for name in names}
         masks = search.masks.cpu().numpy()
-        packed = np.packbits(masks.reshape(len(masks), -1), axis=1).ravel()
-        arrays = {"masks": packed, "sides": np.tile(masks.shape[1:], (len(masks), 1))}
+        arrays["area"] = masks.mean((1, 2))
         if self.colours is not None:
-            pairs = zip(self.colours.of(search.occluded.images), masks, strict=True)
-            arrays["thumbnails"] = np.array([outlined(*pair, self.crops) for pair in pairs])
-        return arrays
+            pairs = zip(self.colours.of(occluded.images), masks, strict=True)
+            arrays["thumbnail"] = np.array([outlined(*pair, crops=self.for_fit) for pair in pairs])
+        if self.for_fit:
+            return arrays | self._controls(search, tests.offsets[indices]) | self._outputs(search)
+        return arrays | {"mask": np.fromiter(masks, object)}  # since batches may differ in size
 
-    def _controls(self, search: RegionSearch, offsets: np.ndarray) -> dict[str, np.ndarray]:
+    def _controls(self, search: RegionSearch, offsets: np.ndarray) -> Arrays:
         occluded, masks = search.occluded, search.masks
         steps = (offsets * masks.shape[1:]).astype(int).tolist()
         moved = torch.stack([mask.roll(by, (0, 1)) for mask, by in zip(masks, steps, strict=True)])
@@ -171,7 +163,7 @@ class RegionMasking(Masking):
         are_off = ((values.cpu().double() < search.thresholds).numpy() for values in tried)
         return dict(zip(CONTROLS, are_off, strict=True))
 
-    def _outputs(self, search: RegionSearch) -> dict[str, np.ndarray]:
+    def _outputs(self, search: RegionSearch) -> Arrays:
         if self.decoder is None:
             return {}
         masks = zip(_OUTPUTS, (search.occluded.empty_masks(), search.masks), strict=True)
@@ -210,13 +202,3 @@ def _centred(masks: Tensor) -> Tensor:
         top, left = (height - tall) // 2, (width - wide) // 2
         square[top : top + tall, left : left + wide] = True
     return squares
-
-
-def _unpacked(packed: np.ndarray, sides: np.ndarray) -> list[np.ndarray]:
-    """Unpack bit-packed masks, which may differ in size between batches."""
-    counts = sides.prod(1)
-    pieces = np.split(packed, np.cumsum(-(-counts // 8))[:-1])
-    return [
-        np.unpackbits(piece, count=count).view(bool).reshape(shape)
-        for piece, count, shape in zip(pieces, counts, sides, strict=True)
-    ]

@@ -24,7 +24,6 @@ from neurologic.grounding.regions.colours import Colours
 from neurologic.grounding.regions.evidence import summarised
 from neurologic.grounding.regions.experiment import RegionMasking, why_no_image
 from neurologic.grounding.regions.fills import FILLS
-from neurologic.grounding.regions.saliency import SaliencyMethod
 from neurologic.logic import Clause, RuleSet
 from neurologic.logic.bands import shown_labels
 from neurologic.logic.rows import Rows, Scalar
@@ -107,14 +106,15 @@ class CausalRegionGrounder(Grounder):
         self._colours = self._colours_of(provenance)
         self._labels = self.tested_labels(self.classes)
         used, others = self._to_ground()
-        tests = self._draw_tests(X, target, weights, used + others, rng)
+        positions = X.columns.get_indexer(used + others)
+        tests = self._draw_tests(X, target, weights, positions, rng)
 
-        self._guide = self._masking().choose_guide(provenance.rows, *tests)
         cache = None if self.cache is None else Path(self.cache).expanduser()
-        options = {"colours": self._colours, "crops": True, "with_controls": True}
-        masking = self._masking(cache, provenance.predictions is not None, **options)
+        keep_outputs = provenance.predictions is not None
+        masking = self._masking(cache, keep_outputs, colours=self._colours, for_fit=True)
+        self._guide = masking.guide = masking.choose_guide(provenance.rows, *tests)
         shards = masking.results(provenance.rows, *tests, rng)
-        groundings = summarised(shards, self._predicate_set, used + others)
+        groundings = summarised(shards, self._predicate_set, positions)
         self.groundings_ = groundings[: len(used)]
         self.other_groundings_ = groundings[len(used) :].reset_index(drop=True)
         self._names: dict[str, str] = {}
@@ -206,15 +206,15 @@ class CausalRegionGrounder(Grounder):
         table: pd.DataFrame,
         target: np.ndarray,
         weights: np.ndarray,
-        names: list[str],
+        positions: np.ndarray,
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the row and the predicate's position for each test, in the order of the rows."""
         labels = self._predicate_set.predicates["class"].to_numpy()
         tests = []
-        for name, position in zip(names, table.columns.get_indexer(names), strict=True):
-            is_eligible = table[name].to_numpy() & (target == labels[position]) & (weights > 0)
-            indices = np.flatnonzero(is_eligible)
+        for position in positions:
+            holds = table.iloc[:, position].to_numpy()
+            indices = np.flatnonzero(holds & (target == labels[position]) & (weights > 0))
             order = np.argsort(rng.exponential(size=len(indices)) / weights[indices])
             tests += [(row, position) for row in indices[order[: self.max_pictures]]]
         if not tests:
@@ -224,17 +224,12 @@ class CausalRegionGrounder(Grounder):
                 f"This fit makes {len(tests):,} tests, of about 15 forward passes each. For fewer, "
                 "pass classes=, or lower max_pictures or the extractor's top_k."
             )
-        rows, positions = np.array(sorted(tests)).T
-        return rows, positions
+        rows, predicates = np.array(sorted(tests)).T
+        return rows, predicates
 
-    def _masking(
-        self, cache: Path | None = None, keep_outputs: bool = False, **options: object
-    ) -> RegionMasking:
+    def _masking(self, cache: Path | None, keep_outputs: bool, **options: object) -> RegionMasking:
         options |= {"fill": self.fill, "max_area": self.max_area}
-        guide = getattr(self, "_guide", SaliencyMethod())
-        return self._predicate_set.masking(
-            RegionMasking, cache, keep_outputs, guide=guide, **options
-        )
+        return self._predicate_set.masking(RegionMasking, cache, keep_outputs, **options)
 
     def _regions(
         self, table: Any, names: list[str], limit: int | None = None, colours: Colours | None = None
@@ -251,10 +246,8 @@ class CausalRegionGrounder(Grounder):
         tests = tests.groupby("row").head(limit or len(names))
 
         rows, positions = tests.to_numpy().T
-        masking = self._masking(colours=colours)
-        shards = list(
-            masking.results(table.provenance.rows, rows, positions, np.random.default_rng(0))
-        )
+        masking = self._masking(None, keep_outputs=False, guide=self._guide, colours=colours)
+        shards = list(masking.results(table.provenance.rows, rows, positions, make_rng(0)))
         empty = tests.assign(switched_off=False, area=0.0, mask=None)
         regions = pd.concat(shards or [empty], ignore_index=True)
         described = predicates.iloc[regions["predicate"]].reset_index(drop=True)
@@ -287,10 +280,7 @@ class CausalRegionGrounder(Grounder):
         return predicate if name is None else f"{name} ({predicate})"
 
     def illustrations(self, clauses: Sequence[Clause]) -> list[Markup]:
-        return [
-            self._gallery(groundings, is_brief=True)
-            for groundings in self.groundings_under(clauses, 1)
-        ]
+        return [self._gallery(shown, is_brief=True) for shown in self.groundings_under(clauses, 1)]
 
     def _gallery(self, groundings: pd.DataFrame, is_brief: bool = False) -> Markup:
         predicates = [

@@ -17,66 +17,51 @@ _DETAIL_CELLS = 56
 
 @dataclass
 class RegionSearch:
-    """Each image's best region so far. Activations and thresholds stay on the host."""
+    """Finds each image's best region. Activations and thresholds stay on the host."""
 
     occluded: OccludedBatch
     thresholds: Tensor
-    before: Tensor
-    masks: Tensor
-    after: Tensor
+    method: SaliencyMethod
+    max_area: float
 
-    @classmethod
-    def run(
-        cls, occluded: OccludedBatch, thresholds: Tensor, method: SaliencyMethod, max_area: float
-    ) -> "RegionSearch":
-        values, saliency = method.evaluate(occluded, occluded.empty_masks())
-        before = values.cpu().double()
-        after = torch.full_like(before, torch.inf)
-        search = cls(occluded, thresholds, before, occluded.empty_masks(), after)
-        search._grow(method, saliency, _FIRST_AREA, max_area)
+    def __post_init__(self) -> None:
+        self.masks = self.occluded.empty_masks()
+        values, saliency = self.method.evaluate(self.occluded, self.masks)
+        self.before = values.cpu().double()
+        self.after = torch.full_like(self.before, torch.inf)
+        self.held = self.before >= self.thresholds  # random augmentation can make this false
+        self._grow(saliency, _FIRST_AREA)
         # Blurring hardly changes a smooth area, so a second try favours areas with detail.
-        detail = in_cells((occluded.images - occluded.fill).abs().mean(1), _DETAIL_CELLS)
-        search._grow(method, saliency, _LARGEST_STEP, max_area, detail)
-        return search
-
-    @property
-    def held(self) -> Tensor:
-        """Whether each predicate holds before occlusion. Random augmentation can make it false."""
-        return self.before >= self.thresholds
+        change = (self.occluded.images - self.occluded.fill).abs().mean(1)
+        self._grow(saliency, _LARGEST_STEP, detail=in_cells(change, _DETAIL_CELLS))
 
     @property
     def switched_off(self) -> Tensor:
         return self.held & (self.after < self.thresholds)
 
-    def _grow(
-        self,
-        method: SaliencyMethod,
-        saliency: Tensor,
-        area: float,
-        max_area: float,
-        detail: Tensor | None = None,
-    ) -> None:
+    def _grow(self, saliency: Tensor, area: float, detail: Tensor | None = None) -> None:
         """Occlude the most salient pixels, recompute the saliency, and repeat with more."""
         active = (self.held & ~self.switched_off).nonzero()[:, 0]
-        masks, saliency = self.occluded.empty_masks()[active], saliency[active]
-        areas = torch.full((len(active),), min(area, max_area), dtype=torch.float64, device="cpu")
+        masks = self.occluded.empty_masks()[active]
+        saliency = saliency[active]
+        areas = torch.full_like(self.before[active], min(area, self.max_area))
         while len(active):
             priority = saliency if detail is None else _weighted(saliency, detail[active])
             masks = _grown(masks, priority, areas)
-            if method.is_costly:
+            if self.method.is_costly:
                 values = self.occluded.take(active).activations(masks)
             else:
-                values, saliency = method.evaluate(self.occluded.take(active), masks)
+                values, saliency = self.method.evaluate(self.occluded.take(active), masks)
             values = values.cpu().double()
             is_better = values < self.after[active]
             self.masks[active[is_better]] = masks[is_better]
             self.after[active[is_better]] = values[is_better]
-            remains = (values >= self.thresholds[active]) & (areas < max_area)
+            remains = (values >= self.thresholds[active]) & (areas < self.max_area)
             # Grow enough to reach the threshold if the activation fell in proportion to the area.
             fallen = (self.before[active] - values).clamp(min=1e-30)
             needed = (self.before - self.thresholds)[active]
             growth = (needed / fallen).clamp(_LEAST_GROWTH, _MOST_GROWTH)
-            areas = torch.minimum(areas * growth, areas + _LARGEST_STEP).clamp(max=max_area)
+            areas = torch.minimum(areas * growth, areas + _LARGEST_STEP).clamp(max=self.max_area)
             active, masks, saliency, areas = (x[remains] for x in (active, masks, saliency, areas))
 
 

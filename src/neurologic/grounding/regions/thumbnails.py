@@ -29,9 +29,8 @@ def outlined(image: np.ndarray, mask: np.ndarray, crops: bool) -> np.ndarray:
 
 def _fitted(image: np.ndarray) -> np.ndarray:
     """Resize an image to fit the thumbnail, keeping a small one's pixels sharp."""
-    method = (
-        Image.Resampling.NEAREST if max(image.shape[:2]) < SIDE / 2 else Image.Resampling.BICUBIC
-    )
+    is_small = max(image.shape[:2]) < SIDE / 2
+    method = Image.Resampling.NEAREST if is_small else Image.Resampling.BICUBIC
     return np.asarray(ImageOps.contain(Image.fromarray(image), (SIDE, SIDE), method))
 
 

@@ -1,15 +1,15 @@
-"""From flips to evidence: counts and scores per word, the words worth listing, and word rules."""
+"""From flips to evidence: the paper's tables, the words worth listing, and word rules."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from pandas.api.typing import DataFrameGroupBy
 
 from neurologic._utils.intervals import wilson_low
-from neurologic.grounding.tokens.experiment import Flips
 from neurologic.grounding.tokens.occurrences import REASONS, Status
-from neurologic.logic import Clause, HasAny, HasWord
+from neurologic.logic import Clause, HasAny, HasWord, RuleSet
 from neurologic.logic.rows import Scalar
 from neurologic.logic.simplify import RowSets, to_bits
 from neurologic.text.templates import Template, exists, needs_pair
@@ -26,51 +26,73 @@ _GREEDY_WORDS = 50
 
 @dataclass
 class Evidence:
-    """One class's masked occurrences, the templates that each matches, and what flipped."""
+    """The masked occurrences with their results, and the templates that each matches."""
 
-    occurrences: pd.DataFrame
+    results: pd.DataFrame
     matches: pd.DataFrame
-    flips: Flips
+    labels: Sequence[Scalar]
     idf: pd.Series
     by_network: bool
 
-    def by_template(self, within: np.ndarray | None = None) -> pd.DataFrame:
-        applies = self.flips.applies if within is None else within
-        return self._count(self.matches, applies, self.flips.flipped)
+    def tested(self, label: Scalar) -> pd.DataFrame:
+        return self.results[self.results["applies"] & (self.results["class"] == label)]
 
-    def anywhere(self) -> pd.DataFrame:
-        exists = pd.DataFrame({"exists": np.ones(len(self.occurrences), dtype=bool)})
-        return self._count(exists, self.flips.applies, self.flips.flipped)
+    def anywhere(self, label: Scalar) -> pd.DataFrame:
+        return self._count(self.tested(label).assign(template="exists"))
 
-    def for_predicate(self, j: int) -> pd.DataFrame:
-        counts = self._count(self.matches, self.flips.held[:, j], self.flips.lost[:, j])
-        return graded(counts, by_network=False)  # the network may not use the predicate
+    def by_template(self, tested: pd.DataFrame) -> pd.DataFrame:
+        templates, rows = self.matches.loc[tested.index].to_numpy().T.nonzero()
+        return self._count(tested.iloc[rows].assign(template=self.matches.columns[templates]))
 
-    def _count(
-        self, matches: pd.DataFrame, applies: np.ndarray, flipped: np.ndarray
-    ) -> pd.DataFrame:
-        """Tally the occurrences that a test applies to, by word and by each template."""
-        words = self.occurrences["word"].cat
-        codes, names = words.codes.to_numpy(), words.categories.to_numpy(dtype=object)
-        parts = []
-        for template, matched in matches.items():
-            counted = applies & matched.to_numpy()
-            total = np.bincount(codes[counted], minlength=len(names))
-            flips = np.bincount(codes[counted & flipped], minlength=len(names))
-            seen = np.flatnonzero(total)
-            flips, total = flips[seen], total[seen]
-            part = {"word": names[seen], "template": template, "flips": flips, "total": total}
-            part |= {"rate": flips / total, "rate_low": wilson_low(flips, total)}
-            part["score"] = part["rate"] * self.idf.to_numpy()[seen]
-            if self.by_network:
-                shifts = np.bincount(codes[counted], self.flips.shift[counted], len(names))
-                by_rules = np.bincount(codes[counted & self.flips.rules_flipped], None, len(names))
-                part |= {"shift": shifts[seen] / total, "rule_flips": by_rules[seen]}
-            parts.append(graded(pd.DataFrame(part), self.by_network))
-        order = ["score", "flips", "word"]
-        return pd.concat(parts).sort_values(
-            order, ascending=[False, False, True], ignore_index=True
-        )
+    def by_class(self) -> pd.DataFrame:
+        return stacked({c: self.by_template(self.tested(c)) for c in self.labels}, ["class"])
+
+    def by_predicate(self, names: Mapping[Scalar, list[str]], table: pd.DataFrame) -> pd.DataFrame:
+        parts = {}
+        for label in self.labels:
+            of_class = self.results[self.results["class"] == label]
+            for j, name in enumerate(names[label]):
+                held = of_class[table[name].to_numpy()[of_class["row"]]]
+                lost = held.get(f"lost_{j}", False)  # the column is absent if nothing was masked
+                parts[name, label] = self.by_template(held.assign(flipped=lost))
+        # These flips show no cause, since the network may not use the predicate.
+        return graded(stacked(parts, ["predicate", "class"]), by_network=False)
+
+    def by_clause(self, rules: RuleSet, table: pd.DataFrame) -> pd.DataFrame:
+        deciding = rules.decide(table)
+        parts: dict[tuple[int, Scalar], pd.DataFrame] = {}
+        for label in self.labels:
+            tested = self.tested(label)
+            for index, clause in enumerate(rules.clauses):
+                is_decided = (deciding[tested["row"]] == index) & (clause.label == label)
+                if is_decided.any() or not parts:  # one table at least, to give the columns
+                    parts[index, label] = self.by_template(tested[is_decided])
+        return stacked(parts, ["clause", "class"])
+
+    def by_tenth(self) -> pd.DataFrame:
+        cells = {c: self.tested(c).groupby(["word", "tenth"], observed=True) for c in self.labels}
+        return stacked({label: _rates(groups) for label, groups in cells.items()}, ["class"])
+
+    def _count(self, tested: pd.DataFrame) -> pd.DataFrame:
+        groups = tested.groupby(["word", "template"], observed=True, sort=False)
+        counts = _rates(groups)
+        counts["rate_low"] = wilson_low(counts["flips"], counts["total"])
+        counts["score"] = counts["rate"] * self.idf.loc[counts["word"]].to_numpy()
+        if self.by_network:
+            counts["shift"] = groups["shift"].mean().to_numpy()
+            counts["rule_flips"] = groups["rules_flipped"].sum().to_numpy()
+        counts = counts.sort_values(["score", "flips", "word"], ascending=[False, False, True])
+        return graded(counts.reset_index(drop=True), self.by_network)
+
+
+def _rates(groups: DataFrameGroupBy) -> pd.DataFrame:
+    rates = groups["flipped"].agg(flips="sum", total="size", rate="mean")
+    return rates.reset_index().astype({"word": str})
+
+
+def stacked(parts: Mapping, names: list[str]) -> pd.DataFrame:
+    """Join tables, with their keys as the first columns."""
+    return pd.concat(parts, names=names).reset_index(names).reset_index(drop=True)
 
 
 def _is_causal(counts: pd.DataFrame, min_flips: int) -> pd.Series:
@@ -93,11 +115,7 @@ def graded(counts: pd.DataFrame, by_network: bool) -> pd.DataFrame:
 
 
 def every_word(
-    overall: pd.DataFrame,
-    occurrences: pd.DataFrame,
-    listed: Collection[str],
-    top: Sequence[str],
-    by_network: bool,
+    overall: pd.DataFrame, occurrences: pd.DataFrame, listed: Collection[str], top: Sequence[str]
 ) -> pd.DataFrame:
     """Return a row for each word of a class's texts or of the lexicon, with its top words first."""
     furthest = occurrences.groupby("word", observed=True)["status"].max().to_dict()
@@ -108,7 +126,7 @@ def every_word(
     counts = [name for name in ("flips", "total", "rule_flips") if name in table]
     table[counts] = table[counts].fillna(0).astype(int)
     reasons = pd.Series([REASONS[furthest[word]] for word in order], table.index, dtype=str)
-    table = graded(table, by_network)
+    table = graded(table, by_network="shift" in table)
     return table.assign(reason=reasons.where(table["total"] == 0)).reset_index()
 
 
@@ -179,10 +197,9 @@ def word_clauses(
         best = int(precision.argmax())
         if precision[best] <= 1 / len(class_rows):
             break
-        label, condition = pool.pop(best)
+        label, condition = pool[best]
         clauses.append(Clause((condition,), label))
-        left &= ~rows.pop(best)
-        del right[best]
+        left &= ~rows[best]  # so it cannot be chosen again
     unworded = [label for label in class_rows if label not in candidates] or list(class_rows)
     default = max(unworded, key=lambda label: sets.weight(class_rows[label] & left))
     return [*clauses, Clause((), default)]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -26,21 +26,19 @@ from neurologic.grounding.tokens.evidence import (
     causal_conditions,
     every_word,
     rank_words,
+    stacked,
     word_clauses,
 )
-from neurologic.grounding.tokens.experiment import FLIPS, Experiment, Flips, Groups
+from neurologic.grounding.tokens.experiment import FLIPS, Experiment
 from neurologic.grounding.tokens.occurrences import (
     find_occurrences,
     match_templates,
     narrowed,
-    only,
     texts_per_word,
-    to_mask,
     with_whole_phrases,
     within_budget,
 )
 from neurologic.grounding.tokens.protection import Protection
-from neurologic.grounding.tokens.tables import Tables
 from neurologic.grounding.tokens.templates import choose_templates
 from neurologic.grounding.words.base import TextGrounder
 from neurologic.grounding.words.baseline import bag_of_words
@@ -53,10 +51,7 @@ from neurologic.logic.simplify import RowSets, shorten, simplify
 from neurologic.logic.window import WindowedRows
 from neurologic.models.tracing.truncation import find_window
 from neurologic.rules.base import target_of
-from neurologic.text.templates import BUILT_IN_TEMPLATES, Template
-
-if TYPE_CHECKING:
-    from spacy.language import Language
+from neurologic.text.templates import BUILT_IN_TEMPLATES, Nlp, Template
 
 _WORDS_SHOWN = 15
 
@@ -141,9 +136,9 @@ class CausalTokenGrounder(TextGrounder):
         flip: str | None = None,
         templates: Sequence[str | Template] | Mapping[str, Template] | None = None,
         match: str = "every",
-        nlp: "str | Language | None" = None,
+        nlp: Nlp = None,
         lexicon: Collection[str] | None = None,
-        protect: Any = None,
+        protect: object = None,
         min_count: int = 3,
         min_score: float = 0.03,
         budget: float | None = None,
@@ -193,42 +188,35 @@ class CausalTokenGrounder(TextGrounder):
         masking = self._predicate_set.word_masking(provenance.rows, self._cache_folder, by_network)
         self._window = masking.window = find_window(masking, texts)
         rows = WindowedRows(texts, self._window, nlp)
-        words = TrainingWords(texts, masking, masking.network.vocabulary(), listed or ())
-        experiment = Experiment(
-            self._predicate_set, masking, self.hidden_rules_, X, texts, self._flip
-        )
-        occurrences = find_occurrences(
-            texts, masking, self._phrases, self._protection, words.spelled
-        )
-        public = only(occurrences, words.is_public)
-        text_counts = texts_per_word(public)
-        class_words, groups, matches = {}, {}, {}
-        for label in labels:
-            class_words[label] = self._to_test(public, listed, text_counts, target == label)
-            groups[label] = experiment.in_running_order(to_mask(class_words[label]))
-            # Templates come first, so that a faulty one fails before the long work.
-            matches[label] = self._match(groups[label], rows.corpus.texts, templates, nlp)
-        experiment, flips = self._run(experiment, groups, public)
-        can_confirm = not by_network and provenance.predictions is not None
-        self.confirmation_ = experiment.confirm(groups, flips) if can_confirm else None
+        words = TrainingWords(texts, masking, listed or ())
+        occurrences = find_occurrences(texts, masking, self._phrases, self._protection, words)
+        occurrences["class"] = target[occurrences["row"]]
+        n_texts = texts_per_word(occurrences)
+        class_words = {c: self._to_test(occurrences, listed, n_texts, target == c) for c in labels}
 
-        self.masking_ = experiment.masking.description
-        self._deletes = experiment.masking.deletes
-        self.n_maskings_ = sum(map(len, groups.values()))
-        idf = np.log((len(texts) + 1) / (text_counts + 1))
-        evidence = {c: Evidence(groups[c], matches[c], flips[c], idf, by_network) for c in labels}
+        experiment = Experiment(self._predicate_set, masking, self.hidden_rules_, X, self._flip)
+        chosen = pd.concat(map(experiment.in_running_order, class_words.values()))
+        # Templates come first, so that a faulty one fails before the long work.
+        matches = match_templates(chosen, rows.corpus.texts, templates, nlp)
+        if self.match == "first":
+            matches &= matches.cumsum(axis=1) == 1
+        results = experiment.run_with_control(chosen, occurrences)
+        can_confirm = not by_network and provenance.predictions is not None
+        self.confirmation_ = experiment.confirm(results) if can_confirm else None
+        self.masking_ = masking.description
+        self._deletes = masking.deletes
+        self.n_maskings_ = len(chosen)
+
+        idf = np.log((len(texts) + 1) / (n_texts + 1))
+        evidence = Evidence(results, matches, labels, idf, by_network)
         sets = RowSets(rows, weights)
-        self._list_words(evidence, class_words, listed or (), sets, target)
-        self._tabulate(evidence, self.hidden_rules_.decide(X))
+        self._rankings = {c: rank_words(evidence.anywhere(c), sets, target == c) for c in labels}
+        self._list_words(evidence, class_words, listed or ())
+        self._tabulate(evidence, X)
         self._learn_rules(evidence, templates, sets, target)
-        surrogate = bag_of_words(
-            rows.lexical,
-            words,
-            target,
-            weights,
-            self._predicate_set.classes,
-            len(self.used_units()),
-        )
+        classes = self._predicate_set.classes
+        n_words = len(self.used_units())
+        surrogate = bag_of_words(rows.lexical, words, target, weights, classes, n_words)
         self._surrogate = self._windowed(surrogate)
         return self
 
@@ -285,16 +273,14 @@ class CausalTokenGrounder(TextGrounder):
         masking = self._predicate_set.word_masking(rows, keep_outputs=predictions is not None)
         masking = replace(masking, window=self._window, deletes=self._deletes)
         flip = self._flip if predictions is None else "network"
-        experiment = Experiment(
-            self._predicate_set, masking, self.hidden_rules_, table, texts, flip
-        )
+        experiment = Experiment(self._predicate_set, masking, self.hidden_rules_, table, flip)
         occurrences = find_occurrences(texts, masking, self._phrases, self._protection)
         maskings: list[list] = [[] for _ in texts]
-        for masked in experiment.each(with_whole_phrases(occurrences)).itertuples():
+        for masked in experiment.run_on_any_class(with_whole_phrases(occurrences)).itertuples():
             maskings[masked.row].append(masked)
         frame = self.rules_.explain(texts).drop(columns="values").set_index(table.index)
-        frame = frame.assign(text=text_column(texts, table.index))
-        frame = frame.assign(hidden_prediction=self.hidden_rules_.predict(table))
+        frame["text"] = text_column(texts, table.index)
+        frame["hidden_prediction"] = self.hidden_rules_.predict(table)
         frame["causal_words"] = [[m.word for m in ms if m.flipped] for ms in maskings]
         frame["spans"] = [[(m.start, m.end) for m in ms if m.flipped] for ms in maskings]
         if predictions is not None:
@@ -317,73 +303,44 @@ class CausalTokenGrounder(TextGrounder):
             if value is not None and not (is_list and len(value)):
                 raise ValueError(f"{name} must be a list with at least one item, got {value!r}.")
 
-    def _run(
-        self, experiment: Experiment, groups: Groups, public: pd.DataFrame
-    ) -> tuple[Experiment, dict[Scalar, Flips]]:
-        """Mask the words. If the model reacts to the mask token itself, delete them instead."""
-        flips = experiment.run(groups)
-        name = experiment.class_of_the_mask(flips, public)
-        if name is not None and experiment.masking.description != "deleted":
-            experiment = replace(experiment, masking=replace(experiment.masking, deletes=True))
-            return self._run(experiment, groups, public)
-        if name is not None:
-            warn(
-                f"Deleting nearly any word turns a text into {name!r}, so the flips do not tell "
-                "words apart. The model may need them all, or rely on text length."
-            )
-        return experiment, flips
-
     def _to_test(
-        self, public: pd.DataFrame, listed: Any, text_counts: pd.Series, in_class: np.ndarray
+        self, words: pd.DataFrame, listed: list | None, n_texts: pd.Series, in_class: np.ndarray
     ) -> pd.DataFrame:
-        kept = narrowed(public[in_class[public["row"]]], listed, self.min_count)
+        kept = narrowed(words[in_class[words["row"]]], listed, self.min_count)
         if self.budget is None:
             return kept
-        return within_budget(kept, text_counts, in_class.mean(), self.budget)
-
-    def _match(
-        self, group: pd.DataFrame, texts: Sequence[str], templates: dict[str, Template], nlp: Any
-    ) -> pd.DataFrame:
-        matches = match_templates(group, texts, list(templates.values()), nlp)
-        if self.match == "first":
-            matches &= matches.cumsum(1) == 1
-        return pd.DataFrame(matches, columns=list(templates))
+        return within_budget(kept, n_texts, in_class.mean(), self.budget)
 
     def _list_words(
-        self,
-        evidence: dict[Scalar, Evidence],
-        class_words: dict[Scalar, pd.DataFrame],
-        listed: Collection[str],
-        sets: RowSets,
-        target: np.ndarray,
+        self, evidence: Evidence, class_words: dict[Scalar, pd.DataFrame], listed: Collection[str]
     ) -> None:
-        self._rankings = {}
-        tables = []
-        for label, class_evidence in evidence.items():
-            overall = class_evidence.anywhere()
-            top = self._rankings[label] = rank_words(overall, sets, target == label)
-            table = every_word(overall, class_words[label], listed, top, self._flip == "network")
-            table.insert(0, "class", label)
-            tables.append(table)
-        self.words_ = pd.concat(tables, ignore_index=True).astype({"word": str})
+        tables = {
+            label: every_word(evidence.anywhere(label), class_words[label], listed, top)
+            for label, top in self._rankings.items()
+        }
+        self.words_ = stacked(tables, ["class"]).astype({"word": str})
         if reason := summary.why_untested(self.words_):
             warn(f"No word was tested ({reason}).")
 
-    def _tabulate(self, evidence: dict[Scalar, Evidence], deciding: np.ndarray) -> None:
-        tables = Tables(evidence, self.min_count, self.min_score)
-        self.token_rules_ = tables.by_class()
-        self.positions_ = tables.by_tenth()
-        self.groundings_ = tables.by_predicate(self._predicate_set.names_by_class())
-        self.clause_groundings_ = tables.by_clause(self.hidden_rules_, deciding)
+    def _tabulate(self, evidence: Evidence, table: pd.DataFrame) -> None:
+        def reported(counts: pd.DataFrame) -> pd.DataFrame:
+            is_kept = (counts["total"] >= self.min_count) & (counts["score"] >= self.min_score)
+            return counts[is_kept].reset_index(drop=True)
+
+        names = self._predicate_set.names_by_class()
+        self.token_rules_ = reported(evidence.by_class())
+        self.groundings_ = reported(evidence.by_predicate(names, table))
+        self.clause_groundings_ = reported(evidence.by_clause(self.hidden_rules_, table))
+        self.positions_ = evidence.by_tenth()
 
     def _learn_rules(
-        self, evidence: dict[Scalar, Evidence], templates: dict, sets: RowSets, target: np.ndarray
+        self, evidence: Evidence, templates: dict[str, Template], sets: RowSets, target: np.ndarray
     ) -> None:
         custom = {name: t for name, t in templates.items() if BUILT_IN_TEMPLATES.get(name) is not t}
         candidates = {}
-        for label, class_evidence in evidence.items():
-            overall = class_evidence.anywhere()
-            counts = class_evidence.by_template()
+        for label in evidence.labels:
+            overall = evidence.anywhere(label)
+            counts = evidence.by_template(evidence.tested(label))
             if self.match == "first" and "exists" in templates:  # in a rule, it means anywhere
                 placed = counts[counts["template"] != "exists"]
                 counts = pd.concat([placed, overall], ignore_index=True)

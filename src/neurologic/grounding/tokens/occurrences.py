@@ -6,20 +6,20 @@ and ``end``, the ``tenth`` of the text that it stands in, and its ``status``.
 
 from array import array
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import IntEnum
 from itertools import compress
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from neurologic._utils.progress import progress_bar
 from neurologic.grounding.tokens.protection import Protection
+from neurologic.grounding.words.training_words import TrainingWords
 from neurologic.logic.window import blanked
 from neurologic.models.interventions.word_masking import WordMasking
 from neurologic.text.entries import Passage, n_words
-from neurologic.text.templates import Template, locate
+from neurologic.text.templates import Nlp, Template, locate
 from neurologic.text.words import Word, find_words, folded, spellings
 
 _CHUNK_TEXTS = 256
@@ -55,9 +55,12 @@ def find_occurrences(
     masking: WordMasking,
     phrases: Collection[str],
     protection: Protection,
-    spelled: Callable[[str], str] = str,
+    training_words: TrainingWords | None = None,
 ) -> pd.DataFrame:
-    """List every occurrence of a word or of one of the phrases, in the order of the texts."""
+    """List every occurrence of a word or of one of the phrases, in the order of the texts.
+
+    With ``training_words``, the private words are left out, and the others get their spelling.
+    """
     codes: dict[str, int] = {}
     names: list[str] = []
     by_key = {folded(phrase): phrase for phrase in phrases}
@@ -75,12 +78,16 @@ def find_occurrences(
                     status = Status.PROTECTED
                 code = codes.setdefault(folded(word.text), len(codes))
                 if code == len(names):
-                    names.append(spelled(word.text))
+                    names.append(word.text)
                 tenth = int(10 * (bisect_left(starts, word.start) + 0.5) / max(len(starts), 1))
                 numbers.extend((first + offset, code, word.start, word.end, tenth, status))
     columns = ["row", "word", "start", "end", "tenth", "status"]
     frame = pd.DataFrame(np.array(numbers, dtype=np.int32).reshape(-1, 6), columns=columns)
-    return frame.assign(word=pd.Categorical.from_codes(frame["word"], names))
+    column = pd.Categorical.from_codes(frame["word"], names)
+    if training_words is not None:
+        public = list(filter(training_words.is_public, names))
+        column = column.set_categories(public).rename_categories(training_words.spelled)
+    return frame.assign(word=column).dropna()
 
 
 def _words_in(text: str, read: str, phrases: dict[str, str]) -> list[Word]:
@@ -91,13 +98,6 @@ def _words_in(text: str, read: str, phrases: dict[str, str]) -> list[Word]:
     lengths = sorted(set(map(n_words, phrases)))
     runs = (run for length in lengths for run in Passage(read).mentions(length))
     return words + [run._replace(text=phrases[run.text]) for run in runs if run.text in phrases]
-
-
-def only(occurrences: pd.DataFrame, is_wanted: Callable[[str], bool]) -> pd.DataFrame:
-    """Keep the wanted words, and remove the others from the column's categories too."""
-    words = occurrences["word"].cat
-    kept = words.set_categories(list(filter(is_wanted, words.categories)))
-    return occurrences.assign(word=kept)[kept.notna()]
 
 
 def with_whole_phrases(occurrences: pd.DataFrame) -> pd.DataFrame:
@@ -155,11 +155,12 @@ def words_of(occurrences: pd.DataFrame) -> Iterator[tuple[int, Word]]:
 
 
 def match_templates(
-    occurrences: pd.DataFrame, texts: Sequence[str], templates: Sequence[Template], nlp: Any
-) -> np.ndarray:
+    occurrences: pd.DataFrame, texts: Sequence[str], templates: Mapping[str, Template], nlp: Nlp
+) -> pd.DataFrame:
     """Return which templates each occurrence matches. Those of one text must be consecutive."""
     starts = np.flatnonzero(np.diff(occurrences["row"], prepend=-1, append=-1))
     matches = np.zeros((len(occurrences), len(templates)), dtype=bool)
+    tests = list(templates.values())
     with progress_bar("Parsing", len(occurrences), "word") as bar:
         for first in range(0, len(starts) - 1, _CHUNK_TEXTS):
             part = slice(starts[first], starts[min(first + _CHUNK_TEXTS, len(starts) - 1)])
@@ -167,6 +168,6 @@ def match_templates(
             for row, word in words_of(occurrences.iloc[part]):
                 words.setdefault(row, []).append(word)
             chunk = [texts[row] for row in words]
-            matches[part] = np.concatenate(locate(chunk, list(words.values()), templates, nlp))
+            matches[part] = np.concatenate(locate(chunk, list(words.values()), tests, nlp))
             bar.update(part.stop - part.start)
-    return matches
+    return pd.DataFrame(matches, occurrences.index, list(templates))

@@ -13,6 +13,7 @@ from neurologic.text.templates import (
     SUBJECT_TEMPLATES,
     UNPARSED_TEMPLATES,
     VERB_TEMPLATES,
+    Nlp,
     Template,
     load_pipeline,
     names_a_subject,
@@ -20,7 +21,7 @@ from neurologic.text.templates import (
 )
 
 
-def choose_templates(given: Any, nlp: Any, on_pairs: bool) -> tuple[dict[str, Template], Any]:
+def choose_templates(given: Any, nlp: Nlp, on_pairs: bool) -> tuple[dict[str, Template], Nlp]:
     """Return the templates that can run, by name, and the spaCy pipeline to run them on."""
     templates: dict[str, Template] = {}
     known = {name: t for name, t in BUILT_IN_TEMPLATES.items() if on_pairs or not needs_pair(name)}
@@ -51,8 +52,7 @@ def choose_templates(given: Any, nlp: Any, on_pairs: bool) -> tuple[dict[str, Te
     if len(skipped) == len(templates):
         raise ValueError(f"The templates {skipped} all need a parse. {advice}")
     if skipped:
-        message = f"The templates {skipped} need a parse, and are skipped. {advice}"
-        warn(message)
+        warn(f"The templates {skipped} need a parse, and are skipped. {advice}")
     return {name: test for name, test in templates.items() if name not in skipped}, nlp
 
 

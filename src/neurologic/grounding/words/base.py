@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from neurologic.data.inputs import Texts, as_passages
 from neurologic.grounding.base import Grounder
 from neurologic.logic import Clause, HasAny, HasWord, MostPoints, RuleSet
+from neurologic.logic.clause import conditions_in
 from neurologic.logic.rows import Rows, Scalar, scalar
 from neurologic.logic.window import Window, window_html
 from neurologic.predicates.truth_table import Provenance, provenance_of
@@ -18,7 +20,7 @@ from neurologic.text.words import folded
 
 
 class TextGrounder(Grounder):
-    cache: Any
+    cache: str | PathLike[str] | None
     _window: Window | None = None  # the part of each text that the model reads
     unit = "word"
     surrogate_name = "a regression on as many words"
@@ -62,7 +64,7 @@ class TextGrounder(Grounder):
 
     def used_units(self) -> list[str]:
         words: list[str] = []
-        for part in (part for clause in self.rules_.clauses for part in clause.conditions):
+        for part in conditions_in(self.rules_.clauses):
             if isinstance(part, HasWord):
                 words.append(part.word)
             elif isinstance(part, HasAny):

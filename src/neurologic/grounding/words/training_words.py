@@ -20,13 +20,7 @@ class TrainingWords:
     A word is not private if it is in the model's own vocabulary, or the user has ``listed`` it.
     """
 
-    def __init__(
-        self,
-        texts: Sequence[str],
-        masking: TextMasking,
-        known: Iterable[str],
-        listed: Iterable[str],
-    ) -> None:
+    def __init__(self, texts: Sequence[str], masking: TextMasking, listed: Iterable[str]) -> None:
         sides = {side: None for text in texts for side in sides_of(text)}
         printed = {side: list(filter(None, printed_tokens(side))) for side in sides}
         self._spellings: dict[str, str] = {}
@@ -35,7 +29,8 @@ class TrainingWords:
         keys = {side: tuple(map(folded, words)) for side, words in printed.items()}
         distinct = {frozenset(keys[side] for side in sides_of(text)) for text in texts}
 
-        in_model = {folded(word) for word in known if isinstance(word, str)}
+        self.model_tokens = masking.network.vocabulary()
+        in_model = {folded(word) for word in self.model_tokens if isinstance(word, str)}
         self._public = in_model | {word for entry in listed for word in folded(entry).split(" ")}
         self._public |= _in_two_texts(distinct)
         if not in_model:
