@@ -89,6 +89,12 @@ def test_the_lower_folders_never_import_torch():
     assert torch_importers(imports_of(ROOT)) == []
 
 
+def test_only_models_borrows_or_hooks_a_module():
+    tools = {"neurologic.models.runtime.borrowing", "neurologic.models.runtime.hooks"}
+    users = {folder_of(module) for module, names in imports_of(ROOT).items() if names & tools}
+    assert users == {"models", "feature_functions"}  # whose SentenceCNN runs a network of its own
+
+
 def test_the_checks_find_planted_faults(tmp_path):
     files = {
         "grounding/tokens/a.py": "from ..lexicon.b import X\nimport neurologic.rules",

@@ -13,13 +13,12 @@ from torch import Tensor
 from neurologic.data.inputs import Inputs
 from neurologic.grounding.regions.colours import Colours
 from neurologic.grounding.regions.fills import Fill, fill_values, second_fill
-from neurologic.grounding.regions.saliency import SaliencyMethod, choose_saliency
 from neurologic.grounding.regions.search import RegionSearch
 from neurologic.grounding.regions.thumbnails import outlined
 from neurologic.models.interventions.masking import Masking
-from neurologic.models.interventions.occlusion import OccludedBatch, Pixels
+from neurologic.models.interventions.occlusion import OccludedBatch, Pixels, occluding
+from neurologic.models.interventions.saliency import SaliencyMethod, choose_saliency
 from neurologic.models.network import Batches, Network, index_chunks
-from neurologic.models.runtime.borrowing import borrowing
 from neurologic.models.runtime.cache import digest
 from neurologic.models.runtime.sizes import halving
 from neurologic.models.runtime.tensors import tensors_in
@@ -100,8 +99,7 @@ class RegionMasking(Masking):
                 )
             return choose_saliency(trace, occluded)
 
-        with torch.inference_mode(False):
-            return borrowing(worker.module, partial(halving, choose))
+        return occluding(worker, partial(halving, choose))
 
     def _occluded(
         self, network: Network, tests: Tests
@@ -131,8 +129,7 @@ class RegionMasking(Masking):
         def test_all() -> list[Arrays]:
             return [self._test(cases, *batch) for batch in self._occluded(network, cases)]
 
-        with torch.inference_mode(False):
-            parts = borrowing(network.module, test_all)
+        parts = occluding(network, test_all)
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def _test(self, tests: Tests, indices: np.ndarray, occluded: OccludedBatch) -> Arrays:

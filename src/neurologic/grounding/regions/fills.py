@@ -9,19 +9,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from neurologic.models.interventions.occlusion import Pixels
+from neurologic.models.interventions.saliency import cell_means
 from neurologic.models.runtime.sizes import is_out_of_memory
 
 Fill = str | Callable[[Tensor], Any]
 
 _BLUR_CELLS = 7  # along the shorter side, at most
 _SMALLEST_CELL = 16  # pixels
-
-
-def cell_means(maps: Tensor, cell: float) -> Tensor:
-    """Average (rows, channels, height, width) over cells of about that side."""
-    cells = [round(side / cell) for side in maps.shape[2:]]
-    on_host = maps.cpu() if maps.is_mps else maps  # MPS pools only between sizes that divide
-    return functional.interpolate(on_host, cells, mode="area").to(maps.device)
 
 
 def _blurred(images: Tensor) -> Tensor:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from neurologic.grounding.regions.saliency import SaliencyMethod, in_cells, smoothed
 from neurologic.models.interventions.occlusion import OccludedBatch
+from neurologic.models.interventions.saliency import SaliencyMethod, in_cells, smoothed
 
 _FIRST_AREA = 0.02
 _LEAST_GROWTH, _MOST_GROWTH = 1.4, 2.5

@@ -1,7 +1,7 @@
 """Finding the images in a network's input, and running it with part of each occluded."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from neurologic.models.layers import Layer
 from neurologic.models.network import Batch, Network, Reducer
 from neurologic.models.outputs import Reduced
-from neurologic.models.runtime.borrowing import borrowing
+from neurologic.models.runtime.borrowing import Result, borrowing
 from neurologic.models.runtime.hooks import Hook, StopForward
 from neurologic.models.runtime.tensors import cloned, named_parts
 
@@ -125,7 +125,7 @@ class OccludedBatch:
     """A batch of images, each with a fill to occlude it with and a neuron to read.
 
     A mask is (rows, height, width): true where occluded, or the fraction of fill to blend in.
-    Use it only while the module is borrowed.
+    Use it only inside ``occluding``.
     """
 
     network: Network
@@ -168,6 +168,12 @@ class OccludedBatch:
         else:
             occluded = torch.where(masks, self.fill, images)
         return self.pixels.write(cloned(self.batch), occluded)  # the model may alter its inputs
+
+
+def occluding(network: Network, work: Callable[[], Result]) -> Result:
+    """Call ``work`` with the module borrowed, in a mode that allows gradients for saliency."""
+    with torch.inference_mode(False):
+        return borrowing(network.module, work)
 
 
 def _take_rows(batch: Batch, indices: Tensor, n_rows: int) -> Batch:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from neurologic.grounding.regions.fills import cell_means
 from neurologic.models.interventions.occlusion import OccludedBatch
 from neurologic.models.layers import Layer
 from neurologic.models.runtime.errors import suppress_unless_out_of_memory
@@ -135,6 +134,13 @@ def _as_grid(tensor: Tensor, sides: Sequence[int]) -> Tensor:
     if tensor.ndim == 3:
         return tensor[:, -math.prod(grid) :].unflatten(1, grid).movedim(-1, 1)
     return tensor if tuple(tensor.shape[2:]) == grid else tensor.movedim(-1, 1)
+
+
+def cell_means(maps: Tensor, cell: float) -> Tensor:
+    """Average (rows, channels, height, width) over cells of about that side."""
+    cells = [round(side / cell) for side in maps.shape[2:]]
+    on_host = maps.cpu() if maps.is_mps else maps  # MPS pools only between sizes that divide
+    return functional.interpolate(on_host, cells, mode="area").to(maps.device)
 
 
 def in_cells(maps: Tensor, count: int) -> Tensor:
