@@ -11,6 +11,8 @@ from sklearn.pipeline import make_pipeline
 from toys import Parsed, planted_pipeline, sentences, trigger_pipeline, uniform_table
 
 import neurologic as nl
+from neurologic.audit.context import AuditContext
+from neurologic.audit.failures import failure_rules
 
 SECRETS = r"@mail|Jane|40000\d{5}|oncology|maternity|0\.77777|person\d"
 
@@ -102,6 +104,17 @@ def test_clauses_are_numbered_as_in_explain(page_of):
     assert clauses.tolist() == pipe[-1].explain(TEST)["clause"].iloc[rows].tolist()
     rules = page.partition('<section id="rules">')[2].partition("</section>")[0]
     assert re.findall(r'<td class="quiet">(\d+)', rules) == ["0", "1"]
+    assert re.findall(r"<tr>\s*<td>(\d+)", pipe[-1]._repr_html_()) == ["0", "1"]
+
+
+def test_a_slice_of_failures_numbers_its_clause_as_explain_does():
+    pipe = make_pipeline(nl.PredicateExtractor(top_k=2), nl.DNFRuleLearner(random_state=0))
+    X = uniform_table(600, "ab")
+    pipe.fit(X, (X["a"] > 0) & (X["b"] > 0))
+    wrong = pipe[-1].explain(pipe[0].transform(X))["clause"].to_numpy() == 0
+    context = AuditContext.of(pipe, X, "write_report")
+    (worst,) = failure_rules(context, None, wrong, np.random.default_rng(0))
+    assert worst["where"] in ("clause 0 decides", "clause 1 does not decide")
 
 
 def test_a_column_that_is_asked_for_is_shown_as_groups(page_of):

@@ -6,10 +6,13 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+_CHARACTERS = 600
 
 
 def and_more(shown: Sequence[str], total: int) -> list[str]:
@@ -31,6 +34,15 @@ def percent(fraction: float | None) -> str:
 
 def number(count: float) -> str:
     return "" if pd.isna(count) else f"{count:,.0f}"
+
+
+def shown_value(value: object) -> str:
+    if pd.isna(value) is True:
+        return "missing"
+    if isinstance(value, float | np.floating):
+        return f"{value:.0f}" if 1e5 <= abs(float(value)) < 1e15 else f"{value:.5g}"
+    text = str(value)
+    return text if len(text) <= _CHARACTERS else f"{text[:_CHARACTERS]}\u2026"
 
 
 def data_url(image: "Image") -> str:

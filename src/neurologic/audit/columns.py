@@ -1,23 +1,23 @@
 """Which columns does the network use, and do the rules use the same?"""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
 from neurologic._utils.call_cache import one_call
-from neurologic._utils.checks import check_count, make_rng
+from neurologic._utils.checks import Seed, check_count, make_rng
 from neurologic._utils.intervals import wilson_high, wilson_low
 from neurologic._utils.progress import progress_bar
-from neurologic.audit.context import TABLE, AuditContext
+from neurologic.audit.context import TABLE, AuditContext, Columns
 from neurologic.data.one_hot import OneHot
 from neurologic.grounding.tabular.outputs import RejectedRowsError, on_edited_rows
 from neurologic.grounding.tabular.usage import value_codes
 from neurologic.logic.rows import Rows
 
 _MAX_CELLS = 200_000_000  # of all the edited rows
-_MAX_ROWS, _MIN_ROWS = 10_000, 200
+_MIN_ROWS = 200
 _REJECTING_ROWS = 500  # finding the rows that are rejected can take two calls a row
 _BATCH_ROWS = 50_000
 _BATCH_CELLS = 5_000_000
@@ -25,9 +25,9 @@ _BATCH_CELLS = 5_000_000
 
 @one_call()
 def column_effects(
-    pipeline: Any, X: Any, *, max_rows: int = _MAX_ROWS, random_state: Any = None
+    pipeline: BaseEstimator, X: object, *, max_rows: int = 10_000, random_state: Seed = None
 ) -> pd.DataFrame:
-    """Give each row another row's value in one column, and count the answers that change.
+    """Measure permutation importance: shuffle one column, and count the predictions that change.
 
     Where that changes a one-hot column, the rest of its group changes too, so the row stays valid.
     If the network or its preprocessor rejects some edited rows, those are not counted, and the
@@ -45,19 +45,13 @@ def column_effects(
     Returns
     -------
     DataFrame
-        A row per ``column``, with the share of the ``rows`` on which the ``network`` changes its
-        answer, on which the ``rules`` do, and on which ``both`` do. ``network_low``,
+        A row per ``column``, with the fraction of the ``rows`` on which the ``network`` changes its
+        prediction, on which the ``rules`` do, and on which ``both`` do. ``network_low``,
         ``network_high`` and the same for the rules are 95% intervals.
     """
     check_count("max_rows", max_rows, 2)
-    context = AuditContext.of(pipeline, X, "column_effects")
-    return column_effects_of(context, make_rng(random_state), max_rows)
-
-
-def column_effects_of(
-    context: AuditContext, rng: np.random.Generator, max_rows: int = _MAX_ROWS
-) -> pd.DataFrame:
-    context = context.advanced_to(TABLE)
+    context = AuditContext.of(pipeline, X, "column_effects").advanced_to(TABLE)
+    rng = make_rng(random_state)
     context.require_network()
     if len(context.rows) < 2:
         raise ValueError("column_effects takes values from other rows, so X needs two or more.")
@@ -70,7 +64,8 @@ def column_effects_of(
 
 
 def _effects(context: AuditContext, rng: np.random.Generator, skips_rejected: bool) -> pd.DataFrame:
-    rows, width = context.columns, len(context.columns.columns)
+    rows = context.columns
+    width = len(rows.columns)
     by_rules, by_network = context.by_rules, context.outputs.predictions
     groups = context.one_hot_groups(rows)
     counts = np.zeros((width, 3), dtype=int)
@@ -78,7 +73,7 @@ def _effects(context: AuditContext, rng: np.random.Generator, skips_rejected: bo
 
     def count(edits: np.ndarray) -> None:
         indices, donors, columns = edits
-        edited = context.edited(indices, _permuted_columns(rows, groups, indices, donors, columns))
+        edited = context.take(indices, _permuted_columns(rows, groups, indices, donors, columns))
         try:
             with on_edited_rows():
                 network = edited.outputs.predictions != by_network[indices]
@@ -105,7 +100,8 @@ def _effects(context: AuditContext, rng: np.random.Generator, skips_rejected: bo
                     f"value in {rows.columns[stuck[0]]!r}. Make it accept such rows."
                 )
 
-    index, totals = context.column_labels.set_names("column"), len(rows) - n_rejected
+    index = context.column_labels.set_names("column")
+    totals = len(rows) - n_rejected
     effects = pd.DataFrame(counts / totals[:, None], index, ["network", "rules", "both"])
     for side, hits in (("network", counts[:, 0]), ("rules", counts[:, 1])):
         effects[f"{side}_low"] = wilson_low(hits, totals)
@@ -115,11 +111,11 @@ def _effects(context: AuditContext, rng: np.random.Generator, skips_rejected: bo
 
 def _permuted_columns(
     rows: Rows, groups: list[OneHot], indices: np.ndarray, donors: np.ndarray, columns: np.ndarray
-) -> dict[str, pd.Series]:
+) -> Columns:
     """Return new columns for some rows, each of which takes one column or group from its donor."""
     group_of = {name: group.columns for group in groups for name in group.columns}
     changed = (rows.columns[position] for position in np.unique(columns))
-    values: dict[str, pd.Series] = {}
+    values: Columns = {}
     for names in dict.fromkeys(group_of.get(name, (name,)) for name in changed):
         is_donated = np.isin(columns, [rows.positions[name] for name in names])
         origins = np.where(is_donated, donors, indices)
@@ -129,7 +125,8 @@ def _permuted_columns(
 
 def _batches(rows: Rows, rng: np.random.Generator) -> Iterator[list[np.ndarray]]:
     """Yield, for a few columns at a time, each one's rows, their donors, and its position."""
-    max_size, batch, size = min(_BATCH_ROWS, _BATCH_CELLS // len(rows.columns)), [], 0
+    max_size = min(_BATCH_ROWS, _BATCH_CELLS // len(rows.columns))
+    batch, size = [], 0
     for position, name in enumerate(rows.columns):
         indices = rng.permutation(len(rows))
         donors = np.roll(indices, 1)

@@ -1,14 +1,13 @@
 """A fitted pipeline with some raw rows: what every question starts from."""
 
-from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from PIL import Image
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from neurologic._utils.checks import check_row_order
@@ -16,15 +15,13 @@ from neurologic.audit import containers
 from neurologic.data.input_kind import InputKind
 from neurologic.data.inputs import Inputs, Texts
 from neurologic.data.one_hot import OneHot, one_hot_groups
-from neurologic.grounding.regions.colours import Colours, images_of
+from neurologic.grounding.regions.colours import Colours
 from neurologic.grounding.regions.grounder import CausalRegionGrounder
-from neurologic.grounding.regions.thumbnails import thumbnail
 from neurologic.grounding.words.base import TextGrounder
 from neurologic.logic import RuleSet
 from neurologic.logic.rows import Rows
 from neurologic.models.adapters.datasets import as_rows
 from neurologic.models.interventions.occlusion import Pixels
-from neurologic.models.network import index_chunks
 from neurologic.predicates.classes import check_labels
 from neurologic.predicates.decoders import Predictions
 from neurologic.predicates.extractor import PredicateExtractor
@@ -35,27 +32,26 @@ from neurologic.predicates.truth_table import provenance_of
 from neurologic.rules.base import RuleClassifier
 from neurologic.rules.pipelines import steps_of
 
+Columns = dict[str, pd.Series]
+
 TABLE, TEXTS, OTHER = "a table", "texts", "neither a table nor texts"
 _AUDITS_FOR = {
     TABLE: "For a table, use column_effects or counterfactuals.",
     TEXTS: "For texts, use word_effects.",
     OTHER: "For images and other input, use neuron_effects or top_examples.",
 }
-_IMAGE_BATCH = 32
 _EXAMPLE = "make_pipeline(PredicateExtractor(model), DNFRuleLearner(), DecisionTreeGrounder())"
 
 
 @dataclass(eq=False)
 class AuditContext:
-    earlier: list[Any]  # the user's own steps, before the network
-    extractor: PredicateExtractor | None
-    later: list[Any]
-    X: Any
+    earlier: list[BaseEstimator]  # the user's own steps, before the network
+    steps: list[BaseEstimator]  # all the others
+    X: object
     caller: str  # the public function, for messages
-    labels: pd.Index | None = None  # of the rows, where X no longer has them
 
     @classmethod
-    def of(cls, pipeline: Any, X: Any, caller: str) -> "AuditContext":
+    def of(cls, pipeline: BaseEstimator, X: object, caller: str) -> "AuditContext":
         steps = steps_of(pipeline)
         our_steps = [step for step in steps if isinstance(step, Step)]
         if not our_steps:
@@ -66,11 +62,9 @@ class AuditContext:
         for step in our_steps:
             check_is_fitted(step)
         first = steps.index(our_steps[0])
-        earlier, later = steps[:first], steps[first:]
-        extractor = later.pop(0) if isinstance(our_steps[0], PredicateExtractor) else None
-        if not earlier and (provenance := provenance_of(X)) is not None:
+        if first == 0 and (provenance := provenance_of(X)) is not None:
             X = provenance.rows
-        context = cls(earlier, extractor, later, X, caller)
+        context = cls(steps[:first], steps[first:], X, caller)
         while context.earlier and not containers.can_be_rebuilt(context.X):
             context = context._after_first_step()
         if not len(context.rows):
@@ -83,10 +77,10 @@ class AuditContext:
     def rows(self) -> Inputs:
         return as_rows(self.X)
 
-    @cached_property
+    @property
     def index(self) -> pd.Index:
-        known = self.rows.index if self.labels is None else self.labels
-        return pd.RangeIndex(len(self.rows)) if known is None else known
+        """X's index. A context that is derived from this one does not keep it."""
+        return pd.RangeIndex(len(self.rows)) if self.rows.index is None else self.rows.index
 
     @cached_property
     def kind(self) -> str:
@@ -117,35 +111,25 @@ class AuditContext:
         labels = self.columns.inputs.labels
         return pd.Index(self.columns.columns) if labels is None else labels
 
-    def checked(self, y: Any) -> Any:
-        """Return the labels, if there are any, as a vector."""
+    def labels_at(self, y: ArrayLike | None, indices: np.ndarray) -> np.ndarray | None:
+        """Check the labels of all the rows, if there are any, and select some by position."""
         check_row_order(self.rows.index, y=y)
-        return None if y is None else check_labels(y, len(self.rows))
+        return None if y is None else check_labels(y, len(self.rows))[indices]
 
-    def on(self, rows: Inputs, labels: pd.Index | None = None) -> "AuditContext":
+    def on(self, rows: Inputs) -> "AuditContext":
         """Return the same pipeline with other rows."""
-        X = containers.contained_like(self.X, rows) if self.earlier else rows
-        return replace(self, X=X, labels=labels)
+        return replace(self, X=containers.contained_like(self.X, rows) if self.earlier else rows)
 
-    def take(self, indices: np.ndarray) -> "AuditContext":
-        """Select rows by position. They keep their labels."""
-        return self.edited(indices, {})
-
-    def edited(self, indices: np.ndarray, changes: Mapping[str, pd.Series]) -> "AuditContext":
-        """Select a table's rows by position, with new values in some columns."""
+    def take(self, indices: np.ndarray, changes: Columns | None = None) -> "AuditContext":
+        """Select rows by position. A table's may get new values in some columns."""
         if not changes and np.array_equal(indices, np.arange(len(self.rows))):
             return self
-        new = pd.DataFrame({name: x.reset_index(drop=True) for name, x in changes.items()})
-        labels = self.index[indices]
+        new = pd.DataFrame({name: x.reset_index(drop=True) for name, x in (changes or {}).items()})
         if self.earlier and containers.is_foreign_table(self.X):
-            return replace(
-                self, X=containers.edit_foreign_table(self.X, indices, new), labels=labels
-            )
-        return self.on(
-            self.columns.edited(indices, new) if changes else self.rows.take(indices), labels
-        )
+            return replace(self, X=containers.edit_foreign_table(self.X, indices, new))
+        return self.on(self.columns.edited(indices, new) if changes else self.rows.take(indices))
 
-    def sample(self, count: int, rng: np.random.Generator) -> "AuditContext":
+    def sample(self, count: int, rng: np.random.Generator | int = 0) -> "AuditContext":
         return self.take(some_of(len(self.rows), count, rng))
 
     def advanced_to(self, kind: str) -> "AuditContext":
@@ -165,14 +149,13 @@ class AuditContext:
         return context
 
     def _after_first_step(self) -> "AuditContext":
-        X, labels = self.X, None
-        if containers.can_be_rebuilt(X):
-            X, labels = deepcopy(X), self.index  # a step may work in place
+        # A step may work in place.
+        X = deepcopy(self.X) if containers.can_be_rebuilt(self.X) else self.X
         first, *others = self.earlier
-        return replace(self, earlier=others, X=first.transform(X), labels=labels)
+        return replace(self, earlier=others, X=first.transform(X))
 
     @cached_property
-    def received(self) -> Any:
+    def received(self) -> object:
         """The rows after the earlier steps."""
         return self._after_first_step().received if self.earlier else self.X
 
@@ -182,6 +165,10 @@ class AuditContext:
         return self.predicate_set.prepare(self.received)
 
     # -- The network
+
+    @property
+    def extractor(self) -> PredicateExtractor | None:
+        return self.steps[0] if isinstance(self.steps[0], PredicateExtractor) else None
 
     @cached_property
     def network_predicates(self) -> PredicateSet | None:
@@ -219,17 +206,6 @@ class AuditContext:
         is_image = pixels is not None and pixels.channel_axis is not None
         return Colours.find(network, self.prepared) if is_image else None
 
-    def thumbnails(self, indices: np.ndarray) -> list[Image.Image]:
-        """Return some images as the network sees them, in true colours."""
-        assert self.colours is not None
-        distinct, inverse = np.unique(indices, return_inverse=True)
-        rows = self.take(distinct).prepared
-        thumbnails = []
-        for batch in index_chunks(len(rows), _IMAGE_BATCH):
-            images = self.colours.of(images_of(self.predicate_set.network(), rows.take(batch)))
-            thumbnails += [Image.fromarray(thumbnail(image)) for image in images]
-        return [thumbnails[i] for i in inverse]
-
     @cached_property
     def response(self) -> Response:
         return self.predicate_set.respond(self.received)
@@ -239,18 +215,15 @@ class AuditContext:
         assert self.response.outputs is not None
         return self.response.outputs
 
-    def positions(self, labels: Any) -> np.ndarray:
-        """Return the columns of the network's probabilities that hold some classes."""
-        return pd.Index(self.predicate_set.classes.labels).get_indexer(labels)
+    def activations(self, predicate: str) -> np.ndarray:
+        """Return the activation of a predicate's neuron on each row."""
+        table, values, columns, _ = self.response
+        return np.array(values[:, columns[table.columns.get_loc(predicate)]].tolist(), dtype=float)
 
     # -- The rules
 
     @property
-    def steps(self) -> list[Any]:
-        return self.later if self.extractor is None else [self.extractor, *self.later]
-
-    @property
-    def last(self) -> Any:
+    def last(self) -> RuleClassifier:
         if not isinstance(last := self.steps[-1], RuleClassifier):
             raise TypeError(
                 f"{self.caller} needs rules, so the pipeline must end in a DNFRuleLearner or a "
@@ -260,11 +233,12 @@ class AuditContext:
         return last
 
     @cached_property
-    def table(self) -> Any:
+    def table(self) -> object:
         """What the last step receives."""
         table = self.received if self.network_predicates is None else self.response.table
-        for step in self.later[:-1]:
-            table = step.transform(table)
+        for step in self.steps[:-1]:
+            if step is not self.extractor:
+                table = step.transform(table)
         return table
 
     @property
@@ -283,8 +257,7 @@ class AuditContext:
 
     @property
     def fit_summaries(self) -> list[FitSummary | None]:
-        ours = (step for step in self.steps if isinstance(step, Step))
-        return [step.fit_summary() for step in ours]
+        return [step.fit_summary() for step in self.steps if isinstance(step, Step)]
 
     @cached_property
     def names_by_fitted_name(self) -> dict[str, str]:
@@ -314,6 +287,6 @@ class AuditContext:
         return np.any(known, axis=0) if len(known) == len(masks) else None
 
 
-def some_of(total: int, count: int, rng: np.random.Generator) -> np.ndarray:
+def some_of(total: int, count: int, rng: np.random.Generator | int = 0) -> np.ndarray:
     """Draw positions, in order, since some containers can only be read that way."""
-    return np.sort(rng.permutation(total)[:count])
+    return np.sort(np.random.default_rng(rng).permutation(total)[:count])

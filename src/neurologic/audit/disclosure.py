@@ -26,7 +26,7 @@ def quotable_columns(context: AuditContext) -> list[str]:
     confidential: frozenset[str] = frozenset()
     if isinstance(last, TableGrounder) and not (context.earlier or last.has_described_columns):
         confidential = last.confidential_columns()
-    names = _without_identifiers(context.columns, context.rules.used_columns, confidential)
+    names = _without_identifiers(context, context.columns, confidential)
     if context.network_predicates is None:
         return [name for name in names if name in context.rules.columns]
     return read_columns(context, names)
@@ -41,7 +41,7 @@ def read_columns(context: AuditContext, names: list[str]) -> list[str]:
         return outputs_of(context.predicate_set, context.on(edited).received)
 
     count = min(_MAX_ROWS, max(_MAX_CELLS // len(context.columns.columns), 2))
-    read = usage_of(context.sample(count, np.random.default_rng(0)).columns, names, run).read
+    read = usage_of(context.sample(count).columns, names, run).read
     return [name for name in names if name in read]
 
 
@@ -49,16 +49,14 @@ def quotable_table(context: AuditContext, raw_names: list[str]) -> Rows | None:
     """Return the columns that a report may describe rows by: the user's own, or the raw ones."""
     if isinstance(last := context.last, TableGrounder) and last.has_described_columns:
         rows = context.rule_rows
-        names = _without_identifiers(rows, context.rules.used_columns, last.confidential_columns())
+        names = _without_identifiers(context, rows, last.confidential_columns())
         return Rows(rows.frame(names)) if names else None
     return Rows(context.columns.frame(raw_names)) if raw_names else None
 
 
-def _without_identifiers(
-    rows: Rows, used_columns: list[str], confidential: frozenset[str]
-) -> list[str]:
-    used = set(used_columns)
-    names = [name for name in rows.columns if name not in confidential]
+def _without_identifiers(context: AuditContext, rows: Rows, hidden: frozenset[str]) -> list[str]:
+    used = set(context.rules.used_columns)
+    names = [name for name in rows.columns if name not in hidden]
     frame = rows.frame(sorted(names, key=lambda name: name not in used)[:_MAX_COLUMNS])
     frame = frame.drop(columns=list(flaws_of(frame)))
     identifiers = set() if frame.columns.empty else numeric_identifiers(Rows(frame))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_hashable
+from sklearn.base import BaseEstimator
 
 from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_count, check_row_order, suggestion
@@ -18,7 +19,7 @@ MAX_ROWS = 100_000
 
 @one_call()
 def evaluate(
-    pipeline: Any, X: Any, y: Any = None, *, by: Any = None, max_rows: int = MAX_ROWS
+    pipeline: BaseEstimator, X: object, y: Any = None, *, by: Any = None, max_rows: int = MAX_ROWS
 ) -> pd.DataFrame:
     """Measure each stage's rules, with 95% intervals, beside what they have to beat.
 
@@ -40,8 +41,8 @@ def evaluate(
     DataFrame
         A row per ``stage``, or per group and stage, with the columns of the estimators' own
         ``evaluate``, the number of ``rows``, and ``fidelity_low`` and ``fidelity_high``. A
-        grounder's rules stand beside a "plain surrogate", fitted on the same rows without asking
-        the network anything more: a decision tree of as many clauses, or a regression on as many
+        grounder's rules stand beside a "plain surrogate", fitted on the same rows without more
+        queries to the network: a decision tree of as many clauses, or a regression on as many
         words.
 
     Examples
@@ -49,8 +50,8 @@ def evaluate(
     >>> import pandas as pd
     >>> from neurologic import DNFRuleLearner, evaluate
     >>> table, y = pd.DataFrame({"wings": [1, 1, 0, 0] * 5}), ["bird", "bird", "cat", "cat"] * 5
-    >>> found = evaluate(DNFRuleLearner().fit(table, y), table, y)
-    >>> found[["rows", "accuracy", "accuracy_low"]].round(2)
+    >>> scores = evaluate(DNFRuleLearner().fit(table, y), table, y)
+    >>> scores[["rows", "accuracy", "accuracy_low"]].round(2)
                        rows  accuracy  accuracy_low
     stage
     hidden rules         20       1.0          0.84
@@ -58,28 +59,24 @@ def evaluate(
     """
     check_count("max_rows", max_rows)
     context = AuditContext.of(pipeline, X, "evaluate")
-    y = context.checked(y)
-    groups = None if by is None else groups_of(context, by)
-    rng, count = np.random.default_rng(0), len(context.rows)
-    if groups is None:
-        indices = some_of(count, max_rows, rng)
-    else:
-        codes = pd.Series(_codes_of(groups)).iloc[rng.permutation(count)]
-        indices = np.sort(codes.groupby(codes).head(max_rows).index)
-    assessment = assess(context.take(indices), None if y is None else y[indices])
-    return assessment.table() if groups is None else by_group(assessment, groups.iloc[indices])
+    if by is None:
+        indices = some_of(len(context.rows), max_rows)
+        return assess(context.take(indices), context.labels_at(y, indices)).table()
+    groups = groups_of(context, by)
+    shuffled = _codes_of(groups).iloc[np.random.default_rng(0).permutation(len(groups))]
+    indices = np.sort(shuffled.groupby(shuffled).head(max_rows).index)
+    assessment = assess(context.take(indices), context.labels_at(y, indices))
+    return by_group(assessment, groups.iloc[indices])
 
 
 def assess(context: AuditContext, y: np.ndarray | None) -> Assessment:
-    last, table = context.last, context.table
-    return Assessment.of(
-        last.stages(table) | last.baselines(table), *last.reference_labels(table, y)
-    )
+    stages = context.last.stages(context.table) | context.last.baselines(context.table)
+    return Assessment.of(stages, *context.last.reference_labels(context.table, y))
 
 
 def by_group(assessment: Assessment, groups: pd.DataFrame) -> pd.DataFrame:
     codes = _codes_of(groups)
-    members = pd.Series(codes).groupby(codes).indices.values()
+    members = codes.groupby(codes).indices.values()
     tables = [assessment.table(indices) for indices in members]
     first_rows = np.repeat([indices[0] for indices in members], list(map(len, tables)))
     joined = pd.concat(tables)
@@ -142,6 +139,6 @@ def _as_series(values: Any) -> pd.Series:
     return pd.Series(values.cpu() if hasattr(values, "cpu") else values)
 
 
-def _codes_of(groups: pd.DataFrame) -> np.ndarray:
+def _codes_of(groups: pd.DataFrame) -> pd.Series:
     keys = [column.reset_index(drop=True) for _, column in groups.items()]
-    return keys[0].groupby(keys, dropna=False, observed=True).ngroup().to_numpy()
+    return keys[0].groupby(keys, dropna=False, observed=True).ngroup()

@@ -1,26 +1,29 @@
 """The rows that activate each predicate most, and those nearest its threshold."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping
+from itertools import islice
+from os import PathLike
 
 import numpy as np
 import pandas as pd
 from markupsafe import Markup
+from PIL import Image
 from sklearn.base import BaseEstimator
 
+from neurologic._display.formats import and_more, shown_value
 from neurologic._display.notebook import View
 from neurologic._display.rendering import render
 from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_count
-from neurologic.audit.context import TABLE, TEXTS, AuditContext
-from neurologic.audit.views import shown_input
+from neurologic.audit.context import TABLE, TEXTS, AuditContext, some_of
 from neurologic.data.inputs import as_passages
+from neurologic.grounding.regions.colours import images_of
+from neurologic.grounding.regions.thumbnails import thumbnail
 from neurologic.logic.bands import shown_labels
-from neurologic.models.runtime.tensors import to_numpy
+from neurologic.models.network import index_chunks
 
-STRONGEST, BORDERLINE = "strongest", "borderline"
-_TABLE_ROWS = 100_000
-_OTHER_ROWS = 5000
-_COLUMNS_SHOWN = ("kind", "row", "activation", "holds", "prediction")
+_IMAGE_BATCH = 32
+_CELLS = 30
 
 
 @one_call()
@@ -51,49 +54,44 @@ def top_examples(
     check_count("k", k)
     check_count("max_rows", max_rows, optional=True)
     context = AuditContext.of(pipeline, X, "top_examples")
-    default_rows = _TABLE_ROWS if context.kind == TABLE else _OTHER_ROWS
-    context = context.sample(max_rows or default_rows, np.random.default_rng(0))
-    examples = examples_of(context, context.predicate_set.conditions, k)
-    indices = examples["row"].to_numpy()
-    inputs = pd.Series(inputs_at(context, indices), examples.index, dtype=object)
-    if "prediction" in examples:
-        names = context.predicate_set.classes.printed
-        examples["prediction"] = shown_labels(examples["prediction"].to_numpy(), names)
-    return Examples(examples.assign(row=context.index[indices].tolist(), input=inputs))
-
-
-def examples_of(context: AuditContext, predicates: Iterable[str], k: int) -> pd.DataFrame:
-    """Return each predicate's examples, with each ``row`` as a position."""
-    _, values, columns, predictions = context.response
-    positions = {name: position for position, name in enumerate(context.predicate_set.conditions)}
+    default_rows = 100_000 if context.kind == TABLE else 5000
+    sampled = some_of(len(context.rows), max_rows or default_rows)
+    index = context.index[sampled]
+    context = context.take(sampled)
+    predicate_set = context.predicate_set
     parts = {}
-    for name in predicates:
-        threshold = context.predicate_set.thresholds[positions[name]]
-        column = values[:, columns[positions[name]]]
-        column = (to_numpy(column.detach()) if hasattr(column, "detach") else column).astype(float)
-        strongest = np.argsort(-column, kind="stable")[:k]
-        rows = np.append(strongest, np.argsort(np.abs(column - threshold), kind="stable")[:k])
-        kinds = np.repeat([STRONGEST, BORDERLINE], len(strongest))
-        part = pd.DataFrame({"kind": kinds, "row": rows, "activation": column[rows]})
-        parts[name] = part.assign(holds=column[rows] >= threshold)
+    for name, threshold in zip(predicate_set.conditions, predicate_set.thresholds, strict=True):
+        values = context.activations(name)
+        strongest = np.argsort(-values, kind="stable")[:k]
+        rows = np.append(strongest, np.argsort(np.abs(values - threshold), kind="stable")[:k])
+        kinds = np.repeat(["strongest", "borderline"], len(strongest))
+        part = pd.DataFrame({"kind": kinds, "row": rows, "activation": values[rows]})
+        parts[name] = part.assign(holds=values[rows] >= threshold)
     examples = pd.concat(parts, names=["predicate", "example"])
-    if predictions is not None:
-        examples["prediction"] = predictions.predictions[examples["row"].to_numpy()]
-    return examples
+    rows = examples["row"].to_numpy()
+    if context.response.outputs is not None:
+        predictions = context.outputs.predictions[rows]
+        examples["prediction"] = shown_labels(predictions, predicate_set.classes.printed)
+    inputs = pd.Series(inputs_at(context, rows), examples.index, dtype=object)
+    return Examples(examples.assign(row=index[rows].tolist(), input=inputs))
 
 
 def inputs_at(context: AuditContext, indices: np.ndarray) -> list[object]:
-    """Return some raw rows, one object each. An image comes as a thumbnail."""
-    if context.colours is not None:
-        return list(context.thumbnails(indices))
+    """Return some raw rows, one object each. An image is a thumbnail of what the network sees."""
     distinct, inverse = np.unique(indices, return_inverse=True)
-    items: Sequence[object]
-    if context.kind == TABLE:
+    items: list[object]
+    if context.colours is not None:
+        rows = context.take(distinct).prepared
+        items = []
+        for batch in index_chunks(len(rows), _IMAGE_BATCH):
+            pixels = images_of(context.predicate_set.network(), rows.take(batch))
+            items += [Image.fromarray(thumbnail(image)) for image in context.colours.of(pixels)]
+    elif context.kind == TABLE:
         table = context.columns.inputs.take(distinct).table
         items = table.set_axis(context.column_labels, axis=1).to_dict("records")
     elif context.kind == TEXTS:
         rows = context.rows.take(distinct)
-        items = as_passages(rows if context.earlier else context.predicate_set.prepare(rows))
+        items = list(as_passages(rows if context.earlier else context.predicate_set.prepare(rows)))
     else:
         items = [_item(context, row) for row in distinct]
     return [items[index] for index in inverse]
@@ -106,9 +104,22 @@ def _item(context: AuditContext, row: int) -> object:
     return tuple(part[0] for part in batch) if isinstance(batch, tuple) else batch[0]
 
 
+def shown_input(item: object) -> str:
+    """Show an image, a text, a row's values, or else the item's type and shape."""
+    if isinstance(item, Image.Image):
+        return render("image", item)
+    if isinstance(item, str | PathLike):
+        return shown_value(item)
+    if isinstance(item, Mapping):
+        cells = [f"{name} = {shown_value(value)}" for name, value in islice(item.items(), _CELLS)]
+        return ", ".join(and_more(cells, len(item)))
+    shape = getattr(item, "shape", None) or getattr(item, "size", ())
+    return f"{type(item).__name__} {' x '.join(map(str, np.atleast_1d(shape)))}".strip()
+
+
 class Examples(View):
     def _html(self, shown: pd.DataFrame) -> Markup:
-        names = [name for name in _COLUMNS_SHOWN if name in shown]
+        names = shown.columns.drop("input")
         predicates = shown.index.get_level_values("predicate")
         headings = np.where(predicates.duplicated(), "", predicates)
         columns = [headings, *(shown[name] for name in names), map(shown_input, shown["input"])]

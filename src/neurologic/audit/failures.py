@@ -8,9 +8,9 @@ import pandas as pd
 from scipy.stats import hypergeom
 from sklearn.tree import DecisionTreeClassifier
 
+from neurologic._display.formats import shown_value
 from neurologic._utils.intervals import fraction_of, wilson_high
 from neurologic.audit.context import TEXTS, AuditContext
-from neurologic.audit.views import shown_value
 from neurologic.grounding.tabular.kinds import kinds_of
 from neurologic.grounding.tabular.plain_tree import TreeFeatures
 from neurologic.logic import Clause, Condition, HasAny
@@ -26,7 +26,7 @@ _COMMON_WORDS = 300
 _FEW_VALUES = 10
 _FEWEST_ROWS = 10
 _FEWEST_FAILURES = 10
-_LENGTH, _LEAVES, _SHOWN = 3, 8, 3
+_SHOWN = 3
 _CHI_SQUARE = 15  # that a split must reach, since the best of hundreds comes close by chance
 _SIGNIFICANCE = 0.025
 _WORSE = 1.5  # times the rate of failure elsewhere
@@ -34,23 +34,22 @@ _WORSE = 1.5  # times the rate of failure elsewhere
 
 def failure_rules(
     context: AuditContext, table: Rows | None, wrong: np.ndarray, rng: np.random.Generator
-) -> pd.DataFrame:
-    """Return kinds of row, which do not overlap, on which the rules fail unusually often.
+) -> list[dict[str, Any]]:
+    """Return disjoint slices of the rows, on which the rules fail unusually often.
 
     They are found on half of the rows, and counted on the other half, so that chance earns none.
     Of a table's columns, they name only those in ``table``.
     """
-    columns = ["where", "rows", "wrong", "wrong_low", "wrong_high", "of_all"]
     if wrong.sum() < _FEWEST_FAILURES or not (described := _features_of(context, table)):
-        return pd.DataFrame(columns=columns)
+        return []
     rows, features = described
     halves = np.argsort(rng.random(len(wrong)) + wrong)  # each gets half of the failures
     train, test = rng.permutation(halves[::2]), halves[1::2]
     train = train[: _MAX_CELLS // len(features.meanings)]
     min_gain = _CHI_SQUARE * 2 * wrong.var() / len(train)  # in Gini impurity
     tree = DecisionTreeClassifier(
-        max_depth=_LENGTH,
-        max_leaf_nodes=_LEAVES,
+        max_depth=3,
+        max_leaf_nodes=8,
         min_samples_leaf=5,
         min_impurity_decrease=min_gain,
         random_state=0,
@@ -61,18 +60,18 @@ def failure_rules(
     leaves = leaf_clauses(tree.tree_, list(np.flatnonzero(is_bad)), features.split, [True, True])
     sets = RowSets(rows)
     held_out = wrong[test]
-    records = []
+    records: list[dict[str, Any]] = []
     for leaf in leaves:
         leaf = simplify([leaf, Clause((), False)], sets)[0]
         in_leaf = held_out[leaf.holds(rows)[test]]
         record = {"where": leaf.premise, "rows": len(in_leaf), **fraction_of("wrong", in_leaf)}
         if is_unusual(in_leaf.sum(), len(in_leaf), held_out, is_bad.sum()):
             records.append(record | {"of_all": in_leaf.sum() / held_out.sum()})
-    return pd.DataFrame(records, columns=columns).sort_values("of_all", ascending=False)[:_SHOWN]
+    return sorted(records, key=lambda record: -record["of_all"])[:_SHOWN]
 
 
 def weak_groups(groups: pd.DataFrame, agrees: np.ndarray) -> pd.DataFrame:
-    """Return each column's worst group, if it is served clearly worse than the other rows."""
+    """Return each column's worst group, if agreement in it is clearly lower than elsewhere."""
     parts = []
     for name, column in groups.items():
         by_value = pd.Series(agrees).groupby(column.to_numpy(), dropna=False, sort=False)
@@ -82,7 +81,8 @@ def weak_groups(groups: pd.DataFrame, agrees: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(columns=["by", "group", "rows", "agreement", "others"])
     stats = pd.concat(parts, ignore_index=True)
     hits, rows = stats["hits"], stats["rows"]
-    stats["agreement"], stats["others"] = hits / rows, (agrees.sum() - hits) / (len(agrees) - rows)
+    stats["agreement"] = hits / rows
+    stats["others"] = (agrees.sum() - hits) / (len(agrees) - rows)
     is_significant = is_unusual(rows - hits, rows, ~agrees, len(stats))
     is_weak = is_significant & (1 - stats["agreement"] >= _WORSE * (1 - stats["others"]))
     stats["gap"] = stats["others"] - wilson_high(hits, rows)
@@ -95,10 +95,8 @@ def is_unusual(failures: Any, rows: Any, wrong: np.ndarray, n_tried: int) -> Any
     return hypergeom.sf(failures - 1, len(wrong), wrong.sum(), rows) < _SIGNIFICANCE / n_tried
 
 
-def natural_groups(rows: Rows | None) -> pd.DataFrame:
+def natural_groups(rows: Rows) -> pd.DataFrame:
     """Return a table's columns of categories, and of few numbers."""
-    if rows is None:
-        return pd.DataFrame()
     numeric, categorical = kinds_of(rows)
     few = [name for name in numeric if rows.column(name).nunique() <= _FEW_VALUES]
     return rows.frame(categorical + few)
@@ -133,4 +131,4 @@ class _Decides(Negatable):
         return (self.deciding == self.clause) != self.negated
 
     def __str__(self) -> str:
-        return f"clause {self.clause + 1} {'does not decide' if self.negated else 'decides'}"
+        return f"clause {self.clause} {'does not decide' if self.negated else 'decides'}"

@@ -1,12 +1,12 @@
 """Are the predicates' neurons what the network decides by, or only where its decision shows?"""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
+from tqdm import tqdm
 
 from neurologic._utils.call_cache import one_call
-from neurologic._utils.checks import check_count, make_rng
+from neurologic._utils.checks import Seed, check_count, make_rng
 from neurologic._utils.intervals import wilson_high, wilson_low
 from neurologic._utils.progress import progress_bar
 from neurologic.audit.context import TABLE, AuditContext
@@ -14,18 +14,17 @@ from neurologic.logic.bands import shown_labels
 from neurologic.predicates.decoders import Predictions
 from neurologic.predicates.purity.search import purity_search
 
-_TABLE_ROWS, _OTHER_ROWS = 5000, 400
-_PRECISION = 0.1  # of the number of neurons that change half the answers
+_PRECISION = 0.1  # of the number of neurons that change half the predictions
 _FIXED_PASSES = 5
 
 
 @one_call()
 def neuron_effects(
-    pipeline: Any, X: Any, *, max_rows: int | None = None, random_state: Any = None
+    pipeline: BaseEstimator, X: object, *, max_rows: int | None = None, random_state: Seed = None
 ) -> pd.DataFrame:
-    """Swap each class's predicate neurons between rows, and count the answers that change.
+    """Patch the activations of each class's predicates, and count the predictions that change.
 
-    Each row is paired with one of another class, by the network's own answers. A neuron that is
+    Each row is paired with one of another class, by the network's predictions. A neuron that is
     pooled over tokens or pixels is moved by one amount at all the positions that were pooled. It
     takes about a dozen passes over the sample, and leaves the model as it was.
 
@@ -43,30 +42,25 @@ def neuron_effects(
     DataFrame
         A row per ``class`` that has predicates and ``rows`` in the sample.
 
-        - ``lost``: the share of its rows that leave it when its ``neurons`` get the partner's
+        - ``lost``: the fraction of its rows that leave it when its ``neurons`` get the partner's
           values, with the 95% interval ``lost_low`` to ``lost_high``.
-        - ``gained``: the share of the partners that join it when they get its values.
+        - ``gained``: the fraction of the partners that join it when they get its values.
         - ``lost_random``, ``gained_random``: the same for as many neurons at random.
         - ``lost_all``: the same for the whole layer. It is below 1 where other paths, such as
-          other tokens, carry the answer too.
+          other tokens, carry the prediction too.
         - ``neurons_for_half``: how many of the purest neurons it takes to lose half the rows, to
           within a tenth. NaN if the whole layer does not.
     """
     check_count("max_rows", max_rows, 2, optional=True)
     context = AuditContext.of(pipeline, X, "neuron_effects")
-    return neuron_effects_of(context, make_rng(random_state), max_rows)
-
-
-def neuron_effects_of(
-    context: AuditContext, rng: np.random.Generator, max_rows: int | None
-) -> pd.DataFrame:
+    rng = make_rng(random_state)
     context.require_network()
-    default_rows = _TABLE_ROWS if context.kind == TABLE else _OTHER_ROWS
+    default_rows = 5000 if context.kind == TABLE else 400
     patching = _Patching(context.sample(max_rows or default_rows, rng), rng)
-    sizes, width = patching.n_predicates, patching.ranks.shape[1]
+    sizes = patching.n_predicates
 
-    n_passes = _FIXED_PASSES + int(np.log2(width))
-    with progress_bar("Swapping neurons", n_passes, "pass") as bar:
+    n_passes = _FIXED_PASSES + int(np.log2(patching.ranks.shape[1]))
+    with progress_bar("Patching neurons", n_passes, "pass") as bar:
         lost_all = patching.lost_to_the_whole_layer()
         purest = patching.purest(sizes)
         columns = {}
@@ -75,7 +69,7 @@ def neuron_effects_of(
             columns[f"gained{suffix}"] = patching.gained(mask)
             bar.update(2)
         columns["lost_all"] = lost_all
-        columns["neurons_for_half"] = _neurons_for_half(patching, columns["lost"], lost_all, bar)
+        columns["neurons_for_half"] = patching.neurons_for_half(columns["lost"], lost_all, bar)
 
     counts = np.bincount(patching.codes)
     hits = np.rint(columns["lost"] * counts)
@@ -118,7 +112,7 @@ class _Patching:
         return (self.ranks < counts[:, None])[self.codes]
 
     def lost(self, mask: np.ndarray) -> np.ndarray:
-        """Rows with no chosen neuron are not run."""
+        """Return the fraction of each class that leaves it. Rows with no mask are not run."""
         indices = np.flatnonzero(mask.any(1))
         after = self._patched(indices, self.partners[indices], mask[indices]).predictions
         return self._fractions(indices, after != self.before.predictions[indices])
@@ -140,24 +134,23 @@ class _Patching:
             )
         return self._fractions(indices, after.predictions != self.before.predictions)
 
+    def neurons_for_half(self, lost: np.ndarray, lost_all: np.ndarray, bar: tqdm) -> np.ndarray:
+        """Bisect for all classes at once, assuming that more neurons never change fewer rows."""
+        is_enough = lost >= 0.5
+        too_few = np.where(is_enough, 0, self.n_predicates)
+        enough = np.where(is_enough, self.n_predicates, self.ranks.shape[1])
+        is_reached = is_enough | (lost_all >= 0.5)
+        while (is_open := is_reached & (enough - too_few > (_PRECISION * enough).clip(1))).any():
+            middle = (too_few + enough) // 2
+            suffices = self.lost(self.purest(np.where(is_open, middle, 0))) >= 0.5
+            enough = np.where(is_open & suffices, middle, enough)
+            too_few = np.where(is_open & ~suffices, middle, too_few)
+            bar.update()
+        return np.where(is_reached, enough, np.nan)
+
     def _patched(self, rows: np.ndarray, donors: np.ndarray, mask: np.ndarray) -> Predictions:
         new = np.where(mask, self.activations[donors], np.nan)
         return self.predicate_set.query_patched(self.rows.take(rows), new)
 
     def _fractions(self, rows: np.ndarray, happened: np.ndarray) -> np.ndarray:
         return np.bincount(self.codes[rows], happened, len(self.labels)) / np.bincount(self.codes)
-
-
-def _neurons_for_half(patching: _Patching, lost: np.ndarray, lost_all: np.ndarray, bar: Any) -> Any:
-    """Bisect for all classes at once, taking it that more neurons change no fewer answers."""
-    sizes, is_enough = patching.n_predicates, lost >= 0.5
-    too_few = np.where(is_enough, 0, sizes)
-    enough = np.where(is_enough, sizes, patching.ranks.shape[1])
-    is_reached = is_enough | (lost_all >= 0.5)
-    while (is_open := is_reached & (enough - too_few > np.maximum(_PRECISION * enough, 1))).any():
-        middle = (too_few + enough) // 2
-        suffices = patching.lost(patching.purest(np.where(is_open, middle, 0))) >= 0.5
-        enough = np.where(is_open & suffices, middle, enough)
-        too_few = np.where(is_open & ~suffices, middle, too_few)
-        bar.update()
-    return np.where(is_reached, enough, np.nan)

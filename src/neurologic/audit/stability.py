@@ -2,42 +2,40 @@
 
 import warnings
 from collections import Counter
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils.parallel import Parallel, delayed
 
 from neurologic._utils.call_cache import one_call
-from neurologic._utils.checks import check_count, check_row_order, make_rng
+from neurologic._utils.checks import Seed, check_count, check_row_order, make_rng
 from neurologic._utils.progress import progress_bar
 from neurologic._utils.weights import check_weights
 from neurologic.audit.context import AuditContext, some_of
-from neurologic.data.inputs import Inputs
 from neurologic.grounding.regions.grounder import CausalRegionGrounder
-from neurologic.predicates.decoders import Predictions
-from neurologic.predicates.predicate_set import PredicateSet
+from neurologic.predicates.extractor import fit_predicates
+from neurologic.predicates.forward_pass import ForwardPass
 from neurologic.rules.base import RuleClassifier
 
 
 @one_call()
 def stability(
-    pipeline: Any,
-    X: Any,
-    y: Any = None,
+    pipeline: BaseEstimator,
+    X: object,
+    y: ArrayLike | None = None,
     *,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     n_fits: int = 10,
     max_rows: int = 50_000,
     n_jobs: int | None = None,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> pd.DataFrame:
     """Fit the predicates and the rules again on random halves of the rows, and see what recurs.
 
-    The network runs once over ``X``. A grounder still asks it about the rows or texts that it
-    makes up, so each refit costs about what its ``fit`` does. Earlier steps are not refitted.
+    The network runs once over ``X``. A grounder still queries it on synthetic rows or texts,
+    so each refit costs about what its ``fit`` does. Earlier steps are not refitted.
 
     Parameters
     ----------
@@ -67,49 +65,7 @@ def stability(
     check_count("n_fits", n_fits, 2)
     check_count("max_rows", max_rows, 4)
     context = AuditContext.of(pipeline, X, "stability")
-    last, rng = context.last, make_rng(random_state)
-    _check_can_refit(context, y)
-    indices = some_of(len(context.rows), max_rows, rng)
-    y = None if y is None else context.checked(y)[indices]
-    # Regions change no rule, so there is no need to find them again.
-    refitted = [step for step in context.steps if not isinstance(step, CausalRegionGrounder)]
-    weights = _weights_by_step(context, refitted, sample_weight)
-    predicate_set = context.predicate_set
-    rows = context.take(indices).prepared
-    activations, outputs = predicate_set.read(rows)
-    if y is None and outputs is None:
-        raise ValueError("No network predicts here, so stability needs y, as fit did.")
-    target = outputs.predictions if outputs and y is None else predicate_set.classes.translate(y)
-    if len(np.unique(target)) < 2:
-        raise ValueError("These rows are all of one class. Pass rows of at least two.")
-
-    def refit(seed: int) -> Any:
-        half = _stratified_half(strata, np.random.default_rng(seed))
-        of_half = None if outputs is None else replace(outputs, values=outputs.values[half])
-        data = rows.take(half), activations[half], of_half, target[half]
-        steps = [clone(step) for step in refitted]
-        options = {step: {"sample_weight": weights[step][indices[half]]} for step in weights}
-        return delayed(_used_after_refit)(steps, options, predicate_set, *data, y is not None, seed)
-
-    # Each half needs its share of the rows that have any weight.
-    keys = [target, *(of_rows[indices] > 0 for of_rows in weights.values())]
-    strata = pd.Series(target).groupby(keys).ngroup().to_numpy()
-    seeds = rng.integers(2**31, size=n_fits).tolist()
-    counts: Counter[str] = Counter()
-    with progress_bar("Refitting", n_fits, "fit") as bar:
-        for used in Parallel(n_jobs, return_as="generator")(map(refit, seeds)):
-            counts.update(used)
-            bar.update()
-
-    fitted = last.used_units()
-    others = last.rules_.columns if last.unit == "column" else ()
-    names = pd.Index(list(dict.fromkeys([*fitted, *counts, *others])), name=last.unit)
-    fractions = [counts[name] / n_fits for name in names]
-    result = pd.DataFrame({"share": fractions, "in_rules": names.isin(fitted)}, names)
-    return result.sort_values("share", ascending=False, kind="stable")
-
-
-def _check_can_refit(context: AuditContext, y: Any) -> None:
+    last = context.last
     if context.extractor is None:
         raise TypeError(
             "stability refits every step, so it takes the whole pipeline, with its "
@@ -119,13 +75,51 @@ def _check_can_refit(context: AuditContext, y: Any) -> None:
     if y is None and any(from_labels):
         raise ValueError("This pipeline was fitted on labels, so stability needs them too, as y.")
     if y is not None and from_labels and not any(from_labels):
-        raise ValueError(
-            "This pipeline learned the network's answers, so call stability without y."
-        )
+        raise ValueError("This pipeline was fitted without labels, so call stability without y.")
+
+    rng = make_rng(random_state)
+    indices = some_of(len(context.rows), max_rows, rng)
+    labels = context.labels_at(y, indices)
+    # Regions change no rule, so there is no need to find them again.
+    steps = [step for step in context.steps if not isinstance(step, CausalRegionGrounder)]
+    weights = {i: w[indices] for i, w in _weights_by_step(context, steps, sample_weight).items()}
+
+    fitted = context.predicate_set
+    rows = context.take(indices).prepared
+    activations, outputs = fitted.read(rows)
+    if y is None and outputs is None:
+        raise ValueError("No network predicts here, so stability needs y, as fit did.")
+    target = outputs.predictions if outputs and y is None else fitted.classes.translate(labels)
+    if len(np.unique(target)) < 2:
+        raise ValueError("These rows are all of one class. Pass rows of at least two.")
+    run = ForwardPass(fitted.predictor, rows, [fitted.layer], [activations], outputs, target)
+
+    # Each half needs its part of the rows that have any weight.
+    keys = [target, *(of_rows > 0 for of_rows in weights.values())]
+    strata = pd.Series(target).groupby(keys).ngroup().to_numpy()
+
+    def refit(seed: int) -> object:
+        half = _stratified_half(strata, np.random.default_rng(seed))
+        options = {i: {"sample_weight": of_rows[half]} for i, of_rows in weights.items()}
+        return delayed(_refit)(clone(steps), options, run.take(half), y is not None, seed)
+
+    seeds = rng.integers(2**31, size=n_fits).tolist()
+    counts: Counter[str] = Counter()
+    with progress_bar("Refitting", n_fits, "fit") as bar:
+        for used in Parallel(n_jobs, return_as="generator")(map(refit, seeds)):
+            counts.update(used)
+            bar.update()
+
+    in_rules = last.used_units()
+    others = last.rules_.columns if last.unit == "column" else ()
+    names = pd.Index(list(dict.fromkeys([*in_rules, *counts, *others])), name=last.unit)
+    fractions = [counts[name] / n_fits for name in names]
+    result = pd.DataFrame({"share": fractions, "in_rules": names.isin(in_rules)}, names)
+    return result.sort_values("share", ascending=False, kind="stable")
 
 
 def _weights_by_step(
-    context: AuditContext, steps: list[Any], sample_weight: Any
+    context: AuditContext, steps: list[BaseEstimator], sample_weight: ArrayLike | None
 ) -> dict[int, np.ndarray]:
     """Return each row's weight, under the position of each step that takes weights."""
     learners = {i: step for i, step in enumerate(steps) if isinstance(step, RuleClassifier)}
@@ -153,25 +147,16 @@ def _stratified_half(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray
     return np.sort(np.hstack([rng.permutation(rows)[: (len(rows) + 1) // 2] for rows in members]))
 
 
-def _used_after_refit(
-    steps: list[Any],
-    options: dict[int, dict[str, np.ndarray]],
-    fitted: PredicateSet,
-    rows: Inputs,
-    activations: Any,
-    outputs: Predictions | None,
-    target: np.ndarray,
-    from_labels: bool,
-    seed: int,
+def _refit(
+    steps: list[BaseEstimator], options: dict[int, dict], run: ForwardPass, has_y: bool, seed: int
 ) -> list[str]:
+    """Fit the steps, each with the ``options`` for its position. Return what the last one uses."""
     extractor, *middle, last = steps
     for step in (*middle, last):
         if "random_state" in step.get_params():
             step.set_params(random_state=seed)
-    predicate_set = PredicateSet.fit(
-        fitted.predictor, fitted.layer, activations, target, extractor.top_k, None
-    )
-    table, y = predicate_set.tabulate(rows, activations, outputs), target if from_labels else None
+    _, table = fit_predicates(extractor, run)
+    y = run.labels if has_y else None
     with warnings.catch_warnings(action="ignore"):  # the fit itself has given them
         for position, step in enumerate(middle, 1):
             table = step.fit_transform(table, y, **options.get(position, {}))

@@ -1,12 +1,12 @@
-"""What does this term do to the network's answer, and what if the text read another?"""
+"""What does this term do to the network's prediction, and what if the text read another?"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
 from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import as_list, check_count
@@ -33,8 +33,8 @@ Occurrences = dict[int, list[Word]]  # of a term, by row
 
 @one_call()
 def word_effects(
-    pipeline: Any,
-    X: Any,
+    pipeline: BaseEstimator,
+    X: object,
     words: Collection[str] | Mapping[str, str],
     *,
     max_texts: int = _MAX_TEXTS,
@@ -59,21 +59,15 @@ def word_effects(
     -------
     DataFrame
         A row per ``word`` and ``class``, with the number of ``texts`` tested, the mean ``shift``
-        in the class's probability, and the share of the texts that ``flipped`` into the class or
-        out of it. ``shift_low``, ``shift_high`` and the same for flips are 95% intervals. ``edit``
-        says what was done to the word.
+        in the class's probability, and the fraction of the texts that ``flipped`` into the class
+        or out of it. ``shift_low``, ``shift_high`` and the same for flips are 95% intervals.
+        ``edit`` says what was done to the word.
     """
     check_count("max_texts", max_texts)
-    return word_effects_of(AuditContext.of(pipeline, X, "word_effects"), edits_of(words), max_texts)
-
-
-def word_effects_of(
-    context: AuditContext, edits: Mapping[str, str | None], max_texts: int = _MAX_TEXTS
-) -> pd.DataFrame:
-    context = context.advanced_to(TEXTS)
+    edits = _edits_of(words)
+    context = AuditContext.of(pipeline, X, "word_effects").advanced_to(TEXTS)
     context.require_network()
-    context = context.sample(_SEARCHED_TEXTS, np.random.default_rng(0))
-    editor = _Editor(context)
+    editor = _Editor(context.sample(_SEARCHED_TEXTS))
     places = {term: editor.occurrences_of(term, new, max_texts) for term, new in edits.items()}
     if absent := [term for term, words in places.items() if not words]:
         warn(
@@ -81,24 +75,31 @@ def word_effects_of(
             "before the model cuts it off, and beside some other word if it is deleted."
         )
 
-    tested = np.array(sorted(set().union(*places.values())), dtype=int)
-    before = editor.query([editor.texts[row] for row in tested])
-    classes, records = context.predicate_set.classes, []
+    tested = sorted(set().union(*places.values()))
+    before = editor.query([editor.texts[row] for row in tested]) if tested else None
+    classes = context.predicate_set.classes
+    records = []
     with progress_bar("Editing words", len(edits), "word") as bar:
         for term, new in edits.items():
-            indices = np.searchsorted(tested, list(places[term]))
-            after = editor.query_edited(places[term], new)
-            for position, label in enumerate(classes.labels.tolist()):
-                record = {"word": term, "class": label, "texts": len(indices)}
-                effects = _effects(before, indices, after, position, label)
-                records.append(record | effects | {"edit": editor.describe(new)})
+            shifts = flips = np.zeros((0, len(classes.labels)))  # (texts, classes)
+            if before is not None and places[term]:
+                indices = np.searchsorted(tested, list(places[term]))
+                after = editor.query_edited(places[term], new)
+                shifts = after.probabilities - before.probabilities[indices]
+                was_in_class = before.predictions[indices, None] == classes.labels
+                flips = was_in_class != (after.predictions[:, None] == classes.labels)
+            for label, shift, flip in zip(classes.labels.tolist(), shifts.T, flips.T, strict=True):
+                record = {"word": term, "class": label, "texts": len(shift)}
+                record |= mean_of("shift", shift) | fraction_of("flipped", flip)
+                records.append(record | {"edit": editor.describe(new)})
             bar.update()
     effects = pd.DataFrame(records)
+    effects[["shift_low", "shift_high"]] = effects[["shift_low", "shift_high"]].clip(-1, 1)
     effects["class"] = shown_labels(effects["class"], classes.printed)
     return effects
 
 
-def edits_of(words: Any) -> dict[str, str | None]:
+def _edits_of(words: object) -> dict[str, str | None]:
     """Return each term's replacement, or None to mask it."""
     edits = dict(words) if isinstance(words, Mapping) else dict.fromkeys(as_list(words))
     if isinstance(words, set | frozenset):  # whose order changes from run to run
@@ -112,32 +113,19 @@ def edits_of(words: Any) -> dict[str, str | None]:
     return edits
 
 
-def _effects(
-    before: Predictions | None,
-    rows: np.ndarray,
-    after: Predictions | None,
-    position: int,
-    label: Any,
-) -> dict[str, float]:
-    shifts = flips = np.zeros(0)
-    if before is not None and after is not None:
-        shifts = after.probabilities[:, position] - before.probabilities[rows, position]
-        flips = (after.predictions == label) != (before.predictions[rows] == label)
-    shift = {name: float(np.clip(x, -1, 1)) for name, x in mean_of("shift", shifts).items()}
-    return shift | fraction_of("flipped", flips)
-
-
 class _Editor:
+    """Finds a term where the network reads it, and runs the network on the edited texts."""
+
     def __init__(self, context: AuditContext) -> None:
-        self.context, self.predicate_set = context, context.predicate_set
+        self.context = context
         self.like = context.rows if context.earlier else context.prepared
         self.texts = as_passages(self.like)
         self.window = self._find_window()
-        self._truncated = cache(self._find_truncated)
+        self._unread = cache(self._find_unread)
         # An earlier step reads the text, which a mask token would never be part of.
         self.masking = None
         if not context.earlier:
-            masking = self.predicate_set.word_masking(self.like, keep_outputs=True)
+            masking = context.predicate_set.word_masking(self.like, keep_outputs=True)
             last = context.steps[-1]
             deletes = isinstance(last, CausalTokenGrounder) and last.masks_by_deleting()
             self.masking = replace(masking, window=self.window, deletes=deletes)
@@ -146,10 +134,10 @@ class _Editor:
         last = self.context.steps[-1]
         if isinstance(last, TextGrounder) and last.rules_.window is not None:
             return last.rules_.window
-        rows = self.context.sample(_MAX_TEXTS, np.random.default_rng(0)).prepared
+        rows = self.context.sample(_MAX_TEXTS).prepared
         if not (isinstance(rows, Texts) or rows.holds_pairs):  # as after a vectorizer
             return None
-        masking = self.predicate_set.word_masking(rows, keep_outputs=True)
+        masking = self.context.predicate_set.word_masking(rows, keep_outputs=True)
         return find_window(masking, as_passages(rows))
 
     def describe(self, new: str | None) -> str:
@@ -158,18 +146,19 @@ class _Editor:
         return "deleted" if new == "" or self.masking is None else self.masking.description
 
     def occurrences_of(self, term: str, new: str | None, max_texts: int) -> Occurrences:
-        terms, is_deleted = Terms([term]), self.describe(new) == "deleted"
+        terms = Terms([term])
+        is_deleted = self.describe(new) == "deleted"
         places = {}
         for row, text in enumerate(self.texts):
             words = [word for word in terms.find(text) if self._is_read(row, word)]
+            if not words:
+                continue
             # Many models fail on a text with no word.
-            if words and (
-                not is_deleted or has_word(edited(text, {}, words + self._truncated(row)))
-            ):
+            if not is_deleted or has_word(edited(text, {}, words + self._unread(row))):
                 places[row] = words
         if places and self.context.earlier and self.window is not None:
-            places = self._without_truncated(places)
-        rows = np.array(list(places))[some_of(len(places), max_texts, np.random.default_rng(0))]
+            places = self._without_unread(places)
+        rows = np.array(list(places))[some_of(len(places), max_texts)]
         chosen = {row: places[row] for row in rows.tolist()}
         if not (chosen and isinstance(self.masking, TokenMasking)):
             return chosen
@@ -177,9 +166,9 @@ class _Editor:
         return {row: chosen[row] for row, flags in zip(chosen, are_read, strict=True) if any(flags)}
 
     def _is_read(self, row: int, word: Word) -> bool:
-        return all(end <= word.start or word.end <= start for _, start, end in self._truncated(row))
+        return all(end <= word.start or word.end <= start for _, start, end in self._unread(row))
 
-    def _find_truncated(self, row: int) -> list[Word]:
+    def _find_unread(self, row: int) -> list[Word]:
         """Return the stretches of a text that the network's input does not depend on."""
         text = self.texts[row]
         if self.window is None or not (stretches := self.window.unread(text)):
@@ -190,7 +179,7 @@ class _Editor:
         whole, part = as_passages(self._on([text, edited(text, {}, stretches)]).prepared)
         return stretches if read_part(whole, self.window) == read_part(part, self.window) else []
 
-    def _without_truncated(self, places: Occurrences) -> Occurrences:
+    def _without_unread(self, places: Occurrences) -> Occurrences:
         """Drop the texts in which a term passes the earlier steps, and is then cut off."""
         whole = as_passages(self._on([self.texts[row] for row in places]).prepared)
         ablated = as_passages(self._on(self._replaced(places, "")).prepared)
@@ -204,22 +193,20 @@ class _Editor:
     def _on(self, texts: Sequence[str]) -> AuditContext:
         return self.context.on(passages_like(self.like, texts))
 
-    def query(self, texts: Sequence[str]) -> Predictions | None:
-        return self.predicate_set.query(self._on(texts).received) if texts else None
+    def query(self, texts: Sequence[str]) -> Predictions:
+        return self.context.predicate_set.query(self._on(texts).received)
 
-    def query_edited(self, places: Occurrences, new: str | None) -> Predictions | None:
-        if new is None and self.masking is not None and places:
-            cases = [
-                (self.texts[row], words + self._truncated(row)) for row, words in places.items()
-            ]
-            return run_by_length(self.predicate_set, self.masking, cases)
-        return self.query(self._replaced(places, new or ""))
+    def query_edited(self, places: Occurrences, new: str | None) -> Predictions:
+        if new is not None or self.masking is None:
+            return self.query(self._replaced(places, new or ""))
+        cases = [(self.texts[row], words + self._unread(row)) for row, words in places.items()]
+        return run_by_length(self.context.predicate_set, self.masking, cases)
 
     def _replaced(self, places: Occurrences, new: str) -> list[str]:
         texts = []
         for row, words in places.items():
             replacements = {word: _match_case(self.texts[row], word, new) for word in words}
-            texts.append(edited(self.texts[row], replacements, self._truncated(row)))
+            texts.append(edited(self.texts[row], replacements, self._unread(row)))
         return texts
 
 

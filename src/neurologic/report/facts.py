@@ -1,4 +1,4 @@
-"""The head of a report: what was explained, and what the page discloses."""
+"""The head of a report: what was explained, and on which rows."""
 
 import os
 from importlib.metadata import version
@@ -6,9 +6,9 @@ from importlib.metadata import version
 from sklearn.pipeline import Pipeline
 
 from neurologic._display.formats import listed
+from neurologic._utils.checks import Seed
 from neurologic.audit.context import AuditContext
-from neurologic.grounding.regions.grounder import CausalRegionGrounder
-from neurologic.report.results import AuditResults, Seed
+from neurologic.report.results import AuditResults
 
 
 def facts_of(results: AuditResults) -> dict[str, str]:
@@ -21,31 +21,6 @@ def facts_of(results: AuditResults) -> dict[str, str]:
         "Seed": _seeds(results),
         "Version": f"neurologic {version('neurologic')}, {type(context.last).__name__}",
     }
-
-
-def disclosure_of(results: AuditResults, max_rows: int) -> str:
-    """Say what the page shows of the user's data, for whoever is about to share it."""
-    context = results.context
-    groups = "" if results.groups is None else " It names the groups that were asked for."
-    if not max_rows:
-        return (
-            f"This page quotes no {results.unit}. It shows the thresholds, categories or words in "
-            f"its rules and findings.{groups}"
-        )
-    if results.is_table:
-        how = (
-            f", in at most {len(results.quotable_columns):,} of their "
-            f"{len(context.columns.columns):,} columns. It leaves out their index, identifiers, "
-            "free text and columns that the network does not read"
-        )
-    elif isinstance(context.last, CausalRegionGrounder):
-        how = ", and crops of training images"
-    else:
-        how = ", with any names in them" if results.unit == "text" else ""
-    return (
-        f"This page quotes some of the checked {results.unit}s{how}.{groups} "
-        "With max_rows=0 it quotes none."
-    )
 
 
 def _model(context: AuditContext) -> str:
@@ -102,7 +77,7 @@ def _rows(results: AuditResults) -> str:
 
 
 def _seeds(results: AuditResults) -> str:
-    steps = [step for step in results.context.later if hasattr(step, "random_state")]
+    steps = [step for step in results.context.steps if hasattr(step, "random_state")]
     seeds = {type(step).__name__: _seed(step.random_state) for step in steps}
     if len(set(seeds.values())) == 1:
         seeds = {"the fit": next(iter(seeds.values()))}
@@ -111,6 +86,4 @@ def _seeds(results: AuditResults) -> str:
 
 
 def _seed(random_state: Seed) -> str:
-    if random_state is None:
-        return "none"
     return "a generator" if hasattr(random_state, "randint") else str(random_state)

@@ -10,7 +10,7 @@ from neurologic.audit.failures import is_unusual
 from neurologic.grounding.base import SURROGATE
 from neurologic.report.results import AuditResults
 
-Findings = Iterator[tuple[str, str]]  # a headline, and its evidence
+Findings = Iterator[tuple[str, str, str]]  # the id of a section to link to, a headline, a detail
 
 _NOTABLE_EFFECT = 0.0025
 _OVERSTATED = 2  # times the network's effect
@@ -26,59 +26,41 @@ _SMALL_SHIFT = 0.02
 
 
 def findings_of(results: AuditResults) -> list[tuple[str, str, str]]:
-    """Return each finding as the id of the section that it links to, a headline and a detail."""
-    checks = [
-        ("agreement", _rows),
-        ("failures", _agreement),
-        ("agreement", _baselines),
-        ("columns", _columns),
-        ("words", _words),
-        ("groups", _groups),
-        ("confusion", _classes),
-        ("clauses", _clauses),
-        ("neurons", _neurons),
-        ("", _errors),
-    ]
-    return [(section, *finding) for section, check in checks for finding in check(results)]
+    checks = _rows, _agreement, _columns, _words, _groups, _classes, _clauses, _neurons, _errors
+    return [finding for check in checks for finding in check(results)]
 
 
 def _rows(results: AuditResults) -> Findings:
     seen = results.context.seen_in_fit
     if seen is not None and seen.mean() >= _SEEN_FRACTION:
         detail = f"{seen.mean():.0%} of the {results.unit}s are identical to ones used in the fit."
-        yield "These figures may be too optimistic.", detail
+        yield "agreement", "These figures may be too optimistic.", detail
     low, high = results.stages.loc[results.final_stage, ["agreement_low", "agreement_high"]]
     if high - low > _WIDE_INTERVAL:
         detail = f"With {results.n_rows:,}, agreement could be from {low:.0%} to {high:.0%}."
-        yield f"There are too few {results.unit}s to be sure.", detail
+        yield "agreement", f"There are too few {results.unit}s to be sure.", detail
 
 
 def _agreement(results: AuditResults) -> Findings:
+    """Compare the rules' agreement with a fixed bar, a constant, and the plain surrogate."""
     if (agreement := results.agrees.mean()) < _LOW_AGREEMENT:
-        detail = f"They disagree on {1 - agreement:.0%} of the {results.unit}s."
-        yield f"The rules are only a rough approximation of the {results.reference}.", detail
-
-
-def _baselines(results: AuditResults) -> Findings:
+        headline = f"The rules are only a rough approximation of the {results.reference}."
+        yield "failures", headline, f"They disagree on {1 - agreement:.0%} of the {results.unit}s."
     assessment = results.assessment
-    agreement = results.agrees.mean()
     majority = assessment.constant.clauses[0].label
     constant_agrees = assessment.expected == majority
     baseline = constant_agrees.mean()
     if not _beats(results, constant_agrees) or agreement - baseline < _GAP_CLOSED * (1 - baseline):
-        yield (
-            f"The rules {'barely beat' if agreement > baseline else 'do not beat'} a constant.",
-            f"They reach {agreement:.1%}. Always predicting the majority class, "
-            f"\u201c{results.name_of(majority)}\u201d, reaches {baseline:.1%}.",
-        )
-    elif SURROGATE in assessment.predicted and agreement < _NEARLY_PERFECT:
-        surrogate_agrees = assessment.predicted[SURROGATE] == assessment.expected
-        if not _beats(results, surrogate_agrees):
-            yield (
-                "The rules are not clearly better than a plain surrogate.",
-                f"They reach {agreement:.1%}, and {results.context.last.surrogate_name} reaches "
-                f"{surrogate_agrees.mean():.1%}.",
-            )
+        verdict = "barely beat" if agreement > baseline else "do not beat"
+        rival = f"Always predicting the majority class, \u201c{results.name_of(majority)}\u201d,"
+        detail = f"They reach {agreement:.1%}. {rival} reaches {baseline:.1%}."
+        yield "agreement", f"The rules {verdict} a constant.", detail
+    elif results.grounder and SURROGATE in assessment.predicted and agreement < _NEARLY_PERFECT:
+        rival_agrees = assessment.predicted[SURROGATE] == assessment.expected
+        if not _beats(results, rival_agrees):
+            rival = results.grounder.surrogate_name
+            detail = f"They reach {agreement:.1%}, and {rival} reaches {rival_agrees.mean():.1%}."
+            yield "agreement", "The rules are not clearly better than a plain surrogate.", detail
 
 
 def _beats(results: AuditResults, rival_agrees: np.ndarray) -> bool:
@@ -91,19 +73,15 @@ def _columns(results: AuditResults) -> Findings:
     effects = results.columns.sort_values("network", ascending=False)
     omitted = effects[(effects["network_low"] >= _NOTABLE_EFFECT) & (effects["rules"] == 0)]
     if items := [f"{name} ({effect:.1%})" for name, effect in omitted["network"].items()]:
-        yield (
-            f"The rules omit {_counted('column', items)} that the network uses.",
-            "Permuting such a column changes none of the rules' predictions, but this fraction of "
-            f"the network's: {listed(items)}.",
-        )
+        headline = f"The rules omit {_counted('column', items)} that the network uses."
+        change = "none of the rules' predictions, but this fraction of the network's"
+        yield "columns", headline, f"Permuting such a column changes {change}: {listed(items)}."
     overstated = effects[effects["rules_low"] > _OVERSTATED * effects["network_high"]]
     rows = overstated.sort_values("rules", ascending=False).itertuples()
     if items := [f"{row.Index} ({row.rules:.1%} against {row.network:.1%})" for row in rows]:
-        yield (
-            f"The rules overstate {_counted('column', items)}.",
-            "Permuting such a column changes far more of the rules' predictions than of the "
-            f"network's: {listed(items)}.",
-        )
+        headline = f"The rules overstate {_counted('column', items)}."
+        change = "far more of the rules' predictions than of the network's"
+        yield "columns", headline, f"Permuting such a column changes {change}: {listed(items)}."
 
 
 def _words(results: AuditResults) -> Findings:
@@ -111,12 +89,10 @@ def _words(results: AuditResults) -> Findings:
         return
     words = results.words[results.words["class"] == results.words["word"].map(results.word_classes)]
     weak = words[(words["texts"] >= _FEWEST_TEXTS) & (words["shift_low"] > -_SMALL_SHIFT)]
-    if len(weak):
-        yield (
-            "The rules use words that hardly affect the network.",
-            f"Masking such a word lowers its class's probability by under {100 * _SMALL_SHIFT:.0f} "
-            f"points: {listed(weak['word'].tolist())}.",
-        )
+    if items := weak["word"].tolist():
+        change = f"lowers its class's probability by under {100 * _SMALL_SHIFT:.0f} points"
+        detail = f"Masking such a word {change}: {listed(items)}."
+        yield "words", "The rules use words that hardly affect the network.", detail
 
 
 def _groups(results: AuditResults) -> Findings:
@@ -127,7 +103,7 @@ def _groups(results: AuditResults) -> Findings:
     if items:
         reference = "model" if results.reference == "network" else "labels"
         headline = f"The rules match the {reference} less often for {_counted('group', items)}."
-        yield headline, f"Agreement falls to {'; '.join(items)}."
+        yield "groups", headline, f"Agreement falls to {'; '.join(items)}."
 
 
 def _classes(results: AuditResults) -> Findings:
@@ -143,7 +119,7 @@ def _classes(results: AuditResults) -> Findings:
     if items := [f"{name} ({recall:.0%})" for recall, name in sorted(weak)]:
         reference = "model's predictions" if results.reference == "network" else "labels"
         headline = f"The rules often miss {'one class' if len(items) == 1 else 'some classes'}."
-        yield headline, f"Recall against the {reference} is low for {listed(items)}."
+        yield "confusion", headline, f"Recall against the {reference} is low for {listed(items)}."
 
 
 def _clauses(results: AuditResults) -> Findings:
@@ -151,7 +127,7 @@ def _clauses(results: AuditResults) -> Findings:
     if weak and len(results.clauses) > 1:
         items = [f"clause {clause['number']} ({clause['agreement']:.0%})" for clause in weak]
         headline = f"The rules have {_counted('weak clause', items)}."
-        yield headline, f"Agreement is low for {listed(items)}."
+        yield "clauses", headline, f"Agreement is low for {listed(items)}."
 
 
 def _neurons(results: AuditResults) -> Findings:
@@ -166,21 +142,22 @@ def _neurons(results: AuditResults) -> Findings:
     )
     names = [str(results.name_of(label)) for label in weak.index]
     detail = (
-        f"The rules started from the {weak['neurons'].max()} purest neurons for "
-        f"{'each class' if is_weak_overall else listed(names)}. Patching in their activations from "
-        f"another class changes {lost:.1%} of the network's predictions. Patching as many random "
-        f"neurons changes {lost_random:.1%}."
+        f"The rules were built on {weak['neurons'].max()} neurons for "
+        f"{'each class' if is_weak_overall else listed(names)}. Giving those the activations of "
+        f"another class changes {lost:.1%} of the network's predictions, against "
+        f"{lost_random:.1%} for as many random neurons."
     )
     if lost_all < 0.5:
         detail += f" Even the whole layer, at the positions that were read, changes {lost_all:.1%}."
-    yield "The predicates' neurons are not the network's mechanism.", detail
+    yield "neurons", "The predicates' neurons are not the network's mechanism.", detail
 
 
 def _errors(results: AuditResults) -> Findings:
     # An error's message may quote a row, so the page gives only its type.
-    for kind, error in results.errors.items():
-        detail = f"The attempt ended in a {error}. For its message, call neurologic.{kind}_effects."
-        yield f"The effects of the {kind}s could not be checked.", detail
+    for audit, error in results.errors.items():
+        detail = f"The attempt ended in a {error}. For its message, call neurologic.{audit}."
+        kind = audit.removesuffix("_effects")
+        yield "", f"The effects of the {kind}s could not be checked.", detail
 
 
 def _counted(noun: str, items: Sized) -> str:

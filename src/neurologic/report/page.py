@@ -9,15 +9,14 @@ from sklearn.base import BaseEstimator
 
 from neurologic._display.rendering import environment
 from neurologic._utils.call_cache import one_call
-from neurologic._utils.checks import check_count, check_option
+from neurologic._utils.checks import Seed, check_count, check_option
 from neurologic._utils.files import replacing
 from neurologic.audit.context import AuditContext
-from neurologic.grounding.base import Grounder
 from neurologic.logic.legend import legend
 from neurologic.report import tables
-from neurologic.report.facts import disclosure_of, facts_of
+from neurologic.report.facts import facts_of
 from neurologic.report.findings import findings_of
-from neurologic.report.results import AuditResults, Record, Seed
+from neurologic.report.results import AuditResults
 
 
 @one_call()
@@ -74,34 +73,28 @@ def write_report(
         raise TypeError(f"path must name a file, got a {type(path).__name__}. Pass labels as y=.")
     if words is not None and not effects:
         raise ValueError("words are tested only with effects=True. Drop one of the two arguments.")
-    results = AuditResults.of(AuditContext.of(pipeline, X, "write_report"), y, by, random_state)
+    context = AuditContext.of(pipeline, X, "write_report")
     with replacing(path) as file:  # first, so that a wrong folder fails before the long work
-        contents = _contents(results, max_rows)
+        results = AuditResults(context, y, by, random_state)
         if effects:
             results.measure_effects(words)
-        contents |= {"words": tables.words(results), "findings": findings_of(results)}
-        page = environment().get_template("report/page.html").render(contents, title=title)
+        grounder = results.grounder
+        # A region grounder's rules are the hidden rules, which need not be shown twice.
+        hidden = grounder.hidden_rules_ if grounder and grounder.unit != "predicate" else None
+        contents = {
+            "facts": facts_of(results),
+            "findings": findings_of(results),
+            "rules": tables.rules(results, max_rows),
+            "hidden": results.score_clauses(hidden, results.context.table) if hidden else [],
+            "hidden_legend": legend(hidden.clauses) if hidden else [],
+            "confusion": tables.confusion(results),
+            "groups": tables.groups(results),
+            "words": tables.words(results),
+            "predicates": tables.predicates(results, max_rows),
+            "grounder_section": grounder and grounder.report_section(results.context.table),
+            "disagreements": tables.disagreements(results, max_rows),
+        }
+        template = environment().get_template("report/page.html")
+        page = template.render(contents, results=results, title=title, max_rows=max_rows)
         file.write(page.encode(errors="replace"))
     return Path(path)
-
-
-def _contents(results: AuditResults, max_rows: int) -> Record:
-    context = results.context
-    last = context.last
-    is_grounded = isinstance(last, Grounder)
-    has_hidden = is_grounded and last.unit != "predicate"  # that differ from its rules_
-    return {
-        "results": results,
-        "facts": facts_of(results),
-        "disclosure": disclosure_of(results, max_rows),
-        "rules": tables.rules(results, max_rows),
-        "surrogate_is": last.surrogate_name if is_grounded else "",
-        "hidden": results.score_clauses(last.hidden_rules_, context.table) if has_hidden else [],
-        "hidden_legend": legend(last.hidden_rules_.clauses) if has_hidden else [],
-        "confusion": tables.confusion(results),
-        "groups": tables.groups(results),
-        "predicates": tables.predicates(results, max_rows),
-        "grounder_section": last.report_section(context.table) if is_grounded else None,
-        "disagreements": tables.disagreements(results, max_rows),
-        "max_rows": max_rows,
-    }

@@ -6,32 +6,29 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from neurologic._display.formats import shown_value
 from neurologic.audit.evaluation import by_group
-from neurologic.audit.examples import STRONGEST, examples_of, inputs_at
-from neurologic.audit.views import shown_input, shown_value
-from neurologic.grounding.base import Grounder, Meaning
+from neurologic.audit.examples import inputs_at, shown_input
+from neurologic.grounding.base import Meaning
 from neurologic.grounding.tabular.rare import common_categories
 from neurologic.logic import OneOf
 from neurologic.logic.legend import legend
 from neurologic.logic.naming import predicates_in
 from neurologic.report.results import AuditResults, Record
+from neurologic.rules.assessment import MAJORITY, NETWORK
 
 _FIRST_CLAUSES = 16
 _MANY_LISTS = 30
 _FIRST_CLAUSES_WITH_LISTS = 4  # each takes several lines
-_MATRIX_CLASSES = 12
-_MISTAKES = 12
 _PREDICATES = 40
 _EXAMPLES = 3
-_EXAMPLE_COLUMNS = 8
-_DISAGREEMENT_COLUMNS = 30
 _WORD_CLASSES = 4
 
 
 def rules(results: AuditResults, max_rows: int) -> Record:
     """Return the first clauses and the last. Each note goes with the first clause that needs it."""
-    last = results.context.last
-    notes = legend(last.rules_.clauses)
+    clauses = results.context.rules.clauses
+    notes = legend(clauses)
     count = _FIRST_CLAUSES_WITH_LISTS if len(notes) > _MANY_LISTS else _FIRST_CLAUSES
     shown: list[Record] = []
     for clause in [*results.clauses[:-1][: count - 1], results.clauses[-1]]:
@@ -40,43 +37,36 @@ def rules(results: AuditResults, max_rows: int) -> Record:
         notes = [note for note in notes if note not in needed]
         shown.append(clause | {"notes": needed, "illustration": ""})
     image_key = ""
-    if max_rows and isinstance(last, Grounder):
-        clauses = [last.rules_.clauses[record["number"]] for record in shown]
-        for record, illustration in zip(shown, last.illustrations(clauses), strict=True):
+    if max_rows and results.grounder:
+        illustrations = results.grounder.illustrations([clauses[row["number"]] for row in shown])
+        for record, illustration in zip(shown, illustrations, strict=True):
             record["illustration"] = illustration
-        image_key = last.illustration_note()
+        image_key = results.grounder.illustration_note()
     more = len(results.clauses) - len(shown)
     return {"clauses": shown, "more": more, "notes": notes, "image_key": image_key}
 
 
 def confusion(results: AuditResults) -> Record:
-    """Return the confusion matrix, or for many classes only the most common mistakes."""
+    """Count each pair of an expected and a predicted class. The commonest mistakes come first."""
     expected = results.assessment.expected
-    predicted = results.assessment.predicted[results.final_stage]
-    counts = pd.DataFrame({"expected": expected, "predicted": predicted}).value_counts()
-    labels = sorted({*expected.tolist(), *predicted.tolist()})
-    if len(labels) <= _MATRIX_CLASSES:
-        matrix = [[int(counts.get((row, column), 0)) for column in labels] for row in labels]
-        names = list(map(results.name_of, labels))
-        return {"matrix": matrix, "names": names, "headings": [f"rules: {name}" for name in names]}
+    counts = pd.DataFrame({"expected": expected, "predicted": results.predicted}).value_counts()
+    labels = sorted({*expected.tolist(), *results.predicted.tolist()})
     mistakes = [(a, b, count) for (a, b), count in counts.items() if a != b]
-    return {"matrix": None, "mistakes": mistakes[:_MISTAKES]}
+    headings = {label: f"rules: {results.name_of(label)}" for label in labels}
+    return {"headings": headings, "counts": counts.to_dict(), "mistakes": mistakes}
 
 
 def groups(results: AuditResults) -> list[Record]:
     if results.groups is None:
         return []
     scores = results.as_agreement(by_group(results.assessment, results.groups))
-    records = []
-    for start in range(0, len(scores), len(results.stages)):
-        group = scores.iloc[start : start + len(results.stages)]
-        name = ", ".join(map(shown_value, group.index[0][:-1]))
-        group = group.set_axis(results.stages.index)
-        record = group.loc[results.final_stage].to_dict() | {"name": name}
-        record["baseline"] = group.loc["majority baseline", "agreement"]
-        record["accuracy"] = group.loc["network", "accuracy"] if "accuracy" in group else None
-        records.append(record)
-    return records
+    stage = scores.index.get_level_values(-1)
+    final = scores[stage == results.final_stage].copy()
+    final["name"] = [", ".join(map(shown_value, key[:-1])) for key in final.index]
+    final["baseline"] = scores.loc[stage == MAJORITY, "agreement"].to_numpy()
+    if "accuracy" in scores:
+        final["accuracy"] = scores.loc[stage == NETWORK, "accuracy"].to_numpy()
+    return final.to_dict("records")
 
 
 def words(results: AuditResults) -> list[Record]:
@@ -100,19 +90,17 @@ def predicates(results: AuditResults, max_rows: int) -> list[Record]:
     context = results.context
     if (predicate_set := context.network_predicates) is None:
         return []
-    last = context.last
-    hidden = last.hidden_rules_ if isinstance(last, Grounder) else last.rules_
+    hidden = results.grounder.hidden_rules_ if results.grounder else context.rules
     names = [name for name in hidden.used_columns if name in predicate_set.conditions][:_PREDICATES]
     if not names:
         return []
-    printed = {c.column: replace(c, negated=False) for c in predicates_in(last.rules_.clauses)}
-    meanings = last.meanings(context.table, names) if isinstance(last, Grounder) else {}
-    examples = examples_of(context, names, _EXAMPLES)
+    printed = {c.column: replace(c, negated=False) for c in predicates_in(context.rules.clauses)}
+    meanings = results.grounder.meanings(context.table, names) if results.grounder else {}
     by_name = predicate_set.predicates.set_index("name")
     records = []
     for name in names:
         meaning = meanings.get(name, Meaning(""))
-        strongest = examples[examples["kind"] == STRONGEST].loc[name, "row"].to_numpy()[:max_rows]
+        strongest = np.argsort(-context.activations(name), kind="stable")[:_EXAMPLES]
         first_columns = meaning.columns or context.rules.used_columns
         record = {
             "test": str(printed.get(name, predicate_set.conditions[name])),
@@ -121,7 +109,7 @@ def predicates(results: AuditResults, max_rows: int) -> list[Record]:
             "coverage": context.response.table[name].mean(),
             "meaning": meaning.text,
             "crops": meaning.crops if max_rows else None,
-            "examples": _quoted(results, strongest, first_columns, _EXAMPLE_COLUMNS),
+            "examples": _quoted(results, strongest[:max_rows], first_columns, max_columns=8),
         }
         records.append(record)
     return records
@@ -134,17 +122,17 @@ def disagreements(results: AuditResults, max_rows: int) -> Record:
     wrong = np.flatnonzero(~results.agrees)
     confidence = np.full(len(wrong), np.nan)
     if results.reference == "network" and len(wrong):
-        columns = context.positions(assessment.expected[wrong])
+        columns = pd.Index(context.outputs.classes.labels).get_indexer(assessment.expected[wrong])
         confidence = context.outputs.probabilities[wrong, columns]
     order = np.argsort(-confidence, kind="stable")[:max_rows]
-    quoted = _quoted(results, wrong[order], context.rules.used_columns, _DISAGREEMENT_COLUMNS)
+    quoted = _quoted(results, wrong[order], context.rules.used_columns, max_columns=30)
     deciding = context.rules.decide(context.rule_rows)
     truth = assessment.truth
     for record, rank in zip(quoted["rows"], order, strict=True):
         row = wrong[rank]
         record["expected"] = results.name_of(assessment.expected[row])
         record["probability"] = confidence[rank]
-        record["predicted"] = results.name_of(assessment.predicted[results.final_stage][row])
+        record["predicted"] = results.name_of(results.predicted[row])
         record["clause"] = deciding[row]
         record["truth"] = None if truth is None else results.name_of(truth[row])
     median = np.median(confidence) if len(wrong) else None

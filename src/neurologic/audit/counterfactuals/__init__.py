@@ -1,5 +1,4 @@
 """Small changes to a table's rows that change the network's prediction."""
 
-from neurologic.audit.counterfactuals.finder import Counterfactuals, counterfactuals
-
-__all__ = ["Counterfactuals", "counterfactuals"]
+# Stored results name their class by this path.
+from neurologic.audit.counterfactuals.finder import Counterfactuals as Counterfactuals

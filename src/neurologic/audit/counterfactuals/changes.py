@@ -6,7 +6,7 @@ A plan holds, for each variable, the position of its new value or ``KEEP``.
 import numpy as np
 import pandas as pd
 
-from neurologic.audit.context import AuditContext
+from neurologic.audit.context import AuditContext, Columns
 from neurologic.audit.counterfactuals.variables import KEEP, Variable
 from neurologic.models.network import index_chunks
 
@@ -33,10 +33,10 @@ class Changes:
         return total
 
     def applied(self, indices: np.ndarray, plans: np.ndarray) -> AuditContext:
-        columns: dict[str, pd.Series] = {}
+        columns: Columns = {}
         for changed in np.flatnonzero((plans != KEEP).any(0)):
             columns |= self.variables[changed].new_columns(self.rows, indices, plans[:, changed])
-        return self.context.edited(indices, columns)
+        return self.context.take(indices, columns)
 
     def written(self, plans: np.ndarray) -> tuple[list[dict], list[dict]]:
         """Return each row's new values, and the ones that they replace, by X's own labels."""
@@ -57,14 +57,14 @@ class Changes:
         """Return how far each variable's extreme values move the network's margins."""
         extremes = [variable.extremes for variable in self.variables]
         owners = np.repeat(np.arange(len(extremes)), list(map(len, extremes)))
-        values, count = np.concatenate(extremes), len(self.rows)
+        values = np.concatenate(extremes)
+        count = len(self.rows)
         reach = np.zeros(len(self.variables))
         for batch in index_chunks(len(values), max(self.batch_rows // count, 1)):
             tried, indices = np.repeat(batch, count), np.tile(np.arange(count), len(batch))
             plans = self.no_plans(len(indices))
             plans[np.arange(len(indices)), owners[tried]] = values[tried]
-            shifts = (
-                self.applied(indices, plans).outputs.margins - self.context.outputs.margins[indices]
-            )
+            margins = self.applied(indices, plans).outputs.margins
+            shifts = margins - self.context.outputs.margins[indices]
             np.maximum.at(reach, owners[tried], np.ptp(shifts, axis=1))
         return reach

@@ -1,25 +1,28 @@
-"""What small change to this row would make the network answer otherwise?"""
+"""What small change to this row would make the network predict otherwise?"""
 
-from typing import Any
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
+from sklearn.base import BaseEstimator
 
+from neurologic._display.formats import shown_value
+from neurologic._display.notebook import View
+from neurologic._display.rendering import render
 from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import as_list, check_count, suggestion
 from neurologic._utils.progress import progress_bar
 from neurologic.audit.context import TABLE, AuditContext
 from neurologic.audit.counterfactuals.beam_search import Goal, smallest_changes
 from neurologic.audit.counterfactuals.changes import Changes
-from neurologic.audit.counterfactuals.variables import KEEP, Categories, Dummies, Numbers, Variable
+from neurologic.audit.counterfactuals.variables import KEEP, Column, Dummies, Numbers, Variable
 from neurologic.audit.disclosure import read_columns
-from neurologic.audit.views import shown_value
 from neurologic.grounding.tabular.grounder import TableGrounder
 from neurologic.grounding.tabular.kinds import HUGE, NESTED, flaws_of
 from neurologic.grounding.tabular.values import Values, listed, occurring_values, values_named
 from neurologic.logic.bands import shown_labels
-from neurologic.logic.display import Html, View, table_html
-from neurologic.logic.rows import Rows, holds_numbers
+from neurologic.logic.rows import Rows, Scalar, holds_numbers
 from neurologic.models.network import index_chunks
 
 _CHUNK_PLANS = 300_000
@@ -31,15 +34,15 @@ _SCREENING_ROWS = 10
 
 @one_call()
 def counterfactuals(
-    pipeline: Any,
-    X: Any,
+    pipeline: BaseEstimator,
+    X: object,
     *,
-    to: Any = None,
-    fixed: Any = (),
+    to: Scalar | None = None,
+    fixed: Collection[str | int] = (),
     max_changes: int = 5,
-    data: Any = None,
+    data: object = None,
 ) -> pd.DataFrame:
-    """Find, for each row, a few small changes that give it another answer from the network.
+    """Find, for each row, a few small changes that change the network's prediction.
 
     The search follows the rules and the network's logits, or a regressor's value, and the network
     confirms each result. It takes the fewest changes that it can find, and then the values nearest
@@ -53,7 +56,7 @@ def counterfactuals(
     X : table
         The rows to change.
     to : class, optional
-        The answer that is wanted, or a band's number. By default any other than the row's own.
+        The class that is wanted, or a band's number. By default any other than the row's own.
     fixed : list of column names, optional
         Columns that may not change. An array's are x0, x1... or their positions.
     max_changes : int, default=5
@@ -69,20 +72,21 @@ def counterfactuals(
         A row per row of ``X``.
 
         - ``changes``: a dict of new values. It is None if none was found, and empty if the row has
-          the wanted answer already.
-        - ``prediction``: the network's answer after the changes, and ``was`` its answer before.
+          the wanted class already.
+        - ``prediction``: the network's class after the changes, and ``was`` its class before.
         - ``old_values``: a dict of what the changes replace.
         - ``rules_suffice``: whether the smallest change that sways the rules alone also sways the
           network. It is missing if there is no such change, or the rules need none.
     """
     check_count("max_changes", max_changes)
-    context = AuditContext.of(pipeline, X, "counterfactuals").advanced_to(TABLE)
+    given = AuditContext.of(pipeline, X, "counterfactuals")
+    context = given.advanced_to(TABLE)
     context.require_network()
     wanted = None if to is None else context.predicate_set.classes.translate([to])[0]
     donor_rows = None
     if data is not None or (values := _training_values(context)) is None:
-        donor = _donor_context(context, pipeline, data)
-        donor_rows, values = donor.columns, _values_in(donor, context)
+        donor = context if data is None else AuditContext.of(pipeline, data, "counterfactuals")
+        donor_rows, values = _values_in(donor.advanced_to(TABLE), context)
     context = _with_all_categories(context, values)
     frozen = _fixed_columns(context, fixed)
     variables = _most_influential(context, _variables(context, values, donor_rows, frozen))
@@ -95,12 +99,9 @@ def counterfactuals(
         for indices in index_chunks(len(context.rows), _CHUNK_PLANS // (n_landmarks + 1) + 1):
             parts.append(_solve(Changes(context.take(indices), variables), wanted, max_changes))
             if data is None and parts[-1]["changes"].isna().any():
-                if donor_rows is None:
-                    _require_kept_values(context, frozen)
-                else:
-                    _require_training_rows(context)
+                _require_every_value(context, frozen)
             bar.update(len(indices))
-    result = pd.concat(parts).set_axis(context.index)
+    result = pd.concat(parts).set_axis(given.index)
     for name in ("prediction", "was"):
         result[name] = shown_labels(result[name], context.predicate_set.classes.printed)
     return Counterfactuals(result)
@@ -116,28 +117,34 @@ def _training_values(context: AuditContext) -> Values | None:
     return {name: kept[fitted] for fitted, name in pairs if fitted in kept}
 
 
-def _donor_context(context: AuditContext, pipeline: Any, data: Any) -> AuditContext:
-    donor, names = context, context.columns.columns
-    if data is not None:
-        donor = AuditContext.of(pipeline, data, context.caller).advanced_to(TABLE)
-        if absent := [name for name in names if name not in donor.columns.columns]:
-            raise ValueError(f"data lacks the columns {absent[:10]}. Give it the same ones as X.")
-    return donor.sample(max(_DATA_CELLS // len(names), 2), np.random.default_rng(0))
-
-
-def _values_in(donor: AuditContext, context: AuditContext) -> Values:
-    """Columns of text, identifiers or dates have many values, so count only if they are read."""
-    frame = donor.columns.frame(context.columns.columns)
+def _values_in(donor: AuditContext, context: AuditContext) -> tuple[Rows, Values]:
+    """Return a sample of the donor's rows, and the values that it offers for X's columns."""
+    names = context.columns.columns
+    if absent := [name for name in names if name not in donor.columns.columns]:
+        raise ValueError(f"data lacks the columns {absent[:10]}. Give it the same ones as X.")
+    donor = donor.sample(max(_DATA_CELLS // len(names), 2))
+    frame = donor.columns.frame(names)
+    # Columns of text, identifiers or dates have many values, so count only if they are read.
     flaws = flaws_of(frame)
     texts = read_columns(donor, [name for name in flaws if flaws[name] not in (HUGE, NESTED)])
     frame = frame.drop(columns=[name for name in flaws if name not in texts])
     for name in texts:
         commonest = frame[name].value_counts().index[:_MAX_TEXTS]
         frame[name] = frame[name].where(frame[name].isin(commonest))
-    return occurring_values(frame, None if context.earlier else context.rules)
+    return donor.columns, occurring_values(frame, None if context.earlier else context.rules)
 
 
-def _require_kept_values(context: AuditContext, fixed: set[str]) -> None:
+def _require_every_value(context: AuditContext, fixed: set[str]) -> None:
+    """That no change exists can only be said after trying the values that the training rows had."""
+    if not isinstance(context.last, TableGrounder) or _training_values(context) is None:
+        summary = context.last.fit_summary()
+        if summary is not None and len(context.rows) >= summary.n_rows:
+            return
+        raise ValueError(
+            "X's own values give no change for some of its rows, and this pipeline keeps no "
+            "others: it has earlier steps, describe, or no table grounder. Pass the rows to take "
+            "values from, as in counterfactuals(pipe, X, data=X_train)."
+        )
     incomplete = context.last.partly_stored_columns()
     pairs = context.names_by_fitted_name.items()
     if names := [name for fitted, name in pairs if fitted in incomplete and name not in fixed]:
@@ -146,17 +153,6 @@ def _require_kept_values(context: AuditContext, fixed: set[str]) -> None:
             f"columns {names[:10]}, as it keeps none that may identify a person. Pass the rows to "
             "take values from, as in counterfactuals(pipe, X, data=X_train), or put these columns "
             "in fixed."
-        )
-
-
-def _require_training_rows(context: AuditContext) -> None:
-    """That no change exists can only be said after trying the values that the training rows had."""
-    summary = context.last.fit_summary()
-    if summary is None or len(context.rows) < summary.n_rows:
-        raise ValueError(
-            "X's own values give no change for some of its rows, and this pipeline keeps no "
-            "others: it has earlier steps, describe, or no table grounder. Pass the rows to take "
-            "values from, as in counterfactuals(pipe, X, data=X_train)."
         )
 
 
@@ -170,11 +166,12 @@ def _with_all_categories(context: AuditContext, values: Values) -> AuditContext:
             if not fitted.categories.isin(column.cat.categories).all():
                 categories = fitted.categories.union(column.cat.categories, sort=False)
                 widened[name] = column.cat.set_categories(categories, ordered=fitted.ordered)
-    return context.edited(np.arange(len(context.rows)), widened)
+    return context.take(np.arange(len(context.rows)), widened)
 
 
-def _fixed_columns(context: AuditContext, fixed: Any) -> set[str]:
-    names, frozen = context.columns.columns, set()
+def _fixed_columns(context: AuditContext, fixed: object) -> set[str]:
+    names = context.columns.columns
+    frozen = set()
     for key in as_list(fixed):
         is_position = context.rows.labels is None and key in range(len(names))
         if not is_position and str(key) not in names:
@@ -204,7 +201,7 @@ def _variables(
             thresholds = values_named(None if context.earlier else context.rules, name)
             variables.append(Numbers(name, known, column, thresholds))
         else:
-            variables.append(Categories(name, listed(known), column))
+            variables.append(Column(name, listed(known), column))
     return sorted(variables, key=lambda variable: rows.positions[variable.columns[0]])
 
 
@@ -212,15 +209,16 @@ def _most_influential(context: AuditContext, variables: list[Variable]) -> list[
     """Of a wide table, keep what the rules name, and then what moves the network most."""
     if len(variables) <= _MAX_VARIABLES:
         return variables
-    reach = Changes(context.sample(_SCREENING_ROWS, np.random.default_rng(0)), variables).reach()
+    reach = Changes(context.sample(_SCREENING_ROWS), variables).reach()
     in_rules = set(context.rules.used_columns)
     is_unnamed = np.array([in_rules.isdisjoint(variable.columns) for variable in variables])
     return [variables[i] for i in np.lexsort([-reach, is_unnamed])[:_MAX_VARIABLES]]
 
 
-def _solve(changes: Changes, wanted: Any, max_changes: int) -> pd.DataFrame:
+def _solve(changes: Changes, wanted: Scalar | None, max_changes: int) -> pd.DataFrame:
     context = changes.context
-    was, all_rows = context.outputs.predictions, np.arange(len(context.rows))
+    was = context.outputs.predictions
+    all_rows = np.arange(len(was))
     goal = Goal(was, wanted, of_network=True)
     best = smallest_changes(changes, goal, max_changes)
     after = changes.applied(all_rows, best)
@@ -242,10 +240,10 @@ def _solve(changes: Changes, wanted: Any, max_changes: int) -> pd.DataFrame:
 
 
 class Counterfactuals(View):
-    def _html(self, shown: pd.DataFrame) -> Html:
+    def _html(self, shown: pd.DataFrame) -> Markup:
         changes = map(_shown_changes, shown["changes"], shown["old_values"])
         rows = zip(shown.index, shown["was"], changes, shown["prediction"], strict=True)
-        return table_html(["", "network says", "but with", "it says"], rows)
+        return render("table", rows, ["", "network says", "but with", "it says"])
 
 
 def _shown_changes(new: dict | None, old: dict) -> str:

@@ -11,6 +11,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 
+from neurologic.audit.context import Columns
 from neurologic.data.one_hot import OneHot
 from neurologic.grounding.tabular.values import Quantiles, beside, evenly, listed
 from neurologic.logic.rows import Rows
@@ -30,9 +31,7 @@ class Variable:
         """Return the size of each change, up to 1. It is 0 for one that cannot be made."""
         raise NotImplementedError
 
-    def new_columns(
-        self, rows: Rows, indices: np.ndarray, chosen: np.ndarray
-    ) -> dict[str, pd.Series]:
+    def new_columns(self, rows: Rows, indices: np.ndarray, chosen: np.ndarray) -> Columns:
         raise NotImplementedError
 
     def neighbours(self, rows: Rows, indices: np.ndarray, chosen: np.ndarray) -> np.ndarray:
@@ -43,7 +42,9 @@ class Variable:
         """Add the values between the landmarks. A wide table affords that for few columns."""
 
 
-class _Column(Variable):
+class Column(Variable):
+    """A column that may take any of some values, such as its categories."""
+
     def __init__(self, name: str, values: np.ndarray | pd.Categorical, column: pd.Series) -> None:
         self.name = name
         self.columns = (name,)
@@ -51,21 +52,17 @@ class _Column(Variable):
         self.values = _cast(pd.Series(values), self.dtype)
         self.landmarks = self.coarse = self.extremes = np.arange(len(values))
 
-    def new_columns(
-        self, rows: Rows, indices: np.ndarray, chosen: np.ndarray
-    ) -> dict[str, pd.Series]:
+    def new_columns(self, rows: Rows, indices: np.ndarray, chosen: np.ndarray) -> Columns:
         old = rows.column(self.name)
         both = pd.concat([old, self.values], ignore_index=True)
         return {self.name: both.iloc[np.where(chosen == KEEP, indices, len(old) + chosen)]}
 
-
-class Categories(_Column):
     def sizes(self, rows: Rows, indices: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         current = pd.Index(self.values).get_indexer(rows.column(self.name))
         return np.where(current[indices] == chosen, 0, _by_rarity(chosen, len(self.values)))
 
 
-class Numbers(_Column):
+class Numbers(Column):
     def __init__(
         self, name: str, known: np.ndarray | Quantiles, column: pd.Series, thresholds: list[float]
     ) -> None:
@@ -134,12 +131,11 @@ class Dummies(Variable):
         is_barred = (old == new) | np.isin(old, self.fixed) | np.isin(new, self.fixed)
         return np.where(is_barred, 0, _by_rarity(chosen, len(self.levels)))
 
-    def new_columns(
-        self, rows: Rows, indices: np.ndarray, chosen: np.ndarray
-    ) -> dict[str, pd.Series]:
+    def new_columns(self, rows: Rows, indices: np.ndarray, chosen: np.ndarray) -> Columns:
         columns = {}
         for level, name in enumerate(self.columns):
-            old, ends = rows.column(name), pd.Series([self.group.off[level], self.group.on[level]])
+            old = rows.column(name)
+            ends = pd.Series([self.group.off[level], self.group.on[level]])
             was_set = rows.numbers(name)[indices] > ends.mean()
             is_set = np.where(chosen == KEEP, was_set, self.levels[chosen] == level)
             both = pd.concat([old, _cast(ends, old.infer_objects().dtype)], ignore_index=True)

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from neurologic._utils.checks import check_count, check_option
 from neurologic._utils.intervals import wilson_high, wilson_low
+from neurologic.audit.context import AuditContext
 from neurologic.grounding.lexicon.grounder import LexiconGrounder
 from neurologic.grounding.regions.grounder import CausalRegionGrounder
 from neurologic.grounding.tabular.grounder import TableGrounder
@@ -17,9 +18,8 @@ from neurologic.grounding.tokens.grounder import CausalTokenGrounder
 from neurologic.grounding.tokens.summary import THIN_NOTE, why_untested, with_evidence
 from neurologic.logic import Clause
 from neurologic.logic.rows import Scalar
-from neurologic.models.adapters.datasets import as_rows
 from neurologic.predicates.extractor import PredicateExtractor
-from neurologic.predicates.truth_table import Provenance
+from neurologic.predicates.truth_table import provenance_of
 from neurologic.report.plots.axes import axes_for, literal
 from neurologic.rules.base import target_of
 
@@ -81,19 +81,18 @@ def plot_neuron(
     are the network's predictions. If there are over ten, all but the predicate's are pooled.
     """
     _check_step(extractor, PredicateExtractor)
-    predicate_set = extractor.fitted_predicates()
+    context = AuditContext.of(extractor, X, "plot_neuron")
     by_name = extractor.predicates_.set_index("name")
     predicate = by_name["purity"].idxmax() if predicate is None else predicate
     check_option("predicate", predicate, list(by_name.index))
     chosen = by_name.astype(object).loc[predicate]  # or a row of numbers would all become floats
-    activations, predictions = predicate_set.observe(X)
-    values = np.array(activations[:, chosen["neuron"]].tolist())
-    provenance = Provenance(predicate_set, as_rows(X), predictions)
-    classes = target_of(extractor, provenance, y, len(values))
+    values = context.activations(predicate)
+    classes = target_of(extractor, provenance_of(context.response.table), y, len(values))
 
     is_pooled = len(np.unique(classes)) > _MAX_CLASSES
     labels = [chosen["class"]] if is_pooled else np.unique(classes).tolist()
-    groups = {f"class {predicate_set.classes.name_of(c)}": values[classes == c] for c in labels}
+    name_of = context.predicate_set.classes.name_of
+    groups = {f"class {name_of(label)}": values[classes == label] for label in labels}
     if is_pooled:
         groups["all other classes"] = values[classes != chosen["class"]]
     ax = axes_for(ax)
@@ -177,10 +176,8 @@ def plot_regions(
     if cls is not None:
         label = grounder.tested_labels([cls])[0]
         clauses = [c for c in clauses if c.label == label] or [Clause((), label)]
-    rows = [row for rows in grounder.groundings_under(clauses, k) for row in rows.itertuples()][
-        :_MAX_ROWS
-    ]
-    if not (shown := [row for row in rows if row.examples]):
+    rows = [row for rows in grounder.groundings_under(clauses, k) for row in rows.itertuples()]
+    if not (shown := [row for row in rows[:_MAX_ROWS] if row.examples]):
         raise ValueError(f"No predicate of {cls!r} was tested. Add it to classes, and fit again.")
     labels = [f"{grounder.title_of(row.predicate)}: off on {row.switched_off:.0%}" for row in shown]
     ax = axes_for(ax, labels, min_lines=3.5)
