@@ -1,7 +1,7 @@
 """Running feature functions on one row, with errors that name the function and the row."""
 
 import reprlib
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -11,34 +11,30 @@ import pandas as pd
 FeatureFunction = Callable[[Any], Any]
 
 
-def check_functions(functions: object, parameter: str = "functions") -> list[FeatureFunction]:
-    """Return ``functions`` as a list, or raise if it is not a list of callables."""
+def by_name(functions: object, parameter: str = "functions") -> dict[str, FeatureFunction]:
+    """Check a list of functions, and give each a different name. Repeated names get their index."""
     if not isinstance(functions, list | tuple) or not all(map(callable, functions)):
         raise TypeError(
             f"{parameter} must be a list of callables, such as [a_but_b]; got {functions!r}."
         )
-    return list(functions)
-
-
-def function_names(functions: Sequence[FeatureFunction]) -> list[str]:
-    """Return a different name for each function. Repeated names get their index."""
     unwrapped = [getattr(function, "func", function) for function in functions]  # partial
     names = [getattr(function, "__name__", type(function).__name__) for function in unwrapped]
-    return [name if names.count(name) == 1 else f"{name}[{i}]" for i, name in enumerate(names)]
+    names = [name if names.count(name) == 1 else f"{name}[{i}]" for i, name in enumerate(names)]
+    return dict(zip(names, functions, strict=True))
 
 
-def versions(functions: Sequence[FeatureFunction], row: Any, label: Hashable) -> list[Any]:
+def versions(functions: dict[str, FeatureFunction], row: Any, label: Hashable) -> list[Any]:
     """Return ``row``, then its value after each function. ``label`` identifies it in an error."""
     history = [row]
-    for position, function in enumerate(functions):
+    for name, function in functions.items():
         try:
             # A copy, because editing a row in place is the natural way to write a function.
             row = _usable(function(_copy(row)), like=row)
         except Exception as error:
             shown = reprlib.repr(row.to_dict() if isinstance(row, pd.Series) else row)
             raise ValueError(
-                f"Feature function {function_names(functions)[position]} failed on row {label!r} "
-                f"({shown}). {type(error).__name__}: {error}"
+                f"Feature function {name} failed on row {label!r} ({shown}). "
+                f"{type(error).__name__}: {error}"
             ) from error
         history.append(row)
     return history

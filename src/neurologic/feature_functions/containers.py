@@ -1,4 +1,7 @@
-"""Taking rows out of a list, array, Series or DataFrame, and putting them back."""
+"""Taking rows out of a list, array, Series or DataFrame, and putting them back.
+
+``as_inputs`` cannot do this: it turns a Series into a list, and polars' dtypes into pandas'.
+"""
 
 from collections.abc import Hashable
 from contextlib import suppress
@@ -47,9 +50,8 @@ def like(X: Any, rows: list[Any]) -> Any:
     if _is_polars(X, "Series"):
         return _polars_column_like(X, rows)
     if _is_polars(X, "DataFrame"):
-        return type(X)(
-            [_polars_column_like(column, [row[column.name] for row in rows]) for column in X]
-        )
+        columns = [_polars_column_like(column, [row[column.name] for row in rows]) for column in X]
+        return type(X)(columns)
     if X.size == 0:
         return X.copy()
     if isinstance(X, pd.Series):

@@ -15,14 +15,9 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from neurologic._utils.checks import check_count, check_row_order
 from neurologic._utils.progress import progress_bar
-from neurologic.feature_functions.apply import (
-    FeatureFunction,
-    check_functions,
-    function_names,
-    same,
-)
+from neurologic.feature_functions.apply import FeatureFunction, by_name, same
 from neurologic.feature_functions.containers import labelled_rows
-from neurologic.feature_functions.outcomes import Accuracy, Scores, Split, fit_splits
+from neurologic.feature_functions.outcomes import Accuracy, Scores, Split, fit_folds
 from neurologic.feature_functions.transformer import FeatureFunctionTransformer
 
 _MAX_FUNCTIONS_BY_DEFAULT = 6
@@ -95,7 +90,7 @@ def feature_function_gain(
     none             0.75  0.00          0           NaN  False
     a_but_b          1.00  0.25         50           0.5   True
     """
-    candidates = _combinations(check_functions(functions), max_size)
+    candidates = _combinations(by_name(functions), max_size)
     estimator = _seeded_classifier(estimator)
     original = [row for _, row in labelled_rows(X)]
     check_row_order(X.index if isinstance(X, pd.Series | pd.DataFrame) else None, y=y)
@@ -111,8 +106,8 @@ def feature_function_gain(
         FeatureFunctionTransformer([function]).transform(X)
 
     def outcome_on(rows: ArrayLike | pd.DataFrame) -> Accuracy | Scores:
-        tests = fit_splits(estimator, rows, labels, splits, n_jobs)
-        return Accuracy(tests, labels) if scorer is None else Scores(tests, labels, scorer)
+        folds = fit_folds(estimator, rows, labels, splits, n_jobs)
+        return Accuracy(folds, labels) if scorer is None else Scores(folds, labels, scorer)
 
     outcomes, records = {}, {}
     with progress_bar("Cross-validating", len(candidates), "combination") as bar:
@@ -121,18 +116,21 @@ def feature_function_gain(
             rewritten = FeatureFunctionTransformer(combination).transform(X)
             rows = (row for _, row in labelled_rows(rewritten))
             changed = ~np.array(list(map(same, original, rows)))
-            outcomes[name] = outcome_on(rewritten) if changed.any() else baseline
-            records[name] = {"accuracy" if scorer is None else "score": outcomes[name].score}
-            records[name] |= _gains(outcomes[name], baseline, is_tested, changed & is_tested)
+            outcome = outcomes[name] = outcome_on(rewritten) if changed.any() else baseline
+            overall = outcome.gain_over(baseline, is_tested) if changed.any() else (0.0, 0.0, 0.0)
+            changed &= is_tested
+            on_changed = outcome.gain_over(baseline, changed) if changed.any() else (np.nan,) * 3
+            records[name] = (outcome.score, *overall, changed.sum(), *on_changed)
             bar.update()
-    table = pd.DataFrame.from_dict(records, orient="index").rename_axis("combination")
+    columns = ["accuracy" if scorer is None else "score", *_GAIN_COLUMNS]
+    table = pd.DataFrame.from_dict(records, "index", columns=columns).rename_axis("combination")
     table["functions"] = list(candidates.values())
     table.insert(table.shape[1] - 1, "best", table.index == _best(table, outcomes, is_tested))
     return table
 
 
 def _combinations(
-    functions: list[FeatureFunction], max_size: int | None
+    functions: dict[str, FeatureFunction], max_size: int | None
 ) -> dict[str, list[FeatureFunction]]:
     """Return the combinations by name, the empty one first."""
     if not functions:
@@ -144,11 +142,10 @@ def _combinations(
         )
     largest = len(functions) if max_size is None else max_size
     check_count("max_size", largest)
-    named = dict(zip(function_names(functions), functions, strict=True))
     return {
-        " + ".join(names) or "none": [named[name] for name in names]
+        " + ".join(names) or "none": [functions[name] for name in names]
         for size in range(largest + 1)
-        for names in combinations(named, size)
+        for names in combinations(functions, size)
     }
 
 
@@ -175,15 +172,9 @@ def _splits(cv: Any, X: ArrayLike | pd.DataFrame, y: np.ndarray) -> list[Split]:
     return splits
 
 
-def _gains(
-    outcome: Any, baseline: Any, is_tested: np.ndarray, changed: np.ndarray
-) -> dict[str, float]:
-    overall = (0.0, 0.0, 0.0) if outcome is baseline else outcome.gain_over(baseline, is_tested)
-    on_changed = outcome.gain_over(baseline, changed) if changed.any() else (np.nan,) * 3
-    return dict(zip(_GAIN_COLUMNS, [*overall, changed.sum(), *on_changed], strict=True))
-
-
-def _best(table: pd.DataFrame, outcomes: dict[str, Any], is_tested: np.ndarray) -> str:
+def _best(
+    table: pd.DataFrame, outcomes: dict[str, Accuracy | Scores], is_tested: np.ndarray
+) -> str:
     helpful = table[table.gain_low > 0]
     if helpful.empty:
         return "none"

@@ -5,7 +5,8 @@ A row may be tested in any number of splits, or in none. It still counts as one 
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from scipy.stats import norm, t
@@ -21,29 +22,59 @@ Gain = tuple[float, float, float]  # with the ends of its 95% interval
 _GROUPS = 40
 
 
-class Test(NamedTuple):
-    """A model fitted on one split, with the rows to test it on."""
+class Fold(BaseEstimator):
+    """A proxy for one split's model, which caches its predictions across calls to a scorer."""
 
-    model: BaseEstimator
-    rows: np.ndarray
-    X: Any
+    def __init__(self, fitted_model: BaseEstimator, test_rows: np.ndarray, test_X: Any) -> None:
+        self.fitted_model = fitted_model
+        self.test_rows = test_rows
+        self.test_X = test_X
+        self._responses: dict[str, np.ndarray] = {}
+        self._indices, self._X = np.arange(0), None  # the test rows that are being scored
+
+    def score_on(self, mask: np.ndarray, y: np.ndarray, scorer: Callable[..., float]) -> float:
+        self._indices = np.flatnonzero(mask[self.test_rows])
+        if not len(self._indices):
+            return np.nan
+        self._X = take(self.test_X, self._indices)
+        return scorer(self, self._X, y[self.test_rows[self._indices]])
+
+    def __getattr__(self, name: str) -> Any:
+        attribute = getattr(self.fitted_model, name)
+        if name not in ("predict", "predict_proba", "predict_log_proba", "decision_function"):
+            return attribute
+
+        def respond(X: Any) -> np.ndarray:
+            if X is not self._X:  # the user's own scorer may query other rows
+                return attribute(X)
+            if name not in self._responses:
+                self._responses[name] = np.asarray(attribute(self.test_X))
+            return self._responses[name][self._indices]
+
+        respond.__name__ = name
+        return respond
+
+    def __getitem__(self, step: Any) -> Any:
+        return self.fitted_model[step]
+
+    def __sklearn_tags__(self) -> Tags:
+        return get_tags(self.fitted_model)
 
 
-def fit_splits(
+def fit_folds(
     estimator: BaseEstimator, X: Any, y: np.ndarray, splits: Sequence[Split], n_jobs: int | None
-) -> list[Test]:
+) -> list[Fold]:
     jobs = (delayed(clone(estimator).fit)(take(X, train), y[train]) for train, _ in splits)
-    models = Parallel(n_jobs)(jobs)
-    tested = (test for _, test in splits)
-    return [Test(model, rows, take(X, rows)) for model, rows in zip(models, tested, strict=True)]
+    fitted = zip(Parallel(n_jobs)(jobs), splits, strict=True)
+    return [Fold(model, test, take(X, test)) for model, (_, test) in fitted]
 
 
 class Accuracy:
     """Accuracy, kept for each row so that two classifiers can be compared row by row."""
 
-    def __init__(self, tests: Sequence[Test], y: np.ndarray) -> None:
-        indices = np.concatenate([test.rows for test in tests])
-        right = np.concatenate([test.model.predict(test.X) == y[test.rows] for test in tests])
+    def __init__(self, folds: Sequence[Fold], y: np.ndarray) -> None:
+        indices = np.concatenate([fold.test_rows for fold in folds])
+        right = np.concatenate([fold.predict(fold.test_X) == y[fold.test_rows] for fold in folds])
         self.times = np.bincount(indices, minlength=len(y))
         self.right = np.bincount(indices, right, len(y)) / np.maximum(self.times, 1)
         self.score = float(right.mean())
@@ -63,12 +94,12 @@ class Accuracy:
 class Scores:
     """Any scorer's mean over the splits. Its interval is a jackknife over groups of rows."""
 
-    def __init__(self, tests: Sequence[Test], y: np.ndarray, scorer: Callable[..., float]) -> None:
-        self._replays = list(map(_Replay, tests))
+    def __init__(self, folds: Sequence[Fold], y: np.ndarray, scorer: Callable[..., float]) -> None:
+        self._folds = folds
         self._y = y
         self._scorer = scorer
         mask = np.ones(len(y), dtype=bool)
-        self.score = float(np.mean([replay.score_on(mask, y, scorer) for replay in self._replays]))
+        self.score = float(np.mean([fold.score_on(mask, y, scorer) for fold in folds]))
 
     def gain_over(self, other: Any, mask: np.ndarray) -> Gain:
         rows = np.random.default_rng(0).permutation(np.flatnonzero(mask))
@@ -83,50 +114,11 @@ class Scores:
         """Average the difference over splits, weighted by the fraction of each among ``rows``."""
         mask = np.isin(np.arange(len(self._y)), rows)
         differences, weights = [], []
-        for pair in zip(self._replays, other._replays, strict=True):
-            with warnings.catch_warnings(action="ignore"):
-                try:
-                    score, other_score = (r.score_on(mask, self._y, self._scorer) for r in pair)
-                except ValueError:  # the score is undefined, as with too few classes
-                    continue
-            if not np.isnan(score - other_score):
-                differences.append(score - other_score)
-                weights.append(mask[pair[0].test.rows].mean())
+        for pair in zip(self._folds, other._folds, strict=True):
+            # A score can be undefined on some of the rows, as with too few classes.
+            with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+                score, other_score = (fold.score_on(mask, self._y, self._scorer) for fold in pair)
+                if not np.isnan(score - other_score):
+                    differences.append(score - other_score)
+                    weights.append(mask[pair[0].test_rows].mean())
         return float(np.average(differences, weights=weights)) if differences else np.nan
-
-
-class _Replay(BaseEstimator):
-    """A proxy for a fitted model that caches its predictions across calls to a scorer."""
-
-    def __init__(self, test: Test) -> None:
-        self.test = test
-        self._responses: dict[str, np.ndarray] = {}
-        self._indices, self._X = np.arange(0), None
-
-    def score_on(self, mask: np.ndarray, y: np.ndarray, scorer: Callable[..., float]) -> float:
-        self._indices = np.flatnonzero(mask[self.test.rows])
-        if not len(self._indices):
-            return np.nan
-        self._X = take(self.test.X, self._indices)
-        return scorer(self, self._X, y[self.test.rows[self._indices]])
-
-    def __getattr__(self, name: str) -> Any:
-        attribute = getattr(self.test.model, name)
-        if name not in ("predict", "predict_proba", "predict_log_proba", "decision_function"):
-            return attribute
-
-        def respond(X: Any) -> np.ndarray:
-            if X is not self._X:  # the user's own scorer may query other rows
-                return attribute(X)
-            if name not in self._responses:
-                self._responses[name] = np.asarray(attribute(self.test.X))
-            return self._responses[name][self._indices]
-
-        respond.__name__ = name
-        return respond
-
-    def __getitem__(self, step: Any) -> Any:
-        return self.test.model[step]
-
-    def __sklearn_tags__(self) -> Tags:
-        return get_tags(self.test.model)

@@ -12,13 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from neurologic._utils.estimator import Estimator, all_or_nothing
-from neurologic.feature_functions.apply import (
-    FeatureFunction,
-    check_functions,
-    function_names,
-    same,
-    versions,
-)
+from neurologic.feature_functions.apply import FeatureFunction, by_name, same, versions
 from neurologic.feature_functions.containers import labelled_rows, like
 
 
@@ -61,7 +55,7 @@ class FeatureFunctionTransformer(
     @all_or_nothing
     def fit(self, X: ArrayLike | pd.DataFrame, y: ArrayLike | None = None) -> Self:
         """Check the functions, and note the columns of a table. ``y`` is ignored."""
-        check_functions(self.functions)
+        by_name(self.functions)
         for learned in ["n_features_in_", "feature_names_in_"]:
             self.__dict__.pop(learned, None)
         if _is_table(X):
@@ -70,7 +64,7 @@ class FeatureFunctionTransformer(
 
     def transform(self, X: ArrayLike | pd.DataFrame) -> Any:
         """Return the rewritten rows."""
-        functions = check_functions(self.functions)
+        functions = by_name(self.functions)
         if hasattr(self, "n_features_in_") and _is_table(X):
             validate_data(self, X, reset=False, skip_check_array=True)
         return like(X, [versions(functions, row, label)[-1] for label, row in labelled_rows(X)])
@@ -89,14 +83,17 @@ class FeatureFunctionTransformer(
             One line per change: ``row`` (the index label, or else the position), ``function``,
             ``before`` and ``after``. For a DataFrame the last two are dicts of the changed cells.
         """
-        functions = check_functions(self.functions)
-        names = function_names(functions)
+        functions = by_name(self.functions)
         records = []
         for label, row in labelled_rows(X):
             steps = pairwise(versions(functions, row, label))
-            for name, (before, after) in zip(names, steps, strict=True):
-                if not same(before, after):
-                    records.append((label, name, *_differences(before, after)))
+            for name, (before, after) in zip(functions, steps, strict=True):
+                if same(before, after):
+                    continue
+                if isinstance(before, pd.Series):
+                    changed = ~np.array(list(map(same, before, after)))
+                    before, after = before[changed].to_dict(), after[changed].to_dict()
+                records.append((label, name, before, after))
         return pd.DataFrame(records, columns=["row", "function", "before", "after"])
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
@@ -119,10 +116,3 @@ class FeatureFunctionTransformer(
 
 def _is_table(X: object) -> bool:
     return len(getattr(X, "shape", ())) == 2
-
-
-def _differences(before: Any, after: Any) -> tuple[Any, Any]:
-    if not isinstance(before, pd.Series):
-        return before, after
-    changed = ~np.array(list(map(same, before, after)))
-    return before[changed].to_dict(), after[changed].to_dict()

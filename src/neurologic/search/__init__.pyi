@@ -1,5 +1,5 @@
 from .combinations import Combinations as Combinations
 from .cuts import Cuts as Cuts
 from .features import Features as Features
-from .refinement import Refinement as Refinement, Start as Start
+from .refinement import Refinement as Refinement
 from .splits import tree_leaves as tree_leaves

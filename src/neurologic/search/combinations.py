@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from neurologic.logic.rows import Rows
 from neurologic.search import kernels
 from neurologic.search.cuts import Choice, Cuts, discounted
 from neurologic.search.features import ranked
+from neurologic.search.kernels import Floats
 from neurologic.search.sigmoid import Fit, Sigmoid
 from neurologic.search.terms import by_effect, written
 
@@ -25,6 +27,7 @@ _DIGIT_SIZE = 0.1  # what a further digit of a weight adds to the size
 _ROUNDING_ALLOWANCE = 1  # in penalties: rounding the weights can also raise the gain
 
 
+@dataclass(eq=False)
 class Combinations(Cuts):
     """Proposes thresholds on weighted sums of a few terms, besides the single conditions.
 
@@ -32,35 +35,28 @@ class Combinations(Cuts):
     loss, and a start from a current condition its robust one.
     """
 
-    def __init__(
-        self,
-        rows: Rows,
-        formulas: Sequence[Formula],
-        categorical: Sequence[str],
-        penalty: float,
-        rng: np.random.Generator,
-        terms: Sequence[Formula],
-        max_columns: int,
-    ) -> None:
-        super().__init__(rows, formulas, categorical, penalty, rng)
-        self.max_columns = max_columns
-        self._terms, self._spreads, self._by_term = _standardised(terms, rows)
+    terms: Sequence[Formula]
+    max_columns: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.terms, self._spreads, self._by_term = _standardised(self.terms, self.rows)
         self._by_row = self._by_term.T.copy()
-        self._sizes = np.array([term.size for term in self._terms])
-        self._uses = _columns_used(self._terms, rows)
-        self._fitted = {term: ([index], np.ones(1)) for index, term in enumerate(self._terms)}
+        self._sizes = np.array([term.size for term in self.terms])
+        self._uses = _columns_used(self.terms, self.rows)
+        self._fitted = {term: ([index], np.ones(1)) for index, term in enumerate(self.terms)}
 
     def improve(self, choice: Choice, try_sums: bool) -> None:
         super().improve(choice, try_sums)
-        if not try_sums or not self._terms or len(choice.indices) < 8:
+        if not try_sums or not self.terms or len(choice.indices) < 8:
             return
         condition = choice.atom.condition if choice.atom else None
         known = self._fitted.get(condition.formula) if isinstance(condition, Compare) else None
         if known and self.rng.random() < _WARM_STARTS:
-            fits = list(self._refits(*known, choice))
+            tried = self._refits(*known, choice)
         else:
-            fits = list(self._fresh_fits(choice))
-        if not (fits := [f for f in fits if np.isfinite(f.weights).all() and f.weights[1:].all()]):
+            tried = self._fresh_fits(choice)
+        if not (fits := [f for f in tried if np.isfinite(f.weights).all() and f.weights[1:].all()]):
             return
         gains = np.array([self._rough_gain(fit, choice) for fit in fits])
         sizes = np.array([discounted(self._sizes[fit.chosen].sum()) for fit in fits])
@@ -72,18 +68,17 @@ class Combinations(Cuts):
                 self._offer_rounded(choice, fits[best], digits, surcharge)
 
     def _offer_rounded(self, choice: Choice, fit: Fit, digits: int, surcharge: float) -> None:
-        terms = [self._terms[index] for index in fit.chosen]
+        terms = [self.terms[index] for index in fit.chosen]
         spreads = self._spreads[fit.chosen]
         formula = written(terms, fit.weights[1:] / spreads, spreads, digits)
         if isinstance(formula, Sum) and len(formula.terms) > LONG_SUM:
             formula = by_effect(formula, self.rows)
         self._fitted.setdefault(formula, (fit.chosen, fit.weights[1:]))
-        self.budget.spend(
-            ranked_rows=len(choice.indices), summed_values=len(terms) * len(self.rows)
-        )
+        self.budget.spend(ranked_rows=len(choice.indices))
+        self.budget.spend(summed_values=len(terms) * len(self.rows))
         values = formula.values(self.rows)
         size = discounted(formula.size) + surcharge
-        self.offer_threshold(choice, formula, size, ranked(values, choice.indices))
+        self.offer_cut(choice, formula, size, ranked(values, choice.indices))
 
     def _sums(self, indices: np.ndarray, chosen: list[int], weights: np.ndarray) -> np.ndarray:
         self.budget.spend(summed_values=len(indices) * len(chosen))
@@ -148,12 +143,11 @@ class Combinations(Cuts):
         return model.fitted(longer, robust)
 
 
-def _standardised(
-    terms: Sequence[Formula], rows: Rows
-) -> tuple[list[Formula], np.ndarray, np.ndarray]:
+def _standardised(terms: Sequence[Formula], rows: Rows) -> tuple[list[Formula], Floats, Floats]:
     """Return the terms that vary, their spreads, and their scaled values."""
     kept: list[Formula] = []
-    spreads, scaled = [], np.empty((len(terms), len(rows)), np.float32)
+    spreads = []
+    scaled = np.empty((len(terms), len(rows)), np.float32)
     for term in terms:
         values = term.values(rows)
         known = np.isfinite(values)
@@ -171,9 +165,8 @@ def _columns_used(terms: Sequence[Formula], rows: Rows) -> np.ndarray:
     """Return the positions of each term's columns, padded with -1, with a column for each term."""
     used = [[rows.positions[name] for name in term.columns] for term in terms]
     width = max(map(len, used), default=0)
-    return np.array(
-        [positions + [-1] * (width - len(positions)) for positions in used], np.intp
-    ).T.copy()
+    padded = [positions + [-1] * (width - len(positions)) for positions in used]
+    return np.array(padded, np.intp).T.copy()
 
 
 def _centre_and_spread(values: np.ndarray) -> tuple[float, float]:

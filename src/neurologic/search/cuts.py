@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, lru_cache, partial
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,8 @@ from neurologic.logic import Column, Compare, Condition, Formula, IsMissing, One
 from neurologic.logic.conditions import MAX_LISTED
 from neurologic.logic.rows import Rows
 from neurologic.search import kernels
-from neurologic.search.budget import Budget
-from neurologic.search.features import Bits, Features, Ranked, as_bits, threshold_between
+from neurologic.search.features import Features, Ranked, as_bits, threshold_between
+from neurologic.search.kernels import Bits
 
 TINY = 1e-12
 _SCREENED_ROWS = 2000
@@ -20,6 +21,28 @@ _LONG_SIZE = 12
 _LONG_RATE = 0.2
 _KEPT_CUTS = 1024
 _PAIRED_ROWS = 3000
+_COSTS = {  # of each step, in about nanoseconds
+    "call": 15_000,
+    "binned_values": 0.5,
+    "cut_rows": 5,
+    "masked_rows": 0.4,
+    "paired_values": 3,
+    "ranked_rows": 15,
+    "summed_values": 1,
+    "score_test": 300_000,
+    "tested_values": 0.4,
+    "decided_rows": 1,
+}
+
+
+class Budget:
+    """Work is counted, not timed, so that a bounded search is reproducible."""
+
+    spent: float = 0
+
+    def spend(self, **counts: int) -> None:
+        for step, count in counts.items():
+            self.spent += _COSTS[step] * count
 
 
 class Atom(NamedTuple):
@@ -51,23 +74,20 @@ class Choice:
             self.atom, self.net_gain = atom, gain - self.penalty * atom.size
 
 
+@dataclass(eq=False)
 class Cuts:
     """Finds conditions on given formulas and categories. Histograms screen; the cut is exact."""
 
-    def __init__(
-        self,
-        rows: Rows,
-        formulas: Sequence[Formula],
-        categorical: Sequence[str],
-        penalty: float,
-        rng: np.random.Generator,
-    ) -> None:
-        self.rows = rows
-        self.penalty = penalty
-        self.rng = rng
-        self.features = Features(rows, formulas, categorical)
+    rows: Rows
+    formulas: Sequence[Formula]
+    categorical: Sequence[str]
+    penalty: float
+    rng: np.random.Generator
+
+    def __post_init__(self) -> None:
+        self.features = Features(self.rows, self.formulas, self.categorical)
         self.budget = Budget()
-        self._cut = lru_cache(_KEPT_CUTS)(partial(_cut, rows))
+        self._cut = lru_cache(_KEPT_CUTS)(partial(_cut, self.rows))
 
     def atom(self, condition: Condition) -> Atom:
         self.budget.spend(masked_rows=len(self.rows))
@@ -81,27 +101,23 @@ class Cuts:
         first = int(self.rng.random() * step)
         self.budget.spend(call=1, binned_values=n_rows * len(features) // step, cut_rows=n_rows)
         sums = kernels.histograms(features.bins, choice.indices, choice.gain, first, step)
-        net_gains = kernels.best_net_gains(
-            sums, len(features.formulas), features.sizes, self.penalty
-        )
+        net_gains = kernels.best_net_gains(sums, len(self.formulas), features.sizes, self.penalty)
         feature = int(net_gains.argmax())
         if (name := features.category(feature)) is not None:
             self._offer_subsets(choice, name)
         else:
-            formula, ranked = features.formulas[feature], features.ranked(feature)
-            self.offer_threshold(choice, formula, formula.size, ranked)
+            formula = self.formulas[feature]
+            self.offer_cut(choice, formula, formula.size, features.ranked(feature))
 
-    def offer_threshold(
-        self, choice: Choice, formula: Formula, size: float, ranked: Ranked
-    ) -> None:
+    def offer_cut(self, choice: Choice, formula: Formula, size: float, ranked: Ranked) -> None:
         """Offer the best threshold on one formula, in few digits."""
-        distinct = ranked.distinct
-        best_cut = kernels.best_threshold(ranked.ranks, len(distinct), choice.indices, choice.gain)
+        distinct, ranks = ranked
+        best_cut = kernels.best_threshold(ranks, len(distinct), choice.indices, choice.gain)
         gain, missing_gain, keep_low, below, above = best_cut
         if missing_gain and isinstance(formula, Column):
             choice.offer(self.atom(IsMissing(formula.name, negated=missing_gain < 0)))
-        parts_rows = below >= 0 and above < len(distinct)
-        if not (parts_rows and choice.would_accept(gain + max(missing_gain, 0), size)):
+        separates_rows = below >= 0 and above < len(distinct)
+        if not (separates_rows and choice.would_accept(gain + max(missing_gain, 0), size)):
             return
         self.budget.spend(masked_rows=len(self.rows))
         if cut := self._cut(formula, distinct[below], distinct[above], keep_low, missing_gain > 0):
@@ -123,11 +139,11 @@ class Cuts:
 
     def corner(self, indices: np.ndarray, gain: np.ndarray) -> list[Atom]:
         """Return two median splits that gain only together, as in XOR, which greedy cuts miss."""
-        step = math.ceil(len(indices) / _PAIRED_ROWS)
-        splits = self._median_splits
-        signs = self._split_sides[indices[::step]].astype(np.float32)
+        splits, sides = self.features.median_splits
         if len(splits) < 2:
             return []
+        step = math.ceil(len(indices) / _PAIRED_ROWS)
+        signs = sides[indices[::step]].astype(np.float32)
         signs -= signs.mean(0)
         together = (signs * (gain[::step] - gain.mean()).astype(np.float32)[:, None]).T @ signs
         self.budget.spend(call=1, paired_values=signs.size)
@@ -144,32 +160,12 @@ class Cuts:
         if (name := self.features.category(feature)) is not None:
             codes, names = self.rows.categories(name)
             return [self.atom(OneOf(name, (names[codes[row]],)))] if codes[row] >= 0 else []
-        formula, values = self.features.formulas[feature], self.features.values[feature]
+        formula, values = self.formulas[feature], self.features.values[feature]
         value, other = values[row], values[self.rng.integers(len(values))]
         if not (math.isfinite(value) and math.isfinite(other)) or value == other:
             return []
         threshold = threshold_between(formula, min(value, other), max(value, other))
         return [self.atom(Compare(formula, "<=" if value < other else ">", threshold))]
-
-    @cached_property
-    def _median_splits(self) -> list[Condition]:
-        splits: list[Condition] = []
-        for formula, values in zip(self.features.formulas, self.features.values, strict=True):
-            if len(distinct := np.unique(values[np.isfinite(values)])) > 1:
-                median = np.median(values[np.isfinite(values)])
-                place = min(int(np.searchsorted(distinct, median, side="right")), len(distinct) - 1)
-                low, high = distinct[place - 1 : place + 1]
-                splits.append(Compare(formula, ">", threshold_between(formula, low, high)))
-        for name in self.features.categorical:
-            codes, names = self.rows.categories(name)
-            if names:
-                splits.append(OneOf(name, (names[np.bincount(codes[codes >= 0]).argmax()],)))
-        return splits
-
-    @cached_property
-    def _split_sides(self) -> np.ndarray:
-        held = np.array([split.holds(self.rows) for split in self._median_splits])
-        return held.reshape(-1, len(self.rows)).T.copy()
 
 
 def _cut(

@@ -1,27 +1,20 @@
 """Formulas and categories in the forms that the kernels take: bins, ranks and sets of rows."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
-from neurologic.logic import Column, Formula
+from neurologic.logic import Column, Compare, Condition, Formula, OneOf
 from neurologic.logic.rounding import shortest_between
 from neurologic.logic.rows import Rows
 from neurologic.search import kernels
-from neurologic.search.kernels import BINS
+from neurologic.search.kernels import BINS, Bits
 
-Bits = np.ndarray  # a set of rows
+Ranked = tuple[np.ndarray, np.ndarray]  # the distinct values, and each row's rank among them
 
 # Cosine spacing is finer in the tails, where a rare class tends to lie.
 _EDGE_QUANTILES = (1 - np.cos(np.linspace(0, np.pi, BINS - 1)[:-1])) / 2
-
-
-class Ranked(NamedTuple):
-    """The values that occur, in order, and each row's place among them. Missing ones come last."""
-
-    distinct: np.ndarray
-    ranks: np.ndarray
 
 
 class Features:
@@ -52,12 +45,28 @@ class Features:
             self._ranked[feature] = ranked(self.values[feature], slice(None))
         return self._ranked[feature]
 
+    @cached_property
+    def median_splits(self) -> tuple[list[Condition], np.ndarray]:
+        """A condition that halves each feature, and a (rows, conditions) table of which hold."""
+        splits: list[Condition] = []
+        for formula, values in zip(self.formulas, self.values, strict=True):
+            if len(distinct := np.unique(values[np.isfinite(values)])) > 1:
+                median = np.median(values[np.isfinite(values)])
+                place = min(int(np.searchsorted(distinct, median, side="right")), len(distinct) - 1)
+                low, high = distinct[place - 1 : place + 1]
+                splits.append(Compare(formula, ">", threshold_between(formula, low, high)))
+        for name in self.categorical:
+            codes, names = self.rows.categories(name)
+            if names:
+                splits.append(OneOf(name, (names[np.bincount(codes[codes >= 0]).argmax()],)))
+        return splits, np.array([split.holds(self.rows) for split in splits]).T.copy()
+
 
 def ranked(values: np.ndarray, indices: np.ndarray | slice) -> Ranked:
-    """Rank the values in some rows. The ranks of the others mean nothing."""
+    """Rank the values in some rows, with missing ones last. The other rows' ranks mean nothing."""
     ranks = np.zeros(len(values), np.int32)
     distinct, ranks[indices] = np.unique(values[indices], return_inverse=True)
-    return Ranked(distinct[~np.isnan(distinct)], ranks)
+    return distinct[~np.isnan(distinct)], ranks
 
 
 def as_bits(mask: np.ndarray) -> Bits:
@@ -65,10 +74,6 @@ def as_bits(mask: np.ndarray) -> Bits:
     bits = np.zeros(-(-len(mask) // 64), "<u8")
     bits.view(np.uint8)[: len(packed)] = packed
     return bits
-
-
-def count(rows: Bits) -> int:
-    return np.bitwise_count(rows).sum()
 
 
 def threshold_between(formula: Formula, low: float, high: float) -> float:

@@ -7,17 +7,46 @@ None returns a tuple of arrays, since numba would turn Ctrl-C into a SystemError
 They share one file because numba's cache misses a change in any other.
 """
 
-from typing import Any
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar, cast
 
 import numpy as np
-from numba import types
+from numba import njit, types
 from numba.extending import intrinsic
 
-from neurologic.search.compiling import compiled
+Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+Bits = np.ndarray  # a set of rows
+Floats = np.ndarray
+Indices = np.ndarray
 
 BINS = 64  # the last is for missing values
 _BLOCK = 64  # ranks
 _ONE = np.uint64(1)
+
+
+def compiled(signature: str) -> Callable[[Kernel], Kernel]:
+    """Compile a function now, for these types only, so that no later call has to wait."""
+
+    def decorate(function: Kernel) -> Kernel:
+        advice = ""
+        try:
+            kernel = njit(signature, cache=True, nogil=True)(function)
+        except RuntimeError:  # neither the source's folder nor the user's cache is writable
+            kernel = njit(signature, nogil=True)(function)
+            advice = " To keep the result, set NUMBA_CACHE_DIR to a writable folder."
+        if kernel.stats.cache_misses:
+            _explain_the_wait(advice)
+        return cast(Kernel, kernel)
+
+    return decorate
+
+
+@cache  # so that it prints once
+def _explain_the_wait(advice: str) -> None:
+    notice = "neurologic is compiling its search. That takes a few seconds, once."
+    print(notice + advice, file=sys.stderr)
 
 
 @intrinsic
@@ -31,7 +60,7 @@ def _lowest_bit(typing_context: Any, word: Any = None) -> Any:
 
 
 @compiled("float64(uint64[::1], float64[::1])")
-def weight_of(rows: np.ndarray, weights: np.ndarray) -> float:
+def weight_of(rows: Bits, weights: Floats) -> float:
     total = 0.0
     for index, word in enumerate(rows):
         while word:
@@ -42,12 +71,7 @@ def weight_of(rows: np.ndarray, weights: np.ndarray) -> float:
 
 @compiled("(uint64[::1], uint64[::1], uint64[::1], float64[::1], intp[::1], float64[::1])")
 def gains(
-    wins: np.ndarray,
-    losses: np.ndarray,
-    inside: np.ndarray,
-    weights: np.ndarray,
-    indices: np.ndarray,
-    gain: np.ndarray,
+    wins: Bits, losses: Bits, inside: Bits, weights: Floats, indices: Indices, gain: Floats
 ) -> tuple[int, float, float]:
     """Fill ``indices`` and ``gain`` with the wins and losses inside a set.
 
@@ -70,7 +94,7 @@ def gains(
 
 
 @compiled("float64(uint64[::1], intp[::1], float64[::1])")
-def gain_inside(rows: np.ndarray, indices: np.ndarray, gain: np.ndarray) -> float:
+def gain_inside(rows: Bits, indices: Indices, gain: Floats) -> float:
     total = 0.0
     for index, row in enumerate(indices):
         total += gain[index] * ((rows[row >> 6] >> np.uint64(row & 63)) & _ONE)
@@ -78,7 +102,7 @@ def gain_inside(rows: np.ndarray, indices: np.ndarray, gain: np.ndarray) -> floa
 
 
 @compiled("(uint64[:, ::1], intp)")
-def first_holding(sets: np.ndarray, n_rows: int) -> np.ndarray:
+def first_holding(sets: Bits, n_rows: int) -> Indices:
     """Return the first of some sets that holds each row. The last set holds them all."""
     first = np.empty(n_rows, np.intp)
     for index in range(sets.shape[1]):
@@ -93,7 +117,7 @@ def first_holding(sets: np.ndarray, n_rows: int) -> np.ndarray:
 
 
 @compiled("(float64[:, ::1], float64[:, ::1])")
-def binned(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+def binned(values: Floats, edges: Floats) -> Indices:
     """Count the edges below each value. A feature has ``BINS - 1``, and the last is infinite."""
     bins = np.empty(values.shape, np.uint8)
     for feature in range(len(values)):
@@ -108,9 +132,7 @@ def binned(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 
 @compiled("(uint8[:, ::1], intp[::1], float64[::1], intp, intp)")
-def histograms(
-    bins: np.ndarray, indices: np.ndarray, gain: np.ndarray, first: int, step: int
-) -> np.ndarray:
+def histograms(bins: Indices, indices: Indices, gain: Floats, first: int, step: int) -> Floats:
     """Estimate the gain in each bin of each feature, from every ``step``-th row."""
     sums = np.zeros((bins.shape[1], BINS), np.float64)
     for index in range(first, len(indices), step):
@@ -121,9 +143,7 @@ def histograms(
 
 
 @compiled("(float64[:, ::1], intp, float64[::1], float64)")
-def best_net_gains(
-    sums: np.ndarray, n_ordered: int, sizes: np.ndarray, penalty: float
-) -> np.ndarray:
+def best_net_gains(sums: Floats, n_ordered: int, sizes: Floats, penalty: float) -> Floats:
     """Return what each feature's best condition gains less its penalty. Categories come last."""
     net_gains = np.empty(len(sums), np.float64)
     for feature, values_by_bin in enumerate(sums):
@@ -144,9 +164,7 @@ def best_net_gains(
 
 
 @compiled("(float64[::1], float64[::1], float64[::1], float64)")
-def _peak(
-    by_rank: np.ndarray, net: np.ndarray, gross: np.ndarray, sign: float
-) -> tuple[float, int]:
+def _peak(by_rank: Floats, net: Floats, gross: Floats, sign: float) -> tuple[float, int]:
     """Return the greatest running sum of ``sign * by_rank``, and how many ranks it takes.
 
     Only the blocks whose wins alone could lift the sum above the best edge of a block are opened.
@@ -170,7 +188,7 @@ def _peak(
 
 @compiled("(int32[::1], intp, intp[::1], float64[::1])")
 def best_threshold(
-    ranks: np.ndarray, n_ranks: int, indices: np.ndarray, gain: np.ndarray
+    ranks: Indices, n_ranks: int, indices: Indices, gain: Floats
 ) -> tuple[float, float, bool, int, int]:
     """Find the best cut of a feature, exactly. A rank of ``n_ranks`` stands for a missing value.
 
@@ -203,9 +221,7 @@ def best_threshold(
 
 
 @compiled("(float32[:, ::1], intp[::1], intp[::1], float64[::1])")
-def weighted_sums(
-    terms: np.ndarray, indices: np.ndarray, chosen: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
+def weighted_sums(terms: Floats, indices: Indices, chosen: Indices, weights: Floats) -> Floats:
     """Return ``weights @ terms[chosen][:, indices]``, without the copies."""
     sums = np.zeros(len(indices), np.float64)
     for position, term in enumerate(chosen):
@@ -216,7 +232,7 @@ def weighted_sums(
 
 
 @compiled("(float64[:, :, ::1], intp)")
-def best_gini(tallies: np.ndarray, n_ordered: int) -> np.ndarray:
+def best_gini(tallies: Floats, n_ordered: int) -> Floats:
     """Return how far each feature's best split lowers the Gini impurity. Categories come last.
 
     ``tallies`` holds two histograms: of all the rows, and of those in one of two classes.

@@ -15,7 +15,8 @@ import numpy as np
 from neurologic._utils.progress import progress_bar
 from neurologic.search import kernels
 from neurologic.search.cuts import TINY, Atom, Choice, Cuts
-from neurologic.search.features import Bits, as_bits, count
+from neurologic.search.features import as_bits
+from neurologic.search.kernels import Bits
 
 _STARTS = ("greedy", "corner", "formula", "random")
 _QUICK_START_CHANCES = (0.4, 0.15, 0.15, 0.3)
@@ -118,9 +119,11 @@ class Search:
                 rule = rules[index]
                 if not (quick and self._is_settled(rule, stakes)):
                     rule = self._improved(rule, stakes, try_sums=True)._replace(tuned_for=stakes)
-                if not rule.atoms:
+                if not rule.atoms:  # it has become the default
                     tuned, right = [rule], self._rows_of_class[rule.label]
-                elif self._net_gain(rule, stakes) > TINY:
+                    continue
+                *_, won, lost = self._gains(stakes, rule.mask)
+                if won - lost - self.penalty * rule.size > TINY:
                     tuned.append(rule)
                     right = self._right_with(rule, right)
             rules = tuned[::-1]
@@ -137,9 +140,8 @@ class Search:
         work = until - self.budget.spent
         candidates = [rules]
         max_candidates = patience // 4 if n_clauses <= _MAX_RESTART_CLAUSES else 0
-        while len(candidates) < max_candidates and self.budget.spent < until - work * (
-            1 - _RESTART_FRACTION
-        ):
+        restart_until = until - work * (1 - _RESTART_FRACTION)
+        while len(candidates) < max_candidates and self.budget.spent < restart_until:
             default = self.rule([], len(candidates) % len(self._rows_of_class))
             candidates.append(self._rebuilt([default], n_clauses))
         if len(candidates) > 1:
@@ -156,8 +158,8 @@ class Search:
         stale = 0
         with progress_bar("Refining", None, "round") as bar:
             while self.budget.spent < until and stale < patience:
-                count = self.rng.integers(1, 3 + len(best) // 12)
-                removed = self.rng.permutation(len(best) - 1)[:count].tolist()
+                n_removed = self.rng.integers(1, 3 + len(best) // 12)
+                removed = self.rng.permutation(len(best) - 1)[:n_removed].tolist()
                 kept = [rule for index, rule in enumerate(best) if index not in removed]
                 score = self.score(rebuilt := self._rebuilt(kept, n_clauses))
                 stale = 0 if score > best_score + self.penalty / 2 else stale + 1
@@ -170,9 +172,7 @@ class Search:
         return self.tune(self.extend(rules, n_clauses, quick=True), quick=True)
 
     def _default(self, left: Bits) -> Rule:
-        weights = [
-            kernels.weight_of(left & class_rows, self.weights) for class_rows in self._rows_of_class
-        ]
+        weights = [kernels.weight_of(left & rows, self.weights) for rows in self._rows_of_class]
         return self.rule([], int(np.argmax(weights)))
 
     def _deciding(self, rules: Rules) -> np.ndarray:
@@ -263,7 +263,7 @@ class Search:
     def _improved(self, rule: Rule, stakes: Stakes, try_sums: bool) -> Rule:
         """Replace or drop each condition in turn, then try one more."""
         kept: list[Atom] = []
-        waiting: list[Atom] = list(rule.atoms)
+        waiting = list(rule.atoms)
         for _ in range(len(rule.atoms) + 1):
             if len(kept) < self.max_length:
                 current = waiting.pop(0) if waiting else None
@@ -271,10 +271,6 @@ class Search:
                 if (atom := self._best(stakes, inside, current, try_sums).atom) is not None:
                     kept.append(atom)
         return self.rule(kept, rule.label)
-
-    def _net_gain(self, rule: Rule, stakes: Stakes) -> float:
-        *_, won, lost = self._gains(stakes, rule.mask)
-        return won - lost - self.penalty * rule.size
 
     def _is_settled(self, rule: Rule, stakes: Stakes) -> bool:
         """Say whether little has changed, since a clause was tuned, among the rows near it."""
@@ -285,10 +281,11 @@ class Search:
             inside, near = inside & atom.mask, inside | (near & atom.mask)
         changed = (stakes.wins ^ rule.tuned_for.wins) | (stakes.losses ^ rule.tuned_for.losses)
         at_stake = stakes.wins | stakes.losses
-        parts = inside, near
-        return all(
-            count(changed & part) < _RETUNE_FRACTION * count(at_stake & part) for part in parts
-        )
+        for rows in (inside, near):
+            n_changed = np.bitwise_count(changed & rows).sum()
+            if n_changed >= _RETUNE_FRACTION * np.bitwise_count(at_stake & rows).sum():
+                return False
+        return True
 
     def _best(self, stakes: Stakes, inside: Bits, current: Atom | None, try_sums: bool) -> Choice:
         """Choose the best condition for the rows that the rest of a clause lets through."""

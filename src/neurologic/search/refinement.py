@@ -11,9 +11,7 @@ from neurologic._utils.progress import progress_bar
 from neurologic.logic import Clause
 from neurologic.rules.measures import balanced_agreement, smallest_good_size
 from neurologic.search.cuts import Cuts
-from neurologic.search.local_search import Rule, Rules, Search
-
-Start = Callable[[int], list[Clause]]  # gives rules to start from, of at most so many clauses
+from neurologic.search.local_search import Rules, Search
 
 _WORK = 3e8  # at effort=1, in the budget's units
 _FEW_FEATURES = 24
@@ -24,6 +22,7 @@ _HELD_OUT_FRACTION = 0.2
 _FEWEST_TO_HOLD_OUT = 50
 _SIZES_WITHOUT_GAIN = 2
 _TRIMMING_COST = 0.005
+_CURVE_COLUMNS = ["clauses", "conditions", "fidelity", "balanced_fidelity"]
 
 
 @dataclass
@@ -36,7 +35,7 @@ class Refinement:
     weights: np.ndarray
     max_length: int
     effort: float
-    start: Start | None = None
+    start: Callable[[int], list[Clause]] | None = None  # rules to start from, for a given size
 
     def at_size(self, n_clauses: int) -> list[Clause]:
         """Return the best list found."""
@@ -69,15 +68,17 @@ class Refinement:
             for size in sizes:
                 until += self._work * _WORK_PER_SIZE * self.effort
                 rules = self._initial(search, lists[-1], size)
-                lists.append(search.explore(rules, size, until, patience=8))
-                predicted, expected = search.predict(lists[-1])[held], self.codes[held]
+                lists.append(rules := search.explore(rules, size, until, patience=8))
+                predicted, expected = search.predict(rules)[held], self.codes[held]
                 scores.append(np.average(predicted == expected, weights=self.weights[held]))
-                records.append(_record(lists[-1], predicted, expected))
+                fidelities = np.mean(predicted == expected), balanced_agreement(expected, predicted)
+                records.append((len(rules), sum(len(rule.atoms) for rule in rules), *fidelities))
                 bar.update()
                 best = smallest_good_size(np.array(scores), n_effective)
                 if len(scores) - best > _SIZES_WITHOUT_GAIN:
                     break
-        curve = pd.DataFrame(records).assign(chosen=np.arange(len(records)) == best)
+        curve = pd.DataFrame(records, columns=_CURVE_COLUMNS)
+        curve["chosen"] = curve.index == best
         rules = self._polished(lists[best + 1], sizes[best], self.effort * _WORK_AT_CHOSEN_SIZE)
         return self._clauses(self._trimmed(rules)), curve
 
@@ -111,14 +112,13 @@ class Refinement:
         """Grow a shorter list to a size, and the given start too, and return the better."""
         starts = [shorter]
         if self.start is not None:
-            start = [self._rule(search, clause) for clause in self.start(n_clauses)]
+            start = []
+            for clause in self.start(n_clauses):
+                atoms = [self.cuts.atom(condition) for condition in clause.conditions]
+                start.append(search.rule(atoms, self.labels.tolist().index(clause.label)))
             if search.agreement(start) > search.agreement(shorter):  # or tuning is time lost
                 starts.insert(0, search.tune(start))
         return max((self._grown(search, rules, n_clauses) for rules in starts), key=search.score)
-
-    def _rule(self, search: Search, clause: Clause) -> Rule:
-        atoms = [self.cuts.atom(condition) for condition in clause.conditions]
-        return search.rule(atoms, self.labels.tolist().index(clause.label))
 
     def _grown(self, search: Search, rules: Rules, n_clauses: int) -> Rules:
         for size in [*_sizes(n_clauses - 1), n_clauses]:
@@ -129,15 +129,6 @@ class Refinement:
     def _clauses(self, rules: Rules) -> list[Clause]:
         labels = self.labels.tolist()
         return [Clause(tuple(atom.condition for atom in r.atoms), labels[r.label]) for r in rules]
-
-
-def _record(rules: Rules, predicted: np.ndarray, expected: np.ndarray) -> dict[str, float]:
-    return {
-        "clauses": len(rules),
-        "conditions": sum(len(rule.atoms) for rule in rules),
-        "fidelity": float(np.mean(predicted == expected)),
-        "balanced_fidelity": balanced_agreement(expected, predicted),
-    }
 
 
 def _sizes(largest: int) -> Iterator[int]:

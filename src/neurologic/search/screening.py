@@ -1,7 +1,5 @@
 """Choosing the columns of a wide table that are worth searching."""
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
 
@@ -33,16 +31,20 @@ def by_relevance(rows: Rows, names: list[str], codes: np.ndarray, count: int) ->
         squashed[:] = _squashed(rows.numbers(name))
     classes = np.unique(codes)
     classes = classes[1:] if len(classes) == 2 else classes  # with two classes, one column suffices
-    x, y = unit(x), unit((codes == classes[:, None]).astype(np.float32))
-    marginal = np.argsort(-_marginal_scores(x, y), kind="stable")
+    x, y = _unit(x), _unit((codes == classes[:, None]).astype(np.float32))
+    # Alone, a column scores by how it, and its square, correlate with the classes.
+    alone = ((x @ y.T) ** 2).sum(1) + ((_unit(x * x * x.shape[1]) @ y.T) ** 2).sum(1)
+    marginal = np.argsort(-alone, kind="stable")
     conditional, unexplained = _forward_selection(x, y, count // 2)
-    paired = marginal[:_MAX_PAIRED]
-    pairwise = paired[np.argsort(-_pairwise_scores(x[paired], unexplained), kind="stable")]
+    # In pairs, it scores by its best product with another.
+    paired = x[marginal[:_MAX_PAIRED]]
+    products = sum(((paired * one_class) @ paired.T) ** 2 for one_class in unexplained[:3])
+    pairwise = marginal[np.argsort(-np.max(products, axis=1), kind="stable")]
     order = [*pairwise[: max(count // 8, 2)], *conditional, *marginal]
     return [names[index] for index in list(dict.fromkeys(order))[:count]]
 
 
-def telling_columns(matrix: Any, target: np.ndarray, count: int) -> np.ndarray:
+def telling_columns(matrix: sparse.sparray, target: np.ndarray, count: int) -> np.ndarray:
     """Pick the sparse columns whose values, or presence, correlate most with the classes."""
     values = sparse.csr_array(matrix, dtype=np.float64, copy=True)
     values.data[~np.isfinite(values.data)] = 0
@@ -66,16 +68,11 @@ def _squashed(values: np.ndarray) -> np.ndarray:
     return np.fmax(np.tanh(scaled), -1)
 
 
-def unit(values: np.ndarray) -> np.ndarray:
+def _unit(values: np.ndarray) -> np.ndarray:
     """Give each row mean 0 and length 1, in place."""
     values -= values.mean(1, keepdims=True)
     values /= np.sqrt(np.vecdot(values, values))[:, None] + 1e-4
     return values
-
-
-def _marginal_scores(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Score each column by how it, and its square, correlate with the classes."""
-    return ((x @ y.T) ** 2).sum(1) + ((unit(x * x * x.shape[1]) @ y.T) ** 2).sum(1)
 
 
 def _forward_selection(x: np.ndarray, y: np.ndarray, count: int) -> tuple[list[int], np.ndarray]:
@@ -83,16 +80,11 @@ def _forward_selection(x: np.ndarray, y: np.ndarray, count: int) -> tuple[list[i
     chosen: list[int] = []
     basis = np.zeros((count, x.shape[1]), np.float32)
     norms, products = np.vecdot(x, x), x @ y.T  # of what the basis leaves of each column
-    for unit in basis:
+    for direction in basis:
         chosen.append(int(((products**2).sum(1) / (norms + 1e-3)).argmax()))
         left = x[chosen[-1]] - (basis @ x[chosen[-1]]) @ basis
-        unit[:] = left / np.sqrt(left @ left + 1e-6)
-        along = x @ unit
+        direction[:] = left / np.sqrt(left @ left + 1e-6)
+        along = x @ direction
         norms -= along**2
-        products -= np.outer(along, y @ unit)
+        products -= np.outer(along, y @ direction)
     return chosen, y - (y @ basis.T) @ basis
-
-
-def _pairwise_scores(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Score each column by its best product with another."""
-    return np.max(sum(((x * one_class) @ x.T) ** 2 for one_class in y[:3]), axis=1)

@@ -29,6 +29,8 @@ class Sigmoid:
         self._signs = np.where(wanted, 1, -1).astype(np.float32)
         self._columns: dict[int, np.ndarray] = {}
         self._n_tests = 0
+        self._listed: np.ndarray | slice = slice(None)  # the terms that a score test tries
+        self._shortlist = terms
 
     def fitted(self, fit: Fit, robust: bool, steps: int = 3) -> Fit:
         """Take a few Newton steps, each shortened until it lowers the loss."""
@@ -44,9 +46,10 @@ class Sigmoid:
                     break
             else:
                 break
-            weights, loss, before = weights + length * step, lower, loss
-            if loss > _CONVERGED * before:
+            weights = weights + length * step
+            if lower > _CONVERGED * loss:
                 break
+            loss = lower
         return Fit(fit.chosen, weights)
 
     def score_test(self, fit: Fit, robust: bool) -> np.ndarray:
@@ -56,14 +59,18 @@ class Sigmoid:
         """
         design = self._design(fit)
         gradient, curvature = self._slopes(self._errors(design, fit.weights), robust)
-        if self.terms.shape[1] < 3 * _SHORTLIST:
-            return _score_test(design, gradient, curvature, self.terms, self._squares)
-        if self._n_tests % _SHORTLIST_TESTS == 0:
+        if self.terms.shape[1] >= 3 * _SHORTLIST and self._n_tests % _SHORTLIST_TESTS == 0:
             self._listed = np.sort(np.argsort(-np.abs(gradient @ self.terms))[:_SHORTLIST])
             self._shortlist = self.terms.take(self._listed, axis=1)
+            self._squares = self._shortlist**2
         self._n_tests += 1
-        scores, terms = np.zeros(self.terms.shape[1]), self._shortlist
-        scores[self._listed] = _score_test(design, gradient, curvature, terms, terms * terms)
+        products = np.vstack([gradient, design * curvature]) @ self._shortlist
+        shared = np.linalg.inv(_hessian(design, curvature)) @ products[1:]
+        total = curvature @ self._squares
+        unexplained = np.maximum(total - (shared * products[1:]).sum(0), 0)
+        variance = unexplained + _RIDGE * (total + curvature.sum()) + 1e-20
+        scores = np.zeros(self.terms.shape[1])
+        scores[self._listed] = (products[0] - (design @ gradient) @ shared) ** 2 / variance
         return scores
 
     def without_weakest(self, fit: Fit, rng: np.random.Generator) -> Fit:
@@ -78,7 +85,7 @@ class Sigmoid:
 
     @cached_property
     def _squares(self) -> np.ndarray:
-        return self.terms * self.terms
+        return self._shortlist**2
 
     def _design(self, fit: Fit) -> np.ndarray:
         design = np.ones((len(fit.weights), len(self.terms)), np.float32)
@@ -102,21 +109,6 @@ class Sigmoid:
         slope = errors * (1 - errors)
         scale = self.weights * (4 * slope) if robust else self.weights
         return scale * errors * self._signs, scale * slope
-
-
-def _score_test(
-    design: np.ndarray,
-    gradient: np.ndarray,
-    curvature: np.ndarray,
-    terms: np.ndarray,
-    squares: np.ndarray,
-) -> np.ndarray:
-    products = np.vstack([gradient, design * curvature]) @ terms
-    shared = np.linalg.inv(_hessian(design, curvature)) @ products[1:]
-    total = curvature @ squares
-    unexplained = np.maximum(total - (shared * products[1:]).sum(0), 0)
-    variance = unexplained + _RIDGE * (total + curvature.sum())
-    return (products[0] - (design @ gradient) @ shared) ** 2 / (variance + 1e-20)
 
 
 def _hessian(design: np.ndarray, curvature: np.ndarray) -> np.ndarray:

@@ -10,6 +10,8 @@ from neurologic.logic import Call, Column, Formula, Sum
 from neurologic.logic.rows import Rows
 from neurologic.search.screening import by_relevance, standardised
 
+Functions = Mapping[str, Callable[..., np.ndarray]]  # the user's own, by name
+
 _LINEAR_COLUMNS = 1200
 _TRANSFORMED_COLUMNS = 16
 _PAIRED_COLUMNS = 10
@@ -19,36 +21,26 @@ _MAX_CUSTOM_TERMS = 200
 
 
 def candidate_terms(
-    rows: Rows,
-    numeric: list[str],
-    codes: np.ndarray,
-    operations: set[str],
-    custom_functions: Mapping[str, Callable[..., np.ndarray]],
-    max_columns: int,
+    rows: Rows, numeric: list[str], codes: np.ndarray, operations: set[str], functions: Functions
 ) -> list[Formula]:
     """List the columns, and functions of the likeliest ones, simplest first."""
     transformed = by_relevance(rows, numeric, codes, _TRANSFORMED_COLUMNS)
     paired = [Column(name) for name in by_relevance(rows, transformed, codes, _PAIRED_COLUMNS)]
     terms: list[Formula] = [*map(Column, by_relevance(rows, numeric, codes, _LINEAR_COLUMNS))]
     for column in map(Column, transformed):
-        terms += [
-            Call(name, (column,))
-            for name in _suitable_functions(column, rows)
-            if name in operations
-        ]
-    if max_columns > 1 and "product" in operations:
+        suitable = _suitable_functions(column, rows)
+        terms += [Call(name, (column,)) for name in suitable if name in operations]
+    if "product" in operations:
         terms += [Call("product", pair) for pair in combinations(paired, 2)]
-    if max_columns > 1 and "ratio" in operations:
+    if "ratio" in operations:
         terms += [Call("ratio", pair) for pair in permutations(paired, 2)]
-    if waves := sorted(operations & {"sin", "cos"}, reverse=True):
-        terms += [
-            Call(name, (angle,)) for angle in _angles(rows, transformed, codes) for name in waves
-        ]
-    for name, function in custom_functions.items():
+    if transformed and (waves := sorted(operations & {"sin", "cos"}, reverse=True)):
+        for angle in _angles(rows, transformed, codes):
+            terms += [Call(name, (angle,)) for name in waves]
+    for name, function in functions.items():
         count = arity(name, function)
-        if count <= max_columns:
-            groups = permutations(paired if count > 1 else map(Column, transformed), count)
-            terms += [Call(name, group, function) for group in islice(groups, _MAX_CUSTOM_TERMS)]
+        groups = permutations(paired if count > 1 else map(Column, transformed), count)
+        terms += [Call(name, group, function) for group in islice(groups, _MAX_CUSTOM_TERMS)]
     return terms
 
 
@@ -75,8 +67,6 @@ def arity(name: str, function: Callable[..., np.ndarray]) -> int:
 
 def _angles(rows: Rows, names: Sequence[str], codes: np.ndarray) -> Iterator[Formula]:
     """Yield ``frequency * column`` wherever a wave explains the classes better than a cubic."""
-    if not names:
-        return
     sampled = slice(None, None, max(len(codes) // _WAVE_ROWS, 1))
     raw = np.array([rows.numbers(name)[sampled] for name in names])
     lines = standardised(raw)

@@ -13,8 +13,7 @@ from neurologic import (
     SynthesisGrounder,
     TableGrounder,
 )
-from neurologic.grounding.tabular.groundings import as_formula
-from neurologic.grounding.tabular.substitution import substitute, true_cases
+from neurologic.grounding.tabular.substitution import as_formula, substitute, true_cases
 from neurologic.grounding.tabular.synthetic import with_new_rows
 from neurologic.logic import AtLeast, Call, Clause, Column, Compare, IsTrue, Sum
 from neurologic.logic.rows import Rows

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 from zlib import crc32
 
 import numpy as np
@@ -17,22 +18,15 @@ from sklearn.utils.validation import check_is_fitted
 from torch.nn.functional import cross_entropy
 from tqdm.auto import tqdm
 
-from neurologic._utils.checks import check_count, check_number, check_row_order, make_rng
+from neurologic._utils.checks import Seed, check_count, check_number, check_row_order, make_rng
 from neurologic._utils.estimator import Estimator, all_or_nothing
 from neurologic._utils.progress import progress_bar
 from neurologic.data.inputs import as_inputs, as_texts
-from neurologic.feature_functions.apply import FeatureFunction, check_functions, versions
+from neurologic.feature_functions.apply import FeatureFunction, by_name, versions
 from neurologic.feature_functions.cnn.network import ConvolutionalNetwork
 from neurologic.feature_functions.cnn.optimizer import Backup, LazyAdadelta
 from neurologic.feature_functions.cnn.vectors import VectorSource
-from neurologic.feature_functions.cnn.vocabulary import (
-    distinct_words,
-    forget_words,
-    initial_vocabulary,
-    number_words,
-    random_vectors,
-    word_ids,
-)
+from neurologic.feature_functions.cnn.vocabulary import initial_vocabulary, with_words_of, word_ids
 from neurologic.models.runtime.borrowing import Undo, undoing
 from neurologic.models.runtime.devices import on_device, resolve_device
 
@@ -41,6 +35,7 @@ _MAX_NORM = 3.0
 _LABEL_WEIGHT_DECAY = 0.95
 
 
+@dataclass(eq=False, repr=False)
 class SentenceCNN(ClassifierMixin, Estimator):
     """Kim's (2014) convolutional classifier of raw text, with fine-tuned word vectors.
 
@@ -96,34 +91,21 @@ class SentenceCNN(ClassifierMixin, Estimator):
     ['liked']
     """
 
-    _seen_this_epoch: set[int] | None = None  # checksums of texts, while partial_fit distils
+    functions: Sequence[FeatureFunction] = ()
+    _: KW_ONLY
+    distill: Sequence[FeatureFunction] = ()
+    rule_strength: float = 6.0
+    vectors: VectorSource = None
+    max_epochs: int = 25
+    patience: int = 5
+    validation_fraction: float | None = 0.1
+    batch_size: int = 50
+    device: str | torch.device | None = None
+    verbose: bool = True
+    random_state: Seed = None
 
-    def __init__(
-        self,
-        functions: Sequence[FeatureFunction] = (),
-        *,
-        distill: Sequence[FeatureFunction] = (),
-        rule_strength: float = 6.0,
-        vectors: VectorSource = None,
-        max_epochs: int = 25,
-        patience: int = 5,
-        validation_fraction: float | None = 0.1,
-        batch_size: int = 50,
-        device: str | torch.device | None = None,
-        verbose: bool = True,
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        self.functions = functions
-        self.distill = distill
-        self.rule_strength = rule_strength
-        self.vectors = vectors
-        self.max_epochs = max_epochs
-        self.patience = patience
-        self.validation_fraction = validation_fraction
-        self.batch_size = batch_size
-        self.device = device
-        self.verbose = verbose
-        self.random_state = random_state
+    module_: ConvolutionalNetwork = field(init=False)
+    _seen_this_epoch: set[int] | None = field(default=None, init=False)  # checksums of texts
 
     @all_or_nothing
     def fit(
@@ -151,25 +133,25 @@ class SentenceCNN(ClassifierMixin, Estimator):
             validation = self._rewrite(texts, held_out), targets[held_out]
         self._build(self._rewrite(texts, rows))
 
-        module = self._working_module()
+        self.module_ = self._working_module()
         best_score, best_epoch, best_weights = (-np.inf, -np.inf), 0, None
         with progress_bar("Training", self.max_epochs * len(rows), "text", self.verbose) as bar:
             for epoch in range(1, self.max_epochs + 1):
                 self.n_epochs_ = epoch
-                self._train_epoch(module, texts, targets, rows, bar)
+                self._train_epoch(texts, targets, rows, bar, undo=None)
                 if validation is None:
                     continue
-                score = self._validation_score(module, *validation)
+                score = self._validation_score(*validation)
                 self.validation_scores_.append(score[0])
                 if score > best_score:
                     best_score, best_epoch = score, epoch
-                    best_weights = deepcopy(module.state_dict())
+                    best_weights = deepcopy(self.module_.state_dict())
                 elif epoch - best_epoch >= self.patience:
                     break
         if best_weights is not None:
-            module.load_state_dict(best_weights)
+            self.module_.load_state_dict(best_weights)
             self.n_epochs_ = best_epoch
-        self.module_ = module.cpu()
+        self.module_.cpu()
         # Its state is twice the model's size, and belongs to the last epoch, not the best.
         self._optimizer = LazyAdadelta()
         return self
@@ -203,10 +185,8 @@ class SentenceCNN(ClassifierMixin, Estimator):
     def teacher_predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Return the teacher's probabilities: the student's, wherever no rule applies."""
         check_is_fitted(self)
-        if not check_functions(self.distill, "distill"):
-            raise ValueError(
-                "There is no teacher without a rule. Pass one, as in distill=[a_but_b]."
-            )
+        if not by_name(self.distill, "distill"):
+            raise ValueError("There is no teacher without a rule, such as distill=[a_but_b].")
         module = self._working_module()
         texts = self._rewrite(as_texts(X))
         support = self._rule_support(module, texts, np.arange(len(texts)))
@@ -221,9 +201,6 @@ class SentenceCNN(ClassifierMixin, Estimator):
     def vocabulary_(self) -> dict[str, int]:
         return dict(self._vocabulary)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "module_")
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.string = True
@@ -231,8 +208,8 @@ class SentenceCNN(ClassifierMixin, Estimator):
         return tags
 
     def _check_parameters(self) -> None:
-        check_functions(self.functions)
-        check_functions(self.distill, "distill")
+        by_name(self.functions)
+        by_name(self.distill, "distill")
         resolve_device(self.device)
         for name in ["max_epochs", "patience", "batch_size"]:
             check_count(name, getattr(self, name))
@@ -275,12 +252,12 @@ class SentenceCNN(ClassifierMixin, Estimator):
         self._seen_this_epoch = None
         self.validation_scores_: list[float] = []
 
-    def _working_module(self) -> Any:
+    def _working_module(self) -> ConvolutionalNetwork:
         """Return ``module_``, or a copy of it on the GPU. Pickles thus always load on a CPU."""
-        return on_device(self.module_, resolve_device(self.device))
+        return cast(ConvolutionalNetwork, on_device(self.module_, resolve_device(self.device)))
 
     def _rewrite(self, texts: list[str], rows: np.ndarray | None = None) -> list[str]:
-        functions = check_functions(self.functions)
+        functions = by_name(self.functions)
         chosen = range(len(texts)) if rows is None else rows.tolist()
         return [versions(functions, texts[row], row)[-1] for row in chosen]
 
@@ -302,20 +279,21 @@ class SentenceCNN(ClassifierMixin, Estimator):
         self._rng = deepcopy(self._rng)
         self._add_words(rewritten, undo)
         self._count_epoch(texts, undo)
-        module = self._working_module()
-        undo.append(module.zero_grad)
+        self.module_ = self._working_module()
+        undo.append(self.module_.zero_grad)
         with progress_bar("Training", len(texts), "text", self.verbose) as bar:
-            self._train_epoch(module, texts, targets, np.arange(len(texts)), bar, Backup(undo))
-        self.module_ = module.cpu()
+            self._train_epoch(texts, targets, np.arange(len(texts)), bar, undo)
+        self.module_.cpu()
         undo.clear()
 
     def _add_words(self, texts: list[str], undo: Undo) -> None:
         embedding = self.module_.embedding
-        undo.append(partial(forget_words, self._vocabulary, len(self._vocabulary)))
-        for name in ("weight", "num_embeddings"):
-            undo.append(partial(setattr, embedding, name, getattr(embedding, name)))
-        if n_new := number_words(self._vocabulary, distinct_words(texts)):
-            self.module_.add_words(random_vectors(n_new, embedding.embedding_dim, self._rng))
+        size = embedding.embedding_dim
+        self._vocabulary, vectors = with_words_of(texts, self._vocabulary, size, self._rng)
+        if len(vectors):
+            for name in ("weight", "num_embeddings"):
+                undo.append(partial(setattr, embedding, name, getattr(embedding, name)))
+            self.module_.add_words(vectors)
 
     def _count_epoch(self, texts: list[str], undo: Undo) -> None:
         """Count epochs, which set the distillation weight. Several calls may make up one epoch.
@@ -333,14 +311,10 @@ class SentenceCNN(ClassifierMixin, Estimator):
             self.n_epochs_ += 1
 
     def _train_epoch(
-        self,
-        module: ConvolutionalNetwork,
-        texts: list[str],
-        targets: np.ndarray,
-        rows: np.ndarray,
-        bar: tqdm,
-        backup: Backup | None = None,
+        self, texts: list[str], targets: np.ndarray, rows: np.ndarray, bar: tqdm, undo: Undo | None
     ) -> None:
+        module = self.module_
+        backup = None if undo is None else Backup(undo)
         device = module.bias.device
         optimizer = self._optimizer.to(device)
         imitation = 1 - _LABEL_WEIGHT_DECAY**self.n_epochs_
@@ -367,8 +341,9 @@ class SentenceCNN(ClassifierMixin, Estimator):
     ) -> torch.Tensor:
         """Return what the teacher adds to the student's logits."""
         support = module.bias.new_zeros(len(texts), len(self.classes_))
-        for rule in self.distill:
-            parts = [versions([rule], *pair)[-1] for pair in zip(texts, rows.tolist(), strict=True)]
+        labelled = list(zip(texts, rows.tolist(), strict=True))
+        for name, rule in by_name(self.distill, "distill").items():
+            parts = [versions({name: rule}, text, row)[-1] for text, row in labelled]
             if changed := [index for index, text in enumerate(texts) if parts[index] != text]:
                 support[changed] += self._logits(module, [parts[i] for i in changed]).softmax(1)
         return self.rule_strength * support
@@ -381,11 +356,9 @@ class SentenceCNN(ClassifierMixin, Estimator):
             logits[batch] = module(word_ids(self._vocabulary, texts[batch]).to(logits.device))
         return logits
 
-    def _validation_score(
-        self, module: ConvolutionalNetwork, texts: list[str], targets: np.ndarray
-    ) -> tuple[float, float]:
+    def _validation_score(self, texts: list[str], targets: np.ndarray) -> tuple[float, float]:
         """Return the accuracy, and the negative loss to break ties, which small sets often have."""
-        logits = self._logits(module, texts).cpu()
+        logits = self._logits(self.module_, texts).cpu()
         expected = torch.from_numpy(targets)
         accuracy = (logits.argmax(1) == expected).double().mean()
         return accuracy.item(), -cross_entropy(logits, expected).item()

@@ -1,6 +1,7 @@
 """From text to word ids."""
 
 from collections.abc import Iterable, Sequence
+from itertools import count
 
 import numpy as np
 import regex
@@ -24,48 +25,37 @@ def tokenize(text: str) -> list[str]:
     return _TOKEN.findall(text.lower().replace("\u2019", "'"))
 
 
-def distinct_words(texts: Iterable[str]) -> dict[str, None]:
+def _distinct_words(texts: Iterable[str]) -> dict[str, None]:
     """Return the words of ``texts`` as an ordered set."""
     return dict.fromkeys(word for text in texts for word in tokenize(text))
 
 
 def initial_vocabulary(
-    texts: Iterable[str], spec: VectorSource, rng: np.random.Generator
+    texts: Sequence[str], spec: VectorSource, rng: np.random.Generator
 ) -> tuple[dict[str, int], np.ndarray]:
     """Return each word's id, and a vector for each id. Padding and unknown words get zeros."""
-    words = distinct_words(texts)
+    words = _distinct_words(texts)
     if not words:
         raise ValueError("Every training text is empty, after the feature functions have run.")
     pretrained = {} if spec is None else load_vectors(spec, words, _N_EXTRA_WORDS)
     size = len(next(iter(pretrained.values()))) if pretrained else _RANDOM_SIZE
-    others = [word for word in words if word not in pretrained]
     known = np.array(list(pretrained.values()), dtype=np.float32).reshape(-1, size)
     if known.any():
         # Sources differ in scale many times over. Give them all that of the random vectors.
         known *= _RANDOM_LIMIT / np.sqrt(3 * np.mean(known**2))
-    vocabulary: dict[str, int] = {}
-    number_words(vocabulary, [*pretrained, *others])
+    ids = dict(zip(pretrained, count(_N_RESERVED_IDS)))
+    vocabulary, others = with_words_of(texts, ids, size, rng)
     reserved = np.zeros((_N_RESERVED_IDS, size), dtype=np.float32)
-    return vocabulary, np.vstack([reserved, known, random_vectors(len(others), size, rng)])
+    return vocabulary, np.vstack([reserved, known, others])
 
 
-def number_words(vocabulary: dict[str, int], words: Iterable[str]) -> int:
-    """Give the next ids to those ``words`` that have none, and return how many there were."""
-    size_before = len(vocabulary)
-    for word in words:
-        vocabulary.setdefault(word, len(vocabulary) + _N_RESERVED_IDS)
-    return len(vocabulary) - size_before
-
-
-def forget_words(vocabulary: dict[str, int], n_kept: int) -> None:
-    """Drop all but the first words."""
-    while len(vocabulary) > n_kept:
-        vocabulary.popitem()
-
-
-def random_vectors(n_words: int, size: int, rng: np.random.Generator) -> np.ndarray:
-    """Return starting vectors for words that have no pretrained one."""
-    return rng.uniform(-_RANDOM_LIMIT, _RANDOM_LIMIT, (n_words, size)).astype(np.float32)
+def with_words_of(
+    texts: Iterable[str], vocabulary: dict[str, int], size: int, rng: np.random.Generator
+) -> tuple[dict[str, int], np.ndarray]:
+    """Return a vocabulary in which the texts' new words have the next ids, and their vectors."""
+    new = [word for word in _distinct_words(texts) if word not in vocabulary]
+    vectors = rng.uniform(-_RANDOM_LIMIT, _RANDOM_LIMIT, (len(new), size)).astype(np.float32)
+    return vocabulary | dict(zip(new, count(len(vocabulary) + _N_RESERVED_IDS))), vectors
 
 
 def word_ids(vocabulary: dict[str, int], texts: Sequence[str]) -> torch.Tensor:

@@ -1,5 +1,7 @@
 """TableGrounder: the steps that every grounder of tables takes."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
@@ -8,20 +10,20 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from neurologic import search
-from neurologic._utils.checks import check_count, check_number, check_option, make_rng
+from neurologic._utils.checks import Seed, check_count, check_number, check_option, make_rng
 from neurologic._utils.estimator import all_or_nothing
+from neurologic._utils.progress import progress_bar
 from neurologic._utils.warn import warn
 from neurologic._utils.weights import check_weights
 from neurologic.data.inputs import Inputs
 from neurologic.grounding.base import Grounder, Meaning
 from neurologic.grounding.tabular.description import described, ready_to_describe
-from neurologic.grounding.tabular.groundings import Grounding, ground_all, tabulated
 from neurologic.grounding.tabular.kinds import kinds_of, numeric_identifiers
 from neurologic.grounding.tabular.outputs import outputs_of
 from neurologic.grounding.tabular.plain_tree import plain_surrogate
 from neurologic.grounding.tabular.rare import without_rare
 from neurologic.grounding.tabular.sample import MAX_CELLS, Sample, sample_rows
-from neurologic.grounding.tabular.substitution import substitute
+from neurologic.grounding.tabular.substitution import as_formula, substitute, true_cases
 from neurologic.grounding.tabular.synthetic import with_synthetic_rows
 from neurologic.grounding.tabular.usage import Usage, check_columns_are_read, made_from, usage_of
 from neurologic.grounding.tabular.values import Values, values_to_keep
@@ -34,12 +36,16 @@ from neurologic.rules.base import target_of
 from neurologic.rules.measures import balancing_weights
 from neurologic.search.screening import SEARCH_COLUMNS, by_relevance
 
+Grounding = Callable[[np.ndarray, np.random.Generator], RuleSet]  # from where a predicate holds
+
+_GROUNDING_ROWS = 10_000
 _SEARCH_FORMULAS = 16
 _DEFAULT_LENGTH = 5
 _PENALTY = 1e-4
-_DIFFUSE_ERRORS = 2 / 3  # rules that leave more than this share of a constant's errors
+_DIFFUSE_ERRORS = 2 / 3  # rules that leave more than this fraction of a constant's errors
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class TableGrounder(Grounder):
     """Restate the hidden rules over a table's own columns. Subclass it, and write ``ground``.
 
@@ -91,35 +97,22 @@ class TableGrounder(Grounder):
         The synthetic rows that the network labelled.
     """
 
+    describe: Any = None
+    max_clauses: int | None = None
+    max_length: int | None = None
+    refine: bool = True
+    scope: str = "all"
+    balance: float = 0.25
+    synthetic_rows: int = 20_000
+    effort: float = 1.0
+    random_state: Seed = None
+
     unit = "column"
     surrogate_name = "a decision tree of as many clauses"
-    _describe: Any = None
-    _values: Values | None = None
-    _withheld: frozenset[str] = frozenset()
-    _incomplete: frozenset[str] = frozenset()
-
-    def __init__(
-        self,
-        *,
-        describe: Any = None,
-        max_clauses: int | None = None,
-        max_length: int | None = None,
-        refine: bool = True,
-        scope: str = "all",
-        balance: float = 0.25,
-        synthetic_rows: int = 20_000,
-        effort: float = 1.0,
-        random_state: Any = None,
-    ) -> None:
-        self.describe = describe
-        self.max_clauses = max_clauses
-        self.max_length = max_length
-        self.refine = refine
-        self.scope = scope
-        self.balance = balance
-        self.synthetic_rows = synthetic_rows
-        self.effort = effort
-        self.random_state = random_state
+    _describe: Any = field(default=None, init=False)
+    _values: Values | None = field(default=None, init=False)
+    _withheld: frozenset[str] = field(default=frozenset(), init=False)
+    _incomplete: frozenset[str] = field(default=frozenset(), init=False)
 
     def ground(self, X: pd.DataFrame, holds: np.ndarray, rng: np.random.Generator) -> RuleSet:
         """Return rules over the columns of ``X`` that predict one predicate, as True or False.
@@ -155,10 +148,10 @@ class TableGrounder(Grounder):
                 f"{type(self).__name__} puts each predicate's formula in its place, and points "
                 "cannot be multiplied out into clauses. Give the learner method='vote' or 'tree'."
             )
-        target, rng = target_of(self, provenance, y, len(X)), make_rng(self.random_state)
+        target = target_of(self, provenance, y, len(X))
+        rng = make_rng(self.random_state)
         weights = check_weights(sample_weight, len(target))
         self._describe = ready_to_describe(self.describe, provenance.rows, target)
-        predicate_set = self._predicate_set
         training = Rows(self.rule_input(X))
         truth = X.loc[:, X.columns.isin(self.hidden_rules_.used_columns)]
 
@@ -169,11 +162,14 @@ class TableGrounder(Grounder):
             sample = sample.without_columns(usage.unread)
             # A made-up description belongs to no input that the network could label.
             if self.refine and self.synthetic_rows and y is None and self.describe is None:
-                sample = with_synthetic_rows(sample, predicate_set, self.synthetic_rows, rng)
-            self.n_synthetic_, self.size_curve_ = sample.n_synthetic, None
-            groundings = ground_all(self._grounding_on, predicate_set, self.scope, sample, rng)
-            self.groundings_ = tabulated(groundings, predicate_set, training, truth, weights)
-            substituted, clauses = self._substitute_and_refine(sample, rng)
+                sample = with_synthetic_rows(sample, self._predicate_set, self.synthetic_rows, rng)
+            self.n_synthetic_ = sample.n_synthetic
+            self.size_curve_ = None
+            self.groundings_ = self._measured(self._ground(sample, rng), training, truth, weights)
+            real = RowSets(sample.rows, sample.weights[: len(sample.rows)])
+            groundings = self.groundings_.set_index("predicate")["rules"].to_dict()
+            substituted = simplify(substitute(self.hidden_rules_, groundings, real), real)
+            clauses = self._refine(substituted, real, sample, rng)
         self.substituted_rules_ = self._rule_set(substituted, training, target, weights)
         if self.synthetic_rows:
             stages = [self.substituted_rules_, RuleSet(tuple(clauses)), *self.groundings_["rules"]]
@@ -245,9 +241,8 @@ class TableGrounder(Grounder):
         rows = super().rule_input(X)
         if self._describe is None:
             return rows
-        return described(
-            self._describe, rows if provenance_of(X) else self._predicate_set.prepare(X)
-        )
+        raw = rows if provenance_of(X) else self._predicate_set.prepare(X)
+        return described(self._describe, raw)
 
     def _check_parameters(self) -> None:
         describe = self.describe
@@ -264,26 +259,50 @@ class TableGrounder(Grounder):
     def _grounding_on(self, X: pd.DataFrame) -> Grounding:
         return lambda holds, rng: self.ground(X.copy(deep=False), holds, rng)
 
-    def _substitute_and_refine(
-        self, sample: Sample, rng: np.random.Generator
-    ) -> tuple[list[Clause], list[Clause]]:
-        n_real = len(sample.rows)
-        real, target = RowSets(sample.rows, sample.weights[:n_real]), sample.target[:n_real]
-        groundings = self.groundings_.set_index("predicate")["rules"].to_dict()
-        substituted = simplify(substitute(self.hidden_rules_, groundings, real), real)
-        if not self.refine or self.max_clauses == 1:
-            caps = self.max_clauses, self.max_length
-            return substituted, shorten(substituted, real, target, *caps)
-        length = self.max_length or _DEFAULT_LENGTH
-        start = shorten(_among(substituted, target), real, target, max_length=length)
-        return substituted, self._refine(partial(shorten, start, real, target), sample, rng)
+    def _ground(self, sample: Sample, rng: np.random.Generator) -> dict[str, list[Clause]]:
+        """Ground each predicate on all the rows, or on those of its class."""
+        scopes: Mapping = {None: list(sample.truth)}
+        if self.scope == "class":
+            scopes = self._predicate_set.names_by_class()
+        groundings = {}
+        with progress_bar("Grounding predicates", sample.truth.shape[1], "predicate") as bar:
+            for label, names in scopes.items():
+                indices = sample.drawn(_GROUNDING_ROWS, label, rng)
+                X = sample.frame.iloc[indices].reset_index(drop=True)
+                ground, rows = self._grounding_on(X), Rows(X)
+                for name in sample.truth.columns.intersection(names):
+                    holds = sample.truth[name].to_numpy()[indices]
+                    clauses = [Clause((), bool(holds.all()))]
+                    if holds.any() and not holds.all():
+                        clauses = without_rare(_checked(ground(holds, rng), rows), sample.rows)
+                    groundings[name] = true_cases(RuleSet(tuple(clauses)), RowSets(rows))
+                    bar.update()
+        return groundings
+
+    def _measured(
+        self, cases: dict[str, list[Clause]], rows: Rows, truth: pd.DataFrame, weights: np.ndarray
+    ) -> pd.DataFrame:
+        labels = self._predicate_set.predicates.set_index("name")["class"]
+        table = []
+        for name, clauses in cases.items():
+            rules = RuleSet(tuple(clauses), rows.columns).measured(rows, truth[name], weights)
+            agreement = sum((c.coverage or 0) * (c.precision or 0) for c in rules.clauses)
+            table.append((name, labels[name], as_formula(rules), agreement, rules))
+        return pd.DataFrame(table, columns=["predicate", "class", "formula", "agreement", "rules"])
 
     def _refine(
-        self, start: "search.Start", sample: Sample, rng: np.random.Generator
+        self, substituted: list[Clause], real: RowSets, sample: Sample, rng: np.random.Generator
     ) -> list[Clause]:
+        """Search from the substituted rules, or without refinement only cut them to the caps."""
+        target = sample.target[: len(sample.rows)]
+        if not self.refine or self.max_clauses == 1:
+            return shorten(substituted, real, target, self.max_clauses, self.max_length)
+        length = self.max_length or _DEFAULT_LENGTH
+        substituted = shorten(_among(substituted, target), real, target, max_length=length)
+        start = partial(shorten, substituted, real, target)
         labels, codes = np.unique(sample.target, return_inverse=True)
         weights = balancing_weights(codes, self.balance, sample.weights)
-        rows, length = Rows(sample.frame), self.max_length or _DEFAULT_LENGTH
+        rows = Rows(sample.frame)
         cuts = self._cuts(rows, self._formulas(rows, codes), codes, rng)
         refinement = search.Refinement(cuts, labels, codes, weights, length, self.effort, start)
         if self.max_clauses is None:
@@ -317,13 +336,26 @@ class TableGrounder(Grounder):
         return {"substituted rules": self.substituted_rules_, final: self.rules_}
 
     def meanings(self, table: Any, predicates: list[str]) -> dict[str, Meaning]:
-        rows, meanings = self.rule_input(table), {}
+        rows = self.rule_input(table)
+        meanings = {}
         for entry in self.groundings_.set_index("predicate").loc[predicates].itertuples():
             agreement = np.mean(entry.rules.predict(rows) == table[entry.Index])
             cases = "\nor ".join(case.premise for case in entry.rules.clauses[:-1]) or entry.formula
             text = f"It can be read like this, which is right on {agreement:.1%} of them:\n{cases}"
             meanings[entry.Index] = Meaning(text, entry.rules.used_columns)
         return meanings
+
+
+def _checked(rules: object, rows: Rows) -> tuple[Clause, ...]:
+    """Return the clauses that a subclass's ``ground`` gave."""
+    if not isinstance(rules, RuleSet) or any(c.label not in (True, False) for c in rules.clauses):
+        raise TypeError(f"ground must return a RuleSet of True and False, got {rules!r:.200}.")
+    if absent := [name for name in rules.used_columns if name not in rows.positions]:
+        raise ValueError(
+            f"ground returned rules over {absent}, which are not in its X. Use only X.columns: "
+            "the columns that the network reads and that rules can use."
+        )
+    return rules.clauses
 
 
 def _among(clauses: list[Clause], target: np.ndarray) -> list[Clause]:
@@ -335,7 +367,8 @@ def _among(clauses: list[Clause], target: np.ndarray) -> list[Clause]:
 
 def _warn_if_diffuse(rules: RuleSet, sample: Sample, max_clauses: int | None) -> None:
     """Suggest a long sum where there are many numbers, and the rules add little to a guess."""
-    rows, sizes = Rows(sample.frame), np.bincount(pd.factorize(sample.target)[0], sample.weights)
+    rows = Rows(sample.frame)
+    sizes = np.bincount(pd.factorize(sample.target)[0], sample.weights)
     has_sum = any(len(c.columns) > LONG_SUM for clause in rules.clauses for c in clause.conditions)
     lacks_clauses = max_clauses is not None and max_clauses < len(sizes)
     if has_sum or lacks_clauses or len(kinds_of(rows).numeric) <= LONG_SUM:

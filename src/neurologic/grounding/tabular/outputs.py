@@ -12,7 +12,7 @@ from neurologic.data.inputs import Inputs
 from neurologic.models.runtime.sizes import is_out_of_memory
 from neurologic.predicates.predicate_set import PredicateSet
 
-Run = Callable[[Inputs], np.ndarray]  # a line of outputs for each row, with NaN where it has none
+Run = Callable[[Inputs], np.ndarray]  # each row's outputs, with NaN where it has none
 
 
 class RejectedRowsError(Exception):

@@ -1,7 +1,7 @@
-"""An ordinary decision tree on a table, which knows nothing of the network but its answers."""
+"""An ordinary decision tree on a table, which knows nothing of the network but its predictions."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,20 +35,12 @@ def plain_surrogate(sample: Sample, n_clauses: int) -> RuleSet | None:
     return RuleSet(tuple(clauses), sample.rows.columns)
 
 
-@dataclass
-class _Ranks:
-    """A numeric column, by each row's place among its values, which float32 holds exactly."""
+class _Ranks(NamedTuple):
+    """A numeric column, by each row's rank among its values, which float32 holds exactly."""
 
     name: str
     distinct: np.ndarray
     has_missing: bool
-
-    def above(self, threshold: float, missing_go_left: bool) -> Condition:
-        if threshold >= len(self.distinct) - 1:
-            return IsMissing(self.name)
-        low, high = self.distinct[int(threshold) : int(threshold) + 2]
-        cut = shortest_between(low, high, or_low=True)
-        return Compare(Column(self.name), ">", cut, self.has_missing and not missing_go_left)
 
 
 @dataclass
@@ -68,7 +60,8 @@ class TreeFeatures:
         numeric, categorical = kinds
         tests = [test for name in categorical for test in _category_tests(rows, name)]
         flags = cls.of_conditions(tests, rows)
-        matrix, ranks = np.full((len(rows), len(numeric)), np.nan, np.float32, order="F"), []
+        matrix = np.full((len(rows), len(numeric)), np.nan, np.float32, order="F")
+        ranks = []
         for column, name in zip(matrix.T, numeric, strict=True):
             known = ~np.isnan(rows.numbers(name))
             distinct, column[known] = np.unique(rows.numbers(name)[known], return_inverse=True)
@@ -77,7 +70,13 @@ class TreeFeatures:
 
     def split(self, feature: int, threshold: float, missing_go_left: bool) -> Condition:
         meaning = self.meanings[feature]
-        return meaning.above(threshold, missing_go_left) if isinstance(meaning, _Ranks) else meaning
+        if not isinstance(meaning, _Ranks):
+            return meaning
+        if threshold >= len(meaning.distinct) - 1:
+            return IsMissing(meaning.name)
+        low, high = meaning.distinct[int(threshold) : int(threshold) + 2]
+        cut = shortest_between(low, high, or_low=True)
+        return Compare(Column(meaning.name), ">", cut, meaning.has_missing and not missing_go_left)
 
 
 def _category_tests(rows: Rows, name: str) -> list[Condition]:

@@ -29,9 +29,7 @@ class Sample(NamedTuple):
 
     def drawn(self, count: int, label: Scalar | None, rng: np.random.Generator) -> np.ndarray:
         """Shuffle the rows, or those of one class, and take up to ``count`` of them by weight."""
-        rows = (
-            np.arange(len(self.target)) if label is None else np.flatnonzero(self.target == label)
-        )
+        rows = np.arange(len(self.frame)) if label is None else np.flatnonzero(self.target == label)
         weights = self.weights[self.origins[rows]]
         if len(np.unique(weights)) > 1:  # a heavy row then comes more than once
             return rng.choice(rows, count, p=weights / weights.sum())
@@ -80,17 +78,14 @@ def sample_rows(
         codes = pd.factorize(target)[0]
         sizes = np.bincount(codes, weights)
         least_per_class = max_rows / (10 * len(sizes) * np.where(sizes > 0, sizes, 1))
-        probability = np.minimum(
-            weights * np.maximum(least_per_class, max_rows / sizes.sum())[codes], 1
-        )
+        rates = np.maximum(least_per_class, max_rows / sizes.sum())
+        probability = np.minimum(weights * rates[codes], 1)
     indices = np.flatnonzero(probability)
     if (probability[indices] < 1).any():
         indices = np.flatnonzero(rng.random(len(target)) < probability)
     if len(indices) < len(target):
         rows = rows.take(indices)
     frame = usable_columns(rows.frame(names)).reset_index(drop=True)
-    truth, counts = (
-        truth.iloc[indices].reset_index(drop=True),
-        weights[indices] / probability[indices],
-    )
+    truth = truth.iloc[indices].reset_index(drop=True)
+    counts = weights[indices] / probability[indices]
     return Sample(rows, frame, truth, target[indices], counts, np.arange(len(indices)), indices)

@@ -84,3 +84,12 @@ def true_cases(rules: RuleSet, sets: RowSets) -> list[Clause]:
         return list(rules.clauses)
     cases = _largest([case for case in _branches(rules, sets) if case.votes], _MAX_CLAUSES)
     return simplify([*(Clause(case.conditions, True) for case in cases), Clause((), False)], sets)
+
+
+def as_formula(rules: RuleSet) -> str:
+    """Write the cases in which a predicate holds as one formula."""
+    *cases, default = rules.clauses
+    if len(cases) == 1:
+        return cases[0].premise
+    parts = (f"({case.premise})" if len(case.conditions) > 1 else case.premise for case in cases)
+    return " or ".join(parts) or str(bool(default.label)).lower()

@@ -1,7 +1,7 @@
 """SynthesisGrounder: conditions on short formulas."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,7 @@ _GROUNDING_CLAUSES = 3
 _GROUNDING_LENGTH = 2
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class SynthesisGrounder(TableGrounder):
     """Ground the hidden rules in short formulas, such as ``weight / height^2 > 30``.
 
@@ -40,7 +41,7 @@ class SynthesisGrounder(TableGrounder):
     max_columns : int, default=3
         Distinct columns in one condition.
     penalty : float, default=0.0003
-        The share of rows that each column or function in the rules must win to earn its place.
+        The fraction of rows that each column or function in the rules must win to earn its place.
     functions : list or dict of callables, optional
         Your own functions, to use beside the built-in ones. Each takes one numpy array per column
         and returns an array. Rules print and save them by name.
@@ -49,42 +50,15 @@ class SynthesisGrounder(TableGrounder):
         "log", "sin" and "cos". With ``[]``, sums are linear.
     """
 
-    def __init__(
-        self,
-        *,
-        describe: Any = None,
-        max_clauses: int | None = None,
-        max_length: int | None = None,
-        max_columns: int = 3,
-        penalty: float = 0.0003,
-        functions: Sequence[Function] | Mapping[str, Function] | None = None,
-        operations: Sequence[str] | None = None,
-        refine: bool = True,
-        scope: str = "all",
-        balance: float = 0.25,
-        synthetic_rows: int = 20_000,
-        effort: float = 1.0,
-        random_state: Any = None,
-    ) -> None:
-        super().__init__(
-            describe=describe,
-            max_clauses=max_clauses,
-            max_length=max_length,
-            refine=refine,
-            scope=scope,
-            balance=balance,
-            synthetic_rows=synthetic_rows,
-            effort=effort,
-            random_state=random_state,
-        )
-        self.max_columns = max_columns
-        self.penalty = penalty
-        self.functions = functions
-        self.operations = operations
+    max_columns: int = 3
+    penalty: float = 0.0003
+    functions: Sequence[Function] | Mapping[str, Function] | None = None
+    operations: Sequence[str] | None = None
 
     def ground(self, X: pd.DataFrame, holds: np.ndarray, rng: np.random.Generator) -> RuleSet:
         """Search briefly for a small formula that predicts one predicate."""
-        rows, codes = Rows(X.iloc[:_GROUNDING_ROWS]), holds[:_GROUNDING_ROWS].astype(int)
+        rows = Rows(X.iloc[:_GROUNDING_ROWS])
+        codes = holds[:_GROUNDING_ROWS].astype(int)
         columns = by_relevance(rows, kinds_of(rows).numeric, codes, SEARCH_COLUMNS)
         cuts = self._cuts(rows, [*map(Column, columns)], codes, rng)
         weights = np.full(len(codes), 1 / len(codes))
@@ -97,11 +71,14 @@ class SynthesisGrounder(TableGrounder):
     ) -> "search.Cuts":
         numeric, categorical = kinds_of(rows)
         operations = set(OPERATIONS if self.operations is None else self.operations)
-        n_columns = self.max_columns
+        if self.max_columns == 1:
+            operations -= {"product", "ratio"}
         functions = functions_by_name(self.functions or ())
-        terms = candidate_terms(rows, numeric, codes, operations, functions, n_columns)
+        terms = candidate_terms(rows, numeric, codes, operations, functions)
         penalty = max(self.penalty, 0.5 / len(rows))
-        return search.Combinations(rows, formulas, categorical, penalty, rng, terms, n_columns)
+        return search.Combinations(
+            rows, formulas, categorical, penalty, rng, terms, self.max_columns
+        )
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -113,6 +90,4 @@ class SynthesisGrounder(TableGrounder):
             if name in OPERATIONS:
                 raise ValueError(f"{name!r} is built in already. Leave it out, or rename yours.")
             if arity(name, function) > self.max_columns:
-                raise ValueError(
-                    f"{name!r} takes more columns than max_columns. Raise max_columns."
-                )
+                raise ValueError(f"{name!r} takes more columns than max_columns. Raise it.")

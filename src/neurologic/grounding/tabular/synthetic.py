@@ -18,14 +18,14 @@ from neurologic.predicates.predicate_set import PredicateSet
 from neurologic.predicates.truth_table import TruthTable, provenance_of
 from neurologic.search.screening import SEARCH_COLUMNS, by_relevance
 
-_STEP = 0.25  # the share of a row's variance that is drawn afresh, at the least
+_STEP = 0.25  # the fraction of a row's variance that is drawn afresh, at the least
 _MIN_STEP = 0.05  # or the rows from one real row would all share its factors exactly
 _STRIDE = 1000
 _FACTORS = 100
 _NOISE = 3  # factors with less variance than this many columns per row may be chance
-_NEAR_SWAPPED = 0.5  # the share of moved rows that have a column swapped too
-# Swaps that change the answer tell the columns apart. Swaps are weighed so that those make up this
-# share, or the rules would serve impossible rows at the cost of real ones. None counts over double.
+_NEAR_SWAPPED = 0.5  # the fraction of moved rows that have a column swapped too
+# Swaps that change the prediction tell the columns apart, but rules must not serve impossible rows
+# at the cost of real ones. So swaps are scaled, by 2 at most, until those weigh this much per swap.
 _CHANGED_WEIGHT = 0.06
 _MAX_CALLS = 1000  # to find the rows that a preprocessor accepts
 
@@ -43,17 +43,16 @@ def with_synthetic_rows(
     kept, table = _labelled(new_rows, predicate_set, rng)
     if table is None:
         return sample
-    if len(kept) < count:
-        frame = frame.iloc[np.append(np.arange(len(rows)), len(rows) + kept)]
-        frame = frame.reset_index(drop=True)
-        anchors, is_swapped = anchors[kept], is_swapped[kept]
     provenance = provenance_of(table)
     assert provenance is not None
-    truth = pd.concat([sample.truth, table[sample.truth.columns]], ignore_index=True)
-    target = np.append(sample.target, np.asarray(provenance.predictions))
+    anchors, is_swapped = anchors[kept], is_swapped[kept]
     is_changed = provenance.predictions != sample.target[anchors]
     changed = np.mean(is_changed, where=is_swapped) if is_swapped.any() else 0
     scale = np.where(is_swapped, _CHANGED_WEIGHT / max(changed, _CHANGED_WEIGHT / 2), 1)
+    if len(kept) < count:
+        frame = frame.iloc[np.append(sample.origins, len(rows) + kept)].reset_index(drop=True)
+    truth = pd.concat([sample.truth, table[sample.truth.columns]], ignore_index=True)
+    target = np.append(sample.target, np.asarray(provenance.predictions))
     weights = np.append(sample.weights, sample.weights[anchors] * scale)
     parts = [frame, truth, target, weights, np.append(sample.origins, anchors)]
     if not (known := np.isin(target, sample.target)).all():  # a class that no real row has
@@ -85,7 +84,8 @@ def with_new_rows(
     column that the network reads from one that goes with it. Any further rows move, and some of
     them then get such a column too. Every value is one that occurs in its column.
     """
-    n_real, anchors = len(rows), np.resize(rng.permutation(len(rows)), count)
+    n_real = len(rows)
+    anchors = np.resize(rng.permutation(n_real), count)
     # For each column and row, the real row that gives the value.
     donors = np.tile(np.append(np.arange(n_real), anchors).astype(np.int32), (len(rows.columns), 1))
     if n_moved := max(count - n_real, 0):
@@ -170,8 +170,8 @@ def _moved(
 def _common_factors(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Return the part of each column that the strong factors explain."""
     # In float32, each processor's own rounding would move some rows to another rank.
-    exact, seed = scores.astype(np.float64), int(rng.integers(2**31))
-    left, sizes, right = randomized_svd(exact, _FACTORS, random_state=seed)
+    exact = scores.astype(np.float64)
+    left, sizes, right = randomized_svd(exact, _FACTORS, random_state=int(rng.integers(2**31)))
     is_strong = sizes**2 > _NOISE * len(scores)
     return ((left * sizes)[:, is_strong] @ right[is_strong]).astype(np.float32)
 

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from neurologic import search
-from neurologic.grounding.tabular.grounder import TableGrounder
-from neurologic.grounding.tabular.groundings import Grounding
+from neurologic.grounding.tabular.grounder import Grounding, TableGrounder
 from neurologic.grounding.tabular.kinds import kinds_of
 from neurologic.logic import Clause, Column, RuleSet
 from neurologic.logic.rows import Rows
@@ -58,6 +57,7 @@ def _features_of(X: pd.DataFrame) -> "search.Features":
 
 def _tree_on(features: "search.Features", holds: np.ndarray, _: np.random.Generator) -> RuleSet:
     leaves = search.tree_leaves(features, holds[: len(features.rows)], _LEAVES)
-    cases, sets = [leaf for leaf in leaves if leaf.label], RowSets(features.rows)
+    cases = [leaf for leaf in leaves if leaf.label]
+    sets = RowSets(features.rows)
     cases.sort(key=lambda leaf: -sets.weight(sets.of_all(leaf.conditions)))
     return RuleSet(tuple(simplify([*cases, Clause((), False)], sets)))

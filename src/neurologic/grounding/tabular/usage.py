@@ -14,7 +14,7 @@ from neurologic.grounding.tabular.synthetic import gathered
 from neurologic.logic import RuleSet
 from neurologic.logic.rows import Rows, holds_numbers
 
-Steps = Callable[[int], np.ndarray]  # (columns, steps): those that are changed before each step
+_Coded = tuple[np.ndarray, np.ndarray]  # each row's code, and a row that holds each code's value
 
 _ROUNDING = 1e-6  # of a row's largest output
 _STEP_COLUMNS = 1024
@@ -58,7 +58,7 @@ def made_from(rows: Rows, names: set[str], describe: Callable[[Inputs], pd.DataF
 
 
 class _UsageTest:
-    """Donors have a line for each column, which names the row that gives each row its value.
+    """``donors[column, row]`` is the row from which that cell takes its value.
 
     Outputs are only compared between batches of one shape, which round alike.
     """
@@ -85,7 +85,7 @@ class _UsageTest:
     def _classify_together(self, names: list[str]) -> None:
         if len(self.rows) > 1:
             donors = np.tile(self.order[::-1], (len(names), 1))
-            self._take_steps(_one_after_another, names, self.order, donors)
+            self._take_steps(names, self.order, donors, each_last=False)
         values = {name: _distinct(self.rows.column(name)) for name in self._not_read(names)}
         values = {name: coded for name, coded in values.items() if len(coded[1]) > 1}
         for trial in self._trials(values):
@@ -94,16 +94,20 @@ class _UsageTest:
                 after = self._outputs(self._edited(self.order, suspects, donors))
                 change = _change(self._unedited_outputs, after)
                 moved = np.argsort(-change)[: np.count_nonzero(change > _ROUNDING)]
-                for steps in (_one_after_another, _each_last):
-                    self._take_steps(steps, suspects, self.order[moved], donors[:, moved])
+                for each_last in (False, True):
+                    self._take_steps(suspects, self.order[moved], donors[:, moved], each_last)
                 if self._not_read(suspects) == suspects:
                     break
         self.usage.unread.update(self._not_read(list(values)))
 
     def _take_steps(
-        self, steps: Steps, names: list[str], indices: np.ndarray, donors: np.ndarray
+        self, names: list[str], indices: np.ndarray, donors: np.ndarray, each_last: bool
     ) -> None:
-        """Change the first rows a column at a step, and note the steps that move an output."""
+        """Change the first rows a column at a step, and note the steps that move an output.
+
+        In order, one step must move it if all of them together do. With ``each_last``, each column
+        changes after all the others, which finds those that back each other up, as in an "or".
+        """
         if not names or not len(indices):
             return
         count = np.clip(_STEP_CELLS // (len(names) * len(self.rows.columns)), 1, _STEP_ROWS)
@@ -111,13 +115,13 @@ class _UsageTest:
         for start in range(0, len(names), _STEP_COLUMNS):
             batch = names[start : start + _STEP_COLUMNS]
             new = donors[start : start + len(batch), None, :count]
-            before = steps(len(batch))
+            stepped = np.eye(len(batch), dtype=bool)  # (columns, steps)
+            before = ~stepped if each_last else np.triu(~stepped)
             ends = []
-            for is_changed in (before, before | np.eye(len(batch), dtype=bool)):
+            for is_changed in (before, before | stepped):
                 origins = np.where(is_changed[:, :, None], new, indices).reshape(len(batch), -1)
-                ends.append(
-                    self._outputs(self._edited(np.tile(indices, len(batch)), batch, origins))
-                )
+                edited = self._edited(np.tile(indices, len(batch)), batch, origins)
+                ends.append(self._outputs(edited))
             is_read = (_change(*ends) > _ROUNDING).reshape(len(batch), -1).any(1)
             self.usage.read.update(batch[step] for step in np.flatnonzero(is_read))
 
@@ -144,9 +148,7 @@ class _UsageTest:
         self.usage.unread.add(name)
         return True
 
-    def _trials(
-        self, values: dict[str, tuple[np.ndarray, np.ndarray]]
-    ) -> Iterator[dict[str, np.ndarray]]:
+    def _trials(self, values: dict[str, _Coded]) -> Iterator[dict[str, np.ndarray]]:
         """Yield donors for all rows: of any other value, of each extreme, and of another again."""
         # A missing value sorts last, which makes the one before it the highest.
         for extreme in (None, 0, -1, -2, None):
@@ -182,16 +184,6 @@ class _UsageTest:
         return outputs
 
 
-def _one_after_another(count: int) -> np.ndarray:
-    """If changing all the columns moves an output, one of these steps must."""
-    return np.triu(np.ones((count, count), dtype=bool), 1)
-
-
-def _each_last(count: int) -> np.ndarray:
-    """These find all the columns that back each other up, as those of an "or" do."""
-    return ~np.eye(count, dtype=bool)
-
-
 def _change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """Return how far each row's outputs moved, as a fraction of its largest."""
     largest = np.maximum(np.abs(before).max(1), np.abs(after).max(1))
@@ -206,8 +198,7 @@ def value_codes(column: pd.Series, sort: bool = False) -> np.ndarray:
         return np.arange(len(column))
 
 
-def _distinct(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's place among the column's values, and a row that holds each value."""
+def _distinct(column: pd.Series) -> _Coded:
     codes = value_codes(column, sort=holds_numbers(column))
     return codes.astype(np.int32), np.unique(codes, return_index=True)[1].astype(np.int32)
 
