@@ -15,4 +15,4 @@ def test_the_audit_finds_the_column_that_short_rules_omit(tmp_path, capsys, monk
     pipe[-1].set_params(**short)
     audit_adult.audit(pipe, X[:1000], X[1000:], y[1000:], tmp_path / "report.html")
     assert "confirms a change for 100%" in capsys.readouterr().out
-    assert "sways the network this often: sex (" in (tmp_path / "report.html").read_text()
+    assert "this fraction of the network&#39;s: sex (" in (tmp_path / "report.html").read_text()
