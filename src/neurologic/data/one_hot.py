@@ -146,10 +146,15 @@ def _names(labels: pd.Index | None, positions: np.ndarray) -> list[str]:
     return [f"x{i}" if labels is None else str(labels[i]) for i in positions]
 
 
+def _fits_floats(column: pd.Series) -> bool:
+    is_numbers = infer_dtype(column, skipna=False) in _NUMBERS
+    return is_numbers and bool((column.abs() <= float(np.finfo(float).max)).all())
+
+
 def _two_valued(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """Return the positions and values of the columns with one or two numbers, and none missing."""
     is_numeric = [
-        dtype.kind in "biuf" or infer_dtype(table.iloc[:, position], skipna=False) in _NUMBERS
+        dtype.kind in "biuf" or _fits_floats(table.iloc[:, position])
         for position, dtype in enumerate(table.dtypes)
     ]
     numeric = np.flatnonzero(is_numeric)

@@ -341,7 +341,7 @@ class TableGrounder(Grounder):
         for entry in self.groundings_.set_index("predicate").loc[predicates].itertuples():
             agreement = np.mean(entry.rules.predict(rows) == table[entry.Index])
             cases = "\nor ".join(case.premise for case in entry.rules.clauses[:-1]) or entry.formula
-            text = f"It can be read like this, which is right on {agreement:.1%} of them:\n{cases}"
+            text = f"This formula matches the predicate on {agreement:.1%} of the rows:\n{cases}"
             meanings[entry.Index] = Meaning(text, entry.rules.used_columns)
         return meanings
 
