@@ -124,7 +124,7 @@ def test_the_network_overrules_the_rules():
     assert counterfactuals(pipe, rows, max_changes=1)["changes"][1] is None
     assert counterfactuals(pickle.loads(pickle.dumps(pipe)), rows, to=1).equals(found)
     assert "b: -0.9 \u2192 -0.49" in found._repr_html_()
-    with pytest.raises(ValueError, match="fixed names 'bb', which X lacks"):
+    with pytest.raises(ValueError, match="fixed lists 'bb', which is not a column"):
         counterfactuals(pipe, rows, fixed=["bb"])
     with pytest.raises(ValueError, match="do not match the network's classes"):
         counterfactuals(pipe, rows, to="yes")

@@ -196,8 +196,8 @@ def test_a_stream_that_shuffles_is_refused():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda i: (X[i], X[i] > 0), r"part 2 of each item's 2 .* 'extra'"),
-        (lambda i: (X[i], 3, 1), r"part 2 of each item's 3 .* 'extra'"),
+        (lambda i: (X[i], X[i] > 0), r"element 2 of 2 .* 'extra'"),
+        (lambda i: (X[i], 3, 1), r"element 2 of 3 .* 'extra'"),
         (lambda i: {"values": X[i], "length": 3}, "which of the keys"),
     ],
 )

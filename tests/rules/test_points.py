@@ -93,7 +93,7 @@ def test_grounders_take_points_or_say_why_not():
     ):
         trigger_pipeline(grounder).set_params(**points).fit(sentences())
         assert grounder.top_words("bad", 1) == ["awful"]
-    with pytest.raises(ValueError, match="cannot be multiplied out"):
+    with pytest.raises(ValueError, match="cannot ground rules that count points"):
         planted_pipeline(a_and_b, nl.DecisionTreeGrounder()).set_params(**points).fit(
             uniform_table()
         )

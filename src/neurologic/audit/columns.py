@@ -66,7 +66,7 @@ def column_effects(
 def _effects(context: AuditContext, rng: np.random.Generator, skips_rejected: bool) -> pd.DataFrame:
     rows = context.columns
     width = len(rows.columns)
-    by_rules, by_network = context.by_rules, context.outputs.predictions
+    by_rules, by_network = context.rule_predictions, context.outputs.predictions
     groups = context.one_hot_groups(rows)
     counts = np.zeros((width, 3), dtype=int)
     n_accepted, n_rejected = np.zeros((2, width), dtype=int)
@@ -77,7 +77,7 @@ def _effects(context: AuditContext, rng: np.random.Generator, skips_rejected: bo
         try:
             with on_edited_rows():
                 network = edited.outputs.predictions != by_network[indices]
-                rules = edited.by_rules != by_rules[indices]
+                rules = edited.rule_predictions != by_rules[indices]
         except RejectedRowsError:
             if not skips_rejected:
                 raise

@@ -116,7 +116,7 @@ class AuditContext:
         check_row_order(self.rows.index, y=y)
         return None if y is None else check_labels(y, len(self.rows))[indices]
 
-    def on(self, rows: Inputs) -> "AuditContext":
+    def with_rows(self, rows: Inputs) -> "AuditContext":
         """Return the same pipeline with other rows."""
         return replace(self, X=containers.contained_like(self.X, rows) if self.earlier else rows)
 
@@ -127,7 +127,9 @@ class AuditContext:
         new = pd.DataFrame({name: x.reset_index(drop=True) for name, x in (changes or {}).items()})
         if self.earlier and containers.is_foreign_table(self.X):
             return replace(self, X=containers.edit_foreign_table(self.X, indices, new))
-        return self.on(self.columns.edited(indices, new) if changes else self.rows.take(indices))
+        return self.with_rows(
+            self.columns.edited(indices, new) if changes else self.rows.take(indices)
+        )
 
     def sample(self, count: int, rng: np.random.Generator | int = 0) -> "AuditContext":
         return self.take(some_of(len(self.rows), count, rng))
@@ -155,14 +157,14 @@ class AuditContext:
         return replace(self, earlier=others, X=first.transform(X))
 
     @cached_property
-    def received(self) -> object:
+    def extractor_input(self) -> object:
         """The rows after the earlier steps."""
-        return self._after_first_step().received if self.earlier else self.X
+        return self._after_first_step().extractor_input if self.earlier else self.X
 
     @cached_property
     def prepared(self) -> Inputs:
         """The rows after the earlier steps, in the form that the network had in fit."""
-        return self.predicate_set.prepare(self.received)
+        return self.predicate_set.prepare(self.extractor_input)
 
     # -- The network
 
@@ -208,7 +210,7 @@ class AuditContext:
 
     @cached_property
     def response(self) -> Response:
-        return self.predicate_set.respond(self.received)
+        return self.predicate_set.respond(self.extractor_input)
 
     @property
     def outputs(self) -> Predictions:
@@ -235,7 +237,7 @@ class AuditContext:
     @cached_property
     def table(self) -> object:
         """What the last step receives."""
-        table = self.received if self.network_predicates is None else self.response.table
+        table = self.extractor_input if self.network_predicates is None else self.response.table
         for step in self.steps[:-1]:
             if step is not self.extractor:
                 table = step.transform(table)
@@ -250,7 +252,7 @@ class AuditContext:
         return self.rules.prepare(self.last.rule_input(self.table))
 
     @cached_property
-    def by_rules(self) -> np.ndarray:
+    def rule_predictions(self) -> np.ndarray:
         return self.rules.predict(self.rule_rows)
 
     # -- The fit

@@ -38,7 +38,7 @@ def read_columns(context: AuditContext, names: list[str]) -> list[str]:
         return []
 
     def run(edited: Inputs) -> np.ndarray:
-        return outputs_of(context.predicate_set, context.on(edited).received)
+        return outputs_of(context.predicate_set, context.with_rows(edited).extractor_input)
 
     count = min(_MAX_ROWS, max(_MAX_CELLS // len(context.columns.columns), 2))
     read = usage_of(context.sample(count).columns, names, run).read

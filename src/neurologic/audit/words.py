@@ -71,8 +71,8 @@ def word_effects(
     places = {term: editor.occurrences_of(term, new, max_texts) for term, new in edits.items()}
     if absent := [term for term, words in places.items() if not words]:
         warn(
-            f"No text could be tested for {absent!r:.300}. A term must stand in it as whole words, "
-            "before the model cuts it off, and beside some other word if it is deleted."
+            f"No text could be tested for {absent!r:.300}. A term must occur as whole words, in "
+            "the part that the model reads. A deleted term cannot be the whole text."
         )
 
     tested = sorted(set().union(*places.values()))
@@ -191,10 +191,10 @@ class _Editor:
         return kept
 
     def _on(self, texts: Sequence[str]) -> AuditContext:
-        return self.context.on(passages_like(self.like, texts))
+        return self.context.with_rows(passages_like(self.like, texts))
 
     def query(self, texts: Sequence[str]) -> Predictions:
-        return self.context.predicate_set.query(self._on(texts).received)
+        return self.context.predicate_set.query(self._on(texts).extractor_input)
 
     def query_edited(self, places: Occurrences, new: str | None) -> Predictions:
         if new is not None or self.masking is None:

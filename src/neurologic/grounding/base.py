@@ -36,7 +36,7 @@ class Grounder(RuleClassifier):
     _surrogate: RuleSet | None = None  # plain rules of the same size, from the same rows
     surrogate_name = ""
 
-    def _open(self, X: Any, y: Any, sample_weight: Any) -> Provenance:
+    def _start_fit(self, X: Any, y: Any, sample_weight: Any) -> Provenance:
         """Take over what the earlier steps handed on."""
         provenance = provenance_of(X)
         if provenance is None or provenance.hidden_rules is None:
@@ -80,7 +80,7 @@ class Grounder(RuleClassifier):
                 f"was interrupted. Refit the {type(self).__name__} too."
             )
 
-    def tested_labels(self, classes: Any) -> list[Scalar]:
+    def resolve_classes(self, classes: Any) -> list[Scalar]:
         known = list(self._predicate_set.names_by_class())
         if classes is None:
             return known
@@ -90,7 +90,9 @@ class Grounder(RuleClassifier):
             dict.fromkeys(self._predicate_set.classes.translate(as_list(classes)).tolist())
         )
         if absent := [label for label in labels if label not in known]:
-            raise ValueError(f"No row here has the classes {absent}. Choose from {known!r:.300}.")
+            raise ValueError(
+                f"The classes {absent} have no predicates. Choose from {known!r:.300}."
+            )
         return labels
 
     def _grounded_rules(self) -> dict[str, RuleSet]:

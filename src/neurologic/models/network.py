@@ -68,7 +68,7 @@ class Network:
     dtype: torch.dtype | None = None  # for autocast
     columns_by_name: bool = False  # whether forward may take a DataFrame's columns as keywords
     calling: Calling = field(default=Calling())
-    row_values: int = 0  # the size of one row's input, if it is an image or the like
+    values_per_row: int = 0  # the size of one row's input, if it is an image or the like
     batch_divisor: int = 1  # raised on a worker's copy when the device runs out of memory
     # What ``refreshed`` needs to follow a scikit-learn model that is trained further.
     estimator: Any = None
@@ -243,11 +243,11 @@ class Network:
             return self.batch_size
         sizes = self.sizes
         shape = getattr(rows.data, "shape", ())
-        row_values = self.row_values
+        values_per_row = self.values_per_row
         if len(shape) > 2 and not self.preprocessors:
-            row_values = math.prod(shape[1:])
-        if row_values:
-            return min(sizes.batch_values // row_values, sizes.max_batch_rows)
+            values_per_row = math.prod(shape[1:])
+        if values_per_row:
+            return min(sizes.batch_values // values_per_row, sizes.max_batch_rows)
         if not rows.width:
             return sizes.batch_rows
         holds_ids = self._embeds and not self.preprocessors

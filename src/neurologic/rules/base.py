@@ -30,7 +30,7 @@ class RuleClassifier(ClassifierMixin, Step):
     rules_: RuleSet
     _class_weights: np.ndarray | None = None
     unit = "predicate"
-    _if_constant = "Allow more or longer clauses, or try a later layer or more rows."
+    _constant_advice = "Allow more or longer clauses, or try a later layer or more rows."
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the class that the rules give each row."""
@@ -127,7 +127,7 @@ class RuleClassifier(ClassifierMixin, Step):
             return y if self._predicate_set is None else self._predicate_set.classes.translate(y)
         return target_of(self, provenance_of(self._with_provenance(X)))
 
-    def _publish(
+    def _set_rules(
         self, clauses: Sequence[Clause], rows: Rows, target: np.ndarray, weights: np.ndarray
     ) -> None:
         self.rules_ = self._rule_set(clauses, rows, target, weights)
@@ -137,7 +137,7 @@ class RuleClassifier(ClassifierMixin, Step):
         if self.rules_.n_clauses == 1:
             warn(
                 f"The rules of {type(self).__name__} are only a constant: every row gets "
-                f"{clauses[0].label!r}. {self._if_constant}"
+                f"{clauses[0].label!r}. {self._constant_advice}"
             )
 
     def _rule_set(

@@ -115,7 +115,7 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
             rows.truth(name)
         sets = RowSets(rows if weights.all() else rows.take(counted), weights[counted])
         self._check_classes(len(np.unique(target[counted])))
-        self._publish(self._learn(target[counted], sets), rows, target, weights)
+        self._set_rules(self._learn(target[counted], sets), rows, target, weights)
         self._warn_if_points_do_far_better(target[counted], sets)
         self._fit_summary = (
             None if provenance is None else FitSummary.on(provenance.rows, y, sample_weight)

@@ -141,9 +141,8 @@ def _require_every_value(context: AuditContext, fixed: set[str]) -> None:
         if summary is not None and len(context.rows) >= summary.n_rows:
             return
         raise ValueError(
-            "X's own values give no change for some of its rows, and this pipeline keeps no "
-            "others: it has earlier steps, describe, or no table grounder. Pass the rows to take "
-            "values from, as in counterfactuals(pipe, X, data=X_train)."
+            "For some rows no counterfactual was found among the values in X, and this pipeline "
+            "stores no training values. Pass them: counterfactuals(pipe, X, data=X_train)."
         )
     incomplete = context.last.partly_stored_columns()
     pairs = context.names_by_fitted_name.items()
@@ -175,7 +174,9 @@ def _fixed_columns(context: AuditContext, fixed: object) -> set[str]:
     for key in as_list(fixed):
         is_position = context.rows.labels is None and key in range(len(names))
         if not is_position and str(key) not in names:
-            raise ValueError(f"fixed names {key!r}, which X lacks.{suggestion(key, names)}")
+            raise ValueError(
+                f"fixed lists {key!r}, which is not a column of X.{suggestion(key, names)}"
+            )
         frozen.add(names[key] if is_position else str(key))
     if len(frozen) == len(names):
         raise ValueError("No column is left to change. Take some out of fixed.")

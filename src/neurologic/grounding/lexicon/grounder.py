@@ -121,7 +121,7 @@ class LexiconGrounder(TextGrounder):
     ) -> Self:
         """Learn the lexicon for ``y``, or without it for the network's predictions."""
         self._check_parameters()
-        provenance = self._open(X, y, sample_weight)
+        provenance = self._start_fit(X, y, sample_weight)
         rng = make_rng(self.random_state)
         texts = self._texts_of(provenance)
         target = target_of(self, provenance, y, len(X))
@@ -152,7 +152,7 @@ class LexiconGrounder(TextGrounder):
             clauses, self.lexicon_ = listing.of_sets(fitted, teacher)
         else:
             clauses, self.lexicon_ = listing.of_points(fitted)
-        self._publish(clauses, WindowedRows(texts, self._window), target, weights)
+        self._set_rules(clauses, WindowedRows(texts, self._window), target, weights)
         predicates = self._predicate_set.predicates
         truth = X.to_numpy(dtype=bool)[queries.rows]
         self.groundings_ = predicate_words(predicates, alone.margins, training_set, truth)

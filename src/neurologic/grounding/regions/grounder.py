@@ -99,12 +99,12 @@ class CausalRegionGrounder(Grounder):
         Images are drawn in proportion to ``sample_weight``.
         """
         self._check_parameters()
-        provenance = self._open(X, y, sample_weight)
+        provenance = self._start_fit(X, y, sample_weight)
         rng = make_rng(self.random_state)
         target = target_of(self, provenance, y, len(X))
         weights = check_weights(sample_weight, len(X))
         self._colours = self._colours_of(provenance)
-        self._labels = self.tested_labels(self.classes)
+        self._labels = self.resolve_classes(self.classes)
         used, others = self._to_ground()
         positions = X.columns.get_indexer(used + others)
         tests = self._draw_tests(X, target, weights, positions, rng)
@@ -118,7 +118,7 @@ class CausalRegionGrounder(Grounder):
         self.groundings_ = groundings[: len(used)]
         self.other_groundings_ = groundings[len(used) :].reset_index(drop=True)
         self._names: dict[str, str] = {}
-        self._publish(self.hidden_rules_.clauses, Rows(X), target, weights)
+        self._set_rules(self.hidden_rules_.clauses, Rows(X), target, weights)
         return self
 
     @one_call()

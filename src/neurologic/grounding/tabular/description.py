@@ -22,7 +22,7 @@ def ready_to_describe(describe: Any, rows: Inputs, target: np.ndarray) -> Any:
     except NotFittedError:
         first, *others = rows.parts()
     if others:
-        raise ValueError("A data set is never held whole, so describe must be fitted already.")
+        raise ValueError("X is a data set that is read in batches, so fit describe beforehand.")
     return clone(describe).fit(first, target)
 
 

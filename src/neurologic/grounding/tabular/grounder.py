@@ -137,7 +137,7 @@ class TableGrounder(Grounder):
         With ``sample_weight``, a synthetic row follows the real one that it was made from.
         """
         self._check_parameters()
-        provenance = self._open(X, y, sample_weight)
+        provenance = self._start_fit(X, y, sample_weight)
         if self.describe is None and not provenance.rows.is_table:
             raise ValueError(
                 f"{type(self).__name__} needs rows of a table. Pass as describe a function that "
@@ -145,8 +145,8 @@ class TableGrounder(Grounder):
             )
         if any(isinstance(p, MostPoints) for c in self.hidden_rules_.clauses for p in c.conditions):
             raise ValueError(
-                f"{type(self).__name__} puts each predicate's formula in its place, and points "
-                "cannot be multiplied out into clauses. Give the learner method='vote' or 'tree'."
+                f"{type(self).__name__} cannot ground rules that count points. Give the learner "
+                "method='vote' or 'tree'."
             )
         target = target_of(self, provenance, y, len(X))
         rng = make_rng(self.random_state)
@@ -174,7 +174,7 @@ class TableGrounder(Grounder):
         if self.synthetic_rows:
             stages = [self.substituted_rules_, RuleSet(tuple(clauses)), *self.groundings_["rules"]]
             check_columns_are_read(stages, usage)
-        self._publish(clauses, training, target, weights)
+        self._set_rules(clauses, training, target, weights)
         self._keep_for_audits(training, sample, usage)
         if self.refine:
             _warn_if_diffuse(self.rules_, sample, self.max_clauses)

@@ -31,15 +31,16 @@ def listed(values: np.ndarray | pd.Categorical | Quantiles) -> np.ndarray | pd.C
 
 def occurring_values(frame: pd.DataFrame, rules: RuleSet | None) -> Values:
     """Return every category, and numbers that span their column and the rules' thresholds."""
-    values: Values = {}
-    for name, column in frame.items():
-        if holds_numbers(column):
-            is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind != "O"
-            numbers = (column if is_plain else column.dropna().infer_objects()).to_numpy()
-            values[name] = _numbers(numbers, values_named(rules, name))
-        else:
-            values[name] = _categories(column)
-    return values
+    return {name: _values_of(column, values_named(rules, name)) for name, column in frame.items()}
+
+
+def _values_of(column: pd.Series, thresholds: list) -> np.ndarray | pd.Categorical | Quantiles:
+    if not holds_numbers(column):
+        return _categories(column)
+    is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind != "O"
+    return _numbers(
+        (column if is_plain else column.dropna().infer_objects()).to_numpy(), thresholds
+    )
 
 
 def values_to_keep(
@@ -54,7 +55,7 @@ def values_to_keep(
                 kept[name] = Quantiles(_stand_ins(rows.numbers(name)))
             continue
         column = rows.column(name)
-        known = occurring_values(column.to_frame(name), rules)[name]
+        known = _values_of(column, values_named(rules, name))
         if not (isinstance(known, Quantiles) or holds_numbers(column)):
             n_common = len(common_categories(rows, name))
             if len(known) > 2 * n_common:  # among so many rare values, some may be names

@@ -167,11 +167,11 @@ class CausalTokenGrounder(TextGrounder):
         ``sample_weight`` affects ``rules_`` and ``top_words``. The tables' counts are unweighted.
         """
         self._check_parameters()
-        provenance = self._open(X, y, sample_weight)
+        provenance = self._start_fit(X, y, sample_weight)
         texts = self._texts_of(provenance)
         target = target_of(self, provenance, y, len(X))
         weights = check_weights(sample_weight, len(texts))
-        labels = self.tested_labels(self.classes)
+        labels = self.resolve_classes(self.classes)
         templates, nlp = choose_templates(self.templates, self.nlp, provenance.rows.holds_pairs)
         self._flip = self.flip or ("class" if provenance.predictions is None else "network")
         by_network = self._flip == "network"
@@ -347,7 +347,7 @@ class CausalTokenGrounder(TextGrounder):
             candidates[label] = causal_conditions(counts, overall, custom)
         clauses = simplify(word_clauses(candidates, sets, target), sets)
         clauses = shorten(clauses, sets, target, self.max_clauses, None)
-        self._publish(clauses, sets.rows, target, sets.weights)
+        self._set_rules(clauses, sets.rows, target, sets.weights)
 
     def _ranked_words(self) -> dict[Scalar, list[str]]:
         return {label: words[:_WORDS_SHOWN] for label, words in self._rankings.items()}

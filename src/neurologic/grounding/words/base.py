@@ -24,7 +24,7 @@ class TextGrounder(Grounder):
     _window: Window | None = None  # the part of each text that the model reads
     unit = "word"
     surrogate_name = "a regression on as many words"
-    _if_constant = (
+    _constant_advice = (
         "No word was found to affect the prediction. Punctuation, such as ':(', is never a word, "
         "and a word that occurs in only one text is left out."
     )

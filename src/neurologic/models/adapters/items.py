@@ -57,8 +57,8 @@ def _by_position(batch: tuple[Any, ...], parameters: list[Parameter]) -> Any:
     fits_next_slot = left_out and count < len(slots) and isinstance(left_out[0], _Array)
     if fits_next_slot and (names_lengths(slots[count].name) or not is_one_label):
         raise ValueError(
-            f"Cannot tell whether part {count + 1} of each item's {len(batch)} is a label, or the "
-            f"argument {slots[count].name!r} of the network's forward. Have the data set give "
+            f"Cannot tell whether element {count + 1} of {len(batch)} in each item is a label, or "
+            f"the argument {slots[count].name!r} of the network's forward. Have the data set give "
             f"dicts keyed by the arguments of forward: {{{slots[0].name!r}: ..., 'label': ...}}."
         )
     return batch[0] if count == 1 else batch[:count]

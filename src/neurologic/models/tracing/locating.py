@@ -65,7 +65,7 @@ def locate_layers(
             network.may_pad = halving(check)
         return layers
     parts = [part for part in named_parts(trace.batch).values() if isinstance(part, Tensor)]
-    network.row_values = sum(part.numel() for part in parts if part.ndim > 2) // trace.n_rows
+    network.values_per_row = sum(part.numel() for part in parts if part.ndim > 2) // trace.n_rows
     may_mix_rows = (is_plain or not network.takes_images) and network.batch_size != 1
     if may_mix_rows and halving(partial(needs_single_rows, trace, rows, layers, reducer)):
         network.batch_size = 1

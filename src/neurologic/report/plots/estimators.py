@@ -174,7 +174,7 @@ def plot_regions(
     check_count("k", k)
     clauses = list(grounder.rules_.clauses)
     if cls is not None:
-        label = grounder.tested_labels([cls])[0]
+        label = grounder.resolve_classes([cls])[0]
         clauses = [c for c in clauses if c.label == label] or [Clause((), label)]
     rows = [row for rows in grounder.groundings_under(clauses, k) for row in rows.itertuples()]
     if not (shown := [row for row in rows[:_MAX_ROWS] if row.examples]):
