@@ -94,15 +94,18 @@ def word_pipeline(trigger):
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "rows", "step", "late_call"),
+    ("reads_text", "step", "late_call"),
     [
-        (table_pipeline(0), table_pipeline(1), X, 0, "predicates.probe.Probe.tabulate"),
-        (table_pipeline(0), table_pipeline(1), X, 1, "rules.base.RuleClassifier._rule_set"),
-        (table_pipeline(0), table_pipeline(1), X, 2, "grounding.table.TableGrounder._refine"),
-        (word_pipeline("awful"), word_pipeline("good"), TEXTS, 2, "grounding.tokens.word_clauses"),
+        (False, 0, "predicates.predicate_set.PredicateSet.tabulate"),
+        (False, 1, "rules.base.RuleClassifier._rule_set"),
+        (False, 2, "rules.base.RuleClassifier._rule_set"),
+        (True, 2, "rules.base.RuleClassifier._rule_set"),
     ],
 )
-def test_an_interrupted_refit_changes_nothing(first, second, rows, step, late_call, monkeypatch):
+def test_an_interrupted_refit_changes_nothing(reads_text, step, late_call, monkeypatch):
+    first, second, rows = table_pipeline(0), table_pipeline(1), X
+    if reads_text:
+        first, second, rows = word_pipeline("awful"), word_pipeline("good"), TEXTS
     fitted = clone(first).fit(rows)[step]
     before = dict(vars(fitted))
     other = clone(second)[:step].fit_transform(rows) if step else rows[::2]

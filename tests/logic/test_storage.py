@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -132,6 +133,7 @@ BAD_FILES = {
     "it is nested more than 16": b"[" * 100_000,
     "formula is nested more than 16": nested(40),
     "expected number, got nan": TABLE.replace(b"2.5", b"NaN"),
+    "'values' is empty": re.sub(rb'"values": \[.*?\]', b'"values": []', TABLE),
     "expected flag": TABLE.replace(b"false", b'"no"'),
     "one of the kinds": TABLE.replace(b"one_of", b"eval"),
     "repeats one of the keys": TABLE.replace(b'"then"', b'"then": 1, "then"'),

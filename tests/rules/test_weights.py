@@ -1,7 +1,5 @@
 """sample_weight and predict_proba, on the learner and on every grounder."""
 
-import pickle
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -111,10 +109,12 @@ def test_a_grounders_probabilities_come_from_real_rows(cls):
     assert (pipe[-1].predict_proba(TABLE) == pipe.predict_proba(TABLE)).all()
 
 
-def test_a_pickle_without_shares_has_them_for_two_classes_and_else_says_so():
+def test_a_pickle_without_class_weights_has_them_for_two_classes_and_else_says_so():
     def earlier(learner):
-        twin = pickle.loads(pickle.dumps(learner))
-        del twin._class_weights
+        state = learner.__getstate__()
+        del state["_class_weights"], state["_state_version"]
+        twin = DNFRuleLearner()
+        twin.__setstate__(state)
         return twin
 
     two = DNFRuleLearner(max_clauses=3).fit(TRUTH, NOISY > 0)

@@ -29,11 +29,11 @@ def fraction_of(name: str, held: np.ndarray) -> dict[str, float]:
 def mean_of(name: str, values: np.ndarray) -> dict[str, float]:
     """Do the same for a mean, with Student's interval. One value has none."""
     count = len(values)
-    mean, margin = values.mean() if count else np.nan, np.nan
-    if count > 1:
-        margin = stdtrit(count - 1, 0.975) * values.std(ddof=1) / np.sqrt(count)
+    mean = values.mean() if count else np.nan
+    standard_error = values.std(ddof=1) / np.sqrt(count) if count > 1 else np.nan
+    margin = stdtrit(count - 1, 0.975) * standard_error
     return _named(name, mean, mean - margin, mean + margin)
 
 
-def _named(name: str, value: Any, low: Any, high: Any) -> dict[str, float]:
+def _named(name: str, value: float, low: float, high: float) -> dict[str, float]:
     return {name: float(value), f"{name}_low": float(low), f"{name}_high": float(high)}

@@ -45,6 +45,13 @@ def conditions_in(clauses: Sequence[Clause]) -> list[Condition]:
     return [condition for clause in clauses for condition in clause.conditions]
 
 
+def labels_of(clauses: Sequence[Clause]) -> np.ndarray:
+    """Return each clause's label. Numbers and booleans take one common type, unless beside text."""
+    labels = [clause.label for clause in clauses]
+    is_mixed = len({isinstance(label, str) for label in labels}) > 1
+    return np.array(labels, dtype=object if is_mixed else None)
+
+
 def points_in(clauses: Sequence[Clause]) -> list[Points]:
     """Return the distinct tables of points. Several clauses usually use the same one."""
     tables = (part.points for part in conditions_in(clauses) if isinstance(part, MostPoints))

@@ -154,9 +154,7 @@ class Named(Fires):
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
-            raise ValueError(
-                f"A predicate's name must be a non-empty string, got {self.name!r:.80}."
-            )
+            raise ValueError(f"A name must be a non-empty string, got {self.name!r:.80}.")
 
     def __str__(self) -> str:
         return f"not {show_name(self.name)}" if self.negated else show_name(self.name)

@@ -1,19 +1,17 @@
-"""Rules as printed text."""
+"""Rules laid out for print. The ``rules`` macro in ``_display`` takes the same layout."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import pandas as pd
-from markupsafe import Markup
+from markupsafe import Markup as Html  # noqa: F401 (grounding/base.py imports it from here)
 
-from neurologic._display.notebook import NotebookDisplay as NotebookDisplay, View as View
-from neurologic._display.rendering import render
-from neurologic.logic.clause import Clause, show_conditions
+from neurologic.logic.clause import Clause, conditions_in, show_conditions
 from neurologic.logic.conditions import Compare
 from neurologic.logic.formulas import LONG_SUM, Sum
 from neurologic.logic.legend import Note, legend
 from neurologic.logic.lexicons import MostPoints
 from neurologic.logic.rows import Scalar
+from neurologic.logic.window import Window, window_note
 
 _LINE_WIDTH = 100
 _MANY_SCORES = 30
@@ -29,79 +27,48 @@ class PrintedClause(NamedTuple):
 
 
 def printed_clause(number: int, clause: Clause, class_names: Mapping[Scalar, str]) -> PrintedClause:
+    texts = show_conditions(clause.conditions)
+    for formula in (part.formula for part in clause.conditions if isinstance(part, Compare)):
+        if isinstance(formula, Sum) and len(formula.terms) > LONG_SUM:
+            for operator in ("<=", ">"):  # each term gets a line, and so does the bound
+                lines = formula.written("\n") + f"\n{operator} "
+                texts = [text.replace(f"{formula} {operator} ", lines) for text in texts]
     name = str(class_names.get(clause.label, clause.label))
     label = name if name.isprintable() else repr(name)
-    return PrintedClause(number, _laid_out(clause), label, clause.coverage, clause.precision)
+    return PrintedClause(number, texts, label, clause.coverage, clause.precision)
 
 
 def printed_rules(
-    clauses: Sequence[Clause], class_names: Mapping[Scalar, str]
+    clauses: Sequence[Clause], class_names: Mapping[Scalar, str], window: Window | None
 ) -> tuple[list[PrintedClause], list[Note]]:
-    """Return the clauses to show, and their legend. Of many scores, only a few are shown."""
+    """Return the clauses to show, and the notes under them. Of many scores, only a few show."""
     numbered = list(enumerate(clauses))
     notes = legend(clauses)
-    conditions = [condition for clause in clauses for condition in clause.conditions]
+    conditions = conditions_in(clauses)
     scores = [condition.name for condition in conditions if isinstance(condition, MostPoints)]
     if len(clauses) > _MANY_SCORES and len(scores) == len(conditions):
         numbered = [*numbered[:_SCORES_SHOWN], numbered[-1]]
-        left_out = Note(
-            f"({len(clauses) - len(numbered):,} such clauses before the last are not shown. "
-            "to_frame() lists them all.)"
-        )
+        left_out = f"{len(clauses) - len(numbered):,} such clauses before the last are not shown."
         hidden = set(scores[_SCORES_SHOWN:])
-        notes = [left_out, *(note for note in notes if note.name not in hidden)]
+        notes = [note for note in notes if note.name not in hidden]
+        notes.insert(0, Note(f"({left_out} to_frame() lists them all.)"))
+    if truncation := window_note(window):
+        notes.append(Note(truncation))
     return [printed_clause(number, clause, class_names) for number, clause in numbered], notes
 
 
-def rules_text(clauses: Sequence[Clause], class_names: Mapping[Scalar, str]) -> str:
-    shown, notes = printed_rules(clauses, class_names)
+def rules_text(clauses: Sequence[PrintedClause], notes: Sequence[Note]) -> str:
     lines = []
-    for number, conditions, outcome, coverage, precision in shown:
+    for number, conditions, outcome, coverage, precision in clauses:
         if coverage is not None:
             precise = "" if precision is None else f", precision {precision:.1%}"
             outcome += f"  [covers {coverage:.1%}{precise}]"
         opening = "else if" if number else "if"
-        line = f"{opening} {clauses[number].premise} then {outcome}"
+        line = f"{opening} {' and '.join(conditions)} then {outcome}"
         if not conditions:
             line = f"otherwise {outcome}"
-        elif len(line) > _LINE_WIDTH or _long_sums(clauses[number]):
-            premise = "\n    and ".join(_laid_out(clauses[number], "\n        "))
+        elif len(line) > _LINE_WIDTH or "\n" in line:
+            premise = "\n    and ".join(text.replace("\n", "\n        ") for text in conditions)
             line = f"{opening} {premise}\n    then {outcome}"
         lines.append(line)
     return "\n".join(lines + [note.wrapped(_LINE_WIDTH) for note in notes])
-
-
-def _long_sums(clause: Clause) -> list[Sum]:
-    formulas = (c.formula for c in clause.conditions if isinstance(c, Compare))
-    return [f for f in formulas if isinstance(f, Sum) and len(f.terms) > LONG_SUM]
-
-
-def _laid_out(clause: Clause, new_line: str = "\n") -> list[str]:
-    """Write a clause's conditions, with a line for each term of a long sum and for its bound."""
-    texts = show_conditions(clause.conditions)
-    for formula in _long_sums(clause):
-        for operator in ("<=", ">"):
-            lines = f"{formula.written(new_line)}{new_line}{operator} "
-            texts = [text.replace(f"{formula} {operator} ", lines) for text in texts]
-    return texts
-
-
-# -- For callers that do not use neurologic._display yet
-
-Html = Markup
-
-
-def styled(body: str) -> str:
-    return str(render("notebook", Markup(body)))
-
-
-def table_html(header: object, rows: object) -> Markup:
-    return render("table", rows, header)
-
-
-def frame_html(frame: pd.DataFrame) -> str:
-    return str(render("table", frame.itertuples(index=False), frame.columns.str.replace("_", " ")))
-
-
-def rules_html(clauses: Sequence[Clause], class_names: Mapping[Scalar, str]) -> str:
-    return str(render("rules", *printed_rules(clauses, class_names)))

@@ -1,17 +1,16 @@
 """The legend under printed rules, which lists the members of each vote, word set and score."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
+from neurologic._display.formats import and_more
 from neurologic.logic.clause import Clause, conditions_in, points_in
 from neurologic.logic.conditions import AtLeast, Fires, Named
 from neurologic.logic.formulas import show_name
 from neurologic.logic.lexicons import HasAny
 from neurologic.logic.naming import predicates_in
 
-UNSEEN_MARK = "*"
-UNSEEN_NOTE = f"{UNSEEN_MARK} in no training text: found by querying the network"
 _LISTED_ENTRIES = 200
 _LISTED_AWARDS = 15
 
@@ -22,7 +21,6 @@ class Note(NamedTuple):
     opening: str
     items: tuple[str, ...] = ()
     wraps: bool = True
-    marks_unseen: bool = False
     name: str | None = None  # as the clauses write it, in square brackets
 
     def __str__(self) -> str:
@@ -45,7 +43,7 @@ def legend(clauses: Sequence[Clause]) -> list[Note]:
     for part in conditions_in(clauses):
         if isinstance(part, AtLeast):
             members = tuple(map(str, part.members))
-            notes.append(Note(f"where [{part.group}] is", members, False, name=part.group))
+            notes.append(Note(f"where [{part.group}] is", members, wraps=False, name=part.group))
         elif isinstance(part, HasAny) and part.is_listed:
             listed = dict.fromkeys(part.entries[:_LISTED_ENTRIES], "")
             notes.append(_note(part.name, "is", listed, len(part.entries), part.unseen))
@@ -59,20 +57,16 @@ def legend(clauses: Sequence[Clause]) -> list[Note]:
         if isinstance(predicate, Named):
             unnamed = Fires(predicate.column, predicate.neuron, predicate.threshold)
             notes.append(Note(f"where {show_name(predicate.name)} is {unnamed}"))
-    if any(note.marks_unseen for note in notes):
-        notes.append(Note(UNSEEN_NOTE))
+    if any(item.endswith("*") for note in notes for item in note.items):
+        notes.append(Note("* in no training text: found by querying the network"))
     return list(dict.fromkeys(notes))
 
 
-def _note(
-    name: str, verb: str, listed: Mapping[Any, str], total: int, unseen: Sequence[str]
-) -> Note:
-    """List members, each after its prefix in ``listed``, and say how many of ``total`` remain."""
-    marked = listed.keys() & unseen
+def _note(name: str, verb: str, shown: dict[Any, str], total: int, unseen: Sequence[str]) -> Note:
+    """List members, each after its prefix in ``shown``, and say how many of ``total`` remain."""
+    marked = shown.keys() & unseen
     items = []
-    for member, prefix in listed.items():
+    for member, prefix in shown.items():
         text = str(member) if str(member).isprintable() else repr(member)
-        items.append(prefix + text + (UNSEEN_MARK if member in marked else ""))
-    if total > len(listed):
-        items.append(f"and {total - len(listed):,} more")
-    return Note(f"where [{name}] {verb}", tuple(items), marks_unseen=bool(marked), name=name)
+        items.append(prefix + text + ("*" if member in marked else ""))
+    return Note(f"where [{name}] {verb}", tuple(and_more(items, total)), name=name)

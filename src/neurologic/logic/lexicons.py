@@ -90,7 +90,9 @@ class Points:
             raise ValueError(f"start names {unknown}, but the scores are {list(self.names)}.")
         object.__setattr__(self, "start", {name: self.start.get(name, 0) for name in self.names})
         for points in (self.start, *self.awards.values()):
-            _check_whole(points.values())
+            for n in set(points.values()):
+                if not isinstance(n, Integral) or abs(int(n)) > _MOST_POINTS:
+                    raise ValueError(f"Points must be whole numbers up to a billion: {n!r:.40}.")
         members = self._members()
         if not all(isinstance(member, IsTrue) for member in members):
             _check_entries(members)
@@ -175,9 +177,3 @@ def _check_entries(entries: Iterable[object]) -> None:
         meant = as_entry(entry)
         if folded(meant) != folded(entry):
             raise ValueError(f"The entry {entry!r:.80} would match no text. Write {meant!r:.80}.")
-
-
-def _check_whole(values: Iterable[object]) -> None:
-    for value in set(values):
-        if not isinstance(value, Integral) or abs(int(value)) > _MOST_POINTS:
-            raise ValueError(f"Points must be whole numbers up to a billion, got {value!r:.40}.")

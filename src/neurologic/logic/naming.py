@@ -22,9 +22,7 @@ def predicates_in(clauses: Sequence[Clause]) -> Iterator[Fires]:
 def with_names(clauses: Sequence[Clause], names: Mapping[str, str]) -> tuple[Clause, ...]:
     known = {predicate.column for predicate in predicates_in(clauses)}
     if unknown := [column for column in names if column not in known]:
-        raise ValueError(
-            f"The rules have no predicates {unknown}. They use {sorted(known)!r:.300}."
-        )
+        raise ValueError(f"The rules have no predicates {unknown}, only {sorted(known)!r:.300}.")
 
     @cache  # all clauses share one table of points
     def named(part: Any) -> Any:

@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike
 
 from neurologic.data.inputs import Inputs, Texts, as_inputs, as_passages, column_names
 from neurologic.text.entries import LexicalIndex
-from neurologic.text.templates import Nlp
-from neurologic.text.words import Corpus
+from neurologic.text.templates import Corpus, Nlp
 
 Scalar = str | bool | int | float
 Data: TypeAlias = "ArrayLike | pd.DataFrame | Inputs | Rows"  # a table, or texts
+_Number = int | float | Decimal | np.integer | np.floating
 
 EXACT_INTEGERS = 2**53  # up to here, a float holds every integer
 
@@ -46,14 +46,10 @@ def require_columns(needed: Sequence[str], present: Sequence[str]) -> None:
 
 
 def holds_numbers(column: pd.Series) -> bool:
-    if _may_hold_objects(column):
-        return all(map(_is_number, column.dropna()))
-    return column.dtype.kind in "iuf"
-
-
-def _is_number(value: object) -> bool:
-    is_numeric = isinstance(value, int | float | Decimal | np.integer | np.floating)
-    return is_numeric and not isinstance(value, bool | np.timedelta64)
+    if not _may_hold_objects(column):
+        return column.dtype.kind in "iuf"
+    types = set(map(type, column.dropna()))
+    return all(issubclass(t, _Number) and not issubclass(t, bool | np.timedelta64) for t in types)
 
 
 def _may_hold_objects(column: pd.Series) -> bool:

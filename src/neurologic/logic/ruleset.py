@@ -8,19 +8,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from neurologic._display.rendering import render
 from neurologic._utils.weights import check_weights
 from neurologic.data.inputs import as_passages
-from neurologic.logic import display
 from neurologic.logic.bands import shown_labels
-from neurologic.logic.clause import Clause, conditions_in
+from neurologic.logic.clause import Clause, conditions_in, labels_of
+from neurologic.logic.display import printed_rules, rules_text
 from neurologic.logic.io import rule_files
 from neurologic.logic.io.python import Python
+from neurologic.logic.io.rule_files import Functions
 from neurologic.logic.io.sql import Sql
 from neurologic.logic.io.sql_syntax import check_names
 from neurologic.logic.lexicons import MostPoints
 from neurologic.logic.naming import with_names
 from neurologic.logic.rows import Data, Rows, Scalar, comparable, require_columns, scalar
-from neurologic.logic.window import Window, WindowedRows, window_html, window_note
+from neurologic.logic.window import Window, WindowedRows
 from neurologic.text.templates import Nlp
 
 
@@ -97,7 +99,7 @@ class RuleSet:
 
         A data frame's columns are matched by name, and only those in the rules are needed.
         """
-        return self._labels()[self.decide(X)]
+        return labels_of(self.clauses)[self.decide(X)]
 
     def decide(self, X: Data) -> np.ndarray:
         """Return the index of the first clause that holds, for each row."""
@@ -124,16 +126,15 @@ class RuleSet:
         for index in np.unique(deciding):
             indices = np.flatnonzero(deciding == index)
             if self._reads_text():
-                values[indices] = [
-                    {"text": text} for text in as_passages(rows.inputs.take(indices))
-                ]
+                texts = as_passages(rows.inputs.take(indices))
+                values[indices] = [{"text": text} for text in texts]
             elif names := self._columns_behind(self.clauses[index]):
                 values[indices] = rows.frame(names).iloc[indices].to_dict("records")
             else:
                 values[indices] = [{} for _ in indices]
         described = self.to_frame()
         columns = {
-            "prediction": shown_labels(self._labels(), self.class_names)[deciding],
+            "prediction": shown_labels(labels_of(self.clauses), self.class_names)[deciding],
             "clause": deciding,
             "rule": described["rule"].to_numpy()[deciding],
             "precision": described["precision"].to_numpy()[deciding],
@@ -156,14 +157,14 @@ class RuleSet:
         y = np.asarray(y)
         if y.shape != deciding.shape or not len(y):
             raise ValueError(f"Expected a label for each of {len(deciding)} rows, got {y.shape}.")
-        if not comparable(pd.unique(y), self._labels()):
+        if not comparable(pd.unique(y), labels_of(self.clauses)):
             raise ValueError(
                 f"y holds labels such as {scalar(y[0])!r}, but the rules predict ones such as "
                 f"{self.clauses[0].label!r}. Convert y to those."
             )
         weights = check_weights(sample_weight, len(y))
         decided = np.bincount(deciding, weights, self.n_clauses).tolist()
-        is_right = self._labels()[deciding] == y
+        is_right = labels_of(self.clauses)[deciding] == y
         right = np.bincount(deciding, weights * is_right, self.n_clauses).tolist()
         total = sum(decided)
         clauses = (
@@ -185,11 +186,7 @@ class RuleSet:
 
     @classmethod
     def load(
-        cls,
-        path: str | os.PathLike[str],
-        *,
-        functions: rule_files.Functions = (),
-        nlp: Nlp = None,
+        cls, path: str | os.PathLike[str], *, functions: Functions = (), nlp: Nlp = None
     ) -> "RuleSet":
         """Read rules written by ``save``. This runs no code from the file.
 
@@ -223,14 +220,13 @@ class RuleSet:
         return Sql(table).expression(self.clauses)
 
     def __str__(self) -> str:
-        parts = display.rules_text(self.clauses, self.class_names), window_note(self.window)
-        return "\n".join(filter(None, parts))
+        return rules_text(*printed_rules(self.clauses, self.class_names, self.window))
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        table = display.rules_html(self.clauses, self.class_names)
-        return display.styled(f"{table}{window_html(self.window)}")
+        printed = printed_rules(self.clauses, self.class_names, self.window)
+        return str(render("notebook", render("rules", *printed)))
 
     def _columns_behind(self, clause: Clause) -> Sequence[str]:
         """Return the columns that explain a clause. For points, only those of its class's score."""
@@ -241,15 +237,11 @@ class RuleSet:
         name = first[0].name if clause.conditions else points.names[-1]
         return list(dict.fromkeys(member.column for member in points.awards[name]))
 
-    def _labels(self) -> np.ndarray:
-        labels = [clause.label for clause in self.clauses]
-        mixed = len({isinstance(label, str) for label in labels}) > 1
-        return np.array(labels, dtype=object if mixed else None)
-
     def _reads_text(self) -> bool:
         return any(part.reads_text for part in conditions_in(self.clauses))
 
     def prepare(self, X: Data) -> Rows:
+        """Return the input as the conditions read it."""
         if self.window is not None and self._reads_text():
             if isinstance(X, WindowedRows) and X.window == self.window:
                 return X

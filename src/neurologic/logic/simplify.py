@@ -14,6 +14,8 @@ from neurologic.logic.clause import Clause, Condition
 from neurologic.logic.conditions import MAX_LISTED, Compare, IsMissing, OneOf
 from neurologic.logic.rows import Rows, Scalar
 
+RowsByLabel = dict[Scalar, int]
+
 _WEIGHED_CLAUSES = 300  # beyond this many, the clauses that decide the fewest rows are just dropped
 
 
@@ -98,7 +100,7 @@ def shorten(
 
 
 def _within_length(
-    clauses: list[Clause], sets: RowSets, wanted: dict[Scalar, int], max_length: int
+    clauses: list[Clause], sets: RowSets, wanted: RowsByLabel, max_length: int
 ) -> list[Clause]:
     held = [sets.of_all(clause.conditions) for clause in clauses]
     below = _right_below(held, [wanted[clause.label] for clause in clauses])
@@ -115,7 +117,7 @@ def _within_length(
 
 
 def _within_count(
-    clauses: list[Clause], sets: RowSets, wanted: dict[Scalar, int], max_clauses: int
+    clauses: list[Clause], sets: RowSets, wanted: RowsByLabel, max_clauses: int
 ) -> list[Clause]:
     if len(clauses) > (most := max(max_clauses, _WEIGHED_CLAUSES)):
         sizes = [-sets.weight(rows) for rows in sets.decided(clauses)[:-1]]
@@ -125,11 +127,10 @@ def _within_count(
     while len(clauses) > max_clauses:
         benefit = []
         undecided = sets.everything
-        for rows, target, later in zip(
-            held[:-1], targets, _right_below(held, targets), strict=False
-        ):
+        below = _right_below(held, targets)
+        for rows, target, right_below in zip(held[:-1], targets, below, strict=False):
             decided = rows & undecided
-            benefit.append(sets.weight(decided & target) - sets.weight(decided & later))
+            benefit.append(sets.weight(decided & target) - sets.weight(decided & right_below))
             undecided ^= decided
         weakest = int(np.argmin(benefit))
         del clauses[weakest], held[weakest], targets[weakest]
@@ -158,9 +159,7 @@ def _right_below(held: list[int], targets: list[int]) -> list[int]:
     return right[::-1]
 
 
-def _drop_conditions(
-    clauses: list[Clause], sets: RowSets, wanted: dict[Scalar, int]
-) -> list[Clause]:
+def _drop_conditions(clauses: list[Clause], sets: RowSets, wanted: RowsByLabel) -> list[Clause]:
     result = []
     undecided = sets.everything
     for clause in clauses:
@@ -200,7 +199,7 @@ def _plainest(condition: Condition, sets: RowSets, judged: int) -> Condition:
     return condition
 
 
-def _drop_clauses(clauses: list[Clause], sets: RowSets, wanted: dict[Scalar, int]) -> list[Clause]:
+def _drop_clauses(clauses: list[Clause], sets: RowSets, wanted: RowsByLabel) -> list[Clause]:
     kept = [clauses[-1]]
     right = wanted[clauses[-1].label]  # the rows that the kept clauses predict correctly
     pairs = list(zip(clauses, sets.decided(clauses), strict=True))
@@ -215,22 +214,14 @@ def _drop_clauses(clauses: list[Clause], sets: RowSets, wanted: dict[Scalar, int
 def _merge_categories(conditions: Sequence[Condition]) -> tuple[Condition, ...]:
     """Join "is not a" and "is not b" on one column into "not in {a, b}", while that stays short."""
     merged: list[Condition] = []
-    for condition in dict.fromkeys(conditions):
-        for index, earlier in enumerate(merged):
-            if joined := _joined(earlier, condition):
-                merged[index] = joined
-                break
+    for new in dict.fromkeys(conditions):
+        for index, old in enumerate(merged):
+            if isinstance(old, OneOf) and isinstance(new, OneOf) and old.column == new.column:
+                values = tuple(dict.fromkeys(old.values + new.values))
+                if old.negated and new.negated and len(values) <= MAX_LISTED:
+                    or_missing = old.or_missing and new.or_missing
+                    merged[index] = replace(old, values=values, or_missing=or_missing)
+                    break
         else:
-            merged.append(condition)
+            merged.append(new)
     return tuple(merged)
-
-
-def _joined(first: Condition, second: Condition) -> OneOf | None:
-    if not (
-        isinstance(first, OneOf) and isinstance(second, OneOf) and first.negated and second.negated
-    ):
-        return None
-    values = tuple(dict.fromkeys(first.values + second.values))
-    if first.column != second.column or len(values) > MAX_LISTED:
-        return None
-    return replace(first, values=values, or_missing=first.or_missing and second.or_missing)

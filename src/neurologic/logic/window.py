@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
+from neurologic._display.rendering import render
 from neurologic.data.inputs import Inputs, Pair, Texts, as_passages
 from neurologic.logic.rows import Data, Rows
-from neurologic.text.templates import Nlp, encodable
-from neurologic.text.words import Corpus, Word, rewritten, sides_of
+from neurologic.text.templates import Corpus, Nlp, encodable
+from neurologic.text.words import Word, rewritten, sides_of
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -40,9 +41,7 @@ class Cut:
 
     def __post_init__(self) -> None:
         if self.unit not in (TOKENS, *UNITS) or min(self.first, self.last) < 0:
-            raise ValueError(
-                f"Expected two counts of one of {[TOKENS, *UNITS]}, got {self!r:.120}."
-            )
+            raise ValueError(f"Expected two counts of one of {[TOKENS, *UNITS]}, got {self!r:.99}.")
 
     def __str__(self) -> str:
         ends = {"first": self.first, "last": self.last}
@@ -128,8 +127,7 @@ def window_note(window: Window | None) -> str:
 
 
 def window_html(window: Window | None) -> str:
-    note = window_note(window)
-    return note and f'<p class="quiet">{note}</p>'
+    return render("notes", [window_note(window)])
 
 
 def read_part(text: str, window: Window | None) -> str:

@@ -9,48 +9,40 @@ from neurologic._utils.checks import suggestion
 from neurologic.models.adapters.huggingface import TokenNetwork
 from neurologic.models.network import Network
 from neurologic.models.outputs import OutputSpec
+from neurologic.predicates import decoders
 from neurologic.predicates.classes import unique_names
-from neurologic.predicates.decoders import (
-    BANDS,
-    CHOOSE_LABEL,
-    HIGHEST_OUTPUT,
-    BandDecoder,
-    FunctionDecoder,
-    OutputDecoder,
-    ProbabilityDecoder,
-    TokenDecoder,
-)
 from neurologic.targets import Bands, Groups, Target, Threshold, Tokens
 
 
 def decoder_for(
     target: Target | None, network: Network, class_names: Sequence[Any] | None
-) -> OutputDecoder:
+) -> decoders.OutputDecoder:
     """Bind the user's ``target`` to a network. ``class_names`` names its outputs."""
-    output_spec = network.output_spec
+    spec = network.output_spec
     names = network.class_names if class_names is None else class_names
-    if output_spec.task == "regression":
-        advice = f"but rules predict classes. Bin its output with {BANDS}."
-        if output_spec.is_sure and isinstance(target, Threshold | Groups | None):
+    if spec.task == "regression":
+        advice = f"but rules predict classes. Bin its output with {decoders.BANDS}."
+        if spec.is_sure and isinstance(target, Threshold | Groups | None):
             raise ValueError(f"This model is a regressor, {advice}")
         if target is None:
-            raise ValueError(f"This model has a regressor's loss, {advice} {HIGHEST_OUTPUT}")
+            raise ValueError(f"This model has a regressor's loss, {advice} {decoders.USE_ARGMAX}")
     if target is None:
-        return OutputDecoder(names, output_spec)
-    if output_spec.task == "multilabel" and class_names is None and names == [0, 1]:
+        return decoders.OutputDecoder(names, spec)
+    if spec.task == "multilabel" and class_names is None and names == [0, 1]:
         names = None  # skorch gives a label's two values as the classes
     if isinstance(target, Threshold | Groups):
-        return _by_probability(target, names, output_spec)
+        return _by_probability(target, names, spec)
     if isinstance(target, Bands):
         if target.output is None:
-            return BandDecoder(class_names, output_spec, edges=target.edges, output=None)
+            return decoders.BandDecoder(class_names, spec, edges=target.edges, output=None)
         position = _position(target.output, names)
-        return BandDecoder(None, output_spec, edges=target.edges, output=position)
+        return decoders.BandDecoder(None, spec, edges=target.edges, output=position)
     if isinstance(target, Tokens):
         ids = _token_ids(target.choices, network)
-        return TokenDecoder(target.choices if class_names is None else class_names, ids=ids)
+        names = target.choices if class_names is None else class_names
+        return decoders.TokenDecoder(names, OutputSpec(gives_logits=True), ids=ids)
     if callable(target) and not isinstance(target, type):
-        return FunctionDecoder(class_names, function=target, own_names=network.class_names)
+        return decoders.FunctionDecoder(class_names, function=target, own_names=network.class_names)
     raise TypeError(
         "target must be a Threshold, Bands, Groups or Tokens from neurologic.targets, or a "
         f"function of the model's output, got {target!r:.80}. Pass labels to fit, as y."
@@ -58,26 +50,26 @@ def decoder_for(
 
 
 def _by_probability(
-    target: Threshold | Groups, names: Sequence[Any] | None, output_spec: OutputSpec
-) -> OutputDecoder:
-    decoder = ProbabilityDecoder(names, output_spec, groups=None, are_exclusive=True, outputs=names)
+    target: Threshold | Groups, names: Sequence[Any] | None, spec: OutputSpec
+) -> decoders.OutputDecoder:
+    decoder = decoders.ProbabilityDecoder(names, spec, outputs=names)
     if isinstance(target, Groups):
         groups = [sorted({_position(x, names) for x in group}) for group in target.groups.values()]
-        are_exclusive = output_spec.task != "multilabel"
+        are_exclusive = spec.task != "multilabel"
         return replace(decoder, names=[*target.groups], groups=groups, are_exclusive=are_exclusive)
     decoder = replace(decoder, threshold=target.probability)
     if target.output is not None:
         groups = [[_position(target.output, names)]]
-        are_exclusive = output_spec.task == "multiclass"
-        if output_spec.task is None and output_spec.gives_logits and names is not None:
+        are_exclusive = spec.task == "multiclass"
+        if spec.task is None and spec.gives_logits and names is not None:
             raise ValueError(
                 "This model does not say whether its probabilities come from a softmax or a "
                 "sigmoid. Set model.config.problem_type to 'single_label_classification' for a "
                 "softmax, or to 'multi_label_classification' for a sigmoid."
             )
         return replace(decoder, names=[False, True], groups=groups, are_exclusive=are_exclusive)
-    if output_spec.task == "multilabel" and output_spec.is_sure and len(names or ()) > 1:
-        raise ValueError(f"This model is multilabel. {CHOOSE_LABEL}")
+    if spec.task == "multilabel" and spec.is_sure and len(names or ()) > 1:
+        raise ValueError(f"This model is multilabel. {decoders.CHOOSE_LABEL}")
     return decoder
 
 

@@ -69,8 +69,7 @@ class Classes:
             return classes
         relabelled = classes._relabelled_like(y)
         if len(scores):
-            predicted = relabelled.decide(scores)
-            _check_correspondence(relabelled, predicted, relabelled.translate(y), classes._unnamed)
+            _check_agreement(relabelled, scores, y, classes._unnamed)
         return relabelled
 
     @classmethod
@@ -137,12 +136,11 @@ class Classes:
         return {label: str(name) for label, name in pairs if label != name}
 
 
-def _check_correspondence(
-    classes: Classes, predictions: np.ndarray, y: np.ndarray, is_unnamed: bool
-) -> None:
+def _check_agreement(classes: Classes, scores: np.ndarray, y: np.ndarray, is_unnamed: bool) -> None:
     """Refuse a ``y`` that permutes the classes, or that names outputs it is unrelated to."""
     positions = pd.Index(classes.labels)
-    predicted, given = positions.get_indexer(predictions), positions.get_indexer(y)
+    predicted = positions.get_indexer(classes.decide(scores))
+    given = positions.get_indexer(classes.translate(y))
     confusion = np.zeros((len(positions), len(positions)))
     np.add.at(confusion, (predicted, given), 1 / len(y))
     agreement = confusion.trace()

@@ -23,7 +23,7 @@ from neurologic.predicates.classes import Classes
 # The ways in which outputs become probabilities.
 _FORMS = _AS_GIVEN, _SOFTMAX, _SIGMOID = range(3)
 _TOLERANCE = 0.01  # half precision rounds this much
-HIGHEST_OUTPUT = "If the highest output is the class, pass target=lambda output: output."
+USE_ARGMAX = "If the highest output is the class, pass target=lambda output: output."
 CHOOSE_LABEL = "Choose a label, as in target=neurologic.targets.Threshold(0.5, output=0)."
 BANDS = "target=neurologic.targets.Bands([0.0])"
 
@@ -51,9 +51,20 @@ class OutputDecoder:
 
     def fit(self, reduced: Reduced, y: np.ndarray | None) -> tuple["OutputDecoder", Classes]:
         """Return the fitted decoder and its classes, given the outputs on all training rows."""
-        self._refuse_if_ambiguous(reduced)
-        threshold = 0.5 if self.output_spec.threshold is None else self.output_spec.threshold
+        n_outputs = reduced.values.shape[1]
+        task = self.output_spec.task
         are_logits = self._are_logits(reduced)
+        if task == "multilabel" and n_outputs > 1:
+            raise _multilabel_error("was trained with a multilabel loss")
+        are_exclusive = are_logits or Fact.SUM_TO_ONE in reduced.facts
+        if task is None and n_outputs > 1 and not are_exclusive:
+            raise _multilabel_error("gives multilabel probabilities, which do not sum to 1")
+        if task is None and n_outputs == 1 and self.output_spec.gives_logits:
+            raise ValueError(
+                "This model has one output, and does not say what it is. For a logit, pass "
+                f"target=neurologic.targets.Threshold(). For a regressor, pass {BANDS}."
+            )
+        threshold = 0.5 if self.output_spec.threshold is None else self.output_spec.threshold
         cut = float(logit(threshold)) if are_logits else threshold
         classes = Classes.of_network(reduced.values, self.names, y, cut)
         return replace(self, are_logits=are_logits), classes
@@ -83,27 +94,13 @@ class OutputDecoder:
         are_small_logits = self.output_spec.is_linear and Fact.SUM_TO_ONE not in reduced.facts
         return are_small_logits or Fact.WITHIN_UNIT not in reduced.facts
 
-    def _refuse_if_ambiguous(self, reduced: Reduced) -> None:
-        n_outputs = reduced.values.shape[1]
-        task = self.output_spec.task
-        if task == "multilabel" and n_outputs > 1:
-            raise _multilabel_error("was trained with a multilabel loss")
-        are_probabilities = n_outputs > 1 and not self._are_logits(reduced)
-        if task is None and are_probabilities and Fact.SUM_TO_ONE not in reduced.facts:
-            raise _multilabel_error("gives multilabel probabilities, which do not sum to 1")
-        if task is None and n_outputs == 1 and self.output_spec.gives_logits:
-            raise ValueError(
-                "This model has one output, and does not say what it is. For a logit, pass "
-                f"target=neurologic.targets.Threshold(). For a regressor, pass {BANDS}."
-            )
-
 
 @dataclass(frozen=True, kw_only=True)
 class ProbabilityDecoder(OutputDecoder):
     """Sums the probabilities of each group of outputs. A single group is thresholded."""
 
-    groups: Sequence[Sequence[int]] | None  # None: the second class of a binary model
-    are_exclusive: bool
+    groups: Sequence[Sequence[int]] | None = None  # None: the second class of a binary model
+    are_exclusive: bool = True
     outputs: Sequence[Any] | None  # their names
     threshold: float = 0.5
     form: int = _AS_GIVEN
@@ -224,9 +221,6 @@ class TokenDecoder(OutputDecoder):
             )
         return Reduced(to_numpy((logits[:, -1] if logits.ndim == 3 else logits)[:, self.ids]))
 
-    def fit(self, reduced: Reduced, y: np.ndarray | None) -> tuple[OutputDecoder, Classes]:
-        return replace(self, are_logits=True), Classes.of_network(reduced.values, self.names, y)
-
 
 @dataclass(frozen=True, kw_only=True)
 class FunctionDecoder(OutputDecoder):
@@ -259,10 +253,11 @@ class FunctionDecoder(OutputDecoder):
             )
         if values.ndim == 1:
             return Reduced(_as_labels(values))
-        model_scores = network.scores(output, n_rows)
         facts = _facts_of(values)
-        if model_scores is not None and _same_argmax(to_numpy(model_scores), values):
-            facts |= {Fact.MATCH_THE_MODELS_OWN}
+        scores = network.scores(output, n_rows)
+        if scores is not None and scores.shape == values.shape:
+            agrees = np.array_equal(to_numpy(scores).argmax(1), values.argmax(1))
+            facts |= {Fact.MATCH_THE_MODELS_OWN} if agrees else set()
         return Reduced(values.astype(np.float64), facts)
 
     def fit(self, reduced: Reduced, y: np.ndarray | None) -> tuple[OutputDecoder, Classes]:
@@ -297,7 +292,7 @@ class FunctionDecoder(OutputDecoder):
         if self.names is not None:
             return Classes.of_network(np.zeros((0, len(self.names))), self.names, y)
         returned = set(labels.tolist())
-        given = set([] if y is None else y.tolist())
+        given = set() if y is None else set(y.tolist())
         if not (given <= returned or returned <= given):
             raise ValueError(
                 f"y holds the labels {sorted(given)!r:.200}, but target returns "
@@ -330,7 +325,7 @@ class Predictions:
 
 def _multilabel_error(reason: str) -> ValueError:
     return ValueError(
-        f"This model {reason}, but rules predict one class per row. {CHOOSE_LABEL} {HIGHEST_OUTPUT}"
+        f"This model {reason}, but rules predict one class per row. {CHOOSE_LABEL} {USE_ARGMAX}"
     )
 
 
@@ -364,10 +359,6 @@ def _facts_of(values: np.ndarray) -> frozenset[Fact]:
         Fact.ARE_LOG_PROBABILITIES: np.abs(logsumexp(values, axis=1)) < _TOLERANCE,
     }
     return frozenset(fact for fact, holds in held.items() if holds.all())
-
-
-def _same_argmax(first: np.ndarray, second: np.ndarray) -> bool:
-    return first.shape == second.shape and np.array_equal(first.argmax(1), second.argmax(1))
 
 
 def _as_labels(values: np.ndarray) -> np.ndarray:

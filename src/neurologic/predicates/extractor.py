@@ -11,10 +11,10 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from neurologic._display.rendering import render
 from neurologic._utils.checks import check_count
 from neurologic._utils.estimator import all_or_nothing
 from neurologic.logic.bands import shown_labels
-from neurologic.logic.display import frame_html
 from neurologic.models.adapters.loading import portable_model
 from neurologic.models.runtime.devices import Device
 from neurologic.predicates.fit_summary import FitSummary
@@ -140,10 +140,9 @@ class PredicateExtractor(TransformerMixin, Step):
         self._predicate_set, table = fit_predicates(self, run)
         self._fit_summary = FitSummary.on(run.rows, y)
         predictor = run.predictor
-        self.predicates_ = self._predicate_set.predicates.copy()
-        self.predicates_["class"] = shown_labels(
-            self.predicates_["class"], predictor.classes.printed
-        )
+        predicates = self._predicate_set.predicates.copy()
+        predicates["class"] = shown_labels(predicates["class"], predictor.classes.printed)
+        self.predicates_ = predicates
         self.layer_ = None if run.layers[0] is None else run.layers[0].name
         self.__dict__.pop("n_features_in_", None)
         self.__dict__.pop("feature_names_in_", None)
@@ -167,7 +166,7 @@ class PredicateExtractor(TransformerMixin, Step):
     def network_predictions(self, X: Any) -> np.ndarray:
         """Return the network's predictions, as ``target`` defines them."""
         check_is_fitted(self)
-        return self._predicate_set.predict(X)
+        return self._predicate_set.query(X).predictions
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """Return the names of the predicates."""
@@ -176,8 +175,8 @@ class PredicateExtractor(TransformerMixin, Step):
 
     def _fitted_html(self) -> str:
         purest = self.predicates_.groupby("class", sort=False).head(3).head(_PREDICATES_SHOWN)
-        note = f'<p class="quiet">The purest of {len(self.predicates_)} predicates.</p>'
-        return frame_html(purest) + note
+        table = render("table", purest.itertuples(index=False), purest.columns)
+        return table + render("notes", [f"The purest of {len(self.predicates_)} predicates."])
 
     def __sklearn_clone__(self) -> Self:
         # The default would deep-copy a torch module, and unfit a scikit-learn one.

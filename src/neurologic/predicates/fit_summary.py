@@ -25,7 +25,11 @@ class FitSummary:
     def on(cls, rows: Inputs, y: object, sample_weight: ArrayLike | None = None) -> "FitSummary":
         weights = check_weights(sample_weight, len(rows))
         is_weighted = bool(weights.min() < weights.max())
-        kept = _rounded_ratios(weights) if is_weighted and rows.digests is not None else None
+        kept = None
+        if is_weighted and rows.digests is not None:
+            # Keep three digits of each ratio to the largest weight, as weights can be private too.
+            fractions, exponents = np.frexp(weights / weights.max())
+            kept = np.ldexp(fractions.astype(np.float16).astype(np.float32), exponents)
         groups = one_hot_groups(rows) if rows.has_columns else None
         return cls(len(rows), rows.digests, y is not None, is_weighted, kept, groups)
 
@@ -49,9 +53,3 @@ class FitSummary:
         if self.from_labels and by_digest.nunique().max() > 1:
             return None
         return by_digest.mean().loc[rows.digests.values].to_numpy()
-
-
-def _rounded_ratios(weights: np.ndarray) -> np.ndarray:
-    """Keep three digits of each weight's ratio to the largest, as weights can be private too."""
-    fractions, exponents = np.frexp(weights / weights.max())
-    return np.ldexp(fractions.astype(np.float16).astype(np.float32), exponents)

@@ -23,7 +23,7 @@ from neurologic.predicates.classes import Classes
 from neurologic.predicates.decoders import Predictions
 from neurologic.predicates.predictor import Predictor
 from neurologic.predicates.purity.activations import Matrix
-from neurologic.predicates.purity.variation import purest_varying
+from neurologic.predicates.purity.search import purest_varying
 from neurologic.predicates.truth_table import Provenance, TruthTable
 
 Kind = TypeVar("Kind", bound=Masking)
@@ -89,10 +89,6 @@ class PredicateSet:
         return self.predictor.network is not None
 
     @property
-    def takes_images(self) -> bool:
-        return self.input_kind is InputKind.IMAGES
-
-    @property
     def neurons(self) -> np.ndarray:
         return self.predicates["neuron"].to_numpy(copy=True)
 
@@ -121,9 +117,6 @@ class PredicateSet:
     def read(self, rows: Inputs) -> tuple[Any, Predictions | None]:
         (activations,), predicted = self.predictor.read(rows, [self.layer])
         return activations, predicted
-
-    def predict(self, X: Any) -> np.ndarray:
-        return self.query(X).predictions
 
     def query(self, X: Any) -> Predictions:
         return self.predictor.query(X)
@@ -154,10 +147,8 @@ class PredicateSet:
     ) -> Kind:
         """Build a masking of class ``kind`` for these predicates, with ``extra`` arguments."""
         settings: dict[str, Any] = {"neurons": self.neurons, "thresholds": self.thresholds}
-        settings |= {
-            "layer": self.layer,
-            "decoder": self.predictor.decoder if keep_outputs else None,
-        }
+        settings["layer"] = self.layer
+        settings["decoder"] = self.predictor.decoder if keep_outputs else None
         return kind(self.network(), n_jobs=self.predictor.n_jobs, cache=cache, **(settings | extra))
 
     def network(self) -> Network:
@@ -166,7 +157,7 @@ class PredicateSet:
     def _check_has_words(self) -> None:
         if not self.has_network:
             raise ValueError("To test words, the PredicateExtractor needs a model.")
-        if self.takes_images:
+        if self.input_kind is InputKind.IMAGES:
             raise ValueError(
                 "These rows are the paths of images, which have no words to mask. Use "
                 "CausalRegionGrounder."

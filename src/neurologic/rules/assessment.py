@@ -13,8 +13,6 @@ from neurologic.rules.measures import balanced_agreement, majority
 
 MAJORITY, NETWORK = "majority baseline", "network"
 
-Stages = Mapping[str, tuple[RuleSet, Any]]  # each rule set by name, with the input that it takes
-
 
 @dataclass
 class Assessment:
@@ -27,7 +25,7 @@ class Assessment:
     @classmethod
     def of(
         cls,
-        stages: Stages,
+        stages: Mapping[str, tuple[RuleSet, Any]],  # each by name, with the input that it takes
         expected: np.ndarray,
         truth: np.ndarray | None,
         measure: str = "fidelity",
@@ -43,13 +41,14 @@ class Assessment:
     def table(self, indices: np.ndarray | slice = slice(None)) -> pd.DataFrame:
         """Score each stage, the majority baseline and the network, with 95% intervals."""
         expected = self.expected[indices]
+        predicted = {name: labels[indices] for name, labels in self.predicted.items()}
         constant = majority(expected)
-        records = {
-            name: self._scores(self.predicted[name][indices], indices) | _size(rules)
-            for name, rules in self.stages.items()
-        }
-        constant_predictions = _predictions(constant, None, len(expected))
-        records[MAJORITY] = self._scores(constant_predictions, indices) | _size(constant)
+        predicted[MAJORITY] = _predictions(constant, None, len(expected))
+        records = {}
+        for name, rules in (self.stages | {MAJORITY: constant}).items():
+            records[name] = self._scores(predicted[name], indices)
+            records[name] |= {"clauses": rules.n_clauses, "conditions": rules.n_conditions}
+            records[name]["length"] = rules.mean_length
         if self.truth is not None:
             records[NETWORK] = self._scores(expected, indices) | {"fidelity_low": 1.0}
         return pd.DataFrame.from_dict(records, orient="index").rename_axis("stage")
@@ -72,11 +71,3 @@ class Assessment:
 def _predictions(rules: RuleSet, X: Any, n_rows: int) -> np.ndarray:
     """A constant reads nothing, so it takes any input."""
     return np.full(n_rows, rules.clauses[0].label) if rules.n_clauses == 1 else rules.predict(X)
-
-
-def _size(rules: RuleSet) -> dict[str, float]:
-    return {
-        "clauses": rules.n_clauses,
-        "conditions": rules.n_conditions,
-        "length": rules.mean_length,
-    }

@@ -10,10 +10,11 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
+from neurologic._display.rendering import render
 from neurologic._utils.checks import check_row_order
 from neurologic._utils.warn import warn
 from neurologic.logic import Clause, RuleSet
-from neurologic.logic.display import rules_html
+from neurologic.logic.display import printed_rules
 from neurologic.logic.rows import Rows, Scalar
 from neurologic.models.adapters.datasets import as_rows
 from neurologic.predicates.classes import check_labels
@@ -28,7 +29,7 @@ class RuleClassifier(ClassifierMixin, Step):
     """A classifier that predicts with ``rules_``."""
 
     rules_: RuleSet
-    _class_weights: np.ndarray | None = None
+    _class_weights: np.ndarray | None = None  # of the training rows, by deciding clause and class
     unit = "predicate"
     _constant_advice = "Allow more or longer clauses, or try a later layer or more rows."
 
@@ -45,7 +46,14 @@ class RuleClassifier(ClassifierMixin, Step):
         then not the one that ``predict`` gives.
         """
         check_is_fitted(self)
-        return self._class_frequencies()[self.rules_.decide(self.rule_input(X))]
+        if self._class_weights is None:
+            raise ValueError("This estimator was stored without class frequencies. Fit again.")
+        # A clause's own class wins a tie, and takes all where the clause decided no row.
+        is_own_class = np.array([self.classes_ == clause.label for clause in self.rules_.clauses])
+        weights = self._class_weights * (1 + 1e-12 * is_own_class)
+        weights = np.where(weights.any(1, keepdims=True), weights, is_own_class)
+        frequencies = weights / weights.sum(1, keepdims=True)
+        return frequencies[self.rules_.decide(self.rule_input(X))]
 
     def explain(self, X: Any) -> pd.DataFrame:
         """Say why each row gets its class. See ``RuleSet.explain``."""
@@ -150,20 +158,8 @@ class RuleClassifier(ClassifierMixin, Step):
     def _class_names(self) -> dict[Scalar, str]:
         return {} if self._predicate_set is None else self._predicate_set.classes.printed
 
-    def _class_frequencies(self) -> np.ndarray:
-        """Return, for each clause, the frequency of each class among the rows that it decided."""
-        is_own_class = np.array([self.classes_ == clause.label for clause in self.rules_.clauses])
-        weights = self._class_weights
-        if weights is None:
-            raise ValueError("This estimator was stored without class frequencies. Fit again.")
-        # A clause's own class wins a tie, and takes all where the clause decided no row.
-        weights = np.where(
-            weights.any(1, keepdims=True), weights * (1 + 1e-12 * is_own_class), is_own_class
-        )
-        return weights / weights.sum(1, keepdims=True)
-
     def _fitted_html(self) -> str:
-        return rules_html(self.rules_.clauses, self.rules_.class_names)
+        return render("rules", *printed_rules(self.rules_.clauses, self.rules_.class_names, None))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "rules_")
@@ -176,7 +172,7 @@ def index_of(X: Any) -> pd.Index | None:
 
 
 def target_of(
-    estimator: Any, provenance: Provenance | None, y: ArrayLike | None = None, n_rows: int = 0
+    estimator: object, provenance: Provenance | None, y: ArrayLike | None = None, n_rows: int = 0
 ) -> np.ndarray:
     """Return what to learn: ``y`` if given, and else the network's predictions."""
     if y is not None:

@@ -117,9 +117,9 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         self._check_classes(len(np.unique(target[counted])))
         self._set_rules(self._learn(target[counted], sets), rows, target, weights)
         self._warn_if_points_do_far_better(target[counted], sets)
-        self._fit_summary = (
-            None if provenance is None else FitSummary.on(provenance.rows, y, sample_weight)
-        )
+        self._fit_summary = None
+        if provenance is not None:
+            self._fit_summary = FitSummary.on(provenance.rows, y, sample_weight)
         self.n_features_in_ = len(rows.columns)
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
@@ -127,7 +127,7 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         return self
 
     def transform(self, X: Any) -> pd.DataFrame:
-        """Return the same truth table, with_provenance these rules too."""
+        """Return the same truth table, which now carries these rules too."""
         check_is_fitted(self)
         provenance = provenance_of(X)
         table = self.rule_input(X)
@@ -157,10 +157,9 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         count = len(np.unique(target))
         if self.method == "points" or count < 3 or (self.max_clauses or count) < count:
             return
-        rivals = self.rules_, RuleSet(tuple(self._points(target, sets)))
-        agreement, points_agreement = (
-            np.average(rules.predict(sets.rows) == target, None, sets.weights) for rules in rivals
-        )
+        by_points = RuleSet(tuple(self._points(target, sets)))
+        agreement = np.average(self.rules_.predict(sets.rows) == target, weights=sets.weights)
+        points_agreement = np.average(by_points.predict(sets.rows) == target, weights=sets.weights)
         if points_agreement - agreement >= _WORTH_A_WARNING:
             warn(
                 f"These rules agree with the target on {agreement:.0%} of the training rows. With "
@@ -189,29 +188,19 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         rng = make_rng(self.random_state)
         if self.method == "tree":
             truth = _matrix(sets.rows, range(len(conditions)))
-            return tree_clauses(
-                truth, target, lambda index, *_: conditions[index], sets, *caps, rng
-            )
+            return tree_clauses(truth, target, lambda i, *_: conditions[i], sets, *caps, rng)
 
         columns = self._columns_by_class(target, sets)
-        groups = {
-            label: tuple(conditions[index] for index in indices)
-            for label, indices in columns.items()
-        }
+        groups = {label: tuple(conditions[i] for i in group) for label, group in columns.items()}
         if self.method == "vote":
-            names = self._class_names
-            votes = [
-                AtLeast(0, indices, str(names.get(label, label)))
-                for label, indices in groups.items()
-            ]
-            counts = np.column_stack(
-                [_matrix(sets.rows, indices).sum(1) for indices in columns.values()]
-            )
+            labels = list(groups)
+            votes = np.column_stack([_matrix(sets.rows, columns[label]).sum(1) for label in labels])
 
-            def at_least(group: int, threshold: float, _: bool) -> Condition:
-                return replace(votes[group], count=math.floor(threshold) + 1)
+            def at_least(index: int, threshold: float, _: bool) -> Condition:
+                name = str(self._class_names.get(labels[index], labels[index]))
+                return AtLeast(math.floor(threshold) + 1, groups[labels[index]], name)
 
-            return tree_clauses(counts, target, at_least, sets, *caps, rng)
+            return tree_clauses(votes, target, at_least, sets, *caps, rng)
         if self.method == "patterns":
             clauses = pattern_clauses(groups, sets, target, self.max_length)
         else:
@@ -226,9 +215,7 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         columns = {}
         if self._predicate_set is not None:
             # A narrow layer runs out of useful neurons, and the rest hold on every row.
-            position = {
-                name: index for index, name in enumerate(names) if not sets.rows.truth(name).all()
-            }
+            position = {name: i for i, name in enumerate(names) if not sets.rows.truth(name).all()}
             for label, listed in self._predicate_set.names_by_class().items():
                 useful = [position[name] for name in listed if name in position]
                 columns[label] = useful or [names.index(listed[0])]
@@ -245,11 +232,8 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
 
     def rule_input(self, X: Any) -> pd.DataFrame:
         provenance = provenance_of(X)
-        if (
-            provenance is not None
-            and self._predicate_set is not None
-            and not provenance.predicate_set.equals(self._predicate_set)
-        ):
+        fitted = self._predicate_set
+        if provenance and fitted and not provenance.predicate_set.equals(fitted):
             raise ValueError(
                 "This truth table holds other predicates than the rules were learned on. Refit the "
                 "DNFRuleLearner after refitting the PredicateExtractor."

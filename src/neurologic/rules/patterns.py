@@ -1,6 +1,6 @@
 """The paper's two enumerations: every truth pattern of a class, and its minimal positive ones."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -21,9 +21,8 @@ def pattern_clauses(
         members = members[:max_length]
         for pattern in _distinct(members, sets, target == label):
             pairs = zip(members, pattern, strict=True)
-            clauses.append(
-                Clause(tuple(member if holds else ~member for member, holds in pairs), label)
-            )
+            conditions = tuple(member if holds else ~member for member, holds in pairs)
+            clauses.append(Clause(conditions, label))
     return _in_order(clauses, sets, target)
 
 
@@ -36,23 +35,16 @@ def positive_clauses(
         patterns = _distinct(members, sets, target == label)
         held = {frozenset(np.flatnonzero(pattern)[:max_length].tolist()) for pattern in patterns}
         minimal: list[frozenset[int]] = []
-        for indices in sorted(
-            held, key=lambda minimal_set: (len(minimal_set), sorted(minimal_set))
-        ):
+        for indices in sorted(held, key=lambda indices: (len(indices), sorted(indices))):
             if len(indices) >= min_length and not any(other <= indices for other in minimal):
                 minimal.append(indices)
-        clauses += [
-            Clause(tuple(members[i] for i in sorted(minimal_set)), label) for minimal_set in minimal
-        ]
+                clauses.append(Clause(tuple(members[i] for i in sorted(indices)), label))
     return _in_order(clauses, sets, target)
 
 
-def _distinct(
-    members: Sequence[IsTrue], sets: RowSets, in_class: np.ndarray
-) -> Iterator[np.ndarray]:
-    if members:
-        truth = np.column_stack([member.holds(sets.rows)[in_class] for member in members])
-        yield from pd.DataFrame(truth).drop_duplicates().to_numpy()
+def _distinct(members: Sequence[IsTrue], sets: RowSets, in_class: np.ndarray) -> np.ndarray:
+    truth = np.column_stack([member.holds(sets.rows)[in_class] for member in members])
+    return pd.DataFrame(truth).drop_duplicates().to_numpy()
 
 
 def _in_order(clauses: list[Clause], sets: RowSets, target: np.ndarray) -> list[Clause]:
@@ -63,10 +55,6 @@ def _in_order(clauses: list[Clause], sets: RowSets, target: np.ndarray) -> list[
         rows = sets.of_all(clause.conditions)
         return sets.weight(rows & class_rows[clause.label]) / sets.weight(rows), sets.weight(rows)
 
-    left = sets.everything
-    for clause in clauses:
-        left &= ~sets.of_all(clause.conditions)
-    default = max(
-        class_rows, key=lambda label: sets.weight(class_rows[label] & (left or sets.everything))
-    )
+    left = sets.decided([*clauses, Clause((), 0)])[-1] or sets.everything  # for the default
+    default = max(class_rows, key=lambda label: sets.weight(class_rows[label] & left))
     return [*sorted(clauses, key=merit, reverse=True), Clause((), default)]

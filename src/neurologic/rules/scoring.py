@@ -42,21 +42,16 @@ def majority_baseline(estimator: BaseEstimator, X: Any, y: ArrayLike | None = No
     return float(np.mean(expected == majority(expected).clauses[0].label))
 
 
-def last_step(estimator: BaseEstimator, X: Any) -> tuple[Any, Any]:
-    """Return the final estimator, and what it receives for ``X`` with the provenance attached."""
-    *earlier, estimator = steps_of(estimator)
+def _compare(estimator: BaseEstimator, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the network's predictions, and those of the last step."""
+    *earlier, final = steps_of(estimator)
     for step in earlier:
         X = step.transform(X)
-    return estimator, estimator._with_provenance(X) if isinstance(estimator, RuleClassifier) else X
-
-
-def _compare(estimator: BaseEstimator, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-    final, table = last_step(estimator, X)
+    table = final._with_provenance(X) if isinstance(final, RuleClassifier) else X
     provenance = provenance_of(table)
     if provenance is not None and provenance.predictions is not None:
-        return provenance.predictions, provenance.predicate_set.classes.translate(
-            final.predict(table)
-        )
+        classes = provenance.predicate_set.classes
+        return provenance.predictions, classes.translate(final.predict(table))
     if not isinstance(final, RuleClassifier):
         raise ValueError(
             "Fidelity compares with a network, but none was found. Pass a fitted pipeline whose "

@@ -17,7 +17,7 @@ from neurologic.models.adapters.datasets import as_rows
 from neurologic.predicates.classes import check_labels
 from neurologic.predicates.extractor import PredicateExtractor, fit_predicates, run_model
 from neurologic.predicates.predicate_set import PredicateSet
-from neurologic.rules.assessment import Assessment
+from neurologic.rules.assessment import MAJORITY, Assessment
 from neurologic.rules.learner import DNFRuleLearner
 
 
@@ -81,7 +81,6 @@ def sweep_layers(
     expected = predictions.predictions
     truth = None if y_test is None else train.predictor.classes.translate(y_test)
     target = expected if y_train is None or truth is None else truth
-    baseline = pd.Series(expected).value_counts(normalize=True).iloc[0]
 
     records = []
     for (index, activations), size in product(enumerate(test_activations), sizes):
@@ -93,18 +92,16 @@ def sweep_layers(
             rules = clone(candidate).fit(table, train.labels).rules_
             by_stage = Assessment.of({"rules": (rules, held_out)}, expected, truth).brief_table()
             scores = by_stage.to_dict("index")["rules"]
-            top = _top_rule_accuracy(rules, held_out, target)
-            extras = {"baseline": baseline, "top_rule_accuracy": top}
-            records.append(setting | {"method": candidate.method} | purities | scores | extras)
+            scores["baseline"] = by_stage.loc[MAJORITY, "fidelity"]
+            scores["top_rule_accuracy"] = _top_rule_accuracy(rules, held_out, target)
+            records.append(setting | {"method": candidate.method} | purities | scores)
     return pd.DataFrame(records)
 
 
-def _purities(
-    predicate_set: PredicateSet, table: pd.DataFrame, target: np.ndarray
-) -> dict[str, float]:
+def _purities(predicate_set: PredicateSet, table: pd.DataFrame, y: np.ndarray) -> dict[str, float]:
     by_class = {}
     for label, names in predicate_set.names_by_class().items():
-        in_class = target == label
+        in_class = y == label
         purity = table.loc[in_class, names].mean() + 1 - table.loc[~in_class, names].mean()
         by_class[f"purity_{predicate_set.classes.name_of(label)}"] = float(purity.mean())
     return {"purity": float(pd.Series(by_class).mean()), **by_class}
@@ -112,11 +109,6 @@ def _purities(
 
 def _top_rule_accuracy(rules: RuleSet, table: pd.DataFrame, target: np.ndarray) -> float:
     """In a decision list, a clause covers only the rows that it decides."""
-    deciding = rules.decide(table)
-    correct = rules.predict(table) == target
-    fractions = []
-    for label in np.unique(target):
-        in_class = target == label
-        counts = np.bincount(deciding[in_class & correct], minlength=1)
-        fractions.append(counts.max() / in_class.sum())
-    return float(np.mean(fractions))
+    is_right = pd.Series(rules.predict(table) == target)
+    hits = is_right.groupby([target, rules.decide(table)]).sum()  # by class and clause
+    return float((hits.groupby(level=0).max() / is_right.groupby(target).size()).mean())

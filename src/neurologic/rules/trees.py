@@ -1,6 +1,7 @@
 """Decision trees as clauses, pruned to the fewest errors at each size."""
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,15 +32,12 @@ def prunings(tree: Any) -> list[tuple[int, ...]]:
     for node in reversed(range(tree.node_count)):  # children come after their parent
         options = {1: _Pruning(errors[node], (node,))}
         if tree.children_left[node] >= 0:
-            right = best.pop(tree.children_right[node])
-            for left_option in best.pop(tree.children_left[node]):
-                for right_option in right:
-                    size, total = (
-                        len(left_option.leaves) + len(right_option.leaves),
-                        left_option.errors + right_option.errors,
-                    )
-                    if size not in options or total < options[size].errors - 1e-9:
-                        options[size] = _Pruning(total, left_option.leaves + right_option.leaves)
+            branches = best.pop(tree.children_left[node]), best.pop(tree.children_right[node])
+            for left, right in product(*branches):
+                size = len(left.leaves) + len(right.leaves)
+                total = left.errors + right.errors
+                if size not in options or total < options[size].errors - 1e-9:
+                    options[size] = _Pruning(total, left.leaves + right.leaves)
         best[node] = list(options.values())
     return sorted((pruning.leaves for pruning in best[0]), key=len)
 
@@ -48,19 +46,18 @@ def leaf_clauses(
     tree: Any, leaves: Sequence[int], split: Split, labels: Sequence[Scalar]
 ) -> list[Clause]:
     """Return the path to each of the given nodes as a clause."""
-    ends, clauses = set(leaves), []
+    ends = set(leaves)
+    clauses = []
     paths: list[tuple[int, tuple[Condition, ...]]] = [(0, ())]
     while paths:
         node, path = paths.pop()
         if node in ends:
             clauses.append(Clause(path, labels[int(tree.value[node, 0].argmax())]))
-            continue
-        if tree.children_left[node] < 0:  # a leaf that was not asked for
-            continue
-        goes_left = bool(tree.missing_go_to_left[node])
-        right = split(int(tree.feature[node]), float(tree.threshold[node]), goes_left)
-        paths.append((tree.children_left[node], (*path, ~right)))
-        paths.append((tree.children_right[node], (*path, right)))
+        elif tree.children_left[node] >= 0:  # or else a leaf that was not asked for
+            goes_left = bool(tree.missing_go_to_left[node])
+            right = split(int(tree.feature[node]), float(tree.threshold[node]), goes_left)
+            paths.append((tree.children_left[node], (*path, ~right)))
+            paths.append((tree.children_right[node], (*path, right)))
     return clauses
 
 
@@ -83,11 +80,10 @@ def tree_clauses(
         max_leaf_nodes=4 * max_clauses if max_clauses else max(64, 10 * n_classes),
         random_state=int(rng.integers(2**31)),
     )
-    max_leaves = (
-        2 * max_clauses if max_clauses else _validated_size(classifier, features, target, counts)
-    )
+    n_leaves = 2 * max_clauses if max_clauses else _best_size(classifier, features, target, counts)
     tree = classifier.fit(features, target, counts).tree_
-    options, labels = prunings(tree)[:max_leaves], classifier.classes_.tolist()
+    options = prunings(tree)[:n_leaves]
+    labels = classifier.classes_.tolist()
     while True:
         clauses = from_leaves(leaf_clauses(tree, options[-1], split, labels), sets)
         if max_clauses is None or len(clauses) <= max_clauses:
@@ -96,9 +92,10 @@ def tree_clauses(
         options = options[: max(len(options) - (len(clauses) - max_clauses + 1) // 2, 1)]
 
 
-def _validated_size(
+def _best_size(
     classifier: DecisionTreeClassifier, features: np.ndarray, target: np.ndarray, counts: np.ndarray
 ) -> int:
+    """Choose the number of leaves by cross-validation."""
     codes = np.unique(target, return_inverse=True)[1]
     if len(codes) < 10 * _FOLDS:  # too few rows to hold any out
         return len(codes)

@@ -1,19 +1,20 @@
 """Templates: where in its sentence a word stands.
 
 A template is a function of one word, given as a spaCy ``Span``, since spaCy may see several
-tokens in it ("don't"). They live beside the rules so that saved word rules can run. spaCy is
-imported only when one is evaluated.
+tokens in it ("don't"). spaCy is imported only when one is evaluated.
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import cache
+from itertools import compress, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from neurologic.data.inputs import Pair
+from neurologic.text.words import Word, find_words, folded, sides_of, spellings
 
 if TYPE_CHECKING:
     from spacy.language import Language
@@ -143,50 +144,38 @@ def load_pipeline(name: str | None) -> "Language":
     return nlp
 
 
-def locate(
-    texts: Sequence[str], words: Sequence[Sequence[Any]], templates: Sequence[Template], nlp: Any
-) -> list[np.ndarray]:
-    """Return, for each text, a (words, templates) array of which templates each word matches."""
-    parses = bool(texts) and not set(templates) <= set(UNPARSED_TEMPLATES.values())
-    # The user's own pipeline is pickled with the rules, and would remember every word it parsed.
-    is_users = parses and not isinstance(nlp, str | None)
-    with nlp.memory_zone() if is_users else nullcontext():
-        docs = _parsed(texts, nlp) if parses else [[None, None]] * len(texts)
-        return [
-            _held(text, sides, text_words, templates)
-            for text, sides, text_words in zip(texts, docs, words, strict=True)
-        ]
-
-
-def _held(
-    text: str, docs: Sequence["Doc"], words: Sequence[Any], templates: Sequence[Template]
-) -> np.ndarray:
-    held = np.zeros((len(words), len(templates)), dtype=bool)
-    for row, word in enumerate(words):
-        spot = _Spot(word.text, word.start, word.end, 0)
-        if isinstance(text, Pair) and word.start >= text.boundary:
-            spot = _Spot(word.text, word.start - text.boundary, word.end - text.boundary, 1)
-        held[row] = [_holds(template, spot, docs[spot.side]) for template in templates]
-    return held
-
-
 def encodable(text: str) -> str:
     """Replace lone surrogates, on which spaCy and tokenizers fail. Offsets stay as they are."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
-def _parsed(texts: Sequence[str], nlp: Nlp) -> Iterator[list["Doc"]]:
-    """Yield one spaCy Doc for a text, and two for a pair."""
-    sides = [text.sides if isinstance(text, Pair) else [text] for text in texts]
+def locate(
+    texts: Sequence[str], words: Sequence[Sequence[Word]], templates: Sequence[Template], nlp: Any
+) -> list[np.ndarray]:
+    """Return, for each text, a (words, templates) array of which templates each word matches."""
+    parses = bool(texts) and not set(templates) <= set(UNPARSED_TEMPLATES.values())
+    docs = _parsed_sides(texts, nlp) if parses else repeat(None)
+    matches = [np.zeros((len(text_words), len(templates)), dtype=bool) for text_words in words]
+    # The user's own pipeline is pickled with the rules, and would remember every word it parsed.
+    with nlp.memory_zone() if parses and not isinstance(nlp, str | None) else nullcontext():
+        for text, text_words, held in zip(texts, words, matches, strict=True):
+            sides = [next(docs) for _ in sides_of(text)]
+            boundary = len(sides_of(text)[0]) + 1  # past the end of a single text
+            for row, word in enumerate(text_words):
+                spot = _Spot(*word, side=0)
+                if word.start >= boundary:
+                    spot = _Spot(word.text, word.start - boundary, word.end - boundary, side=1)
+                held[row] = [_holds(template, spot, sides[spot.side]) for template in templates]
+    return matches
+
+
+def _parsed_sides(texts: Sequence[str], nlp: Nlp) -> Iterator["Doc"]:
     pipeline = load_pipeline(nlp) if isinstance(nlp, str | None) else nlp
-    docs = iter(pipeline.pipe(encodable(side) for text_sides in sides for side in text_sides))
-    for text_sides in sides:
-        parsed = [next(docs) for _ in text_sides]
-        for doc in parsed:
-            if len(doc) and not doc.has_annotation("SENT_START"):
-                for token in doc:  # a pipeline with no sentence splitter: the text is one sentence
-                    token.is_sent_start = token.i == 0
-        yield parsed
+    for doc in pipeline.pipe(encodable(side) for text in texts for side in sides_of(text)):
+        if len(doc) and not doc.has_annotation("SENT_START"):
+            for token in doc:  # a pipeline with no sentence splitter: the text is one sentence
+                token.is_sent_start = token.i == 0
+        yield doc
 
 
 def _holds(template: Template, word: _Spot, doc: "Doc") -> bool:
@@ -199,3 +188,29 @@ def _holds(template: Template, word: _Spot, doc: "Doc") -> bool:
             f"The template {getattr(template, '__name__', template)!r} failed on {word.text!r} in "
             f"{doc.text!r:.80}: {error!r}. A template takes a spaCy Span and returns a bool."
         ) from error
+
+
+class Corpus:
+    """Texts, with the words at which each template holds. Texts are parsed on demand."""
+
+    def __init__(self, texts: Sequence[str], nlp: Nlp = None) -> None:
+        self.texts = texts
+        self._nlp = nlp
+        self._matches: dict[Template, dict[int, set[str]]] = defaultdict(dict)
+
+    def placed(self, rows: Sequence[int], word: str, template: Template) -> list[int]:
+        """Keep the rows in which the word occurs at a place that matches the template."""
+        self.parse(rows, [template])
+        key = folded(word)
+        return [row for row in rows if key in self._matches[template][row]]
+
+    def parse(self, rows: Iterable[int], templates: Sequence[Template]) -> None:
+        """Evaluate and cache several templates, parsing each text only once."""
+        new = [row for row in rows if any(row not in self._matches[t] for t in templates)]
+        texts = [self.texts[row] for row in new]
+        words = [find_words(text) for text in texts]
+        located = locate(texts, words, templates, self._nlp)
+        for row, text_words, held in zip(new, words, located, strict=True):
+            for template, marks in zip(templates, held.T, strict=True):
+                matched = compress(text_words, marks)
+                self._matches[template][row] = {s for word in matched for s in spellings(word.text)}

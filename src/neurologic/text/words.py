@@ -1,14 +1,13 @@
 """Splitting texts into words, and finding and editing words by their offsets."""
 
 import unicodedata
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
-from itertools import compress, pairwise
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import NamedTuple
+
+import regex  # re knows neither emoji nor combining marks
 
 from neurologic.data.inputs import Pair
-from neurologic.text.templates import Nlp, Template, locate
 
 PAUSE_MARKS = frozenset(".,;:!?\u2026\u2014")  # no phrase runs across one
 
@@ -16,13 +15,14 @@ _APOSTROPHES = "'\u2018\u2019\uff07"
 _ONE_APOSTROPHE = str.maketrans(dict.fromkeys(_APOSTROPHES, "'"))
 # Turkish pairs I with a dotless i, so only one i for all makes capitals match in every language.
 _SAME_LETTERS = str.maketrans({"\u0131": "i", "\u02bc": "'"}) | _ONE_APOSTROPHE
+_TWO_DOTS = regex.compile("i\u0307+")  # Python lowers a Turkish dotted I to an i with one more dot
 _LETTER = r"[[\w\p{M}]--[\p{Han}\p{Extended_Pictographic}\u200d\ufe0f]]"
-_WORD = rf"""(?xV1)
+_WORD = regex.compile(rf"""(?xV1)
     (?i:https?://|www\.) [^\s\p{{Cc}}\p{{Cs}}]* [\w/]                        # a URL
   | (?=[\p{{Extended_Pictographic}}\p{{Regional_Indicator}}\p{{Han}}]) \X    # an emoji or ideograph
   | (?:(?<!\w)[\#@])? {_LETTER}+                                             # a word, #tag or @name
     (?:[{_APOSTROPHES}]{_LETTER}+ | (?<=\d)[.,]\d+)*                         # don't, 3.5
-"""
+""")
 
 
 class Word(NamedTuple):
@@ -33,20 +33,13 @@ class Word(NamedTuple):
     end: int
 
 
-@cache
-def _pattern() -> Any:
-    import regex  # re knows neither emoji nor combining marks
-
-    return regex.compile(_WORD)
-
-
 def find_words(text: str) -> list[Word]:
     """Split a text into words. Punctuation is not a word.
 
     >>> [word.text for word in find_words("Don't be #sad, @Ann!")]
     ["don't", 'be', '#sad', '@ann']
     """
-    return [Word(_printed(match[0]), *match.span()) for match in _pattern().finditer(text)]
+    return [Word(_printed(match[0]), *match.span()) for match in _WORD.finditer(text)]
 
 
 def folded(text: str) -> str:
@@ -58,29 +51,22 @@ def folded(text: str) -> str:
     if text.isascii():
         return text.lower()
     caseless = unicodedata.normalize("NFD", text).casefold().translate(_SAME_LETTERS)
-    return unicodedata.normalize("NFC", _without_second_dot(caseless))
+    return unicodedata.normalize("NFC", _TWO_DOTS.sub("i", caseless))
 
 
 def _printed(word: str) -> str:
     """Write a word in lower case. Unlike ``folded``, this keeps it correctly spelled."""
     if word.isascii():
         return word.lower()
-    lowered = _without_second_dot(word.lower()).translate(_ONE_APOSTROPHE)
+    lowered = _TWO_DOTS.sub("i", word.lower()).translate(_ONE_APOSTROPHE)
     lowered = unicodedata.normalize("NFC", lowered)
-    match = _pattern().match(lowered)  # lowering the circled M emoji gives a non-word
+    match = _WORD.match(lowered)  # lowering the circled M emoji gives a non-word
     return lowered if match and match[0] == lowered else word
-
-
-def _without_second_dot(lowered: str) -> str:
-    """Python lowers a Turkish dotted I to an i with one more dot."""
-    while "i\u0307" in lowered:
-        lowered = lowered.replace("i\u0307", "i")
-    return lowered
 
 
 def has_word(text: str) -> bool:
     """Return whether a text, or each side of a pair, contains a word."""
-    return all(map(_pattern().search, sides_of(text)))
+    return all(map(_WORD.search, sides_of(text)))
 
 
 def sides_of(text: str) -> Sequence[str]:
@@ -117,6 +103,10 @@ class _Token(NamedTuple):
     start: int
     end: int
     is_word: bool
+
+    @property
+    def joins_a_phrase(self) -> bool:
+        return not self.is_word and self.text not in PAUSE_MARKS
 
 
 def _find_tokens(text: str) -> list[_Token]:
@@ -174,38 +164,8 @@ def _end_of_match(tokens: list[_Token], start: int, wanted: list[_Token]) -> int
     for previous, token in pairwise(wanted):
         index += 1
         if previous.is_word and token.is_word:
-            while index < len(tokens) and _joins_a_phrase(tokens[index]):
+            while index < len(tokens) and tokens[index].joins_a_phrase:
                 index += 1
         if index == len(tokens) or folded(token.text) not in spellings(tokens[index].text):
             return None
     return tokens[index].end
-
-
-def _joins_a_phrase(token: _Token) -> bool:
-    return not token.is_word and token.text not in PAUSE_MARKS
-
-
-class Corpus:
-    """Texts, with the words at which each template holds. Texts are parsed on demand."""
-
-    def __init__(self, texts: Sequence[str], nlp: Nlp = None) -> None:
-        self.texts = texts
-        self._nlp = nlp
-        self._matches: dict[Template, dict[int, set[str]]] = defaultdict(dict)
-
-    def placed(self, rows: Sequence[int], word: str, template: Template) -> list[int]:
-        """Keep the rows in which the word occurs at a place that matches the template."""
-        self.parse(rows, [template])
-        key = folded(word)
-        return [row for row in rows if key in self._matches[template][row]]
-
-    def parse(self, rows: Iterable[int], templates: Sequence[Template]) -> None:
-        """Evaluate and cache several templates, parsing each text only once."""
-        new = [row for row in rows if any(row not in self._matches[t] for t in templates)]
-        texts = [self.texts[row] for row in new]
-        words = [find_words(text) for text in texts]
-        located = locate(texts, words, templates, self._nlp)
-        for row, text_words, held in zip(new, words, located, strict=True):
-            for template, marks in zip(templates, held.T, strict=True):
-                matched = compress(text_words, marks)
-                self._matches[template][row] = {s for word in matched for s in spellings(word.text)}

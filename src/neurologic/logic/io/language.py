@@ -2,15 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, cast
-
-import numpy as np
+from typing import ClassVar
 
 from neurologic.logic.clause import Clause, Condition
 from neurologic.logic.conditions import AtLeast, Compare, IsMissing, IsTrue, OneOf
 from neurologic.logic.formulas import GROUP_SIZE, Call, Column, Formula, grouped
 from neurologic.logic.lexicons import MostPoints, Points
-from neurologic.logic.rows import Scalar
 
 
 class Language(ABC):
@@ -39,11 +36,11 @@ class Language(ABC):
 
     def cases(self, clauses: Sequence[Clause], labels: Sequence[str]) -> list[str]:
         """Write a branch for each clause but the default, given their labels as literals."""
-        premises = (
-            joined(self.patterns["and"], list(map(self.condition, clause.conditions)))
-            for clause in clauses[:-1]
-        )
-        return [self.write("case", *pair) for pair in zip(premises, labels, strict=True)]
+        cases = []
+        for clause, label in zip(clauses[:-1], labels, strict=True):
+            tests = list(map(self.condition, clause.conditions))
+            cases.append(self.write("case", joined(self.patterns["and"], tests), label))
+        return cases
 
     def condition(self, part: Condition) -> str:
         if isinstance(part, Compare):
@@ -70,7 +67,7 @@ class Language(ABC):
         for name, awards in points.awards.items():
             terms = [f"{points.start[name]:d}"]
             for member, award in awards.items():
-                terms.append(self.write("award", award, self.condition(cast(IsTrue, member))))
+                terms.append(self.write("award", award, self.condition(member)))
             totals.append(joined(" + ", terms))
         return totals
 
@@ -92,9 +89,3 @@ def joined(operator: str, parts: Sequence[str]) -> str:
     if len(parts) > GROUP_SIZE:
         parts = [f"({joined(operator, group)})" for group in grouped(parts)]
     return operator.join(parts)
-
-
-def plain_labels(clauses: Sequence[Clause]) -> list[Scalar]:
-    """Return each clause's label as predict does: numbers and booleans take one common type."""
-    labels = [clause.label for clause in clauses]
-    return labels if any(isinstance(label, str) for label in labels) else np.array(labels).tolist()

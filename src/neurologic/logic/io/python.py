@@ -7,11 +7,10 @@ import re
 from collections.abc import Sequence
 from typing import ClassVar
 
-from neurologic.logic.clause import Clause
+from neurologic.logic.clause import Clause, labels_of
 from neurologic.logic.conditions import Compare, OneOf
 from neurologic.logic.formulas import Call, Column, Formula
-from neurologic.logic.io.language import Language, joined, plain_labels
-from neurologic.logic.lexicons import Points
+from neurologic.logic.io.language import Language, joined
 from neurologic.logic.rows import Scalar, scalar
 
 _HELPERS = '''\
@@ -105,9 +104,13 @@ class Python(Language):
         self.has_user_functions = False
 
     def function(self, clauses: Sequence[Clause], name: str) -> str:
-        *labels, default = map(_literal, plain_labels(clauses))
+        *labels, default = map(_literal, labels_of(clauses).tolist())
         cases = self.cases(clauses, labels)
-        winners = [self._winner(points, number) for points, number in self.points.items()]
+        winners = []
+        for points, number in self.points.items():
+            totals = "".join(f"        {total},\n" for total in self.totals(points))
+            winners.append(f"    totals = [\n{totals}    ]\n")
+            winners.append(f"    winner_{number} = totals.index(max(totals))\n")
         # As in predict, a bad value is refused even if an earlier clause decides the row.
         checks = [f"    {read}\n" for read in self.reads]
         helpers = _HELPERS + (_USER_FUNCTIONS if self.has_user_functions else "")
@@ -156,10 +159,6 @@ class Python(Language):
         terms = [f"{_literal(float(w))} * {self._formula(part)}" for w, part in formula.terms]
         constant = f" + {_literal(float(formula.constant))}" if formula.constant else ""
         return f"defined({joined(' + ', terms)}{constant})"
-
-    def _winner(self, points: Points, number: int) -> str:
-        totals = "".join(f"        {total},\n" for total in self.totals(points))
-        return f"    totals = [\n{totals}    ]\n    winner_{number} = totals.index(max(totals))\n"
 
 
 def _literal(value: Scalar) -> str:

@@ -1,81 +1,29 @@
-"""Clauses to and from JSON records. One schema drives both directions."""
+"""Clauses to and from JSON records. The dataclasses' annotated fields are the schema."""
 
+import dataclasses
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
-from neurologic.logic.clause import Clause, points_in
-from neurologic.logic.conditions import (
-    AtLeast,
-    Compare,
-    Fires,
-    HasWord,
-    IsMissing,
-    IsTrue,
-    Named,
-    OneOf,
-)
-from neurologic.logic.formulas import OPERATIONS, Call, Column, Sum
-from neurologic.logic.lexicons import HasAny, MostPoints, Points
-from neurologic.logic.rows import scalar
-from neurologic.logic.window import Cut, Window
+from neurologic.logic.clause import Clause, Condition, points_in
+from neurologic.logic.conditions import Fires, HasWord, Named
+from neurologic.logic.formulas import OPERATIONS, Call, Formula
+from neurologic.logic.lexicons import Member, Points
+from neurologic.logic.rows import Scalar, scalar
 from neurologic.text.templates import BUILT_IN_TEMPLATES, needs_pair
 
 MAX_DEPTH = 16
 
 Record = dict[str, Any]
 NamedFunctions = Mapping[str, Callable[..., Any]]
-_Shape = str | list[Any] | tuple[Any, ...]  # a list means one or more items; a tuple, exactly those
-_Kinds = dict[str, tuple[type, dict[str, _Shape]]]  # kind: (class, {field: shape})
 
-_FLAG: dict[str, _Shape] = {"column": "text", "negated": "flag"}
-_NEURON = _FLAG | {"neuron": "integer", "threshold": "number"}
-_FORMULAS: _Kinds = {
-    "column": (Column, {"name": "text"}),
-    "call": (Call, {"name": "text", "arguments": ["formula"]}),
-    "sum": (Sum, {"terms": [("number", "formula")], "constant": "number"}),
+# A record's kind is its class in snake case, so class and field names are part of the file format.
+_KINDS = {
+    cls: re.sub(r"\B([A-Z])", r"_\1", cls.__name__).lower()
+    for cls in (*get_args(Formula), *get_args(Condition), Fires, Named)
 }
-_MEMBERS: _Kinds = {
-    "is_true": (IsTrue, _FLAG),
-    "fires": (Fires, _NEURON),
-    "named": (Named, _NEURON | {"name": "text"}),
-}
-_CONDITIONS: _Kinds = _MEMBERS | {
-    "compare": (
-        Compare,
-        {"formula": "formula", "operator": "text", "threshold": "number", "or_missing": "flag"},
-    ),
-    "one_of": (OneOf, _FLAG | {"values": ["value"], "or_missing": "flag"}),
-    "is_missing": (IsMissing, _FLAG),
-    "at_least": (
-        AtLeast,
-        {"count": "integer", "members": ["member"], "group": "text", "negated": "flag"},
-    ),
-    "has_word": (HasWord, {"word": "text", "template": "text", "negated": "flag"}),
-    "has_any": (
-        HasAny,
-        {"name": "text", "entries": ["text"], "unseen": "texts", "negated": "flag"},
-    ),
-    "most_points": (MostPoints, {"name": "text", "points": "table", "negated": "flag"}),
-}
-_NODES = {"formula": _FORMULAS, "member": _MEMBERS, "condition": _CONDITIONS}
-_KINDS = {cls: (kind, fields) for kind, (cls, fields) in (_FORMULAS | _CONDITIONS).items()}
-_PLAIN = {
-    "text": (str,),
-    "flag": (bool,),
-    "integer": (int,),
-    "number": (int, float),
-    "fraction": (int, float, type(None)),
-    "value": (str, bool, int, float),
-    "list": (list,),
-    "optional text": (str, type(None)),
-}
-_WINDOW = {"cuts": "cuts", "is_shared": "flag", "is_exact": "flag", "tokenizer": "optional text"}
-_OPTIONAL: dict[str, tuple[type, dict[str, str]]] = {
-    "cut": (Cut, {"first": "integer", "last": "integer", "unit": "text"}),
-    "window": (Window, _WINDOW),
-}
-_ANY_NUMBER_OF = {"texts": "text", "conditions": "condition", "cuts": "cut"}
+_TYPE_NAMES = {str: "text", bool: "flag", float: "number", int: "integer", list: "list"}
 
 
 def encode_rules(clauses: Sequence[Clause]) -> tuple[list[Record], list[Record]]:
@@ -89,8 +37,8 @@ def encode_rules(clauses: Sequence[Clause]) -> tuple[list[Record], list[Record]]
             return tables.index(value)  # the table itself is written once, below the clauses
         if type(value) in _KINDS:
             _check_depth(depth)
-            kind, fields = _KINDS[type(value)]
-            return {"kind": kind} | {key: encode(getattr(value, key), depth + 1) for key in fields}
+            fields = {key: encode(getattr(value, key), depth + 1) for key in _fields(type(value))}
+            return {"kind": _KINDS[type(value)]} | fields
         if hasattr(value, "columns") or depth == 0:
             raise TypeError(
                 f"Cannot save a {type(value).__name__}. Rule files hold only the conditions and "
@@ -98,18 +46,17 @@ def encode_rules(clauses: Sequence[Clause]) -> tuple[list[Record], list[Record]]
             )
         return scalar(value)
 
-    def encode_clause(clause: Clause) -> Record:
+    records, table_records = [], []
+    for clause in clauses:
         record = {"if": encode(clause.conditions, 0), "then": clause.label}
-        return record | {"coverage": clause.coverage, "precision": clause.precision}
-
-    def encode_points(points: Points) -> Record:
+        records.append(record | {"coverage": clause.coverage, "precision": clause.precision})
+    for points in tables:
         scores = [
             {"name": name, "start": int(points.start[name]), "awards": encode([*awards.items()], 1)}
             for name, awards in points.awards.items()
         ]
-        return {"scores": scores, "unseen": points.unseen}
-
-    return list(map(encode_clause, clauses)), list(map(encode_points, tables))
+        table_records.append({"scores": scores, "unseen": points.unseen})
+    return records, table_records
 
 
 class RecordReader:
@@ -117,76 +64,82 @@ class RecordReader:
 
     def __init__(self, functions: NamedFunctions, document: Record) -> None:
         self.functions = functions
-        self.tables = list(map(self._points, self.read(document.get("points", []), "list")))
+        self.tables = list(map(self._points, self.read(document.get("points", []), list)))
 
     def clause(self, record: object) -> Clause:
         return Clause(
-            self.field(record, "if", "conditions"),
-            self.field(record, "then", "value"),
-            self.field(record, "coverage", "fraction"),
-            self.field(record, "precision", "fraction"),
+            self.field(record, "if", tuple[Condition, ...]),
+            self.field(record, "then", Scalar),
+            self.field(record, "coverage", float | None),
+            self.field(record, "precision", float | None),
         )
 
-    def field(self, record: object, name: str, shape: _Shape, depth: int = 0) -> Any:
+    def field(self, record: object, name: str, annotation: object, depth: int = 0) -> Any:
         if not isinstance(record, dict) or name not in record:
             raise ValueError(f"{name!r} is missing from {record!r:.80}.")
-        return self.read(record[name], shape, depth)
+        return self.read(record[name], annotation, depth)
 
-    def read(self, value: Any, shape: _Shape, depth: int = 0) -> Any:
-        """Convert a JSON value, or raise a ValueError if it does not have this shape."""
-        if isinstance(shape, list | tuple):
-            if isinstance(value, list) and value:
-                shapes = shape * len(value) if isinstance(shape, list) else shape
-                if len(shapes) == len(value):
-                    return tuple(self.read(v, s, depth) for v, s in zip(value, shapes, strict=True))
-        elif shape in _ANY_NUMBER_OF:
-            item_shape = _ANY_NUMBER_OF[shape]
-            return tuple(self.read(item, item_shape) for item in self.read(value, "list"))
-        elif shape in _OPTIONAL:
-            cls, fields = _OPTIONAL[shape]
-            return None if value is None else cls(**self._fields(value, fields, depth))
-        elif shape == "entry or member":
-            return value if isinstance(value, str) else self.read(value, "member")
-        elif shape == "table":
-            if (position := self.read(value, "integer")) in range(len(self.tables)):
-                return self.tables[position]
-        elif shape == "integer" and type(value) is float and value.is_integer():
+    def read(self, value: Any, annotation: object, depth: int = 0) -> Any:
+        """Convert a JSON value to the annotated type, or raise a ValueError."""
+        types = get_args(Formula if annotation == "Formula" else annotation) or (annotation,)
+        if get_origin(annotation) is Literal:
+            return self.read(value, str)  # the class checks which
+        if get_origin(annotation) is tuple:
+            items = self.read(value, list)
+            types = types[:1] * len(items) if ... in types else types
+            if len(items) != len(types):
+                raise ValueError(f"expected {len(types)} items, got {value!r:.80}.")
+            return tuple(self.read(*pair, depth) for pair in zip(items, types, strict=True))
+        if annotation is Points:
+            if self.read(value, int) not in range(len(self.tables)):
+                raise ValueError(f"expected table, got {value!r:.80}.")
+            return self.tables[int(value)]
+        if type(value) is dict and any(map(dataclasses.is_dataclass, types)):
+            return self._build(value, types, depth)
+        if type(value) in types and (type(value) is not float or math.isfinite(value)):
+            return value
+        if type(value) is int and float in types:
+            return float(value)
+        if type(value) is float and int in types and value.is_integer():
             return int(value)  # some tools write every number with a point
-        elif shape in _NODES:
-            return self._node(value, _NODES[shape], depth)
-        elif type(value) in _PLAIN[shape] and (type(value) is not float or math.isfinite(value)):
-            return float(value) if shape in ("number", "fraction") and value is not None else value
-        raise ValueError(f"expected {shape}, got {value!r:.80}.")
+        raise ValueError(f"expected {_TYPE_NAMES.get(types[0], 'an object')}, got {value!r:.80}.")
 
-    def _node(self, record: object, kinds: _Kinds, depth: int) -> Any:
+    def _build(self, record: Record, types: tuple[type, ...], depth: int) -> object:
         _check_depth(depth)
-        kind = self.field(record, "kind", "text")
-        if kind not in kinds:
-            raise ValueError(f"expected one of the kinds {list(kinds)}, got {kind!r:.80}.")
-        cls, shapes = kinds[kind]
-        fields = self._fields(record, shapes, depth + 1)
-        if cls is Call and fields["name"] not in OPERATIONS:
-            fields["function"] = user_function(self.functions, fields["name"])
+        cls = types[0]  # for a window and its cuts, which have no kind
+        if kinds := {kind: option for option, kind in _KINDS.items() if issubclass(option, types)}:
+            kind = self.field(record, "kind", str)
+            if kind not in kinds:
+                raise ValueError(f"expected one of the kinds {list(kinds)}, got {kind!r:.80}.")
+            cls = kinds[kind]
+        values = {}
+        for name, field in _fields(cls).items():
+            values[name] = self.field(record, name, field.type, depth + 1)
+            if values[name] == () and field.default != ():
+                raise ValueError(f"{name!r} is empty in {record!r:.80}.")
+        if cls is Call and values["name"] not in OPERATIONS:
+            values["function"] = user_function(self.functions, values["name"])
         if cls is HasWord:
-            name = fields["template"]
+            name = values["template"]
             if name not in BUILT_IN_TEMPLATES or (needs_pair(name) and name in self.functions):
-                fields["function"] = user_function(self.functions, name)
-        return cls(**fields)
-
-    def _fields(self, record: object, shapes: Mapping[str, _Shape], depth: int) -> dict[str, Any]:
-        return {name: self.field(record, name, shape, depth) for name, shape in shapes.items()}
+                values["function"] = user_function(self.functions, name)
+        return cls(**values)
 
     def _points(self, record: object) -> Points:
         awards, start = {}, {}
-        for score in self.field(record, "scores", "list"):
-            name = self.field(score, "name", "text")
-            pairs = self.field(score, "awards", "list")
-            members = dict(self.read(pair, ("entry or member", "integer")) for pair in pairs)
-            if name in awards or len(members) < len(pairs):
+        for score in self.field(record, "scores", list):
+            name = self.field(score, "name", str)
+            pairs = self.field(score, "awards", tuple[tuple[Member, int], ...])
+            if name in awards or len(dict(pairs)) < len(pairs):
                 raise ValueError(f"the score {name!r:.80}, or one of its members, is listed twice.")
-            awards[name] = members
-            start[name] = self.field(score, "start", "integer")
-        return Points(awards, start, self.field(record, "unseen", "texts"))
+            awards[name] = dict(pairs)
+            start[name] = self.field(score, "start", int)
+        return Points(awards, start, self.field(record, "unseen", tuple[str, ...]))
+
+
+def _fields(cls: type) -> dict[str, dataclasses.Field]:
+    """Return the fields that are saved. The others hold the user's own functions."""
+    return {field.name: field for field in dataclasses.fields(cls) if field.compare}
 
 
 def user_function(functions: NamedFunctions, name: str) -> Callable[..., Any]:

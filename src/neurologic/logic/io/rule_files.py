@@ -3,10 +3,9 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from importlib import import_module
-from pathlib import Path
 from typing import Any, TypeVar
 
 from neurologic._utils.files import replacing
@@ -61,15 +60,11 @@ def save(
         "class_names": [[scalar(label), name] for label, name in class_names.items()],
         "nlp": nlp,
     }
-    records, tables = encode_rules(clauses)
-    checksums = _checksums(records, tables, columns, nlp, window)
-    for record, checksum in zip(records, checksums, strict=True):
-        if (record["coverage"], record["precision"]) != (None, None):
-            record["checksum"] = checksum
+    records, tables = _with_checksums(clauses, columns, nlp, window)
     text = json.dumps(head).removesuffix("}")  # by hand, so that each clause gets a line
-    text += _listed("clauses", records)
-    if tables:
-        text += _listed("points", tables)
+    for key, items in (("clauses", records), ("points", tables)):
+        if lines := ",\n".join(json.dumps(item, allow_nan=False) for item in items):
+            text += f', "{key}": [\n{lines}\n]'
     if window is not None:
         text += f',\n"window": {json.dumps(asdict(window))}'
     data = f"{text}}}\n".encode()
@@ -81,14 +76,11 @@ def save(
         file.write(data)
 
 
-def _checksums(
-    records: list[Record],
-    tables: list[Record],
-    columns: Sequence[str],
-    nlp: Nlp,
-    window: Window | None,
-) -> Iterator[str]:
-    """Hash each clause's coverage and precision, with everything that they depend on."""
+def _with_checksums(
+    clauses: Sequence[Clause], columns: Sequence[str], nlp: Nlp, window: Window | None
+) -> tuple[list[Record], list[Record]]:
+    """Encode the rules, with a hash of each coverage and precision and all that they depend on."""
+    records, tables = encode_rules(clauses)
     context = hashlib.sha256(_canonical([list(columns), nlp, window and asdict(window)]))
     table_hashes = [hashlib.sha256(_canonical(table["scores"])).digest() for table in tables]
     for record in records:
@@ -96,9 +88,11 @@ def _checksums(
         for condition in record["if"]:
             if "points" in condition:
                 context.update(table_hashes[condition["points"]])
-        checksum = context.copy()
-        checksum.update(_canonical([record["then"], record["coverage"], record["precision"]]))
-        yield checksum.hexdigest()[:_CHECKSUM_DIGITS]
+        if (record["coverage"], record["precision"]) != (None, None):
+            checksum = context.copy()
+            checksum.update(_canonical([record["then"], record["coverage"], record["precision"]]))
+            record["checksum"] = checksum.hexdigest()[:_CHECKSUM_DIGITS]
+    return records, tables
 
 
 def _canonical(value: object) -> bytes:
@@ -115,40 +109,30 @@ def _canonical(value: object) -> bytes:
     return json.dumps(plain, sort_keys=True).encode()
 
 
-def _listed(key: str, records: Iterable[Record]) -> str:
-    lines = ",\n".join(json.dumps(record, allow_nan=False) for record in records)
-    return f', "{key}": [\n{lines}\n]'
-
-
 def load(
     path: str | os.PathLike[str], build: Callable[..., Built], functions: Functions, nlp: Nlp
 ) -> Built:
     named = functions_by_name(functions)
-    with open(Path(path).expanduser(), "rb") as file:
+    with open(os.path.expanduser(path), "rb") as file:
         data = file.read(MAX_BYTES + 1)
     try:
         document = _parse(data)
         if document["version"] < VERSION:
             import_module("neurologic._migrations.rule_files").upgrade(document, named)
         reader = RecordReader(named, document)
-        names = reader.field(document, "class_names", "list")
-        columns = reader.field(document, "columns", "texts")
-        saved_nlp = reader.field(document, "nlp", "optional text")
-        window = reader.read(document.get("window"), "window")
-        records = reader.field(document, "clauses", "list")
+        names = reader.field(document, "class_names", tuple[tuple[Scalar, str], ...])
+        columns = reader.field(document, "columns", tuple[str, ...])
+        saved_nlp = reader.field(document, "nlp", str | None)
+        window = reader.read(document.get("window"), Window | None)
+        records = reader.field(document, "clauses", list)
         clauses = [reader.clause(record) for record in records]
-        checksums = _checksums(*encode_rules(clauses), columns, saved_nlp, window)
-        for index, checksum in enumerate(checksums):
-            if records[index].get("checksum") != checksum:
+        for index, expected in enumerate(_with_checksums(clauses, columns, saved_nlp, window)[0]):
+            if records[index].get("checksum") != expected.get("checksum"):
                 clauses[index] = replace(clauses[index], coverage=None, precision=None)
-        class_names = dict(reader.read(pair, ("value", "text")) for pair in names)
         # spaCy imports whatever a name points to, so a file may choose only the standard pipeline.
         if nlp is None and saved_nlp not in (None, ENGLISH):
             raise ValueError(f"it needs the spaCy pipeline {saved_nlp!r:.80}. Pass it as nlp=.")
-        nlp = saved_nlp if nlp is None else nlp
-        return build(
-            clauses=clauses, columns=columns, class_names=class_names, nlp=nlp, window=window
-        )
+        return build(clauses, columns, dict(names), saved_nlp if nlp is None else nlp, window)
     except (ValueError, OverflowError) as error:
         raise ValueError(f"Cannot load rules from {path}: {error}") from None
 

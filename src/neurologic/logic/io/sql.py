@@ -8,19 +8,12 @@ import re
 from collections.abc import Sequence
 from typing import ClassVar
 
-from neurologic.logic.clause import Clause
+from neurologic.logic.clause import Clause, labels_of
 from neurologic.logic.conditions import Compare, OneOf
 from neurologic.logic.formulas import Column
-from neurologic.logic.io.language import Language, joined, plain_labels
+from neurologic.logic.io.language import Language, joined
 from neurologic.logic.io.sql_formulas import LARGEST, FormulaWriter
-from neurologic.logic.io.sql_syntax import (
-    double,
-    float_literal,
-    in_sqlite,
-    lines_in_sqlite,
-    quoted,
-    text_literal,
-)
+from neurologic.logic.io.sql_syntax import double, float_literal, in_sqlite, quoted, text_literal
 from neurologic.logic.lexicons import Points
 from neurologic.logic.rows import EXACT_INTEGERS, Scalar, scalar
 
@@ -55,7 +48,12 @@ class Sql(Language):
         self.sqlite_checks: dict[str, str] = {}
 
     def expression(self, clauses: Sequence[Clause]) -> str:
-        *labels, default = _labels(clauses)
+        if len({isinstance(clause.label, str) for clause in clauses}) > 1:
+            raise ValueError(
+                "The class labels are both text and numbers, and a SQL column has one type. "
+                "Convert them all to text, and fit again."
+            )
+        *labels, default = map(_label, labels_of(clauses).tolist())
         cases = self.cases(clauses, labels)
         winners = ",\n".join(self._winner(points, n) for points, n in self.points.items())
         lines = [*self._check_lines(), *(cases or ["WHEN 1 = 0 THEN NULL"]), f"ELSE {default}"]
@@ -150,22 +148,29 @@ class Sql(Language):
             flags = [f"{int(number)}" for number in numbers]
             return f"{name} IN ({in_sqlite(', '.join(flags), ', '.join(map(repr, flags)))})"
         huge = [n for n in numbers if EXACT_INTEGERS <= abs(n) <= _LARGEST_INTEGER]
-        tests = [_equals_huge(name, int(number)) for number in huge]
+        tests = []
+        for number in map(int, huge):
+            if float(number) == number:
+                tests.append(f"{name} = {number} AND {double(name)} = {float_literal(number)}")
+            else:  # no float equals it, so a column of floats must not match it by rounding
+                tests.append(f"{name} = {number} AND {_text(name)} LIKE '{number}%'")
         if others := [float_literal(number) for number in numbers if number not in huge]:
             tests.append(f"{double(name)} IN ({', '.join(others)})")
         return f"({joined(' OR ', tests)})"
 
     def _check_lines(self) -> list[str]:
         """SQL has no raise, so pass the message to a function that fails and quotes it."""
-        sqlite = [
-            f"WHEN {test} THEN JSON_EXTRACT('{{}}', {message})"
-            for test, message in self.sqlite_checks.items()
-        ]
+        lines = []
         if self.columns and not self.prefix:
             # SQLite reads an absent "name" as a string, but not an absent `name`.
             names = ", ".join(quoted(column, "`") for column in self.columns)
-            sqlite.insert(0, f"WHEN NULL IN ({names}) THEN NULL")
-        lines = lines_in_sqlite(sqlite) if sqlite else []
+            lines.append(f"WHEN NULL IN ({names}) THEN NULL")
+        for test, message in self.sqlite_checks.items():
+            lines.append(f"WHEN {test} THEN JSON_EXTRACT('{{}}', {message})")
+        if lines:  # the names in them passed check_names, so none can end the comment
+            lines.insert(0, "/* Only SQLite runs these checks, as its comments do not nest. /* */")
+            # DuckDB looks for quotes inside comments too, so close any that a name left open.
+            lines.append("""-- ' -- " */""")
         if self.checks:
             fail = in_sqlite("JSON_EXTRACT('{}',", "(")
             lines.append(f"WHEN CAST({fail}CASE")
@@ -174,14 +179,12 @@ class Sql(Language):
         return lines
 
     def _winner(self, points: Points, number: int) -> str:
-        rows = (f"  ({place}, {total})" for place, total in enumerate(self.totals(points)))
-        lines = [
-            '(WITH "all scores" (place, total) AS (VALUES',
-            ",\n".join(rows),
-            f') SELECT place AS "winner of points {number}" FROM "all scores"',
-            f'ORDER BY total DESC, place LIMIT 1) AS "points {number}"',
-        ]
-        return "\n".join(lines)
+        rows = ",\n".join(f"  ({i}, {total})" for i, total in enumerate(self.totals(points)))
+        return (
+            f'(WITH "all scores" (place, total) AS (VALUES\n{rows}\n'
+            f') SELECT place AS "winner of points {number}" FROM "all scores"\n'
+            f'ORDER BY total DESC, place LIMIT 1) AS "points {number}"'
+        )
 
 
 def _text(name: str) -> str:
@@ -193,25 +196,8 @@ def _type(name: str) -> str:
     return f"RTRIM({_text(in_sqlite('TYPEOF', 'PG_TYPEOF') + f'({name})')}, '(0123456789,)')"
 
 
-def _equals_huge(name: str, number: int) -> str:
-    """Where no float is equal to the number, a column of floats must not match it by rounding."""
-    if float(number) != number:
-        return f"{name} = {number} AND {_text(name)} LIKE '{number}%'"
-    return f"{name} = {number} AND {double(name)} = {float_literal(number)}"
-
-
 def _message(column: str, requirement: str) -> str:
     return text_literal(f"Column {column} {requirement}".replace("\\", " "))
-
-
-def _labels(clauses: Sequence[Clause]) -> list[str]:
-    labels = plain_labels(clauses)
-    if len({isinstance(label, str) for label in labels}) > 1:
-        raise ValueError(
-            "The class labels are both text and numbers, and a SQL column has one type. Convert "
-            "them all to text, and fit again."
-        )
-    return list(map(_label, labels))
 
 
 def _label(label: Scalar) -> str:

@@ -77,7 +77,8 @@ class FormulaWriter:
             for part, sql in zip(call.arguments, arguments, strict=True)
         ]
         if call.function is not None:
-            unknown = " OR ".join(map(_is_missing, defined))
+            # This finds NULL, and NaN too: databases that have it sort it above every number.
+            unknown = " OR ".join(f"COALESCE(-ABS({sql}), 1) > 0" for sql in defined)
             result = double(f"""{quoted(call.name, '"')}({", ".join(arguments)})""")
             return f"CASE WHEN {unknown} THEN NULL ELSE {result} END"
         if call.name in ("sin", "cos"):
@@ -102,11 +103,6 @@ class FormulaWriter:
         ends = range(2, count + 1) if count <= _SHORT_SUM else [count]
         fits = " AND ".join(f"ABS({joined(' + ', scaled[:end])}) <= {limit}" for end in ends)
         return f"CASE WHEN {fits} THEN {sql} END"
-
-
-def _is_missing(number: str) -> str:
-    """Test for NULL and NaN. Databases that have NaN sort it above every number."""
-    return f"COALESCE(-ABS({number}), 1) > 0"
 
 
 def _finite(number: str) -> str:

@@ -19,14 +19,6 @@ def in_sqlite(sqlite: str, others: str = "") -> str:
     return f"/* SQLite: /* */ {sqlite} -- */ {others}".rstrip() + "\n    "
 
 
-def lines_in_sqlite(lines: Sequence[str]) -> list[str]:
-    """Write lines that only SQLite runs. They may hold names that passed ``check_names``."""
-    opening = "/* Only SQLite runs these checks, as its comments do not nest. /* */"
-    # DuckDB looks for quotes inside comments too, so close any that a name left open.
-    closing = """-- ' -- " */"""
-    return [opening, *lines, closing]
-
-
 def check_names(columns: Sequence[str], used: Sequence[str], table: str | None) -> None:
     for name in used if table is None else (*used, table):
         if not name or "/*" in name or "*/" in name:
@@ -38,9 +30,10 @@ def check_names(columns: Sequence[str], used: Sequence[str], table: str | None) 
             raise ValueError(f"The column {name!r} needs its table's name: to_sql(table=...).")
     spellings = defaultdict(set)
     for name in (*columns, *used):
-        spellings[_folded(name)].add(name)
-    for name in used:
-        if len(alike := spellings[_folded(name)]) > 1:
+        as_read = name.encode(errors="replace")[:_NAME_BYTES].decode(errors="ignore").lower()
+        spellings[as_read].add(name)
+    for alike in spellings.values():
+        if len(alike) > 1 and not alike.isdisjoint(used):
             raise ValueError(
                 f"The columns {sorted(alike)} differ only in case or after {_NAME_BYTES} bytes, "
                 "which databases ignore. Rename one, and fit again."
@@ -79,7 +72,3 @@ def float_literal(value: float) -> str:
 
 def double(value: str) -> str:
     return f"CAST({value} AS DOUBLE PRECISION)"
-
-
-def _folded(name: str) -> str:
-    return name.encode(errors="replace")[:_NAME_BYTES].decode(errors="ignore").lower()

@@ -2,4 +2,4 @@
 
 from neurologic.predicates.purity.search import Purest, purity_search
 
-__all__ = ["Purest", "purity_search"]
+__all__ = ["Purest", "purity_search"]  # the pickles of version 0.2 look for them here

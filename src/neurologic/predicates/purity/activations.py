@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from neurologic.models.runtime.devices import has_float64
@@ -29,10 +30,9 @@ class Group(NamedTuple):
 class Activations:
     """Activations and their labels, delivered in pieces to the device that computes."""
 
-    def __init__(self, values: Any, labels: Any, device: torch.device) -> None:
-        self.values, self.labels = (
-            item if isinstance(item, Tensor) else np.asarray(item) for item in (values, labels)
-        )
+    def __init__(self, values: ArrayLike, labels: ArrayLike, device: torch.device) -> None:
+        self.values = values if isinstance(values, Tensor) else np.asarray(values)
+        self.labels = labels if isinstance(labels, Tensor) else np.asarray(labels)
         if self.values.ndim != 2 or 0 in self.values.shape:
             raise ValueError(
                 "Expected activations of shape (rows, neurons), with at least one of each, got "

@@ -24,14 +24,10 @@ class Splits(NamedTuple):
     support: Tensor
 
     @classmethod
-    def none(
-        cls, n_classes: int, n_neurons: int, dtype: torch.dtype, device: torch.device
-    ) -> "Splits":
+    def none(cls, shape: tuple[int, int], dtype: torch.dtype, device: torch.device) -> "Splits":
         """Return placeholders that lose to every real cut, whose score is at least 0."""
         kinds = torch.int64, torch.int64, dtype, dtype, torch.int64
-        return cls(
-            *(torch.full((n_classes, n_neurons), -1, dtype=kind, device=device) for kind in kinds)
-        )
+        return cls(*(torch.full(shape, -1, dtype=kind, device=device) for kind in kinds))
 
     @classmethod
     def top(cls, parts: list["Splits"], k: int) -> "Splits":
@@ -178,20 +174,15 @@ def narrow(read: Callable[[], Chunks], sizes: Tensor, neuron: int) -> Splits:
         # Settled bins merge with their neighbours, which keeps the number of edges small.
         keep = unsettled | unsettled.roll(1)
         keep[0] = keep[best] = True
-        fresh = _values_inside(read(), edges, unsettled, stride)
-        finer = torch.cat([edges[keep], fresh]).unique()
+        new_edges = [edges[keep]]
+        for values, _ in read():
+            column = values[:, 0].contiguous()
+            cell = torch.bucketize(column, edges, right=True) - 1
+            new_edges.append(column[unsettled[cell] & (column > edges[cell])][::stride].clone())
+        finer = torch.cat(new_edges).unique()
         unsettled = unsettled[torch.bucketize(finer, edges, right=True) - 1]
         edges = finer
 
     support = counts.sum(0).flip(0).cumsum(0).flip(0)[best]
     fields = torch.full_like(best, neuron), score, edges[best], tops[best - 1], support
     return Splits(*(field[:, None] for field in fields))
-
-
-def _values_inside(chunks: Chunks, edges: Tensor, marked: Tensor, stride: int) -> Tensor:
-    parts = []
-    for values, _ in chunks:
-        column = values[:, 0].contiguous()
-        cell = torch.bucketize(column, edges, right=True) - 1
-        parts.append(column[marked[cell] & (column > edges[cell])][::stride].clone())
-    return torch.cat(parts)

@@ -10,6 +10,7 @@ too tall. Nothing loops over classes. Work is split only to bound memory.
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
@@ -17,13 +18,15 @@ from torch import Tensor
 from neurologic._utils.checks import check_count
 from neurologic.models.runtime.devices import Device, resolve_device
 from neurologic.predicates.purity import scans
-from neurologic.predicates.purity.activations import Activations
+from neurologic.predicates.purity.activations import Activations, Matrix
 
 _SORTED_VALUES = 2**23  # held at once; their scan needs up to twenty times their memory
-_HISTOGRAM_CELLS, _CPU_HISTOGRAM_CELLS = 2**24, 2**21
+_HISTOGRAM_CELLS = 2**24
+_CPU_HISTOGRAM_CELLS = 2**21
 _BOUNDED_PAIRS = 2**22
 _TALL_ROWS = 2**22  # taller columns are narrowed instead
 _EXACT_FLOATS = 2**24
+_ROUNDING_STEPS = 4  # units in the last place, at the neuron's magnitude
 
 
 class Purest(NamedTuple):
@@ -78,7 +81,7 @@ def purity_search(
     check_count("top_k", top_k, optional=True)
     data = Activations(activations, labels, resolve_device(device))
     k = min(top_k or data.n_neurons, data.n_neurons)
-    best = scans.Splits.none(len(data.sizes), 0, data.working_dtype, data.device)
+    best = scans.Splits.none((len(data.sizes), 0), data.working_dtype, data.device)
     for block in _slices(0, data.n_neurons, _BOUNDED_PAIRS // len(data.sizes)):
         wanted = _contenders(data, block, k, best.score)
         kept = wanted.any(0).nonzero()[:, 0]
@@ -89,8 +92,42 @@ def purity_search(
 
     best = scans.Splits(*(field.cpu() for field in best))  # some devices have no float64
     pairs = (data.sizes * (data.n_rows - data.sizes))[:, None]
-    threshold = _midway(best.below.to(data.dtype), best.value.to(data.dtype))
+    below, value = best.below.to(data.dtype), best.value.to(data.dtype)
+    middle = below / 2 + value / 2  # halved first, since the sum may overflow
+    threshold = torch.where((below < middle) & (middle <= value), middle, value)
     return Purest(best.neuron, threshold, 1 + best.score.double() / pairs, best.support)
+
+
+def purest_varying(
+    activations: Matrix, labels: np.ndarray, top_k: int | None, device: torch.device | None
+) -> Purest:
+    """Search without the neurons that vary only by rounding, which can match a class by chance."""
+    purest = purity_search(activations, labels, top_k=top_k, device=device)
+    data = Activations(activations, labels, torch.device("cpu"))
+    low = high = data.sample(slice(0, data.n_neurons))[0]
+    for values, _ in data.chunks(slice(0, data.n_neurons)):
+        low, high = low.minimum(values.amin(0)), high.maximum(values.amax(0))
+    varies = _varies(low, high)
+    if varies[purest.neuron].all():
+        return purest
+    if not varies.any():  # then only predicates that always hold are left
+        return purity_search(low.expand(len(labels), -1), labels, top_k=top_k, device=device)
+    n_varying = int(varies.sum())
+    if top_k is not None:
+        with_spares = top_k + len(varies) - n_varying
+        purest = purity_search(activations, labels, top_k=with_spares, device=device)
+    varying_first = (~varies[purest.neuron]).argsort(dim=1, stable=True)
+    kept = varying_first[:, : min(top_k or n_varying, n_varying)]
+    return Purest(*(field.gather(1, kept) for field in purest))
+
+
+def _varies(low: Tensor, high: Tensor) -> Tensor:
+    epsilon = torch.finfo(low.dtype).eps
+    ranges = (high - low).nan_to_num()  # which may overflow
+    # A value near zero may come from cancellation, with the rounding error of typical values.
+    typical = ranges[ranges >= epsilon * ranges.max()].median()
+    magnitude = low.abs().maximum(high.abs())
+    return ranges > epsilon * (_ROUNDING_STEPS * magnitude).maximum(typical)
 
 
 def _slices(start: int, stop: int, width: int) -> list[slice]:
@@ -103,9 +140,8 @@ def _contenders(data: Activations, block: slice, k: int, leaders: Tensor) -> Ten
     if k == data.n_neurons or k > leaders.shape[1] + width:
         return torch.ones(n_classes, width, dtype=torch.bool, device="cpu")
     # Finer bins prune more, but only pay while they hold many rows.
-    bins = min(
-        max(int((data.n_rows / n_classes) ** 0.5), 32), 256, max(_EXACT_FLOATS // n_classes, 1)
-    )
+    useful_bins = max(int((data.n_rows / n_classes) ** 0.5), 32)
+    bins = min(useful_bins, 256, max(_EXACT_FLOATS // n_classes, 1))
     cells = _CPU_HISTOGRAM_CELLS if data.device.type == "cpu" else _HISTOGRAM_CELLS
     counter = torch.int32 if data.n_rows < 2**31 else torch.int64
     bounds = []
@@ -122,7 +158,7 @@ def _search(data: Activations, neurons: Tensor, wanted: Tensor) -> scans.Splits:
     if data.n_rows > _TALL_ROWS:
         column = slice(int(neurons), int(neurons) + 1)
         return scans.narrow(lambda: data.chunks(column), data.sizes.to(device), int(neurons))
-    splits = scans.Splits.none(len(wanted), len(neurons), data.working_dtype, device)
+    splits = scans.Splits.none((len(wanted), len(neurons)), data.working_dtype, device)
     splits.neuron[:] = neurons.to(device)
     columns = data.columns(neurons)
     ranked = scans.sort(columns)
@@ -142,8 +178,3 @@ def _search(data: Activations, neurons: Tensor, wanted: Tensor) -> scans.Splits:
         for field, results in zip(splits[1:], cuts, strict=True):
             field[label, neuron] = results
     return splits
-
-
-def _midway(below: Tensor, value: Tensor) -> Tensor:
-    middle = below / 2 + value / 2  # halved first, since the sum may overflow
-    return torch.where((below < middle) & (middle <= value), middle, value)
