@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from markupsafe import Markup
+
 from neurologic._utils.checks import as_list, check_row_order
 from neurologic.logic import Clause, RuleSet
-from neurologic.logic.display import Html
 from neurologic.logic.rows import Scalar
 from neurologic.models.adapters.datasets import as_rows
 from neurologic.predicates.fit_summary import FitSummary
@@ -19,13 +20,13 @@ SURROGATE = "plain surrogate"
 class Meaning(NamedTuple):
     text: str
     columns: Sequence[str] = ()  # those that its examples should show
-    crops: Html | None = None  # which then stand in for its examples
+    crops: Markup | None = None  # which then stand in for its examples
 
 
 class Section(NamedTuple):
     heading: str
     note: str
-    body: Html
+    body: Markup
 
 
 class Grounder(RuleClassifier):
@@ -102,9 +103,9 @@ class Grounder(RuleClassifier):
         """Say what some predicates stand for, given the truth table of a report's rows."""
         raise NotImplementedError
 
-    def illustrations(self, clauses: Sequence[Clause]) -> list[Html]:
+    def illustrations(self, clauses: Sequence[Clause]) -> list[Markup]:
         """Return anything to show under each of some clauses."""
-        return [Html() for _ in clauses]
+        return [Markup() for _ in clauses]
 
     def illustration_note(self) -> str:
         return ""

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from markupsafe import Markup as Html  # noqa: F401 (grounding/base.py imports it from here)
-
 from neurologic.logic.clause import Clause, conditions_in, show_conditions
 from neurologic.logic.conditions import Compare
 from neurologic.logic.formulas import LONG_SUM, Sum

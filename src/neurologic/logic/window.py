@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
-from neurologic._display.rendering import render
 from neurologic.data.inputs import Inputs, Pair, Texts, as_passages
 from neurologic.logic.rows import Data, Rows
 from neurologic.text.templates import Corpus, Nlp, encodable
@@ -124,10 +123,6 @@ def window_note(window: Window | None) -> str:
     texts = ["a text"] if len(window.cuts) == 1 else ["the first text", "the second text"]
     parts = (f"{cut} of {text}" for cut, text in zip(window.cuts, texts, strict=True) if cut)
     return f"Like the model, the rules read only {', and '.join(parts)}."
-
-
-def window_html(window: Window | None) -> str:
-    return render("notes", [window_note(window)])
 
 
 def read_part(text: str, window: Window | None) -> str:

@@ -159,7 +159,8 @@ class RuleClassifier(ClassifierMixin, Step):
         return {} if self._predicate_set is None else self._predicate_set.classes.printed
 
     def _fitted_html(self) -> str:
-        return render("rules", *printed_rules(self.rules_.clauses, self.rules_.class_names, None))
+        rules = self.rules_
+        return render("rules", *printed_rules(rules.clauses, rules.class_names, rules.window))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "rules_")

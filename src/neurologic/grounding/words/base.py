@@ -14,7 +14,7 @@ from neurologic.grounding.base import Grounder
 from neurologic.logic import Clause, HasAny, HasWord, MostPoints, RuleSet
 from neurologic.logic.clause import conditions_in
 from neurologic.logic.rows import Rows, Scalar, scalar
-from neurologic.logic.window import Window, window_html
+from neurologic.logic.window import Window
 from neurologic.predicates.truth_table import Provenance, provenance_of
 from neurologic.text.words import folded
 
@@ -89,9 +89,6 @@ class TextGrounder(Grounder):
                 ranks.setdefault(word, (rank, label))
         chosen = sorted(ranks, key=lambda word: ranks[word][0])[:count]
         return {word: ranks[word][1] for word in sorted(chosen, key=lambda word: ranks[word][1])}
-
-    def _fitted_html(self) -> str:
-        return super()._fitted_html() + window_html(self._window)
 
     def _grounded_rules(self) -> dict[str, RuleSet]:
         return {"word rules": self.rules_}
