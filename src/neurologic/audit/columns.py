@@ -12,9 +12,9 @@ from neurologic._utils.intervals import wilson_high, wilson_low
 from neurologic._utils.progress import progress_bar
 from neurologic.audit.context import TABLE, AuditContext, Columns
 from neurologic.data.one_hot import OneHot
-from neurologic.grounding.tabular.outputs import RejectedRowsError, on_edited_rows
 from neurologic.grounding.tabular.usage import value_codes
 from neurologic.logic.rows import Rows
+from neurologic.models.runtime.errors import RejectedRowsError, on_edited_rows
 
 _MAX_CELLS = 200_000_000  # of all the edited rows
 _MIN_ROWS = 200

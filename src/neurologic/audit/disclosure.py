@@ -5,9 +5,9 @@ import numpy as np
 from neurologic.audit.context import TABLE, AuditContext
 from neurologic.data.inputs import Inputs
 from neurologic.grounding.tabular.grounder import TableGrounder
-from neurologic.grounding.tabular.kinds import flaws_of, numeric_identifiers
 from neurologic.grounding.tabular.outputs import outputs_of
 from neurologic.grounding.tabular.usage import usage_of
+from neurologic.logic.kinds import flaws_of, numeric_identifiers
 from neurologic.logic.rows import Rows
 
 _MAX_COLUMNS = 300

@@ -11,10 +11,10 @@ from sklearn.tree import DecisionTreeClassifier
 from neurologic._display.formats import shown_value
 from neurologic._utils.intervals import fraction_of, wilson_high
 from neurologic.audit.context import TEXTS, AuditContext
-from neurologic.grounding.tabular.kinds import kinds_of
 from neurologic.grounding.tabular.plain_tree import TreeFeatures
 from neurologic.logic import Clause, Condition, HasAny
 from neurologic.logic.conditions import Negatable
+from neurologic.logic.kinds import kinds_of
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets, simplify
 from neurologic.logic.window import WindowedRows

@@ -10,8 +10,8 @@ from neurologic._display.formats import shown_value
 from neurologic.audit.evaluation import by_group
 from neurologic.audit.examples import inputs_at, shown_input
 from neurologic.grounding.base import Meaning
-from neurologic.grounding.tabular.rare import common_categories
 from neurologic.logic import OneOf
+from neurologic.logic.kinds import common_categories
 from neurologic.logic.legend import legend
 from neurologic.logic.naming import predicates_in
 from neurologic.report.results import AuditResults, Record

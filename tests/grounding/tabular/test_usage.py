@@ -20,10 +20,10 @@ from neurologic import (
     TableGrounder,
     counterfactuals,
 )
-from neurologic.grounding.tabular.kinds import flaws_of, numeric_identifiers
 from neurologic.grounding.tabular.outputs import outputs_of
 from neurologic.grounding.tabular.usage import usage_of
 from neurologic.logic import Clause, Column, Compare
+from neurologic.logic.kinds import flaws_of, numeric_identifiers
 from neurologic.logic.rows import Rows
 
 QUICK = {"synthetic_rows": 500, "effort": 0.1, "random_state": 0}

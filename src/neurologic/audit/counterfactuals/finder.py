@@ -19,9 +19,9 @@ from neurologic.audit.counterfactuals.changes import Changes
 from neurologic.audit.counterfactuals.variables import KEEP, Column, Dummies, Numbers, Variable
 from neurologic.audit.disclosure import read_columns
 from neurologic.grounding.tabular.grounder import TableGrounder
-from neurologic.grounding.tabular.kinds import HUGE, NESTED, flaws_of
 from neurologic.grounding.tabular.values import Values, listed, occurring_values, values_named
 from neurologic.logic.bands import shown_labels
+from neurologic.logic.kinds import HUGE, NESTED, flaws_of
 from neurologic.logic.rows import Rows, Scalar, holds_numbers
 from neurologic.models.network import index_chunks
 

@@ -18,7 +18,6 @@ from neurologic._utils.weights import check_weights
 from neurologic.data.inputs import Inputs
 from neurologic.grounding.base import Grounder, Meaning
 from neurologic.grounding.tabular.description import described, ready_to_describe
-from neurologic.grounding.tabular.kinds import kinds_of, numeric_identifiers
 from neurologic.grounding.tabular.outputs import outputs_of
 from neurologic.grounding.tabular.plain_tree import plain_surrogate
 from neurologic.grounding.tabular.rare import without_rare
@@ -29,6 +28,7 @@ from neurologic.grounding.tabular.usage import Usage, check_columns_are_read, ma
 from neurologic.grounding.tabular.values import Values, values_to_keep
 from neurologic.logic import Clause, Column, Compare, Formula, MostPoints, RuleSet
 from neurologic.logic.formulas import LONG_SUM
+from neurologic.logic.kinds import kinds_of, numeric_identifiers
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets, shorten, simplify
 from neurologic.predicates.truth_table import provenance_of

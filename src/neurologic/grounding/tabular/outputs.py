@@ -1,34 +1,16 @@
 """Running the network on edited rows, some of which it or its preprocessor may reject."""
 
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
 from neurologic.data.inputs import Inputs
-from neurologic.models.runtime.sizes import is_out_of_memory
+from neurologic.models.runtime.errors import RejectedRowsError, on_edited_rows
 from neurologic.predicates.predicate_set import PredicateSet
 
 Run = Callable[[Inputs], np.ndarray]  # each row's outputs, with NaN where it has none
-
-
-class RejectedRowsError(Exception):
-    """The user's code failed on edited rows. Its own error is the cause."""
-
-
-@contextmanager
-def on_edited_rows() -> Iterator[None]:
-    """Tell a failure of the user's code from one of ours, and keep it quiet about odd rows."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise
-        raise RejectedRowsError(f"{error!r:.300}") from error
 
 
 def outputs_of(predicate_set: PredicateSet, X: Any) -> np.ndarray:

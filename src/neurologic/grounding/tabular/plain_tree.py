@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from neurologic.grounding.tabular.kinds import Kinds, kinds_of
-from neurologic.grounding.tabular.rare import common_categories
 from neurologic.grounding.tabular.sample import Sample
 from neurologic.logic import Column, Compare, Condition, IsMissing, OneOf, RuleSet
+from neurologic.logic.kinds import Kinds, common_categories, kinds_of
 from neurologic.logic.rounding import shortest_between
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets

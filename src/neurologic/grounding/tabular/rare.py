@@ -3,20 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-import numpy as np
-
 from neurologic.logic import Clause, Condition, IsMissing, OneOf
-from neurologic.logic.rows import Rows, Scalar
-
-COMMON_ROWS = 3
-
-
-def common_categories(rows: Rows, name: str) -> list[Scalar]:
-    """Return the values that may be shown, commonest first. True and False name nobody."""
-    codes, values = rows.categories(name)
-    counts = np.bincount(codes + 1)[1:]
-    order = np.argsort(-counts, kind="stable")
-    return [values[i] for i in order if counts[i] >= COMMON_ROWS or isinstance(values[i], bool)]
+from neurologic.logic.kinds import common_categories
+from neurologic.logic.rows import Rows
 
 
 def without_rare(clauses: Iterable[Clause], rows: Rows) -> list[Clause]:

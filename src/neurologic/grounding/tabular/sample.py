@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from neurologic.grounding.tabular.kinds import explained, flaws_of, kinds_of, usable_columns
+from neurologic.logic.kinds import explained, flaws_of, kinds_of, usable_columns
 from neurologic.logic.rows import Rows, Scalar
 from neurologic.search.screening import telling_columns
 

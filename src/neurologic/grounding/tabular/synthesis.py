@@ -9,10 +9,10 @@ import pandas as pd
 from neurologic import search
 from neurologic._utils.checks import check_count, check_number, check_option
 from neurologic.grounding.tabular.grounder import TableGrounder
-from neurologic.grounding.tabular.kinds import kinds_of
 from neurologic.logic import Column, Formula, RuleSet
 from neurologic.logic.formulas import OPERATIONS
 from neurologic.logic.io.rule_files import functions_by_name
+from neurologic.logic.kinds import kinds_of
 from neurologic.logic.rows import Rows
 from neurologic.search.screening import SEARCH_COLUMNS, by_relevance
 from neurologic.search.terms import arity, candidate_terms

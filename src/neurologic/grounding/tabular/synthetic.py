@@ -11,9 +11,10 @@ from sklearn.utils.extmath import randomized_svd
 
 from neurologic.data.inputs import Inputs
 from neurologic.grounding.tabular import outputs
-from neurologic.grounding.tabular.kinds import kinds_of
 from neurologic.grounding.tabular.sample import MAX_CELLS, Sample
+from neurologic.logic.kinds import kinds_of
 from neurologic.logic.rows import Rows
+from neurologic.models.runtime.errors import RejectedRowsError, on_edited_rows
 from neurologic.predicates.predicate_set import PredicateSet
 from neurologic.predicates.truth_table import TruthTable, provenance_of
 from neurologic.search.screening import SEARCH_COLUMNS, by_relevance
@@ -65,12 +66,12 @@ def _labelled(
     rows: Inputs, predicate_set: PredicateSet, rng: np.random.Generator
 ) -> tuple[np.ndarray, TruthTable | None]:
     """Return the positions of the rows that the network accepts, and their truth table."""
-    with suppress(outputs.RejectedRowsError), outputs.on_edited_rows():
+    with suppress(RejectedRowsError), on_edited_rows():
         return np.arange(len(rows)), predicate_set.transform(rows)
     order = rng.permutation(len(rows))
     run = partial(outputs.outputs_of, predicate_set)
     kept = np.sort(order[outputs.accepted(rows.take(order), run, _MAX_CALLS)])
-    with suppress(outputs.RejectedRowsError), outputs.on_edited_rows():
+    with suppress(RejectedRowsError), on_edited_rows():
         return kept, predicate_set.transform(rows.take(kept)) if len(kept) else None
     return kept[:0], None  # it rejects whole batches, as for a repeated key
 

@@ -7,8 +7,8 @@ import pandas as pd
 
 from neurologic import search
 from neurologic.grounding.tabular.grounder import Grounding, TableGrounder
-from neurologic.grounding.tabular.kinds import kinds_of
 from neurologic.logic import Clause, Column, RuleSet
+from neurologic.logic.kinds import kinds_of
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets, simplify
 

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from neurologic.data.inputs import Inputs
-from neurologic.grounding.tabular.outputs import RejectedRowsError, Run, accepted, on_edited_rows
+from neurologic.grounding.tabular.outputs import Run, accepted
 from neurologic.grounding.tabular.synthetic import gathered
 from neurologic.logic import RuleSet
 from neurologic.logic.rows import Rows, holds_numbers
+from neurologic.models.runtime.errors import RejectedRowsError, on_edited_rows
 
 _Coded = tuple[np.ndarray, np.ndarray]  # each row's code, and a row that holds each code's value
 

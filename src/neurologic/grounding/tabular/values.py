@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from neurologic.grounding.tabular.kinds import may_be_an_amount
-from neurologic.grounding.tabular.rare import common_categories
 from neurologic.logic import Column, Compare, OneOf, RuleSet
+from neurologic.logic.kinds import common_categories, may_be_an_amount
 from neurologic.logic.rows import Rows, holds_numbers
 
 _QUANTILES = 50

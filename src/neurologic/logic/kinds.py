@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from neurologic._utils.warn import warn
-from neurologic.grounding.tabular.rare import COMMON_ROWS
-from neurologic.logic.rows import EXACT_INTEGERS, Rows, holds_numbers
+from neurologic.logic.rows import EXACT_INTEGERS, Rows, Scalar, holds_numbers
 
+COMMON_ROWS = 3  # a category that fewer rows hold may be a person's name
 _TIMES = (date, time, timedelta, np.datetime64, np.timedelta64, pd.Period)
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE_FORMS = [  # as a CSV file gives them back
@@ -55,6 +55,14 @@ def kinds_of(rows: Rows) -> Kinds:
         is_numeric = dtype.kind in "iuf" or holds_numbers(rows.column(name))
         (kinds.numeric if is_numeric else kinds.categorical).append(name)
     return kinds
+
+
+def common_categories(rows: Rows, name: str) -> list[Scalar]:
+    """Return the values that may be shown, commonest first. True and False name nobody."""
+    codes, values = rows.categories(name)
+    counts = np.bincount(codes + 1)[1:]
+    order = np.argsort(-counts, kind="stable")
+    return [values[i] for i in order if counts[i] >= COMMON_ROWS or isinstance(values[i], bool)]
 
 
 def usable_columns(frame: pd.DataFrame) -> pd.DataFrame:
