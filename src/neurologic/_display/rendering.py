@@ -1,5 +1,6 @@
 """The Jinja environment. It escapes every value that is not already ``Markup``."""
 
+from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,17 @@ if TYPE_CHECKING:
 def render(macro: str, *args: object) -> Markup:
     """Call one of the macros in ``templates/macros.html``."""
     return getattr(environment().get_template("macros.html").module, macro)(*args)
+
+
+def marked_text(text: str, shades: Mapping[tuple[int, int], object]) -> Markup:
+    """Highlight spans of a text. Where two overlap, the earlier one gets the common part."""
+    pieces = []
+    done = 0
+    for start, end in sorted(shades):
+        if end > done:
+            pieces.append((text[done:start], text[max(start, done) : end], shades[start, end]))
+            done = end
+    return render("marked_text", pieces, text[done:])
 
 
 @cache

@@ -12,7 +12,7 @@ MOVED: dict[str, str | None] = {
     "feature_functions.builtin:_DropAsRulesRead": "feature_functions.text_functions:DropWords",
     "feature_functions.builtin:_DropWords": "_migrations.text_functions:DropWordsByPattern",
     "grounding.pictures": None,
-    "grounding.pictures.colours": "grounding.regions.colours",
+    "grounding.pictures.colours": "models.colours",
     "grounding.pictures.evidence": "grounding.regions.evidence",
     "grounding.pictures.gallery:PictureExplanation": "grounding.regions.gallery:ImageExplanation",
     "grounding.pictures.heat": "models.interventions.saliency",

@@ -15,12 +15,12 @@ from neurologic.audit import containers
 from neurologic.data.input_kind import InputKind
 from neurologic.data.inputs import Inputs, Texts
 from neurologic.data.one_hot import OneHot, one_hot_groups
-from neurologic.grounding.regions.colours import Colours
 from neurologic.grounding.regions.grounder import CausalRegionGrounder
 from neurologic.grounding.words.base import TextGrounder
 from neurologic.logic import RuleSet
 from neurologic.logic.rows import Rows
 from neurologic.models.adapters.datasets import as_rows
+from neurologic.models.colours import Colours
 from neurologic.models.interventions.occlusion import Pixels
 from neurologic.predicates.classes import check_labels
 from neurologic.predicates.decoders import Predictions

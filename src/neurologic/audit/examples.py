@@ -13,13 +13,13 @@ from sklearn.base import BaseEstimator
 from neurologic._display.formats import and_more, shown_value
 from neurologic._display.notebook import View
 from neurologic._display.rendering import render
+from neurologic._display.thumbnails import thumbnail
 from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_count
 from neurologic.audit.context import TABLE, TEXTS, AuditContext, some_of
 from neurologic.data.inputs import as_passages
-from neurologic.grounding.regions.colours import images_of
-from neurologic.grounding.regions.thumbnails import thumbnail
 from neurologic.logic.bands import shown_labels
+from neurologic.models.colours import images_of
 from neurologic.models.network import index_chunks
 
 _IMAGE_BATCH = 32

@@ -10,11 +10,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from neurologic._display.thumbnails import outlined
 from neurologic.data.inputs import Inputs
-from neurologic.grounding.regions.colours import Colours
-from neurologic.grounding.regions.fills import Fill, fill_values, second_fill
 from neurologic.grounding.regions.search import RegionSearch
-from neurologic.grounding.regions.thumbnails import outlined
+from neurologic.models.colours import Colours
+from neurologic.models.interventions.fills import Fill, fill_values, second_fill
 from neurologic.models.interventions.masking import Masking
 from neurologic.models.interventions.occlusion import OccludedBatch, Pixels, occluding
 from neurologic.models.interventions.saliency import SaliencyMethod, choose_saliency

@@ -20,13 +20,13 @@ from neurologic._utils.warn import warn
 from neurologic._utils.weights import check_weights
 from neurologic.grounding.base import Grounder, Meaning
 from neurologic.grounding.regions import gallery
-from neurologic.grounding.regions.colours import Colours
 from neurologic.grounding.regions.evidence import summarised
 from neurologic.grounding.regions.experiment import RegionMasking, why_no_image
-from neurologic.grounding.regions.fills import FILLS
 from neurologic.logic import Clause, RuleSet
 from neurologic.logic.bands import shown_labels
 from neurologic.logic.rows import Rows, Scalar
+from neurologic.models.colours import Colours
+from neurologic.models.interventions.fills import FILLS
 from neurologic.predicates.truth_table import Provenance, provenance_of
 from neurologic.rules.base import target_of
 

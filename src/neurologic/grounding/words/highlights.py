@@ -1,14 +1,14 @@
 """Explanations of texts, which a notebook shows with the words that mattered highlighted."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import pandas as pd
 from markupsafe import Markup
 
 from neurologic._display.notebook import View
-from neurologic._display.rendering import render
+from neurologic._display.rendering import marked_text, render
 
 Span = tuple[int, int]
 
@@ -38,7 +38,7 @@ class TextExplanation(View):
         has_shifts = "shifts" in shown
         spans = shown["spans"]
         shades = map(_shades, shown["shifts"], spans) if has_shifts else map(dict.fromkeys, spans)
-        texts = map(_marked, shown["text"], shades)
+        texts = map(marked_text, shown["text"], shades)
         names = [name for name in _HEADINGS if name in shown]
         rows = zip(shown.index, texts, *(shown[name] for name in names), strict=True)
         table = render("table", rows, ["", "text", *map(_HEADINGS.get, names)])
@@ -55,17 +55,6 @@ def _shades(
         (start, end): Shade(shift, depth * math.sqrt(abs(shift) / largest), (start, end) in causal)
         for _, start, end, shift in shifts
     }
-
-
-def _marked(text: str, shades: Mapping[Span, Shade | None]) -> Markup:
-    """Highlight spans of a text. Where two overlap, the earlier one gets the common part."""
-    pieces = []
-    done = 0
-    for start, end in sorted(shades):
-        if end > done:
-            pieces.append((text[done:start], text[max(start, done) : end], shades[start, end]))
-            done = end
-    return render("marked_text", pieces, text[done:])
 
 
 def text_column(texts: Sequence[str], index: pd.Index) -> pd.Series:
