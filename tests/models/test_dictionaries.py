@@ -19,12 +19,12 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from neurologic.data.inputs import as_inputs
-from neurologic.models.interventions.editing import run_edited
-from neurologic.models.interventions.patching import run_patched
+from neurologic.models.interventions.patching import run_ablated, run_patched
 from neurologic.models.interventions.word_masking import WordMasking
 from neurologic.models.layers import Layer, Padding
 from neurologic.models.layouts import Layout
 from neurologic.models.network import Network, reduce_to_scores
+from neurologic.models.positions import read_positions
 from neurologic.text.words import find_words
 
 ROWS = as_inputs(["a b", "c", "b c"])
@@ -38,13 +38,17 @@ LAYOUTS = {
 
 
 class SumAndDifference:
+    size = 2
+
     def encode(self, activations):
         x, y, _ = activations.unbind(-1)
         return torch.stack([x + y, x - y], -1)
 
-    def decode(self, codes):
-        total, difference = codes.unbind(-1)
-        return torch.stack([total + difference, total - difference, 0 * total], -1) / 2
+    def edited(self, activations, codes, new):
+        total, difference = (new - codes).unbind(-1)
+        return (
+            activations + torch.stack([total + difference, total - difference, 0 * total], -1) / 2
+        )
 
 
 class Summing(nn.Module):
@@ -115,12 +119,19 @@ def test_patching_moves_a_feature_and_keeps_what_the_dictionary_misses(network, 
 
 
 def test_ablation_is_an_edit(network, layer):
-    def ablate(codes, is_removed):
-        return codes.values.masked_fill(is_removed[:, None], 0)
+    outputs = run_ablated(network, ROWS, layer, np.array([1, 0, 0]), reduce_to_scores, None)
+    assert_array_equal(outputs.values, [[2, 2, 1], [-1.5, 1.5, 5], [-0.5, 0.5, 6]])
 
-    is_removed = np.array([[False, True], [True, False], [True, True]])
-    outputs = run_edited(network, ROWS, layer, ablate, is_removed, reduce_to_scores, None)
-    assert_array_equal(outputs.values, [[2, 2, 1], [-1.5, 1.5, 5], [0, 0, 6]])
+
+def test_patching_a_maximum_raises_only_the_peak_or_caps_every_position(network, layer):
+    new = np.array([[np.nan, 4], [np.nan, np.nan], [1, np.nan]])
+    outputs = run_patched(network, ROWS, replace(layer, pooling="max"), new, reduce_to_scores, None)
+    assert_array_equal(outputs.values - SUMS, [[1, -1, 0], [0, 0, 0], [-1.5, -1.5, 0]])
+
+
+def test_codes_are_read_at_each_position(network, layer):
+    codes = read_positions(network, ROWS, layer, np.array([[1], [0], [1]]), None)
+    assert [row[~np.isnan(row)].tolist() for row in codes] == [[0, 2], [3], [2, -3]]
 
 
 def test_a_patched_neuron_gets_exactly_its_new_value():

@@ -136,7 +136,7 @@ def test_autocast_warns_where_it_changes_the_answers_or_nothing():
     kelvin[2].weight.data, kelvin[2].bias.data = torch.tensor([[1.0, -1]]), torch.tensor([290.0])
     extractor = PredicateExtractor(kelvin, dtype="bfloat16", target=Bands([290.25]))
     # Near 290 bfloat16 steps by 2, so the rows from 0.25 to 1 fall in the lower band.
-    with pytest.warns(UserWarning, match="changes its answer on 19% of 200 rows"):
+    with pytest.warns(UserWarning, match="prediction changes on 19% of 200 rows"):
         extractor.fit(X)
     with pytest.warns(UserWarning, match="no effect on this model"):
         extractor.set_params(model=kelvin.double()).fit(X)

@@ -15,6 +15,8 @@ from neurologic.rules.base import RuleClassifier
 def upgrade(estimator: Estimator) -> None:
     estimator.__dict__ = with_present_names(estimator.__dict__)
     _add_new_parameters(estimator)
+    if hasattr(estimator, "predicates_"):
+        estimator.__dict__["concepts_"] = None
     if not isinstance(estimator, RuleClassifier) or not hasattr(estimator, "rules_"):
         return
     if estimator._class_weights is None and len(estimator.classes_) == 2:

@@ -2,6 +2,7 @@ from .clause import Clause as Clause, Condition as Condition
 from .conditions import (
     AtLeast as AtLeast,
     Compare as Compare,
+    Concept as Concept,
     Fires as Fires,
     HasWord as HasWord,
     IsMissing as IsMissing,

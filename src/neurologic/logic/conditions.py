@@ -161,6 +161,16 @@ class Named(Fires):
 
 
 @dataclass(frozen=True)
+class Concept(Named):
+    """A threshold on a concept, whose position among the activations is ``neuron``.
+
+    ``name_precision`` is how often the name was true of the training rows on which this held.
+    """
+
+    name_precision: float | None = None
+
+
+@dataclass(frozen=True)
 class AtLeast(Negatable):
     """At least ``count`` of the members hold. ``group`` names them in print."""
 

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 from neurologic.logic.clause import Clause, conditions_in, points_in
-from neurologic.logic.conditions import AtLeast, Fires, Named
+from neurologic.logic.conditions import AtLeast, Concept, Fires, Named
 from neurologic.logic.lexicons import MostPoints, Points
 
 
@@ -26,6 +26,10 @@ def with_names(clauses: Sequence[Clause], names: Mapping[str, str]) -> tuple[Cla
 
     @cache  # all clauses share one table of points
     def named(part: Any) -> Any:
+        if isinstance(part, Concept) and names.get(part.column, part.name) != part.name:
+            return replace(part, name=names[part.column], name_precision=None)
+        if isinstance(part, Concept):
+            return part
         if isinstance(part, Fires) and part.column in names:
             test = part.column, part.neuron, part.threshold
             return Named(*test, names[part.column], negated=part.negated)
@@ -42,12 +46,12 @@ def with_names(clauses: Sequence[Clause], names: Mapping[str, str]) -> tuple[Cla
         return part
 
     renamed = tuple(replace(c, conditions=tuple(map(named, c.conditions))) for c in clauses)
-    column_by_name: dict[str, str] = {}
+    by_name: dict[str, Named] = {}
     for predicate in (p for p in predicates_in(renamed) if isinstance(p, Named)):
-        other = column_by_name.setdefault(predicate.name, predicate.column)
-        if other != predicate.column:
+        other = by_name.setdefault(predicate.name, predicate)
+        if (other.neuron, other.threshold) != (predicate.neuron, predicate.threshold):
             raise ValueError(
-                f"{other!r} and {predicate.column!r} would both print as {predicate.name!r}. Give "
-                "them different names."
+                f"{other.column!r} and {predicate.column!r} would both print as {other.name!r}. "
+                "Give them different names."
             )
     return renamed

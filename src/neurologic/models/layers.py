@@ -45,6 +45,7 @@ class Layer:
     layout: Layout = field(default=Layout(), compare=False)
     pooling: str = field(default="mean", compare=False)
     skips_padding: bool = field(default=True, compare=False)
+    skips_special_tokens: bool = field(default=False, compare=False)
     prefix: int = field(default=0, compare=False)  # positions that a soft prompt adds
     padding: Padding | None = field(default=None, compare=False)
     # The repr is part of a cache's key, so it must hold no memory address.

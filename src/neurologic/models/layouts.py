@@ -19,6 +19,7 @@ from neurologic.models.dictionaries import Dictionary
 Values = Tensor | PackedSequence
 
 POOLINGS = (None, "first", "last", "mean", "max")
+_CODES_AT_ONCE = 2**23
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,17 @@ class Arranged(NamedTuple):
 
     def encoded(self, dictionary: Dictionary) -> "Arranged":
         return self._replace(values=dictionary.encode(self.values))
+
+    def split(self, n_features: int) -> list["Arranged"]:
+        """Split the rows into parts whose codes fit in memory, even for a wide autoencoder."""
+        step = max(_CODES_AT_ONCE // (n_features * self.values.shape[1]), 1)
+        parts = (slice(start, start + step) for start in range(0, len(self.values), step))
+        return [
+            Arranged(
+                self.values[part], self.pooling, None if self.mask is None else self.mask[part]
+            )
+            for part in parts
+        ]
 
     def pooled(self) -> Tensor:
         """Reduce over the positions that are not padding."""

@@ -111,7 +111,7 @@ class Network:
         floats = (weight.dtype for weight in self.module.parameters() if weight.is_floating_point())
         dtype = next(floats, torch.float32)
         device = device_of(self.module)
-        embeds = self._embeds
+        embeds = self.embeds
         for indices in index_chunks(len(rows), self.batch_rows(rows)):
             data = self.preprocess(rows.take(indices))
             if self.columns_by_name:
@@ -120,7 +120,7 @@ class Network:
             yield indices, as_tensors(data, dtype, device, keep_integers, self.calling.on_host)
 
     @property
-    def _embeds(self) -> bool:
+    def embeds(self) -> bool:
         return any(isinstance(child, EMBEDDINGS) for child in self.module.modules())
 
     def sample(self, rows: Inputs, row: int, times: int) -> Batch:
@@ -250,7 +250,7 @@ class Network:
             return min(sizes.batch_values // values_per_row, sizes.max_batch_rows)
         if not rows.width:
             return sizes.batch_rows
-        holds_ids = self._embeds and not self.preprocessors
+        holds_ids = self.embeds and not self.preprocessors
         holds_ids = holds_ids and all(dtype.kind in "iu" for dtype in rows.head().table.dtypes)
         return min(_TABLE_BATCH, (_ID_TOKENS if holds_ids else _TABLE_CELLS) // rows.width)
 
@@ -270,7 +270,9 @@ class Network:
     def pooled(self, batch: Batch, n_rows: int, values: Values, layer: Layer) -> Tensor:
         """Return (rows, features). Every reading of a layer passes through here."""
         arranged = self.arranged(batch, n_rows, layer, *padded(values))
-        return arranged.encoded(layer.dictionary).pooled()
+        if (size := layer.dictionary.size) is None:
+            return arranged.pooled()
+        return torch.cat([part.encoded(layer.dictionary).pooled() for part in arranged.split(size)])
 
     def arranged(
         self, batch: Batch, n_rows: int, layer: Layer, tensor: Tensor, lengths: Tensor | None

@@ -1,5 +1,6 @@
 """PredicateExtractor: the first step, from a network's neurons to a truth table."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Any, Self
@@ -12,11 +13,15 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from neurologic._display.rendering import render
-from neurologic._utils.checks import check_count
+from neurologic._utils.checks import Seed, check_count
 from neurologic._utils.estimator import all_or_nothing
 from neurologic.logic.bands import shown_labels
 from neurologic.models.adapters.loading import portable_model
 from neurologic.models.runtime.devices import Device
+from neurologic.models.tracing.locating import Names
+from neurologic.predicates.concepts.naming import named_predicates
+from neurologic.predicates.concepts.selection import used_concepts
+from neurologic.predicates.concepts.sources import given_names
 from neurologic.predicates.fit_summary import FitSummary
 from neurologic.predicates.forward_pass import ForwardPass, forward_pass
 from neurologic.predicates.predicate_set import PredicateSet
@@ -24,13 +29,12 @@ from neurologic.predicates.step import Step
 from neurologic.predicates.truth_table import TruthTable
 from neurologic.targets import Target
 
-_BORROWED = ("model", "target", "tokenizer", "preprocessor")
-_RUN_PARAMETERS = (*_BORROWED, "pooling", "class_names", "batch_size", "device", "dtype", "n_jobs")
+_BORROWED = ("model", "target", "tokenizer", "preprocessor", "concepts")
 _PREDICATES_SHOWN = 30
 
 
 class PredicateExtractor(TransformerMixin, Step):
-    """Turn a layer's purest neurons into predicates of the form ``neuron >= threshold``.
+    """Turn a layer's purest neurons, or concepts, into predicates ``value >= threshold``.
 
     Without ``y`` it learns the network's own predictions. The network is only borrowed: it is
     left as it was found, and ``clone`` shares it. Refit after training it further.
@@ -46,14 +50,21 @@ class PredicateExtractor(TransformerMixin, Step):
         What to explain: a ``Threshold``, ``Bands``, ``Groups`` or ``Tokens`` from
         ``neurologic.targets``, or a function from a batch's raw output to labels or to scores of
         shape (rows, classes). By default, the output with the highest score.
-    layer : int or str, default=-1
+    layer : int or str, optional
         1 is the first hidden layer (after its activation) or block to run, and -1 the last. Or a
-        dotted name. ``list_layers`` shows the choices.
+        dotted name. ``list_layers`` shows the choices. By default the last, but with ``concepts``
+        a transformer is read at two thirds of its depth.
+    concepts : int, matrix, dict or autoencoder, optional
+        Use directions in the layer instead of single neurons. A number learns so many. A matrix of
+        shape (concepts, neurons), or a dict of named vectors, gives your own. An object with
+        ``encode`` and ``decode`` gives the features of a trained sparse autoencoder. A concept
+        whose removal changes nothing gets no predicate.
     top_k : int or None, default=15
-        Predicates per class. None keeps every neuron that varies.
+        Neurons or concepts per class. None keeps all that vary. A concept may get two thresholds.
     pooling : {"first", "last", "mean", "max"}, optional
-        How to reduce tokens or pixels to one value per neuron. By default, a Hugging Face model is
-        pooled as its head pools it, and any other model by the mean.
+        How to reduce tokens or pixels to one value per row. By default, a Hugging Face model's
+        neurons are pooled as its head pools them, and any other's by the mean. Concepts are pooled
+        by the maximum over tokens, and the mean over pixels.
     tokenizer : Hugging Face tokenizer or str, optional
         By default the one saved with the model.
     preprocessor : fitted transformer or callable, optional
@@ -72,12 +83,18 @@ class PredicateExtractor(TransformerMixin, Step):
         ``fit`` warns if it changes over 2% of the network's predictions on a sample.
     n_jobs : int, optional
         joblib workers that share the rows, here and when masking words.
+    random_state : int or RandomState, optional
+        Seeds the learning of concepts.
 
     Attributes
     ----------
     predicates_ : DataFrame
         ``name``, ``class``, ``neuron``, ``threshold``, ``purity`` and ``support``, purest first
-        within each class.
+        within each class. With concepts, ``concept`` replaces ``neuron``, ``meaning`` is what rules
+        print, and ``name_precision`` is how often the concept's name is true where it holds.
+    concepts_ : DataFrame or None
+        A row per concept, in the order of ``activations``: its ``name``, and its ``mean`` and
+        ``max`` on the training rows.
     layer_ : str or None
         The name of the layer that was read.
 
@@ -98,7 +115,8 @@ class PredicateExtractor(TransformerMixin, Step):
         model: Any = None,
         *,
         target: Target | None = None,
-        layer: int | str = -1,
+        layer: int | str | None = None,
+        concepts: Any = None,
         top_k: int | None = 15,
         pooling: str | None = None,
         tokenizer: Any = None,
@@ -108,10 +126,12 @@ class PredicateExtractor(TransformerMixin, Step):
         device: Device | Sequence[Device] | None = None,
         dtype: str | torch.dtype | None = None,
         n_jobs: int | None = None,
+        random_state: Seed = None,
     ) -> None:
         self.model = model
         self.target = target
         self.layer = layer
+        self.concepts = concepts
         self.top_k = top_k
         self.pooling = pooling
         self.tokenizer = tokenizer
@@ -121,6 +141,7 @@ class PredicateExtractor(TransformerMixin, Step):
         self.device = device
         self.dtype = dtype
         self.n_jobs = n_jobs
+        self.random_state = random_state
 
     def fit(self, X: Any, y: ArrayLike | None = None) -> Self:
         """Find the predicates for ``y``, or without it for the network's predictions."""
@@ -129,7 +150,7 @@ class PredicateExtractor(TransformerMixin, Step):
 
     @all_or_nothing
     def fit_transform(self, X: Any, y: ArrayLike | None = None) -> TruthTable:
-        """Fit, and return the truth table, from one pass of the network."""
+        """Fit, and return the truth table, from the same pass of the network."""
         check_count("top_k", self.top_k, optional=True)
         if self.model is None and y is None:
             raise ValueError(
@@ -137,12 +158,10 @@ class PredicateExtractor(TransformerMixin, Step):
                 "None. Pass the network's predictions, or the true labels."
             )
         run = run_model(self, X, y, [self.layer])
-        self._predicate_set, table = fit_predicates(self, run)
+        predicate_set, table = fit_predicates(self, run)
+        self.set_predicates(predicate_set)
         self._fit_summary = FitSummary.on(run.rows, y)
         predictor = run.predictor
-        predicates = self._predicate_set.predicates.copy()
-        predicates["class"] = shown_labels(predicates["class"], predictor.classes.printed)
-        self.predicates_ = predicates
         self.layer_ = None if run.layers[0] is None else run.layers[0].name
         self.__dict__.pop("n_features_in_", None)
         self.__dict__.pop("feature_names_in_", None)
@@ -153,13 +172,25 @@ class PredicateExtractor(TransformerMixin, Step):
             self.feature_names_in_ = columns.to_numpy(dtype=object)
         return table
 
+    def set_predicates(self, predicate_set: PredicateSet) -> None:
+        self._predicate_set = predicate_set
+        predicates = predicate_set.predicates.copy()
+        predicates["class"] = shown_labels(predicates["class"], predicate_set.classes.printed)
+        self.concepts_ = None
+        if predicate_set.concepts is not None:
+            self.concepts_ = predicate_set.concepts.copy()
+            predicates = predicates.rename(columns={"neuron": "concept"})
+            meanings = [getattr(test, "name", "") for test in predicate_set.conditions.values()]
+            predicates.insert(3, "meaning", meanings)
+        self.predicates_ = predicates
+
     def transform(self, X: Any) -> TruthTable:
         """Return a boolean DataFrame with a column for each predicate."""
         check_is_fitted(self)
         return self._predicate_set.transform(X)
 
     def activations(self, X: Any) -> np.ndarray:
-        """Return the layer's pooled activations, with a row per input and a column per neuron."""
+        """Return pooled activations, with a row per input and a column per neuron or concept."""
         check_is_fitted(self)
         return self._predicate_set.observe(X)[0]
 
@@ -193,7 +224,8 @@ class PredicateExtractor(TransformerMixin, Step):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"model": portable_model(self.model)}
+        state = super().__getstate__()
+        return state | {name: portable_model(state[name]) for name in ("model", "concepts")}
 
     def __copy__(self) -> Self:
         duplicate = object.__new__(type(self))
@@ -202,10 +234,11 @@ class PredicateExtractor(TransformerMixin, Step):
 
 
 def run_model(
-    extractor: PredicateExtractor, X: Any, y: ArrayLike | None, layers: Sequence[int | str] | None
+    extractor: PredicateExtractor, X: Any, y: ArrayLike | None, layers: Names | None
 ) -> ForwardPass:
     """Run an extractor's model as its parameters say. ``layers=None`` reads every layer."""
-    parameters = {name: getattr(extractor, name) for name in _RUN_PARAMETERS}
+    names = inspect.signature(PredicateExtractor).parameters.keys() - {"layer", "top_k"}
+    parameters = {name: getattr(extractor, name) for name in names}
     return forward_pass(X=X, y=y, layers=layers, **parameters)
 
 
@@ -217,7 +250,11 @@ def fit_predicates(
     ``fit``, ``sweep_layers`` and ``stability`` all call this, so a new parameter reaches them all.
     """
     activations = run.activations[index]
-    predicate_set = PredicateSet.fit(
-        run.predictor, run.layers[index], activations, run.labels, extractor.top_k, run.device
-    )
+    if extractor.concepts is None:
+        predicate_set = PredicateSet.fit(
+            run.predictor, run.layers[index], activations, run.labels, extractor.top_k, run.device
+        )
+    else:
+        chosen = used_concepts(run, index, extractor.top_k)
+        predicate_set = named_predicates(run, index, chosen, given_names(extractor.concepts))
     return predicate_set, predicate_set.tabulate(run.rows, activations, run.predictions)

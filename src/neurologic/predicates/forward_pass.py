@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 
-from neurologic._utils.checks import check_row_order
+from neurologic._utils.checks import Seed, check_row_order, make_rng
 from neurologic._utils.warn import warn
 from neurologic.data.inputs import Inputs
 from neurologic.models.adapters.huggingface import TokenNetwork
@@ -19,11 +19,12 @@ from neurologic.models.layers import Layer
 from neurologic.models.network import Network
 from neurologic.models.runtime.devices import Device, autocast_type, resolve_device
 from neurologic.models.runtime.workers import read_rows
-from neurologic.models.tracing.locating import first_trace, locate_layers
+from neurologic.models.tracing.locating import Names, first_trace, locate_layers
 from neurologic.models.tracing.scores import checked_outputs
 from neurologic.models.tracing.verification import check_own_predictions
 from neurologic.predicates.binding import decoder_for
 from neurologic.predicates.classes import Classes, check_labels
+from neurologic.predicates.concepts.sources import check_concepts, with_concepts
 from neurologic.predicates.decoders import OutputDecoder, Predictions
 from neurologic.predicates.predictor import Predictor, check_rows, precomputed_activations
 from neurologic.predicates.purity.activations import Matrix
@@ -59,13 +60,15 @@ def forward_pass(
     model: Any,
     X: Any,
     y: ArrayLike | None = None,
-    layers: Sequence[int | str] | None = (),
+    layers: Names | None = (),
     *,
     target: Target | None = None,
     class_names: Any = None,
     device: Device | Sequence[Device] | None = None,
     dtype: str | torch.dtype | None = None,
     n_jobs: int | None = None,
+    concepts: Any = None,
+    random_state: Seed = None,
     **options: Any,
 ) -> ForwardPass:
     """Check the input, and run the model over it once. The arguments are PredicateExtractor's.
@@ -76,6 +79,7 @@ def forward_pass(
     devices: Sequence[Any] = device if isinstance(device, list | tuple) else [device]
     search_device = resolve_device(next(iter(devices), None))
     dtype = autocast_type(dtype)
+    check_concepts(concepts)
     rows = check_rows(X, has_model=model is not None)
     check_row_order(rows.index, y=y)
     y = None if y is None else check_labels(y, len(rows))
@@ -84,14 +88,25 @@ def forward_pass(
     if model is None:
         if target is not None:
             raise ValueError("target reads a model's output, so it needs a model. Pass y instead.")
+        if concepts is not None:
+            raise ValueError(
+                "Concepts are tested by removing them, so they need a model. Pass one."
+            )
         activations = [precomputed_activations(rows)]
         predictor, _ = Predictor.fit(None, OutputDecoder(class_names), rows, None, y, n_jobs)
         labels = _labels_to_learn(predictor.classes, None, y)
         return ForwardPass(predictor, rows, [None], activations, None, labels, search_device)
 
     network = open_network(model, rows, needs_head=target is not None, device=device, **options)
-    decoder, located = _set_up(network, rows, y, layers, target, class_names)
+    if for_concepts := concepts is not None:
+        network.pooling = options.get("pooling")  # and not that of a sentence-transformers model
+    decoder, located = _set_up(network, rows, y, layers, target, class_names, for_concepts)
     network.dtype = dtype  # only now, since tracing needs full precision
+    if for_concepts:
+        rng = make_rng(random_state)
+        located = [
+            with_concepts(x, concepts, refreshed(network), rows, rng, n_jobs) for x in located
+        ]
     reading = read_rows(refreshed(network), rows, located, None, decoder.reduce, n_jobs)
     predictor, predictions = Predictor.fit(network, decoder, rows, reading.outputs, y, n_jobs)
     labels = _labels_to_learn(predictor.classes, predictions, y)
@@ -106,9 +121,10 @@ def _set_up(
     network: Network,
     rows: Inputs,
     y: np.ndarray | None,
-    layers: Sequence[int | str] | None,
+    layers: Names | None,
     target: Target | None,
     class_names: Sequence[Any] | None,
+    for_concepts: bool,
 ) -> tuple[OutputDecoder, list[Layer]]:
     """Trace a few rows, to learn how to call the network and how to read its output and layers."""
     if isinstance(target, Tokens) and isinstance(network, TokenNetwork):
@@ -119,7 +135,7 @@ def _set_up(
     trace = first_trace(network, rows)
     if not (callable(target) or isinstance(target, Tokens)):
         decoder = replace(decoder, output_spec=checked_outputs(trace))
-    return decoder, locate_layers(network, trace, rows, layers, decoder.reduce)
+    return decoder, locate_layers(network, trace, rows, layers, decoder.reduce, for_concepts)
 
 
 def _labels_to_learn(
@@ -179,7 +195,7 @@ def _check_autocast(predictor: Predictor, rows: Inputs, predictions: Predictions
         fraction = np.mean(expected.predictions != predictions.predictions[indices])
         if fraction > _AUTOCAST_TOLERANCE:
             warn(
-                f"In {network.dtype} the network changes its answer on {fraction:.0%} of "
+                f"In {network.dtype} the network's prediction changes on {fraction:.0%} of "
                 f"{len(indices)} rows. The rules and their fidelity describe the network in that "
                 "precision. To explain it in full precision, drop dtype."
             )

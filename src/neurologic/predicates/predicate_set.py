@@ -48,6 +48,7 @@ class PredicateSet:
     layer: Layer | None
     predicates: pd.DataFrame
     conditions: dict[str, Fires]
+    concepts: pd.DataFrame | None = None  # if it has any, a "neuron" is a concept's position
 
     @classmethod
     def fit(
@@ -59,15 +60,11 @@ class PredicateSet:
         top_k: int | None,
         device: torch.device | None,
     ) -> "PredicateSet":
-        labels, codes = np.unique(target, return_inverse=True)
-        purest = purest_varying(activations, codes, top_k, device)
-        purest = purest._replace(threshold=purest.threshold.double())
-        predicates = pd.DataFrame({key: x.flatten().numpy() for key, x in purest._asdict().items()})
-        predicates.insert(0, "class", np.repeat(labels, purest.neuron.shape[1]))
+        predicates = purest_predicates(activations, target, top_k, device)
         pairs = zip(predicates["neuron"].tolist(), predicates["class"].tolist(), strict=True)
         names = [f"n{neuron}_{predictor.classes.name_of(label)}" for neuron, label in pairs]
         predicates.insert(0, "name", names)
-        shown = _short_thresholds(activations, predicates)
+        shown = short_thresholds(activations, predicates)
         conditions = map(Fires, names, predicates["neuron"].tolist(), shown)
         return cls(predictor, layer, predicates, dict(zip(names, conditions, strict=True)))
 
@@ -97,7 +94,8 @@ class PredicateSet:
         return self.predicates["threshold"].to_numpy()
 
     def equals(self, other: "PredicateSet") -> bool:
-        return self is other or self.predicates.equals(other.predicates)
+        columns = ["name", "class", "neuron", "threshold"]  # concepts may have been renamed
+        return self is other or self.predicates[columns].equals(other.predicates[columns])
 
     def names_by_class(self) -> dict[Scalar, list[str]]:
         """Return each class's predicates, purest first."""
@@ -203,6 +201,18 @@ class PredicateSet:
         return TruthTable.with_provenance(frame, provenance)
 
 
+def purest_predicates(
+    activations: Matrix, target: np.ndarray, top_k: int | None, device: torch.device | None
+) -> pd.DataFrame:
+    """Return ``class``, ``neuron``, ``threshold``, ``purity`` and ``support``, purest first."""
+    labels, codes = np.unique(target, return_inverse=True)
+    purest = purest_varying(activations, codes, top_k, device)
+    purest = purest._replace(threshold=purest.threshold.double())
+    predicates = pd.DataFrame({key: x.flatten().numpy() for key, x in purest._asdict().items()})
+    predicates.insert(0, "class", np.repeat(labels, purest.neuron.shape[1]))
+    return predicates
+
+
 def _chunks(values: Matrix, neurons: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
     """Yield chunks of rows, transposed to (neurons, rows) as a truth table is stored."""
     step = max(_CHUNK_VALUES // max(values.shape[1], len(neurons)), 1)
@@ -218,7 +228,7 @@ def _chunks(values: Matrix, neurons: np.ndarray) -> Iterator[tuple[slice, np.nda
         yield slice(start, start + step), chunk.T[neurons]
 
 
-def _short_thresholds(activations: Matrix, predicates: pd.DataFrame) -> list[float]:
+def short_thresholds(activations: Matrix, predicates: pd.DataFrame) -> list[float]:
     """Round each threshold for printing, by at most half its distance to any activation."""
     exact = predicates["threshold"].to_numpy()
     tolerance = np.full(len(exact), np.inf)

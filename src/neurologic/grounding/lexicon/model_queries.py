@@ -12,10 +12,10 @@ from neurologic.grounding.lexicon.candidates import WORD, Candidates
 from neurologic.grounding.lexicon.lone_words import LoneWords, query_lone_words, run_by_length
 from neurologic.grounding.lexicon.teacher import Teacher
 from neurologic.grounding.lexicon.training_set import TrainingSet, deletions
-from neurologic.grounding.words.training_words import TrainingWords
 from neurologic.grounding.words.vocabulary import Vocabulary, as_words, choose_words, whole_words
 from neurologic.logic.window import read_part
 from neurologic.models.tracing.truncation import find_window
+from neurologic.predicates.training_words import TrainingWords
 from neurologic.predicates.truth_table import Provenance
 from neurologic.text.entries import LexicalIndex
 

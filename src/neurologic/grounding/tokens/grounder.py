@@ -43,13 +43,13 @@ from neurologic.grounding.tokens.templates import choose_templates
 from neurologic.grounding.words.base import TextGrounder
 from neurologic.grounding.words.baseline import bag_of_words
 from neurologic.grounding.words.highlights import TextExplanation, text_column
-from neurologic.grounding.words.training_words import TrainingWords
 from neurologic.grounding.words.vocabulary import as_listed
 from neurologic.logic.bands import shown_labels
 from neurologic.logic.rows import Scalar, scalar
 from neurologic.logic.simplify import RowSets, shorten, simplify
 from neurologic.logic.window import WindowedRows
 from neurologic.models.tracing.truncation import find_window
+from neurologic.predicates.training_words import TrainingWords
 from neurologic.rules.base import target_of
 from neurologic.text.templates import BUILT_IN_TEMPLATES, Nlp, Template
 

@@ -15,9 +15,9 @@ import pandas as pd
 
 from neurologic._utils.progress import progress_bar
 from neurologic.grounding.tokens.protection import Protection
-from neurologic.grounding.words.training_words import TrainingWords
 from neurologic.logic.window import blanked
 from neurologic.models.interventions.word_masking import WordMasking
+from neurologic.predicates.training_words import TrainingWords
 from neurologic.text.entries import Passage, n_words
 from neurologic.text.templates import Nlp, Template, locate
 from neurologic.text.words import Word, find_words, folded, spellings

@@ -8,9 +8,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import chi2
 from sklearn.linear_model import LogisticRegression
 
-from neurologic.grounding.words.training_words import TrainingWords
 from neurologic.logic import Points, RuleSet
 from neurologic.predicates.classes import Classes
+from neurologic.predicates.training_words import TrainingWords
 from neurologic.rules.measures import majority
 from neurologic.rules.points import clauses_for
 from neurologic.text.entries import LexicalIndex, split_entry

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from neurologic._utils.warn import warn
-from neurologic.grounding.words.training_words import TrainingWords
+from neurologic.predicates.training_words import TrainingWords
 from neurologic.text.entries import Passage, as_entry, printed_tokens, split_entry
 from neurologic.text.words import find_words, folded
 

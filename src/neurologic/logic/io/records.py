@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, get_args, get_origin
 
 from neurologic.logic.clause import Clause, Condition, points_in
-from neurologic.logic.conditions import Fires, HasWord, Named
+from neurologic.logic.conditions import Concept, Fires, HasWord, Named
 from neurologic.logic.formulas import OPERATIONS, Call, Formula
 from neurologic.logic.lexicons import Member, Points
 from neurologic.logic.rows import Scalar, scalar
@@ -21,7 +21,7 @@ NamedFunctions = Mapping[str, Callable[..., Any]]
 # A record's kind is its class in snake case, so class and field names are part of the file format.
 _KINDS = {
     cls: re.sub(r"\B([A-Z])", r"_\1", cls.__name__).lower()
-    for cls in (*get_args(Formula), *get_args(Condition), Fires, Named)
+    for cls in (*get_args(Formula), *get_args(Condition), Fires, Named, Concept)
 }
 _TYPE_NAMES = {str: "text", bool: "flag", float: "number", int: "integer", list: "list"}
 

@@ -19,7 +19,12 @@ FORMAT = "neurologic-rules"
 VERSION = 3
 MAX_BYTES = 64 * 2**20
 _CHECKSUM_DIGITS = 12
-_ONLY_PRINTED = {"has_any": ("name", "unseen"), "named": ("name",), "at_least": ("group",)}
+_ONLY_PRINTED = {
+    "has_any": ("name", "unseen"),
+    "named": ("name",),
+    "at_least": ("group",),
+    "concept": ("name", "name_precision"),
+}
 
 Functions = Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 Built = TypeVar("Built")

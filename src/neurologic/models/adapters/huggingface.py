@@ -16,6 +16,7 @@ from neurologic._utils.warn import warn
 from neurologic.data.inputs import Inputs, Pair, as_inputs, as_texts_or_pairs
 from neurologic.models.adapters.alignment import aligned_offsets
 from neurologic.models.adapters.hub import HubNetwork
+from neurologic.models.layers import Layer
 from neurologic.models.network import Batch, Batches, index_chunks
 from neurologic.models.runtime.borrowing import Undo, undoing
 from neurologic.models.runtime.devices import device_of
@@ -194,12 +195,12 @@ class TokenNetwork(HubNetwork):
             encoded = self._as_arrays(plain)
         else:
             *encoded, template = self._encode([*sides, self._as_row("")])
-        special = list(set(self.tokenizer.all_special_ids) - {self.tokenizer.unk_token_id})
         for text, encoding, fields in zip(texts, plain, encoded, strict=True):
             offsets = np.array(encoding["offset_mapping"], dtype=np.int64).reshape(-1, 2)
             if isinstance(text, Pair):
                 offsets[[side == 1 for side in encoding["sides"]]] += text.boundary
-            offsets[np.isin(encoding["input_ids"], special)] = 0  # a literal "[MASK]" is no word
+            # A literal "[MASK]" is no word.
+            offsets[np.isin(encoding["input_ids"], self._special_ids)] = 0
             if self.encoder is not None:
                 ids, template_ids = fields[0].tolist(), template[0].tolist()
                 offsets = aligned_offsets(ids, encoding["input_ids"], offsets, template_ids)
@@ -275,6 +276,19 @@ class TokenNetwork(HubNetwork):
             return self.module(**batch, **options)
 
         return undoing(with_pad_id)
+
+    def _position_mask(self, batch: Batch, layer: Layer, n_positions: int) -> Tensor | None:
+        mask = super()._position_mask(batch, layer, n_positions)
+        ids = batch["input_ids"]
+        if not layer.skips_special_tokens or ids.shape[1] != n_positions:
+            return mask
+        mask = torch.ones_like(ids, dtype=torch.bool) if mask is None else mask
+        is_text = mask & ~torch.isin(ids, ids.new_tensor(self._special_ids))
+        return torch.where(is_text.any(1, keepdim=True), is_text, mask)
+
+    @cached_property
+    def _special_ids(self) -> list[int]:
+        return sorted(set(self.tokenizer.all_special_ids) - {self.tokenizer.unk_token_id})
 
     def lengths_read(self, batch: Batch) -> Tensor | None:
         return None if self.next_token else super().lengths_read(batch)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from neurologic.data.inputs import Inputs
+from neurologic.models.dictionaries import Dictionary
 from neurologic.models.layers import Layer
 from neurologic.models.layouts import Arranged, Values, padded, unpadded
 from neurologic.models.network import Batch, Network, Reducer
@@ -16,8 +17,8 @@ from neurologic.models.runtime.hooks import Hooks, on_run
 from neurologic.models.runtime.tensors import cloned
 from neurologic.models.runtime.workers import map_shards
 
-# From a batch's codes, and its rows of the settings, to new codes. It must not work in place.
-Edit = Callable[[Arranged, Tensor], Tensor]
+# From a batch's activations, and its rows of the settings, to new activations. Never in place.
+Edit = Callable[[Arranged, Dictionary, Tensor], Tensor]
 
 
 def run_edited(
@@ -66,18 +67,11 @@ def _run_to_edit(network: Network, batch: Batch, layer: Layer) -> int:
 def edited(
     network: Network, batch: Batch, layer: Layer, edit: Edit, settings: Tensor, values: Values
 ) -> Values:
-    """Return ``h + decode(edit(z)) - decode(z)``, where ``z = encode(h)``, laid out as ``h`` was.
-
-    This keeps whatever the dictionary fails to reconstruct.
-    """
+    """Return a layer's tensor after an edit, laid out as it was."""
     tensor, lengths = padded(values)
     arranged = network.arranged(batch, len(settings), layer, tensor, lengths)
-    codes = arranged.encoded(layer.dictionary)
-    before = layer.dictionary.decode(codes.values)
-    after = layer.dictionary.decode(edit(codes, settings))
-    # In this order, an edited neuron gets exactly its new value. All others keep their bits.
-    new = ((arranged.values - before) + after).to(tensor.dtype)
-    changed = after != before
+    new = edit(arranged, layer.dictionary, settings).to(tensor.dtype)
+    changed = new != arranged.values
 
     # Arranging may copy, so the way back is to arrange each value's flat index too.
     indices = torch.arange(tensor.numel(), device=tensor.device).view(tensor.shape)

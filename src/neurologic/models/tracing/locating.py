@@ -13,7 +13,7 @@ from torch import Tensor
 
 from neurologic._utils.checks import suggestion
 from neurologic._utils.warn import warn
-from neurologic.data.inputs import Inputs
+from neurologic.data.inputs import Inputs, Texts
 from neurologic.models.adapters.huggingface import HubNetwork, TokenNetwork
 from neurologic.models.layers import INPUT, Layer
 from neurologic.models.network import Network, Reducer
@@ -23,7 +23,7 @@ from neurologic.models.tracing.axes import find_layout
 from neurologic.models.tracing.batching import find_padding, ignores_padding, needs_single_rows
 from neurologic.models.tracing.trace import Trace, find_calling
 
-Names = Sequence[int | str]  # of layers, or their numbers
+Names = Sequence[int | str | None]  # of layers, or their numbers. None is the default layer.
 
 _NAME = re.compile(rf"(?P<path>.*?)(?P<input>{INPUT})?(?::(?P<run>[1-9]\d*))?")
 _WRAPPER_PREFIX = re.compile(r"^((_orig_mod|module)\.)+")
@@ -43,7 +43,12 @@ def first_trace(network: Network, rows: Inputs) -> Trace:
 
 
 def locate_layers(
-    network: Network, trace: Trace, rows: Inputs, wanted: Names | None, reducer: Reducer
+    network: Network,
+    trace: Trace,
+    rows: Inputs,
+    wanted: Names | None,
+    reducer: Reducer,
+    for_concepts: bool = False,
 ) -> list[Layer]:
     """Resolve the wanted layers (None for all numbered ones), with their layout and pooling."""
     ran = list(dict.fromkeys(step.path for step in trace.steps))
@@ -51,11 +56,14 @@ def locate_layers(
     if wanted is None:
         chosen = numbered or [_resolve(trace, numbered, 1)]
     else:
-        chosen = [_resolve(trace, numbered, name) for name in wanted]
+        default = _layer_for_concepts(trace, numbered) if for_concepts else -1
+        chosen = [_resolve(trace, numbered, default if name is None else name) for name in wanted]
     layers = [_one_run(trace, layer, layer in numbered) for layer in chosen]
     layers = [replace(layer, layout=find_layout(trace, layer)) for layer in layers]
     if isinstance(network, HubNetwork) and numbered:
         layers = _pooled_like_the_head(trace, network, numbered[-1], layers)
+    if for_concepts:
+        layers = [_pooled_for_concepts(network, rows, numbered, layer) for layer in layers]
     if is_plain := not (isinstance(network, HubNetwork) and network.is_from_hub):
         padding = find_padding(trace)
         layers = [replace(layer, padding=padding) for layer in layers]
@@ -70,6 +78,25 @@ def locate_layers(
     if may_mix_rows and halving(partial(needs_single_rows, trace, rows, layers, reducer)):
         network.batch_size = 1
     return layers
+
+
+def _layer_for_concepts(trace: Trace, numbered: list[Layer]) -> int:
+    """Choose two thirds of a transformer's depth. In its last block, only one token matters."""
+    attends = any("Attention" in type(child).__name__ for child in trace.module.modules())
+    return round(2 * len(numbered) / 3) - len(numbered) - 1 if attends and numbered else -1
+
+
+def _pooled_for_concepts(
+    network: Network, rows: Inputs, numbered: list[Layer], layer: Layer
+) -> Layer:
+    """Pool tokens by their maximum, and pixels by their mean, unless only one position is read."""
+    pooling = network.pooling or layer.pooling
+    is_last_block = bool(numbered) and layer.name == numbered[-1].name
+    if pooling in ("first", "last") and (network.pooling or is_last_block):
+        return layer
+    has_tokens = isinstance(network, TokenNetwork) or isinstance(rows, Texts) or network.embeds
+    has_tokens = has_tokens and getattr(network.module, "main_input_name", "") != "pixel_values"
+    return replace(layer, pooling="max" if has_tokens else "mean", skips_special_tokens=True)
 
 
 def _resolve(trace: Trace, numbered: list[Layer], wanted: int | str) -> Layer:

@@ -1,0 +1,1 @@
+"""Concepts: directions in a layer. Finding them, choosing their predicates, and naming them."""

@@ -1,0 +1,89 @@
+"""From a class's concepts to named predicates, with a threshold at which each name is true."""
+
+import numpy as np
+import pandas as pd
+
+from neurologic.data.input_kind import InputKind
+from neurologic.logic import Concept, Fires
+from neurologic.predicates.concepts.names import TRUE_ENOUGH, Name, predicate_names
+from neurologic.predicates.concepts.word_names import word_names
+from neurologic.predicates.forward_pass import ForwardPass
+from neurologic.predicates.predicate_set import PredicateSet, short_thresholds
+
+_LEAST_SUPPORT = 10  # rows, for a further threshold
+_NARROWER = 0.75  # a further threshold keeps at most this fraction of the rows of the one below
+_MAX_NAMED = 256  # in a larger dictionary, only the concepts that have predicates get names
+
+
+def named_predicates(
+    run: ForwardPass, index: int, chosen: pd.DataFrame, given: list[str] | None
+) -> PredicateSet:
+    """Name the ``chosen`` concepts, unless their names are ``given``, and add higher thresholds."""
+    activations = np.asarray(run.activations[index])
+    size = activations.shape[1]
+    wanted = list(range(size)) if size <= _MAX_NAMED else sorted(set(chosen["neuron"]))
+    names = {} if given else _names(run, index, wanted)
+    concepts = _concept_table(activations, names, given)
+
+    records = []
+    for label, concept, purest in chosen[["class", "neuron", "threshold"]].to_numpy(object):
+        values, in_class, name = activations[:, concept], run.labels == label, names.get(concept)
+        stem = f"c{concept}_{run.predictor.classes.name_of(label)}"
+        for level, threshold in enumerate(_thresholds(values, in_class, purest, name), 1):
+            holds = values >= threshold
+            record = {"name": stem if level == 1 else f"{stem}:{level}", "class": label}
+            record |= {"neuron": concept, "threshold": threshold}
+            record["purity"] = 1 + holds[in_class].mean() - holds[~in_class].mean()
+            record["support"] = holds.sum()
+            record["name_precision"] = np.nan if name is None else name.holds[holds].mean()
+            records.append(record)
+    predicates = pd.DataFrame(records)
+
+    shown = short_thresholds(activations, predicates)
+    printed = predicate_names(predicates, concepts["name"].to_dict())
+    conditions: dict[str, Fires] = {}
+    for row, threshold, text in zip(predicates.itertuples(), shown, printed, strict=True):
+        precision = None if np.isnan(row.name_precision) else round(row.name_precision, 3)
+        conditions[row.name] = Concept(row.name, row.neuron, threshold, text, precision)
+    return PredicateSet(run.predictor, run.layers[index], predicates, conditions, concepts)
+
+
+def _names(run: ForwardPass, index: int, concepts: list[int]) -> dict[int, Name]:
+    predictor, layer, activations = run.predictor, run.layers[index], run.activations[index]
+    assert layer is not None
+    if predictor.input_kind in (InputKind.TEXTS, InputKind.TEXT_PAIRS):
+        network = predictor.current_network()
+        return word_names(network, layer, run.rows, np.asarray(activations), concepts)
+    return {}
+
+
+def _concept_table(
+    activations: np.ndarray, names: dict[int, Name], given: list[str] | None
+) -> pd.DataFrame:
+    index = pd.RangeIndex(activations.shape[1], name="concept")
+    found = [names[i].text if i in names else f"concept {i}" for i in index]
+    texts = pd.Series(given or found, index)
+    texts = texts.mask(texts.duplicated(keep=False), texts + " #" + index.astype(str))
+    return pd.DataFrame({"name": texts, "mean": activations.mean(0), "max": activations.max(0)})
+
+
+def _thresholds(
+    values: np.ndarray, in_class: np.ndarray, purest: float, name: Name | None
+) -> list[float]:
+    """Return the purest threshold, and a higher one that makes the name true or the class sure."""
+    order = np.argsort(-values, kind="stable")[: np.count_nonzero(values >= purest)]
+    ordered = values[order].astype(np.float64)
+    # A cut keeps so many of the highest rows.
+    cuts = np.flatnonzero(ordered[:-1] > ordered[1:]) + 1
+    cuts = cuts[(cuts >= _LEAST_SUPPORT) & (cuts <= _NARROWER * len(order))]
+    if not len(cuts):
+        return [purest]
+    hits = in_class[order].cumsum()
+    # How far the rows above a cut exceed the class's rate among all holders, in standard errors.
+    rate = hits[-1] / len(order)
+    excess = (hits[cuts - 1] - rate * cuts) / np.sqrt(cuts * (1 - cuts / len(order)))
+    chosen = cuts[excess.argmax()] if excess.max() > 3 * np.sqrt(rate * (1 - rate)) else None
+    if name is not None and name.holds[order].mean() < TRUE_ENOUGH:
+        is_true = name.holds[order].cumsum()[cuts - 1] >= TRUE_ENOUGH * cuts
+        chosen = cuts[is_true][-1] if is_true.any() else chosen
+    return [purest] if chosen is None else [purest, ordered[chosen - 1 : chosen + 1].mean()]

@@ -1,0 +1,72 @@
+"""Choosing each class's concepts: the purest ones that the network really uses."""
+
+import numpy as np
+import pandas as pd
+
+from neurologic.data.input_kind import InputKind
+from neurologic.models.interventions.patching import run_ablated
+from neurologic.predicates.forward_pass import ForwardPass
+from neurologic.predicates.predicate_set import purest_predicates
+
+_CANDIDATES = 3  # for each place in a class
+_LEAST_PURITY = 1.01
+_LEAST_EFFECT = 0.02  # as a fraction of the typical lead of a row's class
+_TESTED_ROWS = 8  # for each candidate
+_TESTED_CHEAP_ROWS = 64  # of a table, or where the target gives only labels
+
+
+def used_concepts(run: ForwardPass, index: int, top_k: int | None) -> pd.DataFrame:
+    """Return up to ``top_k`` concepts a class, as ``purest_predicates`` does neurons."""
+    n_candidates = top_k and _CANDIDATES * top_k
+    candidates = purest_predicates(run.activations[index], run.labels, n_candidates, run.device)
+    candidates = candidates[candidates["purity"] >= _LEAST_PURITY]
+    # Without predictions there is nothing that a removal could change.
+    is_tested = pd.Series(run.predictions is None, candidates.index)
+    while True:
+        chosen = candidates.groupby("class").head(top_k or len(candidates))
+        if (untested := chosen[~is_tested[chosen.index]]).empty:
+            break
+        is_tested[untested.index] = True
+        candidates = candidates.drop(
+            untested.index[_effects(run, index, untested) <= _LEAST_EFFECT]
+        )
+    if chosen.empty:
+        raise ValueError(
+            "No concept both goes with a class and changes the network's output when removed. "
+            "Choose a layer that the rest of the network reads, other concepts, or concepts=None."
+        )
+    return chosen.reset_index(drop=True)
+
+
+def _effects(run: ForwardPass, index: int, candidates: pd.DataFrame) -> np.ndarray:
+    """Remove each concept from a few rows of its class, and measure how far that class falls."""
+    predictor, before, layer = run.predictor, run.predictions, run.layers[index]
+    assert before is not None
+    assert layer is not None
+    is_cheap = predictor.input_kind is InputKind.TABLE or before.values.ndim == 1
+    count = _TESTED_CHEAP_ROWS if is_cheap else _TESTED_ROWS
+    holders = []
+    for label, concept, threshold in candidates[["class", "neuron", "threshold"]].to_numpy(object):
+        values = run.activations[index][:, concept]
+        rows = np.flatnonzero((values >= threshold) & (run.labels == label))
+        by_value = rows[np.argsort(-values[rows], kind="stable")]
+        holders.append(by_value[:: -(-len(rows) // count)])
+    owners = np.repeat(np.arange(len(holders)), list(map(len, holders)))
+    rows = np.concatenate(holders)
+    order = rows.argsort(kind="stable")  # some containers can only be read in order
+    rows, owners = rows[order], owners[order]
+
+    concepts = candidates["neuron"].to_numpy()[owners]
+    network, reduce = predictor.current_network(), predictor.decoder.reduce
+    outputs = run_ablated(network, run.rows.take(rows), layer, concepts, reduce, predictor.n_jobs)
+    assert outputs is not None
+    columns = pd.Index(predictor.classes.labels).get_indexer(run.labels)
+    leads = _leads(before.margins, columns)
+    falls = leads[rows] - _leads(predictor.decode(outputs.values).margins, columns[rows])
+    return np.bincount(owners, falls.clip(0)) / np.bincount(owners) / np.median(np.abs(leads))
+
+
+def _leads(margins: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Return how far each row's class is ahead of the best other class."""
+    is_own = np.arange(margins.shape[1]) == columns[:, None]
+    return margins[is_own] - np.where(is_own, -np.inf, margins).max(1)
