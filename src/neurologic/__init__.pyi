@@ -24,6 +24,7 @@ from .logic.ruleset import RuleSet as RuleSet
 from .models.adapters.loading import list_layers as list_layers
 from .predicates.extractor import PredicateExtractor as PredicateExtractor
 from .predicates.purity.search import purity_search as purity_search
+from .repair.erasing import erase as erase
 from .report.page import write_report as write_report
 from .rules.learner import DNFRuleLearner as DNFRuleLearner
 from .rules.scoring import (

@@ -53,6 +53,13 @@ class Layout:
         ends = range(-len(self.neurons), 0)
         return values.movedim((rows, *self.neurons), (0, *ends)).reshape(n_rows, -1, width)
 
+    def neurons_last(self, values: Tensor) -> Tensor:
+        """Return a view whose last axes hold the neurons. It needs no number of rows."""
+        if self.channels is not None:
+            sizes = (-1, self.channels) if self.neurons == (-1,) else (self.channels, -1)
+            values = values.unflatten(-1, sizes)
+        return values.movedim(self.neurons, tuple(range(-len(self.neurons), 0)))
+
 
 class Arranged(NamedTuple):
     """A layer's activations, or their codes, and how to pool them."""

@@ -21,6 +21,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from neurologic.logic.rows import require_columns
+from neurologic.models.interventions.erasure import Eraser, erasures_of
 from neurologic.models.network import Network
 from neurologic.models.outputs import OutputSpec
 
@@ -78,6 +79,8 @@ def from_mlp(mlp: MLPClassifier | MLPRegressor) -> Network:
     del module[-1]
     if mlp.out_activation_ == "exp":
         module.append(_Exp())
+    for erasure in erasures_of(mlp):
+        Eraser(module, erasure)
     names = getattr(mlp, "feature_names_in_", None)
     steps = [] if names is None else [_ByName(list(names))]
     return Network(module, steps, classes, output_spec=output_spec)

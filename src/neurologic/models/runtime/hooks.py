@@ -54,6 +54,11 @@ def on_run(run: int | None, hook: Callable[[Any], Values | None]) -> Hook:
 def _call(thread: int, reads_input: bool, hook: Hook, _: nn.Module, *passed: Any) -> Any:
     if threading.get_ident() != thread:  # torch calls a hook in every thread that runs the module
         return None
+    return apply_hook(reads_input, hook, *passed)
+
+
+def apply_hook(reads_input: bool, hook: Hook, *passed: Any) -> Any:
+    """Call a hook on what torch passes, and return the result in the form that torch expects."""
     if reads_input:
         args, kwargs = passed
         if (edited := hook(first_values(args or kwargs))) is None:

@@ -1,0 +1,1 @@
+"""Taking a concept out of a model, and checking the result."""
