@@ -4,6 +4,7 @@ from .audit.counterfactuals.finder import counterfactuals as counterfactuals
 from .audit.evaluation import evaluate as evaluate
 from .audit.examples import top_examples as top_examples
 from .audit.neurons import neuron_effects as neuron_effects
+from .audit.predicates import predicate_effects as predicate_effects
 from .audit.stability import stability as stability
 from .audit.words import word_effects as word_effects
 from .feature_functions.cnn.estimator import SentenceCNN as SentenceCNN

@@ -94,6 +94,11 @@ class AuditContext:
         return TABLE if self.rows.is_table else OTHER
 
     @property
+    def unit(self) -> str:
+        """What to call one row."""
+        return "image" if self.colours else "text" if self.kind == TEXTS else "row"
+
+    @property
     def _holds_text_pairs(self) -> bool:
         """Two columns of strings may also be categories, so the pipeline has to decide."""
         fitted = self.network_predicates

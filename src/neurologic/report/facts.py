@@ -50,6 +50,9 @@ def _layer(context: AuditContext) -> str:
         return f"precomputed activations, {per_class}"
     width = predicate_set.layer.layout.width
     size = "" if width is None else f", of {width:,} neurons"
+    if predicate_set.concepts is not None:
+        size = f", read as {len(predicate_set.concepts):,} concepts"
+        per_class = f"up to {per_class}"
     return f"{predicate_set.layer.name!r}{size}; {per_class}"
 
 

@@ -8,7 +8,7 @@ from neurologic._display.formats import listed
 from neurologic._utils.intervals import mean_of
 from neurologic.audit.failures import is_unusual
 from neurologic.grounding.base import SURROGATE
-from neurologic.report.results import AuditResults
+from neurologic.report.results import AuditResults, Record
 
 Findings = Iterator[tuple[str, str, str]]  # the id of a section to link to, a headline, a detail
 
@@ -23,11 +23,36 @@ _NEARLY_PERFECT = 0.99
 _SEEN_FRACTION = 0.05
 _FEWEST_TEXTS = 5
 _SMALL_SHIFT = 0.02
+_SHORTCUT_GAIN = 0.2  # beyond the control's
+_SHORTCUT_EXTENT = 0.25
+_SHORTCUTS = 3
+_SMALL_LOSS = 0.2
 
 
-def findings_of(results: AuditResults) -> list[tuple[str, str, str]]:
-    checks = _rows, _agreement, _columns, _words, _groups, _classes, _clauses, _neurons, _errors
-    return [finding for check in checks for finding in check(results)]
+def findings_of(results: AuditResults, concepts: Record | None) -> list[tuple[str, str, str]]:
+    """Return the warnings. ``concepts`` is what ``tables.concepts`` gives."""
+    checks = _rows, _agreement, _columns, _words, _groups, _classes, _clauses, _neurons, _concepts
+    shortcuts = _shortcuts(results, concepts) if concepts else ()
+    return [*shortcuts, *(finding for check in (*checks, _errors) for finding in check(results))]
+
+
+def _shortcuts(results: AuditResults, concepts: Record) -> Findings:
+    if "extent" not in (effects := concepts["profiles"]):
+        return
+    wins_rows = effects["gained_low"] - effects["gained_random"] >= _SHORTCUT_GAIN
+    suspects = effects[wins_rows & (effects["extent"] <= _SHORTCUT_EXTENT)]
+    suspects = suspects.sort_values("gained", ascending=False).drop_duplicates(["class", "concept"])
+    parts = "an image" if results.unit == "image" else "a text's words"
+    for row in suspects.head(_SHORTCUTS).to_dict("records"):
+        label = results.name_of(row["class"])
+        detail = (
+            f"It fires on {row['extent']:.0%} of {parts}, yet inserting it turns "
+            f"{row['gained']:.0%} of other classes' {results.unit}s into \u201c{label}\u201d "
+            f"(control: {row['gained_random']:.0%})."
+        )
+        if results.unit == "image":
+            detail += concepts["examples"].get((row["class"], row["concept"]), "")
+        yield "concepts", f"A possible shortcut to \u201c{label}\u201d: {row['name']}.", detail
 
 
 def _rows(results: AuditResults) -> Findings:
@@ -150,6 +175,17 @@ def _neurons(results: AuditResults) -> Findings:
     if lost_all < 0.5:
         detail += f" Even the whole layer, at the positions that were read, changes {lost_all:.1%}."
     yield "neurons", "The predicates' neurons are not the network's mechanism.", detail
+
+
+def _concepts(results: AuditResults) -> Findings:
+    if results.concepts is None:
+        return
+    classes = results.concepts.drop_duplicates("class")
+    weak = classes[classes["class_lost_high"] < _SMALL_LOSS]
+    pairs = zip(weak["class"], weak["class_lost"], strict=True)
+    if items := [f"{results.name_of(label)} ({lost:.0%})" for label, lost in pairs]:
+        detail = f"Removing all of a class's concepts changes few predictions for {listed(items)}."
+        yield "concepts", "The network relies on more than these concepts.", detail
 
 
 def _errors(results: AuditResults) -> Findings:

@@ -55,8 +55,8 @@ def write_report(
     words : list or dict, optional
         Terms to test, as for ``word_effects``. By default, the top words of word rules.
     effects : bool, default=True
-        Whether to run the interventions on columns, words and neurons. For texts and images they
-        take about as long as a forward pass over 4,000 inputs.
+        Whether to run the interventions on columns, words, and neurons or concepts. For texts and
+        images they take about as long as a forward pass over 4,000 inputs, or more.
     title : str, optional
     max_rows : int, default=50
         How many disagreements to quote. All but the first few are folded away. With 0 the page
@@ -81,9 +81,11 @@ def write_report(
         grounder = results.grounder
         # A region grounder's rules are the hidden rules, which need not be shown twice.
         hidden = grounder.hidden_rules_ if grounder and grounder.unit != "predicate" else None
+        concepts = tables.concepts(results, max_rows)
         contents = {
             "facts": facts_of(results),
-            "findings": findings_of(results),
+            "findings": findings_of(results, concepts),
+            "concepts": concepts,
             "rules": tables.rules(results, max_rows),
             "hidden": results.score_clauses(hidden, results.context.table) if hidden else [],
             "hidden_legend": legend(hidden.clauses) if hidden else [],

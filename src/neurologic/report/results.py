@@ -10,11 +10,12 @@ from sklearn.pipeline import make_pipeline
 from neurologic._utils.checks import Seed, make_rng
 from neurologic._utils.intervals import fraction_of
 from neurologic.audit.columns import column_effects
-from neurologic.audit.context import TABLE, TEXTS, AuditContext, some_of
+from neurologic.audit.context import TABLE, AuditContext, some_of
 from neurologic.audit.disclosure import quotable_columns, quotable_table
 from neurologic.audit.evaluation import MAX_ROWS, assess, groups_of
 from neurologic.audit.failures import failure_rules, natural_groups, weak_groups
 from neurologic.audit.neurons import neuron_effects
+from neurologic.audit.predicates import predicate_effects
 from neurologic.audit.words import word_effects
 from neurologic.grounding.base import Grounder
 from neurologic.grounding.words.base import TextGrounder
@@ -43,9 +44,9 @@ class AuditResults:
         self.assessment = assess(context, given.labels_at(y, self.positions))
 
         self.is_table = context.kind == TABLE
-        self.unit = "text" if context.kind == TEXTS else "row"
-        if context.colours is not None:
-            self.unit = "image"
+        self.unit = context.unit
+        fitted = context.network_predicates
+        self.feature = "neuron" if fitted is None or fitted.concepts is None else "concept"
         seen = context.seen_in_fit
         held_out = "" if seen is None or seen.any() else "held-out "
         self.rows_checked = f"{self.n_rows:,} {held_out}{self.unit}s"
@@ -69,12 +70,13 @@ class AuditResults:
 
         self.columns: pd.DataFrame | None = None
         self.neurons: pd.DataFrame | None = None
+        self.concepts: pd.DataFrame | None = None
         self.words: pd.DataFrame | None = None
         self.word_classes: dict[str, Scalar] = {}  # according to the rules
         self.errors: dict[str, str] = {}  # the type of error, by the name of the audit
 
     def measure_effects(self, words: Collection[str] | None) -> None:
-        """Run the interventions on columns, words and neurons that apply to this pipeline."""
+        """Run the interventions on columns, words, and neurons or concepts, where they apply."""
         context = self.context
         pipeline = make_pipeline(*context.earlier, *context.steps)
 
@@ -98,6 +100,9 @@ class AuditResults:
             self.word_classes = context.last.leading_words(context.rule_rows, _TESTED_WORDS)
         if self.word_classes:
             self.words = attempt(word_effects, words=list(self.word_classes), max_texts=40)
+        if self.feature == "concept":
+            self.concepts = attempt(predicate_effects, random_state=self.random_state)
+            return
         max_rows = None if self.is_table else 300
         self.neurons = attempt(neuron_effects, max_rows=max_rows, random_state=self.random_state)
 

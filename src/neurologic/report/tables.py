@@ -5,12 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 
 from neurologic._display.formats import shown_value
+from neurologic._display.rendering import render
 from neurologic.audit.evaluation import by_group
 from neurologic.audit.examples import inputs_at, shown_input
+from neurologic.audit.profiles import examples_of, profiles_html, profiles_of
 from neurologic.grounding.base import Meaning
 from neurologic.logic import OneOf
+from neurologic.logic.conditions import Named
 from neurologic.logic.kinds import common_categories
 from neurologic.logic.legend import legend
 from neurologic.logic.naming import predicates_in
@@ -90,6 +94,8 @@ def predicates(results: AuditResults, max_rows: int) -> list[Record]:
     context = results.context
     if (predicate_set := context.network_predicates) is None:
         return []
+    if results.feature == "concept" and not results.grounder:  # ``concepts`` says it all
+        return []
     hidden = results.grounder.hidden_rules_ if results.grounder else context.rules
     names = [name for name in hidden.used_columns if name in predicate_set.conditions][:_PREDICATES]
     if not names:
@@ -113,6 +119,36 @@ def predicates(results: AuditResults, max_rows: int) -> list[Record]:
         }
         records.append(record)
     return records
+
+
+def concepts(results: AuditResults, max_rows: int) -> Record | None:
+    """Show each class as its concepts. All but their effects come from all the checked rows."""
+    if results.feature != "concept":
+        return None
+    context = results.context
+    labels = results.assessment.expected
+    profiles = profiles_of(context, labels)
+    if (effects := results.concepts) is not None:
+        profiles = profiles.join(effects.drop(columns=profiles.columns))
+    for part in predicates_in(context.rules.clauses):  # the user may have renamed some there
+        fitted = context.predicate_set.conditions.get(part.column)
+        if isinstance(part, Named) and isinstance(fitted, Named) and part.name != fitted.name:
+            profiles.loc[profiles["concept"] == part.neuron, "name"] = part.name
+            profiles.loc[profiles["concept"] == part.neuron, "name_precision"] = np.nan
+
+    def quote(indices: np.ndarray, first_columns: list[str]) -> Markup:
+        quoted = _quoted(results, indices, first_columns, max_columns=6)
+        rows = [[row["position"], *row["cells"]] for row in quoted["rows"]]
+        return render("table", rows, ["row", *quoted["header"]], (), "cells")
+
+    examples = examples_of(context, profiles, labels, max_rows, quote)
+    classes = [label for label in context.last.classes_.tolist() if label in labels]
+    return {
+        "profiles": profiles,
+        "examples": examples,
+        "body": profiles_html(profiles, examples, context.rules.class_names, results.unit),
+        "without": [results.name_of(x) for x in classes if x not in profiles["class"].tolist()],
+    }
 
 
 def disagreements(results: AuditResults, max_rows: int) -> Record:

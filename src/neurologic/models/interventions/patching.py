@@ -6,6 +6,7 @@ from torch import Tensor
 
 from neurologic.data.inputs import Inputs
 from neurologic.models.dictionaries import Dictionary
+from neurologic.models.interventions.ablation import remove
 from neurologic.models.interventions.editing import run_edited
 from neurologic.models.layers import Layer
 from neurologic.models.layouts import Arranged
@@ -34,14 +35,7 @@ def run_ablated(
     n_jobs: int | None,
 ) -> Reduced | None:
     """Return the outputs when one feature of each row is zero at every position."""
-    return run_edited(network, rows, layer, _ablate, features, reducer, n_jobs)
-
-
-def _ablate(activations: Arranged, dictionary: Dictionary, features: Tensor) -> Tensor:
-    codes = dictionary.encode(activations.values)
-    every_feature = torch.arange(codes.shape[-1], device=codes.device)
-    is_removed = features.to(codes.device)[:, None, None] == every_feature
-    return dictionary.edited(activations.values, codes, codes.masked_fill(is_removed, 0))
+    return run_edited(network, rows, layer, remove, features[:, None], reducer, n_jobs)
 
 
 def _patch(activations: Arranged, dictionary: Dictionary, new: Tensor) -> Tensor:

@@ -1,0 +1,266 @@
+"""Does the network run on each predicate's concept? Remove it, insert it, and mask its input."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from markupsafe import Markup
+from sklearn.base import BaseEstimator
+
+from neurologic._display.notebook import View
+from neurologic._display.rendering import render
+from neurologic._utils.call_cache import one_call
+from neurologic._utils.checks import Seed, check_count, make_rng
+from neurologic._utils.intervals import fraction_of
+from neurologic._utils.progress import progress_bar
+from neurologic.audit.context import AuditContext
+from neurologic.audit.profiles import Examples, examples_of, profiles_html, profiles_of, reads_words
+from neurologic.data.inputs import Inputs, as_passages
+from neurologic.grounding.lexicon.lone_words import run_by_length
+from neurologic.logic.bands import shown_labels
+from neurologic.logic.rows import Scalar
+from neurologic.models.interventions.ablation import control_for, insert, insertions, remove
+from neurologic.models.interventions.editing import Edit, run_edited
+from neurologic.models.interventions.region_masking import run_occluded
+from neurologic.models.network import index_chunks
+from neurologic.models.outputs import Reduced
+from neurologic.models.runtime.tensors import tensors_in
+from neurologic.predicates.concepts.showing import firing_pixels, firing_words, read_codes
+from neurologic.text.words import find_words
+
+# What one pass over all the predicates' rows may read by default. There are five such passes.
+_TOKEN_BUDGET = 20_000
+_VALUE_BUDGET = 25_000_000
+_FEWEST_ROWS, _MOST_ROWS = 20, 2000
+_SEARCHED = 30  # rows that are read for each that a predicate needs, since few may be holders
+_CLASS_ROWS = 3  # times as many as for one predicate
+_HELD_VALUES = 2**26
+
+
+@one_call()
+def predicate_effects(
+    pipeline: BaseEstimator, X: object, *, max_rows: int | None = None, random_state: Seed = None
+) -> pd.DataFrame:
+    """Remove and insert each predicate's concept or neuron, and count the predictions that change.
+
+    A predicate is tested on its holders: rows that the network gives its class, and on which it
+    holds. A notebook shows the result as each class's concepts, with examples.
+
+    Parameters
+    ----------
+    pipeline : Pipeline or PredicateExtractor
+        Fitted, on any kind of input.
+    X : rows
+    max_rows : int, optional
+        The most holders to test each predicate on, at up to five forward passes each. They are
+        sought among 30 times as many rows. The default is from 20 to 2,000: the larger the rows
+        and the more predicates, the fewer.
+    random_state : int or RandomState, optional
+
+    Returns
+    -------
+    DataFrame
+        A row per ``predicate``, with its ``class``, ``concept`` (or ``neuron``), its ``name``,
+        ``name_precision`` and ``threshold``. It ``holds`` on a fraction of the class, and
+        ``holds_elsewhere`` on one of the other rows. ``rows`` counts the holders tested.
+
+        - ``lost``: the fraction of them that leave the class when the concept is removed, as by
+          ``erase``.
+        - ``gained``: the fraction of other classes' rows that take the class when given a holder's
+          codes of the concept, position by position.
+        - ``class_lost``: the fraction of the class that leaves it without all its concepts.
+        - ``lost_random``, ``gained_random``, ``class_lost_random``: the same for a change of the
+          same size in a random direction.
+
+        Texts that go through a tokenizer, and images, have three more:
+
+        - ``extent``: the median fraction of a holder's words or pixels at which the concept fires,
+          with over half of its peak there.
+        - ``masked``: the fraction of holders that leave the class when those are masked or blurred.
+        - ``confirmed``: the same fraction among the holders that are ``lost``.
+
+        Each of these fractions but ``extent`` has a 95% interval, as ``lost_low`` to ``lost_high``.
+    """
+    check_count("max_rows", max_rows, optional=True)
+    context = AuditContext.of(pipeline, X, "predicate_effects")
+    rng = make_rng(random_state)
+    context.require_network()
+    size, budget = _row_size(context)
+    affordable = budget // (size * len(context.predicate_set.conditions))
+    count = max_rows or int(np.clip(affordable, _FEWEST_ROWS, _MOST_ROWS))
+    context = context.sample(_SEARCHED * count, rng)
+
+    labels = context.outputs.predictions
+    profiles = profiles_of(context, labels)
+    measures = _Experiment(context, max(_HELD_VALUES // size, 1), rng).run(count)
+    names = context.predicate_set.classes.printed
+    effects = PredicateEffects(profiles.join(pd.DataFrame(measures, profiles.index)))
+    effects["class"] = shown_labels(profiles["class"], names)
+    effects.examples = examples_of(context, profiles, labels)
+    effects.class_names = names
+    effects.unit = context.unit
+    return effects
+
+
+def _row_size(context: AuditContext) -> tuple[int, int]:
+    """Return how many tokens or other values the network takes for a row, and their budget."""
+    rows = context.sample(16).prepared
+    inputs = [tensors_in(batch)[0] for _, batch in context.predicate_set.network().batches(rows)]
+    size = max(sum(part.size for part in inputs) // len(rows), 1)
+    are_tokens = inputs[0].dtype.kind == "i"
+    return size, _TOKEN_BUDGET if are_tokens else _VALUE_BUDGET
+
+
+class _Experiment:
+    """Interventions on a sample. A trial is a row with a concept, which its thresholds share."""
+
+    def __init__(self, context: AuditContext, chunk_rows: int, rng: np.random.Generator) -> None:
+        self.context = context
+        self.predicate_set = context.predicate_set
+        self.labels = context.outputs.predictions
+        self.chunk_rows = chunk_rows
+        self.rng = rng
+        self.order = rng.permutation(len(self.labels))
+
+    def run(self, count: int) -> list[dict[str, float]]:
+        """Return each predicate's figures, on up to ``count`` holders."""
+        fitted = self.predicate_set.predicates
+        truth = self.context.response.table.to_numpy()
+        holders = [
+            self._first(holds & (self.labels == label), count)
+            for holds, label in zip(truth.T, fitted["class"], strict=True)
+        ]
+        sizes = list(map(len, holders))
+        if not any(sizes):
+            raise ValueError("No predicate holds on any row of its class in X. Pass more rows.")
+        pairs = np.c_[np.concatenate(holders), np.repeat(self.predicate_set.neurons, sizes)]
+        trials, places = np.unique(pairs, axis=0, return_inverse=True)
+        with progress_bar("Testing predicates", 4, "step") as bar:
+            outcomes = self._removed(trials[:, 0], trials[:, 1:])
+            bar.update()
+            codes = read_codes(self.predicate_set, self.context.prepared, *trials.T)
+            outcomes |= self._inserted(trials[:, 0], insertions(trials[:, 1], codes))
+            bar.update()
+            outcomes |= self._masked(trials[:, 0], codes)
+            bar.update()
+            by_class = self._class_effects(_CLASS_ROWS * count)
+        own_trials = np.split(places, np.cumsum(sizes)[:-1])
+        return [
+            _summary(pd.DataFrame(outcomes).iloc[own]) | by_class[label]
+            for own, label in zip(own_trials, fitted["class"], strict=True)
+        ]
+
+    def _first(self, is_eligible: np.ndarray, count: int) -> np.ndarray:
+        """Draw rows in one fixed order, so that nested sets of rows get overlapping draws."""
+        return self.order[is_eligible[self.order]][:count]
+
+    def _class_effects(self, count: int) -> dict[Scalar, dict[str, float]]:
+        concepts = self.predicate_set.predicates.groupby("class")["neuron"].unique().to_dict()
+        rows = np.concatenate([self._first(self.labels == label, count) for label in concepts])
+        most = max(map(len, concepts.values()))
+        removed = np.array([np.resize(concepts[label], most) for label in self.labels[rows]])
+        outcomes = self._removed(rows, removed)
+        figures: dict[Scalar, dict[str, float]] = {label: {} for label in concepts}
+        for label, own in figures.items():
+            for name, changed in outcomes.items():
+                own |= fraction_of(f"class_{name}", changed[self.labels[rows] == label])
+        return figures
+
+    def _removed(self, rows: np.ndarray, concepts: np.ndarray) -> dict[str, np.ndarray]:
+        real, control = self._edited(rows, remove, concepts)
+        return {"lost": real != self.labels[rows], "lost_random": control != self.labels[rows]}
+
+    def _inserted(self, donors: np.ndarray, settings: np.ndarray) -> dict[str, np.ndarray]:
+        labels = self.labels[donors]
+        if (self.labels == labels[0]).all():  # no row of another class could take this one
+            return dict.fromkeys(["gained", "gained_random"], np.full(len(donors), np.nan))
+        recipients = np.zeros_like(donors)
+        for label in np.unique(labels):
+            others = self.rng.permutation(np.flatnonzero(self.labels != label))
+            recipients[labels == label] = np.resize(others, np.count_nonzero(labels == label))
+        real, control = self._edited(recipients, insert, settings)
+        return {"gained": real == labels, "gained_random": control == labels}
+
+    def _edited(self, rows: np.ndarray, edit: Edit, settings: np.ndarray) -> list[np.ndarray]:
+        """Return the predictions under an edit, and under its control."""
+        network, layer = self.predicate_set.network(), self.predicate_set.layer
+        assert layer is not None
+        predictor = self.predicate_set.predictor
+        run = partial(run_edited, reducer=predictor.decoder.reduce, n_jobs=predictor.n_jobs)
+        chunks = index_chunks(len(rows), self.chunk_rows)
+        return [
+            self._decided([run(network, self._take(rows[i]), layer, how, by[i]) for i in chunks])
+            for how, by in ((edit, settings), control_for(edit, settings, self.rng))
+        ]
+
+    def _masked(self, rows: np.ndarray, codes: list[np.ndarray]) -> dict[str, np.ndarray]:
+        """Mask the input where a concept fires. The figures are NaN where that cannot be told."""
+        if self.context.colours is not None:
+            after, extents = self._occluded(rows, codes)
+        elif reads_words(self.context):
+            after, extents = self._without_words(rows, codes)
+        else:
+            return {}
+        changed = after != self.labels[rows]
+        outcomes = {"extent": extents, "masked": changed}
+        return {name: np.where(extents > 0, x, np.nan) for name, x in outcomes.items()}
+
+    def _occluded(self, rows: np.ndarray, codes: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        predictor = self.predicate_set.predictor
+        results = [
+            run_occluded(
+                self.predicate_set.network(),
+                self._take(rows[chunk]),
+                [partial(firing_pixels, codes[trial]) for trial in chunk],
+                predictor.decoder.reduce,
+                predictor.n_jobs,
+            )
+            for chunk in index_chunks(len(rows), self.chunk_rows)
+        ]
+        outputs, areas = zip(*results, strict=True)
+        return self._decided(list(outputs)), np.concatenate(areas)
+
+    def _without_words(
+        self, rows: np.ndarray, codes: list[np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        texts = as_passages(self._take(rows))
+        words = list(map(partial(firing_words, self.predicate_set.network()), texts, codes))
+        extents = np.array(list(map(len, words))) / [len(find_words(text)) or 1 for text in texts]
+        after = self.labels[rows]
+        if cases := [case for case in zip(texts, words, strict=True) if case[1]]:
+            masking = self.predicate_set.word_masking(self.context.prepared, keep_outputs=True)
+            after[extents > 0] = run_by_length(self.predicate_set, masking, cases).predictions
+        return after, extents
+
+    def _take(self, rows: np.ndarray) -> Inputs:
+        """Take rows with repeats, which an on-disk container may not support."""
+        distinct, places = np.unique(rows, return_inverse=True)
+        return self.context.prepared.take(distinct).take(places)
+
+    def _decided(self, outputs: list[Reduced | None]) -> np.ndarray:
+        values = [part.values for part in outputs if part is not None]
+        return self.predicate_set.decode(np.concatenate(values)).predictions
+
+
+def _summary(trials: pd.DataFrame) -> dict[str, float]:
+    figures: dict[str, float] = {"rows": len(trials)}
+    for name, outcomes in trials.items():
+        known = outcomes.dropna()
+        figures |= {name: known.median()} if name == "extent" else fraction_of(name, known)
+    if "masked" in trials:
+        figures |= fraction_of("confirmed", trials["masked"][trials["lost"]].dropna())
+    return figures
+
+
+class PredicateEffects(View):
+    _metadata = ["examples", "class_names", "unit"]  # noqa: RUF012
+    examples: Examples
+    class_names: dict[Scalar, str]
+    unit: str
+
+    def _html(self, shown: pd.DataFrame) -> Markup:
+        return profiles_html(shown, self.examples, self.class_names, self.unit)
+
+    def _repr_html_(self) -> str:
+        """The view folds long lists itself, and a cut by rows could split a class."""
+        return str(render("notebook", self._html(self)))

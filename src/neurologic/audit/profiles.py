@@ -1,0 +1,128 @@
+"""Each class as its concepts: their names, how often they hold, and examples."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from markupsafe import Markup
+
+from neurologic._display.formats import shown_value
+from neurologic._display.rendering import render
+from neurologic.audit.context import TABLE, AuditContext
+from neurologic.audit.examples import inputs_at, shown_input
+from neurologic.data.input_kind import InputKind
+from neurologic.data.inputs import as_passages
+from neurologic.logic.rows import Scalar
+from neurologic.models.colours import images_of
+from neurologic.predicates.concepts.showing import highlighted_text, outlined_image, read_codes
+
+Examples = dict[tuple[Scalar, int], Markup]  # by class and concept
+Quote = Callable[[np.ndarray, list[str]], Markup]  # lays out some rows, with some columns first
+
+MAX_CLASSES = 25
+_IMAGES = 6
+_OTHER_EXAMPLES = 3
+_COLUMNS = 6
+
+
+def profiles_of(context: AuditContext, labels: np.ndarray) -> pd.DataFrame:
+    """Describe each predicate, on rows of which ``labels`` gives the classes."""
+    predicate_set = context.predicate_set
+    fitted = predicate_set.predicates
+    conditions = predicate_set.conditions.values()
+    concepts, positions = predicate_set.concepts, predicate_set.neurons
+    names = [f"n{i}" if concepts is None else concepts["name"][i] for i in positions]
+    truth = context.response.table.to_numpy()
+    is_member = labels[:, None] == fitted["class"].to_numpy()
+    with np.errstate(invalid="ignore"):  # a class may have no rows, or all of them
+        columns = {
+            "class": fitted["class"].to_numpy(),
+            "neuron" if concepts is None else "concept": positions,
+            "name": names,
+            "name_precision": [getattr(part, "name_precision", None) for part in conditions],
+            "threshold": [part.threshold for part in conditions],
+            "holds": (truth & is_member).sum(0) / is_member.sum(0),
+            "holds_elsewhere": (truth & ~is_member).sum(0) / (~is_member).sum(0),
+        }
+    index = pd.Index(list(predicate_set.conditions), name="predicate")
+    return pd.DataFrame(columns, index).astype({"name_precision": float})
+
+
+def _keys(profiles: pd.DataFrame) -> list[str]:
+    return ["class", "concept" if "concept" in profiles else "neuron"]
+
+
+def examples_of(
+    context: AuditContext,
+    profiles: pd.DataFrame,
+    labels: np.ndarray,
+    limit: int = _IMAGES,
+    quote: Quote | None = None,
+) -> Examples:
+    """Show each concept of the commonest classes on the class's rows where it is strongest."""
+    count = min(limit, _OTHER_EXAMPLES if context.colours is None else _IMAGES)
+    common = profiles[profiles["class"].isin(pd.Series(labels).value_counts().index[:MAX_CLASSES])]
+    chosen = {}
+    names = {}
+    for key, group in common.groupby(_keys(profiles)):
+        predicate = group["threshold"].idxmin()
+        rows = np.flatnonzero(context.response.table[predicate].to_numpy() & (labels == key[0]))
+        strongest = rows[np.argsort(-context.activations(predicate)[rows], kind="stable")[:count]]
+        if len(strongest):
+            chosen[key] = strongest
+            names[key] = group["name"].iloc[0]
+    if not chosen:
+        return {}
+    if context.kind == TABLE and context.colours is None:
+        quote = quote or (lambda indices, first: _table(context, indices, first))
+        columns = context.columns.columns
+        return {key: quote(chosen[key], [c for c in columns if c in names[key]]) for key in chosen}
+    indices = np.concatenate(list(chosen.values()))
+    concepts = np.repeat([concept for _, concept in chosen], list(map(len, chosen.values())))
+    shown = iter(_with_firing(context, indices, concepts))
+    layout = "quotations" if context.colours is None else "strip"
+    return {key: render(layout, [next(shown) for _ in rows]) for key, rows in chosen.items()}
+
+
+def _with_firing(context: AuditContext, indices: np.ndarray, concepts: np.ndarray) -> list[str]:
+    """Show each row with where a concept fires in it, if the input is a text or an image."""
+    predicate_set = context.predicate_set
+    if not (context.colours or reads_words(context)):
+        items = inputs_at(context, indices)
+        # A data set's item may carry names beside the network's input, so only its keys are shown.
+        return [", ".join(map(str, x)) if isinstance(x, dict) else shown_input(x) for x in items]
+    network = predicate_set.network()
+    rows = [context.prepared.take(np.array([row])) for row in indices]
+    pairs = zip(rows, read_codes(predicate_set, context.prepared, indices, concepts), strict=True)
+    if (colours := context.colours) is None:
+        return [highlighted_text(network, as_passages(row)[0], codes) for row, codes in pairs]
+    images = ((colours.of(images_of(network, row))[0], codes) for row, codes in pairs)
+    return [render("image", outlined_image(image, codes, crops=True)) for image, codes in images]
+
+
+def reads_words(context: AuditContext) -> bool:
+    """Whether the network itself takes texts, or pairs of them."""
+    predicate_set = context.predicate_set
+    return predicate_set.reads_text or predicate_set.input_kind is InputKind.TEXT_PAIRS
+
+
+def _table(context: AuditContext, indices: np.ndarray, first_columns: list[str]) -> Markup:
+    names = list(dict.fromkeys([*first_columns, *context.columns.columns]))[:_COLUMNS]
+    columns = [map(shown_value, context.columns.column(name).iloc[indices]) for name in names]
+    return render("table", zip(*columns, strict=True), names, (), "cells")
+
+
+def profiles_html(
+    profiles: pd.DataFrame, examples: Examples, names: Mapping[Scalar, str], unit: str
+) -> Markup:
+    """Render ``profiles_of``, with any columns that ``predicate_effects`` adds."""
+    strength = "gained" if "gained" in profiles else "holds"
+    classes: dict[Scalar, list[dict[str, Any]]] = {label: [] for label in profiles["class"]}
+    ordered = profiles.sort_values(strength, ascending=False, kind="stable")
+    for key, group in ordered.groupby(_keys(profiles), sort=False):
+        predicates = group.sort_values("threshold").to_dict("records")
+        classes[key[0]].append({"predicates": predicates, "examples": examples.get(key, "")})
+    titled = [(names.get(label, label), concepts) for label, concepts in classes.items()]
+    measured = profiles.columns[profiles.notna().any()]
+    return render("profiles", titled, measured, _keys(profiles)[1], unit, MAX_CLASSES)
