@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from toys import a_and_b, planted_pipeline, sentences, trigger_pipeline, uniform
 
 import neurologic as nl
 from neurologic import DNFRuleLearner, PredicateExtractor, RuleSet
+from neurologic.logic import Clause, Fires, MostPoints, Named, Points
 
 
 def clusters(n_classes, per_class=20, seed=0):
@@ -20,12 +23,87 @@ def many():
     return make_pipeline(PredicateExtractor(), DNFRuleLearner(method="points")).fit(*clusters(60))
 
 
-def test_points_are_the_log_odds_worked_out_by_hand():
-    table = pd.DataFrame({"wings": [1] * 10 + [0] * 10, "fur": [0] * 10 + [1] * 10})
-    rules = DNFRuleLearner(method="points").fit(table, ["bird"] * 10 + ["cat"] * 10).rules_
-    # With two more rows on each side, the odds are 12 to 2: 4 * 2 * ln 6 and 4 * ln 6.
-    assert "where [bird] starts at -7 and gets +14 for wings" in str(rules)
-    assert rules.n_clauses == 2
+def points_of(table, y, **options):
+    learner = DNFRuleLearner(method="points").fit(table, y, **options)
+    return learner.rules_.clauses[0].conditions[0].points
+
+
+def by_column(points):
+    return {name: {p.column: n for p, n in own.items()} for name, own in points.awards.items()}
+
+
+def planted(n_rows):
+    """Three classes, drawn from known logits. One predicate has a copy, and one is noise."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.random((n_rows, 5)) < 0.3, columns=[*"abcd", "noise"])
+    logits = np.column_stack([3 * table.a + table.b, 2 * table.c, 2 * table.d + 1])
+    return table.assign(copy=table.a), (logits + rng.gumbel(size=logits.shape)).argmax(1)
+
+
+@pytest.mark.parametrize("n_rows", [12_000, 40_000])  # the longer table is sampled
+def test_joint_points_are_the_planted_logits_and_count_a_copy_once(n_rows):
+    points = points_of(*planted(n_rows))
+    first, *others = by_column(points).values()
+    assert list(first.values()) == [12, 4]
+    assert list(first) in (["a", "b"], ["copy", "b"])
+    assert others == [{"c": 8}, {"d": 8}]
+    assert points.start == {"0": 0, "1": 0, "2": 4}
+
+
+def test_joint_points_are_few_and_only_for_evidence():
+    X, y = clusters(4, 300)
+    table = pd.DataFrame(X + np.random.default_rng(5).normal(0, 4, X.shape) > 0).add_prefix("p")
+    for name, own in by_column(points_of(table, y)).items():
+        assert 8 <= len(own) <= 15
+        assert list(own.values()) == sorted(own.values(), reverse=True)
+        assert min(own.values()) > 0
+        assert (table[y == int(name)].mean() > table[y != int(name)].mean())[list(own)].all()
+
+
+def test_joint_points_follow_the_weights():
+    table = pd.DataFrame({"p": [1, 0] * 100, "q": [0, 1] * 100})
+    y = np.array([1, 0] * 50 + [0, 1] * 50)
+    for weights, evidence in (([9, 1], ["p"]), ([1, 9], ["q"])):
+        points = points_of(table, y, sample_weight=np.repeat(weights, 100))
+        assert list(by_column(points)["1"]) == evidence
+
+
+def test_many_classes_get_the_log_odds_worked_out_by_hand():
+    y = np.arange(400) % 40
+    points = points_of(pd.get_dummies(y, prefix="is"), y)
+    # With two more rows on each side, the odds are 12 to 2 in the class, and 2 to 392 outside.
+    assert by_column(points)["7"] == {"is_7": round(4 * np.log(12 / 2 * 392 / 2))}
+
+
+def test_a_score_prints_as_a_list_with_its_start_last():
+    awards = {
+        "anger": {
+            Named("p", 0, 1, "damn/<b>"): 9,
+            Named("q", 1, 2, "a, b"): 7,
+            Fires("r", 2, 3): 1,
+        },
+        "joy": {},
+    }
+    points = Points(awards, {"joy": 4})
+    rules = RuleSet([Clause((MostPoints("anger", points),), "anger"), Clause((), "joy")])
+    assert str(rules).splitlines()[2:4] == [
+        "anger: damn/<b> +9, `a, b` +7, (n2 >= 3) +1, starts at 0",
+        "joy: starts at 4",
+    ]
+    assert "anger: damn/&lt;b&gt; +9, " in rules._repr_html_()
+
+
+@pytest.mark.parametrize("method", ["tree", "vote", "points", "patterns", "positive"])
+def test_a_class_may_have_no_predicates(method):
+    y = np.arange(300) % 3
+    X = np.eye(3)[y] + np.random.default_rng(0).normal(0, 0.1, (300, 3))
+    X[1] = 0  # so that a pattern of class 1 is "none holds"
+    whole = PredicateExtractor(top_k=1).fit_transform(X, y).provenance.predicate_set
+    kept = whole.predicates[whole.predicates["class"] != 0]
+    conditions = {name: whole.conditions[name] for name in kept["name"]}
+    table = replace(whole, predicates=kept, conditions=conditions).transform(X)
+    learner = DNFRuleLearner(method=method, min_length=1, random_state=0).fit(table, y)
+    assert learner.score(table, y) > 0.99
 
 
 def test_the_class_with_the_most_points_wins_and_the_rules_save(many, tmp_path):

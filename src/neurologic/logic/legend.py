@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from neurologic._display.formats import and_more
 from neurologic.logic.clause import Clause, conditions_in, points_in
-from neurologic.logic.conditions import AtLeast, Fires, Named
+from neurologic.logic.conditions import AtLeast, Fires, IsTrue, Named
 from neurologic.logic.formulas import show_name
 from neurologic.logic.lexicons import HasAny
 from neurologic.logic.naming import predicates_in
@@ -50,6 +50,11 @@ def legend(clauses: Sequence[Clause]) -> list[Note]:
     for points in points_in(clauses):
         for name, awards in points.awards.items():
             first_awards = islice(awards.items(), _LISTED_AWARDS)  # learners sort by importance
+            if points.columns:
+                items = and_more([f"{_listed(one)} {n:+d}" for one, n in first_awards], len(awards))
+                start = f"starts at {points.start[name]:d}"
+                notes.append(Note(f"{name}:", (*items, start), name=name))
+                continue
             prefixes = {member: f"{n:+d} for " for member, n in first_awards}
             verb = f"starts at {points.start[name]:d}" + (" and gets" if awards else "")
             notes.append(_note(name, verb, prefixes, len(awards), points.unseen))
@@ -60,6 +65,14 @@ def legend(clauses: Sequence[Clause]) -> list[Note]:
     if any(item.endswith("*") for note in notes for item in note.items):
         notes.append(Note("* in no training text: found by querying the network"))
     return list(dict.fromkeys(notes))
+
+
+def _listed(predicate: IsTrue) -> str:
+    """Write a predicate for a list, in which only a comma or a number after it could mislead."""
+    if not isinstance(predicate, Named):
+        return f"({predicate})" if isinstance(predicate, Fires) else str(predicate)
+    is_plain = predicate.name.isprintable() and "," not in predicate.name and not predicate.negated
+    return predicate.name if is_plain else str(predicate)
 
 
 def _note(name: str, verb: str, shown: dict[Any, str], total: int, unseen: Sequence[str]) -> Note:

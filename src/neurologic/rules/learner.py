@@ -24,7 +24,7 @@ from neurologic.predicates.fit_summary import FitSummary
 from neurologic.predicates.truth_table import TruthTable, provenance_of
 from neurologic.rules.base import RuleClassifier, index_of, target_of
 from neurologic.rules.patterns import pattern_clauses, positive_clauses
-from neurologic.rules.points import points_clauses
+from neurologic.rules.points import JOINT_CLASSES, JOINT_PREDICATES, joint_points, naive_points
 from neurologic.rules.trees import tree_clauses
 
 _METHODS = ("tree", "vote", "points", "patterns", "positive")
@@ -45,8 +45,10 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         - ``"tree"``: the leaves of a pruned decision tree, simplified.
         - ``"vote"``: the same over conditions "at least m of a class's predicates hold". It is
           the most faithful for its size where predicates are near copies, as in transformers.
-        - ``"points"``: one clause a class, "it has the most points", counted over its predicates.
-          It needs no search, so it is the one for hundreds of classes.
+        - ``"points"``: one clause a class, "it has the most points". A class gets points from up to
+          15 predicates that are evidence for it, fitted jointly as a logistic model. It suits
+          concepts. Above 30 classes or 1,000 predicates, each of a class's own predicates is
+          weighed alone, as in naive Bayes, which is fast enough for thousands of classes.
         - ``"patterns"``: every distinct truth vector of a class's predicates on its rows.
         - ``"positive"``: the minimal sets of true predicates among those patterns.
     max_clauses : int, optional
@@ -157,32 +159,32 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         count = len(np.unique(target))
         if self.method == "points" or count < 3 or (self.max_clauses or count) < count:
             return
-        by_points = RuleSet(tuple(self._points(target, sets)))
+        by_points = RuleSet(tuple(self._points(target, sets, jointly=False)))  # which is quick
         agreement = np.average(self.rules_.predict(sets.rows) == target, weights=sets.weights)
         points_agreement = np.average(by_points.predict(sets.rows) == target, weights=sets.weights)
         if points_agreement - agreement >= _WORTH_A_WARNING:
             warn(
                 f"These rules agree with the target on {agreement:.0%} of the training rows. With "
-                f"method='points', they would on {points_agreement:.0%}. Consider that method."
+                f"method='points', they would on about {points_agreement:.0%} or more. Consider it."
             )
 
     def _conditions(self, sets: RowSets) -> list[IsTrue]:
         known = {} if self._predicate_set is None else self._predicate_set.conditions
         return [known.get(name) or IsTrue(name) for name in sets.rows.columns]
 
-    def _points(self, target: np.ndarray, sets: RowSets) -> list[Clause]:
+    def _points(self, target: np.ndarray, sets: RowSets, jointly: bool) -> list[Clause]:
         conditions = self._conditions(sets)
+        labels = np.unique(target).tolist()
+        names = {label: str(self._class_names.get(label, label)) for label in labels}
+        if jointly and len(labels) <= JOINT_CLASSES and len(conditions) <= JOINT_PREDICATES:
+            return joint_points(conditions, names, sets.rows, target, sets.weights)
         columns = self._columns_by_class(target, sets)
-        groups = {
-            label: [conditions[index] for index in columns.get(label, ())]
-            for label in np.unique(target).tolist()
-        }
-        names = {label: str(self._class_names.get(label, label)) for label in groups}
-        return points_clauses(groups, names, sets.rows, target, sets.weights)
+        groups = {label: [conditions[i] for i in columns.get(label, ())] for label in labels}
+        return naive_points(groups, names, sets.rows, target, sets.weights)
 
     def _learn(self, target: np.ndarray, sets: RowSets) -> list[Clause]:
         if self.method == "points":
-            return self._points(target, sets)
+            return self._points(target, sets, jointly=True)
         conditions = self._conditions(sets)
         caps = self.max_clauses, self.max_length
         rng = make_rng(self.random_state)
@@ -212,14 +214,17 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
     def _columns_by_class(self, target: np.ndarray, sets: RowSets) -> dict[Scalar, list[int]]:
         """Return each class's predicates, purest first. In a plain matrix, find them."""
         names = sets.rows.columns
-        columns = {}
+        columns: dict[Scalar, list[int]] = {}
         if self._predicate_set is not None:
             # A narrow layer runs out of useful neurons, and the rest hold on every row.
             position = {name: i for i, name in enumerate(names) if not sets.rows.truth(name).all()}
             for label, listed in self._predicate_set.names_by_class().items():
                 useful = [position[name] for name in listed if name in position]
-                columns[label] = useful or [names.index(listed[0])]
-            return columns
+                if listed:
+                    columns[label] = useful or [names.index(listed[0])]
+            # A class without predicates needs patterns too, or another's "none holds" takes its rows.
+            if self.method != "patterns" or columns.keys() >= set(np.unique(target).tolist()):
+                return columns
         labels, codes = np.unique(target, return_inverse=True)
         sizes = np.bincount(codes, sets.weights)
         held = np.array([np.bincount(codes, sets.weights * sets.rows.truth(n)) for n in names]).T
@@ -227,7 +232,7 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         for label, lift in zip(labels.tolist(), lifts, strict=True):
             order = np.argsort(-lift, kind="stable")
             n_kept = len(order) if self.method == "patterns" else max(np.count_nonzero(lift > 0), 1)
-            columns[label] = order[: min(n_kept, _GROUP_SIZE)].tolist()
+            columns.setdefault(label, order[: min(n_kept, _GROUP_SIZE)].tolist())
         return columns
 
     def rule_input(self, X: Any) -> pd.DataFrame:

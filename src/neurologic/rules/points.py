@@ -3,10 +3,14 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 
 from neurologic.logic import Clause, IsTrue, MostPoints, Points
 from neurologic.logic.rows import Rows, Scalar
+from neurologic.rules.logistic import sparse_logistic
 
+JOINT_CLASSES, JOINT_PREDICATES = 30, 1000  # the most for which a joint fit is affordable
+_JOINT_ROWS = 20_000
 _POINTS_PER_LOGIT = 4
 # Added to the rows on either side of a predicate, since a threshold flatters its training rows.
 _PSEUDO_COUNT = 2
@@ -21,7 +25,48 @@ def clauses_for(points: Points, labels: Sequence[Scalar], default: int = -1) -> 
     return [*clauses, Clause((), default_label)]
 
 
-def points_clauses(
+def joint_points(
+    predicates: Sequence[IsTrue],
+    names: Mapping[Scalar, str],
+    rows: Rows,
+    target: np.ndarray,
+    weights: np.ndarray,
+) -> list[Clause]:
+    """Fit all classes' points together, so that shared evidence counts once.
+
+    A class may get points from any predicate that holds more often in it than elsewhere.
+    """
+    codes = pd.Index(names).get_indexer(target)
+    held = np.array([np.bincount(codes, weights * one.holds(rows)) for one in predicates])
+    sizes = np.bincount(codes, weights)
+    is_evidence = held / sizes > held.sum(1, keepdims=True) / sizes.sum() + 1e-9
+
+    sample, weights = _sample(codes, weights)
+    truth = np.column_stack([predicate.holds(rows)[sample] for predicate in predicates])
+    wanted = np.eye(len(names))[codes[sample]]
+    points, starts = sparse_logistic(truth, wanted, weights, is_evidence, 1 / _POINTS_PER_LOGIT)
+    awards = {
+        name: _largest_first(predicates, column)
+        for name, column in zip(names.values(), points.T, strict=True)
+    }
+    return clauses_for(Points(awards, dict(zip(awards, starts.tolist(), strict=True))), list(names))
+
+
+def _sample(codes: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Thin out the common classes and light rows of a long table. Return the rest, reweighted."""
+    if len(codes) <= _JOINT_ROWS:
+        return np.arange(len(codes)), weights
+    sizes = np.bincount(codes, weights)
+    chances = np.minimum(weights / sizes[codes] * _JOINT_ROWS / len(sizes), 1)
+    sample = np.flatnonzero(np.random.default_rng(0).random(len(codes)) < chances)
+    return sample, weights[sample] / chances[sample]
+
+
+def _largest_first(predicates: Sequence[IsTrue], points: np.ndarray) -> dict[IsTrue, int]:
+    return {predicates[i]: int(points[i]) for i in np.argsort(-points, kind="stable") if points[i]}
+
+
+def naive_points(
     groups: Mapping[Scalar, Sequence[IsTrue]],
     names: Mapping[Scalar, str],
     rows: Rows,
@@ -41,8 +86,7 @@ def points_clauses(
         name = names[label]
         held = [member.holds(rows) for member in members]
         points, if_none_holds = _evidence(held, in_class, weights)
-        order = np.argsort(-points, kind="stable")
-        awards[name] = {members[index]: int(points[index]) for index in order if points[index]}
+        awards[name] = _largest_first(members, points)
 
         log_prior = np.log(np.average(in_class, weights=weights) * len(groups))
         starts[name] = np.rint(_POINTS_PER_LOGIT * (_PRIOR_WEIGHTS * log_prior + if_none_holds))
