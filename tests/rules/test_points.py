@@ -9,7 +9,7 @@ from toys import a_and_b, planted_pipeline, sentences, trigger_pipeline, uniform
 
 import neurologic as nl
 from neurologic import DNFRuleLearner, PredicateExtractor, RuleSet
-from neurologic.logic import Clause, Fires, MostPoints, Named, Points
+from neurologic.logic import Clause, Concept, Fires, MostPoints, Named, Points
 
 
 def clusters(n_classes, per_class=20, seed=0):
@@ -91,6 +91,18 @@ def test_a_score_prints_as_a_list_with_its_start_last():
         "joy: starts at 4",
     ]
     assert "anger: damn/&lt;b&gt; +9, " in rules._repr_html_()
+
+
+def test_the_legend_gives_each_concept_once_with_how_often_its_name_is_true():
+    weak, strong = Concept("p", 2, 3.1, "ire (weak)", 0.8), Concept("q", 2, 10, "ire (strong)", 1)
+    mark = Concept("r", 3, 1, "a mark")
+    rules = RuleSet(
+        [Clause((~strong, mark), 0), Clause((strong,), 1), Clause((weak,), 2), Clause((), 3)]
+    )
+    assert " ".join(str(rules).split()).endswith(
+        "otherwise 3 where (with how often each name is true) "
+        "ire is c2 >= 3.1 (weak, 80%) or 10 (strong, 100%), a mark is c3 >= 1"
+    )
 
 
 @pytest.mark.parametrize("method", ["tree", "vote", "points", "patterns", "positive"])

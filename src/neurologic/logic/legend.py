@@ -1,18 +1,22 @@
 """The legend under printed rules, which lists the members of each vote, word set and score."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
 from neurologic._display.formats import and_more
 from neurologic.logic.clause import Clause, conditions_in, points_in
-from neurologic.logic.conditions import AtLeast, Fires, IsTrue, Named
-from neurologic.logic.formulas import show_name
+from neurologic.logic.conditions import AtLeast, Concept, Fires, IsTrue, Named
+from neurologic.logic.formulas import show_name, show_number
 from neurologic.logic.lexicons import HasAny
 from neurologic.logic.naming import predicates_in
 
 _LISTED_ENTRIES = 200
 _LISTED_AWARDS = 15
+_LISTED_CONCEPTS = 100
+_LEVEL = re.compile(r" \(([\w ]+)\)$")  # as in "swearing (strong)"
 
 
 class Note(NamedTuple):
@@ -58,13 +62,33 @@ def legend(clauses: Sequence[Clause]) -> list[Note]:
             prefixes = {member: f"{n:+d} for " for member, n in first_awards}
             verb = f"starts at {points.start[name]:d}" + (" and gets" if awards else "")
             notes.append(_note(name, verb, prefixes, len(awards), points.unseen))
-    for predicate in predicates_in(clauses):
-        if isinstance(predicate, Named):
+    concepts = []
+    for predicate in dict.fromkeys(predicates_in(clauses)):
+        if isinstance(predicate, Concept):
+            concepts.append(predicate)
+        elif isinstance(predicate, Named):
             unnamed = Fires(predicate.column, predicate.neuron, predicate.threshold)
             notes.append(Note(f"where {show_name(predicate.name)} is {unnamed}"))
+    if concepts:
+        notes.append(_thresholds(concepts))
     if any(item.endswith("*") for note in notes for item in note.items):
         notes.append(Note("* in no training text: found by querying the network"))
     return list(dict.fromkeys(notes))
+
+
+def _thresholds(concepts: Sequence[Concept]) -> Note:
+    """Say what each concept's name stands for. There may be dozens, so its levels share an item."""
+    levels: dict[str, dict[str, float]] = {}
+    for one in concepts:
+        name, *level = _LEVEL.split(_listed(replace(one, negated=False)))
+        precision = "" if one.name_precision is None else f"{one.name_precision:.0%}"
+        remarks = ", ".join(filter(None, [*level, precision]))
+        shown = show_number(one.threshold) + (remarks and f" ({remarks})")
+        levels.setdefault(f"{name} is c{one.neuron} >= ", {})[shown] = one.threshold
+    items = [test + " or ".join(sorted(at, key=at.__getitem__)) for test, at in levels.items()]
+    is_measured = any(one.name_precision is not None for one in concepts)
+    opening = "where (with how often each name is true)" if is_measured else "where"
+    return Note(opening, tuple(and_more(items[:_LISTED_CONCEPTS], len(items))))
 
 
 def _listed(predicate: IsTrue) -> str:

@@ -222,7 +222,7 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
                 useful = [position[name] for name in listed if name in position]
                 if listed:
                     columns[label] = useful or [names.index(listed[0])]
-            # A class without predicates needs patterns too, or another's "none holds" takes its rows.
+            # A class without any borrows some, or another's pattern "none holds" takes its rows.
             if self.method != "patterns" or columns.keys() >= set(np.unique(target).tolist()):
                 return columns
         labels, codes = np.unique(target, return_inverse=True)
