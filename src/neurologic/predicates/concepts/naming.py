@@ -6,6 +6,7 @@ import pandas as pd
 from neurologic.data.input_kind import InputKind
 from neurologic.logic import Concept, Fires
 from neurologic.predicates.concepts.names import TRUE_ENOUGH, Name, predicate_names
+from neurologic.predicates.concepts.table_names import table_names
 from neurologic.predicates.concepts.word_names import word_names
 from neurologic.predicates.forward_pass import ForwardPass
 from neurologic.predicates.predicate_set import PredicateSet, short_thresholds
@@ -54,6 +55,8 @@ def _names(run: ForwardPass, index: int, concepts: list[int]) -> dict[int, Name]
     if predictor.input_kind in (InputKind.TEXTS, InputKind.TEXT_PAIRS):
         network = predictor.current_network()
         return word_names(network, layer, run.rows, np.asarray(activations), concepts)
+    if predictor.input_kind is InputKind.TABLE:
+        return table_names(predictor, layer, run.rows, np.asarray(activations), concepts)
     return {}
 
 
