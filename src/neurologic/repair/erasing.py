@@ -1,23 +1,18 @@
 """erase: a new model without some concepts."""
 
 import os
-from collections.abc import Iterable
-from difflib import get_close_matches
-from numbers import Integral
 from typing import Any
 
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from neurologic._utils.checks import as_list
 from neurologic.models.adapters.erased import erased_copy
 from neurologic.models.adapters.loading import wrap
 from neurologic.models.interventions.erasure import Erasure
+from neurologic.predicates.concepts.lookup import Concepts, positions_of
 from neurologic.predicates.predicate_set import PredicateSet
 from neurologic.predicates.step import Step
 from neurologic.rules.pipelines import steps_of
-
-Concepts = int | str | Iterable[int | str]
 
 
 def erase(pipeline: BaseEstimator, concepts: Concepts) -> Any:
@@ -62,37 +57,3 @@ def _model_of(step: Step, predicate_set: PredicateSet) -> Any:
     model = getattr(step, "model", None)
     is_loaded = model is not None and not isinstance(model, str | os.PathLike)
     return model if is_loaded and wrap(model).module is network.module else network.module
-
-
-def positions_of(concepts: Concepts, predicate_set: PredicateSet) -> list[int]:
-    """Find concepts or neurons among the activations, by position or by name."""
-    assert predicate_set.layer is not None
-    table = predicate_set.concepts
-    kind = "neuron" if table is None else "concept"
-    count = predicate_set.layer.layout.width or 0 if table is None else len(table)
-    named = [(f"{kind[0]}{position}", position) for position in range(count)]
-    named += zip(predicate_set.conditions, predicate_set.neurons.tolist(), strict=True)
-    if table is not None:
-        named += zip(table["name"], table.index, strict=True)
-
-    positions = set()
-    for concept in as_list(concepts):
-        if isinstance(concept, str):
-            matches = {position for name, position in named if name == concept}
-            if not matches:
-                nearest = _nearest(concept, [str(name) for name, _ in named])
-                raise ValueError(f"No {kind} is named {concept!r}. The nearest are {nearest}.")
-            positions |= matches
-        elif isinstance(concept, bool) or not isinstance(concept, Integral):
-            raise TypeError(f"A {kind} is given by its position or its name, got {concept!r:.60}.")
-        elif not 0 <= int(concept) < count:
-            raise ValueError(f"There is no {kind} {concept}. They run from 0 to {count - 1}.")
-        else:
-            positions.add(int(concept))
-    return sorted(positions)
-
-
-def _nearest(given: str, names: list[str]) -> list[str]:
-    """A concept's name may list several words, so names that contain the given one come first."""
-    containing = [name for name in names if given.lower() in name.lower()]
-    return list(dict.fromkeys(containing + get_close_matches(given, names, cutoff=0)))[:5]

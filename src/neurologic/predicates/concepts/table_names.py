@@ -22,10 +22,8 @@ from neurologic.predicates.predictor import Predictor
 
 _SAMPLE_ROWS = 2000
 _SWAPPED_ROWS, _STRONGEST_ROWS = 200, 10  # at random, and of each concept
-_FEW_COLUMNS, _SCREENED_COLUMNS = (
-    40,
-    12,
-)  # of more numbers than the first, a concept gets the second
+_FEW_COLUMNS = 40  # of numbers, which need no screening
+_SCREENED_COLUMNS = 12  # for each concept
 _CATEGORIES = 50
 _QUANTILES = (0.005, 0.015, *np.linspace(0, 1, 33), 0.985, 0.995)
 _MAX_CONDITIONS = 3
@@ -163,6 +161,6 @@ def _best_match(
 
 
 def _match(holds: np.ndarray, others: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Correlate "``holds`` and ``others``" with a standardised target, for each row of the first."""
+    """Correlate "``holds`` and ``others``" with a standardised target. ``holds`` may have rows."""
     counts = holds @ others
     return holds @ (others * target) / np.sqrt(counts * (len(target) - counts)).clip(1)
