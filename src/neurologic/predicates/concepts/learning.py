@@ -12,6 +12,7 @@ _K_MEANS_ROUNDS = 10
 _MAX_ROUNDS = 100
 _STEPS_PER_ROUND = 10
 _CONVERGED = 2e-4  # the fraction of the loss that a round must still remove
+_DEBIASING_ROUNDS = 3
 _MAX_STARTS = 4
 _START_BUDGET = 2**25  # in positions times concepts times neurons, over all starts
 
@@ -28,6 +29,7 @@ def learn_directions(
     n_starts = np.clip(_START_BUDGET // (sample.numel() * count), 1, _MAX_STARTS)
     fits = [_alternate(sample, _k_means(sample, count, rng)) for _ in range(n_starts)]
     _, directions = min(fits, key=lambda fit: fit[0])
+    directions = _debiased(sample, directions)
     return directions.cpu(), _PENALTY * scale, _step_for(directions)
 
 
@@ -62,11 +64,32 @@ def _alternate(sample: Tensor, directions: Tensor) -> tuple[float, Tensor]:
         loss = energy / 2 - float(explained - (products * (directions @ directions.T)).sum() / 2)
         if previous - loss < _CONVERGED * loss:
             break
-        for index in range(len(directions)):  # least squares for each, with the others fixed
-            residual = targets[index] - products[index] @ directions
-            weight = products[index, index] + 1e-6  # an unused direction stays as it is
-            directions[index] = normalize(residual + weight * directions[index], dim=0)
+        _update(directions, products, targets)
     return loss, directions
+
+
+def _debiased(sample: Tensor, directions: Tensor) -> Tensor:
+    """Refit on codes that the penalty selects, but does not shrink.
+
+    Shrunken codes leave part of each concept unexplained, and a direction tilts towards those that
+    it often comes with. Removing a concept that the network ignores would then have an effect.
+    """
+    for _ in range(_DEBIASING_ROUNDS):
+        overlaps = sample @ directions.T
+        step = _step_for(directions)
+        codes = sparse_codes(overlaps, directions, _PENALTY, step, 3 * _STEPS_PER_ROUND)
+        selected = overlaps.masked_fill(codes == 0, -torch.inf)
+        codes = sparse_codes(selected, directions, 0, step, _STEPS_PER_ROUND, codes)
+        _update(directions, codes.T @ codes, codes.T @ sample)
+    return directions
+
+
+def _update(directions: Tensor, products: Tensor, targets: Tensor) -> None:
+    """Fit each direction by least squares, in place, with the codes and the others fixed."""
+    for index in range(len(directions)):
+        residual = targets[index] - products[index] @ directions
+        weight = products[index, index] + 1e-6  # an unused direction stays as it is
+        directions[index] = normalize(residual + weight * directions[index], dim=0)
 
 
 def _step_for(directions: Tensor) -> float:
