@@ -136,6 +136,7 @@ def test_a_word_is_highlighted_masked_and_kept_private(tmp_path):
     effects = nl.predicate_effects(pipe, texts, random_state=0)
     figures = effects[["rows", "lost", "gained", "masked", "confirmed"]]
     assert figures.to_numpy().tolist() == [[30, 1, 1, 1, 1]]
+    assert effects["masked_random"].iloc[0] < 0.4  # one word in about six is the trigger
     assert effects["extent"].iloc[0] == np.median([1 / len(text.split()) for text in texts[::3]])
     page = report(pipe, texts, tmp_path)
     for html in (pickle.loads(pickle.dumps(effects))._repr_html_(), section(page, "concepts")):
@@ -156,6 +157,7 @@ def test_a_small_mark_is_a_shortcut(side, is_shortcut, tmp_path):
     pipe = fitted(Strongest(body), X, layer="body", pooling="max", concepts=np.eye(WIDTH)[:1])
     effects = nl.predicate_effects(pipe, X, random_state=0).iloc[0]
     assert effects[["lost", "gained", "masked"]].tolist() == [1, 1, 1]
+    assert effects["masked_random"] == 0  # some of the mark is always left
     assert effects["extent"] == side**2 / 16**2
     findings = section(report(pipe, X, tmp_path), "findings")
     assert ("shortcut" in findings) == ("<img" in findings) == is_shortcut

@@ -13,22 +13,22 @@ from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import Seed, check_count, make_rng
 from neurologic._utils.intervals import fraction_of
 from neurologic._utils.progress import progress_bar
-from neurologic.audit.context import AuditContext
-from neurologic.audit.profiles import Examples, examples_of, profiles_html, profiles_of, reads_words
+from neurologic.audit.context import AuditContext, some_of
+from neurologic.audit.profiles import Examples, by_class, examples_of, profiles_of, reads_words
 from neurologic.data.inputs import Inputs, as_passages
 from neurologic.grounding.lexicon.lone_words import run_by_length
 from neurologic.logic.bands import shown_labels
 from neurologic.logic.rows import Scalar
 from neurologic.models.interventions.ablation import control_for, insert, insertions, remove
 from neurologic.models.interventions.editing import Edit, run_edited
-from neurologic.models.interventions.region_masking import run_occluded
+from neurologic.models.interventions.region_masking import moved, run_occluded
 from neurologic.models.network import index_chunks
 from neurologic.models.outputs import Reduced
+from neurologic.models.positions import word_values
 from neurologic.models.runtime.tensors import tensors_in
 from neurologic.predicates.concepts.showing import firing_pixels, firing_words, read_codes
-from neurologic.text.words import find_words
 
-# What one pass over all the predicates' rows may read by default. There are five such passes.
+# What one pass over all the predicates' rows may read by default. There are six such passes.
 _TOKEN_BUDGET = 20_000
 _VALUE_BUDGET = 25_000_000
 _FEWEST_ROWS, _MOST_ROWS = 20, 2000
@@ -52,7 +52,7 @@ def predicate_effects(
         Fitted, on any kind of input.
     X : rows
     max_rows : int, optional
-        The most holders to test each predicate on, at up to five forward passes each. They are
+        The most holders to test each predicate on, at up to six forward passes each. They are
         sought among 30 times as many rows. The default is from 20 to 2,000: the larger the rows
         and the more predicates, the fewer.
     random_state : int or RandomState, optional
@@ -72,12 +72,13 @@ def predicate_effects(
         - ``lost_random``, ``gained_random``, ``class_lost_random``: the same for a change of the
           same size in a random direction.
 
-        Texts that go through a tokenizer, and images, have three more:
+        Texts that go through a tokenizer, and images, have more:
 
         - ``extent``: the median fraction of a holder's words or pixels at which the concept fires,
           with over half of its peak there.
         - ``masked``: the fraction of holders that leave the class when those are masked or blurred.
-        - ``confirmed``: the same fraction among the holders that are ``lost``.
+          ``masked_random`` is the same for as many random words, or the same shape elsewhere.
+        - ``confirmed``: ``masked``, among the holders that are ``lost``.
 
         Each of these fractions but ``extent`` has a 95% interval, as ``lost_low`` to ``lost_high``.
     """
@@ -143,10 +144,10 @@ class _Experiment:
             bar.update()
             outcomes |= self._masked(trials[:, 0], codes)
             bar.update()
-            by_class = self._class_effects(_CLASS_ROWS * count)
+            class_effects = self._class_effects(_CLASS_ROWS * count)
         own_trials = np.split(places, np.cumsum(sizes)[:-1])
         return [
-            _summary(pd.DataFrame(outcomes).iloc[own]) | by_class[label]
+            _summary(pd.DataFrame(outcomes).iloc[own]) | class_effects[label]
             for own, label in zip(own_trials, fitted["class"], strict=True)
         ]
 
@@ -194,43 +195,45 @@ class _Experiment:
         ]
 
     def _masked(self, rows: np.ndarray, codes: list[np.ndarray]) -> dict[str, np.ndarray]:
-        """Mask the input where a concept fires. The figures are NaN where that cannot be told."""
-        if self.context.colours is not None:
-            after, extents = self._occluded(rows, codes)
-        elif reads_words(self.context):
-            after, extents = self._without_words(rows, codes)
-        else:
+        """Mask the input where a concept fires, and then as much of it elsewhere.
+
+        The outcomes are NaN where it cannot be told where that is.
+        """
+        if not (self.context.colours or reads_words(self.context)):
             return {}
-        changed = after != self.labels[rows]
-        outcomes = {"extent": extents, "masked": changed}
+        mask = self._occluded if self.context.colours else self._without_words
+        after, extents = mask(np.tile(rows, 2), codes)
+        real, control = after.reshape(2, -1) != self.labels[rows]
+        outcomes = {"extent": extents, "masked": real, "masked_random": control}
         return {name: np.where(extents > 0, x, np.nan) for name, x in outcomes.items()}
 
     def _occluded(self, rows: np.ndarray, codes: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        predictor = self.predicate_set.predictor
-        results = [
-            run_occluded(
-                self.predicate_set.network(),
-                self._take(rows[chunk]),
-                [partial(firing_pixels, codes[trial]) for trial in chunk],
-                predictor.decoder.reduce,
-                predictor.n_jobs,
-            )
-            for chunk in index_chunks(len(rows), self.chunk_rows)
-        ]
+        network, predictor = self.predicate_set.network(), self.predicate_set.predictor
+        regions = [partial(firing_pixels, row_codes) for row_codes in codes]
+        regions += [partial(moved, region, self.rng.uniform(0.25, 0.75, 2)) for region in regions]
+        run = partial(run_occluded, reducer=predictor.decoder.reduce, n_jobs=predictor.n_jobs)
+        chunks = index_chunks(len(rows), self.chunk_rows)
+        results = [run(network, self._take(rows[i]), regions[i[0] : i[-1] + 1]) for i in chunks]
         outputs, areas = zip(*results, strict=True)
-        return self._decided(list(outputs)), np.concatenate(areas)
+        return self._decided(list(outputs)), np.concatenate(areas)[: len(codes)]
 
     def _without_words(
         self, rows: np.ndarray, codes: list[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
-        texts = as_passages(self._take(rows))
-        words = list(map(partial(firing_words, self.predicate_set.network()), texts, codes))
-        extents = np.array(list(map(len, words))) / [len(find_words(text)) or 1 for text in texts]
+        network, texts = self.predicate_set.network(), as_passages(self._take(rows))
+        words, controls, extents = [], [], []
+        for text, row_codes in zip(texts, codes, strict=False):
+            firing = firing_words(network, text, row_codes)
+            read = [word for word, _ in word_values(network, text, row_codes[:, None]) or []]
+            words.append(firing)
+            controls.append([read[i] for i in some_of(len(read), len(firing), self.rng)])
+            extents.append(len(firing) / max(len(read), 1))
         after = self.labels[rows]
-        if cases := [case for case in zip(texts, words, strict=True) if case[1]]:
+        if cases := [case for case in zip(texts, words + controls, strict=True) if case[1]]:
             masking = self.predicate_set.word_masking(self.context.prepared, keep_outputs=True)
-            after[extents > 0] = run_by_length(self.predicate_set, masking, cases).predictions
-        return after, extents
+            is_masked = np.tile(extents, 2) > 0
+            after[is_masked] = run_by_length(self.predicate_set, masking, cases).predictions
+        return after, np.array(extents)
 
     def _take(self, rows: np.ndarray) -> Inputs:
         """Take rows with repeats, which an on-disk container may not support."""
@@ -259,7 +262,8 @@ class PredicateEffects(View):
     unit: str
 
     def _html(self, shown: pd.DataFrame) -> Markup:
-        return profiles_html(shown, self.examples, self.class_names, self.unit)
+        classes = by_class(shown, self.examples, self.class_names)
+        return render("profiles", classes, shown.dropna(axis=1, how="all").columns, self.unit)
 
     def _repr_html_(self) -> str:
         """The view folds long lists itself, and a cut by rows could split a class."""

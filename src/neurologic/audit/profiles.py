@@ -1,7 +1,6 @@
 """Each class as its concepts: their names, how often they hold, and examples."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,10 +16,10 @@ from neurologic.logic.rows import Scalar
 from neurologic.models.colours import images_of
 from neurologic.predicates.concepts.showing import highlighted_text, outlined_image, read_codes
 
-Examples = dict[tuple[Scalar, int], Markup]  # by class and concept
+Examples = dict[tuple[Scalar, int], list[str]]  # by class and concept
 Quote = Callable[[np.ndarray, list[str]], Markup]  # lays out some rows, with some columns first
 
-MAX_CLASSES = 25
+_CLASSES = 25
 _IMAGES = 6
 _OTHER_EXAMPLES = 3
 _COLUMNS = 6
@@ -62,7 +61,7 @@ def examples_of(
 ) -> Examples:
     """Show each concept of the commonest classes on the class's rows where it is strongest."""
     count = min(limit, _OTHER_EXAMPLES if context.colours is None else _IMAGES)
-    common = profiles[profiles["class"].isin(pd.Series(labels).value_counts().index[:MAX_CLASSES])]
+    common = profiles[profiles["class"].isin(pd.Series(labels).value_counts().index[:_CLASSES])]
     chosen = {}
     names = {}
     for key, group in common.groupby(_keys(profiles)):
@@ -77,12 +76,12 @@ def examples_of(
     if context.kind == TABLE and context.colours is None:
         quote = quote or (lambda indices, first: _table(context, indices, first))
         columns = context.columns.columns
-        return {key: quote(chosen[key], [c for c in columns if c in names[key]]) for key in chosen}
+        named = {key: [column for column in columns if column in names[key]] for key in chosen}
+        return {key: [quote(rows, named[key])] for key, rows in chosen.items()}
     indices = np.concatenate(list(chosen.values()))
     concepts = np.repeat([concept for _, concept in chosen], list(map(len, chosen.values())))
     shown = iter(_with_firing(context, indices, concepts))
-    layout = "quotations" if context.colours is None else "strip"
-    return {key: render(layout, [next(shown) for _ in rows]) for key, rows in chosen.items()}
+    return {key: [next(shown) for _ in rows] for key, rows in chosen.items()}
 
 
 def _with_firing(context: AuditContext, indices: np.ndarray, concepts: np.ndarray) -> list[str]:
@@ -113,16 +112,14 @@ def _table(context: AuditContext, indices: np.ndarray, first_columns: list[str])
     return render("table", zip(*columns, strict=True), names, (), "cells")
 
 
-def profiles_html(
-    profiles: pd.DataFrame, examples: Examples, names: Mapping[Scalar, str], unit: str
-) -> Markup:
-    """Render ``profiles_of``, with any columns that ``predicate_effects`` adds."""
-    strength = "gained" if "gained" in profiles else "holds"
-    classes: dict[Scalar, list[dict[str, Any]]] = {label: [] for label in profiles["class"]}
-    ordered = profiles.sort_values(strength, ascending=False, kind="stable")
+def by_class(
+    profiles: pd.DataFrame, examples: Examples, names: Mapping[Scalar, str]
+) -> dict[Scalar, list[dict[str, object]]]:
+    """Arrange ``profiles_of``, with any effects, for the ``profiles`` macro: strongest first."""
+    strength = profiles[["lost", "gained"] if "lost" in profiles else ["holds"]].sum(axis=1)
+    classes: dict[Scalar, list[dict[str, object]]] = {label: [] for label in profiles["class"]}
+    ordered = profiles.iloc[np.argsort(-strength.to_numpy(), kind="stable")]
     for key, group in ordered.groupby(_keys(profiles), sort=False):
         predicates = group.sort_values("threshold").to_dict("records")
-        classes[key[0]].append({"predicates": predicates, "examples": examples.get(key, "")})
-    titled = [(names.get(label, label), concepts) for label, concepts in classes.items()]
-    measured = profiles.columns[profiles.notna().any()]
-    return render("profiles", titled, measured, _keys(profiles)[1], unit, MAX_CLASSES)
+        classes[key[0]].append({"predicates": predicates, "examples": examples.get(key, [])})
+    return {names.get(label, label): concepts for label, concepts in classes.items()}

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sized
 import numpy as np
 
 from neurologic._display.formats import listed
+from neurologic._display.rendering import render
 from neurologic._utils.intervals import mean_of
 from neurologic.audit.failures import is_unusual
 from neurologic.grounding.base import SURROGATE
@@ -51,7 +52,7 @@ def _shortcuts(results: AuditResults, concepts: Record) -> Findings:
             f"(control: {row['gained_random']:.0%})."
         )
         if results.unit == "image":
-            detail += concepts["examples"].get((row["class"], row["concept"]), "")
+            detail += render("strip", concepts["examples"].get((row["class"], row["concept"]), []))
         yield "concepts", f"A possible shortcut to \u201c{label}\u201d: {row['name']}.", detail
 
 

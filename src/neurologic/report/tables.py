@@ -11,7 +11,7 @@ from neurologic._display.formats import shown_value
 from neurologic._display.rendering import render
 from neurologic.audit.evaluation import by_group
 from neurologic.audit.examples import inputs_at, shown_input
-from neurologic.audit.profiles import examples_of, profiles_html, profiles_of
+from neurologic.audit.profiles import by_class, examples_of, profiles_of
 from neurologic.grounding.base import Meaning
 from neurologic.logic import OneOf
 from neurologic.logic.conditions import Named
@@ -36,7 +36,7 @@ def rules(results: AuditResults, max_rows: int) -> Record:
     count = _FIRST_CLAUSES_WITH_LISTS if len(notes) > _MANY_LISTS else _FIRST_CLAUSES
     shown: list[Record] = []
     for clause in [*results.clauses[:-1][: count - 1], results.clauses[-1]]:
-        premise = " ".join(clause["conditions"])
+        premise = " ".join(clause["conditions"]) or f"[{clause['label']}]"
         needed = [note for note in notes if note.name is not None and f"[{note.name}]" in premise]
         notes = [note for note in notes if note not in needed]
         shown.append(clause | {"notes": needed, "illustration": ""})
@@ -146,7 +146,7 @@ def concepts(results: AuditResults, max_rows: int) -> Record | None:
     return {
         "profiles": profiles,
         "examples": examples,
-        "body": profiles_html(profiles, examples, context.rules.class_names, results.unit),
+        "classes": by_class(profiles, examples, context.rules.class_names),
         "without": [results.name_of(x) for x in classes if x not in profiles["class"].tolist()],
     }
 

@@ -17,6 +17,11 @@ Region = Callable[[tuple[int, ...]], np.ndarray]  # from an image's height and w
 Occluded = tuple[Reduced | None, np.ndarray]  # the outputs, and the fraction of each image hidden
 
 
+def moved(region: Region, shift: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
+    """Shift a region by fractions of the height and width, wrapping around the edges."""
+    return np.roll(region(sides), (shift * sides).astype(int), (0, 1))
+
+
 def run_occluded(
     network: Network, rows: Inputs, regions: Sequence[Region], reducer: Reducer, n_jobs: int | None
 ) -> Occluded:
