@@ -81,6 +81,8 @@ def _rows(results: AuditResults) -> str:
 
 def _seeds(results: AuditResults) -> str:
     steps = [step for step in results.context.steps if hasattr(step, "random_state")]
+    if results.feature == "neuron":  # the extractor draws only to learn concepts
+        steps = [step for step in steps if step is not results.context.extractor]
     seeds = {type(step).__name__: _seed(step.random_state) for step in steps}
     if len(set(seeds.values())) == 1:
         seeds = {"the fit": next(iter(seeds.values()))}
