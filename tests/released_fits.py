@@ -186,6 +186,17 @@ def pipelines_of_0_3():
     yield "padded", chain(padded), torch.randint(9, (40, 3)), np.arange(40) % 2
 
 
+def erased_of_0_3():
+    table = uniform_table(50)
+    y = a_and_b(table)
+    classifier = make_pipeline(MLPClassifier((4,), max_iter=1)).fit(table, y)
+    regressor = MLPRegressor(hidden_layer_sizes=(4,), max_iter=1).fit(table, y)
+    yield nl.erase(nl.PredicateExtractor(regressor, target=nl.targets.Bands([0.0])).fit(table), 0)
+    yield nl.erase(extractor := nl.PredicateExtractor(classifier).fit(table, y), 0)
+    yield nl.evaluate_repair(extractor, nl.erase(extractor, 0), table, y)
+    yield nl.erase(nl.PredicateExtractor(mlp(5, 4, 2)).fit(table, 1 * y), 0)
+
+
 def results_of_0_2(fitted):
     """Return what else a user may pickle: results, and rules under a person's names."""
     from neurologic.grounding.pictures.heat import Guide, PixelGradients

@@ -33,4 +33,5 @@ def test_fresh_pickles_name_just_what_is_listed(tmp_path):
         fitted[name] = pipe.fit(rows, y), rows
         names |= names_in([pipe, pipe[:-1].transform(rows)])
     names |= names_in(fits.results_of_0_2(fitted))
+    names |= names_in(list(fits.erased_of_0_3()))
     assert sorted(names) == LISTED.read_text().split()

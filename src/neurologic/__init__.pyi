@@ -26,6 +26,7 @@ from .models.adapters.loading import list_layers as list_layers
 from .predicates.extractor import PredicateExtractor as PredicateExtractor
 from .predicates.purity.search import purity_search as purity_search
 from .repair.erasing import erase as erase
+from .repair.evaluation import evaluate_repair as evaluate_repair
 from .report.page import write_report as write_report
 from .rules.learner import DNFRuleLearner as DNFRuleLearner
 from .rules.scoring import (

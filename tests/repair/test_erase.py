@@ -128,6 +128,13 @@ def test_a_run_that_cannot_be_counted_is_refused():
         erase(fitted(Twice(), layer=1), 1)
 
 
+def test_a_copy_that_would_run_the_original_is_refused(extractor):
+    forward = extractor.model.forward
+    extractor.model.forward = lambda x: forward(x)
+    with pytest.raises(TypeError, match="would still run the original"):
+        erase(extractor, "sum")
+
+
 def test_it_trains_further_even_if_pruned_and_made_in_inference_mode():
     model = mlp(N, N, 2)
     prune.identity(model[0], "weight")

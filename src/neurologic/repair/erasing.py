@@ -1,21 +1,34 @@
 """erase: a new model without some concepts."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from neurologic.models.adapters.erased import erased_copy
+from neurologic._utils.call_cache import one_call
+from neurologic.audit.context import AuditContext
+from neurologic.models.adapters.erased import erased_copy, network_of
 from neurologic.models.adapters.loading import wrap
+from neurologic.models.heads import read_head, write_head
 from neurologic.models.interventions.erasure import Erasure
 from neurologic.predicates.concepts.lookup import Concepts, positions_of
+from neurologic.predicates.decoders import OutputDecoder, ProbabilityDecoder
 from neurologic.predicates.predicate_set import PredicateSet
+from neurologic.predicates.predictor import Predictor
 from neurologic.predicates.step import Step
+from neurologic.repair.refitting import refitted
 from neurologic.rules.pipelines import steps_of
 
 
-def erase(pipeline: BaseEstimator, concepts: Concepts) -> Any:
+@one_call()
+def erase(
+    pipeline: BaseEstimator, concepts: Concepts, *, X: object = None, y: ArrayLike | None = None
+) -> Any:
     """Return a copy of the model without some concepts, or neurons.
 
     The copy sets their codes to zero at every token or pixel of the extractor's layer, and keeps
@@ -26,15 +39,30 @@ def erase(pipeline: BaseEstimator, concepts: Concepts) -> Any:
     pipeline : Pipeline or PredicateExtractor
         Fitted.
     concepts : int, str or list of them
-        Positions in ``activations``, or names from ``concepts_`` or ``predicates_``. A name stands
-        for every concept that has it. An empty list gives a plain copy.
+        Positions in ``activations``, or names from ``concepts_`` or ``predicates_``. An empty list
+        gives a plain copy.
+    X, y : rows and their true classes, optional
+        Refit the copy's last layer on these, in a way that does not learn the concepts again. They
+        may be the training rows, shortcut and all. It takes two passes of the network.
 
     Returns
     -------
     model
         Of the kind that the extractor was given, and called in the same way. Save it with
         ``pickle`` or ``torch.save``.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from neurologic import PredicateExtractor, erase
+    >>> model = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Identity())
+    >>> X = torch.tensor([[3.0, 2.0], [1.0, 2.0]])
+    >>> erase(PredicateExtractor(model, layer="0").fit(X), [0])(X)
+    tensor([[0., 2.],
+            [0., 2.]])
     """
+    if (X is None) != (y is None):
+        raise ValueError("To refit the last layer, pass both X and y. Otherwise pass neither.")
     steps = [step for step in steps_of(pipeline) if isinstance(step, Step)]
     for step in steps:
         check_is_fitted(step)
@@ -45,7 +73,38 @@ def erase(pipeline: BaseEstimator, concepts: Concepts) -> Any:
             f"got {pipeline!r:.60}."
         )
     erasure = Erasure(predicate_set.layer, positions_of(concepts, predicate_set))
-    return erased_copy(_model_of(steps[0], predicate_set), erasure)
+    erased = erased_copy(_model_of(steps[0], predicate_set), erasure)
+    if y is not None:
+        _refit(erased, erasure, AuditContext.of(pipeline, X, "erase"), y)
+    return erased
+
+
+def _refit(erased: Any, erasure: Erasure, context: AuditContext, y: ArrayLike) -> None:
+    predictor, rows = context.predicate_set.predictor, context.prepared
+    decoder, labels = predictor.decoder, predictor.classes.labels
+    is_threshold = isinstance(decoder, ProbabilityDecoder) and decoder.groups is None
+    if type(decoder) is not OutputDecoder and not is_threshold:
+        raise ValueError(
+            "The last layer can be refitted only if its outputs are the classes, and this "
+            "extractor's target defines others. Leave out X and y."
+        )
+    truth = predictor.classes.translate(context.labels_at(y, np.arange(len(rows))))
+    if missing := np.setdiff1d(labels, truth).tolist():
+        raise ValueError(
+            f"y has no rows of {missing!r:.200}, so the refitted model would never predict them. "
+            "Pass rows of every class."
+        )
+    network = predictor_of(erased, predictor).current_network()
+    head, inputs = read_head(network, rows, predictor.n_jobs)
+    values = inputs[:, :0]
+    if erasure.features:
+        (values,), _ = predictor.read(rows, [erasure.layer], np.array(erasure.features))
+    write_head(erased, refitted(head, inputs, values, pd.Index(labels).get_indexer(truth)))
+
+
+def predictor_of(erased: Any, original: Predictor) -> Predictor:
+    assert original.network is not None
+    return replace(original, network=network_of(erased, original.network))
 
 
 def _model_of(step: Step, predicate_set: PredicateSet) -> Any:

@@ -2,7 +2,9 @@
 
 import copy
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ from neurologic.data.inputs import as_inputs
 from neurologic.models.adapters.loading import wrap
 from neurologic.models.adapters.scikit_learn import Wrapper, from_mlp, wrapped_estimator
 from neurologic.models.interventions.erasure import Eraser, Erasure, Refusal, erasures_of
-from neurologic.models.network import reduce_to_scores
+from neurologic.models.network import Network, reduce_to_scores
 
 _NO_FIT = Refusal(
     "fit would start again, and lose the erasure. Train a skorch net or a SentenceCNN further "
@@ -79,7 +81,7 @@ class ErasedMLPClassifier(ErasedMLP, MLPClassifier):
         plain.intercepts_ = [np.zeros_like(self.intercepts_[-1])]
         plain.n_layers_ = 2
         plain.n_features_in_ = self.n_outputs_
-        vars(plain).pop("feature_names_in_", None)
+        plain.__dict__.pop("feature_names_in_", None)
         return plain
 
 
@@ -87,6 +89,12 @@ class ErasedMLPClassifier(ErasedMLP, MLPClassifier):
 def erased_copy(model: Any, erasure: Erasure) -> Any:
     """Return a copy that shares no memory with the model, and applies the erasure."""
     module = wrap(model).module
+    if isinstance(vars(module).get("forward"), FunctionType):
+        raise TypeError(
+            "This model's forward was replaced by a function, as by torch.compile(model.forward), "
+            "so a copy would still run the original. Fit on the model without that, or on "
+            "torch.compile(model)."
+        )
     # Pruning keeps its computed weight as a plain attribute, which deepcopy would refuse.
     values = chain(module.buffers(), *(vars(child).values() for child in module.modules()))
     tensors = {id(x): x.detach().clone() for x in values if isinstance(x, Tensor)}
@@ -106,6 +114,13 @@ def erased_copy(model: Any, erasure: Erasure) -> Any:
         if hasattr(wrapper, "fit") and not isinstance(wrapper, torch.nn.Module):
             wrapper.fit = _NO_TRAINING if isinstance(inner, ErasedMLP) else _NO_FIT
     return model
+
+
+def network_of(erased: Any, like: Network) -> Network:
+    """Set an erased copy up to run on the same rows as its original."""
+    if like.estimator is not None:
+        return replace(like, estimator=erased)
+    return replace(like, module=wrap(erased).module)
 
 
 def nested_estimators(model: Any) -> Iterator[Any]:
