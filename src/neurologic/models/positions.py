@@ -13,7 +13,8 @@ from neurologic.models.adapters.huggingface import TokenNetwork
 from neurologic.models.dictionaries import Dictionary
 from neurologic.models.layers import NEURONS, Layer
 from neurologic.models.layouts import Arranged, padded
-from neurologic.models.network import Batch, Network
+from neurologic.models.network import Batch, Network, Reducer
+from neurologic.models.outputs import Reduced, joined
 from neurologic.models.runtime.hooks import Hooks, on_run
 from neurologic.models.runtime.tensors import to_numpy
 from neurologic.models.runtime.workers import map_shards
@@ -21,6 +22,7 @@ from neurologic.text.words import Word, find_words
 
 # From a batch's activations, and its rows of the settings, to what is kept of each row.
 Keep = Callable[[Arranged, np.ndarray], list[np.ndarray]]
+Kept = tuple[list[np.ndarray], Reduced | None]  # with the outputs, if there is a reducer
 
 
 def read_positions(
@@ -30,14 +32,20 @@ def read_positions(
 
     They are NaN at positions that are not pooled, such as padding and special tokens.
     """
-    return _map_rows(network, rows, layer, partial(_codes, layer.dictionary), features, n_jobs)
+    return _map_rows(network, rows, layer, partial(_codes, layer.dictionary), features, n_jobs)[0]
 
 
 def sample_positions(
-    network: Network, rows: Inputs, layer: Layer, count: int, seeds: np.ndarray, n_jobs: int | None
-) -> list[np.ndarray]:
+    network: Network,
+    rows: Inputs,
+    layer: Layer,
+    count: int,
+    seeds: np.ndarray,
+    n_jobs: int | None,
+    reducer: Reducer | None = None,
+) -> Kept:
     """Return each row's activations at up to ``count`` random pooled positions, in their order."""
-    return _map_rows(network, rows, layer, partial(_sample, count), seeds, n_jobs)
+    return _map_rows(network, rows, layer, partial(_sample, count), seeds, n_jobs, reducer)
 
 
 def word_values(
@@ -89,17 +97,23 @@ def _map_rows(
     keep: Keep,
     settings: np.ndarray,
     n_jobs: int | None,
-) -> list[np.ndarray]:
+    reducer: Reducer | None = None,
+) -> Kept:
     plan = network.plan(rows)
     shards = ((rows.take(indices), settings[indices]) for indices in plan)
-    results = map_shards(network, partial(_run_shard, layer, keep), shards, len(plan), n_jobs)
-    kept = [row for shard in results for row in shard]
-    return [kept[index] for index in np.concatenate(plan).argsort()]
+    job = partial(_run_shard, layer, keep, reducer)
+    parts, outputs = zip(*map_shards(network, job, shards, len(plan), n_jobs), strict=True)
+    kept = [row for part in parts for row in part]
+    return [kept[index] for index in np.concatenate(plan).argsort()], joined(outputs, plan)
 
 
 def _run_shard(
-    layer: Layer, keep: Keep, network: Network, shard: tuple[Inputs, np.ndarray]
-) -> list[np.ndarray]:
+    layer: Layer,
+    keep: Keep,
+    reducer: Reducer | None,
+    network: Network,
+    shard: tuple[Inputs, np.ndarray],
+) -> Kept:
     rows, settings = shard
     kept: dict[int, np.ndarray] = {}
 
@@ -111,5 +125,6 @@ def _run_shard(
         # Of several runs, the last overwrites the others.
         return [(layer, record if layer.call == -1 else on_run(layer.call or 0, record))]
 
-    network.read(network.batches(rows), [replace(layer, dictionary=NEURONS)], hooks_for=hooks_for)
-    return [kept[row] for row in range(len(rows))]
+    layers = [replace(layer, dictionary=NEURONS)]  # without a reducer, the pass stops there
+    reading = network.read(network.batches(rows), layers, None, reducer, hooks_for)
+    return [kept[row] for row in range(len(rows))], reading.outputs

@@ -60,7 +60,7 @@ class PredicateExtractor(TransformerMixin, Step):
         ``encode`` and ``decode`` gives the features of a trained sparse autoencoder. A concept
         whose removal changes nothing gets no predicate.
     top_k : int or None, default=15
-        Neurons or concepts per class. None keeps all that vary. A concept may get two thresholds.
+        Neurons or concepts per class. None keeps all. A concept gets up to three thresholds.
     pooling : {"first", "last", "mean", "max"}, optional
         How to reduce tokens or pixels to one value per row. By default, a Hugging Face model's
         neurons are pooled as its head pools them, and any other's by the mean. Concepts are pooled

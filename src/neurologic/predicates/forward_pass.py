@@ -24,6 +24,7 @@ from neurologic.models.tracing.scores import checked_outputs
 from neurologic.models.tracing.verification import check_own_predictions
 from neurologic.predicates.binding import decoder_for
 from neurologic.predicates.classes import Classes, check_labels
+from neurologic.predicates.concepts.sampling import Sampler
 from neurologic.predicates.concepts.sources import check_concepts, with_concepts
 from neurologic.predicates.decoders import OutputDecoder, Predictions
 from neurologic.predicates.predictor import Predictor, check_rows, precomputed_activations
@@ -103,10 +104,8 @@ def forward_pass(
     decoder, located = _set_up(network, rows, y, layers, target, class_names, for_concepts)
     network.dtype = dtype  # only now, since tracing needs full precision
     if for_concepts:
-        rng = make_rng(random_state)
-        located = [
-            with_concepts(x, concepts, refreshed(network), rows, rng, n_jobs) for x in located
-        ]
+        sampler = Sampler(refreshed(network), rows, y, decoder, make_rng(random_state), n_jobs)
+        located = [with_concepts(layer, concepts, sampler) for layer in located]
     reading = read_rows(refreshed(network), rows, located, None, decoder.reduce, n_jobs)
     predictor, predictions = Predictor.fit(network, decoder, rows, reading.outputs, y, n_jobs)
     labels = _labels_to_learn(predictor.classes, predictions, y)

@@ -94,8 +94,9 @@ class PredicateSet:
         return self.predicates["threshold"].to_numpy()
 
     def equals(self, other: "PredicateSet") -> bool:
-        columns = ["name", "class", "neuron", "threshold"]  # concepts may have been renamed
-        return self is other or self.predicates[columns].equals(other.predicates[columns])
+        # Renaming a concept changes only how often its name is true.
+        ours, theirs = (x.predicates.filter(regex="^(?!name_precision)") for x in (self, other))
+        return self is other or ours.equals(theirs)
 
     def names_by_class(self) -> dict[Scalar, list[str]]:
         """Return each class's predicates, purest first."""

@@ -12,7 +12,7 @@ from neurologic.predicates.forward_pass import ForwardPass
 from neurologic.predicates.predicate_set import PredicateSet, short_thresholds
 
 _LEAST_SUPPORT = 10  # rows, for a further threshold
-_NARROWER = 0.75  # a further threshold keeps at most this fraction of the rows of the one below
+_ALIKE = 0.7  # two thresholds whose numbers of rows have a higher ratio say the same
 _MAX_NAMED = 256  # in a larger dictionary, only the concepts that have predicates get names
 
 
@@ -73,20 +73,23 @@ def _concept_table(
 def _thresholds(
     values: np.ndarray, in_class: np.ndarray, purest: float, name: Name | None
 ) -> list[float]:
-    """Return the purest threshold, and a higher one that makes the name true or the class sure."""
+    """Return the purest threshold, and higher ones that make the class surer or the name true."""
     order = np.argsort(-values, kind="stable")[: np.count_nonzero(values >= purest)]
     ordered = values[order].astype(np.float64)
     # A cut keeps so many of the highest rows.
     cuts = np.flatnonzero(ordered[:-1] > ordered[1:]) + 1
-    cuts = cuts[(cuts >= _LEAST_SUPPORT) & (cuts <= _NARROWER * len(order))]
-    if not len(cuts):
-        return [purest]
-    hits = in_class[order].cumsum()
-    # How far the rows above a cut exceed the class's rate among all holders, in standard errors.
-    rate = hits[-1] / len(order)
-    excess = (hits[cuts - 1] - rate * cuts) / np.sqrt(cuts * (1 - cuts / len(order)))
-    chosen = cuts[excess.argmax()] if excess.max() > 3 * np.sqrt(rate * (1 - rate)) else None
+    hits = in_class[order].cumsum()[cuts - 1]
+    is_allowed = (cuts >= _LEAST_SUPPORT) & (hits > in_class.mean() * cuts)
+    cuts, hits = cuts[is_allowed], hits[is_allowed]
+    chosen = []
     if name is not None and name.holds[order].mean() < TRUE_ENOUGH:
-        is_true = name.holds[order].cumsum()[cuts - 1] >= TRUE_ENOUGH * cuts
-        chosen = cuts[is_true][-1] if is_true.any() else chosen
-    return [purest] if chosen is None else [purest, ordered[chosen - 1 : chosen + 1].mean()]
+        chosen += cuts[name.holds[order].cumsum()[cuts - 1] >= TRUE_ENOUGH * cuts][-1:].tolist()
+
+    # How far the rows above a cut exceed the class's rate among all holders, in standard errors.
+    rate = in_class[order].mean()
+    excess = (hits - rate * cuts) / np.sqrt(cuts * (1 - cuts / len(order)))
+    for cut in (len(order), *chosen):
+        excess[np.minimum(cuts / cut, cut / cuts) > _ALIKE] = 0
+    if excess.max(initial=0) > 3 * np.sqrt(rate * (1 - rate)):
+        chosen.append(cuts[excess.argmax()])
+    return [purest, *sorted(ordered[cut - 1 : cut + 1].mean() for cut in chosen)]

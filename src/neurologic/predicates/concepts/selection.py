@@ -8,28 +8,27 @@ from neurologic.models.interventions.patching import run_ablated
 from neurologic.predicates.forward_pass import ForwardPass
 from neurologic.predicates.predicate_set import purest_predicates
 
-_CANDIDATES = 3  # for each place in a class
+_ROUNDS = 3  # of testing, each on the purest candidates that are left
 _LEAST_PURITY = 1.01
-_LEAST_EFFECT = 0.02  # as a fraction of the typical lead of a row's class
+_LEAST_EFFECT = 0.01  # as a fraction of the typical lead of a row's class
 _TESTED_ROWS = 8  # for each candidate
 _TESTED_CHEAP_ROWS = 64  # of a table, or where the target gives only labels
 
 
 def used_concepts(run: ForwardPass, index: int, top_k: int | None) -> pd.DataFrame:
     """Return up to ``top_k`` concepts a class, as ``purest_predicates`` does neurons."""
-    n_candidates = top_k and _CANDIDATES * top_k
+    n_candidates = top_k and _ROUNDS * top_k
     candidates = purest_predicates(run.activations[index], run.labels, n_candidates, run.device)
     candidates = candidates[candidates["purity"] >= _LEAST_PURITY]
     # Without predictions there is nothing that a removal could change.
     is_tested = pd.Series(run.predictions is None, candidates.index)
-    while True:
+    for _ in range(_ROUNDS):
         chosen = candidates.groupby("class").head(top_k or len(candidates))
-        if (untested := chosen[~is_tested[chosen.index]]).empty:
-            break
-        is_tested[untested.index] = True
-        candidates = candidates.drop(
-            untested.index[_effects(run, index, untested) <= _LEAST_EFFECT]
-        )
+        if len(untested := chosen[~is_tested[chosen.index]]):
+            is_tested[untested.index] = True
+            is_unused = _effects(run, index, untested) <= _LEAST_EFFECT
+            candidates = candidates.drop(untested.index[is_unused])
+    chosen = candidates[is_tested[candidates.index]].groupby("class").head(top_k or len(candidates))
     if chosen.empty:
         raise ValueError(
             "No concept both goes with a class and changes the network's output when removed. "
@@ -50,7 +49,8 @@ def _effects(run: ForwardPass, index: int, candidates: pd.DataFrame) -> np.ndarr
         values = run.activations[index][:, concept]
         rows = np.flatnonzero((values >= threshold) & (run.labels == label))
         by_value = rows[np.argsort(-values[rows], kind="stable")]
-        holders.append(by_value[:: -(-len(rows) // count)])
+        ranks = np.linspace(0, 1, count) ** 3 * (len(rows) - 1)  # mostly where it is strong
+        holders.append(by_value[np.unique(ranks.astype(int))])
     owners = np.repeat(np.arange(len(holders)), list(map(len, holders)))
     rows = np.concatenate(holders)
     order = rows.argsort(kind="stable")  # some containers can only be read in order

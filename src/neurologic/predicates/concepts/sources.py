@@ -11,20 +11,13 @@ import torch
 from torch import Tensor
 
 from neurologic._utils.checks import check_count
-from neurologic.data.inputs import Inputs
 from neurologic.models.dictionaries import Autoencoder, Directions, SparseDictionary
 from neurologic.models.layers import Layer
-from neurologic.models.network import Network
-from neurologic.models.positions import sample_positions
 from neurologic.models.runtime.devices import device_of
 from neurologic.predicates.concepts.learning import learn_directions
+from neurologic.predicates.concepts.sampling import Sampler
 
 MAX_LEARNED = 2048
-_POOL = 24_000  # positions that are read
-_SAMPLE = 12_000  # of those, the ones that are learned from
-_SAMPLED_ROWS = 1000  # where a row has several positions
-_PEEKED_ROWS, _PEEKED_POSITIONS = 8, 1024
-_SINK = 5  # an attention sink's norm is over this many times that of the other tokens
 
 
 def check_concepts(concepts: Any) -> None:
@@ -43,68 +36,25 @@ def given_names(concepts: Any) -> list[str] | None:
     return list(map(str, concepts)) if isinstance(concepts, Mapping) else None
 
 
-def with_concepts(
-    layer: Layer,
-    concepts: Any,
-    network: Network,
-    rows: Inputs,
-    rng: np.random.Generator,
-    n_jobs: int | None,
-) -> Layer:
+def with_concepts(layer: Layer, concepts: Any, sampler: Sampler) -> Layer:
     """Return the layer with the dictionary that ``concepts`` stands for."""
-
-    def sample(n_rows: int, count: int) -> list[np.ndarray]:
-        indices = np.sort(rng.permutation(len(rows))[:n_rows])
-        seeds = rng.integers(2**31, size=len(indices))
-        return sample_positions(network, rows.take(indices), layer, count, seeds, n_jobs)
-
-    peeked = sample(_PEEKED_ROWS, _PEEKED_POSITIONS)
+    peeked = sampler.peek(layer)
+    device = device_of(sampler.network.for_worker(0).module)
     if _is_autoencoder(concepts):
-        first = torch.from_numpy(np.concatenate(peeked)[:_PEEKED_ROWS])
-        device = device_of(network.for_worker(0).module)
-        return replace(layer, dictionary=Autoencoder(concepts, first.float().to(device)))
-    matrix = (
-        None if isinstance(concepts, Integral) else _of_width(concepts, peeked[0].shape[1], layer)
-    )
+        examples = torch.from_numpy(np.stack([positions[0] for positions in peeked])).float()
+        return replace(layer, dictionary=Autoencoder(concepts, examples.to(device)))
+    if not isinstance(concepts, Integral):
+        matrix = _of_width(concepts, peeked[0].shape[1], layer)
+        origin = torch.from_numpy(sampler.sample(layer, peeked).origin)
+        return replace(layer, dictionary=Directions(matrix, origin))
 
-    is_one_position = all(len(positions) == 1 for positions in peeked)
-    n_rows = min(_SAMPLE if is_one_position else _SAMPLED_ROWS, len(rows))
-    pool = np.concatenate(sample(n_rows, -(-_POOL // n_rows)), dtype=np.float32)
-    if not np.isfinite(pool).all():
-        raise ValueError(
-            "Activations hold NaN or infinity. Check the input for missing values, and the network "
-            "for overflow."
-        )
-    max_norm = _norm_below_sinks(peeked)
-    pool = pool[np.linalg.norm(pool, axis=1) <= max_norm]
-    origin = pool.mean(0)
-    if (
-        is_one_position
-    ):  # the mean of rows has a little of every concept, and a typical row has none
-        origin = pool[np.linalg.norm(pool - origin, axis=1).argmin()].copy()
-    if matrix is not None:
-        return replace(layer, dictionary=Directions(matrix, torch.from_numpy(origin)))
-
-    pool -= origin
-    _check_enough(pool, concepts, layer)
-    chosen = torch.from_numpy(_chosen(pool, rng)).to(device_of(network.for_worker(0).module))
-    directions, penalty, step = learn_directions(chosen, concepts, rng)
-    dictionary = SparseDictionary(directions, torch.from_numpy(origin), penalty, step, max_norm)
+    sample = sampler.sample(layer, peeked)
+    _check_enough(sample.positions, int(concepts), layer)
+    positions = torch.from_numpy(sample.positions).to(device)
+    directions, penalty, step = learn_directions(positions, int(concepts), sampler.rng)
+    origin = torch.from_numpy(sample.origin)
+    dictionary = SparseDictionary(directions, origin, penalty, step, sample.max_norm)
     return replace(layer, dictionary=dictionary)
-
-
-def _chosen(pool: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return pool[rng.permutation(len(pool))[:_SAMPLE]]
-
-
-def _norm_below_sinks(rows: list[np.ndarray]) -> float:
-    """A language model's first token can be so large that it would fire every concept."""
-    norms = [np.linalg.norm(positions, axis=1) for positions in rows if len(positions) > 1]
-    if not norms:
-        return np.inf
-    first = min(row[0] for row in norms)
-    others = np.median(np.concatenate([row[1:] for row in norms]))
-    return float(np.sqrt(first * others)) if first > _SINK * others > 0 else np.inf
 
 
 def _check_enough(pool: np.ndarray, count: int, layer: Layer) -> None:
@@ -126,7 +76,7 @@ def _is_autoencoder(concepts: object) -> bool:
 
 def _as_matrix(concepts: Any) -> np.ndarray:
     try:
-        vectors = concepts.values() if isinstance(concepts, Mapping) else concepts
+        vectors: Any = concepts.values() if isinstance(concepts, Mapping) else concepts
         vectors = vectors.to_numpy() if isinstance(vectors, pd.DataFrame) else vectors
         on_host = [x.detach().cpu().float().numpy() if torch.is_tensor(x) else x for x in vectors]
         matrix = np.array(on_host, dtype=np.float32)

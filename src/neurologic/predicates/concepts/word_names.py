@@ -18,7 +18,7 @@ from neurologic.text.entries import LexicalIndex, split_entry
 
 _MAX_WORDS = 4
 _LEAST_GAIN = 0.1  # of a further word, as a fraction of the first one's
-_STRONG = 0.4  # as a fraction of the way from a concept's mean to its peak
+_STRONG = (0.4, 0.2)  # fractions of the way from a concept's mean to its peak, tried in turn
 
 
 def word_names(
@@ -50,11 +50,15 @@ def word_names(
 def _covering_words(has_word: sparse.csr_array, values: np.ndarray) -> list[int]:
     """Pick words one by one. Each gains from strong texts that hold it, and loses by weak ones."""
     mean, peak = values.mean(), np.quantile(values, 0.995)
-    gains = values - (mean + _STRONG * (peak - mean))
-    chosen: list[int] = []
-    least = 0.0
-    while len(chosen) < _MAX_WORDS and (totals := has_word @ gains).max() > least:
-        chosen.append(int(totals.argmax()))
-        least = least or _LEAST_GAIN * totals.max()
-        gains[has_word[chosen[-1:]].indices] = 0
+    for strong in _STRONG:
+        level = mean + strong * (peak - mean)
+        gains = values - level
+        chosen: list[int] = []
+        least = peak - level  # one strong text is no evidence, whatever its words
+        while len(chosen) < _MAX_WORDS and (totals := has_word @ gains).max() > least:
+            chosen.append(int(totals.argmax()))
+            least = max(least, _LEAST_GAIN * totals.max())
+            gains[has_word[chosen[-1:]].indices] = 0
+        if chosen:
+            break
     return chosen
