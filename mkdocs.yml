@@ -56,4 +56,4 @@ plugins:
               - "!^(baselines|confidential_columns|counterfactual_values|fit_summary|fitted_predicates)$"
               - "!^(groundings_under|has_described_columns|illustrations|leading_words|meanings|prepare)$"
               - "!^(partly_stored_columns|reference_labels|report_section|rule_input|stages)$"
-              - "!^(top_word_rows|used_units)$"
+              - "!^(set_predicates|top_word_rows|used_units)$"

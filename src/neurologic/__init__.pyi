@@ -29,6 +29,7 @@ from .repair.erasing import erase as erase
 from .repair.evaluation import evaluate_repair as evaluate_repair
 from .report.page import write_report as write_report
 from .rules.learner import DNFRuleLearner as DNFRuleLearner
+from .rules.renaming import name_concepts as name_concepts
 from .rules.scoring import (
     balanced_fidelity as balanced_fidelity,
     fidelity as fidelity,

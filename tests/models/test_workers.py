@@ -16,7 +16,7 @@ from neurologic.models.interventions.masking import Masking
 TEXTS = sentences(600)
 
 
-def fit(n_jobs=None, witness=None, cache=None, texts=TEXTS, nudge=0.0):
+def fit(n_jobs=None, witness=None, cache=None, texts=TEXTS, nudge=0.0, **options):
     tokenizer = word_tokenizer()
     model = tiny_bert(tokenizer, TEXTS[:60])
     with torch.no_grad():
@@ -24,7 +24,7 @@ def fit(n_jobs=None, witness=None, cache=None, texts=TEXTS, nudge=0.0):
     if witness:
         model.register_forward_pre_hook(witness)
     return make_pipeline(
-        PredicateExtractor(model, tokenizer=tokenizer, n_jobs=n_jobs),
+        PredicateExtractor(model, tokenizer=tokenizer, n_jobs=n_jobs, **options),
         DNFRuleLearner(random_state=0),
         CausalTokenGrounder(flip="class", templates=["exists"], cache=cache),
     ).fit(texts)
@@ -64,6 +64,8 @@ def test_dask_matches_serial_even_if_a_worker_is_lost(serial, tmp_path):
         assert_same(fit(2, Witness(tmp_path, fatal=True)), serial)
         assert (tmp_path / "died").exists()
         assert_same(fit(2), serial)
+        options = {"concepts": 4, "texts": TEXTS[:40], "batch_size": 2, "random_state": 0}
+        assert_same(fit(2, **options), fit(**options))
 
 
 def n_run(grounder):

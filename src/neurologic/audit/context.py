@@ -21,7 +21,6 @@ from neurologic.logic import RuleSet
 from neurologic.logic.rows import Rows
 from neurologic.models.adapters.datasets import as_rows
 from neurologic.models.colours import Colours
-from neurologic.models.interventions.occlusion import Pixels
 from neurologic.predicates.classes import check_labels
 from neurologic.predicates.decoders import Predictions
 from neurologic.predicates.extractor import PredicateExtractor
@@ -203,15 +202,12 @@ class AuditContext:
 
     @cached_property
     def colours(self) -> Colours | None:
-        """How to show the rows, if they are images. Three axes may as well hold signals."""
+        """How to show the rows, if they are images."""
         if self.kind != OTHER or not (self.network_predicates and self.predicate_set.has_network):
             return None
         if isinstance(last := self.steps[-1], CausalRegionGrounder):
             return last.colours()
-        network = self.predicate_set.network()
-        pixels = Pixels.of(next(network.batches(self.prepared.take(np.arange(1))))[1])
-        is_image = pixels is not None and pixels.channel_axis is not None
-        return Colours.find(network, self.prepared) if is_image else None
+        return Colours.if_images(self.predicate_set.network(), self.prepared)
 
     @cached_property
     def response(self) -> Response:

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 
 from neurologic._display.formats import and_more, shown_value
 from neurologic._display.notebook import View
-from neurologic._display.rendering import render
+from neurologic._display.rendering import marked_text, render
 from neurologic._display.thumbnails import thumbnail
 from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_count
@@ -21,6 +21,8 @@ from neurologic.data.inputs import as_passages
 from neurologic.logic.bands import shown_labels
 from neurologic.models.colours import images_of
 from neurologic.models.network import index_chunks
+from neurologic.predicates.concepts.explanation import where_fired
+from neurologic.rules.base import names_of
 
 _IMAGE_BATCH = 32
 _CELLS = 30
@@ -49,7 +51,8 @@ def top_examples(
         A row per ``predicate`` and ``example``, with its ``kind``, "strongest" or "borderline",
         its ``row`` by X's index, the neuron's ``activation``, whether the predicate ``holds``, the
         network's ``prediction``, and the ``input``: a text, a dict of a row's values, a PIL
-        thumbnail, or else the item itself.
+        thumbnail, or else the item itself. Concepts add the predicate's ``meaning``, and show
+        where they fire: by a text's ``words`` and their ``spans``, or outlined in the thumbnail.
     """
     check_count("k", k)
     check_count("max_rows", max_rows, optional=True)
@@ -72,8 +75,24 @@ def top_examples(
     if context.response.outputs is not None:
         predictions = context.outputs.predictions[rows]
         examples["prediction"] = shown_labels(predictions, predicate_set.classes.printed)
-    inputs = pd.Series(inputs_at(context, rows), examples.index, dtype=object)
-    return Examples(examples.assign(row=index[rows].tolist(), input=inputs))
+    examples["input"] = pd.Series(inputs_at(context, rows), examples.index, dtype=object)
+    if predicate_set.concepts is not None:
+        _add_concepts(examples, context)
+    return Examples(examples.assign(row=index[rows].tolist()))
+
+
+def _add_concepts(examples: pd.DataFrame, context: AuditContext) -> None:
+    fitted = context.predicate_set
+    predicates = examples.index.get_level_values("predicate")
+    examples.insert(0, "meaning", predicates.map(names_of(fitted)))
+    # After earlier steps, the network's text is not the one that is shown.
+    if context.colours or (context.kind == TEXTS and not context.earlier):
+        rows = examples["row"].to_numpy()
+        concepts = np.array([fitted.conditions[name].neuron for name in predicates])
+        places = where_fired(fitted, context.prepared, context.colours, rows, concepts)
+        columns = {"input": "picture"} if context.colours else {"words": "words", "spans": "spans"}
+        for column, key in columns.items():
+            examples[column] = pd.Series([place[key] for place in places], examples.index, object)
 
 
 def inputs_at(context: AuditContext, indices: np.ndarray) -> list[object]:
@@ -119,8 +138,11 @@ def shown_input(item: object) -> str:
 
 class Examples(View):
     def _html(self, shown: pd.DataFrame) -> Markup:
-        names = shown.columns.drop("input")
+        names = shown.columns.drop(["input", "words", "spans"], errors="ignore")
+        inputs = map(shown_input, shown["input"])
+        if "spans" in shown:
+            inputs = map(marked_text, shown["input"], map(dict.fromkeys, shown["spans"]))
         predicates = shown.index.get_level_values("predicate")
         headings = np.where(predicates.duplicated(), "", predicates)
-        columns = [headings, *(shown[name] for name in names), map(shown_input, shown["input"])]
+        columns = [headings, *(shown[name] for name in names), inputs]
         return render("table", zip(*columns, strict=True), ["predicate", *names, "input"])

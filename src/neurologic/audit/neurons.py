@@ -28,6 +28,10 @@ def neuron_effects(
     pooled over tokens or pixels is moved by one amount at all the positions that were pooled. It
     takes about a dozen passes over the sample, and leaves the model as it was.
 
+    With concepts, read "concept" for "neuron". One that is pooled by its maximum is set where it
+    peaks, and only capped elsewhere. ``lost_all`` patches all concepts, and so keeps the part of
+    the layer that they miss. ``predicate_effects`` tests them one by one.
+
     Parameters
     ----------
     pipeline : Pipeline or PredicateExtractor
@@ -100,7 +104,7 @@ class _Patching:
             self.partners[is_member] = rng.choice(np.flatnonzero(~is_member), is_member.sum())
 
         # The predicates come first. The fit kept no other purities, so these rows rank the rest.
-        neurons = self.predicate_set.predicates.groupby("class")["neuron"].agg(list).to_dict()
+        neurons = self.predicate_set.predicates.groupby("class")["neuron"].unique().to_dict()
         fitted = [neurons.get(label, []) for label in self.labels.tolist()]
         by_purity = purity_search(self.activations, self.codes, device="cpu").neuron.numpy()
         orders = [pd.unique(np.hstack(pair)) for pair in zip(fitted, by_purity, strict=True)]

@@ -2,6 +2,7 @@
 
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -37,6 +38,9 @@ def stability(
     The network runs once over ``X``. A grounder still queries it on synthetic rows or texts,
     so each refit costs about what its ``fit`` does. Earlier steps are not refitted.
 
+    Nor are concepts learned again, so that they keep their names. Each refit chooses afresh which
+    of them get predicates, and at what thresholds.
+
     Parameters
     ----------
     pipeline : Pipeline
@@ -58,9 +62,9 @@ def stability(
     Returns
     -------
     DataFrame
-        A row per ``column``, ``word`` or ``predicate``, whichever the last step's rules name, with
-        the ``share`` of the refits that use it, most first, and whether it is ``in_rules`` as they
-        are fitted now. Words and predicates that no rules use are left out.
+        A row per ``column``, ``word``, ``predicate`` or ``concept`` (by name), whichever the last
+        step's rules name, with the ``share`` of the refits that use it, most first, and whether it
+        is ``in_rules`` as they are fitted now. Only columns are listed if no rules use them.
     """
     check_count("n_fits", n_fits, 2)
     check_count("max_rows", max_rows, 4)
@@ -104,17 +108,19 @@ def stability(
         return delayed(_refit)(clone(steps), options, run.take(half), y is not None, seed)
 
     seeds = rng.integers(2**31, size=n_fits).tolist()
-    counts: Counter[str] = Counter()
+    counts: Counter[str | int] = Counter()
     with progress_bar("Refitting", n_fits, "fit") as bar:
         for used in Parallel(n_jobs, return_as="generator")(map(refit, seeds)):
             counts.update(used)
             bar.update()
 
-    in_rules = last.used_units()
+    in_rules = _used_by(last)
     others = last.rules_.columns if last.unit == "column" else ()
     names = pd.Index(list(dict.fromkeys([*in_rules, *counts, *others])), name=last.unit)
     fractions = [counts[name] / n_fits for name in names]
     result = pd.DataFrame({"share": fractions, "in_rules": names.isin(in_rules)}, names)
+    if last.unit == "predicate" and fitted.concepts is not None:
+        result.index = pd.Index(fitted.concepts["name"][names], name="concept")
     return result.sort_values("share", ascending=False, kind="stable")
 
 
@@ -149,7 +155,7 @@ def _stratified_half(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray
 
 def _refit(
     steps: list[BaseEstimator], options: dict[int, dict], run: ForwardPass, has_y: bool, seed: int
-) -> list[str]:
+) -> Sequence[str | int]:
     """Fit the steps, each with the ``options`` for its position. Return what the last one uses."""
     extractor, *middle, last = steps
     for step in (*middle, last):
@@ -160,4 +166,12 @@ def _refit(
     with warnings.catch_warnings(action="ignore"):  # the fit itself has given them
         for position, step in enumerate(middle, 1):
             table = step.fit_transform(table, y, **options.get(position, {}))
-        return last.fit(table, y, **options.get(len(steps) - 1, {})).used_units()
+        return _used_by(last.fit(table, y, **options.get(len(steps) - 1, {})))
+
+
+def _used_by(step: RuleClassifier) -> Sequence[str | int]:
+    """A concept counts by its position, since its thresholds and its name vary between fits."""
+    fitted = step.fitted_predicates()
+    if step.unit != "predicate" or fitted.concepts is None:
+        return step.used_units()
+    return list(dict.fromkeys(fitted.conditions[name].neuron for name in step.used_units()))

@@ -12,7 +12,7 @@ from neurologic.models.adapters.datasets import as_rows
 from neurologic.predicates.fit_summary import FitSummary
 from neurologic.predicates.predicate_set import PredicateSet
 from neurologic.predicates.truth_table import Provenance, provenance_of
-from neurologic.rules.base import RuleClassifier
+from neurologic.rules.base import RuleClassifier, named_where_used, names_of
 
 SURROGATE = "plain surrogate"
 
@@ -62,6 +62,10 @@ class Grounder(RuleClassifier):
             )
         return as_rows(X)
 
+    def set_predicates(self, predicate_set: PredicateSet) -> None:
+        super().set_predicates(predicate_set)
+        self.hidden_rules_ = named_where_used(self.hidden_rules_, names_of(predicate_set))
+
     def stages(self, X: Any) -> dict[str, tuple[RuleSet, Any]]:
         self._check_predicates(X)
         rows = self.rule_input(X)
@@ -83,6 +87,8 @@ class Grounder(RuleClassifier):
 
     def resolve_classes(self, classes: Any) -> list[Scalar]:
         known = list(self._predicate_set.names_by_class())
+        if self._predicate_set.concepts is not None:  # a class may have texts, but no concepts
+            known = sorted(self._predicate_set.classes.labels)
         if classes is None:
             return known
         if isinstance(classes, str) or not as_list(classes):

@@ -54,6 +54,12 @@ class Colours:
         values = np.vstack([image.flatten(1).T.numpy() for image in images])
         return _by_convention(values) or _by_range(values)
 
+    @classmethod
+    def if_images(cls, network: Network, rows: Inputs) -> "Colours | None":
+        """Like ``find``, but only for rows with channels. Three axes may as well hold signals."""
+        pixels = Pixels.of(next(network.batches(rows.head()))[1])
+        return None if pixels is None or pixels.channel_axis is None else cls.find(network, rows)
+
     def of(self, images: Iterable[Tensor]) -> list[np.ndarray]:
         """Return each (channels, height, width) tensor as (height, width, 3) bytes."""
         channels = (image.detach().float().cpu().movedim(0, -1).numpy() for image in images)

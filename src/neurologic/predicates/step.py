@@ -17,6 +17,10 @@ class Step(NotebookDisplay, Estimator):
         """Return the PredicateSet, or None for a learner that was fitted on a bare truth table."""
         return self._predicate_set
 
+    def set_predicates(self, predicate_set: PredicateSet) -> None:
+        """Take the fitted predicates again, under other names."""
+        self._predicate_set = predicate_set
+
     def fit_summary(self) -> FitSummary | None:
         """Return None for a step that was stored without one."""
         return self._fit_summary

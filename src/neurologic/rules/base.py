@@ -1,6 +1,6 @@
 """What every estimator that ends in a RuleSet shares."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,17 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
 from neurologic._display.rendering import render
+from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_row_order
 from neurologic._utils.warn import warn
-from neurologic.logic import Clause, RuleSet
+from neurologic.logic import Clause, Named, RuleSet
 from neurologic.logic.display import printed_rules
+from neurologic.logic.naming import predicates_in
 from neurologic.logic.rows import Rows, Scalar
 from neurologic.models.adapters.datasets import as_rows
 from neurologic.predicates.classes import check_labels
+from neurologic.predicates.concepts.explanation import explain_by_concepts
+from neurologic.predicates.predicate_set import PredicateSet
 from neurologic.predicates.step import Step
 from neurologic.predicates.truth_table import Provenance, provenance_of
 from neurologic.rules.assessment import Assessment
@@ -55,9 +59,22 @@ class RuleClassifier(ClassifierMixin, Step):
         frequencies = weights / weights.sum(1, keepdims=True)
         return frequencies[self.rules_.decide(self.rule_input(X))]
 
+    @one_call()
     def explain(self, X: Any) -> pd.DataFrame:
-        """Say why each row gets its class. See ``RuleSet.explain``."""
+        """Say why each row gets its class. See ``RuleSet.explain``.
+
+        Rules over concepts take raw rows too, and add ``concepts``: a dict for each of up to four
+        that hold and support the class, with its ``predicate``, ``concept`` and ``name``. It also
+        says where the concept fires: a text's ``words`` and their ``spans``, or an image's ``mask``
+        and a PIL ``picture``. A notebook shows those.
+        """
         check_is_fitted(self)
+        fitted = self._predicate_set
+        if self.unit == "predicate" and fitted is not None and fitted.concepts is not None:
+            table = self._with_provenance(X)
+            return explain_by_concepts(
+                self.rules_, fitted, self.rule_input(table), provenance_of(table)
+            )
         return self.rules_.explain(self.rule_input(X))
 
     def score(
@@ -120,6 +137,10 @@ class RuleClassifier(ClassifierMixin, Step):
         """Return the predicates, columns or words that the rules name. ``unit`` says which."""
         return self.rules_.used_columns
 
+    def set_predicates(self, predicate_set: PredicateSet) -> None:
+        super().set_predicates(predicate_set)
+        self.rules_ = named_where_used(self.rules_, names_of(predicate_set))
+
     def _with_provenance(self, X: Any) -> Any:
         """Return X as a truth table that carries its provenance, running the network if need be."""
         if provenance_of(X) is not None or self._predicate_set is None:
@@ -164,6 +185,16 @@ class RuleClassifier(ClassifierMixin, Step):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "rules_")
+
+
+def names_of(predicate_set: PredicateSet) -> dict[str, str]:
+    """Return what each predicate on a concept prints as."""
+    return {p.column: p.name for p in predicate_set.conditions.values() if isinstance(p, Named)}
+
+
+def named_where_used(rules: RuleSet, names: Mapping[str, str]) -> RuleSet:
+    used = {p.column: names[p.column] for p in predicates_in(rules.clauses) if p.column in names}
+    return rules.named(used) if used else rules
 
 
 def index_of(X: Any) -> pd.Index | None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from copy import copy
 from itertools import product
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ def sweep_layers(
     """Learn rules at each layer and ``top_k``, and measure them on held-out rows.
 
     One pass over the rows serves all layers. Every layer's pooled activations are held in memory.
+    With ``concepts=64``, each layer learns its own, from a sample that it reads first.
 
     Parameters
     ----------
@@ -48,7 +50,7 @@ def sweep_layers(
     y_test : array, optional
         True labels, for the ``accuracy`` column.
     layers : list, optional
-        Numbers or names. Every numbered layer by default.
+        Numbers or names. Every numbered layer by default, but your own concepts need a list.
     top_k : int or list of int, optional
         The extractor's own by default.
     learner : DNFRuleLearner or list of them, optional
@@ -65,6 +67,11 @@ def sweep_layers(
     """
     if not isinstance(extractor, PredicateExtractor) or extractor.model is None:
         raise TypeError("Pass a PredicateExtractor that has a model, as PredicateExtractor(model).")
+    if layers is None and not isinstance(extractor.concepts, Integral | None):
+        raise ValueError(
+            "Your directions or autoencoder belong to one layer, so pass it, as in layers=[4]. To "
+            "compare layers, learn concepts at each, as with concepts=64."
+        )
     sizes = as_list(extractor.top_k if top_k is None else top_k)
     for size in sizes:
         check_count("top_k", size, optional=True)

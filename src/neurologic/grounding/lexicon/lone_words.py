@@ -31,6 +31,15 @@ class LoneWords:
     margins: np.ndarray  # its activations minus each predicate's threshold
 
 
+def concepts_to_read(predicate_set: PredicateSet) -> np.ndarray | None:
+    """Of a wide autoencoder, choose the predicates' features and the most active. None is all."""
+    if (concepts := predicate_set.concepts) is None:
+        return None
+    used = np.unique(predicate_set.neurons)
+    most_active = concepts["mean"].drop(used).nlargest(max(_KEPT_NEURONS - len(used), 0)).index
+    return np.union1d(used, most_active)
+
+
 def query_lone_words(
     predicate_set: PredicateSet,
     queries: TextQueries,
@@ -41,12 +50,15 @@ def query_lone_words(
     if queries.like.holds_pairs:
         texts = [Pair.of(word, _NO_TEXT) for word in words]
         texts += [Pair.of(_NO_TEXT, word) for word in words]
+    columns = predicate_set.neurons
+    if queries.neurons is not None:
+        columns = queries.neurons.searchsorted(columns)
     positions, kept, margins, outputs = [], [], [], []
     for indices, outcome in _run(queries, [(text, None) for text in texts]):
         positions.append(indices)
         step = -(-outcome.values.shape[1] // _KEPT_NEURONS)
         kept.append(outcome.values[:, ::step].astype(np.float32))
-        margin = outcome.values[:, predicate_set.neurons] - predicate_set.thresholds
+        margin = outcome.values[:, columns] - predicate_set.thresholds
         margins.append(margin.astype(np.float32))
         outputs.append(outcome.outputs)
     order = np.concatenate(positions).argsort()

@@ -9,7 +9,12 @@ import pandas as pd
 from neurologic.data.inputs import as_passages
 from neurologic.grounding.lexicon import findings
 from neurologic.grounding.lexicon.candidates import WORD, Candidates
-from neurologic.grounding.lexicon.lone_words import LoneWords, query_lone_words, run_by_length
+from neurologic.grounding.lexicon.lone_words import (
+    LoneWords,
+    concepts_to_read,
+    query_lone_words,
+    run_by_length,
+)
 from neurologic.grounding.lexicon.teacher import Teacher
 from neurologic.grounding.lexicon.training_set import TrainingSet, deletions
 from neurologic.grounding.words.vocabulary import Vocabulary, as_words, choose_words, whole_words
@@ -39,6 +44,7 @@ class ModelQueries:
         self.count = 0  # of the inputs that the network was run on
         keep_outputs = provenance.predictions is not None
         self.queries = self.predicate_set.text_queries(provenance.rows, cache, keep_outputs)
+        self.queries.neurons = concepts_to_read(self.predicate_set)
         # Edited texts can be labelled only if the target is the network's predictions.
         self.explains_network = np.array_equal(target, provenance.predictions)  # type: ignore[arg-type]
         self.rows = np.flatnonzero(weights)

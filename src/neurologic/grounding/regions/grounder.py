@@ -27,8 +27,9 @@ from neurologic.logic.bands import shown_labels
 from neurologic.logic.rows import Rows, Scalar
 from neurologic.models.colours import Colours
 from neurologic.models.interventions.fills import FILLS
+from neurologic.predicates.predicate_set import PredicateSet
 from neurologic.predicates.truth_table import Provenance, provenance_of
-from neurologic.rules.base import target_of
+from neurologic.rules.base import named_where_used, names_of, target_of
 
 _MANY_TESTS = 10_000
 _EXPLAINED_PREDICATES = 4  # per image
@@ -173,10 +174,16 @@ class CausalRegionGrounder(Grounder):
         check_is_fitted(self)
         for predicate in names:
             check_option("predicate", predicate, list(self._predicate_set.conditions))
-        used = set(self.rules_.used_columns)
-        self.rules_ = self.rules_.named({key: name for key, name in names.items() if key in used})
+        self.rules_ = named_where_used(self.rules_, names)
         self._names = self._names | dict(names)
         return self
+
+    def set_predicates(self, predicate_set: PredicateSet) -> None:
+        """A concept's new name replaces any that ``name_predicates`` gave its predicates."""
+        old, new = self._predicate_set.conditions, predicate_set.conditions
+        self._names = {key: name for key, name in self._names.items() if old[key] == new[key]}
+        super().set_predicates(predicate_set)
+        self.name_predicates(self._names)
 
     def _check_parameters(self) -> None:
         if not callable(self.fill):
@@ -196,7 +203,8 @@ class CausalRegionGrounder(Grounder):
     def _to_ground(self) -> tuple[list[str], list[str]]:
         """Return the predicates in the rules, and the purest of each class that has none there."""
         by_class = self._predicate_set.names_by_class()
-        tested = [by_class[label] for label in self._labels]
+        if not (tested := [by_class[label] for label in self._labels if label in by_class]):
+            raise ValueError(f"No class of {self._labels} has a predicate. Add others to classes.")
         wanted = set().union(*tested)
         used = [name for name in self.hidden_rules_.used_columns if name in wanted]
         return used, [names[0] for names in tested if set(names).isdisjoint(used)]
@@ -276,7 +284,7 @@ class CausalRegionGrounder(Grounder):
         return self._colours
 
     def title_of(self, predicate: str) -> str:
-        name = self._names.get(predicate)
+        name = (names_of(self._predicate_set) | self._names).get(predicate)
         return predicate if name is None else f"{name} ({predicate})"
 
     def illustrations(self, clauses: Sequence[Clause]) -> list[Markup]:

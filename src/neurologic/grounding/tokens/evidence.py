@@ -51,10 +51,11 @@ class Evidence:
         parts = {}
         for label in self.labels:
             of_class = self.results[self.results["class"] == label]
-            for j, name in enumerate(names[label]):
+            for j, name in enumerate(names.get(label, ())):
                 held = of_class[table[name].to_numpy()[of_class["row"]]]
                 lost = held.get(f"lost_{j}", False)  # the column is absent if nothing was masked
-                parts[name, label] = self.by_template(held.assign(flipped=lost))
+                parts[name, label] = self.by_template(held.assign(flipped=np.bool_(lost)))
+        parts = parts or {("", self.labels[0]): self.by_template(self.results[:0])}  # its columns
         # These flips show no cause, since the network may not use the predicate.
         return graded(stacked(parts, ["predicate", "class"]), by_network=False)
 

@@ -44,7 +44,7 @@ def encode_rules(clauses: Sequence[Clause]) -> tuple[list[Record], list[Record]]
                 f"Cannot save a {type(value).__name__}. Rule files hold only the conditions and "
                 "formulas of neurologic.logic."
             )
-        return scalar(value)
+        return None if value is None else scalar(value)
 
     records, table_records = [], []
     for clause in clauses:

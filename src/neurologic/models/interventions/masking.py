@@ -8,17 +8,20 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import torch
 
 from neurologic._utils.progress import progress_bar
 from neurologic.models.layers import Layer
 from neurologic.models.network import Batches, Network, Reducer
 from neurologic.models.runtime.cache import digest, fingerprint, load_arrays, save_arrays
-from neurologic.models.runtime.tensors import tensors_in
+from neurologic.models.runtime.devices import device_of
+from neurologic.models.runtime.tensors import tensors_in, to_numpy
 from neurologic.models.runtime.workers import map_shards
 
 Case = tuple[Any, Any]  # a row, and the part of it to mask
 
 _CHECKED_CASES = 16  # of each shard
+_SCALES = np.geomspace(0.01, 100, 32)
 
 
 class Outcome(NamedTuple):
@@ -66,15 +69,26 @@ class Masking:
         """Yield what ``_compute`` gives for each shard, from the cache where it can be trusted."""
         if self.cache is not None:
             self.cache.mkdir(parents=True, exist_ok=True)
-            self._network_key = fingerprint(self.network.module)
+            self._network_key = fingerprint(self.network.module) + self._dictionary_key()
         with progress_bar(self.activity, n_shards, "shard") as bar:
             yield from map_shards(self.network, self._cached, shards, n_shards, self.n_jobs, bar)
+
+    def _dictionary_key(self) -> str:
+        """An autoencoder may be any object, so digest its codes for fixed vectors of all sizes."""
+        dictionary, width = self.layer.dictionary, self.layer.layout.width
+        if dictionary.size is None or width is None:
+            return ""
+        vectors = np.random.default_rng(0).normal(size=(len(_SCALES), width)) * _SCALES[:, None]
+        device = device_of(self.network.for_worker(0).module)
+        with torch.no_grad():
+            codes = dictionary.encode(torch.from_numpy(vectors).float().to(device))
+        return digest("", [to_numpy(codes)])
 
     def _cached(self, network: Network, cases: Sequence[Case]) -> dict[str, np.ndarray]:
         if self.cache is None:
             return self._compute(network, cases)
         key = self._key(network, cases)
-        # The key misses the dictionary and the model's code, so a few cases are always rerun.
+        # The key misses the model's code, so a few cases are always rerun.
         step = math.ceil(len(cases) / _CHECKED_CASES)
         values, outputs = self._read(network, cases[::step])
         sample = {"sample": values} | ({} if outputs is None else {"sample_outputs": outputs})

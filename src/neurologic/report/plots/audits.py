@@ -42,7 +42,7 @@ def plot_neuron_effects(found: pd.DataFrame, k: int = 20, *, ax: "Axes | None" =
     """Plot the activation patching in ``neuron_effects``, for the ``k`` most common classes."""
     _check_result(found, "lost", "neuron_effects")
     top = _largest(found, found["rows"], k)
-    names = {"its predicates' neurons": "lost", "as many at random": "lost_random"}
+    names = {"its predicates": "lost", "as many at random": "lost_random"}
     series = {name: (top, column) for name, column in (names | {"all": "lost_all"}).items()}
     return bars(ax, top.index, series, "fraction of predictions changed by patching")
 

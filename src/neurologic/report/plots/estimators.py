@@ -75,7 +75,7 @@ def plot_neuron(
     predicate: str | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Plot one neuron's activations by class, with its threshold.
+    """Plot one neuron's or concept's activations by class, with its threshold.
 
     ``predicate`` is a name in ``predicates_``, the purest by default. Without ``y`` the classes
     are the network's predictions. If there are over ten, all but the predicate's are pooled.
@@ -101,8 +101,9 @@ def plot_neuron(
         weights = np.ones(len(group)) / max(len(group), 1)
         ax.hist(group, bins, weights=weights, alpha=0.5, label=literal(name))
     ax.axvline(chosen["threshold"], color="grey", linestyle="--", label="threshold")
-    ax.set(xlabel=f"activation of neuron {chosen['neuron']}", ylabel="fraction of the class")
-    ax.set_title(literal(f"{predicate}: purity {chosen['purity']:.2f}"))
+    unit = "concept" if "concept" in chosen else "neuron"
+    ax.set(xlabel=f"activation of {unit} {chosen[unit]}", ylabel="fraction of the class")
+    ax.set_title(literal(f"{chosen.get('meaning', predicate)}: purity {chosen['purity']:.2f}"))
     ax.legend()
     return ax
 
