@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
 from neurologic._utils.checks import check_row_order
 from neurologic.audit import containers
@@ -29,7 +28,7 @@ from neurologic.predicates.predicate_set import PredicateSet, Response
 from neurologic.predicates.step import Step
 from neurologic.predicates.truth_table import provenance_of
 from neurologic.rules.base import RuleClassifier
-from neurologic.rules.pipelines import steps_of
+from neurologic.rules.pipelines import fitted_steps, steps_of
 
 Columns = dict[str, pd.Series]
 
@@ -52,14 +51,12 @@ class AuditContext:
     @classmethod
     def of(cls, pipeline: BaseEstimator, X: object, caller: str) -> "AuditContext":
         steps = steps_of(pipeline)
-        our_steps = [step for step in steps if isinstance(step, Step)]
+        our_steps = fitted_steps(pipeline)
         if not our_steps:
             raise TypeError(
                 f"{caller} takes a fitted pipeline such as {_EXAMPLE}, and then the rows. It got "
                 f"{pipeline!r:.60}."
             )
-        for step in our_steps:
-            check_is_fitted(step)
         first = steps.index(our_steps[0])
         if first == 0 and (provenance := provenance_of(X)) is not None:
             X = provenance.rows

@@ -49,7 +49,9 @@ def with_names(clauses: Sequence[Clause], names: Mapping[str, str]) -> tuple[Cla
     by_name: dict[str, Named] = {}
     for predicate in (p for p in predicates_in(renamed) if isinstance(p, Named)):
         other = by_name.setdefault(predicate.name, predicate)
-        if (other.neuron, other.threshold) != (predicate.neuron, predicate.threshold):
+        # A concept's thresholds for two classes may round to one level.
+        is_same_level = other.threshold == predicate.threshold or isinstance(other, Concept)
+        if other.neuron != predicate.neuron or not is_same_level:
             raise ValueError(
                 f"{other.column!r} and {predicate.column!r} would both print as {other.name!r}. "
                 "Give them different names."

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
 from neurologic._utils.call_cache import one_call
 from neurologic.audit.context import AuditContext
@@ -22,7 +21,7 @@ from neurologic.predicates.predicate_set import PredicateSet
 from neurologic.predicates.predictor import Predictor
 from neurologic.predicates.step import Step
 from neurologic.repair.refitting import refitted
-from neurologic.rules.pipelines import steps_of
+from neurologic.rules.pipelines import fitted_steps
 
 
 @one_call()
@@ -63,9 +62,7 @@ def erase(
     """
     if (X is None) != (y is None):
         raise ValueError("To refit the last layer, pass both X and y. Otherwise pass neither.")
-    steps = [step for step in steps_of(pipeline) if isinstance(step, Step)]
-    for step in steps:
-        check_is_fitted(step)
+    steps = fitted_steps(pipeline)
     predicate_set = steps[0].fitted_predicates() if steps else None
     if predicate_set is None or predicate_set.layer is None:
         raise TypeError(

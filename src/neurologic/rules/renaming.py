@@ -6,15 +6,13 @@ from typing import TypeVar
 
 import pandas as pd
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
 from neurologic.logic import Clause, Fires
 from neurologic.logic.naming import with_names
 from neurologic.predicates.concepts.lookup import positions_of
 from neurologic.predicates.concepts.names import predicate_names
 from neurologic.predicates.predicate_set import PredicateSet
-from neurologic.predicates.step import Step
-from neurologic.rules.pipelines import steps_of
+from neurologic.rules.pipelines import fitted_steps
 
 Fitted = TypeVar("Fitted", bound=BaseEstimator)
 
@@ -37,9 +35,7 @@ def name_concepts(pipeline: Fitted, names: Mapping[int | str, str]) -> Fitted:
     -------
     The same pipeline.
     """
-    steps = [step for step in steps_of(pipeline) if isinstance(step, Step)]
-    for step in steps:
-        check_is_fitted(step)
+    steps = fitted_steps(pipeline)
     fitted = steps[0].fitted_predicates() if steps else None
     if fitted is None or fitted.concepts is None:
         raise TypeError(
