@@ -93,6 +93,20 @@ def test_a_score_prints_as_a_list_with_its_start_last():
     assert "anger: damn/&lt;b&gt; +9, " in rules._repr_html_()
 
 
+def test_a_concept_is_one_entry_of_a_score_whose_steps_add_up():
+    low, high = Concept("p", 2, 1, "like ire (weak)", 0.2), Concept("q", 2, 9, "ire", 0.9)
+    points = Points(
+        {"anger": {Concept("r", 3, 4, "like oaths", 0.5): 8, high: 6, low: 3}, "joy": {}}
+    )
+    rules = RuleSet([Clause((MostPoints("anger", points),), "anger"), Clause((), "joy")])
+    lines = str(rules).splitlines()
+    assert lines[2] == "anger: ire +3 to +9, like oaths +8, starts at 0"
+    assert lines[-2:] == [
+        "  anger, ire (c2): +3 from 1 (20%), +9 from 9 (90%)",
+        "  anger, like oaths (c3): +8 from 4 (50%)",
+    ]
+
+
 def test_the_legend_gives_each_concept_once_with_how_often_its_name_is_true():
     weak, strong = Concept("p", 2, 3.1, "ire (weak)", 0.8), Concept("q", 2, 10, "ire (strong)", 1)
     mark = Concept("r", 3, 1, "a mark")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from neurologic._display.formats import and_more
 from neurologic.logic.clause import Clause, conditions_in, points_in
+from neurologic.logic.concept_scores import Steps, concept_steps
 from neurologic.logic.conditions import AtLeast, Concept, Fires, IsTrue, Named
 from neurologic.logic.formulas import show_name, show_number
 from neurologic.logic.lexicons import HasAny
@@ -51,17 +52,22 @@ def legend(clauses: Sequence[Clause]) -> list[Note]:
         elif isinstance(part, HasAny) and part.is_listed:
             listed = dict.fromkeys(part.entries[:_LISTED_ENTRIES], "")
             notes.append(_note(part.name, "is", listed, len(part.entries), part.unseen))
+    stepped: list[tuple[str, Steps]] = []
     for points in points_in(clauses):
         for name, awards in points.awards.items():
             first_awards = islice(awards.items(), _LISTED_AWARDS)  # learners sort by importance
             if points.columns:
                 items = and_more([f"{_listed(one)} {n:+d}" for one, n in first_awards], len(awards))
+                if steps := concept_steps(awards):
+                    items = [concept.summary for concept in steps]
+                    stepped += [(name, concept) for concept in steps]
                 start = f"starts at {points.start[name]:d}"
                 notes.append(Note(f"{name}:", (*items, start), name=name))
                 continue
             prefixes = {member: f"{n:+d} for " for member, n in first_awards}
             verb = f"starts at {points.start[name]:d}" + (" and gets" if awards else "")
             notes.append(_note(name, verb, prefixes, len(awards), points.unseen))
+    notes += _step_notes(stepped)
     concepts = []
     for predicate in dict.fromkeys(predicates_in(clauses)):
         if isinstance(predicate, Concept):
@@ -69,11 +75,24 @@ def legend(clauses: Sequence[Clause]) -> list[Note]:
         elif isinstance(predicate, Named):
             unnamed = Fires(predicate.column, predicate.neuron, predicate.threshold)
             notes.append(Note(f"where {show_name(predicate.name)} is {unnamed}"))
-    if concepts:
+    in_steps = {predicate for _, steps in stepped for predicate in steps.predicates}
+    if concepts := [concept for concept in concepts if concept not in in_steps]:
         notes.append(_thresholds(concepts))
     if any(item.endswith("*") for note in notes for item in note.items):
         notes.append(Note("* in no training text: found by querying the network"))
     return list(dict.fromkeys(notes))
+
+
+def _step_notes(stepped: Sequence[tuple[str, Steps]]) -> list[Note]:
+    if not stepped:
+        return []
+    is_measured = any(steps.predicates[0].name_precision is not None for _, steps in stepped)
+    remark = " (and how often its name is then true)" if is_measured else ""
+    notes = [Note(f"where each concept gives these points, from these values on{remark}")]
+    for score, steps in stepped:
+        opening = f"  {score}, {steps.name} (c{steps.predicates[0].neuron}):"
+        notes.append(Note(opening, steps.details, name=score))
+    return notes
 
 
 def _thresholds(concepts: Sequence[Concept]) -> Note:
