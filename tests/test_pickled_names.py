@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 import released_fits as fits
 
+from neurologic import predicate_effects
+
 LISTED = Path(__file__).with_name("pickled_names.txt")
 
 
@@ -34,4 +36,5 @@ def test_fresh_pickles_name_just_what_is_listed(tmp_path):
         names |= names_in([pipe, pipe[:-1].transform(rows)])
     names |= names_in(fits.results_of_0_2(fitted))
     names |= names_in(list(fits.erased_of_0_3()))
+    names |= names_in(predicate_effects(*fitted["regions"], max_rows=2))
     assert sorted(names) == LISTED.read_text().split()

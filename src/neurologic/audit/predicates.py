@@ -31,7 +31,7 @@ from neurologic.predicates.concepts.showing import firing_pixels, firing_words, 
 # What one pass over all the predicates' rows may read by default. There are six such passes.
 _TOKEN_BUDGET = 20_000
 _VALUE_BUDGET = 25_000_000
-_FEWEST_ROWS, _MOST_ROWS = 20, 2000
+_FEWEST_ROWS, _MOST_ROWS = 15, 2000
 _SEARCHED = 30  # rows that are read for each that a predicate needs, since few may be holders
 _CLASS_ROWS = 3  # times as many as for one predicate
 _HELD_VALUES = 2**26
@@ -53,7 +53,7 @@ def predicate_effects(
     X : rows
     max_rows : int, optional
         The most holders to test each predicate on, at up to six forward passes each. They are
-        sought among 30 times as many rows. The default is from 20 to 2,000: the larger the rows
+        sought among 30 times as many rows. The default is from 15 to 2,000: the larger the rows
         and the more predicates, the fewer.
     random_state : int or RandomState, optional
 

@@ -70,13 +70,13 @@ def examples_of(
         strongest = rows[np.argsort(-context.activations(predicate)[rows], kind="stable")[:count]]
         if len(strongest):
             chosen[key] = strongest
-            names[key] = group["name"].iloc[0]
+            names[key] = f" {group['name'].iloc[0]} ".replace("`", " ")
     if not chosen:
         return {}
     if context.kind == TABLE and context.colours is None:
         quote = quote or (lambda indices, first: _table(context, indices, first))
         columns = context.columns.columns
-        named = {key: [column for column in columns if column in names[key]] for key in chosen}
+        named = {key: [name for name in columns if f" {name} " in names[key]] for key in chosen}
         return {key: [quote(rows, named[key])] for key, rows in chosen.items()}
     indices = np.concatenate(list(chosen.values()))
     concepts = np.repeat([concept for _, concept in chosen], list(map(len, chosen.values())))

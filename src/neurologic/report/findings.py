@@ -49,7 +49,7 @@ def _shortcuts(results: AuditResults, concepts: Record) -> Findings:
         detail = (
             f"It fires on {row['extent']:.0%} of {parts}, yet inserting it turns "
             f"{row['gained']:.0%} of other classes' {results.unit}s into \u201c{label}\u201d "
-            f"(control: {row['gained_random']:.0%})."
+            f"(control: {row['gained_random']:.0%}). Should it count for so much?"
         )
         if results.unit == "image":
             detail += render("strip", concepts["examples"].get((row["class"], row["concept"]), []))

@@ -44,15 +44,15 @@ def read_codes(
     return [codes[place][:, slot] for place, slot in zip(places, slots, strict=True)]
 
 
-def _fires(codes: np.ndarray) -> np.ndarray:
-    return codes > _OF_PEAK * np.nanmax(codes, initial=0)
+def _level(codes: np.ndarray) -> float:
+    return _OF_PEAK * np.nanmax(codes, initial=0)
 
 
 def firing_words(network: Network, text: str, codes: np.ndarray) -> list[Word]:
     """Return the words on which a concept fires, strongest first. None do without a tokenizer."""
     pairs = word_values(network, text, codes[:, None]) or []
-    values = np.array([value[0] for _, value in pairs])
-    return [pairs[index][0] for index in np.argsort(-values)[: _fires(values).sum()]]
+    level = _level(codes)  # the peak may be at a punctuation mark, which is no word
+    return [word for word, value in sorted(pairs, key=lambda pair: -pair[1][0]) if value > level]
 
 
 def firing_pixels(codes: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
@@ -62,7 +62,7 @@ def firing_pixels(codes: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
     height, width = _grid(len(codes), sides)
     cells = np.nan_to_num(codes[-height * width :]).reshape(height, width).astype(np.float32)
     smooth = Image.fromarray(cells).resize((sides[1], sides[0]), Image.Resampling.BILINEAR)
-    return _fires(np.asarray(smooth))
+    return np.asarray(smooth) > _level(np.asarray(smooth))
 
 
 @cache
