@@ -2,6 +2,7 @@
 
     python examples/benchmark_tables.py xor magic adult letter
     python examples/benchmark_tables.py metabric-er=my/er.csv --networks my/networks
+    python examples/benchmark_tables.py --scorecards adult credit=my/credit.csv ames=my/ames.csv
 
 Every method learns the network's predictions on its training rows. Each fit is saved as it ends,
 so a stopped benchmark carries on where it was.
@@ -9,6 +10,7 @@ so a stopped benchmark carries on where it was.
 
 import argparse
 import math
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -19,18 +21,28 @@ import pandas as pd
 import torch
 from harness import markdown, saved, timed
 from sklearn.feature_selection import SelectKBest
-from sklearn.metrics import recall_score
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.metrics import accuracy_score, r2_score, recall_score
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 from table_networks import N_FOLDS, Fold, as_numbers, load_fold
 
-from neurologic import DecisionTreeGrounder, DNFRuleLearner, PredicateExtractor, SynthesisGrounder
+from neurologic import (
+    DecisionTreeGrounder,
+    DNFRuleLearner,
+    PredicateExtractor,
+    ScorecardGrounder,
+    SynthesisGrounder,
+)
 from neurologic.logic import Clause, RuleSet
+from neurologic.targets import Bands
 
 CLAUSES = {"xor": 4, "magic": 6, "adult": 8, "metabric-er": 5, "metabric-hist": 3, "letter": 100}
 SYNTHESIS_CLAUSES = CLAUSES | {"xor": 3, "metabric-er": 3}
 LENGTH = 4
 CONTREE_SECONDS = 20
+SCORECARD_LINES = 30
 
 Verdicts = Callable[[pd.DataFrame], np.ndarray]
 
@@ -54,16 +66,27 @@ class WithoutNeurons(DecisionTreeGrounder):
 
 @torch.no_grad()
 def query(fold: Fold, X: pd.DataFrame) -> np.ndarray:
-    return fold.network(torch.tensor(as_numbers(X).to_numpy("float32"))).argmax(1).numpy()
+    """Return the network's class for each row, or a regressor's output."""
+    outputs = fold.network(torch.tensor(as_numbers(X).to_numpy("float32")))
+    return (outputs[:, 0] if is_regressor(fold) else outputs.argmax(1)).numpy()
+
+
+def is_regressor(fold: Fold) -> bool:
+    return fold.y_test.dtype.kind == "f"
+
+
+def fit(grounder: Any, fold: Fold) -> Any:
+    has_categories = as_numbers(fold.X_train) is not fold.X_train
+    extractor = PredicateExtractor(
+        fold.network,
+        preprocessor=as_numbers if has_categories else None,
+        target=Bands([-0.5, 0, 0.5]) if is_regressor(fold) else None,
+    )
+    return make_pipeline(extractor, DNFRuleLearner(random_state=0), grounder).fit(fold.X_train)[-1]
 
 
 def grounded(grounder: Any, fold: Fold) -> Fitted:
-    has_categories = as_numbers(fold.X_train) is not fold.X_train
-    extractor = PredicateExtractor(
-        fold.network, preprocessor=as_numbers if has_categories else None
-    )
-    pipe = make_pipeline(extractor, DNFRuleLearner(random_state=0), grounder)
-    rules = pipe.fit(fold.X_train)[-1].rules_
+    rules = fit(grounder, fold).rules_
     columns = [len(one.columns) for clause in rules.clauses for one in clause.conditions]
     size = rules.n_clauses, rules.n_conditions, np.mean(columns or np.nan)
     return Fitted(rules.predict, rules.decide, *size)
@@ -167,6 +190,65 @@ def methods(table: str) -> dict[str, Callable[[Fold], Fitted]]:
     return found | peers | {"majority": majority}
 
 
+def scorecard(max_length: int, fold: Fold) -> tuple[Verdicts, int]:
+    """Like the other additive models, return a way to predict and the number of terms."""
+    card = fit(ScorecardGrounder(max_length=max_length, random_state=0), fold)
+    predict = card.decision_function if is_regressor(fold) else card.predict
+    return predict, card.scorecard_["line"].nunique()
+
+
+def decision_list(fold: Fold) -> tuple[Verdicts, int]:
+    fitted = grounded(DecisionTreeGrounder(random_state=0), fold)
+    return fitted.predict, fitted.clauses
+
+
+def linear(fold: Fold) -> tuple[Verdicts, int]:
+    model = RidgeCV() if is_regressor(fold) else LogisticRegression(C=10, max_iter=1000)
+    read, pipe = screened(fold), make_pipeline(StandardScaler(), model)
+    pipe.fit(read(fold.X_train), query(fold, fold.X_train))
+    return lambda X: pipe.predict(read(X)), model.coef_.shape[-1]
+
+
+def ebm(fold: Fold) -> tuple[Verdicts, int]:
+    """An explainable boosting machine, of one bag for the default 14. Its terms are its bins."""
+    from interpret.glassbox import ExplainableBoostingClassifier, ExplainableBoostingRegressor
+
+    kind = ExplainableBoostingRegressor if is_regressor(fold) else ExplainableBoostingClassifier
+    model = kind(outer_bags=1, n_jobs=1, random_state=0).fit(
+        fold.X_train, query(fold, fold.X_train)
+    )
+    return model.predict, sum(np.count_nonzero(weights) for weights in model.bin_weights_)
+
+
+def rulefit(fold: Fold) -> tuple[Verdicts, int]:
+    from imodels import RuleFitClassifier, RuleFitRegressor
+
+    kind = RuleFitRegressor if is_regressor(fold) else RuleFitClassifier
+    read, model = screened(fold), kind(max_rules=SCORECARD_LINES, random_state=0)
+    model.fit(read(fold.X_train), query(fold, fold.X_train))
+    return lambda X: model.predict(read(X)), np.count_nonzero(model.coef)
+
+
+def additive_methods(fold: Fold) -> dict[str, Callable[[Fold], tuple[Verdicts, int]]]:
+    found = {"scorecard": partial(scorecard, 2), "scorecard, max_length=1": partial(scorecard, 1)}
+    found |= {"linear model": linear, "EBM": ebm}
+    if is_regressor(fold) or fold.y_test.max() == 1:  # RuleFit takes no more classes
+        found["RuleFit"] = rulefit
+    return found if is_regressor(fold) else found | {"tree, defaults": decision_list}
+
+
+def measure_additive(method: Callable, fold: Fold, theirs: np.ndarray) -> dict[str, float]:
+    start = time.process_time()
+    predict, n_terms = method(fold)
+    cost = {"terms": n_terms, "CPU_seconds": time.process_time() - start}
+    expected, predicted = query(fold, fold.X_test), predict(fold.X_test)
+    if is_regressor(fold):
+        return {"R_squared": 100 * r2_score(expected, predicted)} | cost
+    ours = changes(predict, fold.X_test)
+    alike = {"confirmed": share(theirs & ours, ours), "caught": share(theirs & ours, theirs)}
+    return {"fidelity": 100 * np.mean(predicted == expected)} | alike | cost
+
+
 def changes(predict: Verdicts, X: pd.DataFrame) -> np.ndarray:
     """Say, for each column and row, whether the answer changes on another row's value there."""
     rng, before, changed = np.random.default_rng(0), predict(X), []
@@ -211,24 +293,35 @@ def main() -> None:
     parser.add_argument("tables", nargs="*", default=list(CLAUSES), metavar="TABLE[=FILE]")
     parser.add_argument("--networks", type=Path, help="a folder in table_networks.py's format")
     parser.add_argument("--results", type=Path, default=Path("results/tables"))
+    parser.add_argument("--scorecards", action="store_true", help="compare additive models")
+    parser.add_argument("--folds", type=int, default=N_FOLDS)
     options = parser.parse_args()
     networks = options.networks or options.results / "networks"
     for table, _, file in (argument.partition("=") for argument in options.tables):
-        folds = [load_fold(table, index, networks, file or None) for index in range(N_FOLDS)]
+        folds = [load_fold(table, index, networks, file or None) for index in range(options.folds)]
         folder, rows = options.results / "fits" / networks.resolve().name, []
         theirs = [changes(partial(query, fold), fold.X_test) for fold in folds]
         # So that no fit is timed while the search is compiled or loaded.
         grounded(DecisionTreeGrounder(max_clauses=2, synthetic_rows=0, effort=0), folds[0])
-        for name, method in methods(table).items():
+        chosen, measured = (
+            (additive_methods(folds[0]), measure_additive)
+            if options.scorecards
+            else (methods(table), measure)
+        )
+        folder /= "scorecards" if options.scorecards else ""
+        for name, method in chosen.items():
             scores = [
                 saved(
-                    folder / f"{table} {name} {index}.pickle", measure, method, fold, theirs[index]
+                    folder / f"{table} {name} {index}.pickle", measured, method, fold, theirs[index]
                 )
                 for index, fold in enumerate(folds)
             ]
             rows.append({"method": name, **pd.DataFrame(scores).mean()})
-        accuracy = np.mean([np.mean(query(fold, fold.X_test) == fold.y_test) for fold in folds])
-        print(f"{table}: the networks' accuracy is {100 * accuracy:.1f}\n")
+        name, metric = (
+            ("R squared", r2_score) if is_regressor(folds[0]) else ("accuracy", accuracy_score)
+        )
+        quality = np.mean([metric(fold.y_test, query(fold, fold.X_test)) for fold in folds])
+        print(f"{table}: the networks' {name} is {100 * quality:.1f}\n")
         print(markdown(pd.DataFrame(rows)), flush=True)
 
 

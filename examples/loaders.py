@@ -6,7 +6,8 @@ Each file is downloaded from its source once, checked against its SHA-256 and ke
 is only read, and nothing is downloaded.
 
 Credit: XOR, Espinosa Zarlenga et al. 2021. MAGIC, Bock et al. 2004. Letter, Frey and Slate 1991.
-METABRIC, Pereira et al. 2016. Adult, Becker and Kohavi 1996. TweetEval emotion, Barbieri et al.
+METABRIC, Pereira et al. 2016. Adult, Becker and Kohavi 1996. Credit, from Lluís Belanche's
+course data. Ames, De Cock 2011. TweetEval emotion, Barbieri et al.
 2020 and Mohammad et al. 2018. SST-2, Socher et al. 2013. MR, Pang and Lee 2005. CR, Hu and Liu
 2004.
 """
@@ -101,6 +102,8 @@ _TABLES = {
     "metabric-er": "metabric-er.csv.gz",
     "metabric-hist": "metabric-hist.csv.gz",
     "adult": "adult.data",
+    "credit": "credit.csv",
+    "ames": "ames.csv.gz",
 }
 _ADULT_COLUMNS = [
     "age", "workclass", "fnlwgt", "education", "education-num", "marital-status", "occupation",
@@ -124,10 +127,11 @@ _SENTIMENT_FILES = {
 
 
 def load_table(name: str, path: str | Path | None = None) -> tuple[pd.DataFrame, pd.Series]:
-    """Return the features and labels of xor, magic, letter, metabric-er, metabric-hist or adult.
+    """Return the features and labels of one of the tables in ``_TABLES``.
 
-    ``path`` names your own copy of the file. The METABRIC tables have no download with a known
-    checksum, so they come from there or from ``NEUROLOGIC_DATA``: a CSV with the label last.
+    ``path`` names your own copy of the file. METABRIC, Credit and Ames have no download with a
+    known checksum, so they come from there or from ``NEUROLOGIC_DATA``. METABRIC is a CSV with the
+    label last. The others are ``credit_data`` and ``ames`` of the R package ``modeldata``.
     """
     _check_choice(name, _TABLES)
     if path is None:
@@ -138,6 +142,10 @@ def load_table(name: str, path: str | Path | None = None) -> tuple[pd.DataFrame,
         # The file's header lacks "onpix", so its first names stand over the wrong columns. The
         # benchmark's networks do not read the first column.
         table = pd.read_csv(path, names=_LETTER_COLUMNS, skiprows=1).drop(columns="x-box")
+    elif name in ("credit", "ames"):
+        table = pd.read_csv(path, keep_default_na=name == "credit").dropna(ignore_index=True)
+        label = "Status" if name == "credit" else "Sale_Price"
+        table[label] = table.pop(label)
     else:
         table = pd.read_csv(path)
     if table.shape[1] < 2 or table.iloc[:, -1].isna().any():

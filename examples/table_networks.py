@@ -15,7 +15,7 @@ import torch
 from loaders import load_table
 from safetensors import safe_open
 from safetensors.torch import save_file
-from sklearn.model_selection import StratifiedKFold
+from sklearn.model_selection import KFold, StratifiedKFold
 from torch import nn
 
 N_FOLDS = 5
@@ -26,8 +26,11 @@ RECIPES = {
     "metabric-er": ((128, 16), "Tanh", 20, 64),
     "metabric-hist": ((128, 16), "Tanh", 20, 64),
     "letter": ((128, 64), "ELU", 40, 128),
-    "adult": ((32, 16), "ReLU", 10, 128),  # our own recipe
+    "adult": ((32, 16), "ReLU", 10, 128),  # this recipe and those below are our own
+    "credit": ((32, 16), "ReLU", 20, 128),
+    "ames": ((64, 32), "ReLU", 10, 64),
 }
+REGRESSORS = ("ames",)  # their labels are standardised
 
 
 class Fold(NamedTuple):
@@ -58,6 +61,8 @@ def load_fold(table: str, fold: int, folder: Path, path: Path | None = None) -> 
     X, names = load_table(table, path)
     X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
     y = pd.factorize(names, sort=True)[0]
+    if table in REGRESSORS:
+        y = ((names - names.mean()) / names.std()).to_numpy("float32")[:, None]
     file = folder / f"{table}-{fold}.safetensors"
     if not file.exists():
         _train(table, fold, as_numbers(X), y, file)
@@ -81,16 +86,22 @@ def _layers(widths: list[int], activation: str) -> nn.Sequential:
 
 def _train(table: str, fold: int, X: pd.DataFrame, y: np.ndarray, file: Path) -> None:
     hidden, activation, epochs, batch_size = RECIPES[table]
-    train, test = list(StratifiedKFold(N_FOLDS, shuffle=True, random_state=2025).split(X, y))[fold]
+    splitter, loss, n_outputs = StratifiedKFold, nn.functional.cross_entropy, y.max() + 1
+    if table in REGRESSORS:
+        splitter, loss, n_outputs = KFold, nn.functional.mse_loss, 1
+    train, test = list(splitter(N_FOLDS, shuffle=True, random_state=2025).split(X, y))[fold]
     rows, labels = torch.tensor(X.to_numpy("float32")[train]), torch.tensor(y[train])
     torch.manual_seed(fold)
-    layers = _layers([X.shape[1], *hidden, y.max() + 1], activation)
-    network = Scaled(rows.mean(0), rows.std(0).clamp(min=1e-6), layers)
+    layers = _layers([X.shape[1], *hidden, n_outputs], activation)
+    scale = rows.std(0).clamp(min=1e-6)
+    if table in REGRESSORS:  # a rare category, once standardised, would throw the output far out
+        scale[((rows == 0) | (rows == 1)).all(0)] = 1
+    network = Scaled(rows.mean(0), scale, layers)
     optimizer = torch.optim.Adam(network.parameters(), fused=True)
     for _ in range(epochs):
         for batch in torch.randperm(len(rows)).split(batch_size):
             optimizer.zero_grad()
-            nn.functional.cross_entropy(network(rows[batch]), labels[batch]).backward()
+            loss(network(rows[batch]), labels[batch]).backward()
             optimizer.step()
     extras = {"mean": network.mean, "scale": network.scale, "test_rows": torch.tensor(test)}
     file.parent.mkdir(parents=True, exist_ok=True)

@@ -182,6 +182,10 @@ def pipelines_of_0_3():
     dummies = pd.get_dummies(table.assign(kind=np.digitize(table["c"], [-0.3, 0.3]).astype(str)))
     tree = nl.DecisionTreeGrounder(**QUICK)
     yield "wrappers", chain(model.fit(dummies, a_and_b(table)), tree), dummies, None
+    card = nl.ScorecardGrounder(max_lines=2, synthetic_rows=0, random_state=0)
+    regressor = MLPRegressor(hidden_layer_sizes=(4,), solver="lbfgs", random_state=0)
+    regressor.fit(table, table["a"])
+    yield "scorecard", chain(regressor, card, target=nl.targets.Bands([0.0])), table, None
     padded = nn.Sequential(nn.Embedding(9, 4, padding_idx=0), nn.Flatten(), nn.Linear(12, 2))
     yield "padded", chain(padded), torch.randint(9, (40, 3)), np.arange(40) % 2
 

@@ -16,11 +16,13 @@ from neurologic.logic import (
     HasWord,
     IsMissing,
     IsTrue,
+    Line,
     MostPoints,
     OneOf,
     Points,
     RuleSet,
     Sum,
+    ValueBelow,
 )
 from neurologic.logic.window import Cut, Window
 
@@ -122,6 +124,20 @@ POINT_RULES = RuleSet(
 )
 VOTES = Points({"a": {Fires("n1_a", 1, 0.5): 2, ~IsTrue("flag"): -1}, "b": {IsTrue("n2_a"): 1}})
 VOTE_RULES = RuleSet([Clause((MostPoints("b", VOTES),), "b"), Clause((), "a")])
+LINES = {
+    Line((Compare(A, ">", 1),)): 12,
+    Line((Compare(A, "<=", -0.5, or_missing=True),)): -7,
+    Line((OneOf("kind", ("x", "y")),)): 3,
+    Line((OneOf("kind", ("x",), negated=True),)): -4,
+    Line((Compare(B, ">", 0, or_missing=True), OneOf("kind", ("o'clock",), True))): 9,
+    Line((IsMissing(ODD), OneOf("member", (True,), negated=True))): -5,
+}
+CARD = Points({"no": {}, "yes": LINES}, {"yes": -3})
+CARD_RULES = RuleSet([Clause((MostPoints("yes", CARD),), "yes"), Clause((), "no")])
+PRICE = Points({"value": LINES}, {"value": 20}, exponent=-1)
+VALUE_RULES = RuleSet(
+    [Clause((ValueBelow(PRICE, 19),), 0), Clause((~ValueBelow(PRICE, 31),), 2), Clause((), 1)]
+)
 WINDOW_RULES = RuleSet(
     [Clause((HasWord("good"),), 1, 0.25, 1.0), Clause((), 0, 0.75, 0.5)],
     window=Window((Cut("words", first=1), None)),
@@ -140,11 +156,13 @@ KINDS = {
     "points": POINT_RULES,
     "votes": VOTE_RULES,
     "named": VOTE_RULES.named({"n1_a": "pink mark"}),
+    "card": CARD_RULES,
+    "value": VALUE_RULES,
     "window": WINDOW_RULES,
     "tokens": TOKEN_RULES,
 }
 VERSIONS = {kind: 2 if kind in ("sets", "points", "votes", "named") else 1 for kind in KINDS}
-VERSIONS |= {"window": 3, "tokens": 3}
+VERSIONS |= {"window": 3, "tokens": 3, "card": 3, "value": 3}
 
 
 def rows_for(kind, n_rows=600):

@@ -22,6 +22,7 @@ from neurologic import (
     DNFRuleLearner,
     LexiconGrounder,
     PredicateExtractor,
+    ScorecardGrounder,
     SynthesisGrounder,
 )
 
@@ -61,7 +62,14 @@ def test_estimator_checks(estimator, check):
 
 @pytest.mark.parametrize(
     "cls",
-    [DNFRuleLearner, DecisionTreeGrounder, SynthesisGrounder, CausalTokenGrounder, LexiconGrounder],
+    [
+        DNFRuleLearner,
+        DecisionTreeGrounder,
+        SynthesisGrounder,
+        ScorecardGrounder,
+        CausalTokenGrounder,
+        LexiconGrounder,
+    ],
 )
 @pytest.mark.parametrize(
     "check",

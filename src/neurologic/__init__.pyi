@@ -18,6 +18,7 @@ from .feature_functions.transformer import FeatureFunctionTransformer as Feature
 from .grounding.lexicon.grounder import LexiconGrounder as LexiconGrounder
 from .grounding.regions.grounder import CausalRegionGrounder as CausalRegionGrounder
 from .grounding.tabular.grounder import TableGrounder as TableGrounder
+from .grounding.tabular.scorecard.grounder import ScorecardGrounder as ScorecardGrounder
 from .grounding.tabular.synthesis import SynthesisGrounder as SynthesisGrounder
 from .grounding.tabular.tree import DecisionTreeGrounder as DecisionTreeGrounder
 from .grounding.tokens.grounder import CausalTokenGrounder as CausalTokenGrounder

@@ -31,7 +31,9 @@ from neurologic.logic import (
 from neurologic.logic.formulas import OPERATIONS
 from neurologic.logic.rows import Rows
 
-TABLE_KINDS = pytest.mark.parametrize("kind", ["table", "formulas", "neurons", "votes"])
+TABLE_KINDS = pytest.mark.parametrize(
+    "kind", ["table", "formulas", "neurons", "votes", "card", "value"]
+)
 
 
 SQL_TYPES = {"f": "DOUBLE PRECISION", "i": "BIGINT", "b": "BOOLEAN"}
@@ -65,8 +67,8 @@ class Database:
             return value if self.is_sqlite else repr(value)  # DuckDB binds NaN as NULL
         return None if pd.isna(value) else value
 
-    def predict(self, rules, table="my rows"):
-        query = f'SELECT {rules.to_sql(table)} FROM "my rows" ORDER BY row_number'
+    def predict(self, rules, table="my rows", **options):
+        query = f'SELECT {rules.to_sql(table, **options)} FROM "my rows" ORDER BY row_number'
         return [label for (label,) in self.connection.execute(query).fetchall()]
 
 
@@ -566,3 +568,12 @@ def test_random_rules_on_a_hostile_table(database):
         assert database.predict(rules, table=None) == expected
         deciding.update(expected)
     assert deciding == {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize("kind", ["card", "value"])
+def test_exports_give_the_score(kind, database):
+    rules, frame = KINDS[kind], rows_for(kind, 100)
+    expected = rules.totals(frame).iloc[:, -1].tolist()
+    exec(rules.to_python(score=True), namespace := {})
+    assert [namespace["predict"](row) for row in frame.to_dict("records")] == expected
+    assert database.store(frame).predict(rules, score=True) == expected

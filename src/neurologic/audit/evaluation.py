@@ -10,8 +10,10 @@ from sklearn.base import BaseEstimator
 
 from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_count, check_row_order, suggestion
+from neurologic._utils.warn import warn
 from neurologic.audit.context import TABLE, AuditContext, some_of
 from neurologic.data.inputs import as_inputs
+from neurologic.grounding.tabular.scorecard.grounder import ScorecardGrounder
 from neurologic.rules.assessment import Assessment
 
 MAX_ROWS = 100_000
@@ -43,7 +45,8 @@ def evaluate(
         ``evaluate``, the number of ``rows``, and ``fidelity_low`` and ``fidelity_high``. A
         grounder's rules stand beside a "plain surrogate", fitted on the same rows without more
         queries to the network: a decision tree of as many clauses, or a regression on as many
-        words.
+        words. For a table there is a "linear model" too, a logistic regression, with a warning if
+        it clearly beats a decision list. A regressor's scorecard adds ``r_squared``.
 
     Examples
     --------
@@ -61,17 +64,23 @@ def evaluate(
     context = AuditContext.of(pipeline, X, "evaluate")
     if by is None:
         indices = some_of(len(context.rows), max_rows)
-        return assess(context.take(indices), context.labels_at(y, indices)).table()
-    groups = groups_of(context, by)
-    shuffled = _codes_of(groups).iloc[np.random.default_rng(0).permutation(len(groups))]
-    indices = np.sort(shuffled.groupby(shuffled).head(max_rows).index)
+    else:
+        groups = groups_of(context, by)
+        shuffled = _codes_of(groups).iloc[np.random.default_rng(0).permutation(len(groups))]
+        indices = np.sort(shuffled.groupby(shuffled).head(max_rows).index)
     assessment = assess(context.take(indices), context.labels_at(y, indices))
-    return by_group(assessment, groups.iloc[indices])
+    if advice := assessment.scorecard_advice(context.rules):
+        warn(f"A linear model beats these rules. {advice}")
+    return assessment.table() if by is None else by_group(assessment, groups.iloc[indices])
 
 
 def assess(context: AuditContext, y: np.ndarray | None) -> Assessment:
-    stages = context.last.stages(context.table) | context.last.baselines(context.table)
-    return Assessment.of(stages, *context.last.reference_labels(context.table, y))
+    last, table = context.last, context.table
+    stages = {**last.stages(table), **last.baselines(table)}
+    assessment = Assessment.of(stages, *last.reference_labels(table, y))
+    if isinstance(last, ScorecardGrounder):
+        assessment.values = last.estimates(table)
+    return assessment
 
 
 def by_group(assessment: Assessment, groups: pd.DataFrame) -> pd.DataFrame:

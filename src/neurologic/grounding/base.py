@@ -12,6 +12,7 @@ from neurologic.models.adapters.datasets import as_rows
 from neurologic.predicates.fit_summary import FitSummary
 from neurologic.predicates.predicate_set import PredicateSet
 from neurologic.predicates.truth_table import Provenance, provenance_of
+from neurologic.rules.assessment import Stage
 from neurologic.rules.base import RuleClassifier, named_where_used, names_of
 
 SURROGATE = "plain surrogate"
@@ -72,7 +73,7 @@ class Grounder(RuleClassifier):
         grounded = {name: (rules, rows) for name, rules in self._grounded_rules().items()}
         return {"hidden rules": (self.hidden_rules_, X), **grounded}
 
-    def baselines(self, X: Any) -> dict[str, tuple[RuleSet, Any]]:
+    def baselines(self, X: Any) -> dict[str, Stage]:
         return {} if self._surrogate is None else {SURROGATE: (self._surrogate, self.rule_input(X))}
 
     def _check_predicates(self, table: Any) -> None:

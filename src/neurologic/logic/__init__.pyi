@@ -11,5 +11,11 @@ from .conditions import (
     OneOf as OneOf,
 )
 from .formulas import Call as Call, Column as Column, Formula as Formula, Sum as Sum
-from .lexicons import HasAny as HasAny, MostPoints as MostPoints, Points as Points
+from .lexicons import (
+    HasAny as HasAny,
+    Line as Line,
+    MostPoints as MostPoints,
+    Points as Points,
+    ValueBelow as ValueBelow,
+)
 from .ruleset import RuleSet as RuleSet

@@ -7,10 +7,12 @@ import numpy as np
 
 from neurologic.logic.conditions import AtLeast, Compare, HasWord, IsMissing, IsTrue, OneOf
 from neurologic.logic.formulas import show_number
-from neurologic.logic.lexicons import HasAny, MostPoints, Points
+from neurologic.logic.lexicons import HasAny, MostPoints, Points, ValueBelow
 from neurologic.logic.rows import Rows, Scalar
 
-Condition = Compare | OneOf | IsMissing | IsTrue | AtLeast | HasWord | HasAny | MostPoints
+Condition = (
+    Compare | OneOf | IsMissing | IsTrue | AtLeast | HasWord | HasAny | MostPoints | ValueBelow
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,9 @@ def labels_of(clauses: Sequence[Clause]) -> np.ndarray:
 
 def points_in(clauses: Sequence[Clause]) -> list[Points]:
     """Return the distinct tables of points. Several clauses usually use the same one."""
-    tables = (part.points for part in conditions_in(clauses) if isinstance(part, MostPoints))
+    tables = (
+        part.points for part in conditions_in(clauses) if isinstance(part, MostPoints | ValueBelow)
+    )
     return list(dict.fromkeys(tables))
 
 

@@ -9,6 +9,7 @@ from neurologic.logic.formulas import LONG_SUM, Sum
 from neurologic.logic.legend import Note, legend
 from neurologic.logic.lexicons import MostPoints
 from neurologic.logic.rows import Scalar
+from neurologic.logic.scorecard import PrintedCard
 from neurologic.logic.window import Window, window_note
 
 _LINE_WIDTH = 100
@@ -38,7 +39,7 @@ def printed_clause(number: int, clause: Clause, class_names: Mapping[Scalar, str
 
 def printed_rules(
     clauses: Sequence[Clause], class_names: Mapping[Scalar, str], window: Window | None
-) -> tuple[list[PrintedClause], list[Note]]:
+) -> tuple[list[PrintedClause], list[Note | PrintedCard]]:
     """Return the clauses to show, and the notes under them. Of many scores, only a few show."""
     numbered = list(enumerate(clauses))
     notes = legend(clauses)
@@ -55,7 +56,7 @@ def printed_rules(
     return [printed_clause(number, clause, class_names) for number, clause in numbered], notes
 
 
-def rules_text(clauses: Sequence[PrintedClause], notes: Sequence[Note]) -> str:
+def rules_text(clauses: Sequence[PrintedClause], notes: Sequence[Note | PrintedCard]) -> str:
     lines = []
     for number, conditions, outcome, coverage, precision in clauses:
         if coverage is not None:

@@ -133,11 +133,14 @@ def _flaw_of(name: str, known: pd.Series) -> str | None:
     if holds_numbers(known):
         return HUGE if _lose_digits(known) else None
     values = known.tolist()
-    if any(isinstance(value, _TIMES) for value in values):
+    types = set(map(type, values))
+    if any(issubclass(kind, _TIMES) for kind in types):
         return _DATES
-    if any(not pd.api.types.is_hashable(value) or isinstance(value, complex) for value in values):
+    others = [] if types == {str} else values
+    if any(not pd.api.types.is_hashable(value) or isinstance(value, complex) for value in others):
         return NESTED
-    texts = Counter(str(value) for value in values if value != "")
+    texts = Counter(map(str, values))
+    del texts[""]
     if any(map(_EMAIL.search, texts)):
         return _ADDRESSES
     if texts and sum(bool(_WRITTEN_DATE.fullmatch(text)) for text in texts) >= len(texts) / 2:

@@ -13,6 +13,7 @@ from neurologic.logic.conditions import AtLeast, Concept, Fires, IsTrue, Named
 from neurologic.logic.formulas import show_name, show_number
 from neurologic.logic.lexicons import HasAny
 from neurologic.logic.naming import predicates_in
+from neurologic.logic.scorecard import PrintedCard
 
 _LISTED_ENTRIES = 200
 _LISTED_AWARDS = 15
@@ -43,8 +44,8 @@ class Note(NamedTuple):
         return "\n".join(lines)
 
 
-def legend(clauses: Sequence[Clause]) -> list[Note]:
-    notes: list[Note] = []
+def legend(clauses: Sequence[Clause]) -> list[Note | PrintedCard]:
+    notes: list[Note | PrintedCard] = []
     for part in conditions_in(clauses):
         if isinstance(part, AtLeast):
             members = tuple(map(str, part.members))
@@ -54,6 +55,9 @@ def legend(clauses: Sequence[Clause]) -> list[Note]:
             notes.append(_note(part.name, "is", listed, len(part.entries), part.unseen))
     stepped: list[tuple[str, Steps]] = []
     for points in points_in(clauses):
+        if points.lines:
+            notes.append(PrintedCard(points))
+            continue
         for name, awards in points.awards.items():
             first_awards = islice(awards.items(), _LISTED_AWARDS)  # learners sort by importance
             if points.columns:

@@ -9,14 +9,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from neurologic.logic.conditions import IsTrue, Negatable
+from neurologic.logic.conditions import Compare, IsMissing, IsTrue, Negatable, OneOf
+from neurologic.logic.formulas import show_number
 from neurologic.logic.rows import Rows
 from neurologic.text.entries import as_entry, n_words, split_entry
 from neurologic.text.words import folded
 
-Member = str | IsTrue  # an entry of a lexicon, or a predicate
+LinePart = Compare | OneOf | IsMissing
 
 _MOST_POINTS = 10**9  # so that no total can overflow
+_LARGEST_EXPONENT = 200
 
 
 @dataclass(frozen=True)
@@ -61,31 +63,68 @@ class HasAny(Negatable):
 
 
 @dataclass(frozen=True)
+class Line:
+    """A line of a scorecard. It earns its points where all its conditions hold."""
+
+    conditions: tuple[LinePart, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "conditions", tuple(self.conditions))
+        if not self.conditions or not all(isinstance(part, LinePart) for part in self.conditions):
+            raise ValueError(f"A line takes Compare, OneOf or IsMissing, got {self.conditions}.")
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for part in self.conditions for name in part.columns))
+
+    def holds(self, rows: Rows) -> np.ndarray:
+        if self not in rows.winners:  # every class's score asks
+            rows.winners[self] = np.all([part.holds(rows) for part in self.conditions], axis=0)
+        return rows.winners[self]
+
+    def __str__(self) -> str:
+        return " and ".join(map(str, self.conditions))
+
+
+Member = str | IsTrue | Line  # an entry of a lexicon, a predicate, or a line over columns
+
+
+@dataclass(frozen=True)
 class Points:
-    """An integer scorecard: the points that words, or predicates, add to each named score.
+    """An integer scorecard: the points that words, predicates or lines add to each named score.
 
     Parameters
     ----------
     awards : mapping
         For each score's name, a mapping from members to their points. The members are entries as
-        in ``HasAny``, which count once however often they occur, or else ``IsTrue`` and ``Fires``.
+        in ``HasAny``, which count once however often they occur; or ``IsTrue`` and ``Fires``;
+        or ``Line``.
     start : mapping, optional
         The points that a score has before any member counts.
     unseen : tuple of str, optional
         The entries that no training text held. They print with a mark.
+    exponent : int, optional
+        Makes a single score stand for a number: its points times ``10 ** exponent``.
     """
 
     awards: Mapping[str, Mapping[Any, int]] = field(hash=False, repr=False)
     start: Mapping[str, int] = field(default_factory=dict, hash=False)
     unseen: tuple[str, ...] = field(default=(), hash=False, repr=False)
+    exponent: int | None = None
     names: tuple[str, ...] = field(init=False)  # their order settles ties
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", tuple(self.awards))
         object.__setattr__(self, "awards", {name: dict(self.awards[name]) for name in self.names})
         object.__setattr__(self, "unseen", tuple(self.unseen))
-        if len(self.names) < 2:
+        if self.exponent is None and len(self.names) < 2:
             raise ValueError(f"Points needs two or more scores, got {list(self.names)}.")
+        exponents = range(-_LARGEST_EXPONENT, _LARGEST_EXPONENT + 1)
+        if self.exponent is not None and (len(self.names) != 1 or self.exponent not in exponents):
+            raise ValueError(
+                f"An exponent is a whole number within {_LARGEST_EXPONENT} of 0, for one score. "
+                f"Got {self.exponent!r:.40} for {list(self.names)}."
+            )
         if unknown := [name for name in self.start if name not in self.names]:
             raise ValueError(f"start names {unknown}, but the scores are {list(self.names)}.")
         object.__setattr__(self, "start", {name: self.start.get(name, 0) for name in self.names})
@@ -94,13 +133,32 @@ class Points:
                 if not isinstance(n, Integral) or abs(int(n)) > _MOST_POINTS:
                     raise ValueError(f"Points must be whole numbers up to a billion: {n!r:.40}.")
         members = self._members()
-        if not all(isinstance(member, IsTrue) for member in members):
+        if not any(all(isinstance(member, kind) for member in members) for kind in (IsTrue, Line)):
             _check_entries(members)
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        predicates = (member for member in self._members() if isinstance(member, IsTrue))
-        return tuple(dict.fromkeys(predicate.column for predicate in predicates))
+        tests = (member for member in self._members() if not isinstance(member, str))
+        return tuple(dict.fromkeys(name for test in tests for name in test.columns))
+
+    @cached_property
+    def lines(self) -> list[Line]:
+        """The members, if this is a scorecard over a table's columns."""
+        return [member for member in self._members() if isinstance(member, Line)]
+
+    @property
+    def scored(self) -> tuple[str, ...]:
+        """The names, without the first of two if it stays at 0. One score then says it all."""
+        first = self.names[0]
+        is_idle = len(self.names) == 2 and not (self.awards[first] or self.start[first])
+        return self.names[is_idle:]
+
+    def value(self, total: Any) -> Any:
+        """Return what some points stand for. It divides, since a float holds 10 but not 0.1."""
+        if self.exponent is None:
+            return total
+        scale = float(10 ** abs(self.exponent))
+        return total / scale if self.exponent < 0 else total * scale
 
     @cached_property
     def lengths(self) -> set[int]:
@@ -154,6 +212,8 @@ class MostPoints(Negatable):
     def __post_init__(self) -> None:
         if self.name not in self.points.awards:
             raise ValueError(f"{self.name!r} is none of the scores {list(self.points.names)}.")
+        if self.points.exponent is not None:
+            raise ValueError("These points stand for a number. Test it with ValueBelow.")
 
     @property
     def reads_text(self) -> bool:  # type: ignore[override]
@@ -167,13 +227,41 @@ class MostPoints(Negatable):
         return (self.points.winners(rows) == self.points.names.index(self.name)) != self.negated
 
     def __str__(self) -> str:
+        if self.points.lines and self.points.scored == (self.name,):
+            return f"[{self.name}] {'<=' if self.negated else '>'} 0"
         return f"[{self.name}] {'does not have' if self.negated else 'has'} the most points"
+
+
+@dataclass(frozen=True)
+class ValueBelow(Negatable):
+    """The score of ``points`` that stand for a number has fewer points than ``limit``."""
+
+    points: Points
+    limit: int
+    negated: bool = False
+
+    def __post_init__(self) -> None:
+        if self.points.exponent is None or self.points.lengths or abs(self.limit) >= 2**63:
+            raise ValueError("ValueBelow needs lines with an exponent, and a limit within 64 bits.")
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.points.columns
+
+    def holds(self, rows: Rows) -> np.ndarray:
+        return (self.points.totals(rows)[:, 0] < self.limit) != self.negated
+
+    def __str__(self) -> str:
+        limit = show_number(self.points.value(self.limit))
+        return f"[{self.points.names[0]}] {'>=' if self.negated else '<'} {limit}"
 
 
 def _check_entries(entries: Iterable[object]) -> None:
     for entry in entries:
         if not isinstance(entry, str):
-            raise ValueError(f"Expected only words or only predicates, got {entry!r:.80}.")
+            raise ValueError(
+                f"Expected only words or only predicates, or only lines, got {entry!r:.80}."
+            )
         meant = as_entry(entry)
         if folded(meant) != folded(entry):
             raise ValueError(f"The entry {entry!r:.80} would match no text. Write {meant!r:.80}.")

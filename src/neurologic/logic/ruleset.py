@@ -12,14 +12,14 @@ from neurologic._display.rendering import render
 from neurologic._utils.weights import check_weights
 from neurologic.data.inputs import as_passages
 from neurologic.logic.bands import shown_labels
-from neurologic.logic.clause import Clause, conditions_in, labels_of
+from neurologic.logic.clause import Clause, conditions_in, labels_of, points_in
 from neurologic.logic.display import printed_rules, rules_text
 from neurologic.logic.io import rule_files
 from neurologic.logic.io.python import Python
 from neurologic.logic.io.rule_files import Functions
 from neurologic.logic.io.sql import Sql
 from neurologic.logic.io.sql_syntax import check_names
-from neurologic.logic.lexicons import MostPoints
+from neurologic.logic.lexicons import MostPoints, Points
 from neurologic.logic.naming import with_names
 from neurologic.logic.rows import Data, Rows, Scalar, comparable, require_columns, scalar
 from neurologic.logic.window import Window, WindowedRows
@@ -108,6 +108,14 @@ class RuleSet:
         for index in reversed(range(self.n_clauses - 1)):
             deciding[self.clauses[index].holds(rows)] = index
         return deciding
+
+    def totals(self, X: Data) -> pd.DataFrame:
+        """For rules over points, return each row's total, with a column for each score.
+
+        A regressor's scorecard has one column, in the units of the network's output.
+        """
+        points, rows = self._points(), self.prepare(X)
+        return pd.DataFrame(points.value(points.totals(rows)), rows.inputs.index, points.names)
 
     def explain(self, X: Data) -> pd.DataFrame:
         """Say why each row gets its label.
@@ -204,19 +212,25 @@ class RuleSet:
         """
         return rule_files.load(path, cls, functions, nlp)
 
-    def to_python(self, name: str = "predict") -> str:
+    def to_python(self, name: str = "predict", *, score: bool | str = False) -> str:
         """Return the source of a function of one row (a dict), which needs only ``math``.
 
         If the rules use your own functions, it takes a dict of them as its second argument.
+        ``score`` is as for ``to_sql``.
         """
+        if score is not False:
+            return Python().score_function(*self._score(score), name)
         return Python().function(self.clauses, name)
 
-    def to_sql(self, table: str | None = None) -> str:
+    def to_sql(self, table: str | None = None, *, score: bool | str = False) -> str:
         """Return a ``CASE`` expression for SQLite, DuckDB and PostgreSQL. Points need a subquery.
 
-        ``table`` qualifies the columns. Keep the expression's comments and line breaks.
+        ``table`` qualifies the columns. Keep the expression's comments and line breaks. With
+        ``score=True`` it gives a scorecard's total in place of the class. Of several, name one.
         """
         check_names(self.columns, self.used_columns, table)
+        if score is not False:
+            return Sql(table).score_expression(*self._score(score))
         return Sql(table).expression(self.clauses)
 
     def __str__(self) -> str:
@@ -228,12 +242,30 @@ class RuleSet:
         printed = printed_rules(self.clauses, self.class_names, self.window)
         return str(render("notebook", render("rules", *printed)))
 
+    def _points(self) -> Points:
+        if len(tables := points_in(self.clauses)) != 1:
+            raise ValueError(
+                f"Scores need rules with one table of points, and these have {len(tables)}. "
+                "ScorecardGrounder makes such rules."
+            )
+        return tables[0]
+
+    def _score(self, score: bool | str) -> tuple[Points, str]:
+        points = self._points()
+        if score is True and len(points.scored) == 1:
+            return points, points.scored[0]
+        if score not in points.names:
+            raise ValueError(f"score must be one of {list(points.names)!r:.300}, got {score!r}.")
+        return points, str(score)
+
     def _columns_behind(self, clause: Clause) -> Sequence[str]:
         """Return the columns that explain a clause. For points, only those of its class's score."""
         first = (clause if clause.conditions else self.clauses[0]).conditions
         if len(first) != 1 or not isinstance(first[0], MostPoints) or first[0].negated:
             return clause.columns or self.used_columns
         points = first[0].points
+        if points.lines:
+            return points.columns
         name = first[0].name if clause.conditions else points.names[-1]
         return list(dict.fromkeys(member.column for member in points.awards[name]))
 

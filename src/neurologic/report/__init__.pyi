@@ -15,3 +15,4 @@ from .plots.estimators import (
     plot_top_k as plot_top_k,
     plot_top_words as plot_top_words,
 )
+from .plots.scorecard import plot_scorecard as plot_scorecard

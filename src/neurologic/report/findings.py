@@ -73,6 +73,8 @@ def _agreement(results: AuditResults) -> Findings:
         headline = f"The rules are only a rough approximation of the {results.reference}."
         yield "failures", headline, f"They disagree on {1 - agreement:.0%} of the {results.unit}s."
     assessment = results.assessment
+    if advice := assessment.scorecard_advice(results.context.rules):
+        yield "agreement", "A linear model beats the rules.", advice
     majority = assessment.constant.clauses[0].label
     constant_agrees = assessment.expected == majority
     baseline = constant_agrees.mean()

@@ -1,17 +1,28 @@
 """Each stage's predictions on some rows, from which every table of fidelity is made."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import r2_score
 
-from neurologic._utils.intervals import fraction_of
+from neurologic._utils.intervals import fraction_of, mean_of
 from neurologic.logic import RuleSet
+from neurologic.logic.clause import points_in
 from neurologic.rules.measures import balanced_agreement, majority
 
-MAJORITY, NETWORK = "majority baseline", "network"
+LINEAR, MAJORITY, NETWORK = "linear model", "majority baseline", "network"
+
+_NOTABLE_LEAD = 0.01
+
+
+class Classifier(Protocol):
+    def predict(self, X: Any) -> np.ndarray: ...
+
+
+Stage = tuple[Classifier, Any]  # usually a RuleSet, with the input that it takes
 
 
 @dataclass
@@ -21,17 +32,19 @@ class Assessment:
     expected: np.ndarray
     truth: np.ndarray | None
     measure: str  # "accuracy" where no network predicts
+    # For a stage that estimates a regressor's output: that output, and the estimates.
+    values: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
     @classmethod
     def of(
         cls,
-        stages: Mapping[str, tuple[RuleSet, Any]],  # each by name, with the input that it takes
+        stages: Mapping[str, Stage],
         expected: np.ndarray,
         truth: np.ndarray | None,
         measure: str = "fidelity",
     ) -> "Assessment":
         predicted = {name: _predictions(*stage, len(expected)) for name, stage in stages.items()}
-        rules = {name: stage[0] for name, stage in stages.items()}
+        rules = {name: stage[0] for name, stage in stages.items() if isinstance(stage[0], RuleSet)}
         return cls(rules, predicted, expected, truth, measure)
 
     @property
@@ -44,14 +57,28 @@ class Assessment:
         predicted = {name: labels[indices] for name, labels in self.predicted.items()}
         constant = majority(expected)
         predicted[MAJORITY] = _predictions(constant, None, len(expected))
-        records = {}
+        records = {name: self._scores(labels, indices) for name, labels in predicted.items()}
+        for name, (outputs, estimates) in self.values.items():
+            if len(expected) > 1:
+                records[name]["r_squared"] = r2_score(outputs[indices], estimates[indices])
         for name, rules in (self.stages | {MAJORITY: constant}).items():
-            records[name] = self._scores(predicted[name], indices)
-            records[name] |= {"clauses": rules.n_clauses, "conditions": rules.n_conditions}
-            records[name]["length"] = rules.mean_length
+            records[name] |= size_of(rules)
         if self.truth is not None:
             records[NETWORK] = self._scores(expected, indices) | {"fidelity_low": 1.0}
         return pd.DataFrame.from_dict(records, orient="index").rename_axis("stage")
+
+    def scorecard_advice(self, rules: RuleSet) -> str | None:
+        """Name the better grounder, if a linear model clearly beats this decision list."""
+        if LINEAR not in self.predicted or points_in(rules.clauses):
+            return None
+        stage = next(name for name, other in self.stages.items() if other is rules)
+        ours, theirs = (self.predicted[name] == self.expected for name in (stage, LINEAR))
+        if not mean_of("lead", theirs.astype(float) - ours)["lead_low"] > _NOTABLE_LEAD:
+            return None
+        return (
+            f"It reaches {theirs.mean():.1%}, and the rules {ours.mean():.1%}. A decision list "
+            "cannot follow a network that adds up many small effects. Try ScorecardGrounder."
+        )
 
     def brief_table(self) -> pd.DataFrame:
         """Leave out the intervals and the network."""
@@ -68,6 +95,19 @@ class Assessment:
         return scores
 
 
-def _predictions(rules: RuleSet, X: Any, n_rows: int) -> np.ndarray:
-    """A constant reads nothing, so it takes any input."""
-    return np.full(n_rows, rules.clauses[0].label) if rules.n_clauses == 1 else rules.predict(X)
+def size_of(rules: RuleSet) -> dict[str, Any]:
+    """Count clauses and conditions. A scorecard's lines count as clauses, and so does its start."""
+    if lines := [line for points in points_in(rules.clauses) for line in points.lines]:
+        count = sum(len(line.conditions) for line in lines)
+        return {"clauses": len(lines) + 1, "conditions": count, "length": count / len(lines)}
+    return {
+        "clauses": rules.n_clauses,
+        "conditions": rules.n_conditions,
+        "length": rules.mean_length,
+    }
+
+
+def _predictions(model: Classifier, X: Any, n_rows: int) -> np.ndarray:
+    if isinstance(model, RuleSet) and model.n_clauses == 1:  # it reads nothing, so takes any input
+        return np.full(n_rows, model.clauses[0].label)
+    return model.predict(X)

@@ -24,7 +24,7 @@ from neurologic.predicates.concepts.explanation import explain_by_concepts
 from neurologic.predicates.predicate_set import PredicateSet
 from neurologic.predicates.step import Step
 from neurologic.predicates.truth_table import Provenance, provenance_of
-from neurologic.rules.assessment import Assessment
+from neurologic.rules.assessment import Assessment, Stage
 
 _MANY_ROWS = 20
 
@@ -125,7 +125,7 @@ class RuleClassifier(ClassifierMixin, Step):
         """Name each rule set that this estimator stands on, with the input that it takes."""
         raise NotImplementedError
 
-    def baselines(self, X: Any) -> dict[str, tuple[RuleSet, Any]]:
+    def baselines(self, X: Any) -> dict[str, Stage]:
         """Do the same for any simpler rules that these ought to beat."""
         return {}
 

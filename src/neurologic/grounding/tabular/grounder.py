@@ -1,6 +1,6 @@
 """TableGrounder: the steps that every grounder of tables takes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
@@ -10,7 +10,15 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from neurologic import search
-from neurologic._utils.checks import Seed, check_count, check_number, check_option, make_rng
+from neurologic._utils.checks import (
+    Seed,
+    as_list,
+    check_count,
+    check_number,
+    check_option,
+    make_rng,
+    suggestion,
+)
 from neurologic._utils.estimator import all_or_nothing
 from neurologic._utils.progress import progress_bar
 from neurologic._utils.warn import warn
@@ -18,10 +26,11 @@ from neurologic._utils.weights import check_weights
 from neurologic.data.inputs import Inputs
 from neurologic.grounding.base import Grounder, Meaning
 from neurologic.grounding.tabular.description import described, ready_to_describe
+from neurologic.grounding.tabular.linear import LinearModel
 from neurologic.grounding.tabular.outputs import outputs_of
 from neurologic.grounding.tabular.plain_tree import plain_surrogate
 from neurologic.grounding.tabular.rare import without_rare
-from neurologic.grounding.tabular.sample import MAX_CELLS, Sample, sample_rows
+from neurologic.grounding.tabular.sample import MAX_CELLS, Sample, Training, sample_rows
 from neurologic.grounding.tabular.substitution import as_formula, substitute, true_cases
 from neurologic.grounding.tabular.synthetic import with_synthetic_rows
 from neurologic.grounding.tabular.usage import Usage, check_columns_are_read, made_from, usage_of
@@ -32,6 +41,7 @@ from neurologic.logic.kinds import kinds_of, numeric_identifiers
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets, shorten, simplify
 from neurologic.predicates.truth_table import provenance_of
+from neurologic.rules.assessment import LINEAR, Stage, size_of
 from neurologic.rules.base import target_of
 from neurologic.rules.measures import balancing_weights
 from neurologic.search.screening import SEARCH_COLUMNS, by_relevance
@@ -60,6 +70,9 @@ class TableGrounder(Grounder):
         From raw rows of any kind to a DataFrame of your own columns, such as the peak of a time
         series. The rules are then over those, and ``rules_`` reads that table. A transformer that
         is not fitted yet is cloned and fitted. No synthetic rows are made.
+    exclude : list of column names, optional
+        Columns that no rule may name, although the network reads them. The rules may then use
+        columns that go with them instead.
     max_clauses : int, optional
         Counts the default clause too. Left unset, refinement takes the smallest size whose
         held-out fidelity is close to the best.
@@ -98,6 +111,7 @@ class TableGrounder(Grounder):
     """
 
     describe: Any = None
+    exclude: Collection[Hashable] = ()
     max_clauses: int | None = None
     max_length: int | None = None
     refine: bool = True
@@ -110,6 +124,7 @@ class TableGrounder(Grounder):
     unit = "column"
     surrogate_name = "a decision tree of as many clauses"
     _describe: Any = field(default=None, init=False)
+    _linear: LinearModel | None = field(default=None, init=False)
     _values: Values | None = field(default=None, init=False)
     _withheld: frozenset[str] = field(default=frozenset(), init=False)
     _incomplete: frozenset[str] = field(default=frozenset(), init=False)
@@ -143,42 +158,73 @@ class TableGrounder(Grounder):
                 f"{type(self).__name__} needs rows of a table. Pass as describe a function that "
                 "makes one from these rows. For words, use CausalTokenGrounder."
             )
-        if any(isinstance(p, MostPoints) for c in self.hidden_rules_.clauses for p in c.conditions):
-            raise ValueError(
-                f"{type(self).__name__} cannot ground rules that count points. Give the learner "
-                "method='vote' or 'tree'."
-            )
+        predicates = self._predicates_to_ground()
         target = target_of(self, provenance, y, len(X))
         rng = make_rng(self.random_state)
         weights = check_weights(sample_weight, len(target))
         self._describe = ready_to_describe(self.describe, provenance.rows, target)
-        training = Rows(self.rule_input(X))
-        truth = X.loc[:, X.columns.isin(self.hidden_rules_.used_columns)]
+        training = Training(
+            Rows(self.rule_input(X)), X.loc[:, X.columns.isin(predicates)], target, weights
+        )
+        excluded = self._excluded(training.rows)
 
         # The products here are too small for threads, and workers would have fewer of them.
         with threadpool_limits(1, "blas"):
-            sample = sample_rows(training, truth, target, weights, rng)
-            usage = self._usage(provenance.rows, training, sample)
+            sample = sample_rows(*training, rng)
+            usage = self._usage(provenance.rows, training.rows, sample)
             sample = sample.without_columns(usage.unread)
+            if excluded.issuperset(sample.frame):
+                raise ValueError("exclude leaves no column that the network reads. Exclude fewer.")
+            if y is None:
+                sample = self._with_outputs(sample, provenance.rows)
             # A made-up description belongs to no input that the network could label.
             if self.refine and self.synthetic_rows and y is None and self.describe is None:
                 sample = with_synthetic_rows(sample, self._predicate_set, self.synthetic_rows, rng)
             self.n_synthetic_ = sample.n_synthetic
-            self.size_curve_ = None
-            self.groundings_ = self._measured(self._ground(sample, rng), training, truth, weights)
-            real = RowSets(sample.rows, sample.weights[: len(sample.rows)])
-            groundings = self.groundings_.set_index("predicate")["rules"].to_dict()
-            substituted = simplify(substitute(self.hidden_rules_, groundings, real), real)
-            clauses = self._refine(substituted, real, sample, rng)
-        self.substituted_rules_ = self._rule_set(substituted, training, target, weights)
+            self._fit_rules(training, sample.without_columns(excluded), usage, rng)
+            self._keep_for_audits(training.rows, sample, usage, excluded)
+        return self
+
+    def _fit_rules(
+        self, training: Training, sample: Sample, usage: Usage, rng: np.random.Generator
+    ) -> None:
+        rows, truth, target, weights = training
+        self.size_curve_: pd.DataFrame | None = None
+        self.groundings_ = self._measured(self._ground(sample, rng), rows, truth, weights)
+        real = RowSets(sample.rows, sample.weights[: len(sample.rows)])
+        groundings = self.groundings_.set_index("predicate")["rules"].to_dict()
+        substituted = simplify(substitute(self.hidden_rules_, groundings, real), real)
+        clauses = self._refine(substituted, real, sample, rng)
+        self.substituted_rules_ = self._rule_set(substituted, rows, target, weights)
         if self.synthetic_rows:
             stages = [self.substituted_rules_, RuleSet(tuple(clauses)), *self.groundings_["rules"]]
             check_columns_are_read(stages, usage)
-        self._set_rules(clauses, training, target, weights)
-        self._keep_for_audits(training, sample, usage)
+        self._set_rules(clauses, rows, target, weights)
         if self.refine:
             _warn_if_diffuse(self.rules_, sample, self.max_clauses)
-        return self
+
+    def _predicates_to_ground(self) -> list[str]:
+        if any(isinstance(p, MostPoints) for c in self.hidden_rules_.clauses for p in c.conditions):
+            raise ValueError(
+                f"{type(self).__name__} cannot ground rules that count points. Give the learner "
+                "method='vote' or 'tree', or use ScorecardGrounder."
+            )
+        return self.hidden_rules_.used_columns
+
+    def _with_outputs(self, sample: Sample, raw: Inputs) -> Sample:
+        """Add the network's outputs, for a subclass that needs more than its predictions."""
+        return sample
+
+    def _excluded(self, rows: Rows) -> set[str]:
+        names = [] if self.exclude is None else list(map(str, as_list(self.exclude)))
+        if absent := [name for name in names if name not in rows.positions]:
+            hint = suggestion(absent[0], rows.columns)
+            raise ValueError(f"exclude names {absent}, which are not columns of the table.{hint}")
+        return set(names)
+
+    def baselines(self, X: Any) -> dict[str, Stage]:
+        linear = {} if self._linear is None else {LINEAR: (self._linear, self.rule_input(X))}
+        return {**super().baselines(X), **linear}
 
     @property
     def has_described_columns(self) -> bool:
@@ -214,15 +260,18 @@ class TableGrounder(Grounder):
                 unread = made_from(rows, raw_unread, partial(described, self._describe))
         return Usage(set(names) - unread, unread)
 
-    def _keep_for_audits(self, training: Rows, sample: Sample, usage: Usage) -> None:
-        """Keep a surrogate and some values, but no identifier and nothing of an unread column."""
+    def _keep_for_audits(
+        self, training: Rows, sample: Sample, usage: Usage, excluded: set[str]
+    ) -> None:
+        """Keep the baselines and some values, but no identifier and nothing of an unread column."""
         identifiers = numeric_identifiers(Rows(sample.frame.iloc[: len(sample.rows)]))
         self._withheld = frozenset(set(sample.rows.columns) - (usage.read - identifiers))
         barred = (identifiers | set(usage.untestable)) - set(self.rules_.used_columns)
-        self._surrogate, self._values = None, None
-        if names := [name for name in sample.frame if name not in barred]:
+        self._surrogate, self._linear, self._values = None, None, None
+        if names := [name for name in sample.frame if name not in barred and name not in excluded]:
             allowed = sample._replace(frame=sample.frame[names])
-            self._surrogate = plain_surrogate(allowed, self.rules_.n_clauses)
+            self._surrogate = plain_surrogate(allowed, size_of(self.rules_)["clauses"])
+            self._linear = LinearModel.fit(allowed)
         if self.describe is None:
             read = [name for name in sample.frame if name in usage.read]
             self._values, incomplete = values_to_keep(training, read, identifiers, self.rules_)

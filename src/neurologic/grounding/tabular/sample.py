@@ -15,6 +15,15 @@ _MIN_ROWS = 2000
 _SPARSE_COLUMNS = 256  # only these are made dense
 
 
+class Training(NamedTuple):
+    """All the training rows."""
+
+    rows: Rows
+    truth: pd.DataFrame  # of the predicates to ground
+    target: np.ndarray
+    weights: np.ndarray
+
+
 class Sample(NamedTuple):
     """Real rows, and after them any synthetic ones."""
 
@@ -26,6 +35,7 @@ class Sample(NamedTuple):
     origins: np.ndarray  # the real row that each one is, or was made from
     positions: np.ndarray  # of the real rows, among the training rows
     n_synthetic: int = 0
+    outputs: np.ndarray | None = None  # the network's, as its decoder reduced them, if asked for
 
     def drawn(self, count: int, label: Scalar | None, rng: np.random.Generator) -> np.ndarray:
         """Shuffle the rows, or those of one class, and take up to ``count`` of them by weight."""

@@ -15,8 +15,7 @@ from neurologic.grounding.tabular.sample import MAX_CELLS, Sample
 from neurologic.logic.kinds import kinds_of
 from neurologic.logic.rows import Rows
 from neurologic.models.runtime.errors import RejectedRowsError, on_edited_rows
-from neurologic.predicates.predicate_set import PredicateSet
-from neurologic.predicates.truth_table import TruthTable, provenance_of
+from neurologic.predicates.predicate_set import PredicateSet, Response
 from neurologic.search.screening import SEARCH_COLUMNS, by_relevance
 
 _STEP = 0.25  # the fraction of a row's variance that is drawn afresh, at the least
@@ -41,38 +40,43 @@ def with_synthetic_rows(
     count = min(budget, MAX_CELLS // len(rows.columns))
     frame, anchors, is_swapped = with_new_rows(rows, count, swappable, rng)
     new_rows = sample.rows.edited(anchors, frame.iloc[len(rows) :])
-    kept, table = _labelled(new_rows, predicate_set, rng)
-    if table is None:
+    kept, response = _labelled(new_rows, predicate_set, rng)
+    if response is None:
         return sample
-    provenance = provenance_of(table)
-    assert provenance is not None
+    table, answers = response.table, response.outputs
+    assert answers is not None
     anchors, is_swapped = anchors[kept], is_swapped[kept]
-    is_changed = provenance.predictions != sample.target[anchors]
+    is_changed = answers.predictions != sample.target[anchors]
     changed = np.mean(is_changed, where=is_swapped) if is_swapped.any() else 0
     scale = np.where(is_swapped, _CHANGED_WEIGHT / max(changed, _CHANGED_WEIGHT / 2), 1)
     if len(kept) < count:
         frame = frame.iloc[np.append(sample.origins, len(rows) + kept)].reset_index(drop=True)
     truth = pd.concat([sample.truth, table[sample.truth.columns]], ignore_index=True)
-    target = np.append(sample.target, np.asarray(provenance.predictions))
+    target = np.append(sample.target, np.asarray(answers.predictions))
     weights = np.append(sample.weights, sample.weights[anchors] * scale)
     parts = [frame, truth, target, weights, np.append(sample.origins, anchors)]
     if not (known := np.isin(target, sample.target)).all():  # a class that no real row has
         parts = [part[known] for part in parts]
     frame, truth, target, weights, origins = parts
-    return Sample(sample.rows, frame, truth, target, weights, origins, sample.positions, len(kept))
+    values = (
+        None if sample.outputs is None else np.concatenate([sample.outputs, answers.values])[known]
+    )
+    return Sample(
+        sample.rows, frame, truth, target, weights, origins, sample.positions, len(kept), values
+    )
 
 
 def _labelled(
     rows: Inputs, predicate_set: PredicateSet, rng: np.random.Generator
-) -> tuple[np.ndarray, TruthTable | None]:
-    """Return the positions of the rows that the network accepts, and their truth table."""
+) -> tuple[np.ndarray, Response | None]:
+    """Return the positions of the rows that the network accepts, and its response to them."""
     with suppress(RejectedRowsError), on_edited_rows():
-        return np.arange(len(rows)), predicate_set.transform(rows)
+        return np.arange(len(rows)), predicate_set.respond(rows)
     order = rng.permutation(len(rows))
     run = partial(outputs.outputs_of, predicate_set)
     kept = np.sort(order[outputs.accepted(rows.take(order), run, _MAX_CALLS)])
     with suppress(RejectedRowsError), on_edited_rows():
-        return kept, predicate_set.transform(rows.take(kept)) if len(kept) else None
+        return kept, predicate_set.respond(rows.take(kept)) if len(kept) else None
     return kept[:0], None  # it rejects whole batches, as for a repeated key
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from neurologic.logic import Column, Compare, OneOf, RuleSet
+from neurologic.logic.clause import points_in
 from neurologic.logic.kinds import common_categories, may_be_an_amount
 from neurologic.logic.rows import Rows, holds_numbers
 
@@ -67,8 +68,10 @@ def values_to_keep(
 def values_named(rules: RuleSet | None, name: str) -> list:
     """Return the thresholds that rules put on a column, or the categories that they list."""
     named: list = []
-    for clause in () if rules is None else rules.clauses:
-        for part in clause.conditions:
+    clauses = () if rules is None else rules.clauses
+    lines = [line for points in points_in(clauses) for line in points.lines]
+    for conditions in [part.conditions for part in clauses] + [line.conditions for line in lines]:
+        for part in conditions:
             if isinstance(part, Compare) and part.formula == Column(name):
                 named.append(part.threshold)
             elif isinstance(part, OneOf) and part.column == name:

@@ -7,7 +7,7 @@ from typing import ClassVar
 from neurologic.logic.clause import Clause, Condition
 from neurologic.logic.conditions import AtLeast, Compare, IsMissing, IsTrue, OneOf
 from neurologic.logic.formulas import GROUP_SIZE, Call, Column, Formula, grouped
-from neurologic.logic.lexicons import MostPoints, Points
+from neurologic.logic.lexicons import Line, MostPoints, Points, ValueBelow
 
 
 class Language(ABC):
@@ -42,7 +42,9 @@ class Language(ABC):
             cases.append(self.write("case", joined(self.patterns["and"], tests), label))
         return cases
 
-    def condition(self, part: Condition) -> str:
+    def condition(self, part: Condition | Line) -> str:
+        if isinstance(part, Line):
+            return joined(self.patterns["and"], list(map(self.condition, part.conditions)))
         if isinstance(part, Compare):
             self._check_depth(part.formula, 0)
             return self.compare(part)
@@ -58,18 +60,26 @@ class Language(ABC):
         elif isinstance(part, MostPoints) and not part.reads_text:
             number = self.points.setdefault(part.points, len(self.points))
             test = self.write("wins", number, part.points.names.index(part.name))
+        elif isinstance(part, ValueBelow):
+            number = self.points.setdefault(part.points, len(self.points))
+            test = self.write("below", number, part.limit)
         else:
             raise ValueError("Only rules over a table can be exported. Use save for word rules.")
         return self.write("not", test) if part.negated else test
 
-    def totals(self, points: Points) -> list[str]:
-        totals = []
-        for name, awards in points.awards.items():
-            terms = [f"{points.start[name]:d}"]
-            for member, award in awards.items():
-                terms.append(self.write("award", award, self.condition(member)))
-            totals.append(joined(" + ", terms))
-        return totals
+    def total(self, points: Points, name: str) -> str:
+        terms = [f"{points.start[name]:d}"]
+        for member, award in points.awards[name].items():
+            terms.append(self.write("award", award, self.condition(member)))
+        return joined(" + ", terms)
+
+    def value(self, points: Points, name: str) -> str:
+        """Write a score as ``Points.value`` computes it."""
+        total = self.total(points, name)
+        if points.exponent is None:
+            return total
+        operator = "/" if points.exponent < 0 else "*"
+        return self.write("value", total, operator, abs(points.exponent))
 
     def _check_depth(self, formula: Formula, depth: int) -> None:
         if isinstance(formula, Column):

@@ -11,10 +11,11 @@ from neurologic.logic.clause import Clause, labels_of
 from neurologic.logic.conditions import Compare, OneOf
 from neurologic.logic.formulas import Call, Column, Formula
 from neurologic.logic.io.language import Language, joined
+from neurologic.logic.lexicons import Points
 from neurologic.logic.rows import Scalar, scalar
 
 _HELPERS = '''\
-    """Return the class of one row, given as a mapping from column name to value."""
+    """Return the rules' result for one row, given as a mapping from column name to value."""
     import math
 
     row = {str(name): row[name] for name in row.keys()}  # rules know every column by a string
@@ -91,6 +92,8 @@ class Python(Language):
         "count": "int({})",
         "award": "{:d} * int({})",
         "wins": "winner_{} == {}",
+        "below": "total_{} < {:d}",
+        "value": "({}) {} 1e{:d}",
         "product": "defined({} * {})",
         "ratio": "call(lambda a, b: a / b, {}, {})",
         "square": "call(lambda a: a * a, {})",
@@ -108,13 +111,22 @@ class Python(Language):
         cases = self.cases(clauses, labels)
         winners = []
         for points, number in self.points.items():
-            totals = "".join(f"        {total},\n" for total in self.totals(points))
+            if points.exponent is not None:
+                winners.append(f"    total_{number} = {self.total(points, *points.names)}\n")
+                continue
+            totals = "".join(f"        {self.total(points, score)},\n" for score in points.names)
             winners.append(f"    totals = [\n{totals}    ]\n")
             winners.append(f"    winner_{number} = totals.index(max(totals))\n")
+        return self._defined(name, [*winners, *cases], default)
+
+    def score_function(self, points: Points, score: str, name: str) -> str:
+        return self._defined(name, [], self.value(points, score))
+
+    def _defined(self, name: str, statements: list[str], default: str) -> str:
         # As in predict, a bad value is refused even if an earlier clause decides the row.
         checks = [f"    {read}\n" for read in self.reads]
         helpers = _HELPERS + (_USER_FUNCTIONS if self.has_user_functions else "")
-        body = "".join([helpers, "\n", *checks, *winners, *cases, f"    return {default}\n"])
+        body = "".join([helpers, "\n", *checks, *statements, f"    return {default}\n"])
         if not name.isidentifier() or keyword.iskeyword(name):
             raise ValueError(f"name must be a valid name for a Python function, got {name!r}.")
         if hasattr(builtins, name) and re.search(rf"\b{name}[(,)]", body):

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 from neurologic.logic.clause import Clause, Condition, points_in
 from neurologic.logic.conditions import Concept, Fires, HasWord, Named
 from neurologic.logic.formulas import OPERATIONS, Call, Formula
-from neurologic.logic.lexicons import Member, Points
+from neurologic.logic.lexicons import Line, Member, Points
 from neurologic.logic.rows import Scalar, scalar
 from neurologic.text.templates import BUILT_IN_TEMPLATES, needs_pair
 
@@ -21,7 +21,7 @@ NamedFunctions = Mapping[str, Callable[..., Any]]
 # A record's kind is its class in snake case, so class and field names are part of the file format.
 _KINDS = {
     cls: re.sub(r"\B([A-Z])", r"_\1", cls.__name__).lower()
-    for cls in (*get_args(Formula), *get_args(Condition), Fires, Named, Concept)
+    for cls in (*get_args(Formula), *get_args(Condition), Fires, Named, Concept, Line)
 }
 _TYPE_NAMES = {str: "text", bool: "flag", float: "number", int: "integer", list: "list"}
 
@@ -55,7 +55,8 @@ def encode_rules(clauses: Sequence[Clause]) -> tuple[list[Record], list[Record]]
             {"name": name, "start": int(points.start[name]), "awards": encode([*awards.items()], 1)}
             for name, awards in points.awards.items()
         ]
-        table_records.append({"scores": scores, "unseen": points.unseen})
+        scale = {} if points.exponent is None else {"exponent": int(points.exponent)}
+        table_records.append({"scores": scores, "unseen": points.unseen} | scale)
     return records, table_records
 
 
@@ -125,7 +126,7 @@ class RecordReader:
                 values["function"] = user_function(self.functions, name)
         return cls(**values)
 
-    def _points(self, record: object) -> Points:
+    def _points(self, record: Record) -> Points:
         awards, start = {}, {}
         for score in self.field(record, "scores", list):
             name = self.field(score, "name", str)
@@ -134,7 +135,8 @@ class RecordReader:
                 raise ValueError(f"the score {name!r:.80}, or one of its members, is listed twice.")
             awards[name] = dict(pairs)
             start[name] = self.field(score, "start", int)
-        return Points(awards, start, self.field(record, "unseen", tuple[str, ...]))
+        unseen = self.field(record, "unseen", tuple[str, ...])
+        return Points(awards, start, unseen, self.read(record.get("exponent"), int | None))
 
 
 def _fields(cls: type) -> dict[str, dataclasses.Field]:

@@ -36,6 +36,8 @@ class Sql(Language):
         "count": "CASE WHEN {} THEN 1 ELSE 0 END",
         "award": "CASE WHEN {1} THEN CAST({0:d} AS BIGINT) ELSE 0 END",
         "wins": '"winner of points {}" = {}',
+        "below": '"total of points {}" < {:d}',
+        "value": "CAST({} AS DOUBLE PRECISION) {} 1E{:d}",
     }
 
     def __init__(self, table: str | None) -> None:
@@ -56,9 +58,15 @@ class Sql(Language):
         *labels, default = map(_label, labels_of(clauses).tolist())
         cases = self.cases(clauses, labels)
         winners = ",\n".join(self._winner(points, n) for points, n in self.points.items())
-        lines = [*self._check_lines(), *(cases or ["WHEN 1 = 0 THEN NULL"]), f"ELSE {default}"]
-        case = "\n  ".join(["CASE", *lines]) + "\nEND"
+        case = self._case(cases, default)
         return f"(SELECT {case}\nFROM {winners})" if winners else case
+
+    def score_expression(self, points: Points, score: str) -> str:
+        return self._case([], self.value(points, score))
+
+    def _case(self, cases: list[str], default: str) -> str:
+        lines = [*self._check_lines(), *(cases or ["WHEN 1 = 0 THEN NULL"]), f"ELSE {default}"]
+        return "\n  ".join(["CASE", *lines]) + "\nEND"
 
     def compare(self, condition: Compare) -> str:
         value = self.formulas.write(condition.formula)
@@ -179,7 +187,10 @@ class Sql(Language):
         return lines
 
     def _winner(self, points: Points, number: int) -> str:
-        rows = ",\n".join(f"  ({i}, {total})" for i, total in enumerate(self.totals(points)))
+        totals = [self.total(points, name) for name in points.names]
+        if points.exponent is not None:
+            return f'(SELECT {totals[0]} AS "total of points {number}") AS "points {number}"'
+        rows = ",\n".join(f"  ({i}, {total})" for i, total in enumerate(totals))
         return (
             f'(WITH "all scores" (place, total) AS (VALUES\n{rows}\n'
             f') SELECT place AS "winner of points {number}" FROM "all scores"\n'

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from sklearn.utils.validation import check_is_fitted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -14,9 +15,11 @@ _LABEL_WIDTH = 32  # characters per line
 _LINE_INCHES = 0.19
 
 
-def axes_for(ax: "Axes | None", rows: Collection[str] = (), min_lines: float = 0) -> "Axes":
+def axes_for(
+    ax: "Axes | None", rows: Collection[str] = (), min_lines: float = 0, width: int = _LABEL_WIDTH
+) -> "Axes":
     """Return the user's axes or new ones. Any ``rows`` label the heights 0, -1, -2 and so on."""
-    labels = list(map(literal, rows))
+    labels = [literal(row, width) for row in rows]
     if ax is None:
         try:
             import matplotlib.pyplot as plt
@@ -49,6 +52,16 @@ def bars(
         names = [literal(name) for name in series]
         ax.legend(drawn, names, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
     return ax
+
+
+def check_step(step: object, *kinds: type) -> None:
+    if not isinstance(step, kinds):
+        wanted = " or a ".join(kind.__name__ for kind in kinds)
+        raise TypeError(
+            f"This plot takes a {wanted}, not a {type(step).__name__}. From a pipeline, "
+            "pass that step, such as pipe[0] or pipe[-1]."
+        )
+    check_is_fitted(step)
 
 
 def literal(text: object, width: int = _LABEL_WIDTH) -> str:

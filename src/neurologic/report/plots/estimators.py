@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted
 
 from neurologic._utils.checks import check_count, check_option
 from neurologic._utils.intervals import wilson_high, wilson_low
@@ -20,7 +19,7 @@ from neurologic.logic import Clause
 from neurologic.logic.rows import Scalar
 from neurologic.predicates.extractor import PredicateExtractor
 from neurologic.predicates.truth_table import provenance_of
-from neurologic.report.plots.axes import axes_for, literal
+from neurologic.report.plots.axes import axes_for, check_step, literal
 from neurologic.rules.base import target_of
 
 if TYPE_CHECKING:
@@ -80,7 +79,7 @@ def plot_neuron(
     ``predicate`` is a name in ``predicates_``, the purest by default. Without ``y`` the classes
     are the network's predictions. If there are over ten, all but the predicate's are pooled.
     """
-    _check_step(extractor, PredicateExtractor)
+    check_step(extractor, PredicateExtractor)
     context = AuditContext.of(extractor, X, "plot_neuron")
     by_name = extractor.predicates_.set_index("name")
     predicate = by_name["purity"].idxmax() if predicate is None else predicate
@@ -111,13 +110,14 @@ def plot_neuron(
 def plot_size_curve(
     grounder: TableGrounder | LexiconGrounder, *, ax: "Axes | None" = None
 ) -> "Axes":
-    """Plot held-out fidelity by the number of clauses or words, and mark the size in use."""
-    _check_step(grounder, TableGrounder, LexiconGrounder)
-    size = "words" if isinstance(grounder, LexiconGrounder) else "clauses"
+    """Plot held-out fidelity by the number of clauses, lines or words, and mark the size in use."""
+    check_step(grounder, TableGrounder, LexiconGrounder)
     if (curve := grounder.size_curve_) is None:
-        how = "" if size == "words" else " with refine=True and no max_clauses,"
+        is_list = "max_clauses" in grounder.get_params() and isinstance(grounder, TableGrounder)
+        how = " with refine=True and no max_clauses," if is_list else ""
         raise ValueError(f"This grounder has no size_curve_. Fit it{how} on at least 50 rows.")
     ax = axes_for(ax)
+    size = next(name for name in ("words", "lines", "clauses") if name in curve)
     sizes = curve[size].clip(lower=1)  # a log scale has no place for a lexicon of no words
     for name in ("fidelity", "balanced_fidelity"):
         ax.plot(sizes, curve[name], marker="o", label=name.replace("_", " "))
@@ -171,7 +171,7 @@ def plot_regions(
 
     Each row's label has the fraction of its images on which a region switched the predicate off.
     """
-    _check_step(grounder, CausalRegionGrounder)
+    check_step(grounder, CausalRegionGrounder)
     check_count("k", k)
     clauses = list(grounder.rules_.clauses)
     if cls is not None:
@@ -215,18 +215,8 @@ def _edges_through(threshold: float, values: np.ndarray) -> list[float]:
     return (threshold + width * steps).tolist()
 
 
-def _check_step(step: object, *kinds: type) -> None:
-    if not isinstance(step, kinds):
-        wanted = " or a ".join(kind.__name__ for kind in kinds)
-        raise TypeError(
-            f"This plot takes a {wanted}, not a {type(step).__name__}. From a pipeline, "
-            "pass that step, such as pipe[0] or pipe[-1]."
-        )
-    check_is_fitted(step)
-
-
 def _top_words(grounder: CausalTokenGrounder, cls: Scalar, k: int) -> pd.DataFrame:
-    _check_step(grounder, CausalTokenGrounder)
+    check_step(grounder, CausalTokenGrounder)
     if (top := grounder.top_word_rows(cls, k)).empty:
         reason = why_untested(grounder.words_of(grounder.label_of(cls)))
         cause = f"flipped for '{cls}'" if reason is None else f"of '{cls}' was tested ({reason})"

@@ -1,0 +1,1 @@
+"""Scorecards: lines of one or two conditions, whose points add up."""
