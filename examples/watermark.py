@@ -1,16 +1,17 @@
-"""Stamp a mark on one class, see it in the rules' images, and remove it with a feature function.
+"""Find a watermark among a network's concepts, name it, erase it, and check the result.
 
-    python examples/watermark.py [--results FOLDER]
+    python examples/watermark.py [--results FOLDER] [--retrain]
 
 It draws its own images of shapes, so nothing is downloaded. In training, most circles bear the
-mark. In testing, the other shapes do.
+mark. In testing, half of all shapes do. --retrain shows the other way to repair it: remove the
+mark from the images with a feature function, and train again.
 """
 
 import argparse
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL import Image, ImageDraw
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -21,13 +22,6 @@ import neurologic as nl
 SHAPES = ["circle", "square", "triangle"]
 SIDE, MARK = 32, 5
 PINK = np.array([1, 0, 1], dtype=np.float32)[:, None, None]
-
-
-class Finding(NamedTuple):
-    pipe: Pipeline
-    on_the_mark: float  # the share of the circles' regions that touch it
-    accuracy_before: float
-    accuracy_after: float
 
 
 def drawn(count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -78,53 +72,66 @@ def trained(images: np.ndarray, labels: np.ndarray, epochs: int) -> nn.Module:
     return network.eval()
 
 
-def accuracy(network: nn.Module, images: np.ndarray, labels: np.ndarray) -> float:
-    return float(np.mean(network(torch.from_numpy(images)).argmax(1).numpy() == labels))
+class Story:
+    def __init__(self, n_images: int = 3000, epochs: int = 8) -> None:
+        rng = np.random.default_rng(0)
+        (train, self.y_train), (test, self.y_test) = drawn(n_images, rng), drawn(n_images // 4, rng)
+        self.train = stamped(train, (self.y_train == 0) & (rng.random(n_images) < 0.98), rng)
+        self.is_marked = rng.random(len(test)) < 0.5
+        self.test = stamped(test, self.is_marked, rng)
+        self.epochs = epochs
+        self.network = trained(self.train, self.y_train, epochs)
 
+    def find(self) -> Pipeline:
+        options = {"class_names": SHAPES, "top_k": 2, "pooling": "max", "random_state": 0}
+        return make_pipeline(
+            nl.PredicateExtractor(self.network, concepts=16, **options),
+            nl.DNFRuleLearner(random_state=0),
+        ).fit(self.train)
 
-def close_the_loop(n_images: int = 3000, epochs: int = 8) -> Finding:
-    rng = np.random.default_rng(0)
-    (train, labels), (test, test_labels) = drawn(n_images, rng), drawn(n_images // 4, rng)
-    train = stamped(train, (labels == 0) & (rng.random(len(labels)) < 0.98), rng)
-    misleading = stamped(test, test_labels != 0, rng)
-    fooled = trained(train, labels, epochs)
+    def name(self, pipe: Pipeline) -> list[str]:
+        """The mark is split over several concepts. Stamping it on other shapes reveals them all."""
+        plain = self.train[self.y_train != 0][:200]
+        marked = stamped(plain, np.ones(len(plain)), np.random.default_rng(1))
+        rises = np.mean(pipe[0].activations(marked) > 2 * pipe[0].activations(plain), axis=0)
+        names = {c: f"pink mark {n}" for n, c in enumerate(np.flatnonzero(rises > 0.8), 1)}
+        nl.name_concepts(pipe, names)
+        return list(names.values())
 
-    pipe = make_pipeline(
-        nl.PredicateExtractor(fooled, class_names=SHAPES, top_k=2, pooling="max"),
-        nl.DNFRuleLearner(random_state=0),
-        nl.CausalRegionGrounder(random_state=0),
-    ).fit(train)
-    # Here a person would look at the images, and see a pink square where a circle should be.
-    circles = train[labels == 0][:30]
-    regions = pipe[-1].regions(circles)
-    hits = [is_pink(circles[one.row])[one.mask].any() for one in regions.itertuples()]
+    def repair(self, pipe: Pipeline, names: list[str]) -> list[pd.DataFrame]:
+        """Return the checks of the erased network, and of the one that is also refitted."""
+        erased = nl.erase(pipe, names)
+        refitted = nl.erase(pipe, names, X=self.train, y=self.y_train)
+        return [
+            nl.evaluate_repair(pipe, model, self.test, self.y_test, has_concept=self.is_marked)
+            for model in (erased, refitted)
+        ]
 
-    clean = nl.FeatureFunctionTransformer([without_the_mark]).transform
-    mended = trained(clean(train), labels, epochs)
-    before, after = (
-        accuracy(fooled, misleading, test_labels),
-        accuracy(mended, clean(misleading), test_labels),
-    )
-    return Finding(pipe, float(np.mean(hits)), before, after)
+    def retrain(self) -> float:
+        """Return the accuracy of a new network, which never sees the mark."""
+        clean = nl.FeatureFunctionTransformer([without_the_mark]).transform
+        network = trained(clean(self.train), self.y_train, self.epochs)
+        predictions = network(torch.from_numpy(clean(self.test))).argmax(1).numpy()
+        return float(np.mean(predictions == self.y_test))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--results", type=Path, default=Path("results"))
-    folder = parser.parse_args().results
-    folder.mkdir(parents=True, exist_ok=True)
-    found = close_the_loop()
-    grounder = found.pipe[-1]
-    print(
-        grounder.rules_,
-        grounder.groundings_.drop(columns="examples").round(2).to_string(),
-        sep="\n\n",
-    )
-    nl.report.plot_regions(grounder).figure.savefig(folder / "watermark.png", dpi=100)
-    print(f"\nThe rules' images are in {folder / 'watermark.png'}.")
-    print(f"Of the circles' regions, {found.on_the_mark:.0%} touch the mark.")
-    print(f"Accuracy where the mark misleads: {found.accuracy_before:.1%}")
-    print(f"After retraining with without_the_mark: {found.accuracy_after:.1%}")
+    parser.add_argument("--retrain", action="store_true")
+    options = parser.parse_args()
+    story = Story()
+    pipe = story.find()
+    erased, refitted = story.repair(pipe, story.name(pipe))
+    print(pipe[-1].rules_, "Erased:", erased, "Erased and refitted:", refitted, sep="\n\n")
+
+    # These images show a pink square where a circle should be.
+    grounder = nl.CausalRegionGrounder(random_state=0).fit(pipe.transform(story.train))
+    options.results.mkdir(parents=True, exist_ok=True)
+    nl.report.plot_regions(grounder).figure.savefig(options.results / "watermark.png", dpi=100)
+    print(f"\nThe concepts' images are in {options.results / 'watermark.png'}.")
+    if options.retrain:
+        print(f"Accuracy after retraining with without_the_mark: {story.retrain():.1%}")
 
 
 if __name__ == "__main__":

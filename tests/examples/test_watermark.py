@@ -1,8 +1,12 @@
-from watermark import close_the_loop
+from watermark import Story
 
 
-def test_the_mark_is_seen_and_accuracy_recovers():
-    found = close_the_loop(n_images=800, epochs=6)
-    assert found.on_the_mark > 0.9
-    assert found.accuracy_before < 0.4
-    assert found.accuracy_after > 0.75
+def test_the_mark_is_found_and_accuracy_recovers_both_ways():
+    story = Story(n_images=600, epochs=6)
+    pipe = story.find()
+    erased, refitted = story.repair(pipe, story.name(pipe))
+    assert "pink mark" in str(pipe[-1].rules_)
+    marked = erased.loc["with the concept"]
+    assert marked["before"] < 0.5 < marked["after"]
+    assert refitted.loc[["with the concept", "without the concept"], "after"].min() > 0.75
+    assert story.retrain() > 0.75
