@@ -15,6 +15,7 @@ nav:
       - transformers.md
       - masking.md
       - images.md
+      - repair.md
       - feature-functions.md
       - models.md
       - targets.md
@@ -29,6 +30,7 @@ nav:
       - benchmarks/tables.md
       - benchmarks/tweeteval.md
       - benchmarks/regions.md
+      - benchmarks/repair.md
       - benchmarks/feature-functions.md
       - benchmarks/speed.md
   - architecture.md

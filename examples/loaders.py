@@ -9,7 +9,7 @@ Credit: XOR, Espinosa Zarlenga et al. 2021. MAGIC, Bock et al. 2004. Letter, Fre
 METABRIC, Pereira et al. 2016. Adult, Becker and Kohavi 1996. Credit, from Lluís Belanche's
 course data. Ames, De Cock 2011. TweetEval emotion, Barbieri et al.
 2020 and Mohammad et al. 2018. SST-2, Socher et al. 2013. MR, Pang and Lee 2005. CR, Hu and Liu
-2004.
+2004. TweetEval hate, Basile et al. 2019.
 """
 
 import hashlib
@@ -68,6 +68,14 @@ _SOURCES = {
     "tweeteval-emotion/val_text.txt": (
         f"{_TWEETEVAL}/datasets/emotion/val_text.txt",
         "e2e30c86b8cbb97944d6543aedc06eace3bb275cb2f381aba787b838b4f23ca5",
+    ),
+    "tweeteval-hate/train_labels.txt": (
+        f"{_TWEETEVAL}/datasets/hate/train_labels.txt",
+        "4e8fde025a453a25c94632794254131dedeac4e57228ad64157c41571cc88f71",
+    ),
+    "tweeteval-hate/train_text.txt": (
+        f"{_TWEETEVAL}/datasets/hate/train_text.txt",
+        "6572bb3a42143128a5dfa99af8debeb0668e637c34b2d1e3140dac47316fe2c2",
     ),
     "sentiment/custrev.all": (
         f"{_SENT_CONV}/data/custrev.all",
@@ -159,6 +167,12 @@ def load_tweets(split: str) -> tuple[list[str], np.ndarray]:
     texts = _read_lines(f"tweeteval-emotion/{split}_text.txt")
     labels = _read_lines(f"tweeteval-emotion/{split}_labels.txt")
     return texts, _EMOTIONS[[int(label) for label in labels]]
+
+
+def load_hate() -> tuple[list[str], np.ndarray]:
+    """Return TweetEval hate's training texts, which are offensive, and 1 for the hateful ones."""
+    labels = _read_lines("tweeteval-hate/train_labels.txt")
+    return _read_lines("tweeteval-hate/train_text.txt"), np.array(labels, dtype=int)
 
 
 def load_sentiment(name: str) -> tuple[list[str], np.ndarray]:
