@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 import torch
 from loaders import load_table
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import Pipeline, make_pipeline
 from torch import Tensor, nn
@@ -73,12 +74,27 @@ def explainer(network: nn.Module, encoder: Encoder) -> Pipeline:
     )
 
 
-def audit(pipe: Pipeline, X_train: pd.DataFrame, X: pd.DataFrame, y: pd.Series, path: Path) -> None:
+def audit(
+    pipe: Pipeline,
+    X_train: pd.DataFrame,
+    X: pd.DataFrame,
+    y_train: pd.Series,
+    y: pd.Series,
+    path: Path,
+) -> None:
     show("The rules", pipe.fit(X_train)[-1].rules_)
     measures = ["rows", "fidelity", "fidelity_low", "fidelity_high", "accuracy"]
     show("How faithful are they?", nl.evaluate(pipe, X, y)[measures])
     by_group = nl.evaluate(pipe, X, y, by=["sex", "race"])
     show("For whom?", by_group.xs("refined rules", level="stage")[measures])
+
+    slices = nl.error_slices(pipe, X, y, random_state=0).set_index("where")
+    show("Where is the network wrong?", slices[["rows", "rate", "elsewhere"]])
+    challenger = HistGradientBoostingClassifier(random_state=0).fit(categories(X_train), y_train)
+    slices = nl.error_slices(pipe, X, challenger.predict(categories(X)), random_state=0)
+    show("Where do boosted trees differ?", slices.set_index("where")[["rows", "rate", "elsewhere"]])
+    outcomes = nl.group_outcomes(pipe, X, y, by="sex", random_state=0)
+    show("What does each group get?", outcomes[["rows", "share", "base_rate", "recall", "flipped"]])
 
     columns = nl.column_effects(pipe, X, random_state=0)[["network", "rules"]]
     show("Which columns change answers?", columns.sort_values("network", ascending=False))
@@ -93,6 +109,10 @@ def audit(pipe: Pipeline, X_train: pd.DataFrame, X: pd.DataFrame, y: pd.Series, 
     show("Which columns recur in other fits?", nl.stability(pipe, X_train, random_state=0))
     title = "What an income network has learned"
     print("\nThe report is in", nl.write_report(pipe, X, path, y=y, by="sex", title=title))
+
+
+def categories(X: pd.DataFrame) -> pd.DataFrame:
+    return X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
 
 
 def show(question: str, answer: object) -> None:
@@ -111,7 +131,7 @@ def main() -> None:
     encoder = Encoder(X_train)
     network = train(encoder, X_train, y_train)
     start = time.perf_counter()
-    audit(explainer(network, encoder), X_train, X_test, y_test, path)
+    audit(explainer(network, encoder), X_train, X_test, y_train, y_test, path)
     print(f"The audit took {time.perf_counter() - start:.0f} s.")
 
 

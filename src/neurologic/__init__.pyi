@@ -3,8 +3,10 @@ from .audit.columns import column_effects as column_effects
 from .audit.counterfactuals.finder import counterfactuals as counterfactuals
 from .audit.evaluation import evaluate as evaluate
 from .audit.examples import top_examples as top_examples
+from .audit.groups import group_outcomes as group_outcomes
 from .audit.neurons import neuron_effects as neuron_effects
 from .audit.predicates import predicate_effects as predicate_effects
+from .audit.slices import error_slices as error_slices
 from .audit.stability import stability as stability
 from .audit.words import word_effects as word_effects
 from .feature_functions.cnn.estimator import SentenceCNN as SentenceCNN

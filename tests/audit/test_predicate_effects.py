@@ -142,7 +142,7 @@ def test_a_word_is_highlighted_masked_and_kept_private(tmp_path):
     for html in (pickle.loads(pickle.dumps(effects))._repr_html_(), section(page, "concepts")):
         assert re.findall("<mark>(.*?)</mark>", html) == ["awful"] * 3
         assert "&lt;b&gt; " in html
-    assert "A possible shortcut to \u201c1\u201d: awful." in section(page, "findings")
+    assert "A possible shortcut to \u201c1\u201d: awful." in section(page, "model")
     assert "No concept speaks for 0" in page
     assert "neuron" not in Parsed(page).text.lower()
     assert "&lt;b&gt;" not in report(pipe, texts, tmp_path, max_rows=0)
@@ -159,7 +159,7 @@ def test_a_small_mark_is_a_shortcut(side, is_shortcut, tmp_path):
     assert effects[["lost", "gained", "masked"]].tolist() == [1, 1, 1]
     assert effects["masked_random"] == 0  # some of the mark is always left
     assert effects["extent"] == side**2 / 16**2
-    findings = section(report(pipe, X, tmp_path), "findings")
+    findings = section(report(pipe, X, tmp_path), "model")
     assert ("shortcut" in findings) == ("<img" in findings) == is_shortcut
     assert "<img" not in report(pipe, X, tmp_path, max_rows=0)
 

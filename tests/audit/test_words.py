@@ -111,3 +111,14 @@ def test_the_trigger_recurs_and_leads_the_examples(grounder):
     assert (found.index.name, found["share"]["awful"]) == ("word", 1)
     examples = nl.top_examples(pipe, texts).loc["n0_bad"].query("kind == 'strongest'")
     assert ["awful" in text for text in examples["input"]] == [True] * 5
+
+
+def test_inserting_a_term_matches_a_sum_by_hand():
+    logits = np.array([1.0, -1])  # of the two texts that lack it
+    row = word_effects(adding(), TEXTS, ["women"], insert=True).iloc[1]
+    assert (row["texts"], row["flipped"], row["edit"]) == (2, 0.5, "inserted")
+    assert row["shift"] == pytest.approx((expit(logits - 2) - expit(logits)).mean())
+    with pytest.raises(ValueError, match="as a list"):
+        word_effects(adding(), TEXTS, {"women": "men"}, insert=True)
+    with pytest.warns(UserWarning, match="Every text holds it"):
+        word_effects(adding(), TEXTS[:3], ["women"], insert=True)

@@ -13,6 +13,6 @@ def test_the_audit_finds_the_column_that_short_rules_omit(tmp_path, capsys, monk
     pipe = audit_adult.explainer(audit_adult.train(encoder, X, y), encoder)
     short = {"max_clauses": 2, "max_length": 1, "synthetic_rows": 0, "effort": 0}
     pipe[-1].set_params(**short)
-    audit_adult.audit(pipe, X[:1000], X[1000:], y[1000:], tmp_path / "report.html")
+    audit_adult.audit(pipe, X[:1000], X[1000:], y[:1000], y[1000:], tmp_path / "report.html")
     assert "confirms a change for 100%" in capsys.readouterr().out
     assert "this fraction of the network&#39;s: sex (" in (tmp_path / "report.html").read_text()

@@ -113,7 +113,7 @@ def test_a_slice_of_failures_numbers_its_clause_as_explain_does():
     pipe.fit(X, (X["a"] > 0) & (X["b"] > 0))
     wrong = pipe[-1].explain(pipe[0].transform(X))["clause"].to_numpy() == 0
     context = AuditContext.of(pipe, X, "write_report")
-    (worst,) = failure_rules(context, None, wrong, np.random.default_rng(0))
+    (worst,) = failure_rules(context, None, wrong, np.random.default_rng(0)).to_dict("records")
     assert worst["where"] in ("clause 0 decides", "clause 1 does not decide")
 
 

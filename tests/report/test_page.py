@@ -68,7 +68,32 @@ def test_an_omitted_column_a_weak_group_and_where_they_fail(read):
     assert re.search(r"sex is (not 'm'|'f')", where)
     assert "a <= 0.5" in where
     assert "true label" in where
-    assert "No input or neuron was changed" in read(pipe, test, "findings", effects=False)
+    assert "No input or neuron was changed" in read(pipe, test, "model", effects=False)
+
+
+def test_the_model_has_findings_of_its_own_when_the_rules_are_right(read):
+    def rule(rows):
+        return rows["a"] > np.where(rows["sex"] == "f", 0.5, 0)
+
+    train, test = (X.assign(sex=np.where(X["c"] > 0.6, "f", "m"), c=0) for X in (TRAIN, TEST))
+    pipe, y = planted_pipeline(rule, quick()).fit(train), 1 * (test["a"] > 0)
+    text, women = read(pipe, test, "model", y=y, by="sex"), test["a"][test["sex"] == "f"]
+    assert f"It predicts \u201c1\u201d for {(women > 0.5).mean():.1%} (" in text
+    assert f"it is right for {(women[women > 0] > 0.5).mean():.1%} (" in text
+    assert f"the rates are {(women > 0).mean():.1%} and" in text
+    assert "Changing only sex changes predictions" in text
+    assert "100% of all errors: sex is 'f' and 0 < a <= 0.5" in text
+    text = read(pipe, test, "model", y=1 * rule(test), by="b")
+    assert "No slice with more errors" in text
+    assert "No gap between the groups" in text
+    assert "too small to judge" in read(pipe, test[:60], "model", by="sex", effects=False)
+    assert "pass y" in read(pipe, test, "model", effects=False)
+
+
+def test_the_header_says_which_class_a_threshold_is_for(read):
+    target = nl.targets.Threshold(0.3)
+    pipe = planted_pipeline(a_and_b, target=target, class_names=["deny", "lend"]).fit(TRAIN)
+    assert "\u201clend\u201d if its probability is above 0.3" in read(pipe, TEST, effects=False)
 
 
 def test_a_stand_in_is_overstated(read):
@@ -111,6 +136,10 @@ def test_neurons_that_only_show_the_decision(read):
     worries = read(chain(model, top_k=1).fit(TRAIN[["a"]]), TEST[["a"]], "findings")
     assert "not the network's mechanism" in worries
     assert "changes 0.0% of the network's predictions" in worries
+    model[2].bias.data[0] = 0.9  # so that patching seldom changes a prediction
+    text = read(chain(model, top_k=4).fit(TRAIN[["a"]]), TEST[["a"]])
+    assert "this test says nothing" in text
+    assert "not the network's mechanism" not in text
 
 
 def test_a_word_that_only_goes_with_a_class(read):
@@ -120,6 +149,9 @@ def test_a_word_that_only_goes_with_a_class(read):
     assert "points: indeed" in worries
     asked = read(pipe, texts, "effects", words={"fine": "awful"})
     assert "fine replaced by awful 1 30 +83.3" in asked
+    found = read(pipe, ["so fine", "so so"] * 30, "model", words=["awful", "fine"])
+    assert "\u201cawful\u201d changes predictions. When it is inserted, 100.0% (" in found
+    assert "fine" not in found
 
 
 def test_a_network_that_refuses_edited_rows_still_gets_a_report(read):
@@ -129,7 +161,7 @@ def test_a_network_that_refuses_edited_rows_still_gets_a_report(read):
         return rows["a"] > 0
 
     X = TRAIN.assign(b=TRAIN["a"])[:40]
-    worries = read(planted_pipeline(strict, quick()).fit(X), X, "findings")
+    worries = read(planted_pipeline(strict, quick()).fit(X), X, "model")
     assert "columns could not be checked. The attempt ended in a ValueError" in worries
     assert "a and b differ" not in worries
 

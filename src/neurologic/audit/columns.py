@@ -73,7 +73,7 @@ def _effects(context: AuditContext, rng: np.random.Generator, skips_rejected: bo
 
     def count(edits: np.ndarray) -> None:
         indices, donors, columns = edits
-        edited = context.take(indices, _permuted_columns(rows, groups, indices, donors, columns))
+        edited = context.take(indices, permuted_columns(rows, groups, indices, donors, columns))
         try:
             with on_edited_rows():
                 network = edited.outputs.predictions != by_network[indices]
@@ -109,7 +109,7 @@ def _effects(context: AuditContext, rng: np.random.Generator, skips_rejected: bo
     return effects.assign(rows=totals)
 
 
-def _permuted_columns(
+def permuted_columns(
     rows: Rows, groups: list[OneHot], indices: np.ndarray, donors: np.ndarray, columns: np.ndarray
 ) -> Columns:
     """Return new columns for some rows, each of which takes one column or group from its donor."""

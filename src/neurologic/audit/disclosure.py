@@ -1,5 +1,7 @@
 """Which of a table's columns may a report show values of?"""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from neurologic.audit.context import TABLE, AuditContext
@@ -26,7 +28,7 @@ def quotable_columns(context: AuditContext) -> list[str]:
     confidential: frozenset[str] = frozenset()
     if isinstance(last, TableGrounder) and not (context.earlier or last.has_described_columns):
         confidential = last.confidential_columns()
-    names = _without_identifiers(context, context.columns, confidential)
+    names = _quotable(context, context.columns, confidential)
     if context.network_predicates is None:
         return [name for name in names if name in context.rules.columns]
     return read_columns(context, names)
@@ -49,15 +51,20 @@ def quotable_table(context: AuditContext, raw_names: list[str]) -> Rows | None:
     """Return the columns that a report may describe rows by: the user's own, or the raw ones."""
     if isinstance(last := context.last, TableGrounder) and last.has_described_columns:
         rows = context.rule_rows
-        names = _without_identifiers(context, rows, last.confidential_columns())
+        names = _quotable(context, rows, last.confidential_columns())
         return Rows(rows.frame(names)) if names else None
     return Rows(context.columns.frame(raw_names)) if raw_names else None
 
 
-def _without_identifiers(context: AuditContext, rows: Rows, hidden: frozenset[str]) -> list[str]:
+def _quotable(context: AuditContext, rows: Rows, hidden: frozenset[str]) -> list[str]:
     used = set(context.rules.used_columns)
     names = [name for name in rows.columns if name not in hidden]
-    frame = rows.frame(sorted(names, key=lambda name: name not in used)[:_MAX_COLUMNS])
+    return without_identifiers(rows, sorted(names, key=lambda name: name not in used))
+
+
+def without_identifiers(rows: Rows, names: Sequence[str]) -> list[str]:
+    """Return the first of some columns, less identifiers, dates and free text."""
+    frame = rows.frame(names[:_MAX_COLUMNS])
     frame = frame.drop(columns=list(flaws_of(frame)))
     identifiers = set() if frame.columns.empty else numeric_identifiers(Rows(frame))
     return [name for name in frame if name not in identifiers]

@@ -66,7 +66,7 @@ def evaluate(
         indices = some_of(len(context.rows), max_rows)
     else:
         groups = groups_of(context, by)
-        shuffled = _codes_of(groups).iloc[np.random.default_rng(0).permutation(len(groups))]
+        shuffled = codes_of(groups).iloc[np.random.default_rng(0).permutation(len(groups))]
         indices = np.sort(shuffled.groupby(shuffled).head(max_rows).index)
     assessment = assess(context.take(indices), context.labels_at(y, indices))
     if advice := assessment.scorecard_advice(context.rules):
@@ -84,7 +84,7 @@ def assess(context: AuditContext, y: np.ndarray | None) -> Assessment:
 
 
 def by_group(assessment: Assessment, groups: pd.DataFrame) -> pd.DataFrame:
-    codes = _codes_of(groups)
+    codes = codes_of(groups)
     members = codes.groupby(codes).indices.values()
     tables = [assessment.table(indices) for indices in members]
     first_rows = np.repeat([indices[0] for indices in members], list(map(len, tables)))
@@ -148,6 +148,6 @@ def _as_series(values: Any) -> pd.Series:
     return pd.Series(values.cpu() if hasattr(values, "cpu") else values)
 
 
-def _codes_of(groups: pd.DataFrame) -> pd.Series:
+def codes_of(groups: pd.DataFrame) -> pd.Series:
     keys = [column.reset_index(drop=True) for _, column in groups.items()]
     return keys[0].groupby(keys, dropna=False, observed=True).ngroup()

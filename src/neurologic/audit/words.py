@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from neurologic._utils.call_cache import one_call
-from neurologic._utils.checks import as_list, check_count
+from neurologic._utils.checks import as_list, check_count, check_option
 from neurologic._utils.intervals import fraction_of, mean_of
 from neurologic._utils.progress import progress_bar
 from neurologic._utils.warn import warn
@@ -23,7 +23,7 @@ from neurologic.logic.window import Window, edited, read_part
 from neurologic.models.interventions.word_masking import TokenMasking
 from neurologic.models.tracing.truncation import find_window
 from neurologic.predicates.decoders import Predictions
-from neurologic.text.words import Terms, Word, has_word
+from neurologic.text.words import Terms, Word, find_words, has_word
 
 _MAX_TEXTS = 500
 _SEARCHED_TEXTS = 100_000
@@ -37,9 +37,10 @@ def word_effects(
     X: object,
     words: Collection[str] | Mapping[str, str],
     *,
+    insert: bool = False,
     max_texts: int = _MAX_TEXTS,
 ) -> pd.DataFrame:
-    """Mask or replace a term in the texts that hold it, and see what the network then says.
+    """Mask, replace or insert a term in some texts, and see what the network then says.
 
     Parameters
     ----------
@@ -51,8 +52,11 @@ def word_effects(
         is tested by itself, in all its places in a text at once. It matches whole words in any
         letter case, and a replacement takes on their capitals. What the model cuts off a long text
         is ignored.
+    insert : bool, default=False
+        Whether to put each term of a list into the texts that lack it instead, before a random
+        word. This tests terms that few texts hold, such as identity terms.
     max_texts : int, default=500
-        Of more texts than this with a term, a fixed random sample is tested. Terms are sought in
+        Of more texts than this for a term, a fixed random sample is tested. Terms are sought in
         up to 100,000 texts.
 
     Returns
@@ -64,17 +68,34 @@ def word_effects(
         ``edit`` says what was done to the word.
     """
     check_count("max_texts", max_texts)
+    check_option("insert", insert, (True, False))
+    if insert and isinstance(words, Mapping):
+        raise ValueError("With insert=True nothing is replaced, so pass words as a list.")
+    context = AuditContext.of(pipeline, X, "word_effects")
+    effects = effects_of_terms(context, words, insert, max_texts)
+    if absent := effects["word"][effects["texts"] == 0].unique().tolist():
+        reason = (
+            "A term must occur as whole words, in the part that the model reads. A deleted term "
+            "cannot be the whole text. To add a term to the texts, pass insert=True."
+        )
+        reason = "Every text holds it already, or has no word." if insert else reason
+        warn(f"No text could be tested for {absent!r:.300}. {reason}")
+    effects["class"] = shown_labels(effects["class"], context.predicate_set.classes.printed)
+    return effects
+
+
+def effects_of_terms(
+    context: AuditContext, words: Collection[str], insert: bool = False, max_texts: int = _MAX_TEXTS
+) -> pd.DataFrame:
     edits = _edits_of(words)
-    context = AuditContext.of(pipeline, X, "word_effects").advanced_to(TEXTS)
+    context = context.advanced_to(TEXTS)
     context.require_network()
     editor = _Editor(context.sample(_SEARCHED_TEXTS))
-    places = {term: editor.occurrences_of(term, new, max_texts) for term, new in edits.items()}
-    if absent := [term for term, words in places.items() if not words]:
-        warn(
-            f"No text could be tested for {absent!r:.300}. A term must occur as whole words, in "
-            "the part that the model reads. A deleted term cannot be the whole text."
-        )
-
+    if insert:
+        edits = {term: f"{term} " for term in edits}
+        places = {term: editor.gaps_for(term, max_texts) for term in edits}
+    else:
+        places = {term: editor.occurrences_of(term, new, max_texts) for term, new in edits.items()}
     tested = sorted(set().union(*places.values()))
     before = editor.query([editor.texts[row] for row in tested]) if tested else None
     classes = context.predicate_set.classes
@@ -91,11 +112,10 @@ def word_effects(
             for label, shift, flip in zip(classes.labels.tolist(), shifts.T, flips.T, strict=True):
                 record = {"word": term, "class": label, "texts": len(shift)}
                 record |= mean_of("shift", shift) | fraction_of("flipped", flip)
-                records.append(record | {"edit": editor.describe(new)})
+                records.append(record | {"edit": "inserted" if insert else editor.describe(new)})
             bar.update()
     effects = pd.DataFrame(records)
     effects[["shift_low", "shift_high"]] = effects[["shift_low", "shift_high"]].clip(-1, 1)
-    effects["class"] = shown_labels(effects["class"], classes.printed)
     return effects
 
 
@@ -164,6 +184,21 @@ class _Editor:
             return chosen
         are_read = self.masking.maskable([self.texts[row] for row in chosen], [*chosen.values()])
         return {row: chosen[row] for row, flags in zip(chosen, are_read, strict=True) if any(flags)}
+
+    def gaps_for(self, term: str, max_texts: int) -> Occurrences:
+        """Choose texts that lack a term, and in each an empty place before a word that is read."""
+        terms = Terms([term])
+        places: Occurrences = {}
+        # Every term gets the same texts and places, so that terms can be compared.
+        for row in np.random.default_rng(0).permutation(len(self.texts)).tolist():
+            text = self.texts[row]
+            starts = [word.start for word in find_words(text) if self._is_read(row, word)]
+            if starts and not any(self._is_read(row, word) for word in terms.find(text)):
+                start = starts[np.random.default_rng(row).integers(len(starts))]
+                places[row] = [Word("", start, start)]
+            if len(places) == max_texts:
+                break
+        return places
 
     def _is_read(self, row: int, word: Word) -> bool:
         return all(end <= word.start or word.end <= start for _, start, end in self._unread(row))

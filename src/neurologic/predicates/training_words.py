@@ -26,13 +26,11 @@ class TrainingWords:
         self._spellings: dict[str, str] = {}
         for word, _ in Counter(chain.from_iterable(printed.values())).most_common():
             self._spellings.setdefault(folded(word), word)
-        keys = {side: tuple(map(folded, words)) for side, words in printed.items()}
-        distinct = {frozenset(keys[side] for side in sides_of(text)) for text in texts}
 
         self.model_tokens = masking.network.vocabulary()
         in_model = {folded(word) for word in self.model_tokens if isinstance(word, str)}
         self._public = in_model | {word for entry in listed for word in folded(entry).split(" ")}
-        self._public |= _in_two_texts(distinct)
+        self._public |= shared_words(texts)
         if not in_model:
             rest = [word for key, word in self._spellings.items() if key not in self._public]
             self._public.update(map(folded, _looked_up(rest, masking)))
@@ -47,10 +45,13 @@ class TrainingWords:
         return mark + " ".join(self._spellings.get(folded(word), word) for word in words)
 
 
-def _in_two_texts(texts: Collection[frozenset[tuple[str, ...]]]) -> set[str]:
-    """Return the words of two or more texts. The two sides of one pair count as one text."""
-    n_sides = Counter(word for side in set(chain.from_iterable(texts)) for word in set(side))
-    pairs = (sides for sides in texts if len(sides) == 2)
+def shared_words(texts: Sequence[str]) -> set[str]:
+    """Return the folded words of two or more texts. The two sides of one pair count as one text."""
+    sides = {side for text in texts for side in sides_of(text)}
+    keys = {side: tuple(map(folded, filter(None, printed_tokens(side)))) for side in sides}
+    distinct = {frozenset(keys[side] for side in sides_of(text)) for text in texts}
+    n_sides = Counter(word for side in set(keys.values()) for word in set(side))
+    pairs = (pair for pair in distinct if len(pair) == 2)
     repeated = {word for first, second in pairs for word in set(first).intersection(second)}
     return {word for word, count in n_sides.items() if count > (2 if word in repeated else 1)}
 

@@ -9,6 +9,7 @@ from neurologic._display.formats import listed
 from neurologic._utils.checks import Seed
 from neurologic.audit.context import AuditContext
 from neurologic.report.results import AuditResults
+from neurologic.targets import Threshold
 
 
 def facts_of(results: AuditResults) -> dict[str, str]:
@@ -60,13 +61,32 @@ def _target(results: AuditResults) -> str:
     context = results.context
     names = [str(results.name_of(label)) for label in context.last.classes_.tolist()]
     target = "the network's prediction"
-    if context.extractor is not None and (given := context.extractor.target) is not None:
+    given = None if context.extractor is None else context.extractor.target
+    if threshold := _threshold(context, given):
+        target += f" ({threshold})"
+    elif given is not None:
         target += f" by {getattr(given, '__name__', None) or given!s:.120}"
     if (summary := context.last.fit_summary()) is None and results.reference != "network":
         target = "the given labels"
     elif summary is not None and summary.from_labels:
         target = "the labels given to fit"
     return f"{target}: {listed(names)}"
+
+
+def _threshold(context: AuditContext, target: object) -> str:
+    """Say which class a decision threshold applies to, if the target or the model has one."""
+    if context.network_predicates is None:
+        return ""
+    predictor = context.predicate_set.predictor
+    probability, whose = None, "its probability"
+    if isinstance(target, Threshold):
+        probability = target.probability
+        whose = whose if target.output is None else f"the probability of output {target.output!r}"
+    elif target is None and predictor.network is not None:
+        probability = predictor.network.output_spec.threshold
+    if probability is None or len(names := context.predicate_set.classes.names) != 2:
+        return ""
+    return f"\u201c{names[1]}\u201d if {whose} is above {probability:.4g}"
 
 
 def _rows(results: AuditResults) -> str:

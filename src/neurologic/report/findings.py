@@ -1,17 +1,15 @@
-"""The warnings at the head of a report. docs/report.md gives the threshold of each."""
+"""What a report's first screen says about the rules. docs/report.md gives each threshold."""
 
-from collections.abc import Iterator, Sized
+from collections.abc import Sized
 
 import numpy as np
 
 from neurologic._display.formats import listed
-from neurologic._display.rendering import render
 from neurologic._utils.intervals import mean_of
-from neurologic.audit.failures import is_unusual
+from neurologic.audit.slices import is_unusual
 from neurologic.grounding.base import SURROGATE
-from neurologic.report.results import AuditResults, Record
-
-Findings = Iterator[tuple[str, str, str]]  # the id of a section to link to, a headline, a detail
+from neurologic.report.model_findings import Finding, Findings
+from neurologic.report.results import AuditResults
 
 _NOTABLE_EFFECT = 0.0025
 _OVERSTATED = 2  # times the network's effect
@@ -24,36 +22,12 @@ _NEARLY_PERFECT = 0.99
 _SEEN_FRACTION = 0.05
 _FEWEST_TEXTS = 5
 _SMALL_SHIFT = 0.02
-_SHORTCUT_GAIN = 0.2  # beyond the control's
-_SHORTCUT_EXTENT = 0.25
-_SHORTCUTS = 3
 _SMALL_LOSS = 0.2
 
 
-def findings_of(results: AuditResults, concepts: Record | None) -> list[tuple[str, str, str]]:
-    """Return the warnings. ``concepts`` is what ``tables.concepts`` gives."""
+def rule_findings(results: AuditResults) -> list[Finding]:
     checks = _rows, _agreement, _columns, _words, _groups, _classes, _clauses, _neurons, _concepts
-    shortcuts = _shortcuts(results, concepts) if concepts else ()
-    return [*shortcuts, *(finding for check in (*checks, _errors) for finding in check(results))]
-
-
-def _shortcuts(results: AuditResults, concepts: Record) -> Findings:
-    if "extent" not in (effects := concepts["profiles"]):
-        return
-    wins_rows = effects["gained_low"] - effects["gained_random"] >= _SHORTCUT_GAIN
-    suspects = effects[wins_rows & (effects["extent"] <= _SHORTCUT_EXTENT)]
-    suspects = suspects.sort_values("gained", ascending=False).drop_duplicates(["class", "concept"])
-    parts = "an image" if results.unit == "image" else "a text's words"
-    for row in suspects.head(_SHORTCUTS).to_dict("records"):
-        label = results.name_of(row["class"])
-        detail = (
-            f"It fires on {row['extent']:.0%} of {parts}, yet inserting it turns "
-            f"{row['gained']:.0%} of other classes' {results.unit}s into \u201c{label}\u201d "
-            f"(control: {row['gained_random']:.0%}). Should it count for so much?"
-        )
-        if results.unit == "image":
-            detail += render("strip", concepts["examples"].get((row["class"], row["concept"]), []))
-        yield "concepts", f"A possible shortcut to \u201c{label}\u201d: {row['name']}.", detail
+    return [finding for check in checks for finding in check(results)]
 
 
 def _rows(results: AuditResults) -> Findings:
@@ -159,7 +133,7 @@ def _clauses(results: AuditResults) -> Findings:
 
 
 def _neurons(results: AuditResults) -> Findings:
-    if (effects := results.neurons) is None or effects.empty:
+    if (effects := results.neurons) is None or effects.empty or results.patches_whole_layer:
         return
     is_weak_overall = np.average(effects["lost"], weights=effects["rows"]) < 0.5
     weak = effects if is_weak_overall else effects[effects["lost_high"] < 0.5]
@@ -189,14 +163,6 @@ def _concepts(results: AuditResults) -> Findings:
     if items := [f"{results.name_of(label)} ({lost:.0%})" for label, lost in pairs]:
         detail = f"Removing all of a class's concepts changes few predictions for {listed(items)}."
         yield "concepts", "The network relies on more than these concepts.", detail
-
-
-def _errors(results: AuditResults) -> Findings:
-    # An error's message may quote a row, so the page gives only its type.
-    for audit, error in results.errors.items():
-        detail = f"The attempt ended in a {error}. For its message, call neurologic.{audit}."
-        kind = audit.removesuffix("_effects")
-        yield "", f"The effects of the {kind}s could not be checked.", detail
 
 
 def _counted(noun: str, items: Sized) -> str:

@@ -15,7 +15,8 @@ from neurologic.audit.context import AuditContext
 from neurologic.logic.legend import legend
 from neurologic.report import tables
 from neurologic.report.facts import facts_of
-from neurologic.report.findings import findings_of
+from neurologic.report.findings import rule_findings
+from neurologic.report.model_findings import model_findings
 from neurologic.report.results import AuditResults
 
 
@@ -33,7 +34,7 @@ def write_report(
     max_rows: int = 50,
     random_state: Seed = 0,
 ) -> Path:
-    """Audit a fitted pipeline, and write an HTML page: its rules, and what should worry a reader.
+    """Audit a fitted pipeline, and write an HTML page of findings about the model and its rules.
 
     The page needs no JavaScript and no other file. Its first screen says what data it quotes. For
     a table, it shows no value of an identifier, of free text, or of a column that the network does
@@ -48,12 +49,13 @@ def write_report(
     path : path
         The file to write.
     y : array, optional
-        True labels, to report accuracy too.
+        True labels, to report accuracy, and where the network is wrong.
     by : array, column name, or list of names, optional
-        Groups to report on, as for ``evaluate``. Their names are shown, whatever the column. The
-        categories that the network reads are searched in any case.
+        Groups to report on, as for ``group_outcomes``. Their names are shown, whatever the column.
+        The categories that the network reads are searched for low fidelity in any case.
     words : list or dict, optional
-        Terms to test, as for ``word_effects``. By default, the top words of word rules.
+        Terms to test, as for ``word_effects``. A listed term that under 30 texts hold is inserted
+        too. By default, the top words of word rules.
     effects : bool, default=True
         Whether to run the interventions on columns, words, and neurons or concepts. For texts and
         images they take about as long as a forward pass over 4,000 inputs, or more.
@@ -84,7 +86,9 @@ def write_report(
         concepts = tables.concepts(results, max_rows)
         contents = {
             "facts": facts_of(results),
-            "findings": findings_of(results, concepts),
+            "model_findings": model_findings(results, concepts),
+            "rule_findings": rule_findings(results),
+            "outcomes": tables.outcomes(results),
             "concepts": concepts,
             "rules": tables.rules(results, max_rows),
             "hidden": results.score_clauses(hidden, results.context.table) if hidden else [],

@@ -1,6 +1,7 @@
 """The results of every audit that applies to a pipeline, gathered for one report."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import pandas as pd
@@ -14,9 +15,11 @@ from neurologic.audit.context import TABLE, AuditContext, some_of
 from neurologic.audit.disclosure import quotable_columns, quotable_table
 from neurologic.audit.evaluation import MAX_ROWS, assess, groups_of
 from neurologic.audit.failures import failure_rules, natural_groups, weak_groups
+from neurologic.audit.groups import binned, flips_of, outcomes_of
 from neurologic.audit.neurons import neuron_effects
 from neurologic.audit.predicates import predicate_effects
-from neurologic.audit.words import word_effects
+from neurologic.audit.slices import slices_of
+from neurologic.audit.words import effects_of_terms, word_effects
 from neurologic.grounding.base import Grounder
 from neurologic.grounding.words.base import TextGrounder
 from neurologic.logic import RuleSet
@@ -27,6 +30,8 @@ from neurologic.models.runtime.sizes import is_out_of_memory
 Record = dict[str, Any]
 
 _TESTED_WORDS = 16
+_RARE_TEXTS, _INSERTED_TEXTS = 30, 200
+_WHOLE_LAYER = 0.8  # of its neurons
 
 
 class AuditResults:
@@ -38,7 +43,8 @@ class AuditResults:
         # Rows go by their positions in X. Its index is never shown, since it may name people.
         self.positions = some_of(self.n_given, MAX_ROWS)
         self.n_rows = len(self.positions)
-        self.groups = None if by is None else groups_of(given, by).iloc[self.positions]
+        self._by = None if by is None else groups_of(given, by).iloc[self.positions]
+        self.groups = None if self._by is None else binned(self._by)
         self.context = context = given.take(self.positions)
         self.grounder = context.last if isinstance(context.last, Grounder) else None
         self.assessment = assess(context, given.labels_at(y, self.positions))
@@ -68,6 +74,15 @@ class AuditResults:
             weak.append(weak_groups(natural_groups(table), self.agrees))
         self.weak_groups = pd.concat(weak).drop_duplicates("by")
 
+        self.error_slices: pd.DataFrame | None = None
+        self.outcomes: pd.DataFrame | None = None
+        truth = self.assessment.truth
+        if truth is not None:
+            wrong = self.assessment.expected != truth
+            self.error_slices = slices_of(context, table, wrong, make_rng(seed))
+        if self.groups is not None and self.reference == "network" and fitted is not None:
+            self.outcomes = outcomes_of(context, self.groups, truth, None)
+
         self.columns: pd.DataFrame | None = None
         self.neurons: pd.DataFrame | None = None
         self.concepts: pd.DataFrame | None = None
@@ -81,19 +96,18 @@ class AuditResults:
         pipeline = make_pipeline(*context.earlier, *context.steps)
 
         def attempt(audit: Callable[..., pd.DataFrame], **options: object) -> pd.DataFrame | None:
-            """A network may refuse edited rows. The rest of the report still stands."""
-            try:
+            with self._noting_errors(audit.__name__):
                 return audit(pipeline, context.X, **options)
-            except Exception as error:
-                if is_out_of_memory(error):
-                    raise
-                self.errors[audit.__name__] = type(error).__name__
-                return None
+            return None
 
         if words is not None:
-            self.words = word_effects(pipeline, context.X, words)
+            self.words = _term_effects(context, words)
         if self.reference != "network" or not context.predicate_set.has_network:
             return
+        if self._by is not None:
+            with self._noting_errors("group_outcomes"):
+                flips = flips_of(context, self._by, self.random_state)
+                self.outcomes = outcomes_of(context, self._by, self.assessment.truth, flips)
         if self.is_table:
             self.columns = attempt(column_effects, random_state=self.random_state)
         if words is None and isinstance(context.last, TextGrounder):
@@ -105,6 +119,24 @@ class AuditResults:
             return
         max_rows = None if self.is_table else 300
         self.neurons = attempt(neuron_effects, max_rows=max_rows, random_state=self.random_state)
+
+    @contextmanager
+    def _noting_errors(self, audit: str) -> Iterator[None]:
+        """A network may refuse edited rows. The rest of the report still stands."""
+        try:
+            yield
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            self.errors[audit] = type(error).__name__
+
+    @property
+    def patches_whole_layer(self) -> bool:
+        """Whether so many neurons were patched that the control has nearly the same ones."""
+        layer = self.context.predicate_set.layer
+        if self.neurons is None or layer is None or layer.layout.width is None:
+            return False
+        return bool(self.neurons["neurons"].max() >= _WHOLE_LAYER * layer.layout.width)
 
     def as_agreement(self, scores: pd.DataFrame) -> pd.DataFrame:
         """Rename the columns of fidelity, or of accuracy where no network predicts."""
@@ -123,6 +155,16 @@ class AuditResults:
 
     def name_of(self, label: Scalar) -> Scalar:
         return self.context.rules.class_names.get(label, label)
+
+
+def _term_effects(context: AuditContext, words: Collection[str]) -> pd.DataFrame:
+    """Test the user's terms where they occur, and insert those that few texts hold."""
+    effects = effects_of_terms(context, words)
+    rare = effects["word"][effects["texts"] < _RARE_TEXTS].unique().tolist()
+    if isinstance(words, Mapping) or not rare:
+        return effects
+    inserted = effects_of_terms(context, rare, insert=True, max_texts=_INSERTED_TEXTS)
+    return pd.concat([effects[effects["texts"] > 0], inserted], ignore_index=True)
 
 
 def _combined(groups: pd.DataFrame | None) -> pd.DataFrame:

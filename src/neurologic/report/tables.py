@@ -11,6 +11,7 @@ from neurologic._display.formats import shown_value
 from neurologic._display.rendering import render
 from neurologic.audit.evaluation import by_group
 from neurologic.audit.examples import inputs_at, shown_input
+from neurologic.audit.groups import group_names
 from neurologic.audit.profiles import by_class, examples_of, profiles_of
 from neurologic.grounding.base import Meaning
 from neurologic.logic import OneOf
@@ -66,11 +67,18 @@ def groups(results: AuditResults) -> list[Record]:
     scores = results.as_agreement(by_group(results.assessment, results.groups))
     stage = scores.index.get_level_values(-1)
     final = scores[stage == results.final_stage].copy()
-    final["name"] = [", ".join(map(shown_value, key[:-1])) for key in final.index]
+    final["name"] = group_names(final)
     final["baseline"] = scores.loc[stage == MAJORITY, "agreement"].to_numpy()
     if "accuracy" in scores:
         final["accuracy"] = scores.loc[stage == NETWORK, "accuracy"].to_numpy()
     return final.to_dict("records")
+
+
+def outcomes(results: AuditResults) -> list[Record]:
+    if (table := results.outcomes) is None:
+        return []
+    labels = table.index.get_level_values(-1)
+    return table.assign(name=group_names(table), label=labels).to_dict("records")
 
 
 def words(results: AuditResults) -> list[Record]:
@@ -78,7 +86,7 @@ def words(results: AuditResults) -> list[Record]:
     if results.words is None:
         return []
     records = []
-    for word, effects in results.words.groupby("word", sort=False):
+    for (word, _), effects in results.words.groupby(["word", "edit"], sort=False):
         if word in results.word_classes:
             shown = effects[effects["class"] == results.word_classes[word]]
         elif len(effects) == 2:
