@@ -132,6 +132,15 @@ def test_wrong_concepts_are_refused_with_the_fix(concepts, message):
         fitted(concepts)
 
 
+def test_a_used_concept_is_found_behind_many_purer_bystanders():
+    rows = X.copy()
+    rows[:, 3] = LABELS
+    extractor = PredicateExtractor(
+        mixing_network(), layer="0", concepts=AXES[[3] * 6 + [2]], top_k=1
+    )
+    assert set(extractor.fit(rows).predicates_["concept"]) == {6}
+
+
 def test_concepts_need_a_model():
     with pytest.raises(ValueError, match="need a model"):
         PredicateExtractor(concepts=3).fit(X, LABELS)

@@ -9,6 +9,7 @@ from neurologic.predicates.forward_pass import ForwardPass
 from neurologic.predicates.predicate_set import purest_predicates
 
 _ROUNDS = 3  # of testing, each on the purest candidates that are left
+_MAX_ROUNDS = 20  # if none has passed, as when a wide autoencoder has many bystanders
 _LEAST_PURITY = 1.01
 _LEAST_EFFECT = 0.01  # as a fraction of the typical lead of a row's class
 _TESTED_ROWS = 8  # for each candidate
@@ -17,12 +18,14 @@ _TESTED_CHEAP_ROWS = 64  # of a table, or where the target gives only labels
 
 def used_concepts(run: ForwardPass, index: int, top_k: int | None) -> pd.DataFrame:
     """Return up to ``top_k`` concepts a class, as ``purest_predicates`` does neurons."""
-    n_candidates = top_k and _ROUNDS * top_k
+    n_candidates = top_k and _MAX_ROUNDS * top_k
     candidates = purest_predicates(run.activations[index], run.labels, n_candidates, run.device)
     candidates = candidates[candidates["purity"] >= _LEAST_PURITY]
     # Without predictions there is nothing that a removal could change.
     is_tested = pd.Series(run.predictions is None, candidates.index)
-    for _ in range(_ROUNDS):
+    for count in range(_MAX_ROUNDS):
+        if count >= _ROUNDS and is_tested[candidates.index].any():
+            break
         chosen = candidates.groupby("class").head(top_k or len(candidates))
         if len(untested := chosen[~is_tested[chosen.index]]):
             is_tested[untested.index] = True
