@@ -16,6 +16,7 @@ nav:
       - masking.md
       - images.md
       - repair.md
+      - concepts.md
       - feature-functions.md
       - models.md
       - targets.md
@@ -29,6 +30,7 @@ nav:
   - Benchmarks:
       - benchmarks/tables.md
       - benchmarks/tweeteval.md
+      - benchmarks/concepts.md
       - benchmarks/regions.md
       - benchmarks/repair.md
       - benchmarks/feature-functions.md
