@@ -93,10 +93,10 @@ def _step_notes(stepped: Sequence[tuple[str, Steps]]) -> list[Note]:
     is_measured = any(steps.predicates[0].name_precision is not None for _, steps in stepped)
     remark = " (and how often its name is then true)" if is_measured else ""
     notes = [Note(f"where each concept gives these points, from these values on{remark}")]
-    for score, steps in stepped:
+    for score, steps in stepped[:_LISTED_CONCEPTS]:
         opening = f"  {score}, {steps.name} (c{steps.predicates[0].neuron}):"
-        notes.append(Note(opening, steps.details, name=score))
-    return notes
+        notes.append(Note(opening, steps.details))
+    return notes + list(map(Note, and_more([], len(stepped[_LISTED_CONCEPTS:]))))
 
 
 def _thresholds(concepts: Sequence[Concept]) -> Note:

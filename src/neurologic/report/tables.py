@@ -34,7 +34,8 @@ def rules(results: AuditResults, max_rows: int) -> Record:
     """Return the first clauses and the last. Each note goes with the first clause that needs it."""
     clauses = results.context.rules.clauses
     notes = legend(clauses)
-    count = _FIRST_CLAUSES_WITH_LISTS if len(notes) > _MANY_LISTS else _FIRST_CLAUSES
+    n_lists = sum(note.name is not None for note in notes)
+    count = _FIRST_CLAUSES_WITH_LISTS if n_lists > _MANY_LISTS else _FIRST_CLAUSES
     shown: list[Record] = []
     for clause in [*results.clauses[:-1][: count - 1], results.clauses[-1]]:
         premise = " ".join(clause["conditions"]) or f"[{clause['label']}]"
