@@ -70,7 +70,9 @@ def edited(
     """Return a layer's tensor after an edit, laid out as it was."""
     tensor, lengths = padded(values)
     arranged = network.arranged(batch, len(settings), layer, tensor, lengths)
-    new = edit(arranged, layer.dictionary, settings).to(tensor.dtype)
+    parts = arranged.split(layer.dictionary.size or 1)
+    pairs = zip(parts, settings.split(len(parts[0].values)), strict=True)
+    new = torch.cat([edit(part, layer.dictionary, own) for part, own in pairs]).to(tensor.dtype)
     changed = new != arranged.values
 
     # Arranging may copy, so the way back is to arrange each value's flat index too.

@@ -21,6 +21,7 @@ from neurologic.predicates.purity import scans
 from neurologic.predicates.purity.activations import Activations, Matrix
 
 _SORTED_VALUES = 2**23  # held at once; their scan needs up to twenty times their memory
+_WIDE = 8192  # neurons; such a matrix, as of an autoencoder's codes, leaves less memory to sort in
 _HISTOGRAM_CELLS = 2**24
 _CPU_HISTOGRAM_CELLS = 2**21
 _BOUNDED_PAIRS = 2**22
@@ -82,10 +83,11 @@ def purity_search(
     data = Activations(activations, labels, resolve_device(device))
     k = min(top_k or data.n_neurons, data.n_neurons)
     best = scans.Splits.none((len(data.sizes), 0), data.working_dtype, data.device)
+    sorted_values = _SORTED_VALUES // (8 if data.n_neurons > _WIDE else 1)
     for block in _slices(0, data.n_neurons, _BOUNDED_PAIRS // len(data.sizes)):
         wanted = _contenders(data, block, k, best.score)
         kept = wanted.any(0).nonzero()[:, 0]
-        step = max(_SORTED_VALUES // data.n_rows, 1) if data.n_rows <= _TALL_ROWS else 1
+        step = max(sorted_values // data.n_rows, 1) if data.n_rows <= _TALL_ROWS else 1
         parts = filter(len, kept.split(step))
         splits = [_search(data, block.start + part, wanted[:, part]) for part in parts]
         best = scans.Splits.top([best, *splits], k)
