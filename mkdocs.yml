@@ -15,8 +15,8 @@ nav:
       - transformers.md
       - masking.md
       - images.md
-      - repair.md
       - concepts.md
+      - repair.md
       - feature-functions.md
       - models.md
       - targets.md

@@ -81,7 +81,7 @@ def _as_matrix(concepts: Any) -> np.ndarray:
         on_host = [x.detach().cpu().float().numpy() if torch.is_tensor(x) else x for x in vectors]
         matrix = np.array(on_host, dtype=np.float32)
     except (TypeError, ValueError):
-        matrix = np.empty(0)
+        matrix = np.empty(0, dtype=np.float32)
     if matrix.ndim != 2 or not matrix.size:
         raise TypeError(
             "concepts must be a number of concepts to learn, a matrix of shape (concepts, "
