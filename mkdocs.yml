@@ -24,6 +24,7 @@ nav:
       - trust.md
       - report.md
       - saving.md
+      - deploying.md
       - scaling.md
       - departures.md
       - limits.md

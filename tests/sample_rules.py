@@ -8,14 +8,17 @@ import pandas as pd
 from neurologic.logic import (
     AtLeast,
     Call,
+    Certificate,
     Clause,
     Column,
     Compare,
+    Familiar,
     Fires,
     HasAny,
     HasWord,
     IsMissing,
     IsTrue,
+    LeadBelow,
     Line,
     MostPoints,
     OneOf,
@@ -138,6 +141,18 @@ PRICE = Points({"value": LINES}, {"value": 20}, exponent=-1)
 VALUE_RULES = RuleSet(
     [Clause((ValueBelow(PRICE, 19),), 0), Clause((~ValueBelow(PRICE, 31),), 2), Clause((), 1)]
 )
+FAMILIAR = Familiar((Compare(A, ">", -1), Compare(A, "<=", 3), OneOf("kind", ("x", "y"), True)))
+CERTIFIED_RULES = RuleSet(
+    [Clause((~FAMILIAR,), None), Clause((LeadBelow(CARD, 5),), None), *CARD_RULES.clauses]
+)._with_certificate(Certificate(0.99, 0.95, 4000, 0.5, (("no", 0.75), ("yes", 0.25))))
+THREE = Points(VOTES.awards | {"c": {IsTrue("flag"): 3}})
+ABSTAINING_RULES = RuleSet(
+    [
+        Clause((~LeadBelow(THREE, 2), IsTrue("flag")), 1),
+        Clause((LeadBelow(THREE, 1),), 0),
+        Clause((), None),
+    ]
+)
 WINDOW_RULES = RuleSet(
     [Clause((HasWord("good"),), 1, 0.25, 1.0), Clause((), 0, 0.75, 0.5)],
     window=Window((Cut("words", first=1), None)),
@@ -158,11 +173,13 @@ KINDS = {
     "named": VOTE_RULES.named({"n1_a": "pink mark"}),
     "card": CARD_RULES,
     "value": VALUE_RULES,
+    "certified": CERTIFIED_RULES,
+    "abstaining": ABSTAINING_RULES,
     "window": WINDOW_RULES,
     "tokens": TOKEN_RULES,
 }
 VERSIONS = {kind: 2 if kind in ("sets", "points", "votes", "named") else 1 for kind in KINDS}
-VERSIONS |= {"window": 3, "tokens": 3, "card": 3, "value": 3}
+VERSIONS |= {"window": 3, "tokens": 3, "card": 3, "value": 3, "certified": 3, "abstaining": 3}
 
 
 def rows_for(kind, n_rows=600):
@@ -171,7 +188,7 @@ def rows_for(kind, n_rows=600):
         return ["Sad to see it all go", "it is SAD", "it is not SAD", "oh \U0001f62d", ""]
     if kind in ("sets", "points", "window", "tokens"):
         return ["Good!", "not good", "so bad", "good but dull", "Well-made #WIN", "not bad", ""]
-    if kind in ("neurons", "votes", "named"):
+    if kind in ("neurons", "votes", "named", "abstaining"):
         return pd.DataFrame(rng.random((n_rows, 3)) < 0.5, columns=["n1_a", "n2_a", "flag"])
     return pd.DataFrame(
         {

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import released_fits as fits
+from sample_rules import KINDS
 
 from neurologic import predicate_effects
 
@@ -37,4 +38,5 @@ def test_fresh_pickles_name_just_what_is_listed(tmp_path):
     names |= names_in(fits.results_of_0_2(fitted))
     names |= names_in(list(fits.erased_of_0_3()))
     names |= names_in(predicate_effects(*fitted["regions"], max_rows=2))
+    names |= names_in(KINDS["certified"])
     assert sorted(names) == LISTED.read_text().split()

@@ -1,4 +1,5 @@
 from . import logic as logic, report as report, targets as targets
+from .audit.certification import certify as certify
 from .audit.columns import column_effects as column_effects
 from .audit.counterfactuals.finder import counterfactuals as counterfactuals
 from .audit.evaluation import evaluate as evaluate

@@ -32,7 +32,7 @@ from neurologic.logic.formulas import OPERATIONS
 from neurologic.logic.rows import Rows
 
 TABLE_KINDS = pytest.mark.parametrize(
-    "kind", ["table", "formulas", "neurons", "votes", "card", "value"]
+    "kind", ["table", "formulas", "neurons", "votes", "card", "value", "certified", "abstaining"]
 )
 
 

@@ -153,7 +153,9 @@ def test_bad_files(message, tmp_path):
 def test_any_damaged_field_is_refused_cleanly_or_still_prints(tmp_path_factory, data):
     node = document = json.loads(saved(data.draw(st.sampled_from(list(KINDS)))).read_bytes())
     key = data.draw(
-        st.sampled_from([key for key in ("clauses", "points", "window") if key in document])
+        st.sampled_from(
+            [key for key in ("clauses", "points", "window", "certificate") if key in document]
+        )
     )
     while isinstance(node[key], dict | list) and node[key] and data.draw(st.integers(0, 5)):
         node = node[key]

@@ -13,6 +13,7 @@ from neurologic._utils.progress import progress_bar
 from neurologic.audit.context import TABLE, AuditContext, Columns
 from neurologic.data.one_hot import OneHot
 from neurologic.grounding.tabular.usage import value_codes
+from neurologic.logic.abstention import agreement
 from neurologic.logic.rows import Rows
 from neurologic.models.runtime.errors import RejectedRowsError, on_edited_rows
 
@@ -69,7 +70,7 @@ def _effects(context: AuditContext, rng: np.random.Generator, skips_rejected: bo
     by_rules, by_network = context.rule_predictions, context.outputs.predictions
     groups = context.one_hot_groups(rows)
     counts = np.zeros((width, 3), dtype=int)
-    n_accepted, n_rejected = np.zeros((2, width), dtype=int)
+    n_accepted, n_rejected, n_abstained = np.zeros((3, width), dtype=int)
 
     def count(edits: np.ndarray) -> None:
         indices, donors, columns = edits
@@ -77,7 +78,7 @@ def _effects(context: AuditContext, rng: np.random.Generator, skips_rejected: bo
         try:
             with on_edited_rows():
                 network = edited.outputs.predictions != by_network[indices]
-                rules = edited.rule_predictions != by_rules[indices]
+                kept = agreement(by_rules[indices], edited.rule_predictions)
         except RejectedRowsError:
             if not skips_rejected:
                 raise
@@ -87,6 +88,9 @@ def _effects(context: AuditContext, rng: np.random.Generator, skips_rejected: bo
                 for half in np.array_split(edits, 2, axis=1):
                     count(half)
             return
+        answered = pd.notna(kept) & pd.notna(by_rules[indices])
+        network, rules = network & answered, (kept == 0) & answered
+        np.add.at(n_abstained, columns, ~answered)
         np.add.at(counts, columns, np.column_stack([network, rules, network & rules]))
         np.add.at(n_accepted, columns, 1)
 
@@ -101,7 +105,7 @@ def _effects(context: AuditContext, rng: np.random.Generator, skips_rejected: bo
                 )
 
     index = context.column_labels.set_names("column")
-    totals = len(rows) - n_rejected
+    totals = len(rows) - n_rejected - n_abstained
     effects = pd.DataFrame(counts / totals[:, None], index, ["network", "rules", "both"])
     for side, hits in (("network", counts[:, 0]), ("rules", counts[:, 1])):
         effects[f"{side}_low"] = wilson_low(hits, totals)

@@ -1,6 +1,6 @@
 """A fitted pipeline with some raw rows: what every question starts from."""
 
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline, make_pipeline
 
 from neurologic._utils.checks import check_row_order
 from neurologic.audit import containers
@@ -17,7 +18,7 @@ from neurologic.data.one_hot import OneHot, one_hot_groups
 from neurologic.grounding.regions.grounder import CausalRegionGrounder
 from neurologic.grounding.words.base import TextGrounder
 from neurologic.logic import RuleSet
-from neurologic.logic.rows import Rows
+from neurologic.logic.rows import Rows, comparable
 from neurologic.models.adapters.datasets import as_rows
 from neurologic.models.colours import Colours
 from neurologic.predicates.classes import check_labels
@@ -47,9 +48,12 @@ class AuditContext:
     steps: list[BaseEstimator]  # all the others
     X: object
     caller: str  # the public function, for messages
+    given_rules: RuleSet | None = None  # to check in place of the last step's own
 
     @classmethod
-    def of(cls, pipeline: BaseEstimator, X: object, caller: str) -> "AuditContext":
+    def of(
+        cls, pipeline: BaseEstimator, X: object, caller: str, rules: RuleSet | None = None
+    ) -> "AuditContext":
         steps = steps_of(pipeline)
         our_steps = fitted_steps(pipeline)
         if not our_steps:
@@ -60,7 +64,9 @@ class AuditContext:
         first = steps.index(our_steps[0])
         if first == 0 and (provenance := provenance_of(X)) is not None:
             X = provenance.rows
-        context = cls(steps[:first], steps[first:], X, caller)
+        context = cls(steps[:first], steps[first:], X, caller, rules)
+        if rules is not None:
+            _check_rules(rules, context.last)
         while context.earlier and not containers.can_be_rebuilt(context.X):
             context = context._after_first_step()
         if not len(context.rows):
@@ -243,7 +249,16 @@ class AuditContext:
 
     @property
     def rules(self) -> RuleSet:
-        return self.last.rules_
+        return self.given_rules or self.last.rules_
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """All the steps, for another audit. A copy of the last holds any given rules."""
+        last = self.steps[-1]
+        if self.given_rules is not None:
+            last = copy(last)
+            last.rules_ = self.given_rules
+        return make_pipeline(*self.earlier, *self.steps[:-1], last)
 
     @cached_property
     def rule_rows(self) -> Rows:
@@ -285,6 +300,19 @@ class AuditContext:
         masks = [None if fit is None else fit.includes(self.prepared) for fit in self.fit_summaries]
         known = [mask for mask in masks if mask is not None]
         return np.any(known, axis=0) if len(known) == len(masks) else None
+
+
+def _check_rules(rules: object, last: RuleClassifier) -> None:
+    if not isinstance(rules, RuleSet):
+        raise TypeError(
+            f"rules must be a RuleSet, got {rules!r:.60}. For a file, use RuleSet.load."
+        )
+    labels = [clause.label for clause in rules.clauses if clause.label is not None]
+    if labels and not comparable(labels, classes := last.classes_.tolist()):
+        raise ValueError(
+            f"The rules predict labels such as {labels[0]!r}, but the pipeline's classes are "
+            f"{classes!r:.200}. Use those."
+        )
 
 
 def some_of(total: int, count: int, rng: np.random.Generator | int = 0) -> np.ndarray:

@@ -14,6 +14,7 @@ from neurologic._utils.warn import warn
 from neurologic.audit.context import TABLE, AuditContext, some_of
 from neurologic.data.inputs import as_inputs
 from neurologic.grounding.tabular.scorecard.grounder import ScorecardGrounder
+from neurologic.logic import RuleSet
 from neurologic.rules.assessment import Assessment
 
 MAX_ROWS = 100_000
@@ -21,7 +22,13 @@ MAX_ROWS = 100_000
 
 @one_call()
 def evaluate(
-    pipeline: BaseEstimator, X: object, y: Any = None, *, by: Any = None, max_rows: int = MAX_ROWS
+    pipeline: BaseEstimator,
+    X: object,
+    y: Any = None,
+    *,
+    by: Any = None,
+    rules: RuleSet | None = None,
+    max_rows: int = MAX_ROWS,
 ) -> pd.DataFrame:
     """Measure each stage's rules, with 95% intervals, beside what they have to beat.
 
@@ -35,6 +42,10 @@ def evaluate(
         True labels. They add ``accuracy`` with its interval, and the stage "network".
     by : column name, list of names, array, dict of arrays, or table, optional
         Each row's group. Several columns give each combination. Missing values are a group too.
+    rules : RuleSet, optional
+        Certified or edited rules over the same input as the last step's. They add the stage "given
+        rules". If they abstain, ``answered`` is the fraction of the rows that get an answer, and
+        their fidelity and accuracy count only those.
     max_rows : int, default=100000
         Of more rows than this in a group, a fixed random sample is measured.
 
@@ -61,7 +72,7 @@ def evaluate(
     majority baseline    20       0.5          0.30
     """
     check_count("max_rows", max_rows)
-    context = AuditContext.of(pipeline, X, "evaluate")
+    context = AuditContext.of(pipeline, X, "evaluate", rules)
     if by is None:
         indices = some_of(len(context.rows), max_rows)
     else:
@@ -76,7 +87,8 @@ def evaluate(
 
 def assess(context: AuditContext, y: np.ndarray | None) -> Assessment:
     last, table = context.last, context.table
-    stages = {**last.stages(table), **last.baselines(table)}
+    given = {"given rules": (context.rules, context.rule_rows)} if context.given_rules else {}
+    stages = {**last.stages(table), **given, **last.baselines(table)}
     assessment = Assessment.of(stages, *last.reference_labels(table, y))
     if isinstance(last, ScorecardGrounder):
         assessment.values = last.estimates(table)

@@ -1,3 +1,4 @@
+from .abstention import Certificate as Certificate, Familiar as Familiar, LeadBelow as LeadBelow
 from .clause import Clause as Clause, Condition as Condition
 from .conditions import (
     AtLeast as AtLeast,

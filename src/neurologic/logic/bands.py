@@ -24,9 +24,8 @@ def shown_labels(labels: np.ndarray | pd.Series, names: Mapping[Scalar, str]) ->
     """Return equal labels, which print as intervals if ``names`` are those of bands."""
     labels = np.asarray(labels)
     are_bands = names and all(_INTERVAL.fullmatch(str(name)) for name in names.values())
-    if labels.dtype.kind not in "iu" or not are_bands:
+    if not are_bands or not (bands := {x: Band(x) for x in set(labels.tolist()) if type(x) is int}):
         return labels
-    bands = {label: Band(label) for label in np.unique(labels).tolist()}
     for label, band in bands.items():
         band.interval = names.get(label, str(label))
-    return np.array([bands[label] for label in labels.tolist()], dtype=object)
+    return np.array([bands.get(label, label) for label in labels.tolist()], dtype=object)

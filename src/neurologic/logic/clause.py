@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from neurologic.logic.abstention import Familiar, LeadBelow
 from neurologic.logic.conditions import AtLeast, Compare, HasWord, IsMissing, IsTrue, OneOf
 from neurologic.logic.formulas import show_number
 from neurologic.logic.lexicons import HasAny, MostPoints, Points, ValueBelow
 from neurologic.logic.rows import Rows, Scalar
 
+OverPoints = MostPoints | ValueBelow | LeadBelow
 Condition = (
-    Compare | OneOf | IsMissing | IsTrue | AtLeast | HasWord | HasAny | MostPoints | ValueBelow
+    Compare | OneOf | IsMissing | IsTrue | AtLeast | HasWord | HasAny | OverPoints | Familiar
 )
 
 
@@ -19,12 +21,13 @@ Condition = (
 class Clause:
     """If all the conditions hold, predict ``label``. With no conditions it is the default.
 
-    ``coverage`` is the fraction of training rows that this clause decides, and ``precision`` the
-    fraction of those on which it is right. Each is None where it was not measured.
+    With a label of None it abstains. ``coverage`` is the fraction of training rows that this clause
+    decides, and ``precision`` the fraction of those on which it is right. Each is None where it was
+    not measured.
     """
 
     conditions: tuple[Condition, ...]
-    label: Scalar
+    label: Scalar | None
     coverage: float | None = None
     precision: float | None = None
 
@@ -49,16 +52,19 @@ def conditions_in(clauses: Sequence[Clause]) -> list[Condition]:
 
 def labels_of(clauses: Sequence[Clause]) -> np.ndarray:
     """Return each clause's label. Numbers and booleans take one common type, unless beside text."""
-    labels = [clause.label for clause in clauses]
+    labels = [clause.label for clause in clauses if clause.label is not None]
     is_mixed = len({isinstance(label, str) for label in labels}) > 1
-    return np.array(labels, dtype=object if is_mixed else None)
+    given = np.array(labels, dtype=object if is_mixed else None)
+    if len(given) == len(clauses):
+        return given
+    with_abstentions = np.full(len(clauses), None)
+    with_abstentions[[clause.label is not None for clause in clauses]] = given
+    return with_abstentions
 
 
 def points_in(clauses: Sequence[Clause]) -> list[Points]:
     """Return the distinct tables of points. Several clauses usually use the same one."""
-    tables = (
-        part.points for part in conditions_in(clauses) if isinstance(part, MostPoints | ValueBelow)
-    )
+    tables = (part.points for part in conditions_in(clauses) if isinstance(part, OverPoints))
     return list(dict.fromkeys(tables))
 
 

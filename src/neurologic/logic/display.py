@@ -32,7 +32,7 @@ def printed_clause(number: int, clause: Clause, class_names: Mapping[Scalar, str
             for operator in ("<=", ">"):  # each term gets a line, and so does the bound
                 lines = formula.written("\n") + f"\n{operator} "
                 texts = [text.replace(f"{formula} {operator} ", lines) for text in texts]
-    name = str(class_names.get(clause.label, clause.label))
+    name = "abstain" if clause.label is None else str(class_names.get(clause.label, clause.label))
     label = name if name.isprintable() else repr(name)
     return PrintedClause(number, texts, label, clause.coverage, clause.precision)
 
@@ -43,10 +43,13 @@ def printed_rules(
     """Return the clauses to show, and the notes under them. Of many scores, only a few show."""
     numbered = list(enumerate(clauses))
     notes = legend(clauses)
-    conditions = conditions_in(clauses)
+    conditions = conditions_in([clause for clause in clauses if clause.label is not None])
     scores = [condition.name for condition in conditions if isinstance(condition, MostPoints)]
     if len(clauses) > _MANY_SCORES and len(scores) == len(conditions):
-        numbered = [*numbered[:_SCORES_SHOWN], numbered[-1]]
+        numbered = [
+            *numbered[: max(len(clauses) - len(scores) - 1, 0) + _SCORES_SHOWN],
+            numbered[-1],
+        ]
         left_out = f"{len(clauses) - len(numbered):,} such clauses before the last are not shown."
         hidden = set(scores[_SCORES_SHOWN:])
         notes = [note for note in notes if note.name not in hidden]

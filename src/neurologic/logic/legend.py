@@ -7,7 +7,8 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from neurologic._display.formats import and_more
-from neurologic.logic.clause import Clause, conditions_in, points_in
+from neurologic.logic.abstention import Familiar
+from neurologic.logic.clause import Clause, conditions_in, points_in, show_conditions
 from neurologic.logic.concept_scores import Steps, concept_steps
 from neurologic.logic.conditions import AtLeast, Concept, Fires, IsTrue, Named
 from neurologic.logic.formulas import show_name, show_number
@@ -50,6 +51,10 @@ def legend(clauses: Sequence[Clause]) -> list[Note | PrintedCard]:
         if isinstance(part, AtLeast):
             members = tuple(map(str, part.members))
             notes.append(Note(f"where [{part.group}] is", members, wraps=False, name=part.group))
+        elif isinstance(part, Familiar):
+            tests = show_conditions(part.conditions)
+            tests = and_more(tests[:_LISTED_ENTRIES], len(tests))
+            notes.append(Note("where a [familiar] row has", tuple(tests), name="familiar"))
         elif isinstance(part, HasAny) and part.is_listed:
             listed = dict.fromkeys(part.entries[:_LISTED_ENTRIES], "")
             notes.append(_note(part.name, "is", listed, len(part.entries), part.unseen))

@@ -6,6 +6,7 @@ from functools import cache
 from itertools import chain
 from typing import Any
 
+from neurologic.logic.abstention import LeadBelow
 from neurologic.logic.clause import Clause, conditions_in, points_in
 from neurologic.logic.conditions import AtLeast, Concept, Fires, Named
 from neurologic.logic.lexicons import MostPoints, Points
@@ -35,7 +36,7 @@ def with_names(clauses: Sequence[Clause], names: Mapping[str, str]) -> tuple[Cla
             return Named(*test, names[part.column], negated=part.negated)
         if isinstance(part, AtLeast):
             return replace(part, members=tuple(map(named, part.members)))
-        if isinstance(part, MostPoints):
+        if isinstance(part, MostPoints | LeadBelow):
             return replace(part, points=named(part.points))
         if isinstance(part, Points):
             awards = {

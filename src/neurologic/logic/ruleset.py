@@ -11,17 +11,20 @@ from numpy.typing import ArrayLike
 from neurologic._display.rendering import render
 from neurologic._utils.weights import check_weights
 from neurologic.data.inputs import as_passages
+from neurologic.logic.abstention import Certificate, agreement
 from neurologic.logic.bands import shown_labels
 from neurologic.logic.clause import Clause, conditions_in, labels_of, points_in
-from neurologic.logic.display import printed_rules, rules_text
+from neurologic.logic.display import PrintedClause, printed_rules, rules_text
 from neurologic.logic.io import rule_files
 from neurologic.logic.io.python import Python
 from neurologic.logic.io.rule_files import Functions
 from neurologic.logic.io.sql import Sql
 from neurologic.logic.io.sql_syntax import check_names
+from neurologic.logic.legend import Note
 from neurologic.logic.lexicons import MostPoints, Points
 from neurologic.logic.naming import with_names
 from neurologic.logic.rows import Data, Rows, Scalar, comparable, require_columns, scalar
+from neurologic.logic.scorecard import PrintedCard
 from neurologic.logic.window import Window, WindowedRows
 from neurologic.text.templates import Nlp
 
@@ -46,6 +49,11 @@ class RuleSet:
         The part of each text that the model reads, as a grounder found it. Word rules ignore the
         rest. With None they read all.
 
+    Attributes
+    ----------
+    certificate : Certificate or None
+        What ``certify`` showed of these rules. An edited copy has none.
+
     Examples
     --------
     >>> import pandas as pd
@@ -64,9 +72,12 @@ class RuleSet:
     class_names: Mapping[Scalar, str] = field(default_factory=dict, hash=False)
     nlp: Nlp = field(default=None, compare=False)
     window: Window | None = None
+    certificate: Certificate | None = field(default=None, init=False)  # so replace() drops it
 
     def __post_init__(self) -> None:
-        clauses = tuple(replace(clause, label=scalar(clause.label)) for clause in self.clauses)
+        clauses = tuple(
+            c if c.label is None else replace(c, label=scalar(c.label)) for c in self.clauses
+        )
         object.__setattr__(self, "clauses", clauses)
         object.__setattr__(self, "columns", tuple(self.columns))
         if not clauses or clauses[-1].conditions or not all(c.conditions for c in clauses[:-1]):
@@ -95,7 +106,7 @@ class RuleSet:
         return list(dict.fromkeys(name for part in dict.fromkeys(parts) for name in part.columns))
 
     def predict(self, X: Data) -> np.ndarray:
-        """Return the label of the first clause that holds, for each row.
+        """Return the label of the first clause that holds, for each row. None is an abstention.
 
         A data frame's columns are matched by name, and only those in the rules are needed.
         """
@@ -156,7 +167,7 @@ class RuleSet:
             (c.premise, c.label, len(c.conditions), c.coverage, c.precision) for c in self.clauses
         ]
         frame = pd.DataFrame(records, columns=["rule", "class", "length", "coverage", "precision"])
-        frame["class"] = shown_labels(frame["class"], self.class_names)
+        frame["class"] = shown_labels(labels_of(self.clauses), self.class_names)
         return frame.astype({"coverage": float, "precision": float}).rename_axis("clause")
 
     def measured(self, X: Data, y: ArrayLike, sample_weight: ArrayLike | None = None) -> "RuleSet":
@@ -165,32 +176,39 @@ class RuleSet:
         y = np.asarray(y)
         if y.shape != deciding.shape or not len(y):
             raise ValueError(f"Expected a label for each of {len(deciding)} rows, got {y.shape}.")
-        if not comparable(pd.unique(y), labels_of(self.clauses)):
+        labels = [clause.label for clause in self.clauses if clause.label is not None]
+        if labels and not comparable(pd.unique(y), labels):
             raise ValueError(
                 f"y holds labels such as {scalar(y[0])!r}, but the rules predict ones such as "
-                f"{self.clauses[0].label!r}. Convert y to those."
+                f"{labels[0]!r}. Convert y to those."
             )
         weights = check_weights(sample_weight, len(y))
         decided = np.bincount(deciding, weights, self.n_clauses).tolist()
-        is_right = labels_of(self.clauses)[deciding] == y
+        is_right = agreement(y, labels_of(self.clauses)[deciding])
         right = np.bincount(deciding, weights * is_right, self.n_clauses).tolist()
         total = sum(decided)
         clauses = (
-            replace(clause, coverage=count / total, precision=hits / count if count else None)
+            replace(
+                clause,
+                coverage=count / total,
+                precision=hits / count if count and clause.label is not None else None,
+            )
             for clause, count, hits in zip(self.clauses, decided, right, strict=True)
         )
-        return replace(self, clauses=tuple(clauses))
+        return replace(self, clauses=tuple(clauses))._with_certificate(self.certificate)
 
     def named(self, names: Mapping[str, str]) -> "RuleSet":
         """Return the same rules, in which some predicates print and save under your names.
 
         ``names`` is a dict from a predicate, as ``used_columns`` lists it, to its name.
         """
-        return replace(self, clauses=with_names(self.clauses, names))
+        renamed = replace(self, clauses=with_names(self.clauses, names))
+        return renamed._with_certificate(self.certificate)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the rules as JSON. An existing file is replaced atomically."""
-        rule_files.save(path, self.clauses, self.columns, self.class_names, self.nlp, self.window)
+        parts = self.clauses, self.columns, self.class_names, self.nlp, self.window
+        rule_files.save(path, *parts, self.certificate)
 
     @classmethod
     def load(
@@ -199,7 +217,7 @@ class RuleSet:
         """Read rules written by ``save``. This runs no code from the file.
 
         A clause loses its coverage and precision if the file was edited in a way that can change
-        them. ``measured`` gives new ones.
+        them. ``measured`` gives new ones. Any such edit drops the certificate.
 
         Parameters
         ----------
@@ -210,7 +228,8 @@ class RuleSet:
         nlp : str or spacy.Language, optional
             The spaCy pipeline, if word rules were fitted with your own.
         """
-        return rule_files.load(path, cls, functions, nlp)
+        rules, certificate = rule_files.load(path, cls, functions, nlp)
+        return rules._with_certificate(certificate)
 
     def to_python(self, name: str = "predict", *, score: bool | str = False) -> str:
         """Return the source of a function of one row (a dict), which needs only ``math``.
@@ -234,13 +253,22 @@ class RuleSet:
         return Sql(table).expression(self.clauses)
 
     def __str__(self) -> str:
-        return rules_text(*printed_rules(self.clauses, self.class_names, self.window))
+        return rules_text(*self._printed())
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        printed = printed_rules(self.clauses, self.class_names, self.window)
-        return str(render("notebook", render("rules", *printed)))
+        return str(render("notebook", render("rules", *self._printed())))
+
+    def _printed(self) -> tuple[list[PrintedClause], list[Note | PrintedCard]]:
+        clauses, notes = printed_rules(self.clauses, self.class_names, self.window)
+        lines = self.certificate.describe(self.class_names) if self.certificate else []
+        return clauses, [*notes, *map(Note, lines)]
+
+    def _with_certificate(self, certificate: Certificate | None) -> "RuleSet":
+        """Attach a certificate to rules that were just built."""
+        object.__setattr__(self, "certificate", certificate)
+        return self
 
     def _points(self) -> Points:
         if len(tables := points_in(self.clauses)) != 1:

@@ -14,7 +14,7 @@ from neurologic.logic.clause import Clause, Condition
 from neurologic.logic.conditions import MAX_LISTED, Compare, IsMissing, OneOf
 from neurologic.logic.rows import Rows, Scalar
 
-RowsByLabel = dict[Scalar, int]
+RowsByLabel = dict[Scalar | None, int]
 
 _WEIGHED_CLAUSES = 300  # beyond this many, the clauses that decide the fewest rows are just dropped
 

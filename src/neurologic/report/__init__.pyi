@@ -5,6 +5,7 @@ from .plots.audits import (
     plot_stability as plot_stability,
     plot_word_effects as plot_word_effects,
 )
+from .plots.coverage import plot_coverage as plot_coverage
 from .plots.estimators import (
     plot_gain as plot_gain,
     plot_layers as plot_layers,

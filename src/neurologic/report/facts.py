@@ -19,6 +19,7 @@ def facts_of(results: AuditResults) -> dict[str, str]:
         "Layer": _layer(context),
         "Target": _target(results),
         "Rows": _rows(results),
+        **_answers(results),
         "Seed": _seeds(results),
         "Version": f"neurologic {version('neurologic')}, {type(context.last).__name__}",
     }
@@ -92,11 +93,23 @@ def _threshold(context: AuditContext, target: object) -> str:
 def _rows(results: AuditResults) -> str:
     summary = results.context.last.fit_summary()
     fitted = "" if summary is None else f"fitted on {summary.n_rows:,}; "
-    sample = f", a sample of {results.n_given:,}" if results.n_given > results.n_rows else ""
+    sample = f", a sample of {results.n_given:,}" if results.n_given > results.n_sampled else ""
     checked = f"{fitted}checked on {results.rows_checked}{sample}"
     if (seen := results.context.seen_in_fit) is None:
         return f"{checked}. It is not known whether those were used in the fit"
     return f"{checked}, of which {seen.sum():,} equal a training row" if seen.any() else checked
+
+
+def _answers(results: AuditResults) -> dict[str, str]:
+    rules, facts = results.context.rules, {}
+    if results.abstains:
+        facts["Answered"] = (
+            f"{results.n_rows / results.n_sampled:.1%} of {results.n_sampled:,} {results.unit}s. "
+            "The rules abstain on the others, which this page leaves out"
+        )
+    if rules.certificate is not None:
+        facts["Guarantee"] = rules.certificate.describe(rules.class_names)[0].removesuffix(".")
+    return facts
 
 
 def _seeds(results: AuditResults) -> str:

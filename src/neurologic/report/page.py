@@ -12,6 +12,7 @@ from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import Seed, check_count, check_option
 from neurologic._utils.files import replacing
 from neurologic.audit.context import AuditContext
+from neurologic.logic import RuleSet
 from neurologic.logic.legend import legend
 from neurologic.report import tables
 from neurologic.report.facts import facts_of
@@ -28,6 +29,7 @@ def write_report(
     *,
     y: ArrayLike | None = None,
     by: ArrayLike | None = None,
+    rules: RuleSet | None = None,
     words: Collection[str] | Mapping[str, str] | None = None,
     effects: bool = True,
     title: str = "What the network has learned",
@@ -53,6 +55,9 @@ def write_report(
     by : array, column name, or list of names, optional
         Groups to report on, as for ``group_outcomes``. Their names are shown, whatever the column.
         The categories that the network reads are searched for low fidelity in any case.
+    rules : RuleSet, optional
+        Certified or edited rules, to check in place of the last step's. If they abstain, the page
+        says how often, and measures everything else on the rows that they answer.
     words : list or dict, optional
         Terms to test, as for ``word_effects``. A listed term that under 30 texts hold is inserted
         too. By default, the top words of word rules.
@@ -75,7 +80,7 @@ def write_report(
         raise TypeError(f"path must name a file, got a {type(path).__name__}. Pass labels as y=.")
     if words is not None and not effects:
         raise ValueError("words are tested only with effects=True. Drop one of the two arguments.")
-    context = AuditContext.of(pipeline, X, "write_report")
+    context = AuditContext.of(pipeline, X, "write_report", rules)
     with replacing(path) as file:  # first, so that a wrong folder fails before the long work
         results = AuditResults(context, y, by, random_state)
         if effects:

@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.pipeline import make_pipeline
 
 from neurologic._utils.checks import Seed, make_rng
 from neurologic._utils.intervals import fraction_of
@@ -42,6 +41,14 @@ class AuditResults:
         self.n_given = len(given.rows)
         # Rows go by their positions in X. Its index is never shown, since it may name people.
         self.positions = some_of(self.n_given, MAX_ROWS)
+        self.n_sampled = len(self.positions)
+        self.abstains = any(clause.label is None for clause in given.rules.clauses)
+        if self.abstains:
+            self.positions = self.positions[pd.notna(given.take(self.positions).rule_predictions)]
+        if not len(self.positions):
+            raise ValueError(
+                "The rules answer none of the rows of X, so there is nothing to check."
+            )
         self.n_rows = len(self.positions)
         self._by = None if by is None else groups_of(given, by).iloc[self.positions]
         self.groups = None if self._by is None else binned(self._by)
@@ -56,6 +63,7 @@ class AuditResults:
         seen = context.seen_in_fit
         held_out = "" if seen is None or seen.any() else "held-out "
         self.rows_checked = f"{self.n_rows:,} {held_out}{self.unit}s"
+        self.rows_checked += " that get an answer" if self.abstains else ""
 
         self.reference = "network" if self.assessment.measure == "fidelity" else "labels"
         self.stages = self.as_agreement(self.assessment.table())
@@ -93,7 +101,7 @@ class AuditResults:
     def measure_effects(self, words: Collection[str] | None) -> None:
         """Run the interventions on columns, words, and neurons or concepts, where they apply."""
         context = self.context
-        pipeline = make_pipeline(*context.earlier, *context.steps)
+        pipeline = context.pipeline
 
         def attempt(audit: Callable[..., pd.DataFrame], **options: object) -> pd.DataFrame | None:
             with self._noting_errors(audit.__name__):
@@ -153,8 +161,8 @@ class AuditResults:
             records.append(printed | counts | fraction_of("agreement", agrees))
         return records
 
-    def name_of(self, label: Scalar) -> Scalar:
-        return self.context.rules.class_names.get(label, label)
+    def name_of(self, label: Scalar | None) -> Scalar:
+        return "abstain" if label is None else self.context.rules.class_names.get(label, label)
 
 
 def _term_effects(context: AuditContext, words: Collection[str]) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from sklearn.metrics import r2_score
 
 from neurologic._utils.intervals import fraction_of, mean_of
 from neurologic.logic import RuleSet
+from neurologic.logic.abstention import agreement
 from neurologic.logic.clause import points_in
 from neurologic.rules.measures import balanced_agreement, majority
 
@@ -65,15 +66,17 @@ class Assessment:
             records[name] |= size_of(rules)
         if self.truth is not None:
             records[NETWORK] = self._scores(expected, indices) | {"fidelity_low": 1.0}
-        return pd.DataFrame.from_dict(records, orient="index").rename_axis("stage")
+        table = pd.DataFrame.from_dict(records, orient="index").rename_axis("stage")
+        abstains = any(c.label is None for rules in self.stages.values() for c in rules.clauses)
+        return table if abstains else table.drop(columns="answered")
 
     def scorecard_advice(self, rules: RuleSet) -> str | None:
         """Name the better grounder, if a linear model clearly beats this decision list."""
         if LINEAR not in self.predicted or points_in(rules.clauses):
             return None
         stage = next(name for name, other in self.stages.items() if other is rules)
-        ours, theirs = (self.predicted[name] == self.expected for name in (stage, LINEAR))
-        if not mean_of("lead", theirs.astype(float) - ours)["lead_low"] > _NOTABLE_LEAD:
+        ours, theirs = (agreement(self.expected, self.predicted[name]) for name in (stage, LINEAR))
+        if not mean_of("lead", theirs - ours)["lead_low"] > _NOTABLE_LEAD:
             return None
         return (
             f"It reaches {theirs.mean():.1%}, and the rules {ours.mean():.1%}. A decision list "
@@ -83,15 +86,18 @@ class Assessment:
     def brief_table(self) -> pd.DataFrame:
         """Leave out the intervals and the network."""
         table = self.table().drop(index=NETWORK, errors="ignore")
-        table = table.filter(regex="(fidelity|accuracy|clauses|conditions|length)$")
+        table = table.filter(regex="(answered|fidelity|accuracy|clauses|conditions|length)$")
         return table.astype({"clauses": int, "conditions": int})
 
     def _scores(self, predicted: np.ndarray, indices: np.ndarray | slice) -> dict[str, float]:
         expected = self.expected[indices]
-        scores = {"rows": len(expected)} | fraction_of(self.measure, predicted == expected)
+        agrees = agreement(expected, predicted)
+        answered = ~np.isnan(agrees)
+        scores = {"rows": len(expected), "answered": answered.mean()}
+        scores |= fraction_of(self.measure, agrees[answered])
         scores[f"balanced_{self.measure}"] = balanced_agreement(expected, predicted)
         if self.truth is not None:
-            scores |= fraction_of("accuracy", predicted == self.truth[indices])
+            scores |= fraction_of("accuracy", agreement(self.truth[indices], predicted)[answered])
         return scores
 
 

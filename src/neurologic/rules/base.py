@@ -40,7 +40,8 @@ class RuleClassifier(ClassifierMixin, Step):
     def predict(self, X: Any) -> np.ndarray:
         """Return the class that the rules give each row."""
         check_is_fitted(self)
-        return self.rules_.predict(self.rule_input(X)).astype(self.classes_.dtype)
+        labels = self.rules_.predict(self.rule_input(X))
+        return labels if pd.isna(labels).any() else labels.astype(self.classes_.dtype)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the frequency of each class among the training rows of the clause that decides.

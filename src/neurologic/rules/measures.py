@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 
 from neurologic.logic import Clause, RuleSet
+from neurologic.logic.abstention import agreement
 
 
 def balanced_agreement(expected: np.ndarray, predicted: np.ndarray) -> float:
-    """Return the mean, over the expected classes, of the fraction of rows that agree."""
-    return float(pd.Series(expected == predicted).groupby(expected).mean().mean())
+    """Return the mean, over the expected classes, of the fraction of answers that agree."""
+    return float(pd.Series(agreement(expected, predicted)).groupby(expected).mean().mean())
 
 
 def balancing_weights(codes: np.ndarray, balance: float, counts: np.ndarray) -> np.ndarray:

@@ -40,7 +40,7 @@ class Goal:
     def is_met(self, edited: AuditContext) -> np.ndarray:
         return self.judge(edited, np.arange(len(self.was)))[0]
 
-    def _accepts(self, labels: np.ndarray | Scalar, rows: np.ndarray) -> np.ndarray:
+    def _accepts(self, labels: np.ndarray | Scalar | None, rows: np.ndarray) -> np.ndarray:
         if self.wanted is None:
             return self.was[rows] != labels
         return np.broadcast_to(labels == self.wanted, len(rows))

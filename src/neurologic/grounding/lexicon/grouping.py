@@ -27,7 +27,7 @@ class SetClause(NamedTuple):
         for part in clause.conditions:
             assert isinstance(part, Compare)  # no column has a missing value or categories
             numbers[part.operator].append(int(part.columns[0]))
-        return cls(tuple(numbers[">"]), tuple(numbers["<="]), int(clause.label))
+        return cls(tuple(numbers[">"]), tuple(numbers["<="]), int(clause.label or 0))
 
     def to_clause(self, has: BySet, lacks: BySet, labels: np.ndarray) -> Clause:
         conditions = [has[n] for n in self.present] + [lacks[n] for n in self.absent]

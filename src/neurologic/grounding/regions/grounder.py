@@ -24,6 +24,7 @@ from neurologic.grounding.regions.evidence import summarised
 from neurologic.grounding.regions.experiment import RegionMasking, why_no_image
 from neurologic.logic import Clause, RuleSet
 from neurologic.logic.bands import shown_labels
+from neurologic.logic.display import printed_clause
 from neurologic.logic.rows import Rows, Scalar
 from neurologic.models.colours import Colours
 from neurologic.models.interventions.fills import FILLS
@@ -322,7 +323,7 @@ class CausalRegionGrounder(Grounder):
     def _fitted_html(self) -> Markup:
         clauses = self.rules_.clauses
         shown = [*clauses[:-1][: _SHOWN_CLAUSES - 1], clauses[-1]]
-        labels = [self._predicate_set.classes.name_of(clause.label) for clause in shown]
+        labels = [printed_clause(0, clause, self.rules_.class_names).label for clause in shown]
         galleries = map(self._gallery, self.groundings_under(shown, _SHOWN_PREDICATES))
         note = self.illustration_note()
         if left_out := len(clauses) - len(shown):

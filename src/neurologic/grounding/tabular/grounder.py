@@ -26,6 +26,7 @@ from neurologic._utils.weights import check_weights
 from neurologic.data.inputs import Inputs
 from neurologic.grounding.base import Grounder, Meaning
 from neurologic.grounding.tabular.description import described, ready_to_describe
+from neurologic.grounding.tabular.familiar import familiar_conditions
 from neurologic.grounding.tabular.linear import LinearModel
 from neurologic.grounding.tabular.outputs import outputs_of
 from neurologic.grounding.tabular.plain_tree import plain_surrogate
@@ -38,6 +39,7 @@ from neurologic.grounding.tabular.values import Values, values_to_keep
 from neurologic.logic import Clause, Column, Compare, Formula, MostPoints, RuleSet
 from neurologic.logic.formulas import LONG_SUM
 from neurologic.logic.kinds import kinds_of, numeric_identifiers
+from neurologic.logic.lexicons import LinePart
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets, shorten, simplify
 from neurologic.predicates.truth_table import provenance_of
@@ -126,6 +128,7 @@ class TableGrounder(Grounder):
     _describe: Any = field(default=None, init=False)
     _linear: LinearModel | None = field(default=None, init=False)
     _values: Values | None = field(default=None, init=False)
+    _familiar: tuple[LinePart, ...] | None = field(default=None, init=False)
     _withheld: frozenset[str] = field(default=frozenset(), init=False)
     _incomplete: frozenset[str] = field(default=frozenset(), init=False)
 
@@ -239,6 +242,12 @@ class TableGrounder(Grounder):
         """Return the training values that a counterfactual may use, or None if none are stored."""
         return self._values
 
+    def familiar_conditions(self) -> tuple[LinePart, ...]:
+        """Return what a row must meet to be like the training rows."""
+        if self._familiar is None:
+            raise ValueError("This grounder was stored without its columns' ranges. Fit it again.")
+        return self._familiar
+
     def partly_stored_columns(self) -> frozenset[str]:
         """Return the network's columns that have values missing from ``counterfactual_values``."""
         return self._incomplete
@@ -266,12 +275,13 @@ class TableGrounder(Grounder):
         """Keep the baselines and some values, but no identifier and nothing of an unread column."""
         identifiers = numeric_identifiers(Rows(sample.frame.iloc[: len(sample.rows)]))
         self._withheld = frozenset(set(sample.rows.columns) - (usage.read - identifiers))
-        barred = (identifiers | set(usage.untestable)) - set(self.rules_.used_columns)
+        kept = (usage.read - identifiers).union(self.rules_.used_columns) - excluded
         self._surrogate, self._linear, self._values = None, None, None
-        if names := [name for name in sample.frame if name not in barred and name not in excluded]:
+        if names := [name for name in sample.frame if name in kept]:
             allowed = sample._replace(frame=sample.frame[names])
             self._surrogate = plain_surrogate(allowed, size_of(self.rules_)["clauses"])
             self._linear = LinearModel.fit(allowed)
+        self._familiar = familiar_conditions(training, names)
         if self.describe is None:
             read = [name for name in sample.frame if name in usage.read]
             self._values, incomplete = values_to_keep(training, read, identifiers, self.rules_)

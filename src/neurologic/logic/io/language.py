@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
+from neurologic.logic.abstention import Familiar, LeadBelow
 from neurologic.logic.clause import Clause, Condition
 from neurologic.logic.conditions import AtLeast, Compare, IsMissing, IsTrue, OneOf
 from neurologic.logic.formulas import GROUP_SIZE, Call, Column, Formula, grouped
@@ -18,6 +19,7 @@ class Language(ABC):
 
     def __init__(self) -> None:
         self.points: dict[Points, int] = {}  # numbered, so that each table is summed only once
+        self.needs_lead = False
 
     @abstractmethod
     def compare(self, condition: Compare) -> str: ...
@@ -63,6 +65,12 @@ class Language(ABC):
         elif isinstance(part, ValueBelow):
             number = self.points.setdefault(part.points, len(self.points))
             test = self.write("below", number, part.limit)
+        elif isinstance(part, LeadBelow) and not part.reads_text:
+            self.needs_lead = True
+            number = self.points.setdefault(part.points, len(self.points))
+            test = self.write("close", number, part.limit)
+        elif isinstance(part, Familiar):  # counted, since SQL's NOT leaves NULL as it is
+            test = f"{self.write('count', self.condition(part.line))} > 0"
         else:
             raise ValueError("Only rules over a table can be exported. Use save for word rules.")
         return self.write("not", test) if part.negated else test

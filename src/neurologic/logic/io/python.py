@@ -93,6 +93,7 @@ class Python(Language):
         "award": "{:d} * int({})",
         "wins": "winner_{} == {}",
         "below": "total_{} < {:d}",
+        "close": "lead_{} < {:d}",
         "value": "({}) {} 1e{:d}",
         "product": "defined({} * {})",
         "ratio": "call(lambda a, b: a / b, {}, {})",
@@ -117,6 +118,8 @@ class Python(Language):
             totals = "".join(f"        {self.total(points, score)},\n" for score in points.names)
             winners.append(f"    totals = [\n{totals}    ]\n")
             winners.append(f"    winner_{number} = totals.index(max(totals))\n")
+            if self.needs_lead:
+                winners.append(f"    lead_{number} = max(totals) - sorted(totals)[-2]\n")
         return self._defined(name, [*winners, *cases], default)
 
     def score_function(self, points: Points, score: str, name: str) -> str:
@@ -173,7 +176,7 @@ class Python(Language):
         return f"defined({joined(' + ', terms)}{constant})"
 
 
-def _literal(value: Scalar) -> str:
-    value = scalar(value)
+def _literal(value: Scalar | None) -> str:
+    value = None if value is None else scalar(value)
     is_finite = not isinstance(value, float) or math.isfinite(value)
     return repr(value) if is_finite else f"float('{value}')"

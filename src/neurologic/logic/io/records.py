@@ -70,7 +70,7 @@ class RecordReader:
     def clause(self, record: object) -> Clause:
         return Clause(
             self.field(record, "if", tuple[Condition, ...]),
-            self.field(record, "then", Scalar),
+            self.field(record, "then", Scalar | None),
             self.field(record, "coverage", float | None),
             self.field(record, "precision", float | None),
         )

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 from neurologic._utils.files import replacing
+from neurologic.logic.abstention import Certificate
 from neurologic.logic.clause import Clause
 from neurologic.logic.io.records import MAX_DEPTH, Record, RecordReader, encode_rules
 from neurologic.logic.rows import Scalar, scalar
@@ -55,6 +56,7 @@ def save(
     class_names: Mapping[Scalar, str],
     nlp: Nlp,
     window: Window | None,
+    certificate: Certificate | None,
 ) -> None:
     if not isinstance(nlp, str | None):
         nlp = f"your own {nlp.meta['lang']}_{nlp.meta['name']}"
@@ -72,6 +74,9 @@ def save(
             text += f', "{key}": [\n{lines}\n]'
     if window is not None:
         text += f',\n"window": {json.dumps(asdict(window))}'
+    if certificate is not None:
+        checksum = _checksum_of(certificate, [records, tables, columns, nlp], window)
+        text += f',\n"certificate": {json.dumps(asdict(certificate) | {"checksum": checksum})}'
     data = f"{text}}}\n".encode()
     if len(data) > MAX_BYTES:
         raise ValueError(
@@ -100,6 +105,11 @@ def _with_checksums(
     return records, tables
 
 
+def _checksum_of(certificate: Certificate, rules: list[object], window: Window | None) -> str:
+    whole = [asdict(certificate), rules, window and asdict(window)]
+    return hashlib.sha256(_canonical(whole)).hexdigest()[:_CHECKSUM_DIGITS]
+
+
 def _canonical(value: object) -> bytes:
     """Serialise for hashing: 64 equals 64.0, and fields that are only printed are left out."""
 
@@ -116,7 +126,7 @@ def _canonical(value: object) -> bytes:
 
 def load(
     path: str | os.PathLike[str], build: Callable[..., Built], functions: Functions, nlp: Nlp
-) -> Built:
+) -> tuple[Built, Certificate | None]:
     named = functions_by_name(functions)
     with open(os.path.expanduser(path), "rb") as file:
         data = file.read(MAX_BYTES + 1)
@@ -131,13 +141,20 @@ def load(
         window = reader.read(document.get("window"), Window | None)
         records = reader.field(document, "clauses", list)
         clauses = [reader.clause(record) for record in records]
-        for index, expected in enumerate(_with_checksums(clauses, columns, saved_nlp, window)[0]):
+        encoded, tables = _with_checksums(clauses, columns, saved_nlp, window)
+        if certificate := reader.read(document.get("certificate"), Certificate | None):
+            checksum = _checksum_of(certificate, [encoded, tables, columns, saved_nlp], window)
+            certificate = (
+                certificate if document["certificate"].get("checksum") == checksum else None
+            )
+        for index, expected in enumerate(encoded):
             if records[index].get("checksum") != expected.get("checksum"):
                 clauses[index] = replace(clauses[index], coverage=None, precision=None)
         # spaCy imports whatever a name points to, so a file may choose only the standard pipeline.
         if nlp is None and saved_nlp not in (None, ENGLISH):
             raise ValueError(f"it needs the spaCy pipeline {saved_nlp!r:.80}. Pass it as nlp=.")
-        return build(clauses, columns, dict(names), saved_nlp if nlp is None else nlp, window)
+        rules = build(clauses, columns, dict(names), saved_nlp if nlp is None else nlp, window)
+        return rules, certificate
     except (ValueError, OverflowError) as error:
         raise ValueError(f"Cannot load rules from {path}: {error}") from None
 

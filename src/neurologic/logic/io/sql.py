@@ -37,6 +37,7 @@ class Sql(Language):
         "award": "CASE WHEN {1} THEN CAST({0:d} AS BIGINT) ELSE 0 END",
         "wins": '"winner of points {}" = {}',
         "below": '"total of points {}" < {:d}',
+        "close": '"lead of points {}" < {:d}',
         "value": "CAST({} AS DOUBLE PRECISION) {} 1E{:d}",
     }
 
@@ -50,7 +51,7 @@ class Sql(Language):
         self.sqlite_checks: dict[str, str] = {}
 
     def expression(self, clauses: Sequence[Clause]) -> str:
-        if len({isinstance(clause.label, str) for clause in clauses}) > 1:
+        if len({isinstance(c.label, str) for c in clauses if c.label is not None}) > 1:
             raise ValueError(
                 "The class labels are both text and numbers, and a SQL column has one type. "
                 "Convert them all to text, and fit again."
@@ -191,9 +192,11 @@ class Sql(Language):
         if points.exponent is not None:
             return f'(SELECT {totals[0]} AS "total of points {number}") AS "points {number}"'
         rows = ",\n".join(f"  ({i}, {total})" for i, total in enumerate(totals))
+        gap = "total - LEAD(total) OVER (ORDER BY total DESC, place)"
+        lead = f', {gap} AS "lead of points {number}"' if self.needs_lead else ""
         return (
             f'(WITH "all scores" (place, total) AS (VALUES\n{rows}\n'
-            f') SELECT place AS "winner of points {number}" FROM "all scores"\n'
+            f') SELECT place AS "winner of points {number}"{lead} FROM "all scores"\n'
             f'ORDER BY total DESC, place LIMIT 1) AS "points {number}"'
         )
 
@@ -211,7 +214,9 @@ def _message(column: str, requirement: str) -> str:
     return text_literal(f"Column {column} {requirement}".replace("\\", " "))
 
 
-def _label(label: Scalar) -> str:
+def _label(label: Scalar | None) -> str:
+    if label is None:
+        return "NULL"
     if isinstance(label, str):
         return text_literal(label)
     if isinstance(label, bool):

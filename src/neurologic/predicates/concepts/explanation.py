@@ -57,6 +57,8 @@ def explain_by_concepts(
 
 def _supporting(rules: RuleSet, clause: Clause, predicate_set: PredicateSet) -> list[str]:
     """Return the predicates that give a clause's class points, or else its own and its class's."""
+    if clause.label is None:
+        return []
     if tables := points_in(rules.clauses):
         awards = tables[0].awards[str(rules.class_names.get(clause.label, clause.label))]
         return [member.column for member, points in awards.items() if points > 0]
