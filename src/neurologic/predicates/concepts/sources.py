@@ -79,7 +79,7 @@ def _as_matrix(concepts: Any) -> np.ndarray:
         vectors: Any = concepts.values() if isinstance(concepts, Mapping) else concepts
         vectors = vectors.to_numpy() if isinstance(vectors, pd.DataFrame) else vectors
         on_host = [x.detach().cpu().float().numpy() if torch.is_tensor(x) else x for x in vectors]
-        matrix = np.array(on_host, dtype=np.float32)
+        matrix: np.ndarray = np.array(on_host, dtype=np.float32)
     except (TypeError, ValueError):
         matrix = np.empty(0, dtype=np.float32)
     if matrix.ndim != 2 or not matrix.size:
