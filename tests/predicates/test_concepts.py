@@ -141,6 +141,12 @@ def test_a_used_concept_is_found_behind_many_purer_bystanders():
     assert set(extractor.fit(rows).predicates_["concept"]) == {6}
 
 
+def test_rounding_noise_wins_no_threshold():
+    exact = np.float32(CAUSES)
+    extractor = PredicateExtractor(mixing_network(), layer="0", concepts=AXES).fit(exact)
+    assert_array_equal(extractor.transform(exact), CAUSES[:, extractor.predicates_["concept"]])
+
+
 def test_concepts_need_a_model():
     with pytest.raises(ValueError, match="need a model"):
         PredicateExtractor(concepts=3).fit(X, LABELS)

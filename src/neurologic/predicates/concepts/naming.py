@@ -6,6 +6,7 @@ import pandas as pd
 from neurologic.data.input_kind import InputKind
 from neurologic.logic import Concept, Fires
 from neurologic.predicates.concepts.names import TRUE_ENOUGH, Name, predicate_names
+from neurologic.predicates.concepts.selection import without_rounding_noise
 from neurologic.predicates.concepts.table_names import table_names
 from neurologic.predicates.concepts.word_names import word_names
 from neurologic.predicates.forward_pass import ForwardPass
@@ -75,7 +76,7 @@ def _thresholds(
 ) -> list[float]:
     """Return the purest threshold, and higher ones that make the class surer or the name true."""
     order = np.argsort(-values, kind="stable")[: np.count_nonzero(values >= purest)]
-    ordered = values[order].astype(np.float64)
+    ordered = without_rounding_noise(values[order]).astype(np.float64)
     # A cut keeps so many of the highest rows.
     cuts = np.flatnonzero(ordered[:-1] > ordered[1:]) + 1
     hits = in_class[order].cumsum()[cuts - 1]

@@ -12,6 +12,8 @@ _ROUNDS = 3  # of testing, each on the purest candidates that are left
 _MAX_ROUNDS = 20  # if none has passed, as when a wide autoencoder has many bystanders
 _LEAST_PURITY = 1.01
 _LEAST_EFFECT = 0.01  # as a fraction of the typical lead of a row's class
+_LEVELS = 2**16
+_MAX_COPIED = 2**26
 _TESTED_ROWS = 8  # for each candidate
 _TESTED_CHEAP_ROWS = 64  # of a table, or where the target gives only labels
 
@@ -19,7 +21,8 @@ _TESTED_CHEAP_ROWS = 64  # of a table, or where the target gives only labels
 def used_concepts(run: ForwardPass, index: int, top_k: int | None) -> pd.DataFrame:
     """Return up to ``top_k`` concepts a class, as ``purest_predicates`` does neurons."""
     n_candidates = top_k and _MAX_ROUNDS * top_k
-    candidates = purest_predicates(run.activations[index], run.labels, n_candidates, run.device)
+    activations = without_rounding_noise(np.asarray(run.activations[index]))
+    candidates = purest_predicates(activations, run.labels, n_candidates, run.device)
     candidates = candidates[candidates["purity"] >= _LEAST_PURITY]
     # Without predictions there is nothing that a removal could change.
     is_tested = pd.Series(run.predictions is None, candidates.index)
@@ -38,6 +41,14 @@ def used_concepts(run: ForwardPass, index: int, top_k: int | None) -> pd.DataFra
             "Choose a layer that the rest of the network reads, other concepts, or concepts=None."
         )
     return chosen.reset_index(drop=True)
+
+
+def without_rounding_noise(codes: np.ndarray) -> np.ndarray:
+    """Make codes equal that differ only by rounding, which can follow the class and win a cut."""
+    if codes.size > _MAX_COPIED:  # a wide autoencoder, whose absent features are exactly 0
+        return codes
+    step = np.maximum(np.abs(codes).max(0) / _LEVELS, np.finfo(codes.dtype).tiny)
+    return np.rint(codes / step) * step
 
 
 def _effects(run: ForwardPass, index: int, candidates: pd.DataFrame) -> np.ndarray:
