@@ -124,7 +124,7 @@ def main() -> None:
     parser.add_argument("--model", default="philschmid/DistilBERT-tweet-eval-emotion")
     parser.add_argument("--train", type=int, default=1200)
     parser.add_argument("--test", type=int, default=300)
-    parser.add_argument("--layers", type=int, nargs="+", default=[2, 4, 6])
+    parser.add_argument("--layers", type=int, nargs="+", default=[2, 4])
     parser.add_argument("--out", type=Path, default=Path("results/concepts"), help="saved steps")
     arguments = parser.parse_args()
     benchmark = Benchmark(arguments.model, arguments.train, arguments.test)
