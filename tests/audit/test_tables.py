@@ -225,7 +225,7 @@ def test_stability_follows_the_weights_of_the_fit(light):
 def test_equal_rows_with_other_labels_and_weights_are_only_known_in_order():
     X, y = pd.DataFrame({"x": [0.0, 1.0] * 20}), np.resize([0, 1, 1, 0, 0, 1], 40)
     pipe = chain(None, top_k=1).fit(X, y, dnfrulelearner__sample_weight=1 + 9 * (X["x"] == y))
-    assert stability(pipe, X, y, n_fits=2)["share"].max() == 1
+    assert stability(pipe, X, y, n_fits=2, random_state=0)["share"].max() == 1
     with pytest.raises(ValueError, match="sample_weight=weights"):
         stability(pipe, X[::-1], y[::-1])
 

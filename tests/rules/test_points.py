@@ -9,7 +9,7 @@ from toys import a_and_b, planted_pipeline, sentences, trigger_pipeline, uniform
 
 import neurologic as nl
 from neurologic import DNFRuleLearner, PredicateExtractor, RuleSet
-from neurologic.logic import Clause, Concept, Fires, MostPoints, Named, Points
+from neurologic.logic import Clause, Concept, MostPoints, Points
 
 
 def clusters(n_classes, per_class=20, seed=0):
@@ -75,19 +75,15 @@ def test_many_classes_get_the_log_odds_worked_out_by_hand():
     assert by_column(points)["7"] == {"is_7": round(4 * np.log(12 / 2 * 392 / 2))}
 
 
-def test_a_score_prints_as_a_list_with_its_start_last():
+def test_a_score_over_concepts_prints_as_a_list_with_its_start_last():
     awards = {
-        "anger": {
-            Named("p", 0, 1, "damn/<b>"): 9,
-            Named("q", 1, 2, "a, b"): 7,
-            Fires("r", 2, 3): 1,
-        },
+        "anger": {Concept("p", 0, 1, "damn/<b>"): 9, Concept("q", 1, 2, "a, b"): 7},
         "joy": {},
     }
     points = Points(awards, {"joy": 4})
     rules = RuleSet([Clause((MostPoints("anger", points),), "anger"), Clause((), "joy")])
     assert str(rules).splitlines()[2:4] == [
-        "anger: damn/<b> +9, `a, b` +7, (n2 >= 3) +1, starts at 0",
+        "anger: damn/<b> +9, 'a, b' +7, starts at 0",
         "joy: starts at 4",
     ]
     assert "anger: damn/&lt;b&gt; +9, " in rules._repr_html_()

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ from neurologic._display.formats import and_more
 from neurologic.logic.abstention import Familiar
 from neurologic.logic.clause import Clause, conditions_in, points_in, show_conditions
 from neurologic.logic.concept_scores import Steps, concept_steps
-from neurologic.logic.conditions import AtLeast, Concept, Fires, IsTrue, Named
+from neurologic.logic.conditions import AtLeast, Concept, Fires, Named
 from neurologic.logic.formulas import show_name, show_number
 from neurologic.logic.lexicons import HasAny
 from neurologic.logic.naming import predicates_in
@@ -63,16 +62,19 @@ def legend(clauses: Sequence[Clause]) -> list[Note | PrintedCard]:
         if points.lines:
             notes.append(PrintedCard(points))
             continue
+        scores = {name: concept_steps(awards) for name, awards in points.awards.items()}
+        has_concepts = any(scores.values())
         for name, awards in points.awards.items():
-            first_awards = islice(awards.items(), _LISTED_AWARDS)  # learners sort by importance
-            if points.columns:
-                items = and_more([f"{_listed(one)} {n:+d}" for one, n in first_awards], len(awards))
-                if steps := concept_steps(awards):
-                    items = [concept.summary for concept in steps]
-                    stepped += [(name, concept) for concept in steps]
-                start = f"starts at {points.start[name]:d}"
-                notes.append(Note(f"{name}:", (*items, start), name=name))
+            if has_concepts and (steps := scores[name]) is not None:
+                items = and_more(
+                    [concept.summary for concept in steps[:_LISTED_AWARDS]], len(steps)
+                )
+                notes.append(
+                    Note(f"{name}:", (*items, f"starts at {points.start[name]:d}"), name=name)
+                )
+                stepped += [(name, concept) for concept in steps]
                 continue
+            first_awards = islice(awards.items(), _LISTED_AWARDS)  # learners sort by importance
             prefixes = {member: f"{n:+d} for " for member, n in first_awards}
             verb = f"starts at {points.start[name]:d}" + (" and gets" if awards else "")
             notes.append(_note(name, verb, prefixes, len(awards), points.unseen))
@@ -108,7 +110,7 @@ def _thresholds(concepts: Sequence[Concept]) -> Note:
     """Say what each concept's name stands for. There may be dozens, so its levels share an item."""
     levels: dict[str, dict[str, float]] = {}
     for one in concepts:
-        name, *level = _LEVEL.split(_listed(replace(one, negated=False)))
+        name, *level = _LEVEL.split(_listed(one))
         precision = "" if one.name_precision is None else f"{one.name_precision:.0%}"
         remarks = ", ".join(filter(None, [*level, precision]))
         shown = show_number(one.threshold) + (remarks and f" ({remarks})")
@@ -119,12 +121,10 @@ def _thresholds(concepts: Sequence[Concept]) -> Note:
     return Note(opening, tuple(and_more(items[:_LISTED_CONCEPTS], len(items))))
 
 
-def _listed(predicate: IsTrue) -> str:
-    """Write a predicate for a list, in which only a comma or a number after it could mislead."""
-    if not isinstance(predicate, Named):
-        return f"({predicate})" if isinstance(predicate, Fires) else str(predicate)
-    is_plain = predicate.name.isprintable() and "," not in predicate.name and not predicate.negated
-    return predicate.name if is_plain else str(predicate)
+def _listed(concept: Concept) -> str:
+    """Write a name for a list, in which only a comma in it could mislead."""
+    is_plain = concept.name.isprintable() and "," not in concept.name
+    return concept.name if is_plain else show_name(concept.name)
 
 
 def _note(name: str, verb: str, shown: dict[Any, str], total: int, unseen: Sequence[str]) -> Note:
