@@ -6,6 +6,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.stats import binomtest
 from sklearn.pipeline import make_pipeline
 from toys import Adding, Parsed, identity_network, planted_pipeline, sentences, uniform_table
@@ -219,3 +220,12 @@ def test_the_plot_shows_what_certify_returns(card, rules):
     bounds, answered = nl.report.plot_coverage(card, people(1500, 1)).lines[0].get_data()
     assert answered[bounds >= 0.97].max() == rules.certificate.answered
     plt.close("all")
+
+
+def test_rows_that_cannot_be_checked_for_training_rows_are_refused():
+    values = torch.linspace(-1, 1, 600)[:, None]
+    data = torch.utils.data.TensorDataset(values)
+    extractor = nl.PredicateExtractor(identity_network())
+    pipe = make_pipeline(extractor, nl.DNFRuleLearner(random_state=0)).fit(data)
+    with pytest.raises(ValueError, match="cannot be checked for training rows"):
+        nl.certify(pipe, data, precision=0.9)

@@ -15,7 +15,6 @@ from sklearn.base import BaseEstimator
 from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_number
 from neurologic._utils.intervals import wilson_high
-from neurologic._utils.warn import warn
 from neurologic.audit.context import AuditContext
 from neurologic.grounding.tabular.grounder import TableGrounder
 from neurologic.logic import Certificate, Clause, Familiar, RuleSet
@@ -123,10 +122,15 @@ def _check_probability(name: str, value: float) -> None:
 def _refuse_training_rows(context: AuditContext) -> None:
     """A new row may equal a training row by chance, about as often as those equal each other."""
     if context.seen_in_fit is None:
-        warn("X cannot be compared with the training rows. The guarantee needs it to hold none.")
+        raise ValueError(
+            "X cannot be checked for training rows, which would void the guarantee. Fit again, and "
+            "give both fit and certify up to a million rows of one kind, in memory: a table, an "
+            "array or a list, not a Dataset or DataLoader."
+        )
     for summary in context.fit_summaries:
-        if summary is None or (seen := summary.includes(context.prepared)) is None:
-            continue
+        assert summary is not None
+        seen = summary.includes(context.prepared)
+        assert seen is not None
         assert summary.digests is not None
         assert context.prepared.digests is not None
         fitted, given = summary.digests.values, context.prepared.digests.values
