@@ -1,5 +1,6 @@
 import os
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import settings
@@ -7,6 +8,15 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # the models are tiny, and test processes share the cores
+
+
+def seed_global_generators():
+    """Unseeded networks and estimators draw from these, and must draw the same in every run."""
+    np.random.seed(0)  # noqa: NPY002
+    torch.manual_seed(0)
+
+
+pytest_fixture_setup = pytest_runtest_call = pytest.hookimpl(tryfirst=True)(seed_global_generators)
 
 
 @pytest.fixture(scope="session")
