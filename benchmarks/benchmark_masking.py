@@ -1,6 +1,6 @@
 """Time word masking beside Captum's FeatureAblation, and under a budget.
 
-    python examples/benchmark_masking.py [--model NAME_OR_FOLDER]
+    python benchmarks/benchmark_masking.py [--model NAME_OR_FOLDER]
 
 Both mask every word of the same tweets with the mask token, and read the same neurons. Our time is
 the grounder's whole fit, with spaCy's parse and the word rules. Captum's is the ablation alone.

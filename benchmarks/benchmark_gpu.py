@@ -1,6 +1,6 @@
 """Time the kernel beside one read of the data, and fits beside the bare forward passes.
 
-    python examples/benchmark_gpu.py [--device cuda] [--dtype bfloat16]
+    python benchmarks/benchmark_gpu.py [--device cuda] [--dtype bfloat16]
 
 The networks have random weights and the texts are made up, so nothing is downloaded. On a CPU it
 takes small sizes. It also counts how full a GPU's batches of text are, which needs no GPU: pass

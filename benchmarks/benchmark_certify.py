@@ -1,6 +1,6 @@
 """Certify rules at several precisions, and measure them on further rows.
 
-python examples/benchmark_certify.py [--model NAME_OR_FOLDER]
+python benchmarks/benchmark_certify.py [--model NAME_OR_FOLDER]
 
 Without a model it runs on the Adult census table. With an emotion classifier it runs on TweetEval.
 """

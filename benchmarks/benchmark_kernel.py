@@ -1,6 +1,6 @@
 """Time purity_search beside a loop over neurons, on random activations.
 
-    python examples/benchmark_kernel.py [--device cuda]
+    python benchmarks/benchmark_kernel.py [--device cuda]
 
 The loop always runs on the CPU. Each time is the best of a few runs.
 """

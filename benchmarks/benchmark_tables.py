@@ -1,8 +1,8 @@
 """Measure the table grounders over five folds, beside peers of the same size.
 
-    python examples/benchmark_tables.py xor magic adult letter
-    python examples/benchmark_tables.py metabric-er=my/er.csv --networks my/networks
-    python examples/benchmark_tables.py --scorecards adult credit=my/credit.csv ames=my/ames.csv
+    python benchmarks/benchmark_tables.py xor magic adult letter
+    python benchmarks/benchmark_tables.py metabric-er=my/er.csv --networks my/networks
+    python benchmarks/benchmark_tables.py --scorecards adult credit=my/credit.csv ames=my/ames.csv
 
 Every method learns the network's predictions on its training rows. Each fit is saved as it ends,
 so a stopped benchmark carries on where it was.

@@ -1,6 +1,6 @@
 """Audit a network with category embeddings on the Adult census table, from start to finish.
 
-python examples/audit_adult.py [--report adult-report.html]
+python benchmarks/audit_adult.py [--report adult-report.html]
 """
 
 import argparse

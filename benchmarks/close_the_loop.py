@@ -1,6 +1,6 @@
 """Plant a shortcut, let the causal grounder expose it, and remove it with a feature function.
 
-    python examples/close_the_loop.py
+    python benchmarks/close_the_loop.py
 
 In training, a word that means nothing marks most positive movie reviews. In testing it marks the
 negative ones.

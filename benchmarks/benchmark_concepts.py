@@ -1,6 +1,6 @@
 """Compare neurons, class means, NMF and learned concepts on an emotion classifier, by layer.
 
-    python examples/benchmark_concepts.py [--model NAME_OR_FOLDER] [--train 1200] [--test 300]
+    python benchmarks/benchmark_concepts.py [--model NAME_OR_FOLDER] [--train 1200] [--test 300]
 
 Each method gives a class its 8 purest units. It prints the held-out fidelity of points over them,
 how many predictions a class loses without them, and the fit's processor time in bare passes.

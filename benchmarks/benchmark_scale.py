@@ -1,6 +1,6 @@
 """Measure time and peak memory as the rows grow tenfold.
 
-    python examples/benchmark_scale.py [activations] [tables] [texts] [images]
+    python benchmarks/benchmark_scale.py [activations] [tables] [texts] [images]
 
 Each fit runs in a new process. Its memory is the peak, over what it held with its input loaded,
 of the resident pages that are not mapped from a file. Linux only.

@@ -1,8 +1,8 @@
 """Compare erase with other ways to take a shortcut out of a network.
 
-    python examples/benchmark_repair.py marked --images cifar10.zip --model WEIGHTS.safetensors
-    python examples/benchmark_repair.py swearing [--model NAME_OR_FOLDER]
-    python examples/benchmark_repair.py identity
+    python benchmarks/benchmark_repair.py marked --images cifar10.zip --model WEIGHTS.safetensors
+    python benchmarks/benchmark_repair.py swearing [--model NAME_OR_FOLDER]
+    python benchmarks/benchmark_repair.py identity
 
 Every method learns from the same pairs of training rows, with and without the shortcut.
 """

@@ -1,6 +1,6 @@
 """Compare CNN, CNN-rule and CNN-F on SST-2, MR and CR, beside the published figures.
 
-    python examples/benchmark_feature_functions.py --vectors en_core_web_lg
+    python benchmarks/benchmark_feature_functions.py --vectors en_core_web_lg
 
 Each run's test predictions are saved as it ends, so a stopped benchmark carries on where it was.
 """

@@ -1,6 +1,6 @@
 """Compare our regions with those of Captum's LayerGradCam and Occlusion, for the same neurons.
 
-    python examples/benchmark_regions.py FOLDER [--models NAME ...] [--tests 40] [--occluded 8]
+    python benchmarks/benchmark_regions.py FOLDER [--models NAME ...] [--tests 40] [--occluded 8]
 
 FOLDER has a subfolder of images for each class. The predicates are fitted on
 half of them, and tested on others. Each rival gets the area that we used for that image and

@@ -1,6 +1,6 @@
 """Repeat the NeuroLogic paper's study of an emotion classifier on TweetEval.
 
-    python examples/tweeteval_study.py [--model NAME_OR_FOLDER] [--emolex nrc_en.json]
+    python benchmarks/tweeteval_study.py [--model NAME_OR_FOLDER] [--emolex nrc_en.json]
 
 It prints Markdown tables and saves plots. Each step is saved as it ends, and masking as it goes,
 so a stopped study carries on where it was.
