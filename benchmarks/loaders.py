@@ -1,4 +1,4 @@
-"""The public data sets that the examples and benchmarks use.
+"""The public data sets that the benchmarks use.
 
 Each file is downloaded from its source once, checked against its SHA-256 and kept in
 ``$XDG_CACHE_HOME/neurologic`` (``~/.cache/neurologic`` by default). To work offline, set
