@@ -12,7 +12,7 @@ nav:
   - index.md
   - Guide:
       - tables.md
-      - transformers.md
+      - texts.md
       - masking.md
       - images.md
       - concepts.md
@@ -21,7 +21,7 @@ nav:
       - models.md
       - targets.md
       - choosing.md
-      - trust.md
+      - audit.md
       - report.md
       - saving.md
       - deploying.md
