@@ -9,35 +9,39 @@ validation:
   nav:
     omitted_files: warn
 nav:
-  - index.md
-  - Guide:
+  - Getting started: index.md
+  - Guides by input:
       - tables.md
       - texts.md
       - masking.md
       - images.md
       - concepts.md
-      - repair.md
-      - feature-functions.md
       - models.md
       - targets.md
-      - choosing.md
+  - Guides by task:
       - audit.md
       - report.md
-      - saving.md
+      - repair.md
       - deploying.md
+      - feature-functions.md
+      - choosing.md
       - scaling.md
-      - departures.md
+  - Reference:
+      - reference.md
+      - saving.md
+      - privacy.md
       - limits.md
+      - departures.md
+      - architecture.md
   - Benchmarks:
       - benchmarks/tables.md
       - benchmarks/tweeteval.md
       - benchmarks/concepts.md
       - benchmarks/regions.md
       - benchmarks/repair.md
+      - benchmarks/certify.md
       - benchmarks/feature-functions.md
       - benchmarks/speed.md
-  - architecture.md
-  - reference.md
 plugins:
   - search
   - mkdocstrings:
