@@ -91,6 +91,18 @@ def test_earlier_steps_run_on_the_edited_text():
     assert found["flipped"].tolist() == [1, 0]
 
 
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_earlier_steps_get_edited_texts_in_the_dtype_of_the_series(dtype):
+    X = pd.Series(sentences(30), dtype=dtype, name="review")
+
+    def as_fitted(texts):
+        assert (texts.name, texts.dtype.name) == (X.name, X.dtype.name)
+        return list(texts)
+
+    pipe = make_pipeline(FunctionTransformer(as_fitted), *trigger_pipeline()).fit(X)
+    assert word_effects(pipe, X, "awful").query("`class` == 'bad'")["flipped"].tolist() == [1]
+
+
 def test_a_sample_is_stated_and_an_absent_word_is_said_so():
     with pytest.warns(UserWarning, match=r"tested for \['nobody', 'alone'\]"):
         found = word_effects(adding(), [*TEXTS, "alone"], ["lead", "nobody", "alone"], max_texts=2)

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline, make_pipeline
 
 from neurologic._utils.checks import check_row_order
-from neurologic.audit import containers
+from neurologic.data import containers
 from neurologic.data.input_kind import InputKind
 from neurologic.data.inputs import Inputs, Texts
 from neurologic.data.one_hot import OneHot, one_hot_groups

@@ -40,19 +40,6 @@ def versions(functions: dict[str, FeatureFunction], row: Any, label: Hashable) -
     return history
 
 
-def same(first: Any, second: Any) -> bool:
-    """Return whether two rows hold equal values. A missing value equals a missing value."""
-    if isinstance(first, str) and isinstance(second, str):
-        return first == second
-    if isinstance(first, Mapping) and isinstance(second, Mapping):
-        return first.keys() == second.keys() and all(same(first[k], second[k]) for k in first)
-    nested = [pd.api.types.is_list_like(row) for row in (first, second)]
-    if any(nested):
-        return all(nested) and len(first) == len(second) and all(map(same, first, second))
-    missing = [pd.isna(first), pd.isna(second)]
-    return all(missing) if any(missing) else bool(first == second)
-
-
 def _copy(row: Any) -> Any:
     if isinstance(row, pd.Series):  # its own deep copy shares the lists and dicts in its cells
         return pd.Series(deepcopy(row.to_numpy()), row.index, dtype=object, name=row.name)

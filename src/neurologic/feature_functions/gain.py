@@ -15,8 +15,8 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from neurologic._utils.checks import check_count, check_row_order
 from neurologic._utils.progress import progress_bar
-from neurologic.feature_functions.apply import FeatureFunction, by_name, same
-from neurologic.feature_functions.containers import labelled_rows
+from neurologic.data.containers import labelled_rows, same
+from neurologic.feature_functions.apply import FeatureFunction, by_name
 from neurologic.feature_functions.outcomes import Accuracy, Scores, Split, fit_folds
 from neurologic.feature_functions.transformer import FeatureFunctionTransformer
 

@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.parallel import Parallel, delayed
 
-from neurologic.feature_functions.containers import take
+from neurologic.data.containers import take
 
 Split = tuple[np.ndarray, np.ndarray]
 Gain = tuple[float, float, float]  # with the ends of its 95% interval

@@ -12,8 +12,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from neurologic._utils.estimator import Estimator, all_or_nothing
-from neurologic.feature_functions.apply import FeatureFunction, by_name, same, versions
-from neurologic.feature_functions.containers import labelled_rows, like
+from neurologic.data.containers import labelled_rows, like, same
+from neurologic.feature_functions.apply import FeatureFunction, by_name, versions
 
 
 # scikit-learn's output wrapping is off: it would turn texts into a one-column table, of which a
