@@ -106,9 +106,11 @@ class Inputs:
 
     def edited(self, indices: np.ndarray, changes: pd.DataFrame) -> "Inputs":
         """Take some rows, with new values in the columns whose positions label ``changes``."""
-        table = self.table.set_axis(range(self.table.shape[1]), axis=1)
-        kept = table.drop(columns=changes.columns).iloc[indices].reset_index(drop=True)
-        table = pd.concat([kept, changes.reset_index(drop=True)], axis=1).sort_index(axis=1)
+        kept = np.setdiff1d(np.arange(self.table.shape[1]), changes.columns)
+        # drop and sort_index would split a wide table into a piece for each column, which is slow.
+        parts = [self.table.take(kept, axis=1).take(indices), changes]
+        table = pd.concat([x.reset_index(drop=True) for x in parts], axis=1, ignore_index=True)
+        table = table.take(np.argsort([*kept, *changes.columns]), axis=1)
         return type(self)(self._to_container(table.set_axis(self.table.columns, axis=1), indices))
 
     def _to_container(self, table: pd.DataFrame, indices: np.ndarray) -> Any:
