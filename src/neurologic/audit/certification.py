@@ -78,11 +78,14 @@ def certify(
             f"{best['answered']:.1%} of them. Ask for that, pass more rows, or fit larger rules."
         )
     rules = candidates[passed["answered"].idxmax()]
-    rows, expected = rules.prepare(context.rule_rows), context.outputs.predictions
+    rows = rules.prepare(context.rule_rows)
+    expected = context.outputs.predictions
     answered = pd.Series(agreement(expected, rules.predict(rows))).notna()
     by_class = tuple(answered.groupby(expected).mean().to_dict().items())
-    figures = float(precision), float(confidence), n_rows, float(answered.mean()), by_class
-    return rules.measured(rows, expected)._with_certificate(Certificate(*figures))
+    certificate = Certificate(
+        float(precision), float(confidence), n_rows, float(answered.mean()), by_class
+    )
+    return rules.measured(rows, expected)._with_certificate(certificate)
 
 
 def candidates_for(context: AuditContext, confidence: float) -> list[RuleSet]:
@@ -121,21 +124,19 @@ def _check_probability(name: str, value: float) -> None:
 
 def _refuse_training_rows(context: AuditContext) -> None:
     """A new row may equal a training row by chance, about as often as those equal each other."""
-    if context.seen_in_fit is None:
-        raise ValueError(
-            "X cannot be checked for training rows, which would void the guarantee. Fit again, and "
-            "give both fit and certify up to a million rows of one kind, in memory: a table, an "
-            "array or a list, not a Dataset or DataLoader."
-        )
+    given = context.prepared.digests
     for summary in context.fit_summaries:
-        assert summary is not None
-        seen = summary.includes(context.prepared)
-        assert seen is not None
-        assert summary.digests is not None
-        assert context.prepared.digests is not None
-        fitted, given = summary.digests.values, context.prepared.digests.values
-        rate = min(wilson_high(pd.Series(fitted).duplicated(keep=False).sum(), len(fitted)), 1)
-        is_slice = given.tobytes() in fitted.tobytes()
+        fitted = None if summary is None else summary.digests
+        if fitted is None or given is None or fitted.kind != given.kind:
+            raise ValueError(
+                "X cannot be checked for training rows, which would void the guarantee. Fit again, "
+                "and give both fit and certify up to a million rows of one kind, in memory: a "
+                "table, an array or a list, not a Dataset or DataLoader."
+            )
+        seen = np.isin(given.values, fitted.values)
+        is_repeated = pd.Series(fitted.values).duplicated(keep=False)
+        rate = min(wilson_high(is_repeated.sum(), len(is_repeated)), 1)
+        is_slice = given.values.tobytes() in fitted.values.tobytes()
         if is_slice or binom.sf(seen.sum() - 1, len(seen), rate) < _CHANCE:
             raise ValueError(
                 f"{seen.sum():,} of the {len(seen):,} rows of X equal training rows, on which "

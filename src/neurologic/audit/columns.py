@@ -67,7 +67,8 @@ def column_effects(
 def _effects(context: AuditContext, rng: np.random.Generator, skips_rejected: bool) -> pd.DataFrame:
     rows = context.columns
     width = len(rows.columns)
-    by_rules, by_network = context.rule_predictions, context.outputs.predictions
+    by_rules = context.rule_predictions
+    by_network = context.outputs.predictions
     groups = context.one_hot_groups(rows)
     counts = np.zeros((width, 3), dtype=int)
     n_accepted, n_rejected, n_abstained = np.zeros((3, width), dtype=int)

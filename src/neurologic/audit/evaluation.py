@@ -1,6 +1,6 @@
 """How well do the rules agree with the network, for whom, and beside what?"""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -82,11 +82,12 @@ def evaluate(
     assessment = assess(context.take(indices), context.labels_at(y, indices))
     if advice := assessment.scorecard_advice(context.rules):
         warn(f"A linear model beats these rules. {advice}")
-    return assessment.table() if by is None else by_group(assessment, groups.iloc[indices])
+    return assessment.table() if by is None else by_group(groups.iloc[indices], assessment.table)
 
 
 def assess(context: AuditContext, y: np.ndarray | None) -> Assessment:
-    last, table = context.last, context.table
+    last = context.last
+    table = context.table
     given = {"given rules": (context.rules, context.rule_rows)} if context.given_rules else {}
     stages = {**last.stages(table), **given, **last.baselines(table)}
     assessment = Assessment.of(stages, *last.reference_labels(table, y))
@@ -95,13 +96,14 @@ def assess(context: AuditContext, y: np.ndarray | None) -> Assessment:
     return assessment
 
 
-def by_group(assessment: Assessment, groups: pd.DataFrame) -> pd.DataFrame:
+def by_group(groups: pd.DataFrame, measure: Callable[[np.ndarray], pd.DataFrame]) -> pd.DataFrame:
+    """Measure the rows at each group's positions, and stack the tables under the groups."""
     codes = codes_of(groups)
     members = codes.groupby(codes).indices.values()
-    tables = [assessment.table(indices) for indices in members]
+    tables = list(map(measure, members))
     first_rows = np.repeat([indices[0] for indices in members], list(map(len, tables)))
     joined = pd.concat(tables)
-    named = groups.rename(columns={"stage": "group"})  # which the last level is called
+    named = groups.rename(columns={joined.index.name: "group"})  # no two levels may share a name
     levels = [column.iloc[first_rows] for _, column in named.items()]
     return joined.set_axis(pd.MultiIndex.from_arrays([*levels, joined.index]))
 

@@ -14,7 +14,7 @@ from neurologic._utils.intervals import fraction_of
 from neurologic._utils.warn import warn
 from neurologic.audit.columns import permuted_columns
 from neurologic.audit.context import TABLE, AuditContext, Columns
-from neurologic.audit.evaluation import codes_of, groups_of
+from neurologic.audit.evaluation import by_group, codes_of, groups_of
 from neurologic.logic.bands import shown_labels
 from neurologic.logic.formulas import show_number
 from neurologic.logic.rows import holds_numbers
@@ -82,13 +82,11 @@ def group_outcomes(
 def outcomes_of(
     context: AuditContext, groups: pd.DataFrame, truth: np.ndarray | None, flips: np.ndarray | None
 ) -> pd.DataFrame:
-    groups = binned(groups).rename(columns={"class": "group"})  # which the last level is called
-    predicted = context.outputs.predictions
     labels = context.outputs.classes.labels
-    codes = codes_of(groups)
-    members = codes.groupby(codes).indices.values()
-    records = []
-    for indices in members:
+    predicted = context.outputs.predictions
+
+    def measure(indices: np.ndarray) -> pd.DataFrame:
+        records = []
         for label in labels:
             given = predicted[indices] == label
             record = {"rows": len(indices), **fraction_of("share", given)}
@@ -98,10 +96,9 @@ def outcomes_of(
             if flips is not None:
                 record |= fraction_of("flipped", flips[indices][given])
             records.append(record)
-    first_rows = np.repeat([indices[0] for indices in members], len(labels))
-    levels = [column.iloc[first_rows] for _, column in groups.items()]
-    classes = pd.Series(np.tile(labels, len(members)), name="class")
-    return pd.DataFrame(records, pd.MultiIndex.from_arrays([*levels, classes]))
+        return pd.DataFrame(records, pd.Index(labels, name="class"))
+
+    return by_group(binned(groups), measure)
 
 
 def flips_of(context: AuditContext, groups: pd.DataFrame, seed: Seed) -> np.ndarray | None:
@@ -110,15 +107,21 @@ def flips_of(context: AuditContext, groups: pd.DataFrame, seed: Seed) -> np.ndar
     if not (codes.any() and all(_is_input(context, column) for _, column in groups.items())):
         return None
     rows = context.columns
-    rng = make_rng(seed)
-    donors = np.empty(len(codes), dtype=int)
-    for code, size in enumerate(np.bincount(codes)):
-        donors[codes == code] = rng.choice(np.flatnonzero(codes != code), size)
-    indices, one_hot = np.arange(len(codes)), context.one_hot_groups(rows)
+    indices = np.arange(len(codes))
+    donors = partners_in_other_groups(codes, make_rng(seed))
+    one_hot = context.one_hot_groups(rows)
     changes: Columns = {}
     for position in context.column_labels.get_indexer(groups.columns):
         changes |= permuted_columns(rows, one_hot, indices, donors, np.full(len(codes), position))
     return context.take(indices, changes).outputs.predictions != context.outputs.predictions
+
+
+def partners_in_other_groups(codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draw, for each row, the position of a row with another code."""
+    partners = np.empty(len(codes), dtype=int)
+    for code, size in enumerate(np.bincount(codes)):
+        partners[codes == code] = rng.choice(np.flatnonzero(codes != code), size)
+    return partners
 
 
 def _is_input(context: AuditContext, group: pd.Series) -> bool:

@@ -10,6 +10,7 @@ from neurologic._utils.checks import Seed, check_count, make_rng
 from neurologic._utils.intervals import wilson_high, wilson_low
 from neurologic._utils.progress import progress_bar
 from neurologic.audit.context import TABLE, AuditContext
+from neurologic.audit.groups import partners_in_other_groups
 from neurologic.logic.bands import shown_labels
 from neurologic.predicates.decoders import Predictions
 from neurologic.predicates.purity.search import purity_search
@@ -98,10 +99,7 @@ class _Patching:
                 f"neuron_effects swaps values between classes, but the network gives all "
                 f"{len(self.rows)} rows one class. Pass rows of at least two, or raise max_rows."
             )
-        self.partners = np.zeros(len(self.rows), dtype=int)
-        for code in range(len(self.labels)):
-            is_member = self.codes == code
-            self.partners[is_member] = rng.choice(np.flatnonzero(~is_member), is_member.sum())
+        self.partners = partners_in_other_groups(self.codes, rng)
 
         # The predicates come first. The fit kept no other purities, so these rows rank the rest.
         neurons = self.predicate_set.predicates.groupby("class")["neuron"].unique().to_dict()

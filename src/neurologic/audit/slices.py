@@ -165,7 +165,8 @@ def _terms_of(context: AuditContext, table: Rows | None, extra: Sequence[Any]) -
         entries = rows.lexical.commonest(_MAX_FLAGS)
         flags = [HasAny(x, (x,)) for x in entries if folded(split_entry(x)[0]) in public]
     else:
-        rows, flags = Rows(context.response.table), list(context.predicate_set.conditions.values())
+        rows = Rows(context.response.table)
+        flags = list(context.predicate_set.conditions.values())
     flags = [*extra[-_MAX_FLAGS:], *flags[:_MAX_FLAGS]]
     return _Terms(rows, flags) if flags else None
 

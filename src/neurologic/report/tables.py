@@ -65,7 +65,7 @@ def confusion(results: AuditResults) -> Record:
 def groups(results: AuditResults) -> list[Record]:
     if results.groups is None:
         return []
-    scores = results.as_agreement(by_group(results.assessment, results.groups))
+    scores = results.as_agreement(by_group(results.groups, results.assessment.table))
     stage = scores.index.get_level_values(-1)
     final = scores[stage == results.final_stage].copy()
     final["name"] = group_names(final)
