@@ -5,18 +5,24 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
+from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_count, check_option
 from neurologic._utils.intervals import wilson_high, wilson_low
+from neurologic.audit.certification import candidates_for, coverage_curve
 from neurologic.audit.context import AuditContext
 from neurologic.grounding.lexicon.grounder import LexiconGrounder
 from neurologic.grounding.regions.grounder import CausalRegionGrounder
 from neurologic.grounding.tabular.grounder import TableGrounder
+from neurologic.grounding.tabular.scorecard.grounder import ScorecardGrounder
 from neurologic.grounding.tokens.evidence import TOO_LITTLE
 from neurologic.grounding.tokens.grounder import CausalTokenGrounder
 from neurologic.grounding.tokens.summary import THIN_NOTE, why_untested, with_evidence
 from neurologic.logic import Clause
+from neurologic.logic.clause import points_in
 from neurologic.logic.rows import Scalar
+from neurologic.logic.scorecard import entries_of
 from neurologic.predicates.extractor import PredicateExtractor
 from neurologic.predicates.truth_table import provenance_of
 from neurologic.report.plots.axes import axes_for, check_step, literal
@@ -128,6 +134,59 @@ def plot_size_curve(
         ax.locator_params(axis="x", integer=True)
     ax.set(xlabel=size, ylabel="on held-out rows")
     ax.legend()
+    return ax
+
+
+def plot_scorecard(
+    grounder: ScorecardGrounder, cls: Scalar | None = None, *, ax: "Axes | None" = None
+) -> "Axes":
+    """Plot the points of each column's ranges, and of each line of two conditions.
+
+    With more than two classes, ``cls`` says whose score to plot.
+    """
+    check_step(grounder, ScorecardGrounder)
+    if not (tables := points_in(grounder.rules_.clauses)):
+        raise ValueError("This scorecard is a constant, so it has no points to plot.")
+    points = tables[0]
+    names = points.scored
+    name = names[0] if len(names) == 1 else None
+    if cls is not None:
+        name = str(grounder.rules_.class_names.get(cls, cls))
+    if name is None or name not in names:
+        raise ValueError(f"cls must be one of {list(names)!r:.300}, got {cls!r}.")
+    entries = list(entries_of(points))
+    ax = axes_for(ax, [entry.test for entry in entries], width=55)
+    heights = -np.arange(len(entries))
+    values = [points.value(entry.points[names.index(name)]) for entry in entries]
+    ax.barh(heights, values, color=["C0" if value > 0 else "C1" for value in values])
+    for height, before, entry in zip(heights[1:], entries, entries[1:], strict=False):
+        if before.column != entry.column:
+            ax.axhline(height + 0.5, color="lightgrey", linewidth=0.5)
+    ax.axvline(0, color="grey", linewidth=0.8)
+    ax.set(xlabel=literal(f"points for {name}"), ylim=(0.4 - len(entries), 0.6))
+    return ax
+
+
+@one_call()
+def plot_coverage(
+    pipeline: BaseEstimator, X: object, *, confidence: float = 0.95, ax: "Axes | None" = None
+) -> "Axes":
+    """Plot the fraction of rows answered against precision, as measured and as ``certify`` shows.
+
+    The arguments are those of ``certify``. You may choose its ``precision`` from this plot, and
+    then pass it the same rows.
+    """
+    context = AuditContext.of(pipeline, X, "plot_coverage")
+    curve = coverage_curve(context, candidates_for(context, confidence), confidence).dropna()
+    curve = curve.sort_values("answered", ascending=False)
+    best = curve[curve["bound"] >= curve["bound"].cummax()]  # no wider rules have a higher bound
+    ax = axes_for(ax)
+    label = f"certified, with {100 * confidence:g}% confidence"
+    ax.step(best["bound"], best["answered"], "o-", where="pre", markersize=3, label=label)
+    ax.plot(curve["precision"], curve["answered"], ".:", color="grey", label="measured")
+    ax.set(xlabel="precision: agreement with the network", ylabel="fraction of rows answered")
+    ax.set_ylim(0, 1.02)
+    ax.legend(frameon=False)
     return ax
 
 
