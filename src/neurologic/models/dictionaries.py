@@ -52,56 +52,8 @@ class Neurons:
 
 
 @dataclass(frozen=True, eq=False)
-class SparseDictionary:
-    """Learned unit directions. A position is ``origin`` plus a few of them, weighted by codes."""
-
-    directions: Tensor  # (features, neurons)
-    origin: Tensor
-    penalty: float
-    step: float  # of gradient descent on the codes
-    max_norm: float = torch.inf  # a larger position is an attention sink, and has no concepts
-
-    @property
-    def size(self) -> int:
-        return len(self.directions)
-
-    def encode(self, activations: Tensor) -> Tensor:
-        values = _widened(activations)
-        directions = self.directions.to(values)
-        with torch.autocast(values.device.type, enabled=False):
-            overlaps = (values - self.origin.to(values)) @ directions.T
-            codes = sparse_codes(overlaps, directions, self.penalty, self.step, _ENCODING_STEPS)
-        return codes.masked_fill(values.norm(dim=-1, keepdim=True) > self.max_norm, 0)
-
-    def edited(self, activations: Tensor, codes: Tensor, new: Tensor) -> Tensor:
-        return (activations + (new - codes) @ self.directions.to(codes)).to(activations.dtype)
-
-
-def sparse_codes(
-    overlaps: Tensor,
-    directions: Tensor,
-    penalty: float,
-    step: float,
-    n_steps: int,
-    start: Tensor | None = None,
-) -> Tensor:
-    """Solve the non-negative lasso by FISTA, given each position's dot product with each direction.
-
-    The number of steps is fixed, so that a position's codes do not depend on its batch.
-    """
-    identity = torch.eye(len(directions), dtype=overlaps.dtype, device=overlaps.device)
-    decay = identity - step * directions @ directions.T
-    drive = step * (overlaps - penalty).reshape(-1, len(directions))
-    codes = ahead = drive.relu() if start is None else start
-    for count in range(n_steps):
-        previous, codes = codes, torch.addmm(drive, ahead, decay).relu_()
-        ahead = previous.lerp(codes, 1 + count / (count + 3))
-    return codes.view(overlaps.shape)
-
-
-@dataclass(frozen=True, eq=False)
 class Directions:
-    """The user's directions, such as probes. A code is the dot product with ``h - origin``."""
+    """Directions in a layer, such as probes. A code is the dot product with ``h - origin``."""
 
     directions: Tensor  # (features, neurons)
     origin: Tensor
@@ -128,10 +80,51 @@ class Directions:
             inverse = np.zeros(self.directions.shape, dtype=np.float32)
             inverse[subset] = np.linalg.pinv(self.directions.numpy()[subset], rtol=1e-4).T
             positions = torch.from_numpy(np.flatnonzero(owners == index)).to(wanted.device)
-            change[positions] = (wanted[positions] @ torch.from_numpy(inverse).to(wanted)).to(
-                change
-            )
+            moves = wanted[positions] @ torch.from_numpy(inverse).to(wanted)
+            change[positions] = moves.to(change)  # autocast may have narrowed them
         return (activations + change.view(activations.shape)).to(activations.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class SparseDictionary(Directions):
+    """Learned unit directions. A position is ``origin`` plus a few of them, weighted by codes."""
+
+    penalty: float
+    step: float  # of gradient descent on the codes
+    max_norm: float = torch.inf  # a larger position is an attention sink, and has no concepts
+
+    def encode(self, activations: Tensor) -> Tensor:
+        overlaps = super().encode(activations)
+        directions = self.directions.to(overlaps)
+        with torch.autocast(overlaps.device.type, enabled=False):
+            codes = sparse_codes(overlaps, directions, self.penalty, self.step, _ENCODING_STEPS)
+        is_sink = _widened(activations).norm(dim=-1, keepdim=True) > self.max_norm
+        return codes.masked_fill(is_sink, 0)
+
+    def edited(self, activations: Tensor, codes: Tensor, new: Tensor) -> Tensor:
+        return (activations + (new - codes) @ self.directions.to(codes)).to(activations.dtype)
+
+
+def sparse_codes(
+    overlaps: Tensor,
+    directions: Tensor,
+    penalty: float,
+    step: float,
+    n_steps: int,
+    start: Tensor | None = None,
+) -> Tensor:
+    """Solve the non-negative lasso by FISTA, given each position's dot product with each direction.
+
+    The number of steps is fixed, so that a position's codes do not depend on its batch.
+    """
+    identity = torch.eye(len(directions), dtype=overlaps.dtype, device=overlaps.device)
+    decay = identity - step * directions @ directions.T
+    drive = step * (overlaps - penalty).reshape(-1, len(directions))
+    codes = ahead = drive.relu() if start is None else start
+    for count in range(n_steps):
+        previous, codes = codes, torch.addmm(drive, ahead, decay).relu_()
+        ahead = previous.lerp(codes, 1 + count / (count + 3))
+    return codes.view(overlaps.shape)
 
 
 class Autoencoder:
@@ -171,9 +164,7 @@ class Autoencoder:
                 "Pass as layer the one that it was trained on."
             ) from error
         if not isinstance(codes, Tensor) or codes.ndim != 2 or len(codes) != len(sample):
-            got = (
-                f"shape {tuple(codes.shape)}" if isinstance(codes, Tensor) else type(codes).__name__
-            )
+            got = f"shape {list(codes.shape)}" if torch.is_tensor(codes) else type(codes).__name__
             raise TypeError(
                 "The autoencoder's encode must return one tensor of codes, of shape (positions, "
                 f"features), but it returned a {got}. {_ADAPTER}"

@@ -31,7 +31,8 @@ class Head(NamedTuple):
 
     path: str
     weight: np.ndarray
-    bias: np.ndarray | None
+    bias: np.ndarray  # zeros if the layer has none
+    has_bias: bool
 
 
 def read_head(network: Network, rows: Inputs, n_jobs: int | None) -> tuple[Head, np.ndarray]:
@@ -42,13 +43,15 @@ def read_head(network: Network, rows: Inputs, n_jobs: int | None) -> tuple[Head,
     if not steps or trace.runs_of(steps[-1]) > 1:
         raise TypeError(_NO_HEAD)
     linear: Any = trace.module_of(steps[-1])
-    bias = None if linear.bias is None else to_numpy(linear.bias.detach())
-    head = Head(steps[-1].path, to_numpy(linear.weight.detach()), bias)
+    weight = to_numpy(linear.weight.detach())
+    has_bias = linear.bias is not None
+    bias = to_numpy(linear.bias.detach()) if has_bias else np.zeros(len(weight), weight.dtype)
+    head = Head(steps[-1].path, weight, bias, has_bias)
 
     # A decoder's head scores every token, and its last one counts.
     layer = Layer(head.path, reads_input=True, pooling="last")
     (inputs,), outputs = read_rows(network, rows, [layer], None, reduce_to_scores, n_jobs)
-    logits = inputs @ head.weight.T + (0 if bias is None else bias)
+    logits = inputs @ weight.T + bias
     is_stored = isinstance(linear.weight, nn.Parameter)  # pruning, for one, computes it
     if not is_stored or outputs is None or not _follow_from(logits, outputs.values):
         raise TypeError(_NO_HEAD)
@@ -66,12 +69,12 @@ def write_head(model: Any, head: Head) -> None:
     """Give an erased copy new weights, in place."""
     *_, mlp = nested_estimators(model)
     if isinstance(mlp, MLPClassifier):
-        weights = np.vstack([head.weight.T, np.asarray(head.bias)])
+        weights = np.vstack([head.weight.T, head.bias])
         weights = np.diff(weights) if mlp.n_outputs_ == 1 else weights  # it keeps one logit of two
         mlp.coefs_[-1][:] = weights[:-1]
         mlp.intercepts_[-1][:] = weights[-1]
         return
     linear: Any = wrap(model).module.get_submodule(head.path)
     linear.weight.copy_(torch.from_numpy(head.weight))
-    if head.bias is not None:
+    if head.has_bias:
         linear.bias.copy_(torch.from_numpy(head.bias))

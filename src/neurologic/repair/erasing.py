@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 
 from neurologic._utils.call_cache import one_call
 from neurologic.audit.context import AuditContext
-from neurologic.models.adapters.erased import erased_copy, network_of
+from neurologic.models.adapters.erased import erased_copy
 from neurologic.models.adapters.loading import wrap
 from neurologic.models.heads import read_head, write_head
 from neurologic.models.interventions.erasure import Erasure
@@ -77,8 +77,10 @@ def erase(
 
 
 def _refit(erased: Any, erasure: Erasure, context: AuditContext, y: ArrayLike) -> None:
-    predictor, rows = context.predicate_set.predictor, context.prepared
-    decoder, labels = predictor.decoder, predictor.classes.labels
+    predictor = context.predicate_set.predictor
+    rows = context.prepared
+    decoder = predictor.decoder
+    labels = predictor.classes.labels
     is_threshold = isinstance(decoder, ProbabilityDecoder) and decoder.groups is None
     if type(decoder) is not OutputDecoder and not is_threshold:
         raise ValueError(
@@ -100,8 +102,12 @@ def _refit(erased: Any, erasure: Erasure, context: AuditContext, y: ArrayLike) -
 
 
 def predictor_of(erased: Any, original: Predictor) -> Predictor:
-    assert original.network is not None
-    return replace(original, network=network_of(erased, original.network))
+    """Set an erased copy up to run on the same rows as its original."""
+    network = original.network
+    assert network is not None
+    if network.estimator is not None:
+        return replace(original, network=replace(network, estimator=erased))
+    return replace(original, network=replace(network, module=wrap(erased).module))
 
 
 def _model_of(step: Step, predicate_set: PredicateSet) -> Any:

@@ -69,7 +69,8 @@ def evaluate_repair(
     """
     context = AuditContext.of(pipeline, X, "evaluate_repair")
     context.require_network()
-    predicate_set, rows = context.predicate_set, context.prepared
+    predicate_set = context.predicate_set
+    rows = context.prepared
     features = _erased_features(erased, predicate_set)
     classes = predicate_set.classes
     truth = classes.translate(context.labels_at(y, np.arange(len(rows))))
@@ -92,7 +93,8 @@ def evaluate_repair(
     outcomes["changed"] = before.predictions != after.predictions
     labels = classes.labels[np.isin(classes.labels, truth)].tolist()
     by_class = {f"class {classes.name_of(x)}": truth == x for x in labels}
-    subsets = {"all": has | ~has, "with the concept": has, "without the concept": ~has} | by_class
+    by_concept = {"with the concept": has, "without the concept": ~has}
+    subsets = {"all": np.ones_like(has), **by_concept, **by_class}
     table = Repair([outcomes[mask].mean() for mask in subsets.values()], list(subsets))
     table.insert(0, "rows", [mask.sum() for mask in subsets.values()])
 

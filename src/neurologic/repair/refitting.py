@@ -10,7 +10,7 @@ from neurologic.models.heads import Head
 
 # Pulls the weights towards the old ones. A free fit on the network's own training rows overfits.
 _PRIOR = 200.0
-_DOUBT = 2.0  # a trace that about so many rows show is half believed
+_SHRINKAGE = 2.0  # a trace that only about this many rows show is halved
 _MAX_STEPS = 300
 
 
@@ -23,14 +23,14 @@ def refitted(head: Head, inputs: np.ndarray, values: np.ndarray, codes: np.ndarr
     inputs = inputs.astype(np.float64)
     has = _presence(values)
     if not (holders := np.flatnonzero(has.any(1))).size:
-        return _logistic_fit(head, inputs, codes, 1)
+        return _logistic_fit(head, inputs, codes, row_weight=1)
     # Rows are compared within their class, or the class itself would count as a trace.
     centred = has - pd.DataFrame(has).groupby(codes).transform("mean").to_numpy()
-    traces = Ridge(_DOUBT).fit(centred, inputs).coef_.reshape(inputs.shape[1], -1).T
+    traces = Ridge(_SHRINKAGE).fit(centred, inputs).coef_.reshape(inputs.shape[1], -1).T
     without = inputs - has @ traces
     donors = np.random.default_rng(0).choice(holders, len(inputs))
     both = np.vstack([without, without + has[donors] @ traces])
-    return _logistic_fit(head, both, np.tile(codes, 2), 1 / 2)
+    return _logistic_fit(head, both, np.tile(codes, 2), row_weight=1 / 2)
 
 
 def _presence(values: np.ndarray) -> np.ndarray:
@@ -42,11 +42,10 @@ def _presence(values: np.ndarray) -> np.ndarray:
 
 def _logistic_fit(head: Head, inputs: np.ndarray, codes: np.ndarray, row_weight: float) -> Head:
     """Minimise the cross-entropy, plus a penalty on the change in the weights."""
-    has_bias = head.bias is not None
-    logits = inputs @ head.weight.T + (0 if head.bias is None else head.bias)
-    centre = inputs.mean(0) * has_bias
+    logits = inputs @ head.weight.T + head.bias
+    centre = inputs.mean(0) * head.has_bias
     scale = inputs.var(0).mean() ** 0.5 or 1.0
-    design = np.column_stack([(inputs - centre) / scale, np.full(len(inputs), has_bias)])
+    design = np.column_stack([(inputs - centre) / scale, np.full(len(inputs), head.has_bias)])
     n_outputs = len(head.weight)
     is_true = np.eye(max(n_outputs, 2))[codes]
     prior = np.append(np.full(len(centre), _PRIOR), 0)
@@ -63,5 +62,5 @@ def _logistic_fit(head: Head, inputs: np.ndarray, codes: np.ndarray, row_weight:
     result = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": _MAX_STEPS})
     change = result.x.reshape(n_outputs, -1)
     weight = change[:, :-1] / scale
-    bias = None if head.bias is None else head.bias + change[:, -1] - weight @ centre
-    return Head(head.path, head.weight + weight, bias)
+    bias = change[:, -1] - weight @ centre
+    return head._replace(weight=head.weight + weight, bias=head.bias + bias)

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain
 from types import FunctionType
 from typing import Any
@@ -20,7 +19,7 @@ from neurologic.data.inputs import as_inputs
 from neurologic.models.adapters.loading import wrap
 from neurologic.models.adapters.scikit_learn import Wrapper, from_mlp, wrapped_estimator
 from neurologic.models.interventions.erasure import Eraser, Erasure, Refusal, erasures_of
-from neurologic.models.network import Network, reduce_to_scores
+from neurologic.models.network import reduce_to_scores
 
 _NO_FIT = Refusal(
     "fit would start again, and lose the erasure. Train a skorch net or a SentenceCNN further "
@@ -114,13 +113,6 @@ def erased_copy(model: Any, erasure: Erasure) -> Any:
         if hasattr(wrapper, "fit") and not isinstance(wrapper, torch.nn.Module):
             wrapper.fit = _NO_TRAINING if isinstance(inner, ErasedMLP) else _NO_FIT
     return model
-
-
-def network_of(erased: Any, like: Network) -> Network:
-    """Set an erased copy up to run on the same rows as its original."""
-    if like.estimator is not None:
-        return replace(like, estimator=erased)
-    return replace(like, module=wrap(erased).module)
 
 
 def nested_estimators(model: Any) -> Iterator[Any]:
