@@ -2,9 +2,6 @@
 
 import io
 import itertools
-import os
-import subprocess
-import sys
 
 import datasets
 import numpy as np
@@ -498,25 +495,21 @@ def test_a_sentence_transformer_and_a_head_on_it(from_hub, tmp_path):
         read(tmp_path, TEXTS, 30)
 
 
-KERAS = """
-import keras, numpy as np, torch
-from neurologic import PredicateExtractor
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:keras")
+def test_keras_is_refused_with_a_recipe_that_works(monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "torch")
+    import keras  # which reads that variable
 
-keras.utils.set_random_seed(0)
-X = np.random.default_rng(0).normal(size=(200, 3)).astype("float32")
-layers = [keras.layers.Dense(8, "relu"), keras.layers.Dropout(0.5), keras.layers.Dense(2)]
-model = keras.Sequential([keras.Input((3,)), *layers])
-model.compile(keras.optimizers.Adam(0.1), keras.losses.SparseCategoricalCrossentropy(True))
-model.fit(X, X[:, 0] > 0, verbose=0)
-try:
-    PredicateExtractor(model).fit(X)
-except TypeError as error:
-    exec(str(error).partition(2 * chr(10))[2])
-assert (extractor.fit(X).network_predictions(X) == model.predict(X, verbose=0).argmax(1)).all()
-assert np.allclose(extractor.activations(X), layers[0](X).detach().cpu(), atol=1e-6)
-"""
-
-
-def test_keras_is_refused_with_a_recipe_that_works():
-    environment = os.environ | {"KERAS_BACKEND": "torch"}
-    subprocess.run([sys.executable, "-c", KERAS], env=environment, check=True)
+    keras.utils.set_random_seed(0)
+    X = np.random.default_rng(0).normal(size=(200, 3)).astype("float32")
+    layers = [keras.layers.Dense(8, "relu"), keras.layers.Dropout(0.5), keras.layers.Dense(2)]
+    model = keras.Sequential([keras.Input((3,)), *layers])
+    model.compile(keras.optimizers.Adam(0.1), keras.losses.SparseCategoricalCrossentropy(True))
+    model.fit(X, X[:, 0] > 0, verbose=0)
+    with pytest.raises(TypeError, match="Keras hides") as refusal:
+        PredicateExtractor(model).fit(X)
+    names = globals() | {"keras": keras, "model": model}
+    exec(str(refusal.value).partition("\n\n")[2], names)
+    extractor = names["extractor"].fit(X)
+    assert (extractor.network_predictions(X) == model.predict(X, verbose=0).argmax(1)).all()
+    assert np.allclose(extractor.activations(X), layers[0](X).detach().cpu(), atol=1e-6)

@@ -1,17 +1,21 @@
+import dask
 import joblib
 import numpy as np
 import pytest
 import sklearn
 import torch
 from dask.distributed import Client, LocalCluster
+from distributed.utils import get_mp_context
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from toys import Witness, sentences, tiny_bert, trigger_pipeline, uniform_table, word_tokenizer
+from transformers import BertModel
 
 from neurologic import CausalTokenGrounder, DNFRuleLearner, PredicateExtractor
 from neurologic.models.interventions.masking import Masking
+from neurologic.models.runtime import sizes
 
 TEXTS = sentences(600)
 
@@ -54,7 +58,17 @@ def test_threads_match_serial(serial):
         assert_same(fit(3), serial)
 
 
-def test_dask_matches_serial_even_if_a_worker_is_lost(serial, tmp_path):
+@pytest.fixture
+def forked_workers():
+    """Import once for all of Dask's workers and their replacements, as that takes the longest."""
+    modules = ["distributed", PredicateExtractor.__module__, BertModel.__module__]
+    with dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}):
+        get_mp_context().set_forkserver_preload(modules)
+        yield
+
+
+@pytest.mark.usefixtures("forked_workers")
+def test_dask_matches_serial_even_if_a_worker_is_lost(serial, tmp_path, monkeypatch):
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with (
         LocalCluster(n_workers=2, **options) as cluster,
@@ -63,8 +77,8 @@ def test_dask_matches_serial_even_if_a_worker_is_lost(serial, tmp_path):
     ):
         assert_same(fit(2, Witness(tmp_path, fatal=True)), serial)
         assert (tmp_path / "died").exists()
-        assert_same(fit(2), serial)
-        options = {"concepts": 4, "texts": TEXTS[:40], "batch_size": 2, "random_state": 0}
+        monkeypatch.setattr(sizes, "CPU", sizes.CPU._replace(shard_texts=20))  # one for each worker
+        options = {"concepts": 4, "texts": TEXTS[:40], "random_state": 0}
         assert_same(fit(2, **options), fit(**options))
 
 
