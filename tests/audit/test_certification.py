@@ -94,8 +94,9 @@ def test_rows_unlike_the_training_rows_get_no_answer(rules):
 
 
 def test_no_private_value_is_stored(card, rules, tmp_path):
+    familiar = card[-1].familiar_conditions()
     rules.save(tmp_path / "rules.json")
-    for stored in ((tmp_path / "rules.json").read_bytes(), pickle.dumps(card[-1]._familiar)):
+    for stored in ((tmp_path / "rules.json").read_bytes(), pickle.dumps(familiar)):
         assert not any(word in stored for word in (b"Ann Onym", b"Ayr", b"9100"))
     assert "customer_id" not in rules.used_columns
 

@@ -4,7 +4,7 @@ import pytest
 from sample_rules import CARD, CARD_RULES, LINES, ODD, PRICE, TABLE_RULES, VALUE_RULES, VOTE_RULES
 from toys import Parsed
 
-from neurologic.logic import IsTrue, Line, MostPoints, Points, ValueBelow
+from neurologic.logic import Clause, Fires, IsTrue, Line, MostPoints, Points, RuleSet, ValueBelow
 
 ROWS = pd.DataFrame(
     {"a": [2, np.nan, 0], ODD: [1, np.nan, 0], "kind": ["y", None, "x"], "member": False}
@@ -57,3 +57,10 @@ def test_names_stay_text_in_html():
 def test_mistakes(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+def test_a_predicate_in_a_number_takes_its_name():
+    points = Points({"value": {Fires("n3", 3, 0.5): 20}}, exponent=-1)
+    rules = RuleSet([Clause((ValueBelow(points, 10),), 0), Clause((), 1)]).named({"n3": "spam"})
+    assert "+20 for spam" in str(rules)
+    assert rules.totals(pd.DataFrame({"n3": [True, False]}))["value"].tolist() == [2, 0]

@@ -7,6 +7,8 @@ import numpy as np
 from neurologic._migrations.states import with_present_names
 from neurologic._utils.estimator import Estimator
 from neurologic.grounding.lexicon.grounder import LexiconGrounder
+from neurologic.grounding.tabular.grounder import TableGrounder
+from neurologic.grounding.tabular.summary import ColumnSummary
 from neurologic.grounding.tokens.evidence import CAUSAL, FLIPS_RULES, graded
 from neurologic.grounding.tokens.grounder import CausalTokenGrounder
 from neurologic.rules.base import RuleClassifier
@@ -21,6 +23,8 @@ def upgrade(estimator: Estimator) -> None:
         return
     if estimator._class_weights is None and len(estimator.classes_) == 2:
         _add_class_weights(estimator)
+    if isinstance(estimator, TableGrounder):
+        estimator._summary = ColumnSummary(values=estimator.__dict__.pop("_values", None))
     if isinstance(estimator, CausalTokenGrounder):
         _regrade_words(estimator)
     if isinstance(estimator, LexiconGrounder) and "favours" not in estimator.lexicon_:

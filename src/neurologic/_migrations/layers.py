@@ -43,7 +43,7 @@ def upgraded_layer(network: Network, layer: Layer) -> Layer:
     batch_first = getattr(getattr(source, "self_attn", source), "batch_first", True)
     layout = GuessedLayout(sequence_first=range(3, 9) if batch_first is False else ())
     if isinstance(source, _CONVOLUTIONS):
-        every = [one for one in network.module.modules() if isinstance(one, _CONVOLUTIONS)]
+        every = [part for part in network.module.modules() if isinstance(part, _CONVOLUTIONS)]
         in_series = len(every) < 2 or every[-2].out_channels == every[-1].in_channels
         channels = source.out_channels if in_series and layer.reads_input else None
         layout = GuessedLayout(channels=channels, channels_first=range(3, 9))

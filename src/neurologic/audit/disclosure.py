@@ -27,7 +27,7 @@ def quotable_columns(context: AuditContext) -> list[str]:
     last = context.last
     confidential: frozenset[str] = frozenset()
     if isinstance(last, TableGrounder) and not (context.earlier or last.has_described_columns):
-        confidential = last.confidential_columns()
+        confidential = last.column_summary().confidential
     names = _quotable(context, context.columns, confidential)
     if context.network_predicates is None:
         return [name for name in names if name in context.rules.columns]
@@ -51,7 +51,7 @@ def quotable_table(context: AuditContext, raw_names: list[str]) -> Rows | None:
     """Return the columns that a report may describe rows by: the user's own, or the raw ones."""
     if isinstance(last := context.last, TableGrounder) and last.has_described_columns:
         rows = context.rule_rows
-        names = _quotable(context, rows, last.confidential_columns())
+        names = _quotable(context, rows, last.column_summary().confidential)
         return Rows(rows.frame(names)) if names else None
     return Rows(context.columns.frame(raw_names)) if raw_names else None
 

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
 from markupsafe import Markup
 
 from neurologic._utils.checks import as_list, check_row_order
+from neurologic._utils.weights import check_weights
 from neurologic.logic import Clause, RuleSet
 from neurologic.logic.rows import Scalar
 from neurologic.models.adapters.datasets import as_rows
@@ -13,7 +16,7 @@ from neurologic.predicates.fit_summary import FitSummary
 from neurologic.predicates.predicate_set import PredicateSet
 from neurologic.predicates.truth_table import Provenance, provenance_of
 from neurologic.rules.assessment import Stage
-from neurologic.rules.base import RuleClassifier, named_where_used, names_of
+from neurologic.rules.base import RuleClassifier, named_where_used, names_of, target_of
 
 SURROGATE = "plain surrogate"
 
@@ -38,8 +41,8 @@ class Grounder(RuleClassifier):
     _surrogate: RuleSet | None = None  # plain rules of the same size, from the same rows
     surrogate_name = ""
 
-    def _start_fit(self, X: Any, y: Any, sample_weight: Any) -> Provenance:
-        """Take over what the earlier steps handed on."""
+    def _start_fit(self, X: Any, y: Any, weights: Any) -> tuple[Provenance, np.ndarray, np.ndarray]:
+        """Take over what the earlier steps handed on. Return it, each row's target and weight."""
         provenance = provenance_of(X)
         if provenance is None or provenance.hidden_rules is None:
             name = type(self).__name__
@@ -48,10 +51,10 @@ class Grounder(RuleClassifier):
                 f"make_pipeline(PredicateExtractor(model), DNFRuleLearner(), {name}()).fit(X). A "
                 "table that was sliced or converted no longer carries the rows."
             )
-        check_row_order(provenance.rows.index, sample_weight=sample_weight)
+        check_row_order(provenance.rows.index, sample_weight=weights)
         self._predicate_set, self.hidden_rules_ = provenance.predicate_set, provenance.hidden_rules
-        self._fit_summary = FitSummary.on(provenance.rows, y, sample_weight)
-        return provenance
+        self._fit_summary = FitSummary.on(provenance.rows, y, weights)
+        return provenance, target_of(self, provenance, y, len(X)), check_weights(weights, len(X))
 
     def rule_input(self, X: Any) -> Any:
         if (provenance := provenance_of(X)) is not None:
@@ -78,9 +81,8 @@ class Grounder(RuleClassifier):
 
     def _check_predicates(self, table: Any) -> None:
         """The hidden rules would run on another fit's truth table too, and mean nothing."""
-        if (provenance := provenance_of(table)) is not None and not provenance.predicate_set.equals(
-            self._predicate_set
-        ):
+        provenance = provenance_of(table)
+        if provenance is not None and not provenance.predicate_set.equals(self._predicate_set):
             raise ValueError(
                 "This truth table holds other predicates than were grounded, as after a refit that "
                 f"was interrupted. Refit the {type(self).__name__} too."
@@ -94,9 +96,7 @@ class Grounder(RuleClassifier):
             return known
         if isinstance(classes, str) or not as_list(classes):
             raise ValueError(f"classes must be a list with at least one item, got {classes!r}.")
-        labels = list(
-            dict.fromkeys(self._predicate_set.classes.translate(as_list(classes)).tolist())
-        )
+        labels = pd.unique(self._predicate_set.classes.translate(as_list(classes))).tolist()
         if absent := [label for label in labels if label not in known]:
             raise ValueError(
                 f"The classes {absent} have no predicates. Choose from {known!r:.300}."

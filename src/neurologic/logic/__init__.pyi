@@ -1,4 +1,4 @@
-from .abstention import Certificate as Certificate, Familiar as Familiar, LeadBelow as LeadBelow
+from .abstention import Certificate as Certificate, Familiar as Familiar
 from .clause import Clause as Clause, Condition as Condition
 from .conditions import (
     AtLeast as AtLeast,
@@ -14,6 +14,7 @@ from .conditions import (
 from .formulas import Call as Call, Column as Column, Formula as Formula, Sum as Sum
 from .lexicons import (
     HasAny as HasAny,
+    LeadBelow as LeadBelow,
     Line as Line,
     MostPoints as MostPoints,
     Points as Points,

@@ -1,4 +1,4 @@
-"""What rules need in order to abstain: the conditions for it, a measure, and a certificate."""
+"""What rules need in order to abstain: a condition for it, a measure, and a certificate."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import pandas as pd
 
 from neurologic._display.formats import listed
 from neurologic.logic.conditions import Negatable
-from neurologic.logic.lexicons import Line, LinePart, Points
+from neurologic.logic.lexicons import Line, LinePart
 from neurologic.logic.rows import Rows, Scalar
 
 
@@ -40,37 +40,6 @@ class Familiar(Negatable):
 
     def __str__(self) -> str:
         return f"the row is {'not ' if self.negated else ''}[familiar]"
-
-
-@dataclass(frozen=True)
-class LeadBelow(Negatable):
-    """The highest score of ``points`` leads the next by fewer points than ``limit``."""
-
-    points: Points
-    limit: int
-    negated: bool = False
-
-    def __post_init__(self) -> None:
-        if len(self.points.names) < 2 or not 0 < self.limit < 2**63:
-            raise ValueError("LeadBelow needs two or more scores, and a positive 64-bit limit.")
-
-    @property
-    def reads_text(self) -> bool:  # type: ignore[override]
-        return bool(self.points.lengths)
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self.points.columns
-
-    def holds(self, rows: Rows) -> np.ndarray:
-        if (key := (self.points, "lead")) not in rows.winners:
-            rows.winners[key] = np.diff(np.sort(self.points.totals(rows))[:, -2:])[:, 0]
-        return (rows.winners[key] < self.limit) != self.negated
-
-    def __str__(self) -> str:
-        if self.points.lines and len(scored := self.points.scored) == 1:
-            return f"abs([{scored[0]}]) {'>=' if self.negated else '<'} {self.limit}"
-        return f"the top score leads by {'at least' if self.negated else 'under'} {self.limit}"
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from neurologic.logic.abstention import Familiar, LeadBelow
+from neurologic.logic.abstention import Familiar
 from neurologic.logic.conditions import AtLeast, Compare, HasWord, IsMissing, IsTrue, OneOf
 from neurologic.logic.formulas import show_number
-from neurologic.logic.lexicons import HasAny, MostPoints, Points, ValueBelow
+from neurologic.logic.lexicons import HasAny, LeadBelow, MostPoints, OverPoints, Points, ValueBelow
 from neurologic.logic.rows import Rows, Scalar
 
-OverPoints = MostPoints | ValueBelow | LeadBelow
-Condition = (
-    Compare | OneOf | IsMissing | IsTrue | AtLeast | HasWord | HasAny | OverPoints | Familiar
-)
+_OnColumns = Compare | OneOf | IsMissing | IsTrue | AtLeast
+Condition = _OnColumns | HasWord | HasAny | MostPoints | ValueBelow | LeadBelow | Familiar
 
 
 @dataclass(frozen=True)

@@ -46,10 +46,8 @@ def printed_rules(
     conditions = conditions_in([clause for clause in clauses if clause.label is not None])
     scores = [condition.name for condition in conditions if isinstance(condition, MostPoints)]
     if len(clauses) > _MANY_SCORES and len(scores) == len(conditions):
-        numbered = [
-            *numbered[: max(len(clauses) - len(scores) - 1, 0) + _SCORES_SHOWN],
-            numbered[-1],
-        ]
+        n_abstaining = max(len(clauses) - len(scores) - 1, 0)  # they come first
+        numbered = [*numbered[: n_abstaining + _SCORES_SHOWN], numbered[-1]]
         left_out = f"{len(clauses) - len(numbered):,} such clauses before the last are not shown."
         hidden = set(scores[_SCORES_SHOWN:])
         notes = [note for note in notes if note.name not in hidden]

@@ -78,9 +78,9 @@ class Line:
         return tuple(dict.fromkeys(name for part in self.conditions for name in part.columns))
 
     def holds(self, rows: Rows) -> np.ndarray:
-        if self not in rows.winners:  # every class's score asks
-            rows.winners[self] = np.all([part.holds(rows) for part in self.conditions], axis=0)
-        return rows.winners[self]
+        if self not in rows.computed:  # every class's score asks
+            rows.computed[self] = np.all([part.holds(rows) for part in self.conditions], axis=0)
+        return rows.computed[self]
 
     def __str__(self) -> str:
         return " and ".join(map(str, self.conditions))
@@ -151,7 +151,7 @@ class Points:
         """The names, without the first of two if it stays at 0. One score then says it all."""
         first = self.names[0]
         is_idle = len(self.names) == 2 and not (self.awards[first] or self.start[first])
-        return self.names[is_idle:]
+        return self.names[1:] if is_idle else self.names
 
     def value(self, total: Any) -> Any:
         """Return what some points stand for. It divides, since a float holds 10 but not 0.1."""
@@ -179,15 +179,15 @@ class Points:
 
     def winners(self, rows: Rows) -> np.ndarray:
         """Return the position of each row's highest score. It is cached for all clauses."""
-        if self not in rows.winners:
+        if self not in rows.computed:
             highest = self._total(self.names[0], rows)
             winners = np.zeros(len(rows), dtype=int)
             for position, name in enumerate(self.names[1:], 1):  # one score at a time, for memory
                 total = self._total(name, rows)
                 winners[total > highest] = position
                 highest = np.maximum(highest, total)
-            rows.winners[self] = winners
-        return rows.winners[self]
+            rows.computed[self] = winners
+        return rows.computed[self]
 
     def _total(self, name: str, rows: Rows) -> np.ndarray:
         total = np.full(len(rows), self.start[name])
@@ -201,8 +201,22 @@ class Points:
         return dict.fromkeys(chain.from_iterable(self.awards.values()))
 
 
+class OverPoints(Negatable):
+    """The base of conditions on a table of points."""
+
+    points: Points
+
+    @property
+    def reads_text(self) -> bool:  # type: ignore[override]
+        return bool(self.points.lengths)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.points.columns
+
+
 @dataclass(frozen=True)
-class MostPoints(Negatable):
+class MostPoints(OverPoints):
     """The score of this ``name`` has the most ``points``. Of equal scores, the first wins."""
 
     name: str
@@ -215,14 +229,6 @@ class MostPoints(Negatable):
         if self.points.exponent is not None:
             raise ValueError("These points stand for a number. Test it with ValueBelow.")
 
-    @property
-    def reads_text(self) -> bool:  # type: ignore[override]
-        return bool(self.points.lengths)
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self.points.columns
-
     def holds(self, rows: Rows) -> np.ndarray:
         return (self.points.winners(rows) == self.points.names.index(self.name)) != self.negated
 
@@ -233,7 +239,7 @@ class MostPoints(Negatable):
 
 
 @dataclass(frozen=True)
-class ValueBelow(Negatable):
+class ValueBelow(OverPoints):
     """The score of ``points`` that stand for a number has fewer points than ``limit``."""
 
     points: Points
@@ -244,16 +250,35 @@ class ValueBelow(Negatable):
         if self.points.exponent is None or self.points.lengths or abs(self.limit) >= 2**63:
             raise ValueError("ValueBelow needs lines with an exponent, and a limit within 64 bits.")
 
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self.points.columns
-
     def holds(self, rows: Rows) -> np.ndarray:
         return (self.points.totals(rows)[:, 0] < self.limit) != self.negated
 
     def __str__(self) -> str:
         limit = show_number(self.points.value(self.limit))
         return f"[{self.points.names[0]}] {'>=' if self.negated else '<'} {limit}"
+
+
+@dataclass(frozen=True)
+class LeadBelow(OverPoints):
+    """The highest score of ``points`` leads the next by fewer points than ``limit``."""
+
+    points: Points
+    limit: int
+    negated: bool = False
+
+    def __post_init__(self) -> None:
+        if len(self.points.names) < 2 or not 0 < self.limit < 2**63:
+            raise ValueError("LeadBelow needs two or more scores, and a positive 64-bit limit.")
+
+    def holds(self, rows: Rows) -> np.ndarray:
+        if (key := (self.points, "lead")) not in rows.computed:
+            rows.computed[key] = np.diff(np.sort(self.points.totals(rows))[:, -2:])[:, 0]
+        return (rows.computed[key] < self.limit) != self.negated
+
+    def __str__(self) -> str:
+        if self.points.lines and len(scored := self.points.scored) == 1:
+            return f"abs([{scored[0]}]) {'>=' if self.negated else '<'} {self.limit}"
+        return f"the top score leads by {'at least' if self.negated else 'under'} {self.limit}"
 
 
 def _check_entries(entries: Iterable[object]) -> None:

@@ -6,10 +6,9 @@ from functools import cache
 from itertools import chain
 from typing import Any
 
-from neurologic.logic.abstention import LeadBelow
 from neurologic.logic.clause import Clause, conditions_in, points_in
 from neurologic.logic.conditions import AtLeast, Concept, Fires, Named
-from neurologic.logic.lexicons import MostPoints, Points
+from neurologic.logic.lexicons import LeadBelow, MostPoints, Points, ValueBelow
 
 
 def predicates_in(clauses: Sequence[Clause]) -> Iterator[Fires]:
@@ -27,23 +26,22 @@ def with_names(clauses: Sequence[Clause], names: Mapping[str, str]) -> tuple[Cla
 
     @cache  # all clauses share one table of points
     def named(part: Any) -> Any:
-        if isinstance(part, Concept) and names.get(part.column, part.name) != part.name:
-            return replace(part, name=names[part.column], name_precision=None)
         if isinstance(part, Concept):
-            return part
+            name = names.get(part.column, part.name)
+            return part if name == part.name else replace(part, name=name, name_precision=None)
         if isinstance(part, Fires) and part.column in names:
             test = part.column, part.neuron, part.threshold
             return Named(*test, names[part.column], negated=part.negated)
         if isinstance(part, AtLeast):
             return replace(part, members=tuple(map(named, part.members)))
-        if isinstance(part, MostPoints | LeadBelow):
+        if isinstance(part, MostPoints | ValueBelow | LeadBelow):
             return replace(part, points=named(part.points))
         if isinstance(part, Points):
             awards = {
                 name: {named(member): points for member, points in score.items()}
                 for name, score in part.awards.items()
             }
-            return Points(awards, part.start, part.unseen)
+            return replace(part, awards=awards)
         return part
 
     renamed = tuple(replace(c, conditions=tuple(map(named, c.conditions))) for c in clauses)

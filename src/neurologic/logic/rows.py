@@ -78,7 +78,7 @@ class Rows:
         self._numbers: dict[str, np.ndarray] = {}
         self._truths: dict[str, np.ndarray] = {}
         self._categories: dict[str, tuple[np.ndarray, list[Scalar]]] = {}
-        self.winners: dict[object, np.ndarray] = {}  # by table of points
+        self.computed: dict[object, np.ndarray] = {}  # for lines and points, which clauses share
 
     def __len__(self) -> int:
         return len(self.inputs)

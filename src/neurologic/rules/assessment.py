@@ -17,6 +17,7 @@ from neurologic.rules.measures import balanced_agreement, majority
 LINEAR, MAJORITY, NETWORK = "linear model", "majority baseline", "network"
 
 _NOTABLE_LEAD = 0.01
+_BRIEF_COLUMNS = "(answered|fidelity|accuracy|clauses|conditions|length|r_squared)$"
 
 
 class Classifier(Protocol):
@@ -86,8 +87,7 @@ class Assessment:
     def brief_table(self) -> pd.DataFrame:
         """Leave out the intervals and the network."""
         table = self.table().drop(index=NETWORK, errors="ignore")
-        table = table.filter(regex="(answered|fidelity|accuracy|clauses|conditions|length)$")
-        return table.astype({"clauses": int, "conditions": int})
+        return table.filter(regex=_BRIEF_COLUMNS).astype({"clauses": int, "conditions": int})
 
     def _scores(self, predicted: np.ndarray, indices: np.ndarray | slice) -> dict[str, float]:
         expected = self.expected[indices]

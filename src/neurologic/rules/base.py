@@ -18,6 +18,7 @@ from neurologic.logic import Clause, Named, RuleSet
 from neurologic.logic.display import printed_rules
 from neurologic.logic.naming import predicates_in
 from neurologic.logic.rows import Rows, Scalar
+from neurologic.logic.window import Window
 from neurologic.models.adapters.datasets import as_rows
 from neurologic.predicates.classes import check_labels
 from neurologic.predicates.concepts.explanation import explain_by_concepts
@@ -34,6 +35,7 @@ class RuleClassifier(ClassifierMixin, Step):
 
     rules_: RuleSet
     _class_weights: np.ndarray | None = None  # of the training rows, by deciding clause and class
+    _window: Window | None = None  # the part of each text that the model reads
     unit = "predicate"
     _constant_advice = "Allow more or longer clauses, or try a later layer or more rows."
 
@@ -73,9 +75,8 @@ class RuleClassifier(ClassifierMixin, Step):
         fitted = self._predicate_set
         if self.unit == "predicate" and fitted is not None and fitted.concepts is not None:
             table = self._with_provenance(X)
-            return explain_by_concepts(
-                self.rules_, fitted, self.rule_input(table), provenance_of(table)
-            )
+            rows = self.rule_input(table)
+            return explain_by_concepts(self.rules_, fitted, rows, provenance_of(table))
         return self.rules_.explain(self.rule_input(X))
 
     def score(
@@ -102,7 +103,7 @@ class RuleClassifier(ClassifierMixin, Step):
         DataFrame
             A row per stage, with ``fidelity``, ``balanced_fidelity``, ``clauses``, ``conditions``
             and ``length``. Where no network predicts, ``y`` is needed, and the first two are
-            named ``accuracy`` and ``balanced_accuracy``.
+            named ``accuracy`` and ``balanced_accuracy``. A regressor's card adds ``r_squared``.
         """
         check_is_fitted(self)
         X = self._with_provenance(X)
@@ -113,7 +114,9 @@ class RuleClassifier(ClassifierMixin, Step):
                 "little. If any step comes before the PredicateExtractor, the rows must go through "
                 "it too: call neurologic.evaluate(pipe, X), or pass pipe[:-1].transform(X)."
             )
-        return Assessment.of(self.stages(X), expected, truth, name).brief_table()
+        assessment = Assessment.of(self.stages(X), expected, truth, name)
+        assessment.values = self.estimates(X)
+        return assessment.brief_table()
 
     def reference_labels(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray | None, str]:
         """Return what the rules should give, any true labels besides, and the measure's name."""
@@ -128,6 +131,10 @@ class RuleClassifier(ClassifierMixin, Step):
 
     def baselines(self, X: Any) -> dict[str, Stage]:
         """Do the same for any simpler rules that these ought to beat."""
+        return {}
+
+    def estimates(self, table: Any) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """For each stage that estimates a regressor's output, return that and the estimates."""
         return {}
 
     def rule_input(self, X: Any) -> Any:
@@ -173,7 +180,7 @@ class RuleClassifier(ClassifierMixin, Step):
     def _rule_set(
         self, clauses: Sequence[Clause], rows: Rows, target: np.ndarray, weights: np.ndarray
     ) -> RuleSet:
-        rules = RuleSet(tuple(clauses), rows.columns, self._class_names, rows.nlp)
+        rules = RuleSet(tuple(clauses), rows.columns, self._class_names, rows.nlp, self._window)
         return rules.measured(rows, target, weights)
 
     @property

@@ -49,7 +49,7 @@ def _by_precision(rules: RuleSet, n_fitted: int) -> list[list[Clause]]:
     versions = []
     for cutoff in levels[:: math.ceil(len(levels) / _MOST_CUTOFFS)]:
         pairs = zip(rules.clauses, trust >= cutoff, strict=True)
-        *clauses, default = (one if kept else replace(one, label=None) for one, kept in pairs)
+        *clauses, default = (c if is_kept else replace(c, label=None) for c, is_kept in pairs)
         while clauses and clauses[-1].label is None and default.label is None:
             clauses.pop()
         versions.append([*clauses, default])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -33,6 +33,7 @@ _MANY_CLASSES = 300
 _WORTH_A_WARNING = 0.1
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class DNFRuleLearner(TransformerMixin, RuleClassifier):
     """Learn a decision list over the predicates of a truth table.
 
@@ -77,20 +78,11 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
     otherwise other  [covers 75.0%, precision 100.0%]
     """
 
-    def __init__(
-        self,
-        *,
-        method: str = "tree",
-        max_clauses: int | None = None,
-        max_length: int | None = None,
-        min_length: int = 3,
-        random_state: Seed = None,
-    ) -> None:
-        self.method = method
-        self.max_clauses = max_clauses
-        self.max_length = max_length
-        self.min_length = min_length
-        self.random_state = random_state
+    method: str = "tree"
+    max_clauses: int | None = None
+    max_length: int | None = None
+    min_length: int = 3
+    random_state: Seed = None
 
     @all_or_nothing
     def fit(
@@ -177,10 +169,10 @@ class DNFRuleLearner(TransformerMixin, RuleClassifier):
         labels = np.unique(target).tolist()
         names = {label: str(self._class_names.get(label, label)) for label in labels}
         if jointly and len(labels) <= JOINT_CLASSES and len(conditions) <= JOINT_PREDICATES:
-            return joint_points(conditions, names, sets.rows, target, sets.weights)
+            return joint_points(conditions, names, sets, target)
         columns = self._columns_by_class(target, sets)
         groups = {label: [conditions[i] for i in columns.get(label, ())] for label in labels}
-        return naive_points(groups, names, sets.rows, target, sets.weights)
+        return naive_points(groups, names, sets, target)
 
     def _learn(self, target: np.ndarray, sets: RowSets) -> list[Clause]:
         if self.method == "points":

@@ -6,6 +6,8 @@ import pandas as pd
 from neurologic.logic import Clause, RuleSet
 from neurologic.logic.abstention import agreement
 
+FEWEST_TO_HOLD_OUT = 50  # rows
+
 
 def balanced_agreement(expected: np.ndarray, predicted: np.ndarray) -> float:
     """Return the mean, over the expected classes, of the fraction of answers that agree."""
@@ -20,6 +22,12 @@ def balancing_weights(codes: np.ndarray, balance: float, counts: np.ndarray) -> 
     sizes = np.bincount(codes, counts)
     balanced = balance / (np.count_nonzero(sizes) * sizes[codes])
     return counts * ((1 - balance) / sizes.sum() + balanced)
+
+
+def held_out_rows(codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draw a fifth of each class's rows, and return their positions."""
+    shuffled = rng.permutation(len(codes))
+    return shuffled[codes[shuffled].argsort(kind="stable")][2::5]
 
 
 def smallest_good_size(scores: np.ndarray, n_rows: int) -> int:

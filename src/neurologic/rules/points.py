@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 
 from neurologic.logic import Clause, IsTrue, MostPoints, Points
-from neurologic.logic.rows import Rows, Scalar
+from neurologic.logic.rows import Scalar
+from neurologic.logic.simplify import RowSets
 from neurologic.rules.logistic import sparse_logistic
+from neurologic.rules.patterns import Groups
 
 JOINT_CLASSES, JOINT_PREDICATES = 30, 1000  # the most for which a joint fit is affordable
 _JOINT_ROWS = 20_000
@@ -26,23 +28,20 @@ def clauses_for(points: Points, labels: Sequence[Scalar], default: int = -1) -> 
 
 
 def joint_points(
-    predicates: Sequence[IsTrue],
-    names: Mapping[Scalar, str],
-    rows: Rows,
-    target: np.ndarray,
-    weights: np.ndarray,
+    predicates: Sequence[IsTrue], names: Mapping[Scalar, str], sets: RowSets, target: np.ndarray
 ) -> list[Clause]:
     """Fit all classes' points together, so that shared evidence counts once.
 
     A class may get points from any predicate that holds more often in it than elsewhere.
     """
     codes = pd.Index(names).get_indexer(target)
-    held = np.array([np.bincount(codes, weights * one.holds(rows)) for one in predicates])
-    sizes = np.bincount(codes, weights)
+    columns = [predicate.holds(sets.rows) for predicate in predicates]
+    held = np.array([np.bincount(codes, sets.weights * column) for column in columns])
+    sizes = np.bincount(codes, sets.weights)
     is_evidence = held / sizes > held.sum(1, keepdims=True) / sizes.sum() + 1e-9
 
-    sample, weights = _sample(codes, weights)
-    truth = np.column_stack([predicate.holds(rows)[sample] for predicate in predicates])
+    sample, weights = _sample(codes, sets.weights)
+    truth = np.column_stack([column[sample] for column in columns])
     wanted = np.eye(len(names))[codes[sample]]
     points, starts = sparse_logistic(truth, wanted, weights, is_evidence, 1 / _POINTS_PER_LOGIT)
     awards = {
@@ -67,11 +66,7 @@ def _largest_first(predicates: Sequence[IsTrue], points: np.ndarray) -> dict[IsT
 
 
 def naive_points(
-    groups: Mapping[Scalar, Sequence[IsTrue]],
-    names: Mapping[Scalar, str],
-    rows: Rows,
-    target: np.ndarray,
-    weights: np.ndarray,
+    groups: Groups, names: Mapping[Scalar, str], sets: RowSets, target: np.ndarray
 ) -> list[Clause]:
     """Give each predicate its log odds ratio for its class as points, as naive Bayes would.
 
@@ -79,23 +74,23 @@ def naive_points(
     So the prior is counted several times too, as often as agrees best with the target.
     """
     awards, starts = {}, {}
-    highest = np.full((len(_PRIOR_WEIGHTS), len(rows)), -np.inf)
+    highest = np.full((len(_PRIOR_WEIGHTS), len(target)), -np.inf)
     is_right = np.zeros(highest.shape, dtype=bool)
     for label, members in groups.items():
         in_class = target == label
         name = names[label]
-        held = [member.holds(rows) for member in members]
-        points, if_none_holds = _evidence(held, in_class, weights)
+        held = [member.holds(sets.rows) for member in members]
+        points, if_none_holds = _evidence(held, in_class, sets.weights)
         awards[name] = _largest_first(members, points)
 
-        log_prior = np.log(np.average(in_class, weights=weights) * len(groups))
+        log_prior = np.log(np.average(in_class, weights=sets.weights) * len(groups))
         starts[name] = np.rint(_POINTS_PER_LOGIT * (_PRIOR_WEIGHTS * log_prior + if_none_holds))
         earned = sum(award * column for award, column in zip(points, held, strict=True))
         totals = starts[name][:, None] + earned
         np.copyto(is_right, in_class, where=totals > highest)
         np.maximum(highest, totals, out=highest)
 
-    best = (is_right @ weights).argmax()
+    best = (is_right @ sets.weights).argmax()
     table = Points(awards, {name: int(start[best]) for name, start in starts.items()})
     return clauses_for(table, list(groups))
 

@@ -42,9 +42,8 @@ def name_concepts(pipeline: Fitted, names: Mapping[int | str, str]) -> Fitted:
             "name_concepts takes a pipeline that was fitted with concepts, as with "
             "PredicateExtractor(model, concepts=64). To name neurons, use rules_.named({...})."
         )
-    if not all(
-        step.fitted_predicates() and fitted.equals(step.fitted_predicates()) for step in steps
-    ):
+    of_steps = [step.fitted_predicates() for step in steps]
+    if not all(other and fitted.equals(other) for other in of_steps):
         raise ValueError("These steps were fitted on different predicates. Fit the pipeline again.")
     renamed = _renamed(fitted, _all_names(fitted, names))
     for step in steps:
@@ -72,9 +71,8 @@ def _renamed(fitted: PredicateSet, texts: pd.Series) -> PredicateSet:
     is_changed = (texts != fitted.concepts["name"]).to_numpy()[fitted.neurons]
     precisions = fitted.predicates["name_precision"].mask(is_changed)
     predicates = fitted.predicates.assign(name_precision=precisions)
-    printed = dict(
-        zip(fitted.conditions, predicate_names(predicates, texts.to_dict()), strict=True)
-    )
+    names = predicate_names(predicates, texts.to_dict())
+    printed = dict(zip(fitted.conditions, names, strict=True))
     (clause,) = with_names([Clause(tuple(fitted.conditions.values()), True)], printed)
     conditions = {part.column: part for part in clause.conditions if isinstance(part, Fires)}
     concepts = fitted.concepts.assign(name=texts)

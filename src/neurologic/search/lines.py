@@ -15,6 +15,7 @@ from neurologic.search.kernels import BINS
 from neurologic.search.objective import RIDGE
 
 _OTHER, _MISSING = BINS - 2, BINS - 1  # the first holds the categories that no rule names
+_NUMERIC_KEYS = np.array([[np.arange(BINS)], [np.arange(1, BINS + 1) % BINS]])  # for two orders
 _PARENTS = 12  # of the card's own conditions, in each round
 _MEDIANS = 3
 _SINGLES = 16
@@ -132,9 +133,8 @@ class BinnedTable:
         for feature in rng.permutation(len(self.names))[: _MEDIANS + _PARENTS - len(parents)]:
             counts = self.counts[feature]
             middle = np.abs(counts.cumsum() - counts.sum() / 2).argmin()
-            parents.append(
-                self.split(feature, np.arange(BINS) <= middle * self.is_numeric[feature])
-            )
+            last = middle if self.is_numeric[feature] else 0  # or else the commonest category
+            parents.append(self.split(feature, np.arange(BINS) <= last))
         return parents
 
     def _shifted(self, line: Splits, rng: np.random.Generator) -> Iterator[Splits]:
@@ -162,9 +162,7 @@ class BinnedTable:
         features = np.arange(len(self.names))
         effects = effects[(effects * gradient).sum(2).argmax(0), features]
         keys = np.where(self.can_name, [effects, -effects], np.inf)
-        keys[:, self.is_numeric] = np.array([np.arange(BINS), np.arange(1, BINS + 1) % BINS])[
-            :, None
-        ]
+        keys[:, self.is_numeric] = _NUMERIC_KEYS
         orders = keys.argsort(2, kind="stable")
         gain, weight = (x[:, features[:, None], orders].cumsum(3) for x in (gradient, curvature))
         gains = (gain**2 / (weight * (1 - weight / total[:, None]) + RIDGE)).sum(0)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from neurologic._utils.progress import progress_bar
 from neurologic.logic import Clause
-from neurologic.rules.measures import balanced_agreement, smallest_good_size
+from neurologic.rules import measures
 from neurologic.search.cuts import Cuts
 from neurologic.search.local_search import Rules, Search
 
@@ -18,8 +18,6 @@ _FEW_FEATURES = 24
 _PATIENCE = 100
 _WORK_PER_SIZE = 1 / 12  # as a fraction of _WORK, where the size is chosen
 _WORK_AT_CHOSEN_SIZE = 1 / 5
-_HELD_OUT_FRACTION = 0.2
-_FEWEST_TO_HOLD_OUT = 50
 _SIZES_WITHOUT_GAIN = 2
 _TRIMMING_COST = 0.005
 _CURVE_COLUMNS = ["clauses", "conditions", "fidelity", "balanced_fidelity"]
@@ -49,11 +47,9 @@ class Refinement:
         The real rows come first. ``origins`` gives the real row that each row stands near, so that
         a held-out row's synthetic neighbours are held out with it.
         """
-        if n_real < _FEWEST_TO_HOLD_OUT:
+        if n_real < measures.FEWEST_TO_HOLD_OUT:
             return self.at_size(2 * len(self.labels)), None
-        shuffled = self.cuts.rng.permutation(n_real)
-        by_class = shuffled[self.codes[shuffled].argsort(kind="stable")]
-        held_real = by_class[2 :: round(1 / _HELD_OUT_FRACTION)]
+        held_real = measures.held_out_rows(self.codes[:n_real], self.cuts.rng)
         held = np.isin(origins, held_real)
         weights = np.where(held, 0, self.weights)
         search = self._search(weights / weights.sum())
@@ -71,10 +67,11 @@ class Refinement:
                 lists.append(rules := search.explore(rules, size, until, patience=8))
                 predicted, expected = search.predict(rules)[held], self.codes[held]
                 scores.append(np.average(predicted == expected, weights=self.weights[held]))
-                fidelities = np.mean(predicted == expected), balanced_agreement(expected, predicted)
-                records.append((len(rules), sum(len(rule.atoms) for rule in rules), *fidelities))
+                length = sum(len(rule.atoms) for rule in rules)
+                balanced = measures.balanced_agreement(expected, predicted)
+                records.append((len(rules), length, np.mean(predicted == expected), balanced))
                 bar.update()
-                best = smallest_good_size(np.array(scores), n_effective)
+                best = measures.smallest_good_size(np.array(scores), n_effective)
                 if len(scores) - best > _SIZES_WITHOUT_GAIN:
                     break
         curve = pd.DataFrame(records, columns=_CURVE_COLUMNS)

@@ -3,9 +3,10 @@
 import numpy as np
 from scipy import sparse
 
+from neurologic.logic.kinds import Kinds, kinds_of
 from neurologic.logic.rows import Rows
 
-SEARCH_COLUMNS = 48
+_SEARCH_COLUMNS = 48
 _SCREENING_ROWS = 5000
 _SCALING_ROWS = 300
 _MAX_PAIRED = 1500
@@ -18,6 +19,12 @@ def standardised(values: np.ndarray) -> np.ndarray:
     centred = np.where(known, values, 0)
     centred = np.where(known, centred - centred.sum(1, keepdims=True) / count, 0)
     return centred / np.maximum(np.sqrt((centred**2).sum(1, keepdims=True) / count), 1e-300)
+
+
+def columns_to_search(rows: Rows, codes: np.ndarray) -> Kinds:
+    """Return the numeric columns that say most about the class codes, and all categorical ones."""
+    numeric, categorical = kinds_of(rows)
+    return Kinds(by_relevance(rows, numeric, codes, _SEARCH_COLUMNS), categorical)
 
 
 def by_relevance(rows: Rows, names: list[str], codes: np.ndarray, count: int) -> list[str]:

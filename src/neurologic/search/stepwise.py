@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -22,11 +21,6 @@ _SWAPS = 6
 _SWAP_COST = 0.05
 _TESTED_ROWS = 8000
 _ROUNDING_LOSS = 2e-4  # the fraction of the loss that a shorter threshold may add
-
-
-class Card(NamedTuple):
-    lines: list[Line]
-    coefficients: np.ndarray  # (scores, the start and then each line)
 
 
 @dataclass
@@ -47,8 +41,8 @@ class Stepwise:
         start = np.zeros((len(self.objective.targets), 1), np.float32)
         self.coefficients = self.objective.fitted(self.design, start, steps=10)
 
-    def search(self, max_lines: int) -> Card:
-        """Grow the card beyond its size, shrink it, and then swap lines while that helps."""
+    def search(self, max_lines: int) -> tuple[list[Line], np.ndarray]:
+        """Grow the card beyond its size, shrink it, and swap lines. Return them, with weights."""
         largest = math.ceil(_OVERGROWTH * max_lines)
         fractions = np.linspace(0, 1, _GROWING_ROUNDS + 1)[1:] ** 1.5  # the first lines matter most
         growing = np.unique(np.ceil(fractions * largest).astype(int)).tolist()
@@ -65,7 +59,9 @@ class Stepwise:
             beside = self.table.neighbours(split)
             return self.table.condition(split, beside and threshold(split.feature, *beside))
 
-        return Card([Line(tuple(map(written, line))) for line in self.lines], self.coefficients)
+        lines = [Line(tuple(map(written, line))) for line in self.lines]
+        distinct = list(dict.fromkeys(lines))  # two can become one as their thresholds are rounded
+        return distinct, self.coefficients[:, [0, *(1 + lines.index(line) for line in distinct)]]
 
     def _round(self, n_added: int, size: int) -> None:
         """Choose among candidates by a quadratic model of the loss, and refit on all the rows."""
@@ -89,9 +85,8 @@ class Stepwise:
         design, loss = design_of(lines, self.bins), self.objective.loss
         start = min(model.solution(chosen), present[:, chosen], key=lambda c: loss(design, c))
         coefficients = self.objective.fitted(design, start, steps=2)
-        if len(self.lines) > size or loss(design, coefficients) < loss(
-            self.design, self.coefficients
-        ):
+        is_better = loss(design, coefficients) < loss(self.design, self.coefficients)
+        if is_better or len(self.lines) > size:
             self.lines, self.design, self.coefficients = lines, design, coefficients
 
     def _telling_rows(self) -> tuple[np.ndarray, np.ndarray]:

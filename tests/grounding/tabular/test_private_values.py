@@ -65,7 +65,7 @@ def test_a_price_that_looks_like_an_identifier_is_changed():
     X = TABLE.assign(price=np.random.default_rng(0).integers(150_000, 900_000, 400))
     pipe = fitted(lambda t: (t["a"] > 0) | (t["price"] > 890_000), X, max_clauses=2)
     assert 890_000 < change_for(pipe, X)["price"] < 891_000
-    assert not np.isin(pipe[-1]._values["price"].values, X["price"]).any()
+    assert not np.isin(pipe[-1].column_summary().values["price"].values, X["price"]).any()
 
 
 def test_a_category_of_weightless_rows_is_tried_and_a_missing_value_is_not():

@@ -110,7 +110,7 @@ def counterfactuals(
 def _training_values(context: AuditContext) -> Values | None:
     """Return what the grounder kept, under the names that X's columns have."""
     last = context.last
-    kept = last.counterfactual_values() if isinstance(last, TableGrounder) else None
+    kept = last.column_summary().values if isinstance(last, TableGrounder) else None
     if kept is None or context.earlier:
         return None
     pairs = context.names_by_fitted_name.items()
@@ -144,7 +144,7 @@ def _require_every_value(context: AuditContext, fixed: set[str]) -> None:
             "For some rows no counterfactual was found among the values in X, and this pipeline "
             "stores no training values. Pass them: counterfactuals(pipe, X, data=X_train)."
         )
-    incomplete = context.last.partly_stored_columns()
+    incomplete = context.last.column_summary().incomplete
     pairs = context.names_by_fitted_name.items()
     if names := [name for fitted, name in pairs if fitted in incomplete and name not in fixed]:
         raise ValueError(

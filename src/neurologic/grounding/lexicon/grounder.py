@@ -1,10 +1,10 @@
 """LexiconGrounder: short word rules, from querying the network on every word in its vocabulary."""
 
 import os
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 from markupsafe import Markup
 from numpy.typing import ArrayLike
@@ -12,9 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from neurologic._display.rendering import render
 from neurologic._utils.call_cache import one_call
-from neurologic._utils.checks import check_count, check_option, make_rng
+from neurologic._utils.checks import Seed, check_count, check_option, make_rng
 from neurologic._utils.estimator import all_or_nothing
-from neurologic._utils.weights import check_weights
 from neurologic.grounding.base import Meaning, Section
 from neurologic.grounding.lexicon.deciding_words import deciding_words
 from neurologic.grounding.lexicon.findings import predicate_words
@@ -30,15 +29,15 @@ from neurologic.grounding.words.vocabulary import Vocabulary, check_vocabulary
 from neurologic.logic import RuleSet
 from neurologic.logic.rows import Scalar
 from neurologic.logic.window import WindowedRows
-from neurologic.rules.base import target_of
+from neurologic.rules.measures import FEWEST_TO_HOLD_OUT
 
 # The prior standard deviation of the teacher's per-entry corrections. It is less for sets, since
 # their search reads the real texts a second time.
 _CORRECTION = {"points": 0.35, "sets": 0.12}
-_FEWEST_TO_HOLD_OUT = 50
 _WORDS_SHOWN = 8
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class LexiconGrounder(TextGrounder):
     """Ground a text model in a lexicon, by running it on each word of its vocabulary.
 
@@ -96,24 +95,13 @@ class LexiconGrounder(TextGrounder):
         How many inputs the network was run on.
     """
 
-    def __init__(
-        self,
-        *,
-        form: str = "sets",
-        max_words: int | None = 200,
-        max_clauses: int | None = None,
-        vocabulary: Vocabulary = None,
-        max_probes: int = 40_000,
-        cache: str | os.PathLike[str] | None = None,
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        self.form = form
-        self.max_words = max_words
-        self.max_clauses = max_clauses
-        self.vocabulary = vocabulary
-        self.max_probes = max_probes
-        self.cache = cache
-        self.random_state = random_state
+    form: str = "sets"
+    max_words: int | None = 200
+    max_clauses: int | None = None
+    vocabulary: Vocabulary = None
+    max_probes: int = 40_000
+    cache: str | os.PathLike[str] | None = None
+    random_state: Seed = None
 
     @all_or_nothing
     def fit(
@@ -121,11 +109,9 @@ class LexiconGrounder(TextGrounder):
     ) -> Self:
         """Learn the lexicon for ``y``, or without it for the network's predictions."""
         self._check_parameters()
-        provenance = self._start_fit(X, y, sample_weight)
+        provenance, target, weights = self._start_fit(X, y, sample_weight)
         rng = make_rng(self.random_state)
         texts = self._texts_of(provenance)
-        target = target_of(self, provenance, y, len(X))
-        weights = check_weights(sample_weight, len(texts))
         queries = ModelQueries(provenance, target, weights, self._cache_folder, rng)
         self._window = queries.window
         self._check_room_for(len(queries.labels))
@@ -136,7 +122,7 @@ class LexiconGrounder(TextGrounder):
         fit_teacher = partial(teach, alone=alone, correction=_CORRECTION[self.form])
         kinds = list(candidates.of_kind)
         self.size_curve_ = None
-        if training_set.is_real.sum() >= _FEWEST_TO_HOLD_OUT:
+        if training_set.is_real.sum() >= FEWEST_TO_HOLD_OUT:
             parts = training_set.split(rng)
             kinds, teacher = useful_kinds(fit_teacher, *parts)
             self.size_curve_ = form.size_curve(teacher, *parts, self.max_words)

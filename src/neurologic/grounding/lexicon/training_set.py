@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from neurologic.grounding.lexicon.candidates import WORD, Candidates
+from neurologic.rules.measures import held_out_rows
 from neurologic.text.entries import LexicalIndex, Passage
 from neurologic.text.words import has_word, without
 
@@ -14,7 +15,6 @@ _DELETED_WORDS = 200
 _FEWEST_EDITS = 1000
 _MOST_EDITS = 5000
 _EDITS_PER_TEXT = 0.3
-_HELD_OUT_FRACTION = 0.2
 
 
 @dataclass(eq=False)
@@ -50,10 +50,8 @@ class TrainingSet:
         return replace(self, **{name: getattr(self, name)[is_kept] for name in names})
 
     def split(self, rng: np.random.Generator) -> tuple["TrainingSet", "TrainingSet"]:
-        """Hold out a fraction of each class's texts, together with their copies."""
-        real = rng.permutation(np.flatnonzero(self.is_real))
-        by_class = real[self.codes[real].argsort(kind="stable")]
-        is_out = np.isin(self.origins, self.origins[by_class[2 :: round(1 / _HELD_OUT_FRACTION)]])
+        """Hold out a fifth of each class's texts, together with their copies."""
+        is_out = np.isin(self.origins, held_out_rows(self.codes[self.is_real], rng))
         return self.take(~is_out), self.take(is_out)
 
     @property

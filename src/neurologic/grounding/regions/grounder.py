@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,10 +15,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from neurologic._display.rendering import render
 from neurologic._utils.call_cache import one_call
-from neurologic._utils.checks import check_count, check_number, check_option, make_rng
+from neurologic._utils.checks import Seed, check_count, check_number, check_option, make_rng
 from neurologic._utils.estimator import all_or_nothing
 from neurologic._utils.warn import warn
-from neurologic._utils.weights import check_weights
 from neurologic.grounding.base import Grounder, Meaning
 from neurologic.grounding.regions import gallery
 from neurologic.grounding.regions.evidence import summarised
@@ -30,7 +30,7 @@ from neurologic.models.colours import Colours
 from neurologic.models.interventions.fills import FILLS
 from neurologic.predicates.predicate_set import PredicateSet
 from neurologic.predicates.truth_table import Provenance, provenance_of
-from neurologic.rules.base import named_where_used, names_of, target_of
+from neurologic.rules.base import named_where_used, names_of
 
 _MANY_TESTS = 10_000
 _EXPLAINED_PREDICATES = 4  # per image
@@ -38,6 +38,7 @@ _SHOWN_PREDICATES = 3  # per clause
 _SHOWN_CLAUSES = 30
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class CausalRegionGrounder(Grounder):
     """Show what each predicate responds to, by occluding small regions until it turns false.
 
@@ -75,22 +76,12 @@ class CausalRegionGrounder(Grounder):
         Over the predicates, with and without the names from ``name_predicates``.
     """
 
-    def __init__(
-        self,
-        *,
-        fill: str | Callable[[Any], Any] = "blur",
-        max_area: float = 0.5,
-        classes: Sequence[Scalar] | None = None,
-        max_pictures: int = 12,
-        cache: str | os.PathLike[str] | None = None,
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        self.fill = fill
-        self.max_area = max_area
-        self.classes = classes
-        self.max_pictures = max_pictures
-        self.cache = cache
-        self.random_state = random_state
+    fill: str | Callable[[Any], Any] = "blur"
+    max_area: float = 0.5
+    classes: Sequence[Scalar] | None = None
+    max_pictures: int = 12
+    cache: str | os.PathLike[str] | None = None
+    random_state: Seed = None
 
     @all_or_nothing
     def fit(
@@ -101,10 +92,8 @@ class CausalRegionGrounder(Grounder):
         Images are drawn in proportion to ``sample_weight``.
         """
         self._check_parameters()
-        provenance = self._start_fit(X, y, sample_weight)
+        provenance, target, weights = self._start_fit(X, y, sample_weight)
         rng = make_rng(self.random_state)
-        target = target_of(self, provenance, y, len(X))
-        weights = check_weights(sample_weight, len(X))
         self._colours = self._colours_of(provenance)
         self._labels = self.resolve_classes(self.classes)
         used, others = self._to_ground()

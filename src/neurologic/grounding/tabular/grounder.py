@@ -22,31 +22,26 @@ from neurologic._utils.checks import (
 from neurologic._utils.estimator import all_or_nothing
 from neurologic._utils.progress import progress_bar
 from neurologic._utils.warn import warn
-from neurologic._utils.weights import check_weights
 from neurologic.data.inputs import Inputs
 from neurologic.grounding.base import Grounder, Meaning
+from neurologic.grounding.tabular.baselines import LinearModel, plain_tree
 from neurologic.grounding.tabular.description import described, ready_to_describe
-from neurologic.grounding.tabular.familiar import familiar_conditions
-from neurologic.grounding.tabular.linear import LinearModel
-from neurologic.grounding.tabular.outputs import outputs_of
-from neurologic.grounding.tabular.plain_tree import plain_surrogate
 from neurologic.grounding.tabular.rare import without_rare
-from neurologic.grounding.tabular.sample import MAX_CELLS, Sample, Training, sample_rows
+from neurologic.grounding.tabular.sample import Sample, Training, sample_rows
 from neurologic.grounding.tabular.substitution import as_formula, substitute, true_cases
+from neurologic.grounding.tabular.summary import ColumnSummary, summarise
 from neurologic.grounding.tabular.synthetic import with_synthetic_rows
-from neurologic.grounding.tabular.usage import Usage, check_columns_are_read, made_from, usage_of
-from neurologic.grounding.tabular.values import Values, values_to_keep
+from neurologic.grounding.tabular.usage import Usage, check_columns_are_read, find_usage
 from neurologic.logic import Clause, Column, Compare, Formula, MostPoints, RuleSet
 from neurologic.logic.formulas import LONG_SUM
-from neurologic.logic.kinds import kinds_of, numeric_identifiers
+from neurologic.logic.kinds import kinds_of
 from neurologic.logic.lexicons import LinePart
 from neurologic.logic.rows import Rows
 from neurologic.logic.simplify import RowSets, shorten, simplify
 from neurologic.predicates.truth_table import provenance_of
 from neurologic.rules.assessment import LINEAR, Stage, size_of
-from neurologic.rules.base import target_of
 from neurologic.rules.measures import balancing_weights
-from neurologic.search.screening import SEARCH_COLUMNS, by_relevance
+from neurologic.search.screening import columns_to_search
 
 Grounding = Callable[[np.ndarray, np.random.Generator], RuleSet]  # from where a predicate holds
 
@@ -127,10 +122,7 @@ class TableGrounder(Grounder):
     surrogate_name = "a decision tree of as many clauses"
     _describe: Any = field(default=None, init=False)
     _linear: LinearModel | None = field(default=None, init=False)
-    _values: Values | None = field(default=None, init=False)
-    _familiar: tuple[LinePart, ...] | None = field(default=None, init=False)
-    _withheld: frozenset[str] = field(default=frozenset(), init=False)
-    _incomplete: frozenset[str] = field(default=frozenset(), init=False)
+    _summary = ColumnSummary()
 
     def ground(self, X: pd.DataFrame, holds: np.ndarray, rng: np.random.Generator) -> RuleSet:
         """Return rules over the columns of ``X`` that predict one predicate, as True or False.
@@ -155,26 +147,23 @@ class TableGrounder(Grounder):
         With ``sample_weight``, a synthetic row follows the real one that it was made from.
         """
         self._check_parameters()
-        provenance = self._start_fit(X, y, sample_weight)
+        provenance, target, weights = self._start_fit(X, y, sample_weight)
         if self.describe is None and not provenance.rows.is_table:
             raise ValueError(
                 f"{type(self).__name__} needs rows of a table. Pass as describe a function that "
                 "makes one from these rows. For words, use CausalTokenGrounder."
             )
         predicates = self._predicates_to_ground()
-        target = target_of(self, provenance, y, len(X))
         rng = make_rng(self.random_state)
-        weights = check_weights(sample_weight, len(target))
         self._describe = ready_to_describe(self.describe, provenance.rows, target)
-        training = Training(
-            Rows(self.rule_input(X)), X.loc[:, X.columns.isin(predicates)], target, weights
-        )
-        excluded = self._excluded(training.rows)
+        rows = Rows(self.rule_input(X))
+        training = Training(rows, X.loc[:, X.columns.isin(predicates)], target, weights)
+        excluded = self._excluded(rows)
 
         # The products here are too small for threads, and workers would have fewer of them.
         with threadpool_limits(1, "blas"):
-            sample = sample_rows(*training, rng)
-            usage = self._usage(provenance.rows, training.rows, sample)
+            sample = sample_rows(training, rng)
+            usage = find_usage(self._predicate_set, self._describe, provenance.rows, rows, sample)
             sample = sample.without_columns(usage.unread)
             if excluded.issuperset(sample.frame):
                 raise ValueError("exclude leaves no column that the network reads. Exclude fewer.")
@@ -185,7 +174,9 @@ class TableGrounder(Grounder):
                 sample = with_synthetic_rows(sample, self._predicate_set, self.synthetic_rows, rng)
             self.n_synthetic_ = sample.n_synthetic
             self._fit_rules(training, sample.without_columns(excluded), usage, rng)
-            self._keep_for_audits(training.rows, sample, usage, excluded)
+            reader = self._predicate_set if self.describe is None else None
+            self._summary = summarise(rows, sample, usage, self.rules_, excluded, reader)
+            self._fit_baselines(sample)
         return self
 
     def _fit_rules(
@@ -234,67 +225,21 @@ class TableGrounder(Grounder):
         """Whether the rules read the columns that ``describe`` makes, instead of the raw ones."""
         return self._describe is not None
 
-    def confidential_columns(self) -> frozenset[str]:
-        """Return the columns that a report must not quote: identifiers and unread columns."""
-        return self._withheld
-
-    def counterfactual_values(self) -> Values | None:
-        """Return the training values that a counterfactual may use, or None if none are stored."""
-        return self._values
+    def column_summary(self) -> ColumnSummary:
+        return self._summary
 
     def familiar_conditions(self) -> tuple[LinePart, ...]:
         """Return what a row must meet to be like the training rows."""
-        if self._familiar is None:
+        if self._summary.familiar is None:
             raise ValueError("This grounder was stored without its columns' ranges. Fit it again.")
-        return self._familiar
+        return self._summary.familiar
 
-    def partly_stored_columns(self) -> frozenset[str]:
-        """Return the network's columns that have values missing from ``counterfactual_values``."""
-        return self._incomplete
-
-    def _usage(self, raw: Inputs, training: Rows, sample: Sample) -> Usage:
-        names = list(sample.frame)
-        if not self._predicate_set.has_network:
-            return Usage(set(names))
-        run = partial(outputs_of, self._predicate_set)
-        if self._describe is None:
-            return usage_of(sample.with_every_category(training), names, run)
-        unread: set[str] = set()
-        count = len(sample.rows)
-        is_small_table = raw.width is not None and count * raw.width <= MAX_CELLS
-        if raw.labels is not None or is_small_table:
-            order = np.random.default_rng(0).permutation(len(raw))
-            rows = Rows(raw.take(np.sort(order[:count])))
-            if raw_unread := usage_of(rows, rows.columns, run).unread:
-                unread = made_from(rows, raw_unread, partial(described, self._describe))
-        return Usage(set(names) - unread, unread)
-
-    def _keep_for_audits(
-        self, training: Rows, sample: Sample, usage: Usage, excluded: set[str]
-    ) -> None:
-        """Keep the baselines and some values, but no identifier and nothing of an unread column."""
-        identifiers = numeric_identifiers(Rows(sample.frame.iloc[: len(sample.rows)]))
-        self._withheld = frozenset(set(sample.rows.columns) - (usage.read - identifiers))
-        kept = (usage.read - identifiers).union(self.rules_.used_columns) - excluded
-        self._surrogate, self._linear, self._values = None, None, None
-        if names := [name for name in sample.frame if name in kept]:
-            allowed = sample._replace(frame=sample.frame[names])
-            self._surrogate = plain_surrogate(allowed, size_of(self.rules_)["clauses"])
-            self._linear = LinearModel.fit(allowed)
-        self._familiar = familiar_conditions(training, names)
-        if self.describe is None:
-            read = [name for name in sample.frame if name in usage.read]
-            self._values, incomplete = values_to_keep(training, read, identifiers, self.rules_)
-            self._incomplete = frozenset(incomplete | self._read_but_left_out(sample, usage))
-
-    def _read_but_left_out(self, sample: Sample, usage: Usage) -> set[str]:
-        """Return the columns that rules cannot use, though the network may read them."""
-        rows, judged = sample.rows, usage.unread.union(sample.frame)
-        names = [name for name in rows.columns if name not in judged]
-        if names and self._predicate_set.has_network and rows.inputs.sparse is None:
-            others = usage_of(rows, names, partial(outputs_of, self._predicate_set))
-            names = [*others.read, *others.untestable]
-        return {*names, *usage.untestable}
+    def _fit_baselines(self, sample: Sample) -> None:
+        self._surrogate, self._linear = None, None
+        if self._summary.usable:
+            sample = sample._replace(frame=sample.frame[self._summary.usable])
+            self._surrogate = plain_tree(sample, size_of(self.rules_)["clauses"])
+            self._linear = LinearModel.fit(sample)
 
     def rule_input(self, X: Any) -> Any:
         rows = super().rule_input(X)
@@ -377,7 +322,7 @@ class TableGrounder(Grounder):
 
     def _formulas(self, rows: Rows, codes: np.ndarray) -> list[Formula]:
         """Return what to put thresholds on: the likeliest columns, and what the groundings use."""
-        numeric = by_relevance(rows, kinds_of(rows).numeric, codes, SEARCH_COLUMNS)
+        numeric = columns_to_search(rows, codes).numeric
         formulas: list[Formula] = [Column(name) for name in numeric]
         for rules in self.groundings_["rules"]:
             for clause in rules.clauses:

@@ -28,14 +28,14 @@ class Sample(NamedTuple):
     """Real rows, and after them any synthetic ones."""
 
     rows: Rows  # the real ones, whole
+    positions: np.ndarray  # of those, among the training rows
     frame: pd.DataFrame  # only the columns that rules may use
     truth: pd.DataFrame  # of the predicates to ground
     target: np.ndarray
     weights: np.ndarray  # a real row's is that of all the training rows it stands for
     origins: np.ndarray  # the real row that each one is, or was made from
-    positions: np.ndarray  # of the real rows, among the training rows
-    n_synthetic: int = 0
     outputs: np.ndarray | None = None  # the network's, as its decoder reduced them, if asked for
+    n_synthetic: int = 0
 
     def drawn(self, count: int, label: Scalar | None, rng: np.random.Generator) -> np.ndarray:
         """Shuffle the rows, or those of one class, and take up to ``count`` of them by weight."""
@@ -71,14 +71,9 @@ class Sample(NamedTuple):
         return self._replace(frame=frame) if unread else self
 
 
-def sample_rows(
-    rows: Rows,
-    truth: pd.DataFrame,
-    target: np.ndarray,
-    weights: np.ndarray,
-    rng: np.random.Generator,
-) -> Sample:
+def sample_rows(training: Training, rng: np.random.Generator) -> Sample:
     """Take the rows that have weight, or as many as the search can afford, sparing rare classes."""
+    rows, truth, target, weights = training
     names = rows.columns
     if len(names) > _SPARSE_COLUMNS and (matrix := rows.inputs.sparse) is not None:
         names = tuple(names[j] for j in telling_columns(matrix, target, _SPARSE_COLUMNS))
@@ -98,4 +93,4 @@ def sample_rows(
     frame = usable_columns(rows.frame(names)).reset_index(drop=True)
     truth = truth.iloc[indices].reset_index(drop=True)
     counts = weights[indices] / probability[indices]
-    return Sample(rows, frame, truth, target[indices], counts, np.arange(len(indices)), indices)
+    return Sample(rows, indices, frame, truth, target[indices], counts, np.arange(len(indices)))

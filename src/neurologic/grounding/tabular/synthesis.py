@@ -14,7 +14,7 @@ from neurologic.logic.formulas import OPERATIONS
 from neurologic.logic.io.rule_files import functions_by_name
 from neurologic.logic.kinds import kinds_of
 from neurologic.logic.rows import Rows
-from neurologic.search.screening import SEARCH_COLUMNS, by_relevance
+from neurologic.search.screening import columns_to_search
 from neurologic.search.terms import arity, candidate_terms
 
 Function = Callable[..., np.ndarray]
@@ -59,7 +59,7 @@ class SynthesisGrounder(TableGrounder):
         """Search briefly for a small formula that predicts one predicate."""
         rows = Rows(X.iloc[:_GROUNDING_ROWS])
         codes = holds[:_GROUNDING_ROWS].astype(int)
-        columns = by_relevance(rows, kinds_of(rows).numeric, codes, SEARCH_COLUMNS)
+        columns = columns_to_search(rows, codes).numeric
         cuts = self._cuts(rows, [*map(Column, columns)], codes, rng)
         weights = np.full(len(codes), 1 / len(codes))
         labels = np.array([False, True])

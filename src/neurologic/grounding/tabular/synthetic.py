@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from neurologic.logic.kinds import kinds_of
 from neurologic.logic.rows import Rows
 from neurologic.models.runtime.errors import RejectedRowsError, on_edited_rows
 from neurologic.predicates.predicate_set import PredicateSet, Response
-from neurologic.search.screening import SEARCH_COLUMNS, by_relevance
+from neurologic.search.screening import columns_to_search
 
 _STEP = 0.25  # the fraction of a row's variance that is drawn afresh, at the least
 _MIN_STEP = 0.05  # or the rows from one real row would all share its factors exactly
@@ -34,11 +35,10 @@ def with_synthetic_rows(
     sample: Sample, predicate_set: PredicateSet, budget: int, rng: np.random.Generator
 ) -> Sample:
     """Add rows that the network labels. Those that it or its preprocessor rejects are left out."""
-    rows, codes = Rows(sample.frame), pd.factorize(sample.target)[0]
-    numeric, categorical = kinds_of(rows)
-    swappable = by_relevance(rows, numeric, codes, SEARCH_COLUMNS) + categorical
+    rows = Rows(sample.frame)
+    numeric, categorical = columns_to_search(rows, pd.factorize(sample.target)[0])
     count = min(budget, MAX_CELLS // len(rows.columns))
-    frame, anchors, is_swapped = with_new_rows(rows, count, swappable, rng)
+    frame, anchors, is_swapped = with_new_rows(rows, count, numeric + categorical, rng)
     new_rows = sample.rows.edited(anchors, frame.iloc[len(rows) :])
     kept, response = _labelled(new_rows, predicate_set, rng)
     if response is None:
@@ -54,16 +54,12 @@ def with_synthetic_rows(
     truth = pd.concat([sample.truth, table[sample.truth.columns]], ignore_index=True)
     target = np.append(sample.target, np.asarray(answers.predictions))
     weights = np.append(sample.weights, sample.weights[anchors] * scale)
-    parts = [frame, truth, target, weights, np.append(sample.origins, anchors)]
+    origins = np.append(sample.origins, anchors)
+    values = None if sample.outputs is None else np.concatenate([sample.outputs, answers.values])
+    parts: list[Any] = [frame, truth, target, weights, origins, values]
     if not (known := np.isin(target, sample.target)).all():  # a class that no real row has
-        parts = [part[known] for part in parts]
-    frame, truth, target, weights, origins = parts
-    values = (
-        None if sample.outputs is None else np.concatenate([sample.outputs, answers.values])[known]
-    )
-    return Sample(
-        sample.rows, frame, truth, target, weights, origins, sample.positions, len(kept), values
-    )
+        parts = [None if part is None else part[known] for part in parts]
+    return Sample(sample.rows, sample.positions, *parts)._replace(n_synthetic=len(kept))
 
 
 def _labelled(

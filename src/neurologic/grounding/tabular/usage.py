@@ -1,19 +1,22 @@
 """Which columns does the network read? Those in which another value moves any of its outputs."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
 from neurologic.data.inputs import Inputs
-from neurologic.grounding.tabular.outputs import Run, accepted
+from neurologic.grounding.tabular.description import described
+from neurologic.grounding.tabular.outputs import Run, accepted, outputs_of
+from neurologic.grounding.tabular.sample import MAX_CELLS, Sample
 from neurologic.grounding.tabular.synthetic import gathered
 from neurologic.logic import RuleSet
 from neurologic.logic.rows import Rows, holds_numbers
 from neurologic.models.runtime.errors import RejectedRowsError, on_edited_rows
+from neurologic.predicates.predicate_set import PredicateSet
 
 _Coded = tuple[np.ndarray, np.ndarray]  # each row's code, and a row that holds each code's value
 
@@ -35,6 +38,26 @@ class Usage:
     untestable: dict[str, str] = field(default_factory=dict)  # the error that a change gave
 
 
+def find_usage(
+    predicate_set: PredicateSet, describe: object, raw: Inputs, training: Rows, sample: Sample
+) -> Usage:
+    """Sort a sample's columns. A described one is unread if it is made from unread raw ones."""
+    names = list(sample.frame)
+    if not predicate_set.has_network:
+        return Usage(set(names))
+    run = partial(outputs_of, predicate_set)
+    if describe is None:
+        return usage_of(sample.with_every_category(training), names, run)
+    unread: set[str] = set()
+    is_small_table = raw.width is not None and len(sample.rows) * raw.width <= MAX_CELLS
+    if raw.labels is not None or is_small_table:
+        order = np.random.default_rng(0).permutation(len(raw))
+        rows = Rows(raw.take(np.sort(order[: len(sample.rows)])))
+        if raw_unread := usage_of(rows, rows.columns, run).unread:
+            unread = _made_from(rows, raw_unread, describe)
+    return Usage(set(names) - unread, unread)
+
+
 def usage_of(rows: Rows, names: Sequence[str], run: Run) -> Usage:
     """Sort some columns by whether the network reads them.
 
@@ -46,13 +69,13 @@ def usage_of(rows: Rows, names: Sequence[str], run: Run) -> Usage:
     return test.usage
 
 
-def made_from(rows: Rows, names: set[str], describe: Callable[[Inputs], pd.DataFrame]) -> set[str]:
+def _made_from(rows: Rows, names: set[str], describe: object) -> set[str]:
     """Return the described columns that depend on nothing but some of the raw ones."""
     indices = np.arange(len(rows))
     donors = np.random.default_rng(0).permutation(indices)
     with suppress(RejectedRowsError), on_edited_rows():
-        mixed = Rows(describe(rows.mixed(indices, dict.fromkeys(names, donors))))
-        whole = Rows(describe(rows.mixed(donors, dict.fromkeys(names, donors))))
+        mixed = Rows(described(describe, rows.mixed(indices, dict.fromkeys(names, donors))))
+        whole = Rows(described(describe, rows.mixed(donors, dict.fromkeys(names, donors))))
         expected = {name: pd.Index(whole.column(name)) for name in whole.columns}
         return {name for name in expected if pd.Index(mixed.column(name)).equals(expected[name])}
     return set()

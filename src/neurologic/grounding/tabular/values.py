@@ -38,9 +38,8 @@ def _values_of(column: pd.Series, thresholds: list) -> np.ndarray | pd.Categoric
     if not holds_numbers(column):
         return _categories(column)
     is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind != "O"
-    return _numbers(
-        (column if is_plain else column.dropna().infer_objects()).to_numpy(), thresholds
-    )
+    numbers = column if is_plain else column.dropna().infer_objects()
+    return _numbers(numbers.to_numpy(), thresholds)
 
 
 def values_to_keep(

@@ -12,8 +12,10 @@ from neurologic.grounding.tokens.occurrences import REASONS, Status
 from neurologic.logic import Clause, HasAny, HasWord, RuleSet
 from neurologic.logic.rows import Scalar
 from neurologic.logic.simplify import RowSets, to_bits
-from neurologic.text.templates import Template, exists, needs_pair
+from neurologic.text.templates import BUILT_IN_TEMPLATES, Template, exists, needs_pair
 from neurologic.text.words import folded, spellings
+
+Rankings = Mapping[Scalar, list[str]]  # each class's words, the best first
 
 MIN_FLIPS = 3
 TOO_LITTLE, NEVER_TESTED = "too little", "never tested"
@@ -70,9 +72,37 @@ class Evidence:
                     parts[index, label] = self.by_template(tested[is_decided])
         return stacked(parts, ["clause", "class"])
 
+    def by_word(
+        self, occurrences: Mapping[Scalar, pd.DataFrame], listed: Collection[str], top: Rankings
+    ) -> pd.DataFrame:
+        parts = {c: _every_word(self.anywhere(c), occurrences[c], listed, top[c]) for c in top}
+        return stacked(parts, ["class"]).astype({"word": str})
+
     def by_tenth(self) -> pd.DataFrame:
         cells = {c: self.tested(c).groupby(["word", "tenth"], observed=True) for c in self.labels}
         return stacked({label: _rates(groups) for label, groups in cells.items()}, ["class"])
+
+    def causal_conditions(
+        self, label: Scalar, templates: Mapping[str, Template], match: str
+    ) -> list[HasWord | HasAny]:
+        """Return the words that flip, with a template only where that clearly raises the rate."""
+        overall = self.anywhere(label)
+        counts = self.by_template(self.tested(label))
+        if match == "first" and "exists" in templates:  # in a rule, it means anywhere
+            counts = pd.concat([counts[counts["template"] != "exists"], overall], ignore_index=True)
+        causal = counts[counts["rate"] >= _MIN_RULE_RATE]
+        if (counts["template"] == "exists").any():
+            anywhere = overall.set_index("word")["rate"].reindex(causal["word"]).to_numpy()
+            placed = _is_causal(causal, MIN_FLIPS) & (causal["rate_low"] > anywhere)
+            # On the wrong side of a pair a word may go with another class, which no rate shows.
+            on_a_side = causal["template"].map(needs_pair).astype(bool)
+            causal = causal[(causal["template"] == "exists") | on_a_side | placed]
+        custom = {name: t for name, t in templates.items() if BUILT_IN_TEMPLATES.get(name) is not t}
+        return [
+            condition_on(word, name, custom.get(name))
+            for word, name in zip(causal["word"], causal["template"], strict=True)
+            if name == "exists" or " " not in word  # a rule can place only a single word
+        ]
 
     def _count(self, tested: pd.DataFrame) -> pd.DataFrame:
         groups = tested.groupby(["word", "template"], observed=True, sort=False)
@@ -115,7 +145,7 @@ def graded(counts: pd.DataFrame, by_network: bool) -> pd.DataFrame:
     return counts.assign(evidence=np.select(list(grades.values()), list(grades), "no effect"))
 
 
-def every_word(
+def _every_word(
     overall: pd.DataFrame, occurrences: pd.DataFrame, listed: Collection[str], top: Sequence[str]
 ) -> pd.DataFrame:
     """Return a row for each word of a class's texts or of the lexicon, with its top words first."""
@@ -156,25 +186,6 @@ def rank_words(overall: pd.DataFrame, sets: RowSets, in_class: np.ndarray) -> li
         chosen.append(max(rows, key=f1))
         covered |= rows.pop(chosen[-1])
     return list(dict.fromkeys([*chosen, *rows, *words[_is_causal(overall, 1)]]))
-
-
-def causal_conditions(
-    counts: pd.DataFrame, overall: pd.DataFrame, user_templates: Mapping[str, Template]
-) -> list[HasWord | HasAny]:
-    """Return the words that flip, with a template only where that clearly raises the rate."""
-    causal = counts[counts["rate"] >= _MIN_RULE_RATE]
-    anywhere = overall.set_index("word")["rate"].reindex(causal["word"]).to_numpy()
-    if (counts["template"] == "exists").any():
-        placed = _is_causal(causal, MIN_FLIPS) & (causal["rate_low"] > anywhere)
-        # On the wrong side of a pair a word may go with another class, which no rate here shows.
-        is_anywhere = causal["template"] == "exists"
-        causal = causal[is_anywhere | causal["template"].map(needs_pair).astype(bool) | placed]
-    pairs = zip(causal["word"], causal["template"], strict=True)
-    return [
-        condition_on(word, name, user_templates.get(name))
-        for word, name in pairs
-        if name == "exists" or " " not in word  # a rule can place only a single word
-    ]
 
 
 def word_clauses(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -16,19 +16,10 @@ from neurologic._utils.call_cache import one_call
 from neurologic._utils.checks import check_count, check_number, check_option
 from neurologic._utils.estimator import all_or_nothing
 from neurologic._utils.warn import warn
-from neurologic._utils.weights import check_weights
 from neurologic.data.inputs import as_passages
 from neurologic.grounding.base import Meaning, Section
 from neurologic.grounding.tokens import summary
-from neurologic.grounding.tokens.evidence import (
-    TOO_LITTLE,
-    Evidence,
-    causal_conditions,
-    every_word,
-    rank_words,
-    stacked,
-    word_clauses,
-)
+from neurologic.grounding.tokens.evidence import TOO_LITTLE, Evidence, rank_words, word_clauses
 from neurologic.grounding.tokens.experiment import FLIPS, Experiment
 from neurologic.grounding.tokens.occurrences import (
     find_occurrences,
@@ -50,12 +41,12 @@ from neurologic.logic.simplify import RowSets, shorten, simplify
 from neurologic.logic.window import WindowedRows
 from neurologic.models.tracing.truncation import find_window
 from neurologic.predicates.training_words import TrainingWords
-from neurologic.rules.base import target_of
-from neurologic.text.templates import BUILT_IN_TEMPLATES, Nlp, Template
+from neurologic.text.templates import Nlp, Template
 
 _WORDS_SHOWN = 15
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class CausalTokenGrounder(TextGrounder):
     """Ground the hidden rules in words, by masking each word and running the network again.
 
@@ -125,38 +116,22 @@ class CausalTokenGrounder(TextGrounder):
     n_maskings_ : int
     """
 
-    _phrases: Collection[str] = ()
+    classes: Sequence[Scalar] | None = None
+    flip: str | None = None
+    templates: Sequence[str | Template] | Mapping[str, Template] | None = None
+    match: str = "every"
+    nlp: Nlp = None
+    lexicon: Collection[str] | None = None
+    protect: object = None
+    min_count: int = 3
+    min_score: float = 0.03
+    budget: float | None = None
+    max_clauses: int | None = None
+    cache: str | os.PathLike[str] | None = None
+
+    _phrases: Collection[str] = field(default=(), init=False)
     _protection = Protection(None)
     _deletes = False  # where the mask token would itself decide the class
-
-    def __init__(
-        self,
-        *,
-        classes: Sequence[Scalar] | None = None,
-        flip: str | None = None,
-        templates: Sequence[str | Template] | Mapping[str, Template] | None = None,
-        match: str = "every",
-        nlp: Nlp = None,
-        lexicon: Collection[str] | None = None,
-        protect: object = None,
-        min_count: int = 3,
-        min_score: float = 0.03,
-        budget: float | None = None,
-        max_clauses: int | None = None,
-        cache: str | os.PathLike[str] | None = None,
-    ) -> None:
-        self.classes = classes
-        self.flip = flip
-        self.templates = templates
-        self.match = match
-        self.nlp = nlp
-        self.lexicon = lexicon
-        self.protect = protect
-        self.min_count = min_count
-        self.min_score = min_score
-        self.budget = budget
-        self.max_clauses = max_clauses
-        self.cache = cache
 
     @all_or_nothing
     def fit(
@@ -167,10 +142,8 @@ class CausalTokenGrounder(TextGrounder):
         ``sample_weight`` affects ``rules_`` and ``top_words``. The tables' counts are unweighted.
         """
         self._check_parameters()
-        provenance = self._start_fit(X, y, sample_weight)
+        provenance, target, weights = self._start_fit(X, y, sample_weight)
         texts = self._texts_of(provenance)
-        target = target_of(self, provenance, y, len(X))
-        weights = check_weights(sample_weight, len(texts))
         labels = self.resolve_classes(self.classes)
         templates, nlp = choose_templates(self.templates, self.nlp, provenance.rows.holds_pairs)
         self._flip = self.flip or ("class" if provenance.predictions is None else "network")
@@ -211,9 +184,13 @@ class CausalTokenGrounder(TextGrounder):
         evidence = Evidence(results, matches, labels, idf, by_network)
         sets = RowSets(rows, weights)
         self._rankings = {c: rank_words(evidence.anywhere(c), sets, target == c) for c in labels}
-        self._list_words(evidence, class_words, listed or ())
+        self.words_ = evidence.by_word(class_words, listed or (), self._rankings)
+        if reason := summary.why_untested(self.words_):
+            warn(f"No word was tested ({reason}).")
         self._tabulate(evidence, X)
-        self._learn_rules(evidence, templates, sets, target)
+        candidates = {c: evidence.causal_conditions(c, templates, self.match) for c in labels}
+        clauses = simplify(word_clauses(candidates, sets, target), sets)
+        self._set_rules(shorten(clauses, sets, target, self.max_clauses), rows, target, weights)
         classes = self._predicate_set.classes
         n_words = len(self.used_units())
         surrogate = bag_of_words(rows.lexical, words, target, weights, classes, n_words)
@@ -311,17 +288,6 @@ class CausalTokenGrounder(TextGrounder):
             return kept
         return within_budget(kept, n_texts, in_class.mean(), self.budget)
 
-    def _list_words(
-        self, evidence: Evidence, class_words: dict[Scalar, pd.DataFrame], listed: Collection[str]
-    ) -> None:
-        tables = {
-            label: every_word(evidence.anywhere(label), class_words[label], listed, top)
-            for label, top in self._rankings.items()
-        }
-        self.words_ = stacked(tables, ["class"]).astype({"word": str})
-        if reason := summary.why_untested(self.words_):
-            warn(f"No word was tested ({reason}).")
-
     def _tabulate(self, evidence: Evidence, table: pd.DataFrame) -> None:
         def reported(counts: pd.DataFrame) -> pd.DataFrame:
             is_kept = (counts["total"] >= self.min_count) & (counts["score"] >= self.min_score)
@@ -332,22 +298,6 @@ class CausalTokenGrounder(TextGrounder):
         self.groundings_ = reported(evidence.by_predicate(names, table))
         self.clause_groundings_ = reported(evidence.by_clause(self.hidden_rules_, table))
         self.positions_ = evidence.by_tenth()
-
-    def _learn_rules(
-        self, evidence: Evidence, templates: dict[str, Template], sets: RowSets, target: np.ndarray
-    ) -> None:
-        custom = {name: t for name, t in templates.items() if BUILT_IN_TEMPLATES.get(name) is not t}
-        candidates = {}
-        for label in evidence.labels:
-            overall = evidence.anywhere(label)
-            counts = evidence.by_template(evidence.tested(label))
-            if self.match == "first" and "exists" in templates:  # in a rule, it means anywhere
-                placed = counts[counts["template"] != "exists"]
-                counts = pd.concat([placed, overall], ignore_index=True)
-            candidates[label] = causal_conditions(counts, overall, custom)
-        clauses = simplify(word_clauses(candidates, sets, target), sets)
-        clauses = shorten(clauses, sets, target, self.max_clauses, None)
-        self._set_rules(clauses, sets.rows, target, sets.weights)
 
     def _ranked_words(self) -> dict[Scalar, list[str]]:
         return {label: words[:_WORDS_SHOWN] for label, words in self._rankings.items()}

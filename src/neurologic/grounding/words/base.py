@@ -1,6 +1,5 @@
 """The base class of the grounders that read texts, or pairs of texts."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 from os import PathLike
@@ -11,17 +10,15 @@ import numpy as np
 
 from neurologic.data.inputs import Texts, as_passages
 from neurologic.grounding.base import Grounder
-from neurologic.logic import Clause, HasAny, HasWord, MostPoints, RuleSet
+from neurologic.logic import HasAny, HasWord, MostPoints, RuleSet
 from neurologic.logic.clause import conditions_in
 from neurologic.logic.rows import Rows, Scalar, scalar
-from neurologic.logic.window import Window
 from neurologic.predicates.truth_table import Provenance, provenance_of
 from neurologic.text.words import folded
 
 
 class TextGrounder(Grounder):
     cache: str | PathLike[str] | None
-    _window: Window | None = None  # the part of each text that the model reads
     unit = "word"
     surrogate_name = "a regression on as many words"
     _constant_advice = (
@@ -53,11 +50,6 @@ class TextGrounder(Grounder):
         is_named_pair = provenance_of(X) is None and rows.holds_pairs and rows.labels is not None
         # Named columns of a pair are put in the order that they had in fit.
         return self._predicate_set.prepare(X) if is_named_pair else rows
-
-    def _rule_set(
-        self, clauses: Sequence[Clause], rows: Rows, target: np.ndarray, weights: np.ndarray
-    ) -> RuleSet:
-        return self._windowed(super()._rule_set(clauses, rows, target, weights))
 
     def _windowed(self, rules: RuleSet) -> RuleSet:
         return replace(rules, window=self._window)

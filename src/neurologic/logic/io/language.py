@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
-from neurologic.logic.abstention import Familiar, LeadBelow
+from neurologic.logic.abstention import Familiar
 from neurologic.logic.clause import Clause, Condition
 from neurologic.logic.conditions import AtLeast, Compare, IsMissing, IsTrue, OneOf
 from neurologic.logic.formulas import GROUP_SIZE, Call, Column, Formula, grouped
-from neurologic.logic.lexicons import Line, MostPoints, Points, ValueBelow
+from neurologic.logic.lexicons import LeadBelow, Line, MostPoints, Points, ValueBelow
 
 
 class Language(ABC):

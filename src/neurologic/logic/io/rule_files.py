@@ -144,9 +144,8 @@ def load(
         encoded, tables = _with_checksums(clauses, columns, saved_nlp, window)
         if certificate := reader.read(document.get("certificate"), Certificate | None):
             checksum = _checksum_of(certificate, [encoded, tables, columns, saved_nlp], window)
-            certificate = (
-                certificate if document["certificate"].get("checksum") == checksum else None
-            )
+            if document["certificate"].get("checksum") != checksum:
+                certificate = None
         for index, expected in enumerate(encoded):
             if records[index].get("checksum") != expected.get("checksum"):
                 clauses[index] = replace(clauses[index], coverage=None, precision=None)

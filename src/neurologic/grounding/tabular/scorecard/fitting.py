@@ -10,16 +10,14 @@ from scipy.special import softmax, xlogy
 from neurologic import search
 from neurologic.grounding.tabular.sample import Sample
 from neurologic.logic import Line, Points
-from neurologic.logic.kinds import common_categories, kinds_of
+from neurologic.logic.kinds import common_categories
 from neurologic.logic.rows import Rows
-from neurologic.rules.measures import balanced_agreement
+from neurologic.rules.measures import FEWEST_TO_HOLD_OUT, balanced_agreement, held_out_rows
 from neurologic.search.objective import Objective
-from neurologic.search.screening import SEARCH_COLUMNS, by_relevance
+from neurologic.search.screening import columns_to_search
 
 _SHARPENING = 2  # of the logits, which draws the fit to the boundary
 _TYPICAL_LEAD = 4  # in log odds. An unsure network is sharpened further, to this.
-_HELD_OUT = 5  # one real row in so many
-_FEWEST_TO_HOLD_OUT = 50
 _TOLERANCE = 0.002  # the fraction of a constant's loss that a smaller card may give up
 _NEARLY_PERFECT = 0.997
 _MOST_POINTS = 100
@@ -44,34 +42,31 @@ class CardFit:
         if edges is not None:
             self.mean, self.spread = float(targets.mean()), float(targets.std()) or 1.0
         scaled = (targets.T - self.mean) / self.spread
-        self.objective = Objective(scaled[len(scaled) == 2 :], sample.weights, edges is not None)
-        self.lines: list[Line] = []
+        scores = scaled[1:] if len(scaled) == 2 else scaled  # the first of two classes stays at 0
+        self.objective = Objective(scores, sample.weights, is_number=edges is not None)
         self.curve: pd.DataFrame | None = None
 
     def fit(self, max_lines: int, max_length: int, rng: np.random.Generator) -> None:
         """Search on most rows, choose a size on the others, and refit the weights on all."""
-        sample, rows = self.sample, Rows(self.sample.frame)
-        numeric, categorical = kinds_of(rows)
-        numeric = by_relevance(rows, numeric, pd.factorize(sample.target)[0], SEARCH_COLUMNS)
+        sample = self.sample
+        rows = Rows(sample.frame)
+        codes = pd.factorize(sample.target)[0]
+        numeric, categorical = columns_to_search(rows, codes)
         categories = {name: common_categories(sample.rows, name) for name in categorical}
         table = search.BinnedTable(rows, numeric, categories)
-        is_held = self._held_out(rng)
+        held_real = held_out_rows(codes[: len(sample.rows)], rng)
+        is_held = np.isin(sample.origins, held_real) & (len(sample.rows) >= FEWEST_TO_HOLD_OUT)
         seen = np.flatnonzero(~is_held)
         objective = self.objective.on(seen)
         lines, weights = search.Stepwise(table, seen, objective, max_length, rng).search(max_lines)
-        # Two lines can become one as their thresholds are rounded.
-        kept = [0, *(1 + lines.index(line) for line in dict.fromkeys(lines))]
-        lines, weights = [lines[index - 1] for index in kept[1:]], weights[:, kept]
         design = np.array([np.ones(len(rows)), *(line.holds(rows) for line in lines)], np.float32)
 
         cards = list(search.pruned(design.take(seen, axis=1), weights, objective))[::-1]
         judges = np.flatnonzero(is_held) if is_held.any() else seen
         judged = design.take(judges, axis=1)
+        lengths = np.array([0, *(len(line.conditions) for line in lines)])
         curve = pd.DataFrame(
-            {
-                "lines": len(kept) - 1,
-                "conditions": sum(len(lines[i - 1].conditions) for i in kept[1:]),
-            }
+            {"lines": len(kept) - 1, "conditions": lengths[kept].sum()}
             | self._measures(weights @ judged[kept], judges)
             for kept, weights in cards
         )
@@ -83,16 +78,10 @@ class CardFit:
         if is_held.any():
             self.curve = curve.assign(chosen=curve.index == best)
         kept, weights = cards[best]
-        self.lines, self.design = [lines[index - 1] for index in kept[1:]], design[kept]
+        self.lines = [lines[index - 1] for index in kept[1:]]
+        self.design = design[kept]
         self.objective = self.objective.on(np.arange(len(rows)))
         self.weights = self.objective.fitted(self.design, weights, steps=20)
-
-    def _held_out(self, rng: np.random.Generator) -> np.ndarray:
-        """Mark some real rows of each class, with the synthetic ones that were made from them."""
-        shuffled = rng.permutation(len(self.sample.rows))
-        by_class = shuffled[pd.factorize(self.sample.target)[0][shuffled].argsort(kind="stable")]
-        held = by_class[2::_HELD_OUT] if len(shuffled) >= _FEWEST_TO_HOLD_OUT else []
-        return np.isin(self.sample.origins, held)
 
     def _measures(self, scores: np.ndarray, indices: np.ndarray) -> dict[str, float]:
         objective = self.objective.on(indices)
@@ -113,7 +102,8 @@ class CardFit:
 
     def points(self, names: Sequence[str]) -> Points:
         """Round the weights to whole points."""
-        weights, exponent = self.weights.astype(float), None
+        weights = self.weights.astype(float)
+        exponent = None
         if len(weights) > 1:  # only differences between classes matter
             weights -= np.sort(weights, axis=0)[len(weights) // 2]
         if self.edges is None:

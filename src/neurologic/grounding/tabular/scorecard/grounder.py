@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
-from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from neurologic._utils.checks import check_count
@@ -17,12 +15,7 @@ from neurologic.grounding.base import Meaning
 from neurologic.grounding.tabular.grounder import TableGrounder
 from neurologic.grounding.tabular.sample import Sample, Training
 from neurologic.grounding.tabular.scorecard.fitting import CardFit, class_targets
-from neurologic.grounding.tabular.scorecard.reasons import (
-    awards_of,
-    lines_held,
-    rates_of,
-    reasons_for,
-)
+from neurologic.grounding.tabular.scorecard.reasons import lines_earned, rates_of, reasons_for
 from neurologic.grounding.tabular.usage import Usage, check_columns_are_read
 from neurologic.logic import Clause, Points, RuleSet, ValueBelow
 from neurologic.logic.bands import shown_labels
@@ -107,31 +100,18 @@ class ScorecardGrounder(TableGrounder):
         if provenance is not None and provenance.predictions is not None:
             network = shown_labels(provenance.predictions, self.rules_.class_names)
             agrees = provenance.predictions == self.rules_.predict(rows)
-        held, winners = lines_held(points, rows), points.winners(rows)
-        shown = winners if len(points.names) > 2 else np.full(len(rows), -1)  # whose score
-        texts, awards = list(map(str, points.lines)), points.value(awards_of(points)).tolist()
+        # Of two classes the second's score is shown, and of more the winner's.
+        shown = points.winners(rows) if len(points.names) > 2 else np.full(len(rows), -1)
         reasons = reasons_for(points, rows, self._rates)
         return explained.assign(
             network=network,
             score=points.value(points.totals(rows)[np.arange(len(rows)), shown]),
-            lines=[
-                {texts[i]: awards[score][i] for i in np.flatnonzero(holds) if awards[score][i]}
-                for holds, score in zip(held, shown, strict=True)
-            ],
+            lines=list(lines_earned(points, rows, shown)),
             reasons=[names if agree else [] for names, agree in zip(reasons, agrees, strict=True)],
             note=np.where(agrees, "", _DISAGREES),
         )[["prediction", "network", "score", "reasons", "note", "lines", "values"]]
 
-    def evaluate(self, X: Any, y: ArrayLike | None = None) -> pd.DataFrame:
-        """Measure each stage as other grounders do. A regressor's card adds ``r_squared``."""
-        check_is_fitted(self)
-        scores = super().evaluate(table := self._with_provenance(X), y)
-        for stage, values in self.estimates(table).items():
-            scores.loc[stage, "r_squared"] = r2_score(*values)
-        return scores
-
     def estimates(self, table: Any) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """Return a regressor's output beside the card's estimate of it, by stage."""
         if self._points.exponent is None or (provenance := provenance_of(table)) is None:
             return {}
         outputs = self._predicate_set.query(provenance.rows).values[:, 0]
@@ -154,7 +134,8 @@ class ScorecardGrounder(TableGrounder):
         self, training: Training, sample: Sample, usage: Usage, rng: np.random.Generator
     ) -> None:
         rows, _, target, weights = training
-        classes, decoder = self._predicate_set.classes, self._predicate_set.predictor.decoder
+        classes = self._predicate_set.classes
+        decoder = self._predicate_set.predictor.decoder
         labels = np.unique(target)
         if len(labels) == 1:
             raise ValueError(f"A scorecard needs two classes, but y has one class: {labels[0]}.")

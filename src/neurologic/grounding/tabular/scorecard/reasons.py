@@ -1,5 +1,7 @@
 """Which columns earned a row its class?"""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from neurologic.logic.lexicons import LinePart, Points
@@ -8,12 +10,16 @@ from neurologic.logic.rows import Rows
 _REASONS = 4
 
 
-def lines_held(points: Points, rows: Rows) -> np.ndarray:
-    """Return a (rows, lines) table of which hold."""
-    return np.array([line.holds(rows) for line in points.lines]).reshape(-1, len(rows)).T
+def lines_earned(points: Points, rows: Rows, scores: np.ndarray) -> Iterator[dict[str, float]]:
+    """Yield each row's lines with their points, in the score whose position ``scores`` gives."""
+    held = np.array([line.holds(rows) for line in points.lines]).reshape(-1, len(rows)).T
+    texts = list(map(str, points.lines))
+    awards = points.value(_awards_of(points)).tolist()
+    for holds, score in zip(held, scores, strict=True):
+        yield {texts[i]: awards[score][i] for i in np.flatnonzero(holds) if awards[score][i]}
 
 
-def awards_of(points: Points) -> np.ndarray:
+def _awards_of(points: Points) -> np.ndarray:
     """Return a (scores, lines) table of points."""
     return np.array([[row.get(line, 0) for line in points.lines] for row in points.awards.values()])
 
@@ -31,7 +37,8 @@ def reasons_for(points: Points, rows: Rows, rates: dict[LinePart, float]) -> lis
     not blamed for the one that fails. A class's points count against the mean of all classes', and
     a number's count in the direction in which it is unusual.
     """
-    awards, winners = awards_of(points), points.winners(rows)
+    awards = _awards_of(points)
+    winners = points.winners(rows)
     leads = awards - awards.mean(0) if points.exponent is None else awards
     earned = np.zeros((len(rows), len(points.columns)))
     for line, lead in zip(points.lines, leads.T, strict=True):
