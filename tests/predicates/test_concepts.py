@@ -204,6 +204,21 @@ def test_a_higher_threshold_carries_a_name_that_the_purest_does_not():
     assert predicates["name_precision"][1] == 1
 
 
+@pytest.mark.parametrize(
+    ("head", "layer"),
+    [
+        ([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 6)], "2:input"),
+        ([nn.MaxPool2d(2), nn.Flatten(), nn.Linear(36, 6)], "5"),
+    ],
+    ids=["pooled", "flattened"],
+)
+def test_a_cnn_is_read_at_its_last_map_only_if_it_pools_that(head, layer):
+    network = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), *head, nn.ReLU(), nn.Linear(6, 2))
+    images = torch.randn(60, 3, 8, 8)
+    network[-1].bias.data[1] -= network(images).diff().median().item()
+    assert PredicateExtractor(network, concepts=3, random_state=0).fit(images).layer_ == layer
+
+
 def test_a_transformer_is_read_at_two_thirds_and_its_attention_sink_fires_nothing():
     torch.manual_seed(0)
     config = transformers.GPT2Config(vocab_size=32, n_embd=16, n_layer=3, n_head=2)

@@ -53,7 +53,7 @@ class PredicateExtractor(TransformerMixin, Step):
     layer : int or str, optional
         1 is the first hidden layer (after its activation) or block to run, and -1 the last. Or a
         dotted name. ``list_layers`` shows the choices. By default the last, but with ``concepts``
-        a transformer is read at two thirds of its depth.
+        a transformer is read at two thirds of its depth, and a CNN before its global pooling.
     concepts : int, matrix, dict or autoencoder, optional
         Use directions in the layer instead of single neurons. A number learns so many. A matrix of
         shape (concepts, neurons), or a dict of named vectors, gives your own. An object with

@@ -80,10 +80,36 @@ def locate_layers(
     return layers
 
 
-def _layer_for_concepts(trace: Trace, numbered: list[Layer]) -> int:
-    """Choose two thirds of a transformer's depth. In its last block, only one token matters."""
-    attends = any("Attention" in type(child).__name__ for child in trace.module.modules())
-    return round(2 * len(numbered) / 3) - len(numbered) - 1 if attends and numbered else -1
+def _layer_for_concepts(trace: Trace, numbered: list[Layer]) -> int | str:
+    """Choose a late layer that still has positions, so that a concept can be located."""
+    if not numbered:
+        return -1
+    if any("Attention" in type(child).__name__ for child in trace.module.modules()):
+        # In a transformer's last block, only one token matters.
+        return round(2 * len(numbered) / 3) - len(numbered) - 1
+    if trace.network.embeds or _is_feature_map(trace, numbered[-1]):
+        return -1
+    return _pooled_map(trace) or -1
+
+
+def _pooled_map(trace: Trace) -> str | None:
+    """Name a network's last feature map, if the network goes on to pool it.
+
+    If it flattens the map instead, a feature's place matters, and pooled concepts would miss that.
+    """
+    steps = [step for step in trace.steps if step.path and trace.shape_of(step)]
+    maps = [index for index, step in enumerate(steps[:-1]) if _is_feature_map(trace, step)]
+    if not maps:
+        return None
+    last_map, following = steps[maps[-1] : maps[-1] + 2]
+    if math.prod(trace.shape_of(following)[1:]) not in trace.shape_of(last_map)[1:]:
+        return None
+    return (last_map if trace.runs_of(last_map) > 1 else replace(last_map, call=None)).name
+
+
+def _is_feature_map(trace: Trace, layer: Layer) -> bool:
+    shape = trace.shape_of(layer)
+    return len(shape) == 4 and shape[0] == trace.n_rows and min(shape[1:]) > 1
 
 
 def _pooled_for_concepts(
