@@ -95,7 +95,7 @@ class Listing:
         priority: np.ndarray,
         teacher: Teacher,
     ) -> pd.DataFrame:
-        """List by class, with the entries that matter most to it first."""
+        """List by class. Entries that favour it come first, and of those the most important."""
         net = self.data.candidates.net_weights(indices, teacher.weights)
         for_class = net[np.arange(len(indices)), codes]
         columns = {
@@ -106,7 +106,8 @@ class Listing:
             "unseen": self.data.counts[indices] == 0,
             "favours": (for_class == net.max(1)) & (for_class > net.min(1)),
         }
-        return pd.DataFrame(columns).iloc[np.lexsort((-priority, codes))].reset_index(drop=True)
+        order = np.lexsort((-priority, ~columns["favours"], codes))
+        return pd.DataFrame(columns).iloc[order].reset_index(drop=True)
 
 
 def _bracketed_name(name: object) -> str:
