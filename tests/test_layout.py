@@ -14,6 +14,7 @@ import neurologic
 # From the top down. A module may import from its own folder, and from the lines after its own.
 LEVELS = [
     ["_migrations"],
+    ["explanation"],
     ["report", "repair"],
     ["audit"],
     ["grounding.tabular", "grounding.tokens", "grounding.lexicon", "grounding.regions"],

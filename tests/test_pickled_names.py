@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 import released_fits as fits
 from sample_rules import KINDS
+from toys import identity_network, uniform_table
 
-from neurologic import predicate_effects
+from neurologic import explain, predicate_effects
 
 LISTED = Path(__file__).with_name("pickled_names.txt")
 
@@ -38,5 +39,6 @@ def test_fresh_pickles_name_just_what_is_listed(tmp_path):
     names |= names_in(fits.results_of_0_2(fitted))
     names |= names_in(list(fits.erased_of_0_3()))
     names |= names_in(predicate_effects(*fitted["regions"], max_rows=2))
+    names |= names_in(explain(identity_network(), uniform_table(40, "a")))
     names |= names_in(KINDS["certified"])
     assert sorted(names) == LISTED.read_text().split()

@@ -10,6 +10,8 @@ from .audit.predicates import predicate_effects as predicate_effects
 from .audit.slices import error_slices as error_slices
 from .audit.stability import stability as stability
 from .audit.words import word_effects as word_effects
+from .explanation.explaining import explain as explain
+from .explanation.result import Explanation as Explanation
 from .feature_functions.cnn.estimator import SentenceCNN as SentenceCNN
 from .feature_functions.gain import feature_function_gain as feature_function_gain
 from .feature_functions.text_functions import (

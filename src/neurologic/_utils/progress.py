@@ -3,21 +3,62 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
+from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event
 
 from tqdm.auto import tqdm
+from tqdm.std import tqdm as text_tqdm
 
 _QUIET_SECONDS = 3
 _POLL_SECONDS = 0.2
+_STAGES_FORMAT = "{desc} |{bar:12}| {elapsed}{postfix}"
+
+_stages_bar: ContextVar[tqdm | None] = ContextVar("stages_bar", default=None)
 
 
 def progress_bar(description: str, total: int | None, unit: str, show: bool = True) -> tqdm:
     """Return a bar to use as a context manager. ``TQDM_DISABLE=1`` hides every bar."""
+    if (outer := _stages_bar.get()) is not None:
+        return _Postfix(outer, description, total)
     new_bar = tqdm if show else partial(tqdm, disable=True)
     return new_bar(desc=description, total=total, unit=unit, delay=_QUIET_SECONDS, leave=False)
+
+
+@contextmanager
+def stages(count: int) -> Iterator[Callable[[str], None]]:
+    """Show one bar, in place of all that open meanwhile. Yield a function that starts a stage."""
+    options = {"delay": _QUIET_SECONDS, "miniters": 0, "bar_format": _STAGES_FORMAT}
+    with tqdm(total=count, leave=False, **options) as bar:
+        started: list[str] = []
+
+        def start(stage: str) -> None:
+            bar.set_description_str(stage, refresh=False)
+            bar.set_postfix_str("", refresh=False)
+            bar.update(1 if started else 0)
+            started.append(stage)
+
+        token = _stages_bar.set(bar)
+        try:
+            yield start
+        finally:
+            _stages_bar.reset(token)
+
+
+class _Postfix(text_tqdm):
+    """A bar that shows only its count, at the end of another bar."""
+
+    def __init__(self, outer: tqdm, description: str, total: int | None) -> None:
+        self.outer = outer
+        super().__init__(desc=description.lower(), total=total, file=StringIO(), leave=False)
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        count = f"{self.n}/{self.total}" if self.total else self.n
+        self.outer.set_postfix_str("" if msg == "" else f"{self.desc} {count}", refresh=False)
+        self.outer.update(0)
 
 
 @contextmanager

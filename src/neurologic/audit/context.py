@@ -54,6 +54,8 @@ class AuditContext:
     def of(
         cls, pipeline: BaseEstimator, X: object, caller: str, rules: RuleSet | None = None
     ) -> "AuditContext":
+        if isinstance(X, cls):  # from a report, whose audits share one pass over the rows
+            return X
         steps = steps_of(pipeline)
         our_steps = fitted_steps(pipeline)
         if not our_steps:
@@ -139,7 +141,14 @@ class AuditContext:
         )
 
     def sample(self, count: int, rng: np.random.Generator | int = 0) -> "AuditContext":
-        return self.take(some_of(len(self.rows), count, rng))
+        """Select random rows. If the network has run on them already, it does not run again."""
+        sample = self.take(indices := some_of(len(self.rows), count, rng))
+        if sample is not self and self.has_response:
+            _, values, columns, outputs = self.response
+            outputs = outputs and outputs.take(indices)
+            table = self.predicate_set.tabulate(sample.prepared, values[indices], outputs, columns)
+            sample.response = Response(table, values[indices], columns, outputs)
+        return sample
 
     def advanced_to(self, kind: str) -> "AuditContext":
         """Apply earlier steps only until the rows are of a kind that can be edited."""
@@ -215,6 +224,11 @@ class AuditContext:
     @cached_property
     def response(self) -> Response:
         return self.predicate_set.respond(self.extractor_input)
+
+    @property
+    def has_response(self) -> bool:
+        """Whether a network has run on these rows already."""
+        return "response" in vars(self) and self.predicate_set.has_network
 
     @property
     def outputs(self) -> Predictions:

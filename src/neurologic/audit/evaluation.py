@@ -13,7 +13,6 @@ from neurologic._utils.checks import check_count, check_row_order, suggestion
 from neurologic._utils.warn import warn
 from neurologic.audit.context import TABLE, AuditContext, some_of
 from neurologic.data.inputs import as_inputs
-from neurologic.grounding.tabular.scorecard.grounder import ScorecardGrounder
 from neurologic.logic import RuleSet
 from neurologic.rules.assessment import Assessment
 
@@ -91,8 +90,7 @@ def assess(context: AuditContext, y: np.ndarray | None) -> Assessment:
     given = {"given rules": (context.rules, context.rule_rows)} if context.given_rules else {}
     stages = {**last.stages(table), **given, **last.baselines(table)}
     assessment = Assessment.of(stages, *last.reference_labels(table, y))
-    if isinstance(last, ScorecardGrounder):
-        assessment.values = last.estimates(table)
+    assessment.values = last.estimates(table)
     return assessment
 
 

@@ -97,7 +97,7 @@ def effects_of_terms(
     else:
         places = {term: editor.occurrences_of(term, new, max_texts) for term, new in edits.items()}
     tested = sorted(set().union(*places.values()))
-    before = editor.query([editor.texts[row] for row in tested]) if tested else None
+    before = editor.query_rows(np.array(tested)) if tested else None
     classes = context.predicate_set.classes
     records = []
     with progress_bar("Editing words", len(edits), "word") as bar:
@@ -227,6 +227,11 @@ class _Editor:
 
     def _on(self, texts: Sequence[str]) -> AuditContext:
         return self.context.with_rows(passages_like(self.like, texts))
+
+    def query_rows(self, rows: np.ndarray) -> Predictions:
+        if self.context.has_response:
+            return self.context.outputs.take(rows)
+        return self.query([self.texts[row] for row in rows])
 
     def query(self, texts: Sequence[str]) -> Predictions:
         return self.context.predicate_set.query(self._on(texts).extractor_input)

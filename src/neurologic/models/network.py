@@ -250,9 +250,14 @@ class Network:
             return min(sizes.batch_values // values_per_row, sizes.max_batch_rows)
         if not rows.width:
             return sizes.batch_rows
-        holds_ids = self.embeds and not self.preprocessors
-        holds_ids = holds_ids and all(dtype.kind in "iu" for dtype in rows.head().table.dtypes)
-        return min(_TABLE_BATCH, (_ID_TOKENS if holds_ids else _TABLE_CELLS) // rows.width)
+        cells = _ID_TOKENS if self.takes_as_ids(rows) else _TABLE_CELLS
+        return min(_TABLE_BATCH, cells // rows.width)
+
+    def takes_as_ids(self, table: Inputs) -> bool:
+        """Tell whether a table's cells are ids, which go straight to an embedding."""
+        if not self.embeds or self.preprocessors:
+            return False
+        return all(dtype.kind in "iu" for dtype in table.head().table.dtypes)
 
     def preprocess(self, rows: Inputs) -> Any:
         if not self.preprocessors:

@@ -15,6 +15,7 @@ from scipy.special import expit, log_expit, log_softmax, logit, logsumexp, softm
 from torch import Tensor
 
 from neurologic.logic.formulas import show_number
+from neurologic.logic.rounding import shortest_between
 from neurologic.models.network import Network
 from neurologic.models.outputs import Fact, OutputSpec, Reduced
 from neurologic.models.runtime.tensors import to_numpy
@@ -321,6 +322,16 @@ class Predictions:
     @cached_property
     def margins(self) -> np.ndarray:
         return self.decoder.margins(self.values, self.classes)
+
+    def take(self, indices: np.ndarray) -> "Predictions":
+        return replace(self, values=self.values[indices])
+
+
+def bands_for(outputs: np.ndarray) -> str:
+    """Write a target that splits a regressor's first output about in half."""
+    edge = shortest_between(*np.nanquantile(outputs[:, 0], [0.45, 0.55]))
+    which = ", output=0" if outputs.shape[1] > 1 else ""
+    return f"target=neurologic.targets.Bands([{edge}]{which})"
 
 
 def _multilabel_error(reason: str) -> ValueError:

@@ -26,8 +26,13 @@ from neurologic.predicates.binding import decoder_for
 from neurologic.predicates.classes import Classes, check_labels
 from neurologic.predicates.concepts.sampling import Sampler
 from neurologic.predicates.concepts.sources import check_concepts, with_concepts
-from neurologic.predicates.decoders import OutputDecoder, Predictions
-from neurologic.predicates.predictor import Predictor, check_rows, precomputed_activations
+from neurologic.predicates.decoders import OutputDecoder, Predictions, bands_for
+from neurologic.predicates.predictor import (
+    NO_PREDICTIONS,
+    Predictor,
+    check_rows,
+    precomputed_activations,
+)
 from neurologic.predicates.purity.activations import Matrix
 from neurologic.targets import Target, Tokens
 
@@ -48,11 +53,10 @@ class ForwardPass(NamedTuple):
 
     def take(self, indices: np.ndarray) -> "ForwardPass":
         """Select rows by position, without running the model again."""
-        predictions = self.predictions
         return self._replace(
             rows=self.rows.take(indices),
             activations=[values[indices] for values in self.activations],
-            predictions=predictions and replace(predictions, values=predictions.values[indices]),
+            predictions=self.predictions and self.predictions.take(indices),
             labels=self.labels[indices],
         )
 
@@ -134,6 +138,8 @@ def _set_up(
     trace = first_trace(network, rows)
     if not (callable(target) or isinstance(target, Tokens)):
         decoder = replace(decoder, output_spec=checked_outputs(trace))
+    if target is None and y is None and network.scores(trace.run([]), trace.n_rows) is None:
+        raise ValueError(NO_PREDICTIONS)
     return decoder, locate_layers(network, trace, rows, layers, decoder.reduce, for_concepts)
 
 
@@ -146,10 +152,12 @@ def _labels_to_learn(
     present = np.isin(classes.labels, pd.unique(labels))
     names = np.array(classes.names, dtype=object)
     if present.sum() < 2:
+        advice = "If the model is not a classifier, or needs another threshold, pass a target."
+        if y is None and predictions and predictions.values.shape[1:] == (1,):
+            advice = f"If the model is a regressor, pass {bands_for(predictions.values)}."
         raise ValueError(
             f"On these rows {subject} only one class, {names[present][0]!r}. Pass rows of at "
-            "least two classes, scaled as the model expects. If the model is not a classifier, or "
-            "needs another threshold, pass a target."
+            f"least two classes, scaled as the model expects. {advice}"
         )
     if not present.all():
         warn(

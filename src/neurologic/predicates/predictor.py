@@ -21,6 +21,13 @@ from neurologic.models.runtime.workers import read_rows
 from neurologic.predicates.classes import Classes
 from neurologic.predicates.decoders import OutputDecoder, Predictions
 
+NO_PREDICTIONS = (
+    "This model gives no class scores of shape (rows, classes), so there are no predictions to "
+    "explain. Use a model with a classification head. For a language model, pass a target, such as "
+    "target=neurologic.targets.Tokens([' yes', ' no']). To learn rules for your own labels from "
+    "its layer, pass y to the fit of a pipeline that starts with PredicateExtractor(model)."
+)
+
 
 @dataclass(eq=False)
 class Predictor:
@@ -50,14 +57,8 @@ class Predictor:
         elif y is not None:
             classes = Classes.of_labels(y, decoder.names)
         else:
-            raise ValueError(
-                "This model gives no class scores of shape (rows, classes), so there are no "
-                "predictions to explain. Pass y, a model with a classification head, or a target, "
-                "such as neurologic.targets.Tokens for a language model."
-            )
-        takes_images = network is not None and network.takes_images
-        has_tokenizer = isinstance(network, TokenNetwork)
-        kind = InputKind.of(rows, takes_images=takes_images, has_tokenizer=has_tokenizer)
+            raise ValueError(NO_PREDICTIONS)
+        kind = input_kind_of(network, rows)
         columns = rows.labels if isinstance(rows, Frame) else None
         n_features = None if kind is InputKind.TEXT_PAIRS else rows.width
         predictor = cls(network, n_jobs, columns, n_features, classes, kind, decoder)
@@ -108,6 +109,12 @@ class Predictor:
     def decode(self, outputs: np.ndarray) -> Predictions:
         """Interpret outputs that ``decoder.reduce`` kept, such as those of an intervention."""
         return Predictions(self.decoder, self.classes, outputs)
+
+
+def input_kind_of(network: Network | None, rows: Inputs) -> InputKind:
+    takes_images = network is not None and network.takes_images
+    has_tokenizer = isinstance(network, TokenNetwork)
+    return InputKind.of(rows, takes_images=takes_images, has_tokenizer=has_tokenizer)
 
 
 def check_rows(X: Any, has_model: bool) -> Inputs:

@@ -144,7 +144,7 @@ def _neurons(results: AuditResults) -> Findings:
     )
     names = [str(results.name_of(label)) for label in weak.index]
     detail = (
-        f"The rules were built on {weak['neurons'].max()} neurons for "
+        f"The hidden rules read {weak['neurons'].max()} neurons for "
         f"{'each class' if is_weak_overall else listed(names)}. Giving those the activations of "
         f"another class changes {lost:.1%} of the network's predictions, against "
         f"{lost_random:.1%} for as many random neurons."

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
@@ -17,8 +18,24 @@ from neurologic.logic.legend import legend
 from neurologic.report import tables
 from neurologic.report.facts import facts_of
 from neurologic.report.findings import rule_findings
-from neurologic.report.model_findings import model_findings
+from neurologic.report.model_findings import Finding, model_findings
 from neurologic.report.results import AuditResults
+
+TITLE = "What the network has learned"
+QUOTED_ROWS = 50
+
+
+class Report(NamedTuple):
+    page: bytes
+    findings: list[Finding]
+
+
+class Origin(NamedTuple):
+    """What ``explain`` did to get the pipeline, which its report tells."""
+
+    sampling: str  # empty if every row was used
+    choice: str  # of a grounder, or empty if there was none to make
+    code: str
 
 
 @one_call()
@@ -32,8 +49,8 @@ def write_report(
     rules: RuleSet | None = None,
     words: Collection[str] | Mapping[str, str] | None = None,
     effects: bool = True,
-    title: str = "What the network has learned",
-    max_rows: int = 50,
+    title: str = TITLE,
+    max_rows: int = QUOTED_ROWS,
     random_state: Seed = 0,
 ) -> Path:
     """Audit a fitted pipeline, and write an HTML page of findings about the model and its rules.
@@ -85,27 +102,35 @@ def write_report(
         results = AuditResults(context, y, by, random_state)
         if effects:
             results.measure_effects(words)
-        grounder = results.grounder
-        # A region grounder's rules are the hidden rules, which need not be shown twice.
-        hidden = grounder.hidden_rules_ if grounder and grounder.unit != "predicate" else None
-        concepts = tables.concepts(results, max_rows)
-        contents = {
-            "facts": facts_of(results),
-            "model_findings": model_findings(results, concepts),
-            "rule_findings": rule_findings(results),
-            "outcomes": tables.outcomes(results),
-            "concepts": concepts,
-            "rules": tables.rules(results, max_rows),
-            "hidden": results.score_clauses(hidden, results.context.table) if hidden else [],
-            "hidden_legend": legend(hidden.clauses) if hidden else [],
-            "confusion": tables.confusion(results),
-            "groups": tables.groups(results),
-            "words": tables.words(results),
-            "predicates": tables.predicates(results, max_rows),
-            "grounder_section": grounder and grounder.report_section(results.context.table),
-            "disagreements": tables.disagreements(results, max_rows),
-        }
-        template = environment().get_template("report/page.html")
-        page = template.render(contents, results=results, title=title, max_rows=max_rows)
-        file.write(page.encode(errors="replace"))
+        file.write(render_report(results, max_rows, title).page)
     return Path(path)
+
+
+def render_report(
+    results: AuditResults, max_rows: int, title: str = TITLE, origin: Origin | None = None
+) -> Report:
+    grounder = results.grounder
+    # A region grounder's rules are the hidden rules, which need not be shown twice.
+    hidden = grounder.hidden_rules_ if grounder and grounder.unit != "predicate" else None
+    concepts = tables.concepts(results, max_rows)
+    about_model = model_findings(results, concepts)
+    about_rules = rule_findings(results)
+    contents = {
+        "facts": facts_of(results),
+        "model_findings": about_model,
+        "rule_findings": about_rules,
+        "outcomes": tables.outcomes(results),
+        "concepts": concepts,
+        "rules": tables.rules(results, max_rows),
+        "hidden": results.score_clauses(hidden, results.context.table) if hidden else [],
+        "hidden_legend": legend(hidden.clauses) if hidden else [],
+        "confusion": tables.confusion(results),
+        "groups": tables.groups(results),
+        "words": tables.words(results),
+        "predicates": tables.predicates(results, max_rows),
+        "grounder_section": grounder and grounder.report_section(results.context.table),
+        "disagreements": tables.disagreements(results, max_rows),
+    }
+    template = environment().get_template("report/page.html")
+    page = template.render(contents, results=results, title=title, max_rows=max_rows, origin=origin)
+    return Report(page.encode(errors="replace"), about_model + about_rules)

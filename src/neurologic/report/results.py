@@ -101,11 +101,10 @@ class AuditResults:
     def measure_effects(self, words: Collection[str] | None) -> None:
         """Run the interventions on columns, words, and neurons or concepts, where they apply."""
         context = self.context
-        pipeline = context.pipeline
 
         def attempt(audit: Callable[..., pd.DataFrame], **options: object) -> pd.DataFrame | None:
             with self._noting_errors(audit.__name__):
-                return audit(pipeline, context.X, **options)
+                return audit(context.pipeline, context, **options)
             return None
 
         if words is not None:

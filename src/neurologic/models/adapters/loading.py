@@ -108,7 +108,7 @@ def portable_model(model: Any) -> Any:
 def wrap(model: Any, needs_head: bool = False) -> Network:
     """Find a model's torch module, its preprocessing steps and its class names."""
     if isinstance(model, str | os.PathLike):
-        model = _load(os.fspath(model), needs_head)
+        model = once_per_call(model, needs_head, partial(_load, os.fspath(model), needs_head))
     if isinstance(model, nn.Module):
         model = unwrapped(model)
     if isinstance(model, FrozenEstimator):

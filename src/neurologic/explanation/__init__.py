@@ -1,0 +1,1 @@
+"""``explain``: from a model and some rows to audited rules, in one call."""
