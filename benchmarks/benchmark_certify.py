@@ -9,10 +9,8 @@ import argparse
 
 import pandas as pd
 from loaders import load_table, load_tweets
-from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from table_networks import income_network
 
 import neurologic as nl
 
@@ -33,11 +31,7 @@ def measure(pipe: Pipeline, tested: object, fresh: object) -> None:
 
 def adult() -> None:
     X, y = load_table("adult")
-    one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
-    categories = make_column_selector(dtype_exclude="number")
-    encoder = make_column_transformer((one_hot, categories), remainder=StandardScaler())
-    model = make_pipeline(encoder, MLPClassifier((32, 16), max_iter=15, random_state=0))
-    model.fit(X[:16_000], y[:16_000])
+    model = income_network(X[:16_000], y[:16_000])
     for grounder in (nl.ScorecardGrounder(), nl.DecisionTreeGrounder(max_clauses=8)):
         steps = nl.PredicateExtractor(model), nl.DNFRuleLearner(random_state=0)
         pipe = make_pipeline(*steps, grounder.set_params(random_state=0)).fit(X[:16_000])

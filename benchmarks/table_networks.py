@@ -1,7 +1,7 @@
-"""The MLPs that the table benchmark explains: one for each table and fold.
+"""The MLPs that the benchmarks explain. The table benchmark has one for each table and fold.
 
-A network is a file ``TABLE-FOLD.safetensors`` that holds the ``mean`` and ``scale`` of the columns,
-the positions of its ``test_rows``, and the weights ``0.weight``, ``0.bias``, ``2.weight``... of
+Each is a file ``TABLE-FOLD.safetensors`` that holds the ``mean`` and ``scale`` of the columns, the
+positions of its ``test_rows``, and the weights ``0.weight``, ``0.bias``, ``2.weight``... of
 alternating linear layers and activations. Its metadata names the ``activation`` in ``torch.nn``.
 """
 
@@ -15,7 +15,11 @@ import torch
 from loaders import load_table
 from safetensors import safe_open
 from safetensors.torch import save_file
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.model_selection import KFold, StratifiedKFold
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from torch import nn
 
 N_FOLDS = 5
@@ -107,3 +111,11 @@ def _train(table: str, fold: int, X: pd.DataFrame, y: np.ndarray, file: Path) ->
     file.parent.mkdir(parents=True, exist_ok=True)
     save_file(layers.state_dict() | extras, file.with_suffix(".part"), {"activation": activation})
     file.with_suffix(".part").replace(file)
+
+
+def income_network(X: pd.DataFrame, y: pd.Series) -> Pipeline:
+    """Train a scikit-learn MLP on Adult's raw columns."""
+    one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    categories = make_column_selector(dtype_exclude="number")
+    encoder = make_column_transformer((one_hot, categories), remainder=StandardScaler())
+    return make_pipeline(encoder, MLPClassifier((32, 16), max_iter=15, random_state=0)).fit(X, y)

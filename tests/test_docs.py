@@ -55,11 +55,12 @@ def test_page_prints_the_output_that_it_shows(page, text_of, capsys):
     plt.close("all")
 
 
-@pytest.mark.parametrize("name", ["table", "transformer", "pictures"])
+@pytest.mark.parametrize("name", ["table", "transformer", "images"])
 def test_notebook_runs_and_shows_rules_and_plots(name, text_of):
     notebook = nbformat.reads(text_of(ROOT / f"examples/{name}.ipynb"), as_version=4)
     NotebookClient(notebook, timeout=300).execute()
     shown = [out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", [])]
+    assert any("What the network has learned" in data.get("text/html", "") for data in shown)
     assert any("otherwise" in data.get("text/html", "") for data in shown)
     assert any("image/png" in data for data in shown)
 

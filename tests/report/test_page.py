@@ -16,6 +16,7 @@ from toys import Adding, Parsed, a_and_b, identity_network, mlp, planted_pipelin
 
 import neurologic as nl
 from neurologic import write_report
+from neurologic.logic import Clause, Column, Compare
 
 MARKUP = "<script>document.title='ran'</script><img src=x>{{ 7 * 7 }}\" onload=\"x"
 TRAIN, TEST = uniform_table(1500, "abc"), uniform_table(1500, "abc", seed=1)
@@ -49,6 +50,14 @@ def test_right_rules_raise_no_worry(read):
         assert fact in text
     assert f"neurologic {nl.__version__}" in text
     assert "0 for the fit" in text
+
+
+def test_a_column_that_the_rules_name_is_not_called_omitted(read):
+    pipe = planted_pipeline(a_and_b, quick()).fit(TRAIN)
+    only_a = Clause((Compare(Column("a"), ">", 0),), 1), Clause((), 0)
+    rules = nl.RuleSet((Clause((Compare(Column("b"), ">", 5),), 0), *only_a))
+    assert "omit" not in read(pipe, TEST, "findings", rules=rules)
+    assert "omit" in read(pipe, TEST, "findings", rules=nl.RuleSet(only_a))
 
 
 def test_an_omitted_column_a_weak_group_and_where_they_fail(read):

@@ -22,7 +22,8 @@ def summary(results: AuditResults, findings: list[Finding], origin: Origin) -> s
         _lead(results, origin),
         _rules(results),
         _concepts(results),
-        _findings(findings),
+        # Rules over columns or words do not rest on the neurons.
+        _findings([found for found in findings if found[0] != "neurons" or not results.grounder]),
         origin.code,
     ]
     return "\n\n".join(block for block in blocks if block)

@@ -73,7 +73,9 @@ def _columns(results: AuditResults) -> Findings:
     if results.columns is None:
         return
     effects = results.columns.sort_values("network", ascending=False)
-    omitted = effects[(effects["network_low"] >= _NOTABLE_EFFECT) & (effects["rules"] == 0)]
+    # On few rows, a column that the rules name may by chance change none of their predictions.
+    is_unused = (effects["rules"] == 0) & ~effects.index.isin(results.context.rules.used_columns)
+    omitted = effects[is_unused & (effects["network_low"] >= _NOTABLE_EFFECT)]
     if items := [f"{name} ({effect:.1%})" for name, effect in omitted["network"].items()]:
         headline = f"The rules omit {_counted('column', items)} that the network uses."
         change = "none of the rules' predictions, but this fraction of the network's"
