@@ -142,7 +142,7 @@ def test_a_word_is_highlighted_masked_and_kept_private(tmp_path):
     for html in (pickle.loads(pickle.dumps(effects))._repr_html_(), section(page, "concepts")):
         assert re.findall("<mark>(.*?)</mark>", html) == ["awful"] * 3
         assert "&lt;b&gt; " in html
-    assert "A possible shortcut to \u201c1\u201d: awful." in section(page, "model")
+    assert "awful (100% become \u201c1\u201d). Is any a shortcut?" in section(page, "model")
     assert "No concept speaks for 0" in page
     assert "neuron" not in Parsed(page).text.lower()
     assert "&lt;b&gt;" not in report(pipe, texts, tmp_path, max_rows=0)

@@ -24,9 +24,10 @@ _PEEKED_ROWS = 200
 
 _CONCEPTS = 64
 _CONCEPTS_PER_CLASS = 8
+_TEXT_CONCEPTS_PER_CLASS = 6  # testing each costs about as much as reading 150 texts
 _ROWS_PER_CONCEPT = 8  # with fewer, concepts would memorise single rows
 _LEXICON_WORDS = 500
-_QUERIED_WORDS = 10_000
+_QUERIED_WORDS = 8000
 
 
 class Recipe(NamedTuple):
@@ -57,6 +58,7 @@ def recipe_for(network: Network, rows: Inputs, seed: int) -> Recipe:
     lexicon = LexiconGrounder(
         form="points", max_words=_LEXICON_WORDS, max_probes=_QUERIED_WORDS, random_state=seed
     )
+    options["top_k"] = _TEXT_CONCEPTS_PER_CLASS
     return Recipe(_affordable(_WORD_BUDGET, n_words), options, learner, [lexicon])
 
 

@@ -80,5 +80,5 @@ def _findings(findings: list[Finding]) -> str:
 
 
 def _bulleted(heading: str, items: list[str]) -> str:
-    wrapper = textwrap.TextWrapper(_WIDTH, initial_indent="- ", subsequent_indent="  ")
+    wrapper = textwrap.TextWrapper(_WIDTH, "- ", "  ", break_on_hyphens=False)
     return "\n".join([heading, *map(wrapper.fill, items)])

@@ -31,17 +31,24 @@ def _shortcuts(results: AuditResults, concepts: Record) -> Findings:
     wins_rows = effects["gained_low"] - effects["gained_random"] >= _SHORTCUT_GAIN
     suspects = effects[wins_rows & (effects["extent"] <= _SHORTCUT_EXTENT)]
     suspects = suspects.sort_values("gained", ascending=False).drop_duplicates(["class", "concept"])
-    parts = "an image" if results.unit == "image" else "a text's words"
-    for row in suspects.head(_SHOWN).to_dict("records"):
-        label = results.name_of(row["class"])
-        detail = (
-            f"It fires on {row['extent']:.0%} of {parts}, yet inserting it turns "
-            f"{row['gained']:.0%} of other classes' {results.unit}s into \u201c{label}\u201d "
-            f"(control: {row['gained_random']:.0%}). Should it count for so much?"
-        )
-        if results.unit == "image":
-            detail += render("strip", concepts["examples"].get((row["class"], row["concept"]), []))
-        yield "concepts", f"A possible shortcut to \u201c{label}\u201d: {row['name']}.", detail
+    rows = suspects.head(_SHOWN).to_dict("records")
+    labels = [f"\u201c{results.name_of(row['class'])}\u201d" for row in rows]
+    if results.unit == "image":
+        for row, label in zip(rows, labels, strict=True):
+            detail = (
+                f"It fires on {row['extent']:.0%} of an image, yet inserting it turns "
+                f"{row['gained']:.0%} of other classes' images into {label} "
+                f"(control: {row['gained_random']:.0%}). Should it count for so much?"
+            )
+            crops = render("strip", concepts["examples"].get((row["class"], row["concept"]), []))
+            yield "concepts", f"A possible shortcut to {label}: {row['name']}.", detail + crops
+    elif rows:  # any strong word does this, so only the reader can tell whether it should
+        items = [
+            f"{row['name']} ({row['gained']:.0%} become {label})"
+            for row, label in zip(rows, labels, strict=True)
+        ]
+        detail = f"Inserting one concept wins over other classes' texts: {listed(items)}."
+        yield "concepts", "A few words can decide a class.", f"{detail} Is any a shortcut?"
 
 
 def _groups(results: AuditResults) -> Findings:
