@@ -34,6 +34,7 @@ nav:
       - departures.md
       - architecture.md
   - Benchmarks:
+      - benchmarks/explain.md
       - benchmarks/tables.md
       - benchmarks/tweeteval.md
       - benchmarks/concepts.md
@@ -62,7 +63,7 @@ plugins:
             filters:
               - "!^_"
               # What steps tell the audits and the report. It is no promise to users.
-              - "!^(baselines|confidential_columns|counterfactual_values|fit_summary|fitted_predicates)$"
+              - "!^(baselines|column_summary|estimates|familiar_conditions|fit_summary|fitted_predicates)$"
               - "!^(groundings_under|has_described_columns|illustrations|leading_words|meanings|prepare)$"
-              - "!^(partly_stored_columns|reference_labels|report_section|rule_input|stages)$"
+              - "!^(reference_labels|report_section|rule_input|stages)$"
               - "!^(set_predicates|top_word_rows|used_units)$"
