@@ -276,6 +276,17 @@ def last_is_positive(output):
     return output["sentence_embedding"][:, -1] > output["sentence_embedding"][:, -2]
 
 
+def test_concepts_of_a_sentence_transformer_are_pooled_by_their_maximum(tmp_path):
+    model = sentence_model(tmp_path)
+
+    def codes(**options):
+        extractor = PredicateExtractor(model, concepts=np.eye(16)[:3], random_state=0, **options)
+        return extractor.fit(TEXTS, HALVES).activations(TEXTS)
+
+    np.testing.assert_array_equal(codes(), codes(pooling="max"))
+    assert (codes() > codes(pooling="mean")).any()
+
+
 def test_a_target_gets_the_truncated_embedding(tmp_path):
     model = sentence_model(tmp_path, truncate_dim=5)
     extractor = PredicateExtractor(model, target=last_is_positive).fit(TEXTS, HALVES == 1)

@@ -103,8 +103,7 @@ def forward_pass(
         return ForwardPass(predictor, rows, [None], activations, None, labels, search_device)
 
     network = open_network(model, rows, needs_head=target is not None, device=device, **options)
-    if for_concepts := concepts is not None:
-        network.pooling = options.get("pooling")  # and not that of a sentence-transformers model
+    for_concepts = concepts is not None
     decoder, located = _set_up(network, rows, y, layers, target, class_names, for_concepts)
     network.dtype = dtype  # only now, since tracing needs full precision
     if for_concepts:

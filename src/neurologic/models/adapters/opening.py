@@ -17,7 +17,7 @@ from neurologic.models.adapters.huggingface import TokenNetwork
 from neurologic.models.adapters.images import HubImages, TimmImages, images_among, is_image
 from neurologic.models.adapters.loading import wrap
 from neurologic.models.adapters.pipelines import PipelineEncoder, is_hub_pipeline
-from neurologic.models.adapters.sentences import SentenceEncoder, SentenceNetwork, pooling_of
+from neurologic.models.adapters.sentences import SentenceEncoder, SentenceNetwork
 from neurologic.models.layouts import POOLINGS
 from neurologic.models.network import Network
 from neurologic.models.runtime.devices import resolve_device
@@ -47,8 +47,6 @@ def open_network(
     requested = device if isinstance(device, list | tuple) else [device]
     devices = [resolve_device(name) for name in requested]
     network = wrap(model, needs_head)
-    if pooling is None and isinstance(network, SentenceNetwork):
-        pooling = pooling_of(network.module)
     network.pooling = pooling
     network.batch_size = batch_size
     if hasattr(model, "fit") and not isinstance(model, nn.Module):

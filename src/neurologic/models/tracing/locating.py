@@ -15,6 +15,7 @@ from neurologic._utils.checks import suggestion
 from neurologic._utils.warn import warn
 from neurologic.data.inputs import Inputs, Texts
 from neurologic.models.adapters.huggingface import HubNetwork, TokenNetwork
+from neurologic.models.adapters.sentences import SentenceNetwork, pooling_of
 from neurologic.models.layers import INPUT, Layer
 from neurologic.models.network import Network, Reducer
 from neurologic.models.runtime.sizes import halving
@@ -209,6 +210,8 @@ def _pooled_like_the_head(
 
 def _head_pooling(trace: Trace, network: HubNetwork, last_block: Layer) -> str:
     """Return "first" or "last" if the head singles that position out, else "mean" or "max"."""
+    if isinstance(network, SentenceNetwork) and (declared := pooling_of(network.module)):
+        return declared
     shape = trace.shape_of(last_block)
     layout = last_block.layout
     if len(shape) != 3 or layout.rows is None or layout.folded or len(layout.neurons) > 1:
