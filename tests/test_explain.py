@@ -106,6 +106,14 @@ def test_no_identifier_is_shown_or_stored(table, tmp_path):
     assert b"mail.test" not in pickle.dumps(result)
 
 
+def test_only_a_page_is_saved_and_only_the_pipeline_is_audited(table, tmp_path):
+    result, X = table
+    with pytest.raises(ValueError, match=r"result\.rules\.save"):
+        result.save(tmp_path / "rules.json")
+    with pytest.raises(TypeError, match=r"pass result\.pipeline"):
+        nl.evaluate(result, X)
+
+
 def test_a_sum_of_many_columns_gets_a_scorecard():
     network = nn.Sequential(nn.Linear(8, 1, bias=False), identity_network())
     nn.init.ones_(network[0].weight)
@@ -126,6 +134,9 @@ def test_a_regressor_is_told_a_target_that_works():
     result = nl.explain(model, X, y, target=target, random_state=0)
     assert result.fidelity > 0.9
     assert rebuilt(result, model=model)[0].target == target
+    accuracy = np.mean((model.predict(X) >= target.edges[0]) == (y >= target.edges[0]))
+    for truth in y, np.digitize(y, target.edges):
+        assert nl.evaluate(result.pipeline, X, truth)["accuracy"]["network"] == accuracy
 
 
 @pytest.mark.parametrize("y", [None, np.linspace(49, 51, 100)], ids=["without y", "with y"])
@@ -178,6 +189,16 @@ def test_token_ids_are_not_taken_for_a_table():
     result = nl.explain(WordNet(20, 7), ids, random_state=0)
     assert isinstance(result.pipeline[-1], nl.DNFRuleLearner)
     assert result.fidelity == 1
+    assert result.pipeline[0].concepts_["name"].str.startswith("concept").all()
+
+
+def test_signals_are_drawn(tmp_path):
+    signals = torch.rand(80, 3, 16) / 4
+    signals[::2, 0, 5] = 1
+    network = nn.Sequential(nn.Unflatten(2, (1, 16)), spot_detector())
+    page = page_of(nl.explain(network, signals, random_state=0), tmp_path)
+    peak = re.findall(r'<polyline points="(?:\S+ ){5}(\S+)', page)
+    assert "5,0" in peak  # the top of the plot
 
 
 def spot_detector():
@@ -225,6 +246,9 @@ def test_the_audits_share_one_pass_over_the_held_out_rows():
     ("options", "error", "message"),
     [
         ({"X": uniform_table(39)}, ValueError, "at least 40 rows.*X has 39"),
+        ({"X": pd.DataFrame({"text": sentences()})}, ValueError, "Pass that column itself"),
+        ({"y": np.ones((100, 3))}, ValueError, "3 columns.*Threshold"),
+        ({"y": "label"}, TypeError, "Pass the column itself"),
         ({"model": None}, TypeError, "needs a model"),
         ({"layers": 1}, TypeError, "Did you mean 'layer'"),
         ({"y": [0, 1]}, ValueError, "100 rows but y has 2"),
@@ -239,8 +263,15 @@ def test_bad_input_is_refused_before_the_fit(options, error, message, monkeypatc
         nl.explain(**{"model": mlp(5, 4, 2), "X": uniform_table(100)} | options)
 
 
+def test_a_class_for_each_row_is_told_to_group_them():
+    warns = pytest.warns(UserWarning, match="none of the classes")
+    with warns, pytest.raises(ValueError, match=r"75 classes on 75 rows.*Groups"):
+        nl.explain(nn.Sequential(nn.ReLU(), nn.Identity()), np.eye(100) * 9, layer="0")
+
+
 def test_inner_bars_show_only_inside_the_one_display(monkeypatch, capsys):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "_REDRAW_SECONDS", 0)
     with progress.stages(2) as start:
         start("Reading")
         with progress.progress_bar("Counting", 3, "step") as bar:

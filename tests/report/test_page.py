@@ -60,6 +60,17 @@ def test_a_column_that_the_rules_name_is_not_called_omitted(read):
     assert "omit" in read(pipe, TEST, "findings", rules=nl.RuleSet(only_a))
 
 
+def test_labels_that_do_not_line_up_and_rows_of_one_class(read):
+    pipe = planted_pipeline(a_and_b, quick()).fit(TRAIN)
+    y = a_and_b(TEST).to_numpy(int)
+    assert "than chance" not in read(pipe, TEST, "model", y=y)
+    assert "than chance" in read(pipe, TEST, "model", y=y[::-1])
+    assert "than chance" in read(pipe, TEST, "model", y=1 - y)
+    one_class = read(pipe, TEST[y == 0], "model")
+    assert "all the checked rows one class" in one_class
+    assert "could not be checked" not in one_class
+
+
 def test_an_omitted_column_a_weak_group_and_where_they_fail(read):
     def rule(rows):
         return rows["a"] > np.where(rows["sex"] == "f", 0.5, 0)

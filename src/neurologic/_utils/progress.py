@@ -15,6 +15,7 @@ from tqdm.std import tqdm as text_tqdm
 
 _QUIET_SECONDS = 3
 _POLL_SECONDS = 0.2
+_REDRAW_SECONDS = 1
 _STAGES_FORMAT = "{desc} |{bar:12}| {elapsed}{postfix}"
 
 _stages_bar: ContextVar[tqdm | None] = ContextVar("stages_bar", default=None)
@@ -31,8 +32,8 @@ def progress_bar(description: str, total: int | None, unit: str, show: bool = Tr
 @contextmanager
 def stages(count: int) -> Iterator[Callable[[str], None]]:
     """Show one bar, in place of all that open meanwhile. Yield a function that starts a stage."""
-    options = {"delay": _QUIET_SECONDS, "miniters": 0, "bar_format": _STAGES_FORMAT}
-    with tqdm(total=count, leave=False, **options) as bar:
+    options = {"delay": _QUIET_SECONDS, "miniters": 0, "mininterval": _REDRAW_SECONDS}
+    with tqdm(total=count, leave=False, bar_format=_STAGES_FORMAT, **options) as bar:
         started: list[str] = []
 
         def start(stage: str) -> None:

@@ -21,7 +21,7 @@ from neurologic.logic import RuleSet
 from neurologic.logic.rows import Rows, comparable
 from neurologic.models.adapters.datasets import as_rows
 from neurologic.models.colours import Colours
-from neurologic.predicates.classes import check_labels
+from neurologic.predicates.classes import check_labels, in_bands
 from neurologic.predicates.decoders import Predictions
 from neurologic.predicates.extractor import PredicateExtractor
 from neurologic.predicates.fit_summary import FitSummary
@@ -61,7 +61,7 @@ class AuditContext:
         if not our_steps:
             raise TypeError(
                 f"{caller} takes a fitted pipeline such as {_EXAMPLE}, and then the rows. It got "
-                f"{pipeline!r:.60}."
+                f"a {type(pipeline).__name__}. From explain's result, pass result.pipeline."
             )
         first = steps.index(our_steps[0])
         if first == 0 and (provenance := provenance_of(X)) is not None:
@@ -123,7 +123,8 @@ class AuditContext:
     def labels_at(self, y: ArrayLike | None, indices: np.ndarray) -> np.ndarray | None:
         """Check the labels of all the rows, if there are any, and select some by position."""
         check_row_order(self.rows.index, y=y)
-        return None if y is None else check_labels(y, len(self.rows))[indices]
+        target = self.extractor and self.extractor.target
+        return None if y is None else check_labels(in_bands(y, target), len(self.rows))[indices]
 
     def with_rows(self, rows: Inputs) -> "AuditContext":
         """Return the same pipeline with other rows."""

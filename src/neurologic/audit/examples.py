@@ -9,6 +9,7 @@ import pandas as pd
 from markupsafe import Markup
 from PIL import Image
 from sklearn.base import BaseEstimator
+from torch import Tensor
 
 from neurologic._display.formats import and_more, shown_value
 from neurologic._display.notebook import View
@@ -21,11 +22,13 @@ from neurologic.data.inputs import as_passages
 from neurologic.logic.bands import shown_labels
 from neurologic.models.colours import images_of
 from neurologic.models.network import index_chunks
+from neurologic.models.runtime.tensors import to_numpy
 from neurologic.predicates.concepts.explanation import where_fired
 from neurologic.rules.base import names_of
 
 _IMAGE_BATCH = 32
 _CELLS = 30
+_CHANNELS, _POINTS = 3, 300  # of a signal
 
 
 @one_call()
@@ -124,7 +127,7 @@ def _item(context: AuditContext, row: int) -> object:
 
 
 def shown_input(item: object) -> str:
-    """Show an image, a text, a row's values, or else the item's type and shape."""
+    """Show an image, a text, a row's values, a signal, or else the item's type and shape."""
     if isinstance(item, Image.Image):
         return render("image", item)
     if isinstance(item, str | PathLike):
@@ -132,8 +135,19 @@ def shown_input(item: object) -> str:
     if isinstance(item, Mapping):
         cells = [f"{name} = {shown_value(value)}" for name, value in islice(item.items(), _CELLS)]
         return ", ".join(and_more(cells, len(item)))
+    values = to_numpy(item) if isinstance(item, Tensor) and item.ndim == 2 else item
+    if isinstance(values, np.ndarray) and values.ndim == 2 and values.dtype.kind == "f":
+        return _sparklines(values)
     shape = getattr(item, "shape", None) or getattr(item, "size", ())
     return f"{type(item).__name__} {' x '.join(map(str, np.atleast_1d(shape)))}".strip()
+
+
+def _sparklines(signal: np.ndarray) -> Markup:
+    """Draw a signal's first channels along its longer axis, with heights from 0 to 100."""
+    channels = (signal.T if len(signal) > signal.shape[1] else signal)[:_CHANNELS]
+    points = np.nan_to_num(channels[:, :: -(-channels.shape[1] // _POINTS)].astype(float))
+    heights = 100 * (points.max() - points) / (np.ptp(points) or 1)
+    return render("sparklines", heights.round().astype(int).tolist())
 
 
 class Examples(View):

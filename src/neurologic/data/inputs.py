@@ -242,6 +242,8 @@ def as_inputs(X: Any) -> Inputs:
         )
     if type(X).__module__.startswith("pyarrow"):
         return as_inputs(X.to_pandas())
+    if type(X).__name__ == "LazyFrame":
+        raise TypeError("X is a LazyFrame, which has no rows yet. Pass X.collect().")
     if hasattr(X, "columns"):  # polars
         return Frame(pd.DataFrame(X.to_dict(as_series=False)))
     if hasattr(X, "tocsr"):
@@ -253,7 +255,10 @@ def as_inputs(X: Any) -> Inputs:
     if isinstance(X, pd.Series):
         return replace(as_inputs(list(X)), index=X.index)
     if isinstance(X, str | bytes):
-        raise TypeError("Expected a sequence of rows, got one string. Wrap it in a list: [text].")
+        raise TypeError(
+            "Expected a sequence of rows, got one string. Wrap it in a list: [text]. If it is a "
+            "path, read the table first, or list the folder's images."
+        )
     if isinstance(X, Mapping | set) or not (hasattr(X, "__len__") or hasattr(X, "__array__")):
         raise TypeError(
             f"X must be an array, a tensor, a DataFrame or a list, got a {type(X).__name__}. Put "

@@ -1,4 +1,4 @@
-"""What ``explain`` checks before any long work: its options, the target and the labels."""
+"""What ``explain`` refuses, as early as it can: its options, rows, target and labels."""
 
 import inspect
 import warnings
@@ -8,20 +8,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import clone
-from sklearn.utils.validation import check_array
 
 from neurologic._utils.checks import check_row_order, suggestion
 from neurologic.data.inputs import Inputs
 from neurologic.models.network import Network
 from neurologic.models.runtime.workers import read_rows
 from neurologic.models.tracing.locating import first_trace
-from neurologic.predicates.classes import check_labels, unique_names
+from neurologic.predicates.classes import check_labels, in_bands, unique_names
 from neurologic.predicates.decoders import BANDS, USE_ARGMAX, OutputDecoder, bands_for
 from neurologic.predicates.extractor import PredicateExtractor, run_model
 from neurologic.predicates.predictor import check_rows
-from neurologic.targets import Bands
 
 _FEWEST_ROWS = 40
+_FEWEST_OF_A_CLASS = 4
 _TRIED_ROWS = 200
 
 
@@ -40,11 +39,35 @@ def check_options(model: object, names: Collection[str]) -> None:
 def enough_rows(X: object) -> Inputs:
     rows = check_rows(X, has_model=True)
     if len(rows) < _FEWEST_ROWS:
+        advice = "Pass more: a few thousand are best, and need no labels."
+        if isinstance(X, tuple):
+            advice += " If the model takes several tensors, pass TensorDataset(*X)."
         raise ValueError(
             f"explain needs at least {_FEWEST_ROWS} rows, since it holds some out to check the "
-            f"rules. X has {len(rows)}. Pass more: a few thousand are best, and need no labels."
+            f"rules. X has {len(rows)}. {advice}"
+        )
+    if rows.width == 1 and _holds_texts(rows):
+        raise ValueError(
+            "X is a table with one column of texts. Pass that column itself, as in X['text']. If "
+            "the model takes a table, also pass a preprocessor that makes one from a list of texts."
         )
     return rows
+
+
+def _holds_texts(table: Inputs) -> bool:
+    """Tell texts from categories, which repeat."""
+    values = table.head(_FEWEST_ROWS).column(0)
+    return isinstance(values.iloc[0], str) and values.nunique() > len(values) / 2
+
+
+def check_rows_per_class(predictions: np.ndarray) -> None:
+    counts = np.unique(predictions, return_counts=True)[1]
+    if counts[counts < _FEWEST_OF_A_CLASS].sum() > len(predictions) / 2:
+        raise ValueError(
+            f"The network predicts {len(counts):,} classes on {len(predictions):,} rows, too few "
+            "of each to find rules. Pass more rows, or group the classes that you care about, as "
+            "in target=neurologic.targets.Groups({'first': [0, 1], 'second': [2, 3]})."
+        )
 
 
 def check_is_classifier(network: Network, rows: Inputs, y: ArrayLike | None) -> None:
@@ -69,11 +92,14 @@ def _is_continuous(y: ArrayLike | None) -> bool:
 
 
 def true_labels(y: ArrayLike, rows: Inputs, target: object) -> np.ndarray:
-    """A regressor's true values fall in the same bands as its outputs."""
     check_row_order(rows.index, y=y)
-    if isinstance(target, Bands):
-        y = np.digitize(check_array(y, ensure_2d=False, input_name="y"), target.edges)
-    return check_labels(y, len(rows))
+    if np.ndim(y) == 2 and np.shape(y)[1] > 1:
+        raise ValueError(
+            f"y has {np.shape(y)[1]} columns, but rules predict one class per row. If it is "
+            "one-hot, pass y.argmax(1). For a multilabel model, pass one column of y, and the "
+            "same output as target=neurologic.targets.Threshold(0.5, output=0)."
+        )
+    return check_labels(in_bands(y, target), len(rows))
 
 
 def class_names_from(

@@ -15,6 +15,7 @@ from neurologic._utils.checks import as_list
 from neurologic.logic.rows import scalar
 
 _ONE_LINE = 70  # characters of arguments
+_LONGEST_TARGET = 200
 
 
 def code_for(pipeline: Pipeline) -> str:
@@ -40,7 +41,7 @@ def _call(step: BaseEstimator) -> str:
 def _expression(name: str, value: object) -> str:
     """Write a plain value out. Any other object goes by the name of its parameter."""
     if is_dataclass(value) and type(value).__module__ == targets.__name__:
-        return f"nl.targets.{value!r}"
+        return f"nl.targets.{value!r}" if len(repr(value)) <= _LONGEST_TARGET else name
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     if isinstance(value, np.generic):

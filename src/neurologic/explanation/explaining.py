@@ -21,7 +21,7 @@ from neurologic.predicates.extractor import PredicateExtractor
 from neurologic.predicates.truth_table import TruthTable
 from neurologic.report.page import Origin
 from neurologic.report.results import AuditResults
-from neurologic.rules.base import RuleClassifier
+from neurologic.rules.base import RuleClassifier, target_of
 
 _HELD_OUT = 0.25
 
@@ -106,6 +106,7 @@ def explain(
     with stages(3) as start:
         start("Reading the network")
         table = extractor.fit_transform(rows.take(train))
+        checks.check_rows_per_class(target_of(extractor, table.provenance))
         start("Finding rules")
         steps, choice = _fit_rules(recipe, table, rng)
         pipeline = make_pipeline(extractor, *steps)

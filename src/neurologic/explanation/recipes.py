@@ -39,7 +39,8 @@ class Recipe(NamedTuple):
 
 def recipe_for(network: Network, rows: Inputs, seed: int) -> Recipe:
     kind = input_kind_of(network, rows)
-    if _is_table(kind, network, rows):
+    # A data set may hold a table's rows too.
+    if kind in (InputKind.TABLE, InputKind.OTHER) and rows.is_table and network.reads_columns(rows):
         grounders: list[Grounder] = [
             DecisionTreeGrounder(random_state=seed),
             ScorecardGrounder(random_state=seed),
@@ -60,13 +61,6 @@ def recipe_for(network: Network, rows: Inputs, seed: int) -> Recipe:
     )
     options["top_k"] = _TEXT_CONCEPTS_PER_CLASS
     return Recipe(_affordable(_WORD_BUDGET, n_words), options, learner, [lexicon])
-
-
-def _is_table(kind: InputKind, network: Network, rows: Inputs) -> bool:
-    """A data set may hold a table's rows, and an array without column names may hold token ids."""
-    if kind is InputKind.TABLE:
-        return rows.labels is not None or not network.takes_as_ids(rows)
-    return kind is InputKind.OTHER and rows.is_table and not network.takes_as_ids(rows)
 
 
 def _affordable(budget: int, row_size: float) -> int:

@@ -63,6 +63,11 @@ class Explanation:
         With ``quote_rows=False`` it shows no row, text or image of ``X``.
         """
         check_option("quote_rows", quote_rows, (True, False))
+        if Path(path).suffix.lower() not in ("", ".html", ".htm"):
+            raise ValueError(
+                f"save writes an HTML report, so end {os.fspath(path)!r} in .html. For the rules, "
+                "use result.rules.save. For the pipeline, use pickle."
+            )
         with replacing(path) as file:
             file.write(self._page if quote_rows else self._page_without_rows)
         return Path(path)

@@ -250,14 +250,18 @@ class Network:
             return min(sizes.batch_values // values_per_row, sizes.max_batch_rows)
         if not rows.width:
             return sizes.batch_rows
-        cells = _ID_TOKENS if self.takes_as_ids(rows) else _TABLE_CELLS
+        cells = _ID_TOKENS if self._takes_as_ids(rows) else _TABLE_CELLS
         return min(_TABLE_BATCH, cells // rows.width)
 
-    def takes_as_ids(self, table: Inputs) -> bool:
+    def _takes_as_ids(self, table: Inputs) -> bool:
         """Tell whether a table's cells are ids, which go straight to an embedding."""
         if not self.embeds or self.preprocessors:
             return False
         return all(dtype.kind in "iu" for dtype in table.head().table.dtypes)
+
+    def reads_columns(self, table: Inputs) -> bool:
+        """Ids without column names are most likely a sequence of tokens."""
+        return table.labels is not None or not self._takes_as_ids(table)
 
     def preprocess(self, rows: Inputs) -> Any:
         if not self.preprocessors:

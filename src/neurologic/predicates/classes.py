@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
 from neurologic.logic.rows import Scalar, scalar
+from neurologic.targets import Bands
 
 # Values of Cohen's kappa between y and the network's predictions.
 _RELATED, _CLOSE = 0.25, 0.6
@@ -20,6 +21,8 @@ _RELATED, _CLOSE = 0.25, 0.6
 
 def check_labels(y: Any, n_rows: int) -> np.ndarray:
     """Return ``y`` as a vector with one class for each row."""
+    if isinstance(y, str):
+        raise TypeError(f"y must hold a label for each row, got {y!r:.40}. Pass the column itself.")
     y = column_or_1d(np.asarray(y.cpu() if hasattr(y, "cpu") else y), warn=True)
     if len(y) != n_rows:
         raise ValueError(f"X has {n_rows} rows but y has {len(y)} labels. Pass one for each row.")
@@ -33,6 +36,16 @@ def check_labels(y: Any, n_rows: int) -> np.ndarray:
         error.add_note("y must hold classes. For a regressor's Bands, pass np.digitize(y, edges).")
         raise
     return y
+
+
+def in_bands(y: Any, target: object) -> Any:
+    """Bin a regressor's true values as its outputs are, unless they are bands' numbers already."""
+    values = np.asarray(y.cpu() if hasattr(y, "cpu") else y)
+    if not isinstance(target, Bands) or values.dtype.kind not in "iuf":
+        return y
+    if np.isin(values, range(len(target.edges) + 1)).all():
+        return y
+    return np.digitize(check_array(values, ensure_2d=False, input_name="y"), target.edges)
 
 
 def unique_names(names: Sequence[Any]) -> list[Scalar]:

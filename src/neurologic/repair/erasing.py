@@ -67,7 +67,7 @@ def erase(
     if predicate_set is None or predicate_set.layer is None:
         raise TypeError(
             "erase takes a fitted PredicateExtractor that has a model, or a pipeline with one. It "
-            f"got {pipeline!r:.60}."
+            f"got a {type(pipeline).__name__}. From explain's result, pass result.pipeline."
         )
     erasure = Erasure(predicate_set.layer, positions_of(concepts, predicate_set))
     erased = erased_copy(_model_of(steps[0], predicate_set), erasure)

@@ -12,13 +12,13 @@ from neurologic.report.results import AuditResults
 from neurologic.targets import Threshold
 
 
-def facts_of(results: AuditResults) -> dict[str, str]:
+def facts_of(results: AuditResults, is_held_out: bool) -> dict[str, str]:
     context = results.context
     return {
         "Model": _model(context),
         "Layer": _layer(context),
         "Target": _target(results),
-        "Rows": _rows(results),
+        "Rows": _rows(results, is_held_out),
         **_answers(results),
         "Seed": _seeds(results),
         "Version": f"neurologic {version('neurologic')}, {type(context.last).__name__}",
@@ -90,13 +90,14 @@ def _threshold(context: AuditContext, target: object) -> str:
     return f"\u201c{names[1]}\u201d if {whose} is above {probability:.4g}"
 
 
-def _rows(results: AuditResults) -> str:
+def _rows(results: AuditResults, is_held_out: bool) -> str:
     summary = results.context.last.fit_summary()
     fitted = "" if summary is None else f"fitted on {summary.n_rows:,}; "
     sample = f", a sample of {results.n_given:,}" if results.n_given > results.n_sampled else ""
     checked = f"{fitted}checked on {results.rows_checked}{sample}"
     if (seen := results.context.seen_in_fit) is None:
-        return f"{checked}. It is not known whether those were used in the fit"
+        doubt = ". It is not known whether those were used in the fit"
+        return checked if is_held_out else checked + doubt
     return f"{checked}, of which {seen.sum():,} equal a training row" if seen.any() else checked
 
 

@@ -91,6 +91,8 @@ def _columns(results: AuditResults) -> Findings:
 def _words(results: AuditResults) -> Findings:
     if results.words is None or not results.word_classes:
         return
+    if results.context.outputs.values.ndim == 1:  # bare labels have no probability to lower
+        return
     words = results.words[results.words["class"] == results.words["word"].map(results.word_classes)]
     weak = words[(words["texts"] >= _FEWEST_TEXTS) & (words["shift_low"] > -_SMALL_SHIFT)]
     if items := weak["word"].tolist():

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import pandas as pd
+from sklearn.metrics import cohen_kappa_score
 
 from neurologic._display.formats import listed
 from neurologic._display.rendering import render
@@ -13,6 +14,7 @@ Finding = tuple[str, str, str]  # the id of a section to link to, a headline, a 
 Findings = Iterator[Finding]
 
 _SHOWN = 3
+_CHANCE_KAPPA = 0.1
 _NOTABLE_FLIPS = 0.01
 _FEWEST_TEXTS = 5
 _SHORTCUT_GAIN = 0.2  # beyond the control's
@@ -22,7 +24,20 @@ _SHORTCUT_EXTENT = 0.25
 def model_findings(results: AuditResults, concepts: Record | None) -> list[Finding]:
     """Return the findings. ``concepts`` is what ``tables.concepts`` gives."""
     shortcuts = _shortcuts(results, concepts) if concepts else ()
-    return [*shortcuts, *_groups(results), *_words(results), *_slices(results), *_errors(results)]
+    checks = _groups, _words, _slices, _errors
+    others = [finding for check in checks for finding in check(results)]
+    return [*_chance(results), *shortcuts, *others]
+
+
+def _chance(results: AuditResults) -> Findings:
+    """Say so if the predictions are all alike, or unrelated to the true labels."""
+    predictions, truth = results.assessment.expected, results.assessment.truth
+    if results.reference == "network" and results.has_one_class:
+        detail = "So nothing here shows what separates the classes. Pass more of the others."
+        yield "agreement", f"It gives all the checked {results.unit}s one class.", detail
+    elif truth is not None and cohen_kappa_score(predictions, truth) < _CHANCE_KAPPA:
+        detail = "Check that y is in the order of X, and class_names in that of the outputs."
+        yield "agreement", "It predicts y no better than chance.", detail
 
 
 def _shortcuts(results: AuditResults, concepts: Record) -> Findings:

@@ -116,7 +116,7 @@ def render_report(
     about_model = model_findings(results, concepts)
     about_rules = rule_findings(results)
     contents = {
-        "facts": facts_of(results),
+        "facts": facts_of(results, is_held_out=origin is not None),
         "model_findings": about_model,
         "rule_findings": about_rules,
         "outcomes": tables.outcomes(results),

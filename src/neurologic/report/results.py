@@ -71,6 +71,7 @@ class AuditResults:
         self.final_stage = next(name for name, rules in stages if rules is context.rules)
         self.predicted = self.assessment.predicted[self.final_stage]
         self.agrees = self.predicted == self.assessment.expected
+        self.has_one_class = len(pd.unique(self.assessment.expected)) == 1
         self.clauses = self.score_clauses(context.rules, context.rule_rows)
 
         self.quotable_columns = quotable_columns(context)
@@ -123,9 +124,9 @@ class AuditResults:
             self.words = attempt(word_effects, words=list(self.word_classes), max_texts=40)
         if self.feature == "concept":
             self.concepts = attempt(predicate_effects, random_state=self.random_state)
-            return
-        max_rows = None if self.is_table else 300
-        self.neurons = attempt(neuron_effects, max_rows=max_rows, random_state=self.random_state)
+        elif not self.has_one_class:  # neurons are patched with another class's activations
+            count = None if self.is_table else 300
+            self.neurons = attempt(neuron_effects, max_rows=count, random_state=self.random_state)
 
     @contextmanager
     def _noting_errors(self, audit: str) -> Iterator[None]:

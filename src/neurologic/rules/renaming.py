@@ -40,7 +40,8 @@ def name_concepts(pipeline: Fitted, names: Mapping[int | str, str]) -> Fitted:
     if fitted is None or fitted.concepts is None:
         raise TypeError(
             "name_concepts takes a pipeline that was fitted with concepts, as with "
-            "PredicateExtractor(model, concepts=64). To name neurons, use rules_.named({...})."
+            "PredicateExtractor(model, concepts=64), such as explain's result.pipeline for texts "
+            "or images. To name neurons, use rules_.named({...})."
         )
     of_steps = [step.fitted_predicates() for step in steps]
     if not all(other and fitted.equals(other) for other in of_steps):

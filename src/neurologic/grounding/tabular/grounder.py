@@ -381,7 +381,8 @@ def _warn_if_diffuse(rules: RuleSet, sample: Sample, max_clauses: int | None) ->
     baseline = sizes.max() / sizes.sum()
     if 1 - fidelity > _DIFFUSE_ERRORS * (1 - baseline):
         warn(
-            f"These rules do little better than a constant: {fidelity:.1%} against {baseline:.1%}, "
-            "on the rows searched. If the network weighs many columns a little, a long sum does "
-            f"better: SynthesisGrounder(max_columns=32, max_clauses={len(sizes)}, max_length=1)."
+            f"These rules do little better than a constant, if at all: {fidelity:.1%} against "
+            f"{baseline:.1%}, on the rows searched. If a class is rare, pass more rows of it. If "
+            "the network weighs many columns a little, a long sum does better: "
+            f"SynthesisGrounder(max_columns=32, max_clauses={len(sizes)}, max_length=1)."
         )

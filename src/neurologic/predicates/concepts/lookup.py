@@ -27,7 +27,10 @@ def positions_of(concepts: Concepts, predicate_set: PredicateSet) -> list[int]:
             matches = {position for name, position in named if name == concept}
             if not matches:
                 nearest = _nearest(concept, [str(name) for name, _ in named])
-                raise ValueError(f"No {kind} is named {concept!r}. The nearest are {nearest}.")
+                raise ValueError(
+                    f"No {kind} is named {concept!r}. The nearest are {nearest}. A column or word "
+                    "of the input is no part of the layer: remove that with a feature function."
+                )
             positions |= matches
         elif isinstance(concept, bool) or not isinstance(concept, Integral):
             raise TypeError(f"A {kind} is given by its position or its name, got {concept!r:.60}.")

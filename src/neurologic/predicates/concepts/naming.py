@@ -53,10 +53,10 @@ def named_predicates(
 def _names(run: ForwardPass, index: int, concepts: list[int]) -> dict[int, Name]:
     predictor, layer, activations = run.predictor, run.layers[index], run.activations[index]
     assert layer is not None
+    network = predictor.current_network()
     if predictor.input_kind in (InputKind.TEXTS, InputKind.TEXT_PAIRS):
-        network = predictor.current_network()
         return word_names(network, layer, run.rows, np.asarray(activations), concepts)
-    if predictor.input_kind is InputKind.TABLE:
+    if predictor.input_kind is InputKind.TABLE and network.reads_columns(run.rows):
         return table_names(predictor, layer, run.rows, np.asarray(activations), concepts)
     return {}
 
