@@ -14,6 +14,7 @@ from neurologic.report.results import AuditResults
 _NOTABLE_EFFECT = 0.0025
 _OVERSTATED = 2  # times the network's effect
 _LOW_AGREEMENT = 0.85
+_POOR_AGREEMENT = 0.7
 _LOW_RECALL = 0.7
 _WEAK_CLAUSE = 0.8
 _WIDE_INTERVAL = 0.1
@@ -45,7 +46,10 @@ def _agreement(results: AuditResults) -> Findings:
     """Compare the rules' agreement with a fixed bar, a constant, and the plain surrogate."""
     if (agreement := results.agrees.mean()) < _LOW_AGREEMENT:
         headline = f"The rules are only a rough approximation of the {results.reference}."
-        yield "failures", headline, f"They disagree on {1 - agreement:.0%} of the {results.unit}s."
+        detail = f"They disagree on {1 - agreement:.0%} of the {results.unit}s."
+        if results.unit == "image" and results.feature == "concept" and agreement < _POOR_AGREEMENT:
+            detail += " After a dense layer, as with layer=-1, rules agree more but have no crops."
+        yield "failures", headline, detail
     assessment = results.assessment
     if advice := assessment.scorecard_advice(results.context.rules):
         yield "agreement", "A linear model beats the rules.", advice

@@ -5,11 +5,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from numbers import Integral
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from neurologic._utils.checks import suggestion
 from neurologic._utils.warn import warn
@@ -64,7 +65,7 @@ def locate_layers(
     if isinstance(network, HubNetwork) and numbered:
         layers = _pooled_like_the_head(trace, network, numbered[-1], layers)
     if for_concepts:
-        layers = [_pooled_for_concepts(network, rows, numbered, layer) for layer in layers]
+        layers = [_pooled_for_concepts(trace, network, rows, numbered, layer) for layer in layers]
     if is_plain := not (isinstance(network, HubNetwork) and network.is_from_hub):
         padding = find_padding(trace)
         layers = [replace(layer, padding=padding) for layer in layers]
@@ -90,22 +91,27 @@ def _layer_for_concepts(trace: Trace, numbered: list[Layer]) -> int | str:
         return round(2 * len(numbered) / 3) - len(numbered) - 1
     if trace.network.embeds or _is_feature_map(trace, numbered[-1]):
         return -1
-    return _pooled_map(trace) or -1
-
-
-def _pooled_map(trace: Trace) -> str | None:
-    """Name a network's last feature map, if the network goes on to pool it.
-
-    If it flattens the map instead, a feature's place matters, and pooled concepts would miss that.
-    """
-    steps = [step for step in trace.steps if step.path and trace.shape_of(step)]
-    maps = [index for index, step in enumerate(steps[:-1]) if _is_feature_map(trace, step)]
-    if not maps:
-        return None
-    last_map, following = steps[maps[-1] : maps[-1] + 2]
-    if math.prod(trace.shape_of(following)[1:]) not in trace.shape_of(last_map)[1:]:
-        return None
+    if (around := _last_map(trace)) is None:
+        return -1
+    last_map = around[0]
     return (last_map if trace.runs_of(last_map) > 1 else replace(last_map, call=None)).name
+
+
+def _last_map(trace: Trace) -> tuple[Layer, Layer] | None:
+    """Return a convolutional network's last feature map, and the step that follows it."""
+    steps = [step for step in trace.steps if step.path and trace.shape_of(step)]
+    maps = [pair for pair in pairwise(steps) if _is_feature_map(trace, pair[0])]
+    # Without a convolution, the only maps are the images themselves.
+    is_convolutional = any(isinstance(trace.module_of(step), nn.Conv2d) for step, _ in maps)
+    return maps[-1] if is_convolutional else None
+
+
+def _pixel_pooling(trace: Trace) -> str:
+    """Return "max" if the network pools its last feature map so, and else "mean"."""
+    if (around := _last_map(trace)) is None:
+        return "mean"
+    last_map, following = map(trace.values, around)
+    return "max" if last_map.amax((2, 3)).flatten().equal(following.flatten()) else "mean"
 
 
 def _is_feature_map(trace: Trace, layer: Layer) -> bool:
@@ -114,16 +120,17 @@ def _is_feature_map(trace: Trace, layer: Layer) -> bool:
 
 
 def _pooled_for_concepts(
-    network: Network, rows: Inputs, numbered: list[Layer], layer: Layer
+    trace: Trace, network: Network, rows: Inputs, numbered: list[Layer], layer: Layer
 ) -> Layer:
-    """Pool tokens by their maximum, and pixels by their mean, unless only one position is read."""
+    """Pool tokens by their maximum, and pixels as the network does, unless one position is read."""
     pooling = network.pooling or layer.pooling
     is_last_block = bool(numbered) and layer.name == numbered[-1].name
     if pooling in ("first", "last") and (network.pooling or is_last_block):
         return layer
     has_tokens = isinstance(network, TokenNetwork) or isinstance(rows, Texts) or network.embeds
     has_tokens = has_tokens and getattr(network.module, "main_input_name", "") != "pixel_values"
-    return replace(layer, pooling="max" if has_tokens else "mean", skips_special_tokens=True)
+    pooling = "max" if has_tokens else _pixel_pooling(trace)
+    return replace(layer, pooling=pooling, skips_special_tokens=True)
 
 
 def _resolve(trace: Trace, numbered: list[Layer], wanted: int | str) -> Layer:
