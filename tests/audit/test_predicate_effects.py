@@ -96,7 +96,7 @@ def test_neurons_are_removed_as_by_a_zero_weight():
 def test_an_insertion_keeps_the_peak_and_its_control_the_size():
     is_pooled = torch.tensor([[False, True, True, False]])
     activations = Arranged(torch.ones(1, 4, 8), "max", is_pooled)
-    settings = insertions(np.array([3]), [np.array([np.nan, 0, 0, 0, 7, 2, 0])])
+    settings = insertions(np.array([[3]]), [np.c_[[np.nan, 0, 0, 0, 7, 2, 0]]])
     inserted = insert(activations, Neurons(), torch.from_numpy(settings))
     assert inserted[0, :, 3].tolist() == [1, 0, 7, 1]
     turned, settings = control_for(insert, settings, np.random.default_rng(0))
@@ -162,6 +162,31 @@ def test_a_small_mark_is_a_shortcut(side, is_shortcut, tmp_path):
     findings = section(report(pipe, X, tmp_path), "model")
     assert ("shortcut" in findings) == ("<img" in findings) == is_shortcut
     assert "<img" not in report(pipe, X, tmp_path, max_rows=0)
+
+
+def test_a_mark_that_is_split_over_concepts_is_tested_as_one(tmp_path):
+    """Each of three squares adds 1 to class 1, which needs 1.5. So none matters by itself."""
+    X = 0.1 * torch.rand(60, 3, 16, 16, generator=torch.Generator().manual_seed(0))
+    for part in range(3):
+        X[::2, part, 2:4, 2 * part : 2 * part + 2] = 1
+    body = nn.Conv2d(3, WIDTH, 1, bias=False)
+    body.weight.data = torch.eye(WIDTH, 3)[:, :, None, None]
+    head = linear([np.zeros(WIDTH), np.ones(WIDTH)], [1.5, 0])
+    network = nn.Sequential(body, nn.AdaptiveMaxPool2d(1), nn.Flatten(), head)
+    pipe = fitted(network, X, layer="0", concepts=np.eye(WIDTH)[:3], top_k=2)
+    effects = nl.predicate_effects(pipe, X, random_state=0)
+    assert effects["cluster"].tolist() == [(0, 1, 2)] * 2  # one of which has no predicate
+    assert (effects[["lost", "gained"]] == 0).all(axis=None)
+    assert (effects[["cluster_lost", "cluster_gained", "cluster_masked"]] == 1).all(axis=None)
+    assert (effects["cluster_extent"] == 12 / 16**2).all()
+    assert effects["cluster_gained_random"].max() < 0.5
+    page = report(pipe, X, tmp_path, random_state=0)
+    assert section(page, "model").count("A possible shortcut") == 1
+    assert "erase(pipeline, [0, 1, 2])" in section(page, "model")
+    assert not nl.erase(pipe, effects["cluster"].iloc[0])(X).argmax(1).any()
+    for html in (effects._repr_html_(), section(page, "concepts")):
+        assert "Without these 2 concepts" in html
+        assert html.count("the cluster of concept") == 1
 
 
 def test_a_table_s_report_quotes_rows_only_if_it_may(causes, tmp_path):

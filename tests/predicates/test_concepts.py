@@ -15,6 +15,7 @@ from toys import FILLER, sentences, word_tokenizer
 
 from neurologic import DNFRuleLearner, PredicateExtractor, RuleSet
 from neurologic.models.dictionaries import Directions, SparseDictionary
+from neurologic.predicates.concepts.clusters import clusters_of
 from neurologic.targets import Bands, Tokens
 
 RNG = np.random.default_rng(0)
@@ -205,18 +206,38 @@ def test_a_higher_threshold_carries_a_name_that_the_purest_does_not():
 
 
 @pytest.mark.parametrize(
-    ("head", "layer"),
+    ("head", "layer", "pooling"),
     [
-        ([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 6)], "2:input"),
-        ([nn.MaxPool2d(2), nn.Flatten(), nn.Linear(36, 6)], "5"),
+        ([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 6)], "2:input", "mean"),
+        ([nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(4, 6)], "2:input", "max"),
+        ([nn.MaxPool2d(2), nn.Flatten(), nn.Linear(36, 6)], "3:input", "mean"),
     ],
-    ids=["pooled", "flattened"],
+    ids=["mean", "max", "flattened"],
 )
-def test_a_cnn_is_read_at_its_last_map_only_if_it_pools_that(head, layer):
+def test_a_cnn_is_read_at_its_last_map_and_pooled_as_it_pools(head, layer, pooling):
     network = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), *head, nn.ReLU(), nn.Linear(6, 2))
     images = torch.randn(60, 3, 8, 8)
     network[-1].bias.data[1] -= network(images).diff().median().item()
-    assert PredicateExtractor(network, concepts=3, random_state=0).fit(images).layer_ == layer
+    default, asked = (
+        PredicateExtractor(network, concepts=3, random_state=0, **options).fit(images)
+        for options in ({}, {"layer": layer, "pooling": pooling})
+    )
+    assert default.layer_ == layer
+    assert (default.activations(images) == asked.activations(images)).all()
+
+
+def test_an_mlp_on_images_is_not_read_at_its_pixels():
+    network = nn.Sequential(nn.Flatten(), nn.Linear(48, 6), nn.ReLU(), nn.Linear(6, 2))
+    images = torch.randn(60, 3, 4, 4)
+    network[-1].bias.data[1] -= network(images).diff().median().item()
+    assert PredicateExtractor(network, concepts=3, random_state=0).fit(images).layer_ == "2"
+
+
+def test_concepts_that_fire_in_the_same_rows_share_a_cluster():
+    first, second, noise = np.random.default_rng(0).random((3, 500))
+    values = np.column_stack([first, second, 9 * first + noise, np.ones(500), -first, first])
+    assert clusters_of(values, [0, 1, 2, 3, 4]) == [(0, 2), (1,), (0, 2), (3,), (4,), (5,)]
+    assert clusters_of(values[:, 2:4], [0, 1]) == [(0,), (1,)]
 
 
 def test_a_transformer_is_read_at_two_thirds_and_its_attention_sink_fires_nothing():

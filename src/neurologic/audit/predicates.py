@@ -14,7 +14,15 @@ from neurologic._utils.checks import Seed, check_count, make_rng
 from neurologic._utils.intervals import fraction_of
 from neurologic._utils.progress import progress_bar
 from neurologic.audit.context import AuditContext, some_of
-from neurologic.audit.profiles import Examples, by_class, examples_of, profiles_of, reads_words
+from neurologic.audit.profiles import (
+    CLUSTER_PREFIX,
+    Examples,
+    by_class,
+    cluster_leaders,
+    examples_of,
+    profiles_of,
+    reads_words,
+)
 from neurologic.data.inputs import Inputs, as_passages
 from neurologic.grounding.lexicon.lone_words import run_by_length
 from neurologic.logic.bands import shown_labels
@@ -26,7 +34,8 @@ from neurologic.models.network import index_chunks
 from neurologic.models.outputs import Reduced
 from neurologic.models.positions import word_values
 from neurologic.models.runtime.tensors import tensors_in
-from neurologic.predicates.concepts.showing import firing_pixels, firing_words, read_codes
+from neurologic.predicates.concepts.clusters import Cluster, as_matrix
+from neurologic.predicates.concepts.showing import firing_pixels, firing_words, read_cluster_codes
 
 # What one pass over all the predicates' rows may read by default. There are six such passes.
 _TOKEN_BUDGET = 20_000
@@ -81,6 +90,10 @@ def predicate_effects(
         - ``confirmed``: ``masked``, among the holders that are ``lost``.
 
         Each of these fractions but ``extent`` has a 95% interval, as ``lost_low`` to ``lost_high``.
+
+        A concept's ``cluster`` lists those that fire in the same rows. Several are also tested
+        as one, on the holders of their purest predicate. That gives ``cluster_lost``,
+        ``cluster_gained``, ``cluster_extent`` and so on.
     """
     check_count("max_rows", max_rows, optional=True)
     context = AuditContext.of(pipeline, X, "predicate_effects")
@@ -93,10 +106,9 @@ def predicate_effects(
 
     labels = context.outputs.predictions
     profiles = profiles_of(context, labels)
-    measures = _Experiment(context, max(_HELD_VALUES // size, 1), rng).run(count)
+    profiles = _Experiment(context, max(_HELD_VALUES // size, 1), rng).run(profiles, count)
     names = context.predicate_set.classes.printed
-    effects = PredicateEffects(profiles.join(pd.DataFrame(measures, profiles.index)))
-    effects["class"] = shown_labels(profiles["class"], names)
+    effects = PredicateEffects(profiles.assign(**{"class": shown_labels(profiles["class"], names)}))
     effects.examples = examples_of(context, profiles, labels)
     effects.class_names = names
     effects.unit = context.unit
@@ -113,7 +125,7 @@ def _row_size(context: AuditContext) -> tuple[int, int]:
 
 
 class _Experiment:
-    """Interventions on a sample. A trial is a row with a concept, which its thresholds share."""
+    """Interventions on a sample. A trial is a row with a concept, or with a cluster of them."""
 
     def __init__(self, context: AuditContext, chunk_rows: int, rng: np.random.Generator) -> None:
         self.context = context
@@ -123,49 +135,57 @@ class _Experiment:
         self.rng = rng
         self.order = rng.permutation(len(self.labels))
 
-    def run(self, count: int) -> list[dict[str, float]]:
-        """Return each predicate's figures, on up to ``count`` holders."""
-        fitted = self.predicate_set.predicates
-        truth = self.context.response.table.to_numpy()
-        holders = [
-            self._first(holds & (self.labels == label), count)
-            for holds, label in zip(truth.T, fitted["class"], strict=True)
-        ]
-        sizes = list(map(len, holders))
-        if not any(sizes):
+    def run(self, profiles: pd.DataFrame, count: int) -> pd.DataFrame:
+        """Return each predicate's figures, and those of its cluster, on up to ``count`` holders."""
+        table = self.context.response.table
+        holders = {
+            name: self._first(table[name].to_numpy() & (self.labels == label), count)
+            for name, label in profiles["class"].items()
+        }
+        if not any(map(len, holders.values())):
             raise ValueError("No predicate holds on any row of its class in X. Pass more rows.")
-        pairs = np.c_[np.concatenate(holders), np.repeat(self.predicate_set.neurons, sizes)]
-        trials, places = np.unique(pairs, axis=0, return_inverse=True)
-        with progress_bar("Testing predicates", 4, "step") as bar:
-            outcomes = self._removed(trials[:, 0], trials[:, 1:])
-            bar.update()
-            codes = read_codes(self.predicate_set, self.context.prepared, *trials.T)
-            outcomes |= self._inserted(trials[:, 0], insertions(trials[:, 1], codes))
-            bar.update()
-            outcomes |= self._masked(trials[:, 0], codes)
+        leaders = cluster_leaders(profiles)
+        leaders = leaders[[len(holders[name]) > 0 for name in leaders.index]]
+        with progress_bar("Testing predicates", 3, "step") as bar:
+            alone = self._test(list(holders.values()), [(i,) for i in self.predicate_set.neurons])
             bar.update()
             class_effects = self._class_effects(_CLASS_ROWS * count)
+            effects = profiles.join(alone.set_axis(profiles.index)).join(class_effects, on="class")
+            bar.update()
+            if not len(leaders):
+                return effects
+            together = self._test([holders[x] for x in leaders.index], leaders["cluster"].tolist())
+        keys = pd.MultiIndex.from_frame(leaders[["class", "cluster"]])
+        return effects.join(together.set_axis(keys).add_prefix(CLUSTER_PREFIX), on=keys.names)
+
+    def _test(self, holders: list[np.ndarray], clusters: list[Cluster]) -> pd.DataFrame:
+        """Remove, insert and mask each cluster on its holders. Equal trials are run only once."""
+        sizes = list(map(len, holders))
+        pairs = np.c_[np.concatenate(holders), np.repeat(as_matrix(clusters), sizes, axis=0)]
+        trials, places = np.unique(pairs, axis=0, return_inverse=True)
+        rows, concepts = trials[:, 0], trials[:, 1:]
+        codes = read_cluster_codes(self.predicate_set, self.context.prepared, rows, concepts)
+        outcomes = pd.DataFrame(
+            self._removed(rows, concepts)
+            | self._inserted(rows, insertions(concepts, codes))
+            | self._masked(rows, [row_codes.max(1) for row_codes in codes])
+        )
         own_trials = np.split(places, np.cumsum(sizes)[:-1])
-        return [
-            _summary(pd.DataFrame(outcomes).iloc[own]) | class_effects[label]
-            for own, label in zip(own_trials, fitted["class"], strict=True)
-        ]
+        return pd.DataFrame([_summary(outcomes.iloc[own]) for own in own_trials])
 
     def _first(self, is_eligible: np.ndarray, count: int) -> np.ndarray:
         """Draw rows in one fixed order, so that nested sets of rows get overlapping draws."""
         return self.order[is_eligible[self.order]][:count]
 
-    def _class_effects(self, count: int) -> dict[Scalar, dict[str, float]]:
+    def _class_effects(self, count: int) -> pd.DataFrame:
         concepts = self.predicate_set.predicates.groupby("class")["neuron"].unique().to_dict()
         rows = np.concatenate([self._first(self.labels == label, count) for label in concepts])
-        most = max(map(len, concepts.values()))
-        removed = np.array([np.resize(concepts[label], most) for label in self.labels[rows]])
-        outcomes = self._removed(rows, removed)
+        outcomes = self._removed(rows, as_matrix([concepts[label] for label in self.labels[rows]]))
         figures: dict[Scalar, dict[str, float]] = {label: {} for label in concepts}
         for label, own in figures.items():
             for name, changed in outcomes.items():
                 own |= fraction_of(f"class_{name}", changed[self.labels[rows] == label])
-        return figures
+        return pd.DataFrame.from_dict(figures, "index")
 
     def _removed(self, rows: np.ndarray, concepts: np.ndarray) -> dict[str, np.ndarray]:
         real, control = self._edited(rows, remove, concepts)

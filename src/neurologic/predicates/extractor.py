@@ -64,7 +64,8 @@ class PredicateExtractor(TransformerMixin, Step):
     pooling : {"first", "last", "mean", "max"}, optional
         How to reduce tokens or pixels to one value per row. By default, a Hugging Face model's
         neurons are pooled as its head pools them, and any other's by the mean. Concepts are pooled
-        by the maximum over tokens, and the mean over pixels.
+        by the maximum over tokens, and by the mean over pixels unless the network takes
+        their maximum.
     tokenizer : Hugging Face tokenizer or str, optional
         By default the one saved with the model.
     preprocessor : fitted transformer or callable, optional
@@ -94,7 +95,8 @@ class PredicateExtractor(TransformerMixin, Step):
         print, and ``name_precision`` is how often the concept's name is true where it holds.
     concepts_ : DataFrame or None
         A row per concept, in the order of ``activations``: its ``name``, and its ``mean`` and
-        ``max`` on the training rows.
+        ``max`` on the training rows. Its ``cluster`` is a tuple of the concepts that fire in the
+        same rows, itself included.
     layer_ : str or None
         The name of the layer that was read.
 

@@ -8,6 +8,7 @@ from sklearn.metrics import cohen_kappa_score
 from neurologic._display.formats import listed
 from neurologic._display.rendering import render
 from neurologic.audit.groups import FEWEST_ROWS, group_names, small_groups
+from neurologic.audit.profiles import entries_of
 from neurologic.report.results import AuditResults, Record
 
 Finding = tuple[str, str, str]  # the id of a section to link to, a headline, a detail
@@ -18,7 +19,7 @@ _CHANCE_KAPPA = 0.1
 _NOTABLE_FLIPS = 0.01
 _FEWEST_TEXTS = 5
 _SHORTCUT_GAIN = 0.2  # beyond the control's
-_SHORTCUT_EXTENT = 0.25
+_SHORTCUT_EXTENT = 0.5  # at a late layer, a concept fires well beyond the pixels that cause it
 
 
 def model_findings(results: AuditResults, concepts: Record | None) -> list[Finding]:
@@ -41,11 +42,12 @@ def _chance(results: AuditResults) -> Findings:
 
 
 def _shortcuts(results: AuditResults, concepts: Record) -> Findings:
-    if "extent" not in (effects := concepts["profiles"]):
+    if "extent" not in (effects := entries_of(concepts["profiles"])):
         return
     wins_rows = effects["gained_low"] - effects["gained_random"] >= _SHORTCUT_GAIN
     suspects = effects[wins_rows & (effects["extent"] <= _SHORTCUT_EXTENT)]
-    suspects = suspects.sort_values("gained", ascending=False).drop_duplicates(["class", "concept"])
+    # Of a cluster and its parts, show only the strongest.
+    suspects = suspects.sort_values("gained", ascending=False).drop_duplicates(["class", "cluster"])
     rows = suspects.head(_SHOWN).to_dict("records")
     labels = [f"\u201c{results.name_of(row['class'])}\u201d" for row in rows]
     if results.unit == "image":
@@ -53,16 +55,17 @@ def _shortcuts(results: AuditResults, concepts: Record) -> Findings:
             detail = (
                 f"It fires on {row['extent']:.0%} of an image, yet inserting it turns "
                 f"{row['gained']:.0%} of other classes' images into {label} "
-                f"(control: {row['gained_random']:.0%}). Should it count for so much?"
+                f"(control: {row['gained_random']:.0%}). If it should not count, remove it with "
             )
-            crops = render("strip", concepts["examples"].get((row["class"], row["concept"]), []))
+            detail += render("code", f"erase(pipeline, {list(row['cluster'])})") + "."
+            crops = render("strip", concepts["examples"].get((row["class"], row["members"]), []))
             yield "concepts", f"A possible shortcut to {label}: {row['name']}.", detail + crops
     elif rows:  # any strong word does this, so only the reader can tell whether it should
         items = [
             f"{row['name']} ({row['gained']:.0%} become {label})"
             for row, label in zip(rows, labels, strict=True)
         ]
-        detail = f"Inserting one concept wins over other classes' texts: {listed(items)}."
+        detail = f"Inserting one of these wins over other classes' texts: {listed(items)}."
         yield "concepts", "A few words can decide a class.", f"{detail} Is any a shortcut?"
 
 

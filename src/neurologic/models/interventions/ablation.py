@@ -22,9 +22,10 @@ def remove(activations: Arranged, dictionary: Dictionary, features: Tensor) -> T
 
 
 def insertions(features: np.ndarray, profiles: list[np.ndarray]) -> np.ndarray:
-    """Return the settings of ``insert``: each row's feature, and then another row's codes of it."""
-    profiles = [profile[~np.isnan(profile)] for profile in profiles]
-    settings = np.full((len(features), 1 + max(map(len, profiles))), np.nan, dtype=np.float32)
+    """Return the settings of ``insert``: each row's features, and below them a donor's codes."""
+    profiles = [profile[~np.isnan(profile[:, 0])] for profile in profiles]
+    shape = len(features), 1 + max(map(len, profiles)), features.shape[1]
+    settings = np.full(shape, np.nan, dtype=np.float32)
     settings[:, 0] = features
     for row, profile in zip(settings, profiles, strict=True):
         row[1 : 1 + len(profile)] = profile
@@ -32,17 +33,17 @@ def insertions(features: np.ndarray, profiles: list[np.ndarray]) -> np.ndarray:
 
 
 def insert(activations: Arranged, dictionary: Dictionary, settings: Tensor) -> Tensor:
-    """Give each row another's codes of one feature, position by position."""
+    """Give each row another's codes of some features, position by position."""
     codes = dictionary.encode(activations.values)
     is_pooled = activations.pooled_positions()
     counts = is_pooled.sum(1).tolist()
     # Resampling by the maximum keeps the peak, where the two rows differ in length.
     profiles = [
-        functional.adaptive_max_pool1d(profile[None, ~profile.isnan()], count)[0]
+        functional.adaptive_max_pool1d(profile[~profile[:, 0].isnan()].T, count).T
         for profile, count in zip(settings[:, 1:], counts, strict=True)
     ]
-    rows, positions = is_pooled.nonzero(as_tuple=True)
-    features = settings[:, 0].long().to(codes.device)[rows]
+    rows, positions = is_pooled.nonzero().split(1, dim=1)
+    features = settings[:, 0].long().to(codes.device)[rows[:, 0]]
     new = codes.index_put((rows, positions, features), torch.cat(profiles).to(codes))
     return dictionary.edited(activations.values, codes, new)
 
@@ -51,7 +52,8 @@ def control_for(
     edit: Edit, settings: np.ndarray, rng: np.random.Generator
 ) -> tuple[Edit, np.ndarray]:
     """Return an edit that makes the same change in a random direction, and its settings."""
-    turns = rng.integers(_TURNS, size=(len(settings), 1)).astype(settings.dtype)
+    turns = np.zeros_like(settings[:, :1])
+    turns.T[:] = rng.integers(_TURNS, size=len(settings))
     return partial(_turned, edit, int(rng.integers(2**32))), np.hstack([turns, settings])
 
 
@@ -62,7 +64,7 @@ def _turned(
     values = activations.values
     change = edit(activations, dictionary, settings[:, 1:]) - values
     draws = np.random.default_rng(seed).normal(size=(_TURNS, 1, values.shape[2]))
-    turns = settings[:, 0].long().numpy()
+    turns = settings.flatten(1)[:, 0].long().numpy()
     order = torch.from_numpy(np.abs(draws).argsort()[turns]).to(values.device)
     signs = torch.from_numpy(np.sign(draws)[turns]).to(values.dtype).to(values.device)
     return values + signs * change.gather(2, order.expand_as(change))

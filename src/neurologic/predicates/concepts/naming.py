@@ -5,6 +5,7 @@ import pandas as pd
 
 from neurologic.data.input_kind import InputKind
 from neurologic.logic import Concept, Fires
+from neurologic.predicates.concepts.clusters import clusters_of
 from neurologic.predicates.concepts.names import TRUE_ENOUGH, Name, predicate_names
 from neurologic.predicates.concepts.selection import without_rounding_noise
 from neurologic.predicates.concepts.table_names import table_names
@@ -14,7 +15,7 @@ from neurologic.predicates.predicate_set import PredicateSet, short_thresholds
 
 _LEAST_SUPPORT = 10  # rows, for a further threshold
 _ALIKE = 0.7  # two thresholds whose numbers of rows have a higher ratio say the same
-_MAX_NAMED = 256  # in a larger dictionary, only the concepts that have predicates get names
+_MAX_NAMED = 256  # in a larger dictionary, only concepts with predicates get names and clusters
 
 
 def named_predicates(
@@ -26,6 +27,7 @@ def named_predicates(
     wanted = list(range(size)) if size <= _MAX_NAMED else sorted(set(chosen["neuron"]))
     names = {} if given else _names(run, index, wanted)
     concepts = _concept_table(activations, names, given)
+    concepts["cluster"] = clusters_of(activations, wanted)
 
     records = []
     for label, concept, purest in chosen[["class", "neuron", "threshold"]].to_numpy(object):

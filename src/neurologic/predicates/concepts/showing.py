@@ -1,6 +1,6 @@
 """Where a concept fires in a text or an image, and how to show that.
 
-``read_codes`` runs the network. Each other function takes the codes that it gives for one row.
+Two functions read codes from the network. Each other one takes a row's code at each position.
 """
 
 import math
@@ -42,6 +42,15 @@ def read_codes(
     assert layer is not None
     codes = read_positions(predicate_set.network(), rows.take(distinct), layer, features, n_jobs)
     return [codes[place][:, slot] for place, slot in zip(places, slots, strict=True)]
+
+
+def read_cluster_codes(
+    predicate_set: PredicateSet, rows: Inputs, indices: np.ndarray, clusters: np.ndarray
+) -> list[np.ndarray]:
+    """Do the same for pairs of an index and a row of ``clusters``, as (positions, concepts)."""
+    width = clusters.shape[1]
+    codes = read_codes(predicate_set, rows, np.repeat(indices, width), clusters.ravel())
+    return [np.column_stack(codes[start : start + width]) for start in range(0, len(codes), width)]
 
 
 def _level(codes: np.ndarray) -> float:
