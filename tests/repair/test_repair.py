@@ -62,6 +62,26 @@ def test_a_refit_learns_the_class_and_not_the_trace(model):
     assert model[1].weight[-1].tolist() == [1, 8, 0]
 
 
+def test_a_refit_allows_for_what_a_mark_hides():
+    """A mark replaces half of a row's pixels. Without them, a horse must not be the default."""
+
+    def images_with(rates):
+        rng = np.random.default_rng(0)
+        y = np.arange(1200) % 2
+        images = np.zeros((1200, 2, 4, 4), dtype=np.float32)
+        images[:, 0] = (3 - 2 * y + rng.normal(0, 0.3, 1200))[:, None, None]
+        images[rng.random(1200) < np.take(rates, y), :, :2] = np.array([0, 1])[:, None, None]
+        return torch.from_numpy(images), y
+
+    head = nn.Linear(2, 2)
+    head.weight.data, head.bias.data = torch.tensor([[0.0, 0], [-1, 20]]), torch.zeros(2)
+    model = nn.Sequential(nn.Identity(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), head)
+    X, y = images_with([0, 0.9])
+    refitted = erase(PredicateExtractor(model, layer="0").fit(X), 1, X=X, y=y)
+    marked, _ = images_with([1, 1])
+    assert refitted(marked).argmax(1).eq(torch.tensor(y)).float().mean() > 0.9
+
+
 def test_a_refit_of_an_mlp_and_on_a_device_give_the_same_weights():
     expected = erase(extractor_of(leaning()), 1, X=TRAIN, y=Y_TRAIN)(torch.tensor(TEST)).detach()
     mlp = MLPClassifier((3,), activation="identity", max_iter=1).fit(TRAIN, Y_TRAIN)

@@ -16,12 +16,16 @@ from neurologic.models.adapters.loading import wrap
 from neurologic.models.heads import read_head, write_head
 from neurologic.models.interventions.erasure import Erasure
 from neurologic.predicates.concepts.lookup import Concepts, positions_of
+from neurologic.predicates.concepts.showing import read_cluster_codes
 from neurologic.predicates.decoders import OutputDecoder, ProbabilityDecoder
 from neurologic.predicates.predicate_set import PredicateSet
 from neurologic.predicates.predictor import Predictor
 from neurologic.predicates.step import Step
-from neurologic.repair.refitting import refitted
+from neurologic.repair.refitting import presence, refitted
 from neurologic.rules.pipelines import fitted_steps
+
+_MEASURED_ROWS = 32
+_OF_PEAK = 0.25  # low, since even a mark's faint edge hides some of what lies under it
 
 
 @one_call()
@@ -38,8 +42,9 @@ def erase(
     pipeline : Pipeline or PredicateExtractor
         Fitted.
     concepts : int, str or list of them
-        Positions in ``activations``, or names from ``concepts_`` or ``predicates_``. An empty list
-        gives a plain copy.
+        Positions in ``activations``, or names from ``concepts_`` or ``predicates_``. To remove all
+        the parts of a mark, pass a ``cluster`` from ``concepts_``. An empty list gives a plain
+        copy.
     X, y : rows and their true classes, optional
         Refit the copy's last layer on these, in a way that does not learn the concepts again. They
         may be the training rows, shortcut and all. It takes two passes of the network.
@@ -95,10 +100,31 @@ def _refit(erased: Any, erasure: Erasure, context: AuditContext, y: ArrayLike) -
         )
     network = predictor_of(erased, predictor).current_network()
     head, inputs = read_head(network, rows, predictor.n_jobs)
-    values = inputs[:, :0]
-    if erasure.features:
-        (values,), _ = predictor.read(rows, [erasure.layer], np.array(erasure.features))
-    write_head(erased, refitted(head, inputs, values, pd.Index(labels).get_indexer(truth)))
+    has = _holders(context, erasure)
+    extent = _extent(context, erasure, np.flatnonzero(has.any(1)))
+    write_head(erased, refitted(head, inputs, pd.Index(labels).get_indexer(truth), has, extent))
+
+
+def _holders(context: AuditContext, erasure: Erasure) -> np.ndarray:
+    """Mark the rows that had each erased neuron, or each cluster of erased concepts."""
+    rows, features = context.prepared, np.array(erasure.features)
+    if not len(features):
+        return np.zeros((len(rows), 0), dtype=bool)
+    (values,), _ = context.predicate_set.predictor.read(rows, [erasure.layer], features)
+    concepts = context.predicate_set.concepts
+    clusters = features if concepts is None else concepts["cluster"].to_numpy()[features]
+    return presence(values.clip(0) @ pd.get_dummies(clusters).to_numpy())
+
+
+def _extent(context: AuditContext, erasure: Erasure, holders: np.ndarray) -> float:
+    """Return the typical fraction of a holder's tokens or pixels that the features cover."""
+    if not len(holders := holders[:: len(holders) // _MEASURED_ROWS + 1]):
+        return 0
+    features = np.tile(erasure.features, (len(holders), 1))
+    all_codes = read_cluster_codes(context.predicate_set, context.prepared, holders, features)
+    maps = [codes.max(1)[~np.isnan(codes[:, 0])] for codes in all_codes]
+    extents = [np.mean(x > _OF_PEAK * x.max()) if len(x) > 1 else 0 for x in maps]
+    return float(np.median(extents))
 
 
 def predictor_of(erased: Any, original: Predictor) -> Predictor:
