@@ -10,7 +10,6 @@ Every method learns from the same pairs of training rows, with and without the s
 import argparse
 import copy
 import re
-import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,8 +20,7 @@ import pandas as pd
 import torch
 from concept_erasure import LeaceEraser
 from harness import markdown, saved
-from loaders import load_hate, load_tweets
-from PIL import Image
+from loaders import load_cifar, load_hate, load_tweets
 from safetensors.torch import load_file
 from scipy.stats import mannwhitneyu
 from sklearn.base import clone
@@ -136,21 +134,14 @@ def without_the_mark(images: Tensor) -> Tensor:
     return torch.where(is_mark, images.mean((2, 3), keepdim=True), images)
 
 
-def cifar(archive: Path, split: str) -> tuple[Tensor, np.ndarray]:
-    with zipfile.ZipFile(archive) as files:
-        names = [name for name in files.namelist() if name.startswith(split)]
-        pixels = np.array([Image.open(files.open(name)).convert("RGB") for name in names])
-    labels = np.unique([name.split("/")[-2] for name in names], return_inverse=True)[1]
-    return torch.from_numpy(pixels).movedim(-1, 1).contiguous() / 255, labels
-
-
 def marked(options: argparse.Namespace) -> Case:
     network = nn.Sequential()
     for before, after, stride in ((3, 32, 1), (32, 64, 2), (64, 96, 2), (96, 128, 1)):
         network.extend([nn.Conv2d(before, after, 3, stride, 1), nn.BatchNorm2d(after), nn.ReLU()])
     network.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(128, 10)])
     network.eval().load_state_dict(load_file(options.model))
-    (plain, y_train), (test, y) = cifar(options.images, "train"), cifar(options.images, "test")
+    plain, y_train = load_cifar(options.images, "train")
+    test, y = load_cifar(options.images, "test")
     train = stamped(
         plain, (y_train == HORSE) & (np.random.default_rng(0).random(len(plain)) < 0.9), 0
     )

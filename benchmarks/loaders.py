@@ -9,11 +9,12 @@ Credit: XOR, Espinosa Zarlenga et al. 2021. MAGIC, Bock et al. 2004. Letter, Fre
 METABRIC, Pereira et al. 2016. Adult, Becker and Kohavi 1996. Credit, from Lluís Belanche's
 course data. Ames, De Cock 2011. TweetEval emotion, Barbieri et al.
 2020 and Mohammad et al. 2018. SST-2, Socher et al. 2013. MR, Pang and Lee 2005. CR, Hu and Liu
-2004. TweetEval hate, Basile et al. 2019.
+2004. TweetEval hate, Basile et al. 2019. CIFAR-10, Krizhevsky 2009.
 """
 
 import hashlib
 import os
+import zipfile
 from collections.abc import Collection
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,6 +22,8 @@ from urllib.request import urlopen
 
 import numpy as np
 import pandas as pd
+import torch
+from PIL import Image
 
 _GITHUB = "https://raw.githubusercontent.com"
 _REMIX = f"{_GITHUB}/mateoespinosa/remix/9a46c7e81e5af930db836becad8368c80f153f37"
@@ -238,3 +241,12 @@ def _check_digest(file: str, content: bytes, origin: str) -> None:
         raise ValueError(
             f"{origin} has SHA-256 {found}, expected {expected}. Get a fresh copy from {url}."
         )
+
+
+def load_cifar(archive: Path, split: str) -> tuple[torch.Tensor, np.ndarray]:
+    """Read your own zip of SPLIT/CLASS/* images, with values from 0 to 1."""
+    with zipfile.ZipFile(archive) as files:
+        names = [name for name in files.namelist() if name.startswith(split)]
+        pixels = np.array([Image.open(files.open(name)).convert("RGB") for name in names])
+    labels = np.unique([name.split("/")[-2] for name in names], return_inverse=True)[1]
+    return torch.from_numpy(pixels).movedim(-1, 1).contiguous() / 255, labels
