@@ -39,6 +39,7 @@ nav:
       - benchmarks/tweeteval.md
       - benchmarks/concepts.md
       - benchmarks/regions.md
+      - benchmarks/shortcuts.md
       - benchmarks/repair.md
       - benchmarks/certify.md
       - benchmarks/feature-functions.md

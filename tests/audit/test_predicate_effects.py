@@ -186,7 +186,7 @@ def test_a_mark_that_is_split_over_concepts_is_tested_as_one(tmp_path):
     assert not nl.erase(pipe, effects["cluster"].iloc[0])(X).argmax(1).any()
     for html in (effects._repr_html_(), section(page, "concepts")):
         assert "Without these 2 concepts" in html
-        assert html.count("the cluster of concept") == 1
+        assert html.count("cluster of concept") == 1
 
 
 def test_a_table_s_report_quotes_rows_only_if_it_may(causes, tmp_path):

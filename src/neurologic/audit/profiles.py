@@ -75,7 +75,7 @@ def entries_of(profiles: pd.DataFrame) -> pd.DataFrame:
     figures.columns = figures.columns.str.removeprefix(CLUSTER_PREFIX)
     clusters = leaders.assign(
         members=leaders["cluster"],
-        name="the cluster of " + leaders["name"],
+        name="cluster of " + leaders["name"],
         name_precision=np.nan,
         **figures,
     )
