@@ -45,6 +45,22 @@ def require_columns(needed: Sequence[str], present: Sequence[str]) -> None:
         )
 
 
+def as_numbers(column: pd.Series, name: str) -> np.ndarray:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(object)
+    try:
+        if column.dtype.kind in "mMc" or isinstance(column.dtype, pd.PeriodDtype):
+            raise TypeError(f"its type is {column.dtype}.")
+        if _may_hold_objects(column) and holds_numbers(column):
+            column = column.astype(object).map(float, na_action="ignore")
+        if column.dtype.kind not in "iuf":
+            column = _parsed(column)
+        values = column.to_numpy(np.float64, na_value=np.nan)
+    except (OverflowError, TypeError, ValueError) as error:
+        raise ValueError(f"Column {name!r} must hold numbers: {error}") from None
+    return np.ascontiguousarray(values)
+
+
 def holds_numbers(column: pd.Series) -> bool:
     if not _may_hold_objects(column):
         return column.dtype.kind in "iuf"
@@ -141,20 +157,7 @@ class Rows:
     def numbers(self, name: str) -> np.ndarray:
         """Return a column as float64, with NaN where it is missing."""
         if name not in self._numbers:
-            column = self.column(name)
-            if isinstance(column.dtype, pd.CategoricalDtype):
-                column = column.astype(object)
-            try:
-                if column.dtype.kind in "mMc" or isinstance(column.dtype, pd.PeriodDtype):
-                    raise TypeError(f"its type is {column.dtype}.")
-                if _may_hold_objects(column) and holds_numbers(column):
-                    column = column.astype(object).map(float, na_action="ignore")
-                if column.dtype.kind not in "iuf":
-                    column = _parsed(column)
-                values = column.to_numpy(np.float64, na_value=np.nan)
-            except (OverflowError, TypeError, ValueError) as error:
-                raise ValueError(f"Column {name!r} must hold numbers: {error}") from None
-            self._numbers[name] = np.ascontiguousarray(values)
+            self._numbers[name] = as_numbers(self.column(name), name)
         return self._numbers[name]
 
     def categories(self, name: str) -> tuple[np.ndarray, list[Scalar]]:

@@ -14,7 +14,7 @@ from neurologic.logic import Column, Compare, IsMissing, OneOf, RuleSet
 from neurologic.logic.kinds import common_categories, numeric_identifiers
 from neurologic.logic.lexicons import LinePart
 from neurologic.logic.rounding import shortest_between
-from neurologic.logic.rows import Rows, holds_numbers
+from neurologic.logic.rows import Rows, as_numbers, holds_numbers
 from neurologic.predicates.predicate_set import PredicateSet
 
 _NEAR, _FAR = 0.1, 0.3  # of a column's range. Each bound is a round number so far beyond it.
@@ -67,13 +67,13 @@ def _familiar_conditions(training: Rows, names: Sequence[str]) -> tuple[LinePart
     """Bound each number and list each category, with no row's own number and no rare category."""
     conditions: list[LinePart] = []
     for name in names:
-        rows = Rows(training.column(name).to_frame(name))  # so that a wide table is never cached
-        has_gaps = bool(rows.missing(name).any())
-        if holds_numbers(rows.column(name)) and np.isfinite(numbers := rows.numbers(name)).any():
+        column = training.column(name)  # training's other methods would cache a wide table whole
+        has_gaps = bool(column.isna().any())
+        if holds_numbers(column) and np.isfinite(numbers := as_numbers(column, name)).any():
             low, high = _bounds(numbers[np.isfinite(numbers)])
             conditions.append(Compare(Column(name), ">", low, has_gaps))
             conditions.append(Compare(Column(name), "<=", high, has_gaps))
-        elif categories := common_categories(rows, name):
+        elif categories := common_categories(Rows(column.to_frame(name)), name):
             conditions.append(OneOf(name, tuple(categories), has_gaps))
         elif not has_gaps:
             conditions.append(IsMissing(name, negated=True))
