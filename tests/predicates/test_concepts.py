@@ -1,6 +1,7 @@
 """Concepts, on networks whose causes are planted."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -224,6 +225,45 @@ def test_a_cnn_is_read_at_its_last_map_and_pooled_as_it_pools(head, layer, pooli
     )
     assert default.layer_ == layer
     assert (default.activations(images) == asked.activations(images)).all()
+
+
+class WithHead(nn.Module):
+    """A user's own module around a backbone, which also returns what the head does not read."""
+
+    def __init__(self, body):
+        super().__init__()
+        self.body, self.head = body, nn.Linear(16, 2)
+
+    def forward(self, x):
+        return self.head(self.body(x).pooler_output.flatten(1))
+
+
+def backbone(kind):
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16}
+    configs = {
+        "resnet": transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16], depths=[1]),
+        "vit": transformers.ViTConfig(num_hidden_layers=3, image_size=16, patch_size=4, **sizes),
+        "bert": transformers.BertConfig(vocab_size=64, num_hidden_layers=3, **sizes),
+        "one block": transformers.BertConfig(vocab_size=64, num_hidden_layers=1, **sizes),
+    }
+    return transformers.AutoModel.from_config(configs[kind])
+
+
+@pytest.mark.parametrize(
+    ("kind", "layer"),
+    [
+        ("resnet", r"body\.pooler:input"),
+        ("vit", r"body\..*layers?\.1"),
+        ("bert", r"body\..*layers?\.1"),
+        ("one block", r"body\..*layers?\.0:input"),
+    ],
+)
+def test_a_backbone_in_a_plain_module_is_read_where_the_whole_signal_passes(kind, layer):
+    network = WithHead(backbone(kind)).eval()
+    X = torch.randn(40, 3, 16, 16) if kind in ("resnet", "vit") else torch.randint(1, 64, (40, 6))
+    network.head.bias.data[1] -= network(X).diff().mean().item()
+    extractor = PredicateExtractor(network, concepts=4, random_state=0).fit(X)
+    assert re.fullmatch(layer, extractor.layer_)
 
 
 def test_an_mlp_on_images_is_not_read_at_its_pixels():

@@ -140,12 +140,12 @@ def _stacks(model: nn.Module, config: Any) -> dict[str, Any]:
     stacks: dict[str, Any] = {}
     for path, child in modules.items():
         is_inner = path.startswith(tuple(f"{outer}." for outer in stacks))
-        if _is_stack(child) and path.startswith(prefix) and not is_inner:
+        if is_stack(child) and path.startswith(prefix) and not is_inner:
             stacks[path] = child
     return stacks
 
 
-def _is_stack(module: nn.Module) -> bool:
+def is_stack(module: nn.Module) -> bool:
     kinds = {type(child) for child in module.children()}
     if isinstance(module, nn.Sequential):
         return len(module) > 1 and len(kinds) == 1

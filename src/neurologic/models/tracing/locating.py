@@ -5,16 +5,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from numbers import Integral
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from neurologic._utils.checks import suggestion
 from neurologic._utils.warn import warn
-from neurologic.data.inputs import Inputs, Texts
+from neurologic.data.inputs import Inputs
 from neurologic.models.adapters.huggingface import HubNetwork, TokenNetwork
 from neurologic.models.adapters.sentences import SentenceNetwork, pooling_of
 from neurologic.models.layers import INPUT, Layer
@@ -23,6 +22,7 @@ from neurologic.models.runtime.sizes import halving
 from neurologic.models.runtime.tensors import named_parts
 from neurologic.models.tracing.axes import find_layout
 from neurologic.models.tracing.batching import find_padding, ignores_padding, needs_single_rows
+from neurologic.models.tracing.concept_defaults import layer_for_concepts, pooled_for_concepts
 from neurologic.models.tracing.trace import Trace, find_calling
 
 Names = Sequence[int | str | None]  # of layers, or their numbers. None is the default layer.
@@ -58,14 +58,14 @@ def locate_layers(
     if wanted is None:
         chosen = numbered or [_resolve(trace, numbered, 1)]
     else:
-        default = _layer_for_concepts(trace, numbered) if for_concepts else -1
+        default = layer_for_concepts(trace, numbered) if for_concepts else -1
         chosen = [_resolve(trace, numbered, default if name is None else name) for name in wanted]
     layers = [_one_run(trace, layer, layer in numbered) for layer in chosen]
     layers = [replace(layer, layout=find_layout(trace, layer)) for layer in layers]
     if isinstance(network, HubNetwork) and numbered:
         layers = _pooled_like_the_head(trace, network, numbered[-1], layers)
     if for_concepts:
-        layers = [_pooled_for_concepts(trace, network, rows, numbered, layer) for layer in layers]
+        layers = [pooled_for_concepts(trace, network, rows, numbered, layer) for layer in layers]
     if is_plain := not (isinstance(network, HubNetwork) and network.is_from_hub):
         padding = find_padding(trace)
         layers = [replace(layer, padding=padding) for layer in layers]
@@ -80,57 +80,6 @@ def locate_layers(
     if may_mix_rows and halving(partial(needs_single_rows, trace, rows, layers, reducer)):
         network.batch_size = 1
     return layers
-
-
-def _layer_for_concepts(trace: Trace, numbered: list[Layer]) -> int | str:
-    """Choose a late layer that still has positions, so that a concept can be located."""
-    if not numbered:
-        return -1
-    if any("Attention" in type(child).__name__ for child in trace.module.modules()):
-        # In a transformer's last block, only one token matters.
-        return round(2 * len(numbered) / 3) - len(numbered) - 1
-    if trace.network.embeds or _is_feature_map(trace, numbered[-1]):
-        return -1
-    if (around := _last_map(trace)) is None:
-        return -1
-    last_map = around[0]
-    return (last_map if trace.runs_of(last_map) > 1 else replace(last_map, call=None)).name
-
-
-def _last_map(trace: Trace) -> tuple[Layer, Layer] | None:
-    """Return a convolutional network's last feature map, and the step that follows it."""
-    steps = [step for step in trace.steps if step.path and trace.shape_of(step)]
-    maps = [pair for pair in pairwise(steps) if _is_feature_map(trace, pair[0])]
-    # Without a convolution, the only maps are the images themselves.
-    is_convolutional = any(isinstance(trace.module_of(step), nn.Conv2d) for step, _ in maps)
-    return maps[-1] if is_convolutional else None
-
-
-def _pixel_pooling(trace: Trace) -> str:
-    """Return "max" if the network pools its last feature map so, and else "mean"."""
-    if (around := _last_map(trace)) is None:
-        return "mean"
-    last_map, following = map(trace.values, around)
-    return "max" if last_map.amax((2, 3)).flatten().equal(following.flatten()) else "mean"
-
-
-def _is_feature_map(trace: Trace, layer: Layer) -> bool:
-    shape = trace.shape_of(layer)
-    return len(shape) == 4 and shape[0] == trace.n_rows and min(shape[1:]) > 1
-
-
-def _pooled_for_concepts(
-    trace: Trace, network: Network, rows: Inputs, numbered: list[Layer], layer: Layer
-) -> Layer:
-    """Pool tokens by their maximum, and pixels as the network does, unless one position is read."""
-    pooling = network.pooling or layer.pooling
-    is_last_block = bool(numbered) and layer.name == numbered[-1].name
-    if pooling in ("first", "last") and (network.pooling or is_last_block):
-        return layer
-    has_tokens = isinstance(network, TokenNetwork) or isinstance(rows, Texts) or network.embeds
-    has_tokens = has_tokens and getattr(network.module, "main_input_name", "") != "pixel_values"
-    pooling = "max" if has_tokens else _pixel_pooling(trace)
-    return replace(layer, pooling=pooling, skips_special_tokens=True)
 
 
 def _resolve(trace: Trace, numbered: list[Layer], wanted: int | str) -> Layer:
