@@ -366,10 +366,11 @@ def test_wrappers_of_trained_networks():
 @pytest.mark.parametrize("pos_label", ["yes", "no"])
 def test_a_probability_that_equals_the_threshold_goes_to_the_positive_class(pos_label):
     calibrated = clone(ISOTONIC).fit(TABLE, NOISY)
-    levels = np.unique(calibrated.predict_proba(TABLE)[:, 1 * (pos_label == "yes")])
-    model = FixedThresholdClassifier(
-        calibrated, threshold=levels[len(levels) // 2], pos_label=pos_label
-    )
+    probabilities = calibrated.predict_proba(TABLE)[:, 1 * (pos_label == "yes")]
+    levels, counts = np.unique(probabilities, return_counts=True)
+    # A plateau is exact. Between two, a row's probability depends on the processor's rounding.
+    plateau = levels[1:-1][counts[1:-1].argmax()]
+    model = FixedThresholdClassifier(calibrated, threshold=plateau, pos_label=pos_label)
     assert predictions(model, TABLE) == model.predict(TABLE).tolist()
 
 
