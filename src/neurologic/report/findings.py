@@ -48,7 +48,7 @@ def _agreement(results: AuditResults) -> Findings:
         headline = f"The rules are only a rough approximation of the {results.reference}."
         detail = f"They disagree on {1 - agreement:.0%} of the {results.unit}s."
         if results.unit == "image" and results.feature == "concept" and agreement < _POOR_AGREEMENT:
-            detail += " After a dense layer, as with layer=-1, rules agree more but have no crops."
+            detail += " If the network has a hidden dense layer, try layer=-1. That gives no crops."
         yield "failures", headline, detail
     assessment = results.assessment
     if advice := assessment.scorecard_advice(results.context.rules):
