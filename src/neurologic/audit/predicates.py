@@ -91,9 +91,9 @@ def predicate_effects(
 
         Each of these fractions but ``extent`` has a 95% interval, as ``lost_low`` to ``lost_high``.
 
-        A concept's ``cluster`` lists those that fire in the same rows. Several are also tested
-        as one, on the holders of their purest predicate. That gives ``cluster_lost``,
-        ``cluster_gained``, ``cluster_extent`` and so on.
+        A concept's ``cluster`` lists those that fire in the same rows. A cluster of two or more
+        is also tested as a whole, on the holders of its purest predicate. That gives
+        ``cluster_lost``, ``cluster_gained``, ``cluster_extent`` and so on.
     """
     check_count("max_rows", max_rows, optional=True)
     context = AuditContext.of(pipeline, X, "predicate_effects")
@@ -108,7 +108,8 @@ def predicate_effects(
     profiles = profiles_of(context, labels)
     profiles = _Experiment(context, max(_HELD_VALUES // size, 1), rng).run(profiles, count)
     names = context.predicate_set.classes.printed
-    effects = PredicateEffects(profiles.assign(**{"class": shown_labels(profiles["class"], names)}))
+    effects = PredicateEffects(profiles.copy())
+    effects["class"] = shown_labels(profiles["class"], names)
     effects.examples = examples_of(context, profiles, labels)
     effects.class_names = names
     effects.unit = context.unit

@@ -52,6 +52,7 @@ def control_for(
     edit: Edit, settings: np.ndarray, rng: np.random.Generator
 ) -> tuple[Edit, np.ndarray]:
     """Return an edit that makes the same change in a random direction, and its settings."""
+    # Each row's turn goes in front of its settings, whatever their shape.
     turns = np.zeros_like(settings[:, :1])
     turns.T[:] = rng.integers(_TURNS, size=len(settings))
     return partial(_turned, edit, int(rng.integers(2**32))), np.hstack([turns, settings])
